@@ -3,8 +3,15 @@
 import re
 from dataclasses import dataclass
 from typing import Literal, Self
+from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
+
+# A major is 10 to 29 or 3 to 9, which tells `cu92` (9.2) from `cu12`. AMD's development builds say `devrocm`.
+_LABEL = re.compile(
+    r"(?<![a-z])(?:(?P<plain>cpu|xpu)(?![a-z])|(?:(?P<rocm>(?:dev)?rocm)|cuda|cu)[-_.]?"
+    r"(?P<major>[12]\d|[3-9])(?P<packed>\d{0,2})(?!\d)(?:[-_.](?P<minor>\d\d?)(?!\d))?)"
+)
 
 
 @dataclass(frozen=True)
@@ -23,13 +30,31 @@ class Runtime:
 
     @classmethod
     def from_label(cls, label: str | None) -> Self | None:
-        """The runtime that a local version label such as `cu128`, `rocm6.2.4` or `cpu` names."""
-        if found := re.match(r"cu(9|\d\d)(\d)(?!\d)", label or ""):
-            return cls("cuda", (int(found[1]), int(found[2])))
-        if found := re.match(r"(cu|cuda|rocm)\.?(\d+)(?:\.(\d+))?", label or ""):
-            return cls("rocm" if found[1] == "rocm" else "cuda", tuple(int(n) for n in found.groups()[1:] if n))
-        found = re.match(r"(cpu|xpu)\b", label or "")
-        return cls(found[1]) if found else None
+        """The runtime named anywhere in a local version label or a distribution's name.
+
+        `cu128`, `pt210cu130`, `git4cff872c.rocm10.0.0`, `cpu`, `cudf-cu13` and `cupy-cuda12x` each name one.
+        """
+        match = _LABEL.search((label or "").lower())
+        if not match:
+            return None
+        if match["plain"]:
+            return cls(match["plain"])
+        kind, packed = "rocm" if match["rocm"] else "cuda", match["packed"]
+        # vLLM packs a patch number too, so `rocm714` could be 7.1.4 or 7.14.
+        is_ambiguous = kind == "rocm" and len(packed) > 1 and packed.startswith("1")
+        minor = None if is_ambiguous else packed[:1] or match["minor"]
+        return cls(kind, (int(match["major"]), int(minor)) if minor else (int(match["major"]),))
+
+    @classmethod
+    def from_folder(cls, name: str) -> Self | None:
+        """`rocm6.2.4` and `cpu` are named for a runtime alone; `cu121.with.pypi.cudnn` says more, and gives None."""
+        return cls.from_label(name) if re.fullmatch(rf"(?:{_LABEL.pattern})(?:\.\d+)*", name) else None
+
+    @classmethod
+    def from_url(cls, url: str) -> Self | None:
+        """The runtime that an address is for, as `/whl/cu121/` and `/torch-2.1.0+cu121.html` are."""
+        parts = re.split(r"[/+]", unquote(urlsplit(url).path).removesuffix(".html"))
+        return next(filter(None, map(cls.from_folder, reversed(parts))), None)
 
     def __str__(self) -> str:
         return f"{self.kind}+{self.number}" if self.release else self.kind

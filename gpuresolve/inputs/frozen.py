@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -33,8 +32,6 @@ class RuntimeParts:
 
 
 RUNTIME_PARTS = Section("runtime_parts", RuntimeParts)
-
-_RUNTIME_IN_URL = re.compile(r"(?:[/+]|%2B)(?:cu\d{2,3}|rocm\d[\d.]*|cpu|xpu)(?:/|\.html|$)")
 
 
 def is_frozen_gpu_pin(requirement: Requirement, rules: Rules) -> bool:
@@ -77,11 +74,11 @@ def retarget_entries(entries: list[Entry], rules: Rules, *, in_a_list: bool = Fa
 def retarget_settings(changes: dict[str, Any], context: Context) -> list[str]:
     """Take out of a file's options each index that serves a single runtime. Returns a line for each."""
     dropped = []
-    if _RUNTIME_IN_URL.search(changes.get("index_url", "")):
+    if Runtime.from_url(changes.get("index_url", "")):
         dropped.append(changes.pop("index_url"))
     for name in sorted(changes.keys() & {"extra_index_url", "find_links"}):
         given = getattr(context.settings, name)
-        dropped += [url for url in changes[name] if url not in given and "://" in url and _RUNTIME_IN_URL.search(url)]
+        dropped += [url for url in changes[name] if url not in given and "://" in url and Runtime.from_url(url)]
         changes[name] = tuple(url for url in changes[name] if url not in dropped)
     return [f"dropped the index {without_credentials(url)}, which serves one runtime" for url in dropped]
 
@@ -93,7 +90,7 @@ def _retargeted(requirement: Requirement, rules: Rules, in_a_list: bool) -> Requ
     name = canonicalize_name(requirement.name)
     key, library = library_of(name, rules) or (name, rules[LIBRARIES].get(name))
     changed = copy.copy(requirement)
-    if Runtime.from_label(version.local) or re.search(r"cu\d|rocm\d|cpu", version.local or ""):
+    if Runtime.from_label(version.local):
         changed.specifier = SpecifierSet(f"=={version.public}")
     if library is None:
         patterns = (pattern for parts in rules[RUNTIME_PARTS].values() for pattern in parts.names)
