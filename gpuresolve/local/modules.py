@@ -11,6 +11,8 @@ from gpuresolve.local.places import natural_order
 
 _COMMANDS = ("LMOD_CMD", "MODULES_CMD")
 _SECONDS = 20
+# Sites may have listings sent to stdout as shell code, or coloured. These bring back plain text on stderr.
+_PLAIN_OUTPUT = {"LMOD_REDIRECT": "no", "LMOD_COLORIZE": "no", "MODULES_REDIRECT_OUTPUT": "0", "MODULES_COLOR": "never"}
 # A module file is a program, so what it sets is learnt by loading it into a shell that then ends.
 _LOAD = 'code=$("$0" sh load "$1") && eval "$code" >&2 && command -p env -0'
 
@@ -37,7 +39,8 @@ def available_modules(names: Collection[str], context: Context) -> Iterator[tupl
 
 def _run(arguments: list[str], deadline: float) -> subprocess.CompletedProcess[bytes]:
     timeout = max(deadline - time.monotonic(), 0)
-    return subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=False)
+    variables = os.environ | _PLAIN_OUTPUT
+    return subprocess.run(arguments, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
 
 
 def _called(names: Collection[str], listing: str) -> list[str]:
