@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,20 @@ class GpuresolveError(Exception):
         super().__init__(message)
         self.reasons = tuple(reasons)
         self.ways_out = tuple(ways_out)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle without calling `__init__`, whose arguments differ among the subclasses.
+
+        A solver's `proposals` hold functions, and have served their purpose once `ways_out` is filled in.
+        """
+        state = {name: value for name, value in vars(self).items() if name != "proposals"}
+        return _restore, (type(self), self.args), state
+
+
+def _restore(kind: type[GpuresolveError], args: tuple[Any, ...]) -> GpuresolveError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
 
 
 class Refusal(GpuresolveError):
