@@ -9,17 +9,21 @@ from gpuresolve.detect.survey import Survey
 from gpuresolve.detect.visible import hide_others, select
 from gpuresolve.errors import BadInput
 from gpuresolve.facts.build import Runtime
+from gpuresolve.facts.hardware import GFX_OVERRIDE
 from gpuresolve.facts.rules import Rules
 from gpuresolve.target.products import identify, is_integrated
 
 _BASE_VARIABLE = "ROCR_VISIBLE_DEVICES"
 #: HIP takes the first that is set, and counts among the GPUs that the base runtime has left.
-_HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+#: GPU_DEVICE_ORDINAL is not among them: only OpenCL reads it.
+_HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def describe_amd(survey: Survey, rules: Rules, *, beside_nvidia: bool) -> Findings:
     found = Findings()
-    gpus = _from_topology(survey, rules)
+    nodes = _from_topology(survey, rules)
+    gpus = list(nodes.values())
     if not gpus:
         found.problems += _without_topology(survey) if not beside_nvidia else []
         return found
@@ -31,6 +35,8 @@ def describe_amd(survey: Survey, rules: Rules, *, beside_nvidia: bool) -> Findin
     if beside_nvidia or not all(gpu.integrated for gpu in shown):
         _leave_out_integrated(found, shown)
     if any(not gpu.left_out for gpu in found.gpus):
+        found.gpus = [_overridden(gpu, node, survey, rules, found) for node, gpu in zip(nodes, found.gpus, strict=True)]
+        found.problems = list(dict.fromkeys(found.problems))
         _add_rocm(survey, found)
         found.problems += _unusable(survey, found.gpus)
     return found
@@ -41,22 +47,51 @@ def gfx_name(version: int) -> str:
     return f"gfx{version // 10000 % 100}{version // 100 % 100:x}{version % 100:x}"
 
 
-def _from_topology(survey: Survey, rules: Rules) -> list[Gpu]:
+def _overridden(gpu: Gpu, node: int, survey: Survey, rules: Rules, findings: Findings) -> Gpu:
+    """The GPU as the runtime presents it, which is the architecture that programs then need code for."""
+    variable = next((name for name in (f"{_OVERRIDE}_{node}", _OVERRIDE) if name in survey.variables), None)
+    if variable is None or gpu.left_out:
+        return gpu
+    value = survey.variables[variable]
+    numbers = re.fullmatch(r"([1-9]\d?)\.(\d|1[0-5])\.(\d|1[0-5])", value.lstrip(), re.ASCII)
+    if not numbers:
+        message = f"{variable} is {value!r:.40}, which names no architecture, so ROCm cannot use the GPU"
+        fix = f"Unset {variable}, or give three decimal numbers: 10.3.0 is gfx1030, and 9.0.10 is gfx90a."
+        findings.problems.append(Problem("gfx-override", message, fix))
+        return gpu
+    arch = gfx_name(int(numbers[1]) * 10000 + int(numbers[2]) * 100 + int(numbers[3]))
+    if arch == gpu.arch:
+        return gpu
+    known = rules[GFX_OVERRIDE].get((gpu.arch or "").removeprefix("gfx"))
+    if not (known and f"gfx{known.runs_as}" == arch):
+        message = f"{variable}={value} makes ROCm run {arch} code on {gpu.arch or gpu.name}, which may not work"
+        fix = f"Builds are judged for {arch}; unset {variable} to use the GPU as what it is."
+        findings.problems.append(Problem("gfx-override", message, fix, "warning"))
+    return replace(gpu, arch=arch, found_via=f"{variable}={value}; {gpu.arch or 'unknown'} in {gpu.found_via}")
+
+
+def _from_topology(survey: Survey, rules: Rules) -> dict[int, Gpu]:
+    """By the runtime's node numbers, which count processors too, but not the GPUs that a container was not given."""
     nodes = {int(path.split("/")[-2]): path for path in survey.matching(r".*/topology/nodes/\d+/properties")}
     render_nodes = [path for path in survey.devices if "renderD" in path]
-    gpus: list[Gpu] = []
+    gpus: dict[int, Gpu] = {}
+    node = 0
     for _, path in sorted(nodes.items()):
         values = {name: int(value) for name, value in re.findall(r"(?m)^(\w+) +(\d{1,20})\s*$", survey.files[path])}
         render = f"renderD{values.get('drm_render_minor')}"
         # A container's /sys lists the host's GPUs, and its /dev only those that it was given.
         withheld = render_nodes and "drm_render_minor" in values and f"/dev/dri/{render}" not in render_nodes
-        if values.get("simd_count", values.get("gfx_target_version")) and not withheld:
+        is_gpu = values.get("simd_count", values.get("gfx_target_version"))
+        if is_gpu and withheld:
+            continue
+        if is_gpu:
             _, chip = survey.first(path.removesuffix("properties") + "name")
             _, product = survey.first(f"/sys/class/drm/{render}/device/product_name")
             arch = _arch(values.get("gfx_target_version"), chip, rules)
             uuid = f"GPU-{values['unique_id']:016x}" if values.get("unique_id") else ""
             name = product or f"AMD device 1002:{values.get('device_id', 0):04x}"
-            gpus.append(Gpu(name, arch, "the KFD topology", len(gpus), uuid, is_integrated(arch or "", rules)))
+            gpus[node] = Gpu(name, arch, "the KFD topology", len(gpus), uuid, is_integrated(arch or "", rules))
+        node += 1
     return gpus
 
 
