@@ -159,7 +159,9 @@ def scan(path: str | Path) -> list[FileReport]:
 
 
 def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractContextManager[Context]:
-    return Context(settings or Settings.load(), reporter).running()
+    context = Context(settings or Settings.load(), reporter)
+    context.reads_configuration = settings is None
+    return context.running()
 
 
 def _inputs(wanted: Wanted) -> Inputs:

@@ -1,12 +1,13 @@
 """What one run shares: its settings, the facts, and its ways to the network and the cache."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpuresolve.errors import BadInput
 from gpuresolve.facts.rules import Rules
 from gpuresolve.report import Reporter
 from gpuresolve.settings import Settings
@@ -23,6 +24,10 @@ class Context:
     def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
         self.settings = settings
         self.reporter = reporter or Reporter()
+        #: False when a program gave the settings itself, so that no file or variable may be consulted.
+        self.reads_configuration = True
+        #: The variables of the programs that detection starts, where they differ from this process's.
+        self.child_variables: Mapping[str, str] | None = None
 
     @contextmanager
     def running(self) -> Iterator["Context"]:
@@ -39,7 +44,16 @@ class Context:
         """The same run under other settings. The facts are shared, so `rules` and `variant_index` cannot change."""
         other = Context(dataclasses.replace(self.settings, **changes), self.reporter)
         other.rules, other.index = self.rules, self.index
+        other.reads_configuration, other.child_variables = self.reads_configuration, self.child_variables
         return other
+
+    @cached_property
+    def configured(self) -> Settings:
+        """The settings that a suggested command can count on without flags."""
+        with suppress(BadInput):
+            if self.reads_configuration:
+                return Settings.load()
+        return Settings()
 
     @cached_property
     def cache_dir(self) -> Path:

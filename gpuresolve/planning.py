@@ -125,7 +125,7 @@ def _add_ways_out(refusal: Refusal, request: Request, context: Context) -> None:
 
         # The parts of a split go into new environments.
         environment = Environment(request.prefix) if request.prefix and "target" not in proposal.settings else None
-        retargets = proposal.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu"}
+        retargets = proposal.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", "rocm"}
         changed, amended = make_request(
             proposal.inputs,
             quiet.amended(**proposal.settings),

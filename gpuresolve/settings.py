@@ -106,8 +106,12 @@ class Settings:
     def load(cls, **flags: Any) -> Self:
         """The settings that a command run in this folder would have. `flags` override them."""
         values: dict[str, Any] = {}
-        levels = [*map(_from_file, configuration_files()), _from_environment(os.environ), _checked(flags, "option")]
-        for level in levels:
+        project_file = _project_file()
+        project = _from_file(project_file) if project_file else {}
+        stronger = [_from_environment(os.environ), _checked(flags, "option")]
+        if project_file and project.get("python") and not any("python" in level for level in stronger):
+            project["python"] = _harmless_python(project["python"], project_file)
+        for level in (*map(_from_file, _site_and_user_files()), project, *stronger):
             overridden = {other for name in level for other in _OVERRIDES.get(name, ())}
             values = {name: value for name, value in values.items() if name not in overridden}
             for name, value in level.items():
@@ -117,17 +121,48 @@ class Settings:
         return cls(**values)
 
 
-def configuration_files() -> Iterator[Path]:
+def _site_and_user_files() -> Iterator[Path]:
     """The files that exist, weakest first."""
     import platformdirs
 
     sites = platformdirs.site_config_dir("gpuresolve", multipath=True).split(os.pathsep)
     folders = [*map(Path, reversed(sites)), platformdirs.user_config_path("gpuresolve")]
     yield from (folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME))
+
+
+def _project_file() -> Path | None:
+    """The nearest file with settings. The pyproject.toml of a package inside the project usually has none."""
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if found := [folder / name for name in (FILE_NAME, "pyproject.toml") if os.path.isfile(folder / name)]:
-            yield found[0]
-            return
+        if os.path.isfile(folder / FILE_NAME):
+            return folder / FILE_NAME
+        if os.path.isfile(pyproject := folder / "pyproject.toml") and _has_settings(pyproject):
+            return pyproject
+    return None
+
+
+def _has_settings(pyproject: Path) -> bool:
+    try:
+        tools = read_toml(pyproject).get("tool")
+    except BadInput:
+        # Another tool's template or broken file is none of our business, unless it was meant for us.
+        return not os.access(pyproject, os.R_OK) or b"gpuresolve" in pyproject.read_bytes().replace(b"\0", b"")
+    return isinstance(tools, dict) and "gpuresolve" in tools
+
+
+def _harmless_python(wanted: str, file: Path) -> str:
+    """Anyone may have written a folder's settings, so an interpreter that they name stands only for its version."""
+    from gpuresolve.target.interpreter import is_users_own, is_version, version_named
+
+    if is_version(wanted):
+        return wanted
+    wanted = _beside(file, wanted)
+    try:
+        return wanted if is_users_own(wanted) else version_named(wanted)
+    except BadInput as error:
+        raise BadInput(
+            f"{file}: python: {error}. A program that a project's settings name is never run;"
+            ' write a version such as "3.12", or pass --python'
+        ) from None
 
 
 def _from_file(file: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Puts the parts of a survey together into a target."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +28,8 @@ def detect(
     """
     if root and not root.is_dir():
         raise BadInput(f"{root} is not a folder")
-    detection = detect_platform(context.rules, python_fields(context.settings.python, python), root)
+    described_python = python_fields(context.settings.python, python)
+    detection = detect_platform(context.rules, described_python, root, context.child_variables)
     if context.settings.local == "never":
         return detection
     from gpuresolve.local import find_libraries
@@ -37,9 +39,11 @@ def detect(
     return with_local(detection, local, context.rules)
 
 
-def detect_platform(rules: Rules, python: tuple[Fields, str], root: Path | None = None) -> Detection:
+def detect_platform(
+    rules: Rules, python: tuple[Fields, str], root: Path | None = None, environ: Mapping[str, str] | None = None
+) -> Detection:
     """All but the local installs. `python` is a result of `python_fields`."""
-    return interpret(take_survey(root), python, rules)
+    return interpret(take_survey(root, environ), python, rules)
 
 
 def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rules) -> Detection:

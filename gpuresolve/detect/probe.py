@@ -43,7 +43,7 @@ _FILES = (
     "/usr/include/rocm_version.h",
     "/usr/include/rocm-core/rocm_version.h",
 )
-_VARIABLES = re.compile(r".*_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$|CUDA_DEVICE_ORDER$|HSA_OVERRIDE_GFX|ROCM_PATH$")
+_VARIABLES = re.compile(r".*_VISIBLE_DEVICES$|CUDA_DEVICE_ORDER$|HSA_OVERRIDE_GFX|ROCM_PATH$")
 _LIBRARY_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _GPU_VENDORS = ("0x10de", "0x1002")
 _STARTING = "starting Python"
@@ -74,9 +74,13 @@ class Tree:
         return real[len(root) :] if real.startswith(root + "/") else real
 
 
-def gather(root: "str | None", question: str) -> "dict[str, Any]":
-    """Survey this machine, running the program `question` on its driver; or only read the files under `root`."""
-    tree = Tree(root or "")
+def gather(root: "str | None", question: str, environ: "dict[str, str] | None" = None) -> "dict[str, Any]":
+    """Survey this machine, running the program `question` on its driver; or only read the files under `root`.
+
+    Programs and libraries are looked for by the variables in `environ`, by default this process's.
+    """
+    tree, environ = Tree(root or ""), dict(os.environ) if environ is None else environ
+    search = environ.get("LD_LIBRARY_PATH", "") if root is None else ""
     variables = {name: value for name, value in os.environ.items() if _VARIABLES.match(name)}
     rocm = [glob.escape(variables["ROCM_PATH"]) + "/.info/version"] if variables.get("ROCM_PATH") else []
     survey: Any = {
@@ -85,13 +89,13 @@ def gather(root: "str | None", question: str) -> "dict[str, Any]":
         "files": {path: tree.text(path) for path in tree.find(*_FILES, *rocm)},
         "pci": pci_devices(tree),
         "devices": {path: os.access(tree.root + path, os.R_OK | os.W_OK) for path in device_nodes(tree)},
-        "nvml": libraries(tree, NVML, root is None),
-        "cuda": libraries(tree, CUDA, root is None),
+        "nvml": libraries(tree, NVML, search),
+        "cuda": libraries(tree, CUDA, search),
     }
     if root is None and (survey["nvml"] or survey["cuda"]):
-        survey["answer"] = ask_driver(question)
+        survey["answer"] = ask_driver(question, environ)
     if not survey.get("answer", {}).get("nvml_gpus"):
-        survey["module_on_disk"] = module_on_disk() if root is None and survey["cuda"] else ""
+        survey["module_on_disk"] = module_on_disk(environ) if root is None and survey["cuda"] else ""
         read_driver_files(tree, survey)
     return dict(survey)
 
@@ -140,12 +144,11 @@ def pci_devices(tree: Tree) -> "list[dict[str, str]]":
     return found
 
 
-def libraries(tree: Tree, name: str, live: bool) -> "list[dict[str, str]]":
+def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
     """Every copy of a library within the loader's reach: on LD_LIBRARY_PATH, in its cache, in its own folders."""
     if os.name == "nt":
         paths = [os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", name)]
     else:
-        search = os.environ.get("LD_LIBRARY_PATH") if live else None
         paths = [os.path.abspath(os.path.join(folder, name)) for folder in (search.split(":") if search else ())]
         # The cache holds each path as plain text that ends in a zero byte.
         before = tree.read("/etc/ld.so.cache", 1 << 24).split(b"/" + name.encode() + b"\0")[:-1]
@@ -157,10 +160,11 @@ def libraries(tree: Tree, name: str, live: bool) -> "list[dict[str, str]]":
     return [{"path": path, "real": real[n]} for n, path in enumerate(usable) if real[n] not in real[:n]]
 
 
-def ask_driver(question: str) -> "dict[str, Any]":
+def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
     """Whatever the child said in time. `busy` is left set to the call from which it never returned."""
     command = [sys.executable, "-I", "-S", "-c", question, NVML, CUDA]
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    nothing = subprocess.DEVNULL
+    child = subprocess.Popen(command, env=environ, stdin=nothing, stdout=subprocess.PIPE, stderr=nothing)
     answer: Any = {"busy": _STARTING}
 
     def listen() -> None:
@@ -203,17 +207,18 @@ def read_driver_files(tree: Tree, survey: "dict[str, Any]") -> None:
             survey["files"][path] = text
 
 
-def module_on_disk() -> str:
+def module_on_disk(environ: "dict[str, str]") -> str:
     """The version of the kernel module that the next boot would load."""
-    path = os.environ.get("PATH", "") + os.pathsep + "/sbin"
-    found = re.match(r"\d+\.[\d.]+$", output_of(["modinfo", "-F", "version", "nvidia"], PATH=path).strip())
+    folders = [folder for folder in os.get_exec_path(environ) if os.path.isabs(folder)]
+    environ = dict(environ, PATH=os.pathsep.join([*folders, "/sbin"]))
+    found = re.match(r"\d+\.[\d.]+$", output_of(["modinfo", "-F", "version", "nvidia"], environ=environ).strip())
     return found.group() if found else ""
 
 
-def output_of(command: "list[str]", seconds: float = PROC_SECONDS, **variables: str) -> str:
+def output_of(command: "list[str]", seconds: float = PROC_SECONDS, environ: "dict[str, str] | None" = None) -> str:
     try:
         pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        done = subprocess.run(command, env=dict(os.environ, **variables), timeout=seconds, **pipes)
+        done = subprocess.run(command, env=environ, timeout=seconds, **pipes)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return str(done.stdout.decode(errors="replace"))

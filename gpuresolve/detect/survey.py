@@ -1,6 +1,7 @@
 """The raw facts that the probe brings back, from this machine, a folder or a cluster node."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -109,5 +110,6 @@ def source_of(module: str) -> str:
     return Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
 
 
-def take_survey(root: Path | None) -> Survey:
-    return decode(Survey, probe.gather(str(root.absolute()) if root else None, source_of("ask_driver")), "the probe")
+def take_survey(root: Path | None, environ: Mapping[str, str] | None = None) -> Survey:
+    folder, variables = str(root.absolute()) if root else None, None if environ is None else dict(environ)
+    return decode(Survey, probe.gather(folder, source_of("ask_driver"), variables), "the probe")

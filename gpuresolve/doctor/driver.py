@@ -17,7 +17,7 @@ from gpuresolve.facts.libraries import Limit
 from gpuresolve.fit import misfits, reasons
 
 # These keep their own codes: the driver works.
-_ABOUT_GPUS = ("unknown-gpu", "gpus-hidden", "integrated-gpu")
+_ABOUT_GPUS = ("unknown-gpu", "gpus-hidden", "integrated-gpu", "gfx-override")
 _ABOUT_THE_PATH = ("stub-library", "stale-compat", "invalid-compat")
 
 

@@ -1,6 +1,7 @@
 """Runs the checks, causes before their symptoms."""
 
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 
 from packaging.utils import canonicalize_name
@@ -11,10 +12,12 @@ from gpuresolve.doctor import companions, driver, duplicates, fixes, missing, ov
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import play
+from gpuresolve.doctor.untrusted import variables_without
 from gpuresolve.doctor.verdicts import misfitting_builds
 from gpuresolve.errors import BadInput
 from gpuresolve.install.environment import Environment, locate
 from gpuresolve.target.choose import choose_targets, names_a_target
+from gpuresolve.target.interpreter import version_named
 from gpuresolve.target.model import Target
 
 
@@ -23,9 +26,25 @@ def examine(context: Context, *, run: bool = False) -> Diagnosis:
     is_elsewhere = names_a_target(context.settings)
     if run and is_elsewhere:
         raise BadInput("--run launches on this machine, so it takes no target; use it on the target itself")
+    if context.settings.python:
+        context = context.amended(python=version_named(context.settings.python))
     environment = locate(context.settings)
+    if not run:
+        context = _running_nothing_of(environment, context)
     targets = choose_targets(context, python=environment.python) if is_elsewhere else None
     return diagnose(environment, targets, context, run=run)
+
+
+def _running_nothing_of(environment: Environment, context: Context) -> Context:
+    context = context.amended()
+    context.child_variables = variables_without(environment.prefix)
+    folders = set(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    for folder in sorted(folders - set(context.child_variables.get("LD_LIBRARY_PATH", "").split(":"))):
+        if os.path.isfile(driver_library := os.path.join(folder, "libcuda.so.1")):
+            context.reporter.warn(
+                f"{driver_library} is the environment's, so only --run loads it; the machine's own driver is judged"
+            )
+    return context
 
 
 def diagnose(

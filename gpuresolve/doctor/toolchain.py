@@ -4,12 +4,12 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuresolve.doctor import fixes
+from gpuresolve.doctor.compiler_versions import host_compiler, nvcc_release
 from gpuresolve.doctor.findings import Finding
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.rules import CLANG_CUDA, NVCC_HOSTS
@@ -17,11 +17,6 @@ from gpuresolve.facts.build import Runtime
 from gpuresolve.facts.hardware import SM
 from gpuresolve.fit.arch import compiler_knows
 
-_TIME_LIMIT = 10
-_NVCC = re.compile(r"release (\d+)\.(\d+)")
-_CLANG = re.compile(r"clang version (\d+)")
-# The last number on the first line, after the distributor's own in brackets.
-_GCC = re.compile(r"\) (\d+)\.\d")
 _HEADER_LIMITS = {"gcc": (r"#if __GNUC__ > (\d+)", 0), "clang": (r"__clang_major__ >= *(\d+)", -1)}
 
 
@@ -49,8 +44,8 @@ def _find_nvcc(inventory: Inventory) -> _Nvcc | None:
     """In the order of CMake and torch's extension builder, with the environment taken as active."""
     homes = (f"{home}/bin/nvcc" for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name)))
     for name in (os.environ.get("CUDACXX", ""), *homes, "nvcc"):
-        if (path := _which(name, inventory)) and (found := _NVCC.search(_version_text(path))):
-            return _Nvcc(path, Runtime("cuda", (int(found[1]), int(found[2]))))
+        if (path := _which(name, inventory)) and (release := nvcc_release(path, inventory.environment.prefix)):
+            return _Nvcc(path, release)
     return None
 
 
@@ -83,7 +78,7 @@ def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
 def _host_compiler(nvcc: _Nvcc, inventory: Inventory) -> Iterator[Finding]:
     named = (os.environ.get(name, "") for name in ("NVCC_CCBIN", "CUDAHOSTCXX", "CXX", "CC"))
     path = next(filter(None, (_which(name, inventory) for name in (*named, "gcc", "g++"))), None)
-    found = path and _identify(path)
+    found = path and host_compiler(path, inventory.environment.prefix)
     if not found or "-allow-unsupported-compiler" in os.environ.get("NVCC_PREPEND_FLAGS", ""):
         return
     kind, major = found
@@ -113,9 +108,8 @@ def _newest_host(nvcc: _Nvcc, kind: str, inventory: Inventory) -> int | None:
 def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
     """Only a clang that the user has chosen: most that are installed never see CUDA code."""
     paths = filter(None, (_which(os.environ.get(name, ""), inventory) for name in ("CUDACXX", "CXX", "CC")))
-    path, major = next(
-        ((path, found[1]) for path in paths if (found := _identify(path)) and found[0] == "clang"), ("", 0)
-    )
+    chosen = ((path, host_compiler(path, inventory.environment.prefix)) for path in paths)
+    path, major = next(((path, kind[1]) for path, kind in chosen if kind and kind[0] == "clang"), ("", 0))
     known = {int(number): rule.cuda for number, rule in inventory.context.rules[CLANG_CUDA].items()}
     number = min((number for number in known if number >= major), default=None)
     if not path or number is None:
@@ -141,27 +135,11 @@ def _unknown_gpus(release: Runtime, inventory: Inventory) -> list[int]:
     return [sm for sm in gpus if not compiler_knows(release, sm, inventory.context.rules)]
 
 
-def _identify(path: str) -> tuple[str, int] | None:
-    text = _version_text(path)
-    if found := _CLANG.search(text):
-        return "clang", int(found[1])
-    found = _GCC.search(text.partition("\n")[0])
-    return ("gcc", int(found[1])) if found and re.search(r"gcc|g\+\+|Free Software", text, re.IGNORECASE) else None
-
-
 def _which(command: str, inventory: Inventory) -> str | None:
     """The compiler is the last word that is no option, as in `CXX="ccache g++ -m64"`."""
     words = [word for word in command.split() if not word.startswith("-")]
     folders = os.pathsep.join([str(inventory.environment.prefix / "bin"), *os.get_exec_path()])
     return shutil.which(command, path=folders) or shutil.which(words[-1], path=folders) if words else None
-
-
-def _version_text(path: str) -> str:
-    try:
-        done = subprocess.run([path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIME_LIMIT)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace")
 
 
 def _warning(message: str, fix: str) -> Finding:

@@ -37,7 +37,7 @@ def find_ways_out(refusal: Refusal, request: Request, context: Context, attempt:
     ]
     if len(found) < 2:
         found += islice(search.first_of_each(last_resorts(request, context, obstacles)), 1)
-    if any(word != without_credentials(word) for word in _flags(context.settings)):
+    if any(word != without_credentials(word) for word in _flags(context.settings, context.configured)):
         found = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in found]
     return found[:MAX_WAYS_OUT]
 
@@ -45,6 +45,7 @@ def find_ways_out(refusal: Refusal, request: Request, context: Context, attempt:
 class _Search:
     def __init__(self, request: Request, context: Context, attempt: Attempt) -> None:
         self._request, self._settings, self._attempt = request, context.settings, attempt
+        self._configured = context.configured
 
     def first_of_each(self, groups: Iterable[Iterable[Proposal]]) -> Iterator[WayOut]:
         for group in groups:
@@ -98,7 +99,7 @@ class _Search:
         elif suffix and rest:
             place = Path(rest[-1])
             rest[-1] = str(place.with_name(f"{place.stem}.{suffix}{place.suffix}"))
-        words = ["gpuresolve", command, *proposal.inputs.arguments, *_flags(settings), *rest]
+        words = ["gpuresolve", command, *proposal.inputs.arguments, *_flags(settings, self._configured), *rest]
         return shlex.join(map(without_credentials, words))
 
 
@@ -121,9 +122,8 @@ def _distinct_names(groups: Sequence[Sequence[Target]]) -> list[str]:
     return names
 
 
-def _flags(settings: Settings) -> Iterator[str]:
+def _flags(settings: Settings, configured: Settings) -> Iterator[str]:
     """The flags that turn the configured settings into these."""
-    configured = Settings.load()
     for field in dataclasses.fields(settings):
         value, flag = getattr(settings, field.name), "--" + field.name.replace("_", "-")
         if field.name in _UNFLAGGED or value == getattr(configured, field.name) or value is None or value is False:

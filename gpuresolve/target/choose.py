@@ -38,8 +38,8 @@ def names_a_target(settings: Settings) -> bool:
 
 
 def host_target(context: Context, *, python: Path | None = None) -> Target:
-    """This machine, whatever state its driver is in."""
-    return detect(context, python=python).target
+    """This machine, whatever state its driver is in. `python` is run, so it may be a wrapper or a shim."""
+    return detect(context.amended(python=str(python)) if python else context).target
 
 
 def choose_targets(context: Context, *, python: Path | None = None) -> tuple[Target, ...]:
@@ -77,6 +77,9 @@ class _Chooser:
         for group, foreign in ((nvidia, {"rocm"}), (amd, {"driver", "cuda"})):
             if group:
                 kept = {name: value for name, value in fields.items() if name not in {"sm", "gfx", *foreign}}
+                if group is amd and self.settings.rocm and not self.settings.target:
+                    # The flags are all that is known of this machine, and `--rocm` is their only word on its ROCm.
+                    kept["rocm"] = self.settings.runtime
                 yield replace(base, fields=product_fields(group) | kept)
         if not products:
             yield replace(base, fields=fields)
@@ -95,7 +98,7 @@ class _Chooser:
         return target
 
     def _this_machine(self) -> Described:
-        detection = detect_platform(self.context.rules, self._asked_python)
+        detection = detect_platform(self.context.rules, self._asked_python, environ=self.context.child_variables)
         as_it_is = not names_a_target(self.settings)
         detection = with_local(detection, self._own_libraries if as_it_is else (), self.context.rules)
         target = detection.target

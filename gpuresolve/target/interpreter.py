@@ -92,10 +92,38 @@ def python_fields(wanted: str | None, environment: Path | None = None) -> tuple[
     if wanted and not path:
         raise BadInput(f"--python {wanted!r:.200} is neither a version such as 3.12 nor an interpreter")
     if path:
-        interpreter = inspect_python(path)
+        from gpuresolve.target.interpreter_files import read_python
+
+        # The user named the one, but the other may merely lie in the folder.
+        interpreter = inspect_python(path) if wanted else read_python(path)
         return {"python": interpreter.version, "free_threaded": interpreter.free_threaded}, str(path)
     version = Version(".".join(map(str, sys.version_info[:3])))
     return {"python": version, "free_threaded": "t" in getattr(sys, "abiflags", "")}, sys.executable
+
+
+def version_named(wanted: str) -> str:
+    """The version that a value of `--python` stands for, learnt without running anything."""
+    from gpuresolve.target.interpreter_files import read_python
+
+    if is_version(wanted):
+        return wanted
+    if (path := find_python(wanted)) is None:
+        raise BadInput(f"{wanted!r:.200} is neither a version such as 3.12 nor an interpreter")
+    interpreter = read_python(path)
+    return f"{interpreter.version}{'t' * interpreter.free_threaded}"
+
+
+def is_users_own(wanted: str) -> bool:
+    """Whether it is a Python that the user has put on PATH, as by loading a module or activating an environment."""
+    path = None if is_version(wanted) else find_python(wanted)
+    if path is None or not re.fullmatch(r"python[\d.]*t?(\.exe)?", path.name):
+        return False
+    return path.parent in map(Path, _program_folders())
+
+
+def _program_folders() -> list[str]:
+    """PATH without its relative entries, which would find programs in whatever folder is current."""
+    return [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
 
 
 def is_version(wanted: str) -> bool:
@@ -129,7 +157,7 @@ def _candidates(minor: str, free_threaded: bool) -> Iterator[Path]:
     name = f"python{minor}{'t' if free_threaded else ''}"
     if minor == f"{sys.version_info.major}.{sys.version_info.minor}":
         yield Path(sys.executable)
-    for folder in os.get_exec_path():
+    for folder in _program_folders():
         if found := shutil.which(name if os.name == "posix" else "python", path=folder):
             yield Path(found)
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")) / "versions"

@@ -143,10 +143,12 @@ class Machine:
     def boot(self):
         """From now on this machine's files are the folder's. The libraries are loaded for real."""
 
-        def survey(root):
+        def survey(root, environ=None):
             files = take_survey(root or self.root)
             return (
-                files if root else replace(take_survey(None), files=files.files, pci=files.pci, devices=files.devices)
+                files
+                if root
+                else replace(take_survey(None, environ), files=files.files, pci=files.pci, devices=files.devices)
             )
 
         self._monkeypatch.setattr("gpuresolve.detect.machine.take_survey", survey)
