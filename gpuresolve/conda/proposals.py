@@ -8,11 +8,14 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuresolve.conda.names import library_keys
 from gpuresolve.conda.obstacles import Obstacles
+from gpuresolve.conda.pip_part import distributions_in
 from gpuresolve.conda.records import name_in, version_of
 from gpuresolve.conda.solver import Solver
 from gpuresolve.conda.wants import Want
-from gpuresolve.facts.libraries import LIBRARIES
+from gpuresolve.facts.build import CPU
+from gpuresolve.facts.libraries import LIBRARIES, STACKS, library_of
 from gpuresolve.request import Inputs
 from gpuresolve.resolve.proposals import Proposal
 from gpuresolve.resolve.refusal import Unsolvable
@@ -37,12 +40,54 @@ def propose(refusal: Unsolvable, solver: Solver) -> None:
     # A misspelt name must not be sent on to another registry.
     is_library = all(want.library or want.name in candidates.context.rules[LIBRARIES] for want in candidates.wants)
     if not any(want.file for want in candidates.wants) and (refusal.obstacles or is_library):
-        groups.append([_proposal("use wheels", inputs, backend="pip")])
+        groups.append(list(_as_wheels(solver)))
     refusal.proposals = tuple(map(tuple, groups))
 
 
 def _proposal(summary: str, inputs: Inputs, **settings: Any) -> Proposal:
     return Proposal(lambda plan: summary, inputs, settings)
+
+
+def _as_wheels(solver: Solver) -> Iterator[Proposal]:
+    """The same request in pip's names. PyPI's package of a conda name may be a placeholder, or a stranger's."""
+    candidates = solver.candidates
+    inputs, rules = candidates.request.inputs, candidates.context.rules
+    words = []
+    for typed in inputs.requirements:
+        wants = [want for want in candidates.wants if want.typed == typed]
+        if name_in(typed) in rules[STACKS]:
+            words.append(_as_requirement(name_in(typed), wants[0]))
+        elif wants and name_in(typed) != "python":
+            name = _distribution(wants[0], solver)
+            if name is None:
+                return
+            words.append(_as_requirement(name, wants[0]))
+        elif wants and wants[0].version:
+            return
+    settings: dict[str, Any] = {"backend": "pip"}
+    if (runtime := candidates.order.runtime) and not candidates.request.runtime:
+        settings |= {"cpu": True} if runtime == CPU else {runtime.kind: runtime.number or None}
+    if words:
+        yield _proposal("use wheels", replace(inputs, requirements=tuple(words)), **settings)
+
+
+def _distribution(want: Want, solver: Solver) -> str | None:
+    """The name under which pip gets the same thing, if there is one."""
+    rules, typed = solver.candidates.context.rules, name_in(want.typed)
+    if library_of(typed, rules):
+        return typed
+    key = want.library or library_keys(rules).get(want.name)
+    library = rules[LIBRARIES].get(key or "")
+    if library and (library.request or key in library.distributions):
+        return key
+    records = solver.candidates.records(want.name)
+    return next((name for record in records for name in distributions_in(record, rules)), None)
+
+
+def _as_requirement(name: str, want: Want) -> str:
+    """conda's `=2.5` is pip's `==2.5.*`."""
+    clauses = (want.version or "").split(",") if want.version not in (None, "*") else []
+    return name + ",".join(f"=={clause}" if clause[:1].isdigit() else clause for clause in clauses)
 
 
 def _other_runtimes(solver: Solver) -> Iterator[Proposal]:

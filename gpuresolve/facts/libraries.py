@@ -1,5 +1,6 @@
 """Rules on GPU libraries and frameworks: their names, their distributions, and what their metadata leaves out."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -67,6 +68,8 @@ class Library:
     runs_on_cpu: bool = False
     #: Its distributions write the same files, so an environment holds only one.
     exclusive: bool = False
+    #: For a distribution, the name of another whose modules it holds. It meets requirements on that name.
+    provides: dict[str, str] = field(default_factory=dict)
     #: `--cuda X.Y` holds it to that very release, not just to the major.
     exact: bool = False
     #: Its build must match this distribution's: to the minor, or only to the major in `follows_loosely` releases.
@@ -88,6 +91,16 @@ class Library:
             Runtime.parse(runtime)
         for template in set(self.distributions.values()) - {"", "none"}:
             Runtime.parse(numbered(template, Version("1.0")))
+        if unlisted := sorted({*self.provides, *self.provides.values()} - self.distributions.keys()):
+            raise ValueError(f"provides names {unlisted[0]}, which is not among the distributions")
+
+    def rule_for(self, distribution: str) -> "Library":
+        """The rule that binds one distribution. A CPU package shares nothing with its GPU sibling but their files."""
+        if self.distributions.get(distribution) != "none" or set(self.distributions.values()) == {"none"}:
+            return self
+        return Library(
+            self.title, self.source, self.distributions, "binding", exclusive=self.exclusive, provides=self.provides
+        )
 
     def distributions_for(self, runtime: Runtime) -> list[str]:
         """Those whose names do not tie them to another runtime."""
@@ -120,3 +133,12 @@ def library_of(distribution: str, rules: Rules) -> tuple[str, Library] | None:
     """The key and rule of the library that a distribution belongs to."""
     name = canonicalize_name(distribution)
     return next(((key, rule) for key, rule in rules[LIBRARIES].items() if name in rule.distributions), None)
+
+
+def provided_name(distribution: str, rules: Rules) -> str | None:
+    """The other name that a distribution answers to: by a `provides` rule, or as `cupy-cuda12x` does to `cupy`."""
+    key, library = library_of(distribution, rules) or ("", None)
+    if library is None:
+        return None
+    requested = {re.split(r"[^\w.-]", text)[0] for texts in library.request.values() for text in texts[:1]}
+    return library.provides.get(distribution) or (key if distribution in requested - {key} else None)

@@ -52,7 +52,7 @@ class Catalog:
         return self._keys.get(name)
 
     def library(self, name: str) -> Library | None:
-        return self.context.rules[LIBRARIES][self._keys[name]] if name in self._keys else None
+        return self.context.rules[LIBRARIES][self._keys[name]].rule_for(name) if name in self._keys else None
 
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
         """Newest first. Raises if an index that may have the project cannot be reached."""

@@ -3,11 +3,12 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -31,8 +32,9 @@ def applies(requirement: Requirement, catalog: Catalog, extra: str = "") -> bool
 
 
 class Dependencies:
-    def __init__(self, catalog: Catalog, names: Names, verdicts: Verdicts) -> None:
-        self._catalog, self._names, self._verdicts = catalog, names, verdicts
+    def __init__(self, catalog: Catalog, names: Names, verdicts: Verdicts, partners: Collection[str] = ()) -> None:
+        """`partners` are the keys of libraries on which a `partners` rule counts as a requirement."""
+        self._catalog, self._names, self._verdicts, self._partners = catalog, names, verdicts, partners
         self._known: dict[Candidate, list[Need]] = {}
         #: Extras that bring a package's GPU support, by package.
         self.vital_extras: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
@@ -61,6 +63,13 @@ class Dependencies:
         parsed = (Requirement(settle_markers(line, *candidate.variant)) for line in wanted)
         return [requirement for requirement in parsed if applies(requirement, self._catalog, extra)]
 
+    def partners(self, candidate: Candidate) -> list[Requirement]:
+        """The releases of other libraries that it can use, if those libraries are there."""
+        library = self._catalog.library(candidate.name)
+        clauses = library.partners if library else ()
+        covering = (clause for clause in clauses if clause.covers(candidate.version, candidate.runtime))
+        return [rule_requirement(text) for clause in covering for text in clause.requires]
+
     def brings_gpu_package(self, candidate: Candidate, extra: str) -> bool:
         try:
             brought = set(self.declared(candidate, extra)) - set(self.declared(candidate))
@@ -69,11 +78,15 @@ class Dependencies:
         return any(self._catalog.library(canonicalize_name(requirement.name)) for requirement in brought)
 
     def missing_extras(self, candidate: Candidate) -> list[str]:
-        if candidate.stand_in or not candidate.extras:
+        if candidate.stand_in or candidate.provided_by or not candidate.extras:
             return []
         return sorted(candidate.extras - _extras(self._catalog.metadata(candidate)))
 
     def _needs(self, candidate: Candidate) -> Iterator[Need]:
+        if candidate.provided_by:
+            pin = Need(candidate.provided_by, SpecifierSet(f"=={candidate.version}"), candidate.extras)
+            yield from self.with_bases([pin])
+            return
         if reason := self._objection(candidate):
             yield self._ruled_out(candidate, reason)
             return
@@ -89,6 +102,7 @@ class Dependencies:
                 yield from self._from_rules(candidate, library)
                 added = () if candidate.stand_in else library.added(candidate.version, candidate.runtime)
                 requirements += [one for one in map(rule_requirement, added) if applies(one, self._catalog)]
+                requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
         for requirement in requirements:
             for need in self.with_bases(self._names.needs(requirement, parent=candidate.name)):
                 if need.name != candidate.name:

@@ -63,7 +63,7 @@ class Dodges:
         libraries = self._catalog.context.rules[LIBRARIES]
         titled = (key for key, library in libraries.items() if need.name == f"<{library.title}>")
         key = self._catalog.library_key(need.name) or next(titled, need.name if need.name in libraries else None)
-        return key if key and libraries[key].role in ("framework", "extension") else None
+        return key if key and libraries[key].rule_for(need.name).role in ("framework", "extension") else None
 
     def _is_hopeless(self, need: Need, key: str) -> bool:
         """No release of the framework fits this runtime, so no release of what needs it can help."""

@@ -42,6 +42,8 @@ class Candidate:
     direct: DirectSource | None = field(default=None, compare=False)
     installed: Installed | None = field(default=None, compare=False)
     stand_in: "StandIn | None" = field(default=None, compare=False)
+    #: It is an alias: this other distribution, at the same version, is installed in its place.
+    provided_by: str | None = field(default=None, compare=False)
     build: Build | None = field(default=None, compare=False)
     #: The release whose facts were borrowed, when this one is neither indexed nor readable.
     judged_by: Version | None = field(default=None, compare=False)

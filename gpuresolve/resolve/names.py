@@ -62,6 +62,12 @@ class Names:
         self.gfx = tuple(dict.fromkeys(gfx for target in catalog.request.targets for gfx in target.gfx))
         roles = (library.role for one in asked if (library := catalog.library(canonicalize_name(one.name))))
         self._has_framework = "framework" in roles
+        #: For a distribution, the one that was asked for and provides it.
+        self._substitutes = {
+            library.provides[name]: name
+            for name in (canonicalize_name(requirement.name) for requirement in asked)
+            if (library := catalog.library(name)) and name in library.provides
+        }
         #: Whether anything so far has depended on the runtime.
         self.mapped = False
 
@@ -72,6 +78,8 @@ class Names:
         if name not in self._catalog.installed and (self._catalog.library_key(name) or name) in provided:
             return []
         need = self._need(requirement, asked)
+        if name in self._substitutes and not (name in self._literal or need.direct):
+            return [replace(need, name=self._substitutes[name])]
         if library and (chosen := self._runtime_extras(requirement)):
             return [replace(need, vital_extras=chosen - {"cpu"}) if library.role == "framework" else need]
         if not (library and library.request) or name in (*self._literal, parent):

@@ -7,7 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.facts.build import CPU
-from gpuresolve.facts.libraries import LIBRARIES
+from gpuresolve.facts.libraries import LIBRARIES, provided_name
 from gpuresolve.request import Installed
 from gpuresolve.resolve.dependencies import applies
 from gpuresolve.resolve.solver import Solution
@@ -99,8 +99,10 @@ class Neighbours:
             if own and leader and not own.agrees(leader):
                 return True
         for requirement in filter(self._always_applies, _requirements(installed)):
-            name = canonicalize_name(requirement.name)
+            name: str = canonicalize_name(requirement.name)
             holds = functools.partial(requirement.specifier.contains, prereleases=True)
+            if name not in self._catalog.installed:
+                name = self._installed_substitutes.get(name, name)
             if name in self.removed:
                 return True
             if (
@@ -110,6 +112,10 @@ class Neighbours:
             ):
                 return True
         return False
+
+    @functools.cached_property
+    def _installed_substitutes(self) -> dict[str | None, str]:
+        return {provided_name(name, self._catalog.context.rules): name for name in self._catalog.installed}
 
     def _always_applies(self, requirement: Requirement) -> bool:
         try:

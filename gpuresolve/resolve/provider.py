@@ -16,6 +16,7 @@ from gpuresolve.resolve.catalog import Catalog
 from gpuresolve.resolve.dependencies import Dependencies
 from gpuresolve.resolve.finder import Finder
 from gpuresolve.resolve.model import Candidate, Need, identify, is_virtual
+from gpuresolve.resolve.substitutes import Substitutes
 
 Link = RequirementInformation[Need, Candidate]
 
@@ -32,6 +33,8 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         """`leaders` are the packages to decide first, in that order."""
         self._catalog, self._finder, self._dependencies, self._pool = catalog, finder, dependencies, pool
         self._leaders = {name: place for place, name in enumerate(leaders)}
+        self._substitutes = Substitutes(catalog, finder)
+        self._pinned: Mapping[str, Candidate] = {}
         self._resumed: str | None = None
         self._foreseen: set[tuple[str, object]] = set()
         self.finished = False
@@ -53,6 +56,8 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         stage = 0 if name in self._leaders else _STAGES.get(library.role if library else "", 3)
         capped = any(clause.operator in ("<", "<=", "~=", "==") for need in needs for clause in need.specifier)
         return (
+            # Last, when it is known whether something else has brought a substitute.
+            self._substitutes.exist_for(name),
             not any(need.is_pin for need in needs),
             stage,
             self._leaders.get(name, 0),
@@ -77,6 +82,10 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         """The search goes on with this package's next candidate."""
         self._resumed = identifier
 
+    def note_pins(self, pinned: Mapping[str, Candidate]) -> None:
+        """The choices made so far."""
+        self._pinned = pinned
+
     def find_matches(
         self,
         identifier: str,
@@ -93,11 +102,16 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         name, extras = needs[0].name, needs[0].extras
 
         def matches() -> Iterator[Candidate]:
-            found = () if any(need.objection for need in needs) else self._finder.matches(name, needs)
+            found = () if any(need.objection for need in needs) else self._candidates(name, needs)
             extended = (one if one.extras == extras else replace(one, extras=extras) for one in found)
             return (candidate for candidate in extended if candidate not in excluded)
 
         return matches
+
+    def _candidates(self, name: str, needs: Sequence[Need]) -> Iterator[Candidate]:
+        if self._substitutes.exist_for(name):
+            return self._substitutes.matches(name, needs, self._pinned)
+        return self._finder.matches(name, needs)
 
     def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
         return requirement.accepts(candidate)

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.errors import Cause, Fault, Refusal
+from gpuresolve.facts.build import Build
 from gpuresolve.facts.libraries import LIBRARIES, STACKS
 from gpuresolve.fit import Reason
 from gpuresolve.resolve.model import Candidate, Need, is_virtual
@@ -104,7 +105,7 @@ def _unfit_alone(requirement: Requirement, failures: Sequence[Failure]) -> Unsol
 
 def _nothing_fits(subject: str, need: Need, found: Sequence[Candidate], solver: Solver) -> _Story:
     catalog = solver.catalog
-    against = rejections(found, catalog)
+    against = rejections([_in_any_python(candidate, solver) for candidate in found], catalog)
     if need.objection and not against:
         against = [Rejection(need.name.strip("<>"), need.asked or "", Version("0"), None, need.objection)]
     causes = sentences(against, MAX_LINES - 1)
@@ -117,11 +118,25 @@ def _nothing_fits(subject: str, need: Need, found: Sequence[Candidate], solver: 
         hint = "" if need.name in known else did_you_mean(need.name, known)
         headline = f"no package named {need.name} was found{hint}"
     reasons = [one.reason for one in sorted(against, key=lambda one: one.version, reverse=True)]
+    reasons += [reason for candidate in found for reason in candidate.objections if reason.code == "wrong-python"]
     elsewhere = _elsewhere(need, solver)
     if catalog.settings.local == "only" and any(cause.code == "no-local" for cause in elsewhere):
         # That line says all there is to say about the machine's own copies.
         causes = []
     return _Story(headline, causes + elsewhere, reasons, need)
+
+
+def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
+    """Python is not to blame for a release whose builds for other Pythons would not run on the target either."""
+    library = solver.catalog.library(candidate.name)
+    if library is None or [reason.code for reason in candidate.objections] != ["wrong-python"]:
+        return candidate
+    runtime = library.implied_runtime(candidate.name, candidate.version)
+    if runtime is None:
+        return candidate
+    judged = solver.verdicts.judged(replace(candidate, build=Build(runtime), objections=()))
+    lasting = tuple(reason for reason in judged.objections if reason.code != "wrong-runtime")
+    return replace(judged, objections=lasting) if lasting else candidate
 
 
 def _elsewhere(need: Need, solver: Solver) -> list[Cause]:

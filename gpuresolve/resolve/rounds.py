@@ -58,6 +58,7 @@ class _Search(Resolution[Need, Candidate, str]):
     def _attempt_to_pin_criterion(self, name: str) -> list[_Criterion]:
         criteria = self.state.criteria
         before = State(self.state.mapping.copy(), criteria.copy(), [])
+        self._provider.note_pins(before.mapping)
         links, excluded = self._links(name, criteria[name]), criteria[name].incompatibilities
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
         displaced = [one for one in self._trail if identify(one) == name] if name in self._displaced else []

@@ -28,6 +28,8 @@ class Wishes:
     constraints: tuple[Requirement, ...] = ()
     #: Installed packages that were not asked for, but must go on working.
     neighbours: tuple[Requirement, ...] = ()
+    #: Keys of libraries that were asked for, and that the packages which can use them must be able to use.
+    partners: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Solution:
     edges: Mapping[str, frozenset[str]]
     #: The candidates again, with one more for each set of extras in use.
     pins: tuple[Candidate, ...]
+    #: Why a newer release was passed over, where only the solver knows.
+    notes: tuple[str, ...] = ()
 
     def below(self, name: str) -> set[str]:
         """Everything that a package depends on, directly or not."""
@@ -65,7 +69,7 @@ class Solver:
         self.catalog, self.line, self.wishes, self._capped = catalog, line, wishes, capped
         self.names = Names(catalog, line, wishes.asked)
         self.verdicts = Verdicts(catalog, line, capped=capped)
-        self.dependencies = Dependencies(catalog, self.names, self.verdicts)
+        self.dependencies = Dependencies(catalog, self.names, self.verdicts, wishes.partners)
         constraints: dict[str, list[Need]] = {}
         for requirement in wishes.constraints:
             for need in self.names.needs(requirement, asked=True)[:1]:
@@ -74,7 +78,7 @@ class Solver:
         self.finder = Finder(catalog, self.verdicts, constraints)
         mapped = [self.names.needs(requirement, asked=True) for requirement in wishes.asked]
         #: One need for each thing asked for, in the order asked.
-        self.roots = [needs[0] for needs in mapped if needs]
+        self.roots = self._asked = [needs[0] for needs in mapped if needs]
         mapped += map(self._neighbour, wishes.neighbours)
         self.needs = [need for needs in mapped for need in self.dependencies.with_bases(needs)]
 
@@ -94,9 +98,25 @@ class Solver:
 
     def solve(self, pool: Executor) -> Solution | Failure:
         try:
-            return self._refined(pool)
+            result = self._refined(pool)
         except Fault as fault:
             return Failure(self, fault=fault)
+        return self._with_usable_partners(result, pool) if isinstance(result, Solution) else result
+
+    def _with_usable_partners(self, solution: Solution, pool: Executor) -> Solution:
+        """An older CuPy that can use the cuTENSOR that was asked for is better than a newer one that cannot."""
+        asked = {self.catalog.library_key(root.name): solution.chosen[root.name] for root in self.roots}
+        unusable = {
+            wanted.name: f"{candidate} was passed over: it takes only {wanted}, and could not use {asked[wanted.name]}"
+            for candidate in solution.chosen.values()
+            for wanted in self.dependencies.partners(candidate)
+            if wanted.name in asked and asked[wanted.name].version not in wanted.specifier
+        }
+        if unusable.keys() <= self.wishes.partners:
+            return solution
+        wishes = replace(self.wishes, partners=self.wishes.partners.union(unusable))
+        stricter = Solver(self.catalog, self.line, wishes, self._capped).solve(pool)
+        return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
 
     def _refined(self, pool: Executor) -> Solution | Failure:
         """Some wishes depend on what a first solution holds."""
@@ -164,9 +184,12 @@ class Solver:
             return Failure(self, list(impossible.causes), watcher.parents)
         finally:
             provider.finished = True
-        pins = [candidate for candidate in decided if not is_virtual(candidate.name)]
+        aliases = {candidate.name: candidate.provided_by for candidate in decided if candidate.provided_by}
+        self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._asked]
+        pins = [candidate for candidate in decided if not (is_virtual(candidate.name) or candidate.provided_by)]
         edges: dict[str, frozenset[str]] = {}
         for candidate in pins:
-            names = {need.name for need in self.dependencies.of(candidate) if not is_virtual(need.name)}
+            needed = (need.name for need in self.dependencies.of(candidate) if not is_virtual(need.name))
+            names = {aliases.get(name, name) for name in needed}
             edges[candidate.name] = edges.get(candidate.name, frozenset()) | names - {candidate.name}
         return Solution(self, {pin.name: pin for pin in pins if not pin.extras}, edges, tuple(pins))

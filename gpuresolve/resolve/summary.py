@@ -14,7 +14,6 @@ from gpuresolve.report import size
 from gpuresolve.resolve import objections
 from gpuresolve.resolve.catalog import Catalog
 from gpuresolve.resolve.model import Candidate, Need
-from gpuresolve.resolve.names import rule_requirement
 from gpuresolve.resolve.solver import Solution
 from gpuresolve.resolve.survey import missing_locally, rejections, survey, title_of, unfit_installed
 from gpuresolve.resolve.wording import listed, sentences
@@ -34,7 +33,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
         allowed=tuple(one.name for one in waived),
         on_cpu=solver.line.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
-        notes=tuple(dict.fromkeys([*_passed_over(solution, chosen), *_savings(solution, chosen)])),
+        notes=tuple(dict.fromkeys([*solution.notes, *_passed_over(solution, chosen), *_savings(solution, chosen)])),
     )
 
 
@@ -117,9 +116,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
 
 def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str]:
     catalog = solution.solver.catalog
-    library = catalog.library(candidate.name)
-    clauses = [one for one in library.partners if one.covers(candidate.version, candidate.runtime)] if library else []
-    for wanted in (rule_requirement(text) for clause in clauses for text in clause.requires):
+    for wanted in solution.solver.dependencies.partners(candidate):
         for other in solution.chosen.values():
             if catalog.library_key(other.name) == wanted.name and other.version not in wanted.specifier:
                 yield f"{candidate} will not use {other}, as it takes only {wanted}"
