@@ -64,11 +64,13 @@ def make_folder(path: Path) -> Path:
     return path
 
 
-def write_atomically(path: Path, data: bytes | str) -> None:
-    """Publish by rename, which is safe between hosts on a shared filesystem. Permissions follow the umask."""
+def write_atomically(path: Path, data: bytes | str, *, private: bool = False) -> None:
+    """Publish by rename, which is safe between hosts on a shared filesystem. Unless `private`, the umask decides."""
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}.part")
     try:
+        if private:
+            partial.touch(0o600)
         partial.write_bytes(data.encode() if isinstance(data, str) else data)
         partial.replace(path)
     finally:

@@ -1,7 +1,7 @@
 """The answer to a request: what the solvers make, a lock stores and the installers carry out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gpuresolve.facts.build import Build, Runtime
@@ -10,12 +10,14 @@ from gpuresolve.target.model import LocalLibrary, Target
 
 @dataclass(frozen=True)
 class Artifact:
-    """A file to fetch. `url` may be a `file:` URL, and never holds credentials."""
+    """A file to fetch. `url` may be a `file:` URL. It holds no login, but may hold a token: see `redact`."""
 
     filename: str
     url: str
     sha256: str | None = None
     size: int | None = None
+    #: Whatever other hashes are stated for it, each as `algorithm:digest`. It must have them all.
+    hashes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class DirectSource:
     #: For git: the branch, tag or commit asked for, and the commit that it came to.
     revision: str | None = None
     commit: str | None = None
+    #: For an archive: the hashes in its address.
+    hashes: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

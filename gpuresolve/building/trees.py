@@ -19,7 +19,7 @@ _GENERATED = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".to
 
 
 def archive_of(source: DirectSource) -> Artifact:
-    return Artifact(unquote(urlsplit(source.url).path.rstrip("/").rpartition("/")[2]), source.url)
+    return Artifact(unquote(urlsplit(source.url).path.rstrip("/").rpartition("/")[2]), source.url, hashes=source.hashes)
 
 
 class Source:
@@ -32,7 +32,7 @@ class Source:
         if isinstance(origin, DirectSource) and origin.kind == "archive":
             origin = archive_of(origin)
         if isinstance(origin, Artifact):
-            if not origin.sha256 or origin.url != without_credentials(origin.url):
+            if not origin.sha256 or origin.hashes or origin.url != without_credentials(origin.url):
                 # From here on the store has the file, so its address needs no credentials.
                 origin = context.store.fetch_all([origin])[0]
             origin = dataclasses.replace(origin, url=without_credentials(origin.url))

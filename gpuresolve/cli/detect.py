@@ -51,7 +51,8 @@ def _print(detection: Detection) -> None:
     local = detection.target.local
     _section("Local installs", [(one.name, one.version, one.path, f"({one.found_via})") for one in local])
     for problem in detection.problems:
-        say(f"\n{problem.severity}: {problem.message} [{problem.code}]\n  {problem.fix}")
+        say(f"\n{problem.severity}: {problem.message} [{problem.code}]")
+        say(f"  {problem.fix}")
 
 
 def _gpu_row(gpu: Gpu) -> tuple[str, ...]:

@@ -31,7 +31,8 @@ def command(shell: str, as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json({"ok": True, "variables": variables})
     elif sys.stdout.isatty():
-        say(script(variables, shell).rstrip())
+        for line in script(variables, shell).splitlines():
+            say(line)
     else:
         # A shell must get every path byte for byte, whatever a terminal would make of it.
         click.echo(os.fsencode(script(variables, shell)), nl=False)

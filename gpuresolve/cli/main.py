@@ -9,7 +9,9 @@ from typing import NoReturn
 
 import click
 
+from gpuresolve.cli.output import forget_warnings, print_error
 from gpuresolve.errors import BadInput, Fault, GpuresolveError
+from gpuresolve.limits import refusing_long_numbers
 
 # Each lives in the module of its name, as `command`, and is imported only when it runs.
 COMMANDS = {
@@ -56,8 +58,10 @@ def gpuresolve() -> None:
 
 def run(arguments: list[str]) -> int:
     """Run one command line and return its exit code."""
+    forget_warnings()
     try:
-        return int(gpuresolve.main(arguments, prog_name="gpuresolve", standalone_mode=False) or 0)
+        with refusing_long_numbers():
+            return int(gpuresolve.main(arguments, prog_name="gpuresolve", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
@@ -75,8 +79,6 @@ def run(arguments: list[str]) -> int:
 
 
 def _fail(error: GpuresolveError, arguments: list[str]) -> int:
-    from gpuresolve.cli.output import print_error
-
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     print_error(error, as_json="--json" in own)
     return error.exit_code

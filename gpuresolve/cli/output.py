@@ -4,37 +4,48 @@ import json
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gpuresolve.errors import GpuresolveError
+from gpuresolve.redaction import redact, redact_all
 from gpuresolve.report import Reporter, size
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+#: What the running command has warned of so far, for its JSON.
+_warnings: list[str] = []
 
 
 def harmless(text: str) -> str:
-    """Text from indexes and files, with no credentials in it and nothing that a terminal would obey."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _CREDENTIALS.sub("", text))
+    """Text from indexes and files as one line, with no credentials in it and nothing that a terminal would obey."""
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], redact(text))
 
 
 def say(text: str = "", *, err: bool = False) -> None:
-    click.echo(harmless(text), file=sys.stderr if err else sys.stdout)
+    """Print one line, after an empty one if `text` begins with a newline. Any other newline is shown escaped."""
+    gap = "\n" if text.startswith("\n") else ""
+    click.echo(gap + harmless(text.removeprefix(gap)), file=sys.stderr if err else sys.stdout)
 
 
-def print_json(value: object) -> None:
-    click.echo(_CREDENTIALS.sub("", json.dumps(value, indent=2)))
+def forget_warnings() -> None:
+    _warnings.clear()
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """A command's result, with every warning that it has given."""
+    warnings = list(dict.fromkeys([*result.get("warnings", ()), *_warnings]))
+    click.echo(json.dumps(redact_all({**result, "warnings": warnings}), indent=2))
 
 
 def print_table(rows: Sequence[Sequence[str]], *, indent: str = "", err: bool = False) -> None:
+    rows = [[harmless(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
@@ -67,11 +78,12 @@ class Terminal(Reporter):
             self._once(f"note: {text}")
 
     def warn(self, text: str) -> None:
+        _warnings.append(text)
         self._once(f"warning: {text}")
 
     def detail(self, text: str) -> None:
-        if self._verbose:
-            say(text, err=True)
+        for number, line in enumerate(text.splitlines() if self._verbose else ()):
+            say(f"  {line}" if number else line, err=True)
 
     def _once(self, line: str) -> None:
         with self._lock:

@@ -15,11 +15,14 @@ from rattler import Channel, RepoDataRecord
 from rattler.exceptions import GatewayError, InvalidChannelError
 
 from gpuresolve.conda.authorities import make_client
+from gpuresolve.conda.logins import ChannelLogins
 from gpuresolve.conda.names import REPLACED_CHANNELS
-from gpuresolve.conda.records import name_of, public
+from gpuresolve.conda.records import name_of
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Unreachable
 from gpuresolve.network import local_path
+from gpuresolve.redaction import redact
+from gpuresolve.sources.vendors import VENDORS
 
 DEFAULT = "conda-forge"
 # rattler's time-out covers a whole transfer, and a channel's listing can be tens of megabytes.
@@ -28,7 +31,7 @@ _TIMEOUT_FACTOR = 20
 
 def replaced(channel: str, context: Context) -> str | None:
     """Why the default channel is read in place of this one, if it is."""
-    if channel.startswith(("/", ".", "~")) or channel in context.settings.mirrors:
+    if channel.startswith(("/", ".", "~")) or _mirrored(channel, context) != channel:
         return None
     if "://" in channel:
         # Exported files spell well-known channels as addresses, on the host of the default channel.
@@ -38,6 +41,12 @@ def replaced(channel: str, context: Context) -> str | None:
         channel = parts.path.lstrip("/")
     rule = context.rules[REPLACED_CHANNELS].get(channel.partition("/")[0])
     return rule.why if rule else None
+
+
+def _mirrored(channel: str, context: Context) -> str:
+    """`mirrors.pytorch` names a copy of PyTorch's wheel index, not of the channel of that name."""
+    mirror = context.settings.mirrors.get(channel)
+    return mirror if mirror and channel not in context.rules[VENDORS] else channel
 
 
 def choose_channels(listed: Sequence[str], context: Context) -> tuple[str, ...]:
@@ -58,21 +67,26 @@ class Catalog:
         self.subdir = subdir
         self._cached_only = context.settings.offline or not refresh
         self._context = context
+        self._logins = ChannelLogins(_mirrored(name, context) for name in channels)
         self.channels = [self.channel(name) for name in channels]
-        self.title = ", ".join(map(public, channels))
+        self.title = ", ".join(map(redact, channels))
         self._records: dict[str, list[RepoDataRecord]] = {}
 
     def channel(self, name: str) -> Channel:
-        address = os.path.expanduser(self._context.settings.mirrors.get(name, name))
+        address = os.path.expanduser(_mirrored(name, self._context))
         self._context.network.learn(address)
         try:
             channel = Channel(os.path.abspath(address) if address.startswith(".") else address)
         except InvalidChannelError as error:
-            raise BadInput(f"{public(name)} is not a channel's name, address or folder: {error}") from error
+            raise BadInput(f"{redact(name)} is not a channel's name, address or folder: {error}") from error
         folder = local_path(channel.base_url)
         if folder and not (folder / "noarch").is_dir():
             raise BadInput(f"{folder} is not a conda channel: it has no noarch folder")
-        return channel
+        if redact(channel.base_url) == channel.base_url:
+            return channel
+        # The gateway has to be made again to know of this login.
+        self.__dict__.pop("gateway", None)
+        return Channel(self._logins.take_from(channel.base_url))
 
     def load(self, names: Iterable[str], *, recursive: bool = True) -> None:
         """Read the records of these packages and of all that they may need."""
@@ -123,17 +137,18 @@ class Catalog:
             if self._context.settings.offline:
                 message = f"{self.title} ({self.subdir}) is not in the cache, and --offline forbids fetching it"
                 raise Unreachable(message) from error
-            cause = re.sub(r"\s*(Caused by:|\n)\s*", ": ", public(str(error)).strip()).replace(": : ", ": ")
+            cause = re.sub(r"\s*(Caused by:|\n)\s*", ": ", redact(str(error)).strip()).replace(": : ", ": ")
             raise Unreachable(f"cannot read the channel {self.title}: {cause}") from error
 
     @cached_property
     def gateway(self) -> rattler.Gateway:
         self._context.store.hold("conda")
         source = rattler.SourceConfig(cache_action="force-cache-only" if self._cached_only else "cache-or-fetch")
-        return rattler.Gateway(self._context.cache_dir / "conda" / "repodata", source, client=self._client())
+        cache = self._logins.private_folder if self._logins.in_address else self._context.cache_dir
+        return rattler.Gateway(cache / "conda" / "repodata", source, client=self._client())
 
     def _client(self) -> rattler.Client:
-        settings, config = self._context.settings, rattler.Config()
+        settings, config = self._context.settings, self._logins.config()
         if settings.client_cert:
             self._context.reporter.warn("conda channels are listed without the client certificate")
         hosts = {urlsplit(channel.base_url).hostname for channel in self.channels} - {None}
@@ -149,4 +164,4 @@ class Catalog:
             named = settings.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
             return make_client(make, named or None)
         except ValueError as error:
-            raise BadInput(f"the certificate or proxy settings cannot be used: {public(str(error))}") from error
+            raise BadInput(f"the certificate or proxy settings cannot be used: {redact(str(error))}") from error

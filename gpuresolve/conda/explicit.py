@@ -5,10 +5,11 @@ from pathlib import Path
 from rattler import PackageRecord
 
 from gpuresolve.conda.machine import subdir
-from gpuresolve.conda.records import public, restore
+from gpuresolve.conda.records import restore
 from gpuresolve.errors import BadInput
 from gpuresolve.files import write_atomically
 from gpuresolve.plan import Plan
+from gpuresolve.redaction import redact
 
 
 def write_explicit(plan: Plan, path: Path) -> None:
@@ -26,5 +27,5 @@ def write_explicit(plan: Plan, path: Path) -> None:
     for record in PackageRecord.sort_topologically([*restore(packages.values())]):
         file = packages[record.name.normalized].file
         assert file
-        lines.append(public(file.url) + (f"#{file.sha256}" if file.sha256 else ""))
+        lines.append(redact(file.url) + (f"#{file.sha256}" if file.sha256 else ""))
     write_atomically(path, "\n".join(lines) + "\n")

@@ -8,11 +8,12 @@ from gpuresolve.conda.channels import choose_channels, replaced
 from gpuresolve.conda.environment_file import is_environment_file, read_environment_file
 from gpuresolve.conda.names import WISHES, library_keys
 from gpuresolve.conda.prefix import installed_records
-from gpuresolve.conda.records import name_of, public, runtime_in_build, version_of
+from gpuresolve.conda.records import name_of, runtime_in_build, version_of
 from gpuresolve.conda.wants import RuntimeWish, Want, combine, translate
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput
 from gpuresolve.facts.build import Runtime
+from gpuresolve.redaction import redact
 from gpuresolve.request import Inputs, Request
 
 # A path, an address or `name @ address`, which only pip's side can install.
@@ -70,7 +71,7 @@ def read_order(request: Request, context: Context) -> Order:
 
 def _settle_channels(order: Order, listed: list[str], wishes: list[RuntimeWish], context: Context) -> None:
     order.channels = choose_channels(listed, context)
-    instead = ", ".join(map(public, context.settings.channel or order.channels[-1:]))
+    instead = ", ".join(map(redact, context.settings.channel or order.channels[-1:]))
     for name in dict.fromkeys([*listed, *(want.channel for want in order.wants if want.channel)]):
         if (why := replaced(name, context)) and name not in context.settings.channel:
             order.foreign_builds = True

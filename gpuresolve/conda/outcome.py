@@ -7,13 +7,14 @@ from rattler import RepoDataRecord
 
 from gpuresolve.conda.candidates import Candidates, is_same
 from gpuresolve.conda.names import BUNDLE, CUDA_VERSION, ROCM_VERSION
-from gpuresolve.conda.records import artifact_of, declared_runtime, name_in, name_of, public, stored_form, version_of
+from gpuresolve.conda.records import artifact_of, declared_runtime, name_in, name_of, stored_form, version_of
 from gpuresolve.conda.rivals import passed_over
 from gpuresolve.conda.solver import Solution, Solver
 from gpuresolve.facts.build import CPU, Runtime
 from gpuresolve.fit import is_native
 from gpuresolve.local.stand_in import shared_by
 from gpuresolve.plan import Package, Plan
+from gpuresolve.redaction import redact
 from gpuresolve.report import size
 from gpuresolve.target.model import Target
 
@@ -50,7 +51,7 @@ def _package(record: RepoDataRecord, solution: Solution, candidates: Candidates,
         source="local" if local else "conda",
         variant=candidates.judge.builds.label(record),
         file=None if local else artifact_of(record),
-        index=None if local or not record.channel else public(record.channel),
+        index=None if local or not record.channel else redact(record.channel),
         local=local,
         build=build,
         record=stored_form(record),

@@ -14,9 +14,9 @@ from gpuresolve.errors import BadInput
 from gpuresolve.facts.build import CPU, Runtime
 from gpuresolve.network import without_credentials
 from gpuresolve.plan import Artifact, Package
+from gpuresolve.redaction import redact
 
 _NAME = re.compile(r"[^\s=<>!~\[]*")
-_TOKEN = re.compile(r"(?<=://)([^/\s]+)/t/[\w-]+(?=/)")
 # cuda129, cuda_130, cuda11.8 and cu118; `cuda12` alone is a whole line.
 _CUDA_BUILD = re.compile(r"(?:cuda_?|(?<![a-z])cu(?=\d{3}))(?:(9|1\d|2\d)\.?(\d)?)?")
 _RELEASE = re.compile(r"(\d+)(?:\.(\d+))?")
@@ -46,9 +46,7 @@ def version_of(record: RepoDataRecord) -> Version:
         return Version(numbers[0] if numbers else "0")
 
 
-def public(text: str) -> str:
-    """Without a login, and without the token that private channels carry in their path."""
-    return _TOKEN.sub(r"\1", without_credentials(text))
+public = redact
 
 
 def runtime_in_build(build: str) -> Runtime | None:
@@ -102,8 +100,8 @@ def _is_one_line(spec: str) -> bool:
 
 
 def artifact_of(record: RepoDataRecord) -> Artifact:
-    digest = record.sha256
-    return Artifact(record.file_name, without_credentials(record.url), digest.hex() if digest else None, record.size)
+    sha256, others = record.sha256.hex() if record.sha256 else None, (f"md5:{record.md5.hex()}",) if record.md5 else ()
+    return Artifact(record.file_name, without_credentials(record.url), sha256, record.size, others)
 
 
 def stored_form(record: RepoDataRecord) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from gpuresolve.conda import prefix
 from gpuresolve.conda.candidates import Candidates, is_same
 from gpuresolve.conda.machine import virtual_packages
 from gpuresolve.conda.names import BUNDLE, CONDA, CUDA_VERSION, ROCM_VERSION
-from gpuresolve.conda.records import declared_runtime, name_in, name_of, public
+from gpuresolve.conda.records import declared_runtime, name_in, name_of
 from gpuresolve.conda.wants import Want
 from gpuresolve.errors import BadInput
 from gpuresolve.facts.build import CPU, Build, Runtime
 from gpuresolve.fit import is_native, misfits
+from gpuresolve.redaction import redact
 from gpuresolve.resolve.runtimes import gpu_kinds, known_runtimes
 
 
@@ -79,7 +80,7 @@ class Solver:
             solution = self._run(runtime, specs, [])
         except SolverError as error:
             if wants is None:
-                self.trees[runtime] = public(str(error))
+                self.trees[runtime] = redact(str(error))
             return None
         if caps := self.ptx_caps(solution):
             try:

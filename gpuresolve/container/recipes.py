@@ -1,11 +1,13 @@
 """The text of a Containerfile and of an Apptainer definition."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuresolve.bundle.tool import LAUNCHER
+from gpuresolve.errors import BadInput
 from gpuresolve.lock.node import gpu_tag, has_conda_part
 from gpuresolve.plan import Plan
 
@@ -14,6 +16,8 @@ PREFIX = "/opt/env"
 HOME = "/opt/gpuresolve"
 
 _MOUNT = "/mnt/gpuresolve"
+_WORD = re.compile(r"[\w.,:/@+=~-]+")
+_PHRASE = re.compile(r"[\w.,:;/@+=~<>() -]*")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class Recipe:
     steps: Sequence[Step]
     variables: Mapping[str, str]
     labels: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        """Neither format can quote a line break, and each expands `$` in places where the other does not."""
+        paths = [path for step in self.steps for path in (step.lock, *step.folders)]
+        for text in (self.image, *self.plan.allowed, *paths, *self._targets):
+            _require_plain(text, _WORD)
+        for text in (*self.variables.values(), *self.labels.values()):
+            _require_plain(text, _PHRASE)
 
     def containerfile(self) -> str:
         tool = f"RUN --mount=type=bind,from=gpuresolve,target={_MOUNT}"
@@ -94,6 +106,11 @@ class Recipe:
         command = shlex.join(["sh", f"{tool}/{LAUNCHER}", "doctor", "--prefix", PREFIX, *self._targets])
         allowed = f"GPURESOLVE_ALLOW={shlex.quote(' '.join(self.plan.allowed))} " if self.plan.allowed else ""
         return f"{allowed}GPURESOLVE_NO_CACHE=1 {command}"
+
+
+def _require_plain(text: str, pattern: re.Pattern[str]) -> None:
+    if not pattern.fullmatch(text):
+        raise BadInput(f"{text!r:.80} cannot be written into a container recipe: it is not a plain name")
 
 
 def _pairs(values: Mapping[str, str]) -> list[str]:

@@ -26,6 +26,7 @@ from gpuresolve.lock.node import has_conda_part, with_python_of, without_gpus
 from gpuresolve.lock.write import lock_text, with_hashes
 from gpuresolve.network import local_path
 from gpuresolve.plan import Package, Plan
+from gpuresolve.redaction import has_token
 from gpuresolve.request import Inputs
 from gpuresolve.target.model import Target
 from gpuresolve.target.platform import narrowest
@@ -128,8 +129,8 @@ def _write(plan: Plan, image: Image, folder: Path, format: Format, context: Cont
 
 
 def _subfolder(package: Package, layers: list[Layer]) -> str | None:
-    """Files on this machine go into the context, each layer's apart, so that a layer is mounted only its own."""
-    if not (package.file and local_path(package.file.url)):
+    """Files that the build could not fetch go into the context, each layer's apart, so that it mounts only its own."""
+    if not (package.file and (local_path(package.file.url) or has_token(package.file.url))):
         return None
     return f"files/{next((layer.name for layer in layers if package in layer.adds), 'rest')}"
 

@@ -13,7 +13,9 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from gpuresolve.errors import BadInput
 from gpuresolve.inputs.locations import file_name, is_location, locate
+from gpuresolve.limits import TOO_LONG, has_long_number
 from gpuresolve.plan import DirectSource
+from gpuresolve.redaction import redact
 
 MAX_LENGTH = 10_000
 #: Stands for the name of a project that has yet to be asked for it.
@@ -44,6 +46,7 @@ class Entry:
     folder: Path = Path()
     named: bool = True
     editable: bool = False
+    #: Its file must have one of these: a SHA-256 digest, or another as `algorithm:digest`.
     hashes: frozenset[str] = frozenset()
     constraint: bool = False
 
@@ -58,7 +61,7 @@ class Entry:
             raise BadInput(f"{self.location} cannot be editable: -e takes a project's folder or a git URL")
         entry = self
         if found.sha256:
-            entry = dataclasses.replace(entry, hashes=entry.hashes | {checked_digest(found.sha256)})
+            entry = dataclasses.replace(entry, hashes=entry.hashes | {found.sha256.lower()})
         if found.source.kind == "archive" and (filename := file_name(found.source.url)).endswith(".whl"):
             name = _wheel_name(filename)
             if entry.named and name != entry.name:
@@ -95,6 +98,9 @@ def parse_entry(text: str, where: str = "", folder: Path = Path(), *, editable: 
 
 def parse_requirement(text: str) -> Requirement:
     """A requirement without a URL."""
+    shown = redact(text.strip())[:120]
+    if has_long_number(text):
+        raise BadInput(f"{shown[:40]!r} is not a requirement: it holds {TOO_LONG}")
     try:
         requirement = Requirement(text.strip())
         if requirement.url:
@@ -102,19 +108,13 @@ def parse_requirement(text: str) -> Requirement:
     except (InvalidRequirement, RecursionError) as error:
         hints = (hint for pattern, hint in _MISTAKES if re.match(pattern, text.strip()))
         why = next(hints, None) or str(error).splitlines()[0]
-        raise BadInput(f"{text.strip()[:120]!r} is not a requirement: {why[0].lower()}{why[1:]}") from error
+        raise BadInput(f"{shown!r} is not a requirement: {why[0].lower()}{why[1:]}") from None
     return requirement
 
 
 def refuse_command(line: str) -> None:
     if re.match(r"[!%]?(pip3?|python3?|conda|uv)\s+(install|-m|pip|create)\b", line):
         raise BadInput("this is a command; keep only its packages, one a line")
-
-
-def checked_digest(digest: str) -> str:
-    if not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
-        raise BadInput(f"{digest[:80]!r} is not a SHA-256 digest of 64 hexadecimal digits")
-    return digest.lower()
 
 
 @contextmanager

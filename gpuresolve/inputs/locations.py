@@ -2,11 +2,12 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
 from gpuresolve.errors import BadInput
+from gpuresolve.hashes import ALGORITHMS, checked_hash
 from gpuresolve.network import local_path
 from gpuresolve.plan import DirectSource
 
@@ -49,7 +50,16 @@ def locate(text: str, folder: Path) -> Location:
         source = _from_url(address, subdirectory, folder)
     except ValueError as error:
         raise BadInput(f"{address} is not a valid URL: {error}") from error
+    if source.kind == "archive":
+        source = replace(source, hashes=_hashes(fragment))
     return Location(source, options.get("egg"), options.get("sha256"))
+
+
+def _hashes(fragment: str) -> tuple[str, ...]:
+    """Whatever looks like a digest is taken for one, so that a misspelt algorithm is not passed over."""
+    options = ((key, value) for key, value in parse_qsl(fragment) if key not in ("egg", "subdirectory"))
+    stated = (pair for pair in options if pair[0].lower() in ALGORITHMS or re.fullmatch("[0-9a-fA-F]{32,}", pair[1]))
+    return tuple(checked_hash(*pair) for pair in stated)
 
 
 def file_name(url: str) -> str:

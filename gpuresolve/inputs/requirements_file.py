@@ -14,7 +14,8 @@ from packaging.utils import canonicalize_name
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput
 from gpuresolve.files import MAX_TEXT_BYTES, read_text
-from gpuresolve.inputs.entries import Entry, blaming, checked_digest, parse_entry, refuse_command
+from gpuresolve.hashes import checked_hash
+from gpuresolve.inputs.entries import Entry, blaming, parse_entry, refuse_command
 from gpuresolve.inputs.locations import URL
 from gpuresolve.inputs.pip_config import pip_settings
 from gpuresolve.network import local_path, without_credentials
@@ -114,7 +115,7 @@ class RequirementsReader:
             raise BadInput(f"{stray[0]} applies to the whole file; give it a line of its own")
         for text in editables or filter(None, [written]):
             entry = parse_entry(text, where, Path(place).parent, editable=bool(editables))
-            self.entries.append(dataclasses.replace(entry, hashes=_sha256(hashes), constraint=constraint))
+            self.entries.append(dataclasses.replace(entry, hashes=_allowed_hashes(hashes), constraint=constraint))
         for option, value in options:
             self._apply(option, value, place, where)
         return [(option, value) for option, value in options if option in _INCLUDES]
@@ -208,11 +209,10 @@ def _option(word: str, rest: Iterator[str]) -> tuple[str, str]:
     return option, value
 
 
-def _sha256(hashes: list[str]) -> frozenset[str]:
-    digests = frozenset(checked_digest(text[7:]) for text in hashes if text.lower().startswith("sha256:"))
-    if hashes and not digests:
-        raise BadInput("only SHA-256 hashes can be checked; write --hash=sha256:DIGEST")
-    return digests
+def _allowed_hashes(hashes: list[str]) -> frozenset[str]:
+    if any(":" not in text for text in hashes):
+        raise BadInput("--hash needs an algorithm and a digest; write --hash=sha256:DIGEST")
+    return frozenset(checked_hash(*text.split(":", 1)).removeprefix("sha256:") for text in hashes)
 
 
 def _beside(place: str, value: str) -> str:

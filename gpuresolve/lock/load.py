@@ -15,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 from gpuresolve.errors import BadInput
 from gpuresolve.facts.rules import Rules
 from gpuresolve.files import check_format, read_toml
+from gpuresolve.hashes import stated_hashes
 from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Entry, Header, Notes, url_of
 from gpuresolve.plan import Artifact, DirectSource, Package, Plan
 from gpuresolve.schema import decode
@@ -87,8 +88,9 @@ class Lock:
         if isinstance(source, pylock.PackageVcs):
             if source.type != "git":
                 raise BadInput(f"{self.path}: {entry.name} is in a {source.type} repository; only git is supported")
-            pinned = {"revision": source.requested_revision, "commit": source.commit_id}
-            return None, DirectSource("git", url, source.subdirectory, False, **pinned)
+            return None, DirectSource(
+                "git", url, source.subdirectory, False, source.requested_revision, source.commit_id
+            )
         if not isinstance(source, pylock.PackageArchive):
             return self._artifact(source.filename, url, source.hashes, source.size), None
         file = self._artifact(unquote(urlsplit(url).path).rpartition("/")[2], url, source.hashes, source.size)
@@ -96,7 +98,8 @@ class Lock:
 
     def _conda_package(self, entry: CondaEntry) -> Package:
         url = url_of(entry.url, entry.path, self.path.parent.resolve())
-        file = self._artifact(entry.filename, url, {"sha256": entry.sha256}, entry.size)
+        hashes = {"sha256": entry.sha256, "md5": entry.record.get("md5", "")}
+        file = self._artifact(entry.filename, url, hashes, entry.size)
         return Package(**_common(entry), source="conda", file=file, index=entry.channel, record=entry.record)
 
     def _artifact(self, filename: str, url: str, hashes: Mapping[str, str], size: int | None) -> Artifact:
@@ -104,7 +107,7 @@ class Lock:
             raise BadInput(f"{self.path}: {filename!r} is not a file name")
         if not re.fullmatch("[0-9a-f]{64}", sha256 := hashes.get("sha256", "").lower()):
             raise BadInput(f"{self.path}: {filename} needs a sha256 hash of 64 hexadecimal digits")
-        return Artifact(filename, url, sha256, size)
+        return Artifact(filename, url, sha256, size, stated_hashes(hashes, besides=sha256))
 
 
 def locked_versions(path: Path) -> dict[str, Version]:

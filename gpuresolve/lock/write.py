@@ -1,6 +1,5 @@
 """Writes a plan as a lock. The same plan gives the same bytes."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,18 +16,20 @@ from gpuresolve.files import write_atomically
 from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Header, LocalEntry, Notes, place_of
 from gpuresolve.network.urls import local_path
 from gpuresolve.plan import Package, Plan
+from gpuresolve.redaction import has_token, redact
 from gpuresolve.schema import encode
 from gpuresolve.target.model import Target
 from gpuresolve.target.platform import marker_environment
-
-# A login in a web address, the password of any other (`ssh://git@` names no secret), and a conda channel's token.
-_SECRETS = re.compile(r"(?:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s:]*:[^/\s]*@")
-_CHANNEL_TOKEN = re.compile(r"(?<=://)([^/\s]+)/t/[\w-]+(?=/)")
 
 
 def write_lock(plan: Plan, path: Path, context: Context) -> None:
     """Write the lock. Files whose index states no SHA-256 are fetched to compute it."""
     write_atomically(path, lock_text(with_hashes(plan, context), path.parent, context))
+    if guarded := sorted(package.name for package in plan.packages if package.file and has_token(package.file.url)):
+        context.reporter.warn(
+            f"{path} leaves out the token in the address of {', '.join(guarded)}; "
+            "to install it, give the token in --index-url or --find-links"
+        )
     if not is_valid_pylock_path(path):
         context.reporter.note(
             f"pip and uv read a lock only under the name pylock.toml or pylock.NAME.toml, not {path.name}"
@@ -89,11 +90,11 @@ def _conda_entry(package: Package, folder: Path) -> CondaEntry:
     assert file and file.sha256
     return CondaEntry(
         **_common(package),
-        **place_of(_CHANNEL_TOKEN.sub(r"\1", file.url), folder),
+        **place_of(file.url, folder),
         filename=file.filename,
         sha256=file.sha256,
         size=file.size,
-        channel=_remote(package.index and _CHANNEL_TOKEN.sub(r"\1", package.index)),
+        channel=_remote(package.index),
         record=_record(package) or {},
     )
 
@@ -156,4 +157,4 @@ def _publishable(value: Any) -> Any:
         return {key: _publishable(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return [_publishable(item) for item in value]
-    return _SECRETS.sub("", value) if isinstance(value, str) else value
+    return redact(value) if isinstance(value, str) else value

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuresolve.errors import Fault, Unreachable
-from gpuresolve.network.urls import Credentials, origin, without_credentials
+from gpuresolve.network.urls import Credentials, origin
+from gpuresolve.redaction import redact, without_credentials
 from gpuresolve.report import size
 from gpuresolve.settings import Settings
 
 if TYPE_CHECKING:
     import requests
 
-BRIEF_TIMEOUT = 3
 _PIECE = 1 << 18
 
 
@@ -46,8 +46,9 @@ class Network:
             self.learn(url)
 
     def learn(self, url: str) -> None:
-        """Remember the login in a URL, if it has one, for later requests to the same origin."""
+        """Remember the login or token of an index or a channel, for later requests to it."""
         self._credentials.learn(url)
+        self._credentials.learn_token(url)
 
     @property
     def session(self) -> "requests.Session":
@@ -55,7 +56,10 @@ class Network:
         return self._session(patient=True)
 
     def get(self, url: str, *, headers: Mapping[str, str] | None = None, limit: int, patient: bool = True) -> Reply:
-        """A reply of at most `limit` bytes. A 4xx status is returned; 429 and 5xx are retried, then raised."""
+        """A reply of at most `limit` bytes. A 4xx status is returned; 429 and 5xx are retried, then raised.
+
+        Unless `patient`, a host that does not accept the connection soon is given up at once.
+        """
         failures = 0
         while True:
             try:
@@ -64,7 +68,7 @@ class Network:
                     return Reply(response.status_code, without_credentials(response.url), response.headers, body)
             except Interrupted:
                 failures += 1
-                if not patient or not self.wait_to_retry(failures):
+                if not self.wait_to_retry(failures):
                     raise
 
     @contextmanager
@@ -73,15 +77,15 @@ class Network:
     ) -> Iterator["requests.Response"]:
         """A response whose body is still to be read. A break while reading it raises `Interrupted`."""
         if self._settings.offline:
-            raise Unreachable(f"{without_credentials(url)} is not in the cache, and --offline forbids fetching it")
+            raise Unreachable(f"{redact(url)} is not in the cache, and --offline forbids fetching it")
         origin(url)
-        self.learn(url)
+        self._credentials.learn(url)
         session = self._session(patient=patient)
         with self.explaining(url):
             response = session.get(without_credentials(url), headers=headers, stream=True)
         with response:
             if response.status_code == 429 or response.status_code >= 500:
-                raise Unreachable(f"{without_credentials(url)} answered {response.status_code} {response.reason}")
+                raise Unreachable(f"{redact(url)} answered {response.status_code} {response.reason}")
             with self.explaining(url, Interrupted):
                 yield response
 
@@ -93,7 +97,7 @@ class Network:
         try:
             yield
         except FAILURES as error:
-            raise kind(f"cannot fetch {without_credentials(url)}: {describe(error)}") from error
+            raise kind(f"cannot fetch {redact(url)}: {describe(error)}") from error
 
     def wait_to_retry(self, failures: int) -> bool:
         """Back off after this many failures in a row, or say that it is time to give up."""
@@ -109,10 +113,7 @@ class Network:
             if patient not in self._sessions:
                 from gpuresolve.network.transport import make_session
 
-                settings = self._settings
-                timeout = settings.timeout if patient else min(settings.timeout, BRIEF_TIMEOUT)
-                retries = settings.retries if patient else 0
-                self._sessions[patient] = make_session(settings, self._credentials, timeout, retries)
+                self._sessions[patient] = make_session(self._settings, self._credentials, patient=patient)
             return self._sessions[patient]
 
 
@@ -122,5 +123,5 @@ def _read(response: "requests.Response", limit: int) -> bytes:
     for piece in response.iter_content(_PIECE):
         body += piece
         if len(body) > limit:
-            raise Fault(f"{without_credentials(response.url)} is larger than the limit of {size(limit)}")
+            raise Fault(f"{redact(response.url)} is larger than the limit of {size(limit)}")
     return bytes(body)

@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Callable
 from io import BufferedRandom
 from typing import TYPE_CHECKING
 
 from gpuresolve.errors import Fault
 from gpuresolve.network.client import Interrupted, Network
+from gpuresolve.network.pacing import MIN_RATE
 
 if TYPE_CHECKING:
     import requests
@@ -33,14 +35,16 @@ class Download:
         advance(self._held)
 
     def finish(self) -> str:
-        """The whole file's SHA-256. Only attempts that get no further than earlier ones use up retries."""
+        """The whole file's SHA-256. Only attempts that get hardly further than earlier ones use up retries."""
         failures, furthest = 0, self._held
         while self._held != self._size:
+            start = time.monotonic()
             try:
                 if self._attempt():
                     break
             except Interrupted:
-                failures = 1 if self._held > furthest else failures + 1
+                advanced = self._held - furthest > MIN_RATE * (time.monotonic() - start)
+                failures = 1 if advanced else failures + 1
                 furthest = max(furthest, self._held)
                 if not self._network.wait_to_retry(failures):
                     raise

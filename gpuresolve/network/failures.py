@@ -7,6 +7,8 @@ from collections.abc import Iterator
 import requests
 import urllib3
 
+from gpuresolve.network.pacing import MIN_RATE, TooSlow
+
 FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
 
 
@@ -25,6 +27,8 @@ def _root(causes: list[BaseException]) -> str:
                 return f"the TLS connection failed ({cause.reason or cause.strerror})"
             case socket.gaierror():
                 return "the host's name cannot be resolved"
+            case TooSlow():
+                return f"the server sends less than {MIN_RATE} bytes a second (see --timeout)"
             case TimeoutError() | urllib3.exceptions.ReadTimeoutError():
                 return "the server did not answer in time (see --timeout)"
             case ConnectionRefusedError():

@@ -14,21 +14,23 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from gpuresolve.errors import BadInput
+from gpuresolve.network.pacing import paced
 from gpuresolve.network.urls import Credentials, origin
 from gpuresolve.settings import Settings
 
+BRIEF_TIMEOUT = 3
 MAX_RETRY_AFTER = 60
 _CONNECTIONS_PER_HOST = 32
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _TLS_LOCK = threading.Lock()
 
 
-def make_session(settings: Settings, credentials: Credentials, timeout: float, retries: int) -> requests.Session:
+def make_session(settings: Settings, credentials: Credentials, *, patient: bool) -> requests.Session:
     session = requests.Session()
     # Left on, it would let variables override flags, and netrc override a URL's own credentials.
     session.trust_env = False
     session.headers["User-Agent"] = f"gpuresolve {requests.utils.default_user_agent()}"
-    adapter = _Adapter(settings, credentials, timeout, retries)
+    adapter = _Adapter(settings, credentials, patient=patient)
     session.mount("http://", adapter)
     session.mount("https://", adapter)
     return session
@@ -43,13 +45,19 @@ class _Retry(urllib3.Retry):
 
 
 class _Adapter(HTTPAdapter):
-    def __init__(self, settings: Settings, credentials: Credentials, timeout: float, retries: int) -> None:
+    def __init__(self, settings: Settings, credentials: Credentials, *, patient: bool) -> None:
         # `other` covers TLS failures, which asking again does not mend.
         retry = _Retry(
-            total=retries, other=0, status_forcelist={429, *range(500, 600)}, backoff_factor=0.25, raise_on_status=False
+            total=settings.retries,
+            connect=None if patient else 0,
+            other=0,
+            status_forcelist={429, *range(500, 600)},
+            backoff_factor=0.25,
+            raise_on_status=False,
         )
         super().__init__(pool_maxsize=_CONNECTIONS_PER_HOST, max_retries=retry)
-        self._settings, self._credentials, self._timeout = settings, credentials, timeout
+        self._settings, self._credentials = settings, credentials
+        self._timeout = (settings.timeout if patient else min(settings.timeout, BRIEF_TIMEOUT), settings.timeout)
         if settings.trusted_host:
             warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
 
@@ -63,7 +71,15 @@ class _Adapter(HTTPAdapter):
         options["proxies"] = {"all": proxy} if proxy else requests.utils.get_environ_proxies(url)
         options["verify"] = not self._is_trusted(url)
         options["timeout"] = options.get("timeout") or self._timeout
-        return super().send(request, *args, **options)
+        request.url = self._credentials.with_token(url)
+        response = super().send(request, *args, **options)
+        response.url = url
+        return response
+
+    def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **options)
+        pool.ConnectionCls = paced(pool.ConnectionCls)
+        return pool
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)

@@ -7,16 +7,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from gpuresolve.errors import BadInput
+from gpuresolve.redaction import has_token, redact, without_credentials
 
-_USER = re.compile(r"(?<=://)[^/?#\s]*@")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 Origin = tuple[str, str, int | None]
-
-
-def without_credentials(url: str) -> str:
-    """Also for an address that was typed without its scheme, as proxies often are."""
-    return _USER.sub("", url, count=1) if "://" in url else re.sub(r"^[^/:@\s]*:[^/\s]*@", "", url)
 
 
 def local_path(url: str) -> Path | None:
@@ -39,13 +34,31 @@ def origin(url: str) -> Origin:
 
 
 class Credentials:
-    """User names and passwords seen in URLs. Each is given out only for its own scheme, host and port."""
+    """Logins and tokens seen in URLs. Each is given out only for its own scheme, host and port."""
 
     def __init__(self) -> None:
         self._known: dict[Origin, dict[str, tuple[str, str]]] = {}
+        #: For the public address of a folder: its address with the token, and the query that it was given.
+        self._tokens: dict[str, tuple[str, str]] = {}
+
+    def learn_token(self, url: str) -> None:
+        """Of an index or a channel. Locks and records name its files without the token."""
+        if has_token(url):
+            folder, _, query = without_credentials(url).partition("?")
+            folder = folder.rpartition("/")[0] if "." in urlsplit(folder).path.rpartition("/")[2] and query else folder
+            folder = folder.rstrip("/") + "/"
+            self._tokens[redact(folder)] = (folder, query)
+
+    def with_token(self, url: str) -> str:
+        """`url` with the token of the closest index or channel that holds it."""
+        public = max((folder for folder in list(self._tokens) if url.startswith(folder)), key=len, default=None)
+        if public is None or has_token(url):
+            return url
+        folder, query = self._tokens[public]
+        return folder + url.removeprefix(public) + (("&" if "?" in url else "?") + query if query else "")
 
     def learn(self, url: str) -> None:
-        if _USER.search(url):
+        if "://" in url and url != without_credentials(url):
             logins = self._known.setdefault(origin(url), {})
             parts = urlsplit(url)
             logins[parts.path or "/"] = (unquote(parts.username or ""), unquote(parts.password or ""))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuresolve.files import write_atomically
+from gpuresolve.redaction import redact
 
 
 class Memo:
@@ -21,10 +22,12 @@ class Memo:
         return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == digest else None
 
     def put(self, key: str, value: object) -> None:
-        body = json.dumps(value, separators=(",", ":")).encode()
+        text = json.dumps(value, separators=(",", ":"))
+        # Some indexes sign the address of each file, and that is of no use without its signature.
+        body, private = text.encode(), redact(text) != text
         # A read-only or full cache costs only speed.
         with contextlib.suppress(OSError):
-            write_atomically(self._path(key), hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+            write_atomically(self._path(key), hashlib.sha256(body).hexdigest().encode() + b"\n" + body, private=private)
 
     def _path(self, key: str) -> Path:
         return self._folder / hashlib.sha256(key.encode()).hexdigest()[:32]

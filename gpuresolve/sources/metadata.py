@@ -7,6 +7,7 @@ from typing import Self
 
 from gpuresolve.context import Context
 from gpuresolve.errors import Fault
+from gpuresolve.limits import TOO_LONG, has_long_number
 from gpuresolve.network import local_path
 from gpuresolve.plan import Artifact
 from gpuresolve.sources.archives import open_wheel
@@ -31,7 +32,10 @@ class Metadata:
 
         raw = parse_email(text)[0]
         lists = tuple(raw.get("requires_dist", ())), tuple(raw.get("provides_extra", ()))
-        return cls(raw.get("name", ""), raw.get("version", ""), raw.get("requires_python"), *lists)
+        name, version, requires_python = raw.get("name", ""), raw.get("version", ""), raw.get("requires_python")
+        if any(map(has_long_number, (version, requires_python or "", *lists[0]))):
+            raise Fault(f"the metadata of {name:.80} {version:.40} holds {TOO_LONG}")
+        return cls(name, version, requires_python, *lists)
 
 
 def read_metadata(artifact: Artifact, context: Context, *, sidecar: str | None = None) -> Metadata:
@@ -71,5 +75,6 @@ def _sidecar(artifact: Artifact, digest: str, context: Context) -> bytes | None:
     """None if it is missing or fails its hash, both of which happen on real indexes."""
     if context.settings.offline or local_path(artifact.url):
         return None
-    reply = context.network.get(f"{artifact.url}.metadata", limit=MAX_METADATA_BYTES)
+    address, mark, query = artifact.url.partition("?")
+    reply = context.network.get(f"{address}.metadata{mark}{query}", limit=MAX_METADATA_BYTES)
     return reply.body if reply.status == 200 and digest in ("", hashlib.sha256(reply.body).hexdigest()) else None

@@ -8,7 +8,7 @@ from gpuresolve.plan import Artifact
 _SOURCE_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz")
 VARIANTS_SUFFIX = "-variants.json"
 _SEPARATORS = re.compile(r"[-_.]+")
-_SAFE_NAME = re.compile(r"[\w.+!-]+", re.ASCII)
+_SAFE_NAME = re.compile(r"[\w.+!-]{1,255}", re.ASCII)
 
 
 class RemoteFile(NamedTuple):
@@ -29,10 +29,12 @@ class RemoteFile(NamedTuple):
     #: None for the default index and for `--find-links`.
     index_url: str | None = None
     vendor: bool = False
+    #: As in `Artifact`, with spaces between them.
+    hashes: str = ""
 
     @property
     def artifact(self) -> Artifact:
-        return Artifact(self.filename, self.url, self.sha256, self.size)
+        return Artifact(self.filename, self.url, self.sha256, self.size, tuple(self.hashes.split()))
 
     @property
     def is_wheel(self) -> bool:

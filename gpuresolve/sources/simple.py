@@ -7,6 +7,8 @@ from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from gpuresolve.errors import Fault
+from gpuresolve.hashes import stated_hashes
+from gpuresolve.limits import has_long_number
 from gpuresolve.network import without_credentials
 from gpuresolve.sources.remote_file import RemoteFile, version_in
 
@@ -66,16 +68,19 @@ def _file(project: str, entry: dict[str, Any], page: str) -> RemoteFile | None:
         url = urljoin(page, url)
     yanked, size = entry.get("yanked"), entry.get("size")
     sidecar = entry.get("core-metadata", entry.get("dist-info-metadata"))
+    hashes, requires_python = entry.get("hashes") or {}, _text(entry.get("requires-python"))
+    sha256 = _sha256(hashes)
     return RemoteFile(
         entry["filename"],
         without_credentials(url) if "@" in url else url,
         version,
-        _sha256(entry.get("hashes")),
+        sha256,
         size if isinstance(size, int) else None,
-        _text(entry.get("requires-python")),
+        None if requires_python and has_long_number(requires_python) else requires_python,
         (_text(yanked) or "") if yanked else None,
         _text(entry.get("upload-time")),
         (_sha256(sidecar) or "") if sidecar else None,
+        hashes="" if sha256 and len(hashes) == 1 else " ".join(stated_hashes(hashes, besides=sha256)),
     )
 
 

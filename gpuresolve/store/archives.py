@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuresolve.errors import BadInput, Fault
 from gpuresolve.files import make_folder
+from gpuresolve.hashes import file_hashes, title_of
 from gpuresolve.network import Network, local_path
 from gpuresolve.network.download import Download, validator_of
 from gpuresolve.plan import Artifact
@@ -48,6 +49,27 @@ class Archives:
 
     def fetch(self, artifact: Artifact, job: Job, advance: Advance) -> tuple[Path, str]:
         """The verified file and its digest."""
+        path, digest = self._fetch(artifact, job, advance)
+        if unverified := self.unverified(artifact, digest):
+            actual = file_hashes(path, unverified)
+            for stated in unverified:
+                algorithm, _, expected = stated.partition(":")
+                if actual[algorithm] != expected:
+                    place = local_path(artifact.url) or artifact.url
+                    raise _mismatch(place, algorithm, actual[algorithm], expected)
+                self.digests.remember(stated, digest, "")
+        return path, digest
+
+    def verified_digest(self, artifact: Artifact) -> str | None:
+        """`known_digest`, if the file with that digest has been seen to have the artifact's other hashes too."""
+        digest = self.known_digest(artifact)
+        return None if digest is None or self.unverified(artifact, digest) else digest
+
+    def unverified(self, artifact: Artifact, digest: str) -> list[str]:
+        others = (stated for stated in artifact.hashes if stated != f"sha256:{digest}")
+        return [stated for stated in others if self.digests.recall(stated) != (digest, "")]
+
+    def _fetch(self, artifact: Artifact, job: Job, advance: Advance) -> tuple[Path, str]:
         if path := local_path(artifact.url):
             return path, self._verify_local(path, artifact, advance)
         key = f"file-{self.known_digest(artifact) or key_of(artifact.url)}"
@@ -71,7 +93,7 @@ class Archives:
         except PermissionError as error:
             raise Fault(f"cannot use {error.filename}: {error.strerror}") from error
         if artifact.sha256 and digest != artifact.sha256.lower():
-            raise _mismatch(path, digest, artifact)
+            raise _mismatch(path, "sha256", digest, artifact.sha256)
         advance(artifact.size or 0)
         return digest
 
@@ -104,7 +126,7 @@ class Archives:
                 digest = download.finish()
         if expected and digest != expected:
             partial.unlink()
-            raise _mismatch(artifact.url, digest, artifact)
+            raise _mismatch(artifact.url, "sha256", digest, expected)
         job.pin(f"file-{digest}")
         path = self._stored(digest, artifact)
         make_folder(path.parent)
@@ -115,5 +137,6 @@ class Archives:
         return digest
 
 
-def _mismatch(place: object, digest: str, artifact: Artifact) -> Fault:
-    return Fault(f"{place} is damaged or was replaced: its SHA-256 hash is {digest}, and should be {artifact.sha256}")
+def _mismatch(place: object, algorithm: str, digest: str, expected: str) -> Fault:
+    difference = f"its {title_of(algorithm)} hash is {digest}, and should be {expected:.128}"
+    return Fault(f"{place} is damaged or was replaced: {difference}")

@@ -16,7 +16,10 @@ def key_of(text: str) -> str:
 
 
 class Digests:
-    """For a path or URL: its SHA-256, and a stamp that stays the same for as long as its contents do."""
+    """For a path or URL: its SHA-256, and a stamp that stays the same for as long as its contents do.
+
+    For a hash such as `md5:...`: the SHA-256 of the file that was seen to have it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -129,11 +129,13 @@ class Store:
     def _is_exported(self, artifact: Artifact, folder: Path) -> bool:
         check(artifact)
         path = (folder / artifact.filename).absolute()
-        return bool(artifact.sha256) and path.is_file() and self._archives.digests.of_file(path) == artifact.sha256
+        if not artifact.sha256 or self._archives.unverified(artifact, artifact.sha256):
+            return False
+        return path.is_file() and self._archives.digests.of_file(path) == artifact.sha256
 
     def _ready(self, wheel: Artifact) -> Unpacked | None:
         check(wheel)
-        digest = self._archives.known_digest(wheel)
+        digest = self._archives.verified_digest(wheel)
         if digest is None:
             return None
         self.job.pin(digest)
@@ -153,7 +155,7 @@ class Store:
         """Fetching and unpacking each count as half of the wheel's progress."""
         from gpuresolve.store.unpack import unpack
 
-        job, path, digest = self.job, None, self._archives.known_digest(wheel)
+        job, path, digest = self.job, None, self._archives.verified_digest(wheel)
         if digest is None:
             path, digest = self._archives.fetch(wheel, job, lambda count: advance(count // 2))
         job.pin(digest)

@@ -175,3 +175,25 @@ def test_an_apptainer_definition_replaces_a_containerfile(container):
     assert re.findall(r"gpuresolve/gpuresolve (\w+)", text.partition("%post")[2]) == ["install", "doctor"]
     assert "export NVIDIA_REQUIRE_CUDA='cuda>=12.0'" in text
     assert json.loads((IMAGE / ".gpuresolve.json").read_text())["format"] == 1
+
+
+@pytest.mark.parametrize("kind", ["containerfile", "apptainer"])
+def test_a_line_break_in_a_lock_does_not_reach_the_recipe(cli, index, kind):
+    index.add("demo", "1.0")
+    assert cli("resolve", "demo", "--cpu", "--glibc", "2.28", "-o", "pylock.toml").code == 0
+    lock = Path("pylock.toml")
+    lock.write_text(lock.read_text().replace("[tool.gpuresolve]\n", '[tool.gpuresolve]\nallowed = ["a\\nRUN true"]\n'))
+    result = cli("container", "-r", lock, "--format", kind, "-o", IMAGE)
+    assert result.code == 2
+    assert "container recipe" in result.err
+    assert not IMAGE.exists()
+
+
+@pytest.mark.parametrize("command", ["container", "prefetch"])
+def test_a_file_behind_a_token_is_copied_and_the_token_is_not(cli, httpserver, command):
+    wheel = make_wheel(Path("wheels"), "demo", "1.0")
+    httpserver.expect_request(f"/{wheel.name}", query_string="token=hunter2").respond_with_data(wheel.read_bytes())
+    result = cli(command, f"demo @ {httpserver.url_for(wheel.name)}?token=hunter2", "--cpu", "-o", IMAGE)
+    assert result.code == 0, result.err
+    assert list(IMAGE.rglob(wheel.name))
+    assert [path for path in IMAGE.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []

@@ -71,11 +71,10 @@ def test_a_lasting_fault_is_named(server, fault, words):
     assert len(server.requests) == 2
 
 
-def test_an_impatient_request_is_made_once(server):
+def test_an_impatient_request_is_retried_once_the_host_has_answered(server):
     server.faults = [503]
-    with pytest.raises(Unreachable):
-        get(f"{server.url}/page", patient=False)
-    assert len(server.requests) == 1
+    assert get(f"{server.url}/absent", patient=False).status == 404
+    assert len(server.requests) == 2
 
 
 def test_a_missing_page_is_an_answer(server):

@@ -1,0 +1,40 @@
+"""A server that drips is given up, and one that is merely slow is not."""
+
+import hashlib
+import re
+import time
+
+import pytest
+from werkzeug import Response
+
+from gpuresolve.errors import Unreachable
+from gpuresolve.plan import Artifact
+
+
+@pytest.fixture
+def dripping(httpserver, context):
+    def serve(piece, count, *, headers=()):
+        def pieces():
+            for _ in range(count):
+                time.sleep(0.02)
+                yield piece
+
+        httpserver.expect_request(re.compile(".*")).respond_with_handler(lambda _: Response(pieces(), headers=headers))
+        return httpserver.url_for("/file.whl"), context.amended(timeout=0.5, retries=0)
+
+    return serve
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": "1000"}])
+def test_a_dripping_page_or_file_is_given_up(dripping, headers):
+    url, context = dripping(b"x", 1000, headers=headers)
+    with pytest.raises(Unreachable, match="bytes a second"):
+        context.network.get(url, limit=10_000)
+    with pytest.raises(Unreachable, match="bytes a second"):
+        context.store.fetch(Artifact("file.whl", url))
+
+
+def test_a_slow_download_may_outlast_the_timeout(dripping):
+    url, context = dripping(b"x" * 200, 60)
+    artifact = Artifact("file.whl", url, hashlib.sha256(b"x" * 12_000).hexdigest())
+    assert context.store.fetch(artifact).stat().st_size == 12_000
