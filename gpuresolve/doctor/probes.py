@@ -41,7 +41,9 @@ class Probes:
 
             return encode(measure_files([Path(path)], None, self._context.rules))
 
-        return decode(Build, self._remembered("build", [path], measure) or {}, "the cache")
+        return decode(
+            Build, self._remembered(("build", self._context.rules.digest), [path], measure) or {}, "the cache"
+        )
 
     def of_local(self, library: LocalLibrary) -> Build | None:
         """None if its kernels are missing or its files cannot be read."""
@@ -75,14 +77,10 @@ class Probes:
             return encode(build or Build(one.implied_runtime))
 
         content = hashlib.sha256(_PARTICULAR.sub(b"", b"\n" + one.record)).hexdigest()
-        question = ("installed", str(one), self._platform, content, self._method(one.key))
+        question = ("installed", str(one), self._platform, content, self._context.rules.digest)
         indexes = [str(record_file(folder, one.name)) for folder in self._context.index.folders]
         found = self._remembered(question, [*one.shared_objects, *indexes], probe)
         return Build(one.implied_runtime) if found is None else decode(Build, found, "the cache")
-
-    def _method(self, key: str | None) -> object:
-        """The rules that a measurement depends on."""
-        return [self._context.rules.raw.get(section, {}).get(key or "") for section in ("library", "measure")]
 
     def _remembered(self, question: object, paths: Iterable[str], answer: Callable[[], Any]) -> Any:
         """None for a file that is damaged past its headers, which the loader may well accept."""

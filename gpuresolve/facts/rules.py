@@ -1,7 +1,9 @@
 """Loads the hand-written rules: those in variants/, with a site's and a project's laid over them."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -45,6 +47,12 @@ class Rules:
                 for key, (file, fields) in self.raw.get(section.name, {}).items()
             }
         return self._decoded[section.name]
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when any rule does. It belongs in the key of every cached answer that rules had a part in."""
+        rules = [(name, key, fields) for name, section in self.raw.items() for key, (_, fields) in section.items()]
+        return hashlib.sha256(repr(rules).encode()).hexdigest()
 
     def _add(self, file: Path) -> None:
         document = read_toml(file)

@@ -48,7 +48,7 @@ def _measured(library: LocalLibrary, environ: Mapping[str, str], context: Contex
     files = list(dict.fromkeys(Path(os.path.realpath(file)) for file in library.files))
     paths = [*files, *_kernel_folders(library, layout, environ, context.rules)]
     identity = [(str(path), (s := path.stat()).st_ino, s.st_size, s.st_mtime_ns) for path in paths]
-    key = hashlib.sha256(json.dumps([_FORMAT, library.name, identity]).encode()).hexdigest()
+    key = hashlib.sha256(json.dumps([_FORMAT, context.rules.digest, library.name, identity]).encode()).hexdigest()
     entry = context.cache_dir / "local" / f"{key}.json"
     try:
         build = decode(Build, read_json(entry), entry)

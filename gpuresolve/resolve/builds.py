@@ -91,7 +91,7 @@ def _has_targets(build: Build) -> bool:
 
 
 def _probe(name: str, version: Version, file: Artifact, platform: str, context: Context) -> Build | None:
-    memo, key = Memo(context.cache_dir / "probes"), f"1 {identity(file)}"
+    memo, key = Memo(context.cache_dir / "probes"), f"1 {identity(file)} {platform} {context.rules.digest}"
     if (cached := memo.get(key)) is not None:
         return decode(Build, cached[0], key) if cached else None
     from gpuresolve.measure import probe_wheel

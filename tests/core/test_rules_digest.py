@@ -1,0 +1,25 @@
+"""Cached probes do not outlive the rules that they were made under."""
+
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuresolve.context import Context
+from gpuresolve.resolve.builds import facts_of_file
+from gpuresolve.settings import Settings
+from support.plans import file_of
+from support.wheels import make_wheel
+
+RULE = """[measure.torch]
+clues = [{{member = "torch/built.txt", pattern = '{key}=(\\w+)', gives = "label"}}]
+"""
+
+
+def test_a_changed_rule_probes_again(tmp_path):
+    wheel = file_of(make_wheel(tmp_path, "torch", "99.0", files={"torch/built.txt": "old=cu118 new=cu126"}))
+    labels = []
+    for key in ("old", "new"):
+        Path("rules.toml").write_text(RULE.format(key=key))
+        context = Context(Settings.load(rules=[Path("rules.toml")]))
+        labels.append(facts_of_file("torch", Version("99.0"), wheel, "linux-x86_64", context).build.runtime.label)
+    assert labels == ["cu118", "cu126"]
