@@ -44,8 +44,10 @@ class BuildEnvironment:
         self.environment = Environment(prefix)
         self._title, self._base, self._real_targets = title, base, tuple(targets)
         self._outer = context
+        # Build tools come as wheels where they can. Beside --only-binary, --no-binary names the exceptions to it.
+        no_binary = context.settings.no_binary if ":all:" in context.settings.only_binary else ()
         self._context = context.amended(
-            pre=False, upgrade=False, no_binary=(), python=None, local="never", prefix=prefix
+            pre=False, upgrade=False, no_binary=no_binary, python=None, local="never", prefix=prefix
         )
         self._context.reporter = _Nested(context.reporter, title)
         host = host_target(self._context, python=base)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuresolve.building.permission import check_build_allowed
 from gpuresolve.building.recipes import build_inputs, gfx_of, recipe_for
 from gpuresolve.building.results import Results
 from gpuresolve.building.trees import Source
@@ -24,17 +25,21 @@ def source_metadata(
     targets: Sequence[Target],
     context: Context,
     *,
+    name: str = "",
     subdirectory: str | None = None,
     request: Request | None = None,
 ) -> tuple[str, Origin]:
     """The METADATA text, and the source with its hash or commit filled in.
 
+    `name` is the one that it was asked for by, since a source may claim any.
     If the back end cannot answer without torch, `request` says which torch is wanted or installed.
     """
     if isinstance(source, Artifact) and _can_be_read_in_place(source, request):
         return _of_wheel(source, context), source
+    if name and not (isinstance(source, Artifact) and source.filename.endswith(".whl")):
+        check_build_allowed(name, without_credentials(source.url), context.settings)
     pinned = Source(source, subdirectory, context)
-    text = _cached(pinned, targets, context, request)
+    text = _cached(pinned, targets, context, request, name)
     return text, pinned.origin if isinstance(pinned.origin, type(source)) else source
 
 
@@ -53,21 +58,23 @@ def project_name(source: DirectSource, context: Context) -> str:
     return name or Metadata.parse(_cached(pinned, (), context, None)).name
 
 
-def _cached(source: Source, targets: Sequence[Target], context: Context, request: Request | None) -> str:
+def _cached(
+    source: Source, targets: Sequence[Target], context: Context, request: Request | None, asked_name: str = ""
+) -> str:
     results = Results(context)
     python = targets[0].python_minor if targets else sysconfig.get_python_version()
     conditions = [python, gfx_of(targets), build_inputs(context.rules)]
     identity = source.identity()
     if identity and (text := results.get(["metadata", identity, conditions])):
         return str(text)
-    text = _read(source, targets, context, request)
+    text = _read(source, targets, context, request, asked_name)
     # A back end may write into the folder, so its state is taken again.
     if identity := source.identity():
         results.put(["metadata", identity, conditions], text)
     return text
 
 
-def _read(source: Source, targets: Sequence[Target], context: Context, request: Request | None) -> str:
+def _read(source: Source, targets: Sequence[Target], context: Context, request: Request | None, asked_name: str) -> str:
     from gpuresolve.building import declared
     from gpuresolve.building.environments import Given, python_like
     from gpuresolve.building.project import Project
@@ -85,6 +92,7 @@ def _read(source: Source, targets: Sequence[Target], context: Context, request: 
             # Asking the back end would download a framework before the plan has chosen one.
             text = declared.likely_metadata(tree, is_sdist=is_sdist)
         if text is None:
+            check_build_allowed(asked_name or name, source.title, context.settings)
             needs = f", which takes {' and '.join(project.needs)}" if project.needs else ""
             context.reporter.note(f"asking {source.title} for its requirements{needs}")
             project.prepare("wheel", project.environment.choose(project.needs, request) if project.needs else Given())

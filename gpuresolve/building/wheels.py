@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from gpuresolve.building.permission import check_plan_builds
 from gpuresolve.building.recipes import FRAMEWORKS, build_inputs
 from gpuresolve.building.results import Results
 from gpuresolve.building.trees import Source
@@ -34,6 +35,7 @@ def build_wheels(plan: Plan, context: Context, *, python: Path | None) -> Plan:
     """
     if not any(package.needs_building for package in plan.packages):
         return plan
+    check_plan_builds(plan, context.settings)
     builder = _Builder(plan, context, python)
     # Frameworks first: an extension may be built against one that it does not list.
     for name in _with_dependencies([*context.rules[FRAMEWORKS], *builder.packages], builder.packages):
