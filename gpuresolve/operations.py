@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,14 +77,24 @@ def install(
         raise BadInput("give requirements, a lock or a bundle, but only one of these")
     environment = locate(context.settings)
     if context.settings.dry_run:
-        plan, _ = _plan(inputs, lock, bundle, environment, context)
+        with _cache_for(bundle, None, context) as context:
+            plan, _ = _plan(inputs, lock, bundle, environment, context)
         on_plan(plan)
         return Installation(plan, environment.prefix)
     # A plan rests on what the environment holds, so it is made under the lock too.
-    with environment.locked(context.reporter):
+    with environment.locked(context.reporter), _cache_for(bundle, environment.prefix, context) as context:
         plan, context = _plan(inputs, lock, bundle, environment, context)
         on_plan(plan)
         return deploy(plan, environment, context)
+
+
+def _cache_for(bundle: Path | None, prefix: Path | None, context: Context) -> AbstractContextManager[Context]:
+    """A bundle has every file already, and a second copy in the home folder would only use up a quota."""
+    if bundle is None or context.settings.cache_dir:
+        return nullcontext(context)
+    from gpuresolve.bundle.scratch import temporary_cache
+
+    return temporary_cache(prefix, context)
 
 
 def _plan(
@@ -98,7 +109,11 @@ def _plan(
         from gpuresolve.lock import read_lock
 
         context = context.amended(**pip_settings(context.settings, Reporter()))
-        return read_lock(lock, context, python=environment.python, extras=inputs.extras, groups=inputs.groups), context
+        installed = {(distribution.name, str(distribution.version)) for distribution in environment.installed()}
+        plan = read_lock(
+            lock, context, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
+        )
+        return plan, context
     from gpuresolve import planning
 
     request, context = planning.make_request(inputs, context, command="install", environment=environment)

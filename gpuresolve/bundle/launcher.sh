@@ -36,4 +36,9 @@ trap 'rm -rf "$folder"' EXIT
 trap 'exit 130' HUP INT TERM
 tar -xzmf "$archive" --no-same-owner -C "$folder" || exit 3
 start='import sys; sys.path.insert(0, sys.argv.pop(1)); from gpuresolve.cli.main import main; main()'
-"${python:-$folder/python/bin/python3}" -I -B -c "$start" "$folder/site" "$@"
+if [ -n "$python" ]; then
+    "$python" -I -B -c "$start" "$folder/site" "$@"
+else
+    # This Python is deleted on exit, and the option keeps environments from being made with it.
+    "$folder/python/bin/python3" -X gpuresolve_temporary_python -I -B -c "$start" "$folder/site" "$@"
+fi

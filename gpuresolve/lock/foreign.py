@@ -1,6 +1,6 @@
 """Other tools' locks. They may serve many platforms, and say nothing about GPUs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +9,14 @@ from packaging.pylock import PylockSelectError
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuresolve.building.permission import check_plan_builds
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Cause, Refusal
 from gpuresolve.facts.build import CPU
 from gpuresolve.facts.rules import Rules
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python, without_gpus
+from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
 from gpuresolve.lock.suit import judge, library_in
 from gpuresolve.plan import Package, Plan
@@ -27,7 +29,12 @@ _NEWER_PYTHONS = 8
 
 
 def read_foreign(
-    lock: Lock, context: Context, python: Path | None, extras: Sequence[str], groups: Sequence[str]
+    lock: Lock,
+    context: Context,
+    python: Path | None,
+    extras: Sequence[str],
+    groups: Sequence[str],
+    installed: Container[tuple[str, str]],
 ) -> Plan:
     _check_declared("extra", extras, lock.standard.extras or (), lock)
     _check_declared(
@@ -42,7 +49,9 @@ def read_foreign(
         except PylockSelectError as error:
             errors.append(Cause("wrong-platform", f"{error}."))
         else:
-            return _judged(Plan(candidates, None, packages), lock, context)
+            plan = Plan(candidates, None, packages)
+            check_plan_builds(plan, context.settings)
+            return _judged(relocate(plan, context, installed), lock, context)
     raise Refusal(f"{lock.path} does not suit {without_gpus(narrowest(targets))}", errors[:1])
 
 

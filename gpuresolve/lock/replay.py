@@ -1,16 +1,18 @@
 """Turns a lock into the plan to install, once it is known to suit the node."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpuresolve.building.permission import check_plan_builds
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Refusal
 from gpuresolve.facts.build import CPU
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, has_gpu
+from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.suit import Verdict, gpus_of, judge
 from gpuresolve.plan import Plan
 from gpuresolve.settings import Settings
@@ -23,23 +25,26 @@ def read_lock(
     python: Path | None = None,
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
+    installed: Container[tuple[str, str]] = (),
 ) -> Plan:
     """The locked plan, with the machines that it was checked against as its targets.
 
     `python` is the interpreter of the environment, if that exists. `extras` and `groups` choose among those that
-    another tool's lock declares.
+    another tool's lock declares. `installed` holds the names and versions that need no file.
     """
     lock = Lock.load(path)
     if lock.header is None:
         from gpuresolve.lock.foreign import read_foreign
 
-        return read_foreign(lock, context, python, extras, groups)
+        return read_foreign(lock, context, python, extras, groups, installed)
     if extras or groups:
         raise BadInput(f"{path} declares no extras or dependency groups")
     trial = Trial(lock, Node.find(context, python), context)
     if trial.verdict.mismatch:
         raise trial.refusal(str(path))
-    return trial.accepted(str(path))
+    plan = trial.accepted(str(path))
+    check_plan_builds(plan, context.settings)
+    return relocate(plan, context, installed)
 
 
 class Trial:

@@ -1,0 +1,129 @@
+"""Finds a lock's files in the places that the user named. The locked hashes stay, so only the same bytes will do."""
+
+import os
+from collections.abc import Container, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gpuresolve.context import Context
+from gpuresolve.errors import Cause, Fault
+from gpuresolve.network import local_path, without_credentials
+from gpuresolve.plan import Artifact, Package, Plan
+from gpuresolve.sources.pages import Pages
+from gpuresolve.sources.vendors import VENDORS
+
+_LOOKUPS_AT_ONCE = 8
+
+
+def relocate(plan: Plan, context: Context, installed: Container[tuple[str, str]] = ()) -> Plan:
+    """The plan with each file taken from `--find-links`, a named index or channel, or a mirror, where one has it.
+
+    `installed` holds the names and versions that the environment has, whose files `--no-index` can do without.
+    """
+    settings = context.settings
+    named = (settings.find_links, settings.index_url, settings.extra_index_url, settings.channel, settings.mirrors)
+    if not (settings.no_index or any(named)):
+        return plan
+    finder = _Finder(context)
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+        files = list(pool.map(finder.find, plan.packages))
+    pairs = list(zip(plan.packages, files, strict=True))
+    forbidden = [
+        package.file.filename
+        for package, file in pairs
+        if settings.no_index and file is None and package.file and _is_on_an_index(package, package.file)
+        if (package.name, package.version) not in installed and not context.store.has_unpacked(package.file)
+    ]
+    if forbidden:
+        raise Fault(
+            f"{forbidden[0]} is in neither --find-links nor the cache, and --no-index forbids fetching it",
+            [Cause("missing-file", f"Nor is {filename}") for filename in forbidden[1:]],
+        )
+    return replace(plan, packages=tuple(replace(package, file=file or package.file) for package, file in pairs))
+
+
+def _is_on_an_index(package: Package, file: Artifact) -> bool:
+    return package.source == "index" and not package.direct and not local_path(file.url)
+
+
+class _Finder:
+    def __init__(self, context: Context) -> None:
+        self._context, self._settings = context, context.settings
+        self._pages, self._store = Pages(context, refresh=False), context.store
+
+    def find(self, package: Package) -> Artifact | None:
+        """None if no place but the locked address may have the file."""
+        locked = package.file
+        if locked is None or self._store.has(locked):
+            return locked
+        mismatch: Fault | None = None
+        for url in self._conda_urls(package, locked) if package.source == "conda" else self._urls(package, locked):
+            self._context.network.learn(url)
+            file = replace(locked, url=without_credentials(url))
+            if local_path(url):
+                try:
+                    self._store.fetch(file)
+                except Fault as error:
+                    mismatch = mismatch or error
+                    continue
+                return file
+            if not self._settings.offline:
+                return file
+        if mismatch and (self._settings.no_index or self._settings.offline):
+            raise mismatch
+        if mismatch:
+            self._context.reporter.warn(f"{mismatch}; using the lock's own address")
+        return None
+
+    def _urls(self, package: Package, locked: Artifact) -> Iterator[str]:
+        settings, name = self._settings, canonicalize_name(package.name)
+        for place in settings.find_links:
+            if local_path(_as_url(place)) or not settings.offline:
+                yield from (file.url for file in self._pages.links(place, name) if file.filename == locked.filename)
+        if settings.no_index or package.direct:
+            return
+        for key, vendor in self._context.rules[VENDORS].items():
+            if key in settings.mirrors and locked.url != (url := vendor.mirrored(locked.url, self._mirror(key))):
+                yield url
+        indexes = [_as_url(index) for index in (settings.index_url, *settings.extra_index_url) if index]
+        if (package.index or "").rstrip("/") in map(without_credentials, indexes):
+            return
+        for index in indexes:
+            if local_path(index) or not settings.offline:
+                for file in self._pages.project(index, name):
+                    if file.filename == locked.filename and file.sha256 in (None, locked.sha256):
+                        yield file.url
+
+    def _conda_urls(self, package: Package, locked: Artifact) -> Iterator[str]:
+        from rattler import Channel
+
+        settings = self._settings
+        in_channel = f"{(package.record or {}).get('subdir', 'noarch')}/{locked.filename}"
+        own = (package.index or "").rstrip("/")
+        folders = [_as_url(place) for place in settings.find_links]
+        urls = [f"{folder}/{path}" for folder in filter(local_path, folders) for path in (locked.filename, in_channel)]
+        mirrored = [name for name in settings.mirrors if own and Channel(name).base_url.rstrip("/") == own]
+        # A channel that is given by a bare name is no copy of another.
+        channels = [self._mirror(name) for name in (*mirrored, *settings.channel) if name in settings.mirrors]
+        channels += [_as_url(name) for name in settings.channel if "://" in name or name.startswith(("/", ".", "~"))]
+        urls += [f"{channel}/{in_channel}" for channel in channels if without_credentials(channel) != own]
+        return filter(self._exists, urls)
+
+    def _mirror(self, name: str) -> str:
+        return _as_url(self._settings.mirrors[name])
+
+    def _exists(self, url: str) -> bool:
+        if path := local_path(url):
+            return path.is_file()
+        if self._settings.offline:
+            return False
+        self._context.network.learn(url)
+        with self._context.network.explaining(url), self._context.network.open(url) as response:
+            return response.status_code not in (404, 410)
+
+
+def _as_url(place: str) -> str:
+    return place.rstrip("/") if "://" in place else Path(os.path.expanduser(place)).absolute().as_uri()
