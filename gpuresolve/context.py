@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuresolve.errors import BadInput
 from gpuresolve.facts.rules import Rules
+from gpuresolve.limits import refusing_long_numbers
 from gpuresolve.report import Reporter
 from gpuresolve.settings import Settings
 
@@ -33,11 +34,12 @@ class Context:
     def running(self) -> Iterator["Context"]:
         """The context to work in. Under `no_cache` its cache is a folder that goes away afterwards."""
         if not self.settings.no_cache:
-            yield self
+            with refusing_long_numbers():
+                yield self
             return
         import tempfile
 
-        with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
+        with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder, refusing_long_numbers():
             yield self.amended(cache_dir=Path(folder))
 
     def amended(self, **changes: Any) -> "Context":

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuresolve.redaction import redact
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -13,6 +15,9 @@ class Cause:
     message: str
     package: str | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", redact(self.message))
+
 
 @dataclass(frozen=True)
 class WayOut:
@@ -21,14 +26,17 @@ class WayOut:
     summary: str
     command: str
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "command", redact(self.command))
+
 
 class GpuresolveError(Exception):
-    """The base of all errors. Its text is one line; `reasons` and `ways_out` hold the rest."""
+    """The base of all errors. Its text is one line; `reasons` and `ways_out` hold the rest. None holds credentials."""
 
     exit_code = 1
 
     def __init__(self, message: str, reasons: Sequence[Cause] = (), ways_out: Sequence[WayOut] = ()) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))
         self.reasons = tuple(reasons)
         self.ways_out = tuple(ways_out)
 

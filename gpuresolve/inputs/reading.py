@@ -171,4 +171,4 @@ def _one_source(name: str, first: DirectSource, second: DirectSource) -> DirectS
     if dataclasses.replace(first, editable=editable) != dataclasses.replace(second, editable=editable):
         places = [source.url + (f"@{source.revision}" if source.revision else "") for source in (first, second)]
         raise BadInput(f"{name} is asked for from two places: {' and '.join(places)}")
-    return dataclasses.replace(first, editable=editable)
+    return dataclasses.replace(first, editable=editable, hashes=tuple(dict.fromkeys((*first.hashes, *second.hashes))))

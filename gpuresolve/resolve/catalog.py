@@ -1,7 +1,7 @@
 """What the sources offer for a request's platform. It is shared by the solves of all runtimes."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from gpuresolve.errors import BadInput, Fault
 from gpuresolve.facts.build import Runtime
 from gpuresolve.facts.libraries import LIBRARIES, Library
 from gpuresolve.fit import Reason, is_native
+from gpuresolve.hashes import file_hashes
 from gpuresolve.once import Once
 from gpuresolve.plan import Artifact, DirectSource
 from gpuresolve.request import Installed, Request
@@ -94,7 +95,8 @@ class Catalog:
 
         archive = building.archive_of(source) if source.kind == "archive" else None
         if archive and len(hashes := self.request.hashes.get(name, ())) == 1:
-            archive = replace(archive, sha256=next(iter(hashes)))
+            only = next(iter(hashes))
+            archive = replace(archive, hashes=(*archive.hashes, only)) if ":" in only else replace(archive, sha256=only)
         if archive:
             text, archive = building.source_metadata(
                 archive, self.request.targets, self.context, subdirectory=source.subdirectory, request=self.request
@@ -111,7 +113,8 @@ class Catalog:
         if archive is None:
             return candidate
         file = RemoteFile(archive.filename, archive.url, metadata.version, archive.sha256, archive.size)
-        file, reason = self._chosen(name, [file])
+        others = (stated for stated in archive.hashes if stated != f"sha256:{archive.sha256}")
+        file, reason = self._chosen(name, [file._replace(hashes=" ".join(others))])
         return replace(candidate, file=file, objections=(reason,) if reason else ())
 
     def _offers(self, name: str, release: Release) -> list[Candidate]:
@@ -164,11 +167,31 @@ class Catalog:
         """Where only certain hashes are allowed and the source states none, the file is fetched to learn it."""
         hashes = self.request.hashes.get(name, ())
         file, reason = self.chooser.choose(files, hashes)
+        others = [allowed for allowed in hashes if ":" in allowed]
+        if others and (not file.sha256 or isinstance(reason, objections.UnlistedHash)):
+            return self._chosen_by_contents(files, hashes, others)
         if hashes and not file.sha256 and (not reason or isinstance(reason, objections.Yanked)):
             (fetched,) = self.context.store.fetch_all([file.artifact])
             hashed = file._replace(sha256=fetched.sha256, size=fetched.size)
             return self._chosen(name, [hashed if other is file else other for other in files])
         return file, reason
+
+    def _chosen_by_contents(
+        self, files: Sequence[RemoteFile], hashes: Collection[str], others: Sequence[str]
+    ) -> tuple[RemoteFile, Reason | None]:
+        """For allowed hashes other than SHA-256, which indexes seldom state: the best file that has one."""
+        remaining = list(files)
+        while remaining:
+            file, reason = self.chooser.choose(remaining, ())
+            if reason and not isinstance(reason, objections.Yanked):
+                if len(remaining) == len(files):
+                    return file, reason
+                break
+            actual = file_hashes(self.context.store.fetch(file.artifact), ["sha256", *others])
+            if actual["sha256"] in hashes or any(":".join(pair) in others for pair in actual.items()):
+                return file._replace(sha256=actual["sha256"]), reason
+            remaining.remove(file)
+        return files[0], objections.UnlistedHash()
 
     def _merit(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
         """Native code, then a variant's own order, then the default index, then the newer runtime."""

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gpuresolve.context import Context
 from gpuresolve.errors import GpuresolveError, Refusal, WayOut
-from gpuresolve.network import without_credentials
 from gpuresolve.plan import Plan
+from gpuresolve.redaction import redact
 from gpuresolve.request import Request
 from gpuresolve.resolve.proposals import Proposal, last_resorts, proposals
 from gpuresolve.resolve.refusal import Unsolvable
@@ -37,7 +37,7 @@ def find_ways_out(refusal: Refusal, request: Request, context: Context, attempt:
     ]
     if len(found) < 2:
         found += islice(search.first_of_each(last_resorts(request, context, obstacles)), 1)
-    if any(word != without_credentials(word) for word in _flags(context.settings, context.configured)):
+    if any(word != redact(word) for word in _flags(context.settings, context.configured)):
         found = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in found]
     return found[:MAX_WAYS_OUT]
 
@@ -100,7 +100,7 @@ class _Search:
             place = Path(rest[-1])
             rest[-1] = str(place.with_name(f"{place.stem}.{suffix}{place.suffix}"))
         words = ["gpuresolve", command, *proposal.inputs.arguments, *_flags(settings, self._configured), *rest]
-        return shlex.join(map(without_credentials, words))
+        return shlex.join(map(redact, words))
 
 
 def _by_gpu(target: Target) -> list[Target]:
