@@ -1,13 +1,15 @@
 """All that one solve may choose from: the channels' records, the prefix's and those of local libraries."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.conda import prefix
 from gpuresolve.conda.channels import Catalog
-from gpuresolve.conda.names import BUNDLE, CUDA_VERSION
+from gpuresolve.conda.names import BUNDLE, CUDA_VERSION, library_keys
 from gpuresolve.conda.order import Order
 from gpuresolve.conda.records import name_in, name_of
 from gpuresolve.conda.stand_ins import StandIns
@@ -15,6 +17,7 @@ from gpuresolve.conda.verdicts import Judge
 from gpuresolve.conda.wants import Want
 from gpuresolve.context import Context
 from gpuresolve.facts.build import Runtime
+from gpuresolve.facts.libraries import LIBRARIES
 from gpuresolve.request import Request
 
 
@@ -38,7 +41,7 @@ class Candidates:
         if catalog.records("python"):
             catalog.load(["pip"])
         self.wants = [self._servable(want) for want in order.wants]
-        self.judge = Judge(request.targets, catalog, context, names, records)
+        self.judge = Judge(request.targets, catalog, context, names, records, self._plain_packages())
         self.stand_ins = StandIns(request.targets, catalog, self.judge, context)
 
     def records(self, name: str) -> list[RepoDataRecord]:
@@ -94,6 +97,20 @@ class Candidates:
 
     def matching(self, spec: MatchSpec, runtime: Runtime | None) -> list[RepoDataRecord]:
         return [record for record in self.offered(name_in(str(spec)), runtime) if spec.matches(record)]
+
+    def _plain_packages(self) -> set[str]:
+        """Those like `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""
+        rules = self.context.rules
+        pip_words = [*self.order.pip_inputs.requirements, *chain(*self.order.pip_sections.values())]
+        for_gpu = {want.library for want in self.wants}
+        for_gpu |= {re.split(r"[^\w.-]", word)[0].lower().replace("_", "-") for word in pip_words}
+        with_build = {want.name for want in self.wants if want.build}
+        return {
+            name
+            for name, key in library_keys(rules).items()
+            if (library := rules[LIBRARIES].get(key)) and library.rule_for(name) is not library
+            if key not in for_gpu and name not in with_build
+        }
 
     def _direct_needs(self, name: str) -> set[str]:
         if name not in self._needs:

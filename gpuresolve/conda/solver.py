@@ -82,12 +82,28 @@ class Solver:
             if wants is None:
                 self.trees[runtime] = redact(str(error))
             return None
+        on_cpu = [f"{name} * *cpu*" for name in self._needlessly_for_gpu(solution)]
+        if on_cpu:
+            try:
+                solution = self._run(runtime, specs, on_cpu)
+            except SolverError:
+                on_cpu = []  # Another package requires the GPU build.
         if caps := self.ptx_caps(solution):
             try:
-                return self._run(runtime, specs, caps)
+                return self._run(runtime, specs, [*caps, *on_cpu])
             except SolverError:
                 pass  # The plan warns of it: such a package is mostly used without the GPU.
         return solution
+
+    def _needlessly_for_gpu(self, solution: Solution) -> Iterator[str]:
+        """The plain packages that were given a GPU build which the prefix does not already have."""
+        for name in sorted(solution.records.keys() & set(self.judge.plain)):
+            records = (solution.records[name], self.candidates.installed.get(name))
+            chosen, installed = (
+                record is not None and declared_runtime(record) not in (None, CPU) for record in records
+            )
+            if chosen and not installed:
+                yield name
 
     def ptx_caps(self, solution: Solution) -> list[str]:
         """Constraints on the compilers that are newer than the driver, where a package hands it their PTX."""

@@ -27,8 +27,13 @@ class Judge:
         context: Context,
         asked: Collection[str],
         installed: Sequence[RepoDataRecord],
+        plain: Collection[str] = (),
     ) -> None:
-        """`asked` names the packages of the request; `installed` holds those of the prefix."""
+        """`asked` names the packages of the request; `installed` holds those of the prefix.
+
+        The CPU builds of the `plain` packages suit every target.
+        """
+        self.plain = plain
         self._targets, self._catalog, self._context, self._rules = targets, catalog, context, context.rules
         self.builds = Builds(targets[0].platform, context)
         self._asked = set(map(self.key, asked))
@@ -54,6 +59,8 @@ class Judge:
     def misfits(self, record: RepoDataRecord, runtime: Runtime | None) -> list[Reason]:
         build, name = self.builds.of(record), name_of(record)
         if build is None or build.runtime is None or (runtime == CPU and not self._has_cpu_build(name)):
+            return []
+        if build.runtime == CPU and name in self.plain:
             return []
         # A conda build takes any later release of its line, so the line is judged, and the release by its metadata.
         found = list(self._in_line(record, build, runtime and runtime.line))
