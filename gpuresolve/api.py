@@ -24,6 +24,7 @@ from gpuresolve.doctor import Diagnosis, examine
 from gpuresolve.errors import BadInput, Cause, Fault, GpuresolveError, Refusal, WayOut
 from gpuresolve.facts.build import Build, Runtime
 from gpuresolve.local.variables import variables_here
+from gpuresolve.lock.compare import Changes
 from gpuresolve.plan import Package, Plan
 from gpuresolve.report import Reporter
 from gpuresolve.request import Inputs
@@ -39,6 +40,7 @@ __all__ = [
     "BuildContext",
     "Bundle",
     "Cause",
+    "Changes",
     "Detection",
     "Diagnosis",
     "Explanation",
@@ -115,15 +117,16 @@ def prefetch(
     wanted: Wanted,
     folder: str | Path,
     *,
+    add: bool = False,
     with_gpuresolve: bool = False,
     with_python: bool = False,
     settings: Settings | None = None,
     reporter: Reporter | None = None,
 ) -> Bundle:
-    """Make or update a bundle."""
+    """Make or update a bundle. With `add`, what it holds stays; otherwise `changes` says what is dropped."""
     with _running(settings, reporter) as context:
         return _prefetch(
-            _inputs(wanted), Path(folder), context, with_gpuresolve=with_gpuresolve, with_python=with_python
+            _inputs(wanted), Path(folder), context, with_gpuresolve=with_gpuresolve, with_python=with_python, add=add
         )
 
 

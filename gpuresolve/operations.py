@@ -17,11 +17,17 @@ from gpuresolve.request import Inputs
 if TYPE_CHECKING:
     from gpuresolve.deploy import Installation
     from gpuresolve.install.environment import Environment
+    from gpuresolve.lock.compare import Changes, Contents
     from gpuresolve.resolve import Explanation
 
 
 def resolve(inputs: Inputs, context: Context, *, lock: Path | None = None) -> Plan:
     """A `lock` whose name ends in .txt is written as conda's explicit file."""
+    return resolve_and_compare(inputs, context, lock=lock)[0]
+
+
+def resolve_and_compare(inputs: Inputs, context: Context, *, lock: Path | None) -> tuple[Plan, "Changes | None"]:
+    """The same, with how the plan differs from the lock that it replaces, if there is one."""
     from gpuresolve import planning
 
     command = shlex.join(["resolve", *(["-o", str(lock)] if lock else [])])
@@ -29,14 +35,38 @@ def resolve(inputs: Inputs, context: Context, *, lock: Path | None = None) -> Pl
     is_explicit = lock is not None and lock.suffix == ".txt"
     if is_explicit and context.settings.backend != "conda":
         raise BadInput(f"{lock}: only the conda back end writes a .txt file; name the lock pylock.toml")
-    if lock and lock.exists() and not is_explicit and not context.settings.upgrade:
+    earlier = _contents(lock, context, is_explicit) if lock else None
+    if lock and earlier and not is_explicit and not context.settings.upgrade:
         from gpuresolve.lock import locked_versions
 
         request = replace(request, preferred=locked_versions(lock))
     plan = planning.solve(request, context)
     if lock and not context.settings.dry_run:
         _write(plan, lock, context, is_explicit)
-    return plan
+    if not (lock and earlier):
+        return plan, None
+    from gpuresolve.lock.compare import Contents, compare
+
+    written = tuple(package for package in plan.packages if package.source == "conda" or not is_explicit)
+    changes = compare(earlier, Contents.of_plan(replace(plan, packages=written)))
+    if warning := changes.warning(lock, dry_run=context.settings.dry_run):
+        plan = replace(plan, warnings=(*plan.warnings, f"{warning}; a lock holds only what its last command named"))
+    return plan, changes
+
+
+def _contents(path: Path, context: Context, is_explicit: bool) -> "Contents | None":
+    """What the file to be replaced holds. One that is no lock is refused, but `--upgrade` rewrites a damaged lock."""
+    from gpuresolve.lock.compare import Contents
+
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    try:
+        return Contents.of_explicit_file(path) if is_explicit else Contents.of_lock(path, context)
+    except BadInput as error:
+        if not (context.settings.upgrade and path.match("pylock*.toml")):
+            raise BadInput(f"{error}; it is left as it is, so move it or name another file") from error
+        context.reporter.warn(f"{error}; all that it holds is replaced")
+        return None
 
 
 def _write(plan: Plan, path: Path, context: Context, is_explicit: bool) -> None:

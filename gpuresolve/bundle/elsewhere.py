@@ -1,6 +1,7 @@
 """What bundles and container contexts share: planning on one machine for others."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Cause
 from gpuresolve.inputs import pip_settings
 from gpuresolve.lock import locked_versions, read_lock
+from gpuresolve.lock.compare import Contents
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_gpu
 from gpuresolve.plan import Plan
@@ -49,6 +51,15 @@ def require_target(plan: Plan, context: Context) -> None:
     if plan.runtime and not chosen and not any(map(has_gpu, plan.targets)):
         ways = "Name them with --target (see `gpuresolve detect --save`) or --gpu, or pass --cpu for CPU builds."
         raise BadInput("no GPU in sight: which GPUs is this for?", [Cause("no-target", ways)])
+
+
+def earlier_contents(locks: Iterable[Path], context: Context) -> Contents:
+    """A lock that is missing or damaged counts as empty, since the run that compares with it is mending it."""
+    contents = Contents()
+    for lock in locks:
+        with suppress(BadInput):
+            contents |= Contents.of_lock(lock, context)
+    return contents
 
 
 def earlier_versions(locks: Iterable[Path], context: Context) -> dict[str, Version]:

@@ -2,13 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from gpuresolve.bundle.ownership import Ownership
 from gpuresolve.errors import BadInput
 from gpuresolve.files import check_format, read_json, write_atomically
+from gpuresolve.report import Reporter
 from gpuresolve.schema import decode, encode
 
 FORMAT = 1
@@ -56,20 +58,31 @@ class Manifest:
 
 
 @contextmanager
-def replacing(file: Path, new: Manifest) -> Iterator[None]:
+def replacing(file: Path, new: Manifest, reporter: Reporter | None = None) -> Iterator[None]:
     """Write `new.files` inside this block. The old contents stay usable until it ends, and then leftovers go."""
     old, folder = Manifest.for_writing(file), file.parent
-    if taken := [name for name in new.files if name not in old.files and os.path.lexists(folder / name)]:
+    ownership = Ownership(folder, old.files)
+    if taken := [name for name in new.files if os.path.lexists(folder / name) and not ownership.may_replace(name)]:
         raise BadInput(f"{folder / taken[0]} exists, and gpuresolve did not write it; move it, or name another folder")
-    replace(old, files=tuple(sorted({*old.files, *new.files}))).save(file)
-    yield
-    new.save(file)
-    _remove(folder, set(old.files) - set(new.files))
-
-
-def _remove(folder: Path, names: Iterable[str]) -> None:
-    for name in names:
-        (folder / name).unlink(missing_ok=True)
+    claimed = sorted({*old.files, *new.files})
+    replace(old, files=tuple(claimed)).save(file)
+    try:
+        yield
+    except BaseException:
+        # A name that was never written must not give a later run a claim on a file of the user's.
         with suppress(OSError):
-            for parent in PurePosixPath(name).parents[:-1]:
-                (folder / parent).rmdir()
+            replace(old, files=tuple(name for name in claimed if (folder / name).exists())).save(file)
+        raise
+    new.save(file)
+    for name in sorted(set(old.files) - set(new.files)):
+        if ownership.may_delete(name):
+            _remove(folder, name)
+        elif reporter and os.path.lexists(folder / name):
+            reporter.note(f"{folder / name} is no longer needed, and stays because it is not as gpuresolve wrote it")
+
+
+def _remove(folder: Path, name: str) -> None:
+    (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        for parent in PurePosixPath(name).parents[:-1]:
+            (folder / parent).rmdir()

@@ -10,21 +10,31 @@ from packaging.version import Version
 
 from gpuresolve import planning
 from gpuresolve.building import build_wheels
-from gpuresolve.bundle.elsewhere import earlier_versions, lock_among, locked_targets, plan_of_lock, require_target
+from gpuresolve.bundle.adding import Addition
+from gpuresolve.bundle.elsewhere import (
+    earlier_contents,
+    earlier_versions,
+    lock_among,
+    locked_targets,
+    plan_of_lock,
+    require_target,
+)
 from gpuresolve.bundle.manifest import BUNDLE, FORMAT, Manifest, Offer, replacing
 from gpuresolve.bundle.python import python_plan
 from gpuresolve.bundle.shelf import Shelf
 from gpuresolve.bundle.split import by_platform, fewest_environments
 from gpuresolve.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
 from gpuresolve.context import Context
+from gpuresolve.errors import BadInput
 from gpuresolve.files import write_atomically
+from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.node import has_conda_part
 from gpuresolve.lock.suit import gpus_of
 from gpuresolve.lock.write import lock_text, with_hashes
 from gpuresolve.network import local_path
 from gpuresolve.plan import Package, Plan
 from gpuresolve.request import Inputs
-from gpuresolve.target.choose import choose_targets
+from gpuresolve.target.choose import choose_targets, names_a_target
 from gpuresolve.target.model import Target
 from gpuresolve.target.platform import narrowest
 from gpuresolve.target.products import identify
@@ -36,19 +46,36 @@ class Bundle:
     environments: dict[str, Plan]
     #: Of all its files; None after a dry run.
     size: int | None = None
+    #: How it differs from the bundle that the folder held, if it held one.
+    changes: Changes | None = None
+    #: Whether it has the launcher.
+    with_gpuresolve: bool = False
 
 
 def prefetch(
-    inputs: Inputs, folder: Path, context: Context, *, with_gpuresolve: bool = False, with_python: bool = False
+    inputs: Inputs,
+    folder: Path,
+    context: Context,
+    *,
+    with_gpuresolve: bool = False,
+    with_python: bool = False,
+    add: bool = False,
 ) -> Bundle:
-    """Solve for the configured targets, and gather every file in `folder`."""
-    flags = [*["--with-gpuresolve"] * with_gpuresolve, *["--with-python"] * with_python]
-    plans, targets, context = _plans(inputs, folder, shlex.join(["prefetch", *flags, "-o", str(folder)]), context)
+    """Solve for the configured targets, and gather every file in `folder`. With `add`, what it holds stays."""
+    flags = [*["--add"] * add, *["--with-gpuresolve"] * with_gpuresolve, *["--with-python"] * with_python]
+    command = shlex.join(["prefetch", *flags, "-o", str(folder)])
+    earlier = Manifest.for_writing(folder / BUNDLE)
+    add = add and bool(earlier.environments)
+    with_gpuresolve |= add and LAUNCHER in earlier.files
+    with_python |= add and any(offer.python for offer in earlier.environments)
+    plans, targets, context = _plans(inputs, folder, earlier, command, context, add=add)
     for plan in plans:
         require_target(plan, context)
     environments = dict(zip(_lock_names(plans), plans, strict=True))
+    changes = _changes(folder, earlier, plans, context, with_gpuresolve=with_gpuresolve, with_python=with_python)
     if context.settings.dry_run:
-        return Bundle(environments)
+        _warn_of_losses(changes, folder, context, add=add)
+        return Bundle(environments, None, changes, with_gpuresolve)
 
     pythons = earlier_versions(sorted(folder.glob("python/pylock*.toml")), context)
     shelf, texts, offers = Shelf(folder), {}, []
@@ -67,24 +94,63 @@ def prefetch(
     tools = _tools(plans, context, pythons, with_python) if with_gpuresolve else []
     files = sorted({*shelf.files, *texts, *(name for tool in tools for name in (tool.name, LAUNCHER))})
 
-    with replacing(folder / BUNDLE, Manifest(FORMAT, tuple(offers), _names(targets, context), tuple(files))):
+    names = (earlier.names if add else {}) | _names(targets, context)
+    with replacing(folder / BUNDLE, Manifest(FORMAT, tuple(offers), names, tuple(files)), context.reporter):
         shelf.fill(context)
         if tools:
             write_tools(tools, folder, context)
         for name, text in texts.items():
             write_atomically(folder / name, text)
-    return Bundle(environments, sum((folder / name).stat().st_size for name in files))
+    _warn_of_losses(changes, folder, context, add=add)
+    return Bundle(environments, sum((folder / name).stat().st_size for name in files), changes, with_gpuresolve)
+
+
+def _changes(
+    folder: Path,
+    earlier: Manifest,
+    plans: Sequence[Plan],
+    context: Context,
+    *,
+    with_gpuresolve: bool,
+    with_python: bool,
+) -> Changes | None:
+    if not earlier.environments:
+        return None
+    had_python = any(offer.python for offer in earlier.environments)
+    old = _carried(LAUNCHER in earlier.files, had_python)
+    old |= earlier_contents((folder / offer.lock for offer in earlier.environments), context)
+    new = _carried(with_gpuresolve, with_python and not all(map(has_conda_part, plans)))
+    for plan in plans:
+        new |= Contents.of_plan(plan)
+    return compare(old, new)
+
+
+def _carried(launcher: bool, python: bool) -> Contents:
+    return Contents(carried=frozenset([*["the launcher"] * launcher, *["the carried Python"] * python]))
+
+
+def _warn_of_losses(changes: Changes | None, folder: Path, context: Context, *, add: bool) -> None:
+    if changes and (warning := changes.warning(folder, dry_run=context.settings.dry_run)):
+        context.reporter.warn(warning + ("" if add else "; prefetch --add keeps what a bundle holds"))
 
 
 def _plans(
-    inputs: Inputs, folder: Path, command: str, context: Context
+    inputs: Inputs, folder: Path, earlier: Manifest, command: str, context: Context, *, add: bool
 ) -> tuple[list[Plan], tuple[Target, ...], Context]:
-    earlier = Manifest.for_writing(folder / BUNDLE)
     if lock := lock_among(inputs):
+        if add:
+            raise BadInput(f"{lock} is a whole environment, so it cannot be added to a bundle; leave out --add")
         targets, context = locked_targets(lock, context)
         return [plan_of_lock(lock, inputs, alike, context) for alike in by_platform(targets)], targets, context
+    addition = Addition(folder, earlier, inputs, context) if add else None
+    if addition:
+        inputs, context = addition.inputs, addition.context
     nodes = _kinds_of_node(context)
-    request, context = planning.make_request(inputs, context, command=command, for_lock=True, targets=nodes)
+    named = nodes or (() if addition and not names_a_target(context.settings) else choose_targets(context))
+    by_tag = {str(target): target for target in (*addition.targets, *named)} if addition else {}
+    request, context = planning.make_request(
+        inputs, context, command=command, for_lock=True, targets=tuple(by_tag.values()) or named
+    )
 
     def solve(group: tuple[Target, ...]) -> Plan:
         offers = [offer for offer in earlier.environments if any(str(one) in offer.targets for one in group)]
@@ -92,10 +158,10 @@ def _plans(
             request, targets=group, preferred=earlier_versions((folder / one.lock for one in offers), context)
         )
         # A group that is refused is split, so only a single target's refusal is ever shown.
-        return planning.solve(part, context, ways_out=len(group) == 1)
+        return (addition.solve if addition else planning.solve)(part, context, ways_out=len(group) == 1)
 
     # A name stands for no one of the nodes that --gpu made of it.
-    return fewest_environments(request.targets, solve), () if nodes else request.targets, context
+    return fewest_environments(request.targets, solve), () if nodes else named, context
 
 
 def _kinds_of_node(context: Context) -> tuple[Target, ...]:

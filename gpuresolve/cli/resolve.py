@@ -7,6 +7,7 @@ import click
 
 from gpuresolve import operations
 from gpuresolve.cli import options
+from gpuresolve.cli.changes import changes_json, print_changes
 from gpuresolve.cli.output import print_json
 from gpuresolve.cli.plans import print_plan, report_remarks
 
@@ -21,11 +22,13 @@ def command(output: Path | None, as_json: bool, **flags: Any) -> None:
     REQ is a stack (torch-stack), a library (cudnn, cupy, jax) or any requirement that pip takes.
     """
     context = options.context_of(flags)
-    plan = operations.resolve(options.inputs_of(flags), context, lock=output)
+    plan, changes = operations.resolve_and_compare(options.inputs_of(flags), context, lock=output)
     if as_json:
-        print_json(plan.to_json())
+        print_json(plan.to_json() | (changes_json(changes) if output else {}))
         report_remarks(plan, context)
     else:
         print_plan(plan, context)
+        if output:
+            print_changes(changes, output, context)
     if output and not context.settings.dry_run:
         context.reporter.note(f"wrote {output}")

@@ -9,7 +9,14 @@ from packaging.version import Version
 
 from gpuresolve import planning
 from gpuresolve.building import build_wheels
-from gpuresolve.bundle.elsewhere import earlier_versions, lock_among, locked_targets, plan_of_lock, require_target
+from gpuresolve.bundle.elsewhere import (
+    earlier_contents,
+    earlier_versions,
+    lock_among,
+    locked_targets,
+    plan_of_lock,
+    require_target,
+)
 from gpuresolve.bundle.manifest import FORMAT, Manifest, replacing
 from gpuresolve.bundle.python import python_plan
 from gpuresolve.bundle.shelf import Shelf
@@ -21,6 +28,7 @@ from gpuresolve.container.recipes import Recipe, Step
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Refusal
 from gpuresolve.files import write_atomically
+from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part, with_python_of, without_gpus
 from gpuresolve.lock.write import lock_text, with_hashes
@@ -43,6 +51,8 @@ class BuildContext:
     plan: Plan
     image: str
     recipe: Path
+    #: How its lock differs from the one that the folder held, if it held one.
+    changes: Changes | None = None
 
 
 def write_context(
@@ -61,9 +71,13 @@ def write_context(
         context.reporter.note(f"taking Python {target.python_minor} from conda, not from {image.name}")
         python = python_plan(target, context, earlier_versions([folder / LOCK], context))
         plan = replace(plan, packages=(*python.packages, *plan.packages))
+    earlier = earlier_contents([folder / LOCK], context)
+    changes = compare(earlier, Contents.of_plan(plan)) if earlier.pins else None
     if not context.settings.dry_run:
         _write(with_hashes(_built_ahead(plan, context), context), image, folder, format, context)
-    return BuildContext(plan, image.name, folder / RECIPES[format])
+    if changes and (warning := changes.warning(folder, dry_run=context.settings.dry_run)):
+        plan = replace(plan, warnings=(*plan.warnings, warning))
+    return BuildContext(plan, image.name, folder / RECIPES[format], changes)
 
 
 def _plan(
@@ -120,7 +134,9 @@ def _write(plan: Plan, image: Image, folder: Path, format: Format, context: Cont
     texts[RECIPES[format]] = recipe.containerfile() if format == "containerfile" else recipe.apptainer()
     tool = _tool(plan, image, earlier_versions([folder / LOCK], context), context)
     with replacing(
-        folder / MANIFEST, Manifest(FORMAT, files=tuple(sorted({*texts, *shelf.files, tool.name, LAUNCHER})))
+        folder / MANIFEST,
+        Manifest(FORMAT, files=tuple(sorted({*texts, *shelf.files, tool.name, LAUNCHER}))),
+        context.reporter,
     ):
         shelf.fill(context)
         write_tools([tool], folder, context)

@@ -1,0 +1,22 @@
+"""Prints how a lock, a bundle or a build context differs from the one that it replaces."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuresolve.cli.output import say
+from gpuresolve.context import Context
+
+if TYPE_CHECKING:
+    from gpuresolve.lock.compare import Changes
+
+
+def print_changes(changes: "Changes | None", place: Path, context: Context) -> None:
+    if changes:
+        say(f"\n{'Would change' if context.settings.dry_run else 'Changes'} in {place}:")
+        for line in changes.lines():
+            say(f"  {line}")
+
+
+def changes_json(changes: "Changes | None") -> dict[str, Any]:
+    """`changes` is null where nothing is replaced."""
+    return {"changes": None if changes is None else changes.to_json()}

@@ -1,0 +1,160 @@
+"""What changes when one lock replaces another. Plans, locks and conda's explicit files all compare as `Contents`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from gpuresolve.context import Context
+from gpuresolve.errors import BadInput
+from gpuresolve.files import read_text
+from gpuresolve.lock.load import Lock
+from gpuresolve.plan import Plan
+
+_CONDA_FILE = re.compile(r"([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#\w*)?$")
+_NAMES_IN_A_WARNING = 8
+
+
+@dataclass(frozen=True, order=True)
+class Pin:
+    name: str
+    version: str
+    #: A wheel's variant (`cu128`) or a conda package's build string, if any.
+    build: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.version} ({self.build})" if self.build else self.version
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A name has several pins where there are several environments; `|` joins them."""
+
+    pins: frozenset[Pin] = frozenset()
+    #: The names that were asked for. Where a file does not tell, all of them.
+    requested: frozenset[str] = frozenset()
+    targets: frozenset[str] = frozenset()
+    #: What a bundle holds beside its environments, such as `gpuresolve` or `Python 3.12`.
+    carried: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Contents") -> "Contents":
+        return Contents(**{name: value | getattr(other, name) for name, value in vars(self).items()})
+
+    @classmethod
+    def of_plan(cls, plan: Plan) -> "Contents":
+        pins, requested = set(), set()
+        for package in plan.packages:
+            name = canonicalize_name(package.name)
+            build = "local" if package.local else (package.record or {}).get("build") or package.variant or ""
+            pins.add(Pin(name, package.version, build))
+            requested |= {name} if package.requested else set()
+        names = frozenset(requested or (pin.name for pin in pins))
+        return cls(frozenset(pins), names, frozenset(map(str, plan.targets)))
+
+    @classmethod
+    def of_lock(cls, path: Path, context: Context) -> "Contents":
+        lock = Lock.load(path)
+        if lock.header:
+            return cls.of_plan(lock.plan(context.rules))
+        return _all_requested(Pin(entry.name, str(entry.version or "")) for entry in lock.standard.packages)
+
+    @classmethod
+    def of_explicit_file(cls, path: Path) -> "Contents":
+        lines = [line.strip() for line in read_text(path).splitlines()]
+        if "@EXPLICIT" not in lines:
+            raise BadInput(f"{path} is not conda's explicit file: it has no @EXPLICIT")
+        files = filter(None, (_CONDA_FILE.search(line) for line in lines if not line.startswith("#")))
+        targets = frozenset(line.removeprefix("# made for ") for line in lines if line.startswith("# made for "))
+        return _all_requested(Pin(canonicalize_name(file[1]), file[2], file[3]) for file in files) | cls(
+            targets=targets
+        )
+
+
+@dataclass(frozen=True)
+class Change:
+    """One package. `old` is empty if it was added, and `new` if it was removed."""
+
+    name: str
+    old: tuple[Pin, ...]
+    new: tuple[Pin, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        sides = {"old": self.old, "new": self.new}
+        return {"name": self.name} | {
+            side: [{"version": pin.version, "build": pin.build or None} for pin in pins] for side, pins in sides.items()
+        }
+
+
+@dataclass(frozen=True)
+class Changes:
+    """False if there are none."""
+
+    added: tuple[Change, ...] = ()
+    removed: tuple[Change, ...] = ()
+    changed: tuple[Change, ...] = ()
+    added_targets: tuple[str, ...] = ()
+    removed_targets: tuple[str, ...] = ()
+    added_carried: tuple[str, ...] = ()
+    removed_carried: tuple[str, ...] = ()
+    #: The names in `removed` that had been asked for, as opposed to dependencies that nothing needs any more.
+    removed_requested: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def lines(self) -> Iterator[str]:
+        yield from (f"removed {name}" for name in self.removed_carried)
+        yield from (f"removed target {target}" for target in self.removed_targets)
+        yield from (f"removed {change.name} {_listed(change.old)}" for change in self.removed)
+        yield from (f"changed {change.name} {_listed(change.old)} -> {_listed(change.new)}" for change in self.changed)
+        yield from (f"added {change.name} {_listed(change.new)}" for change in self.added)
+        yield from (f"added target {target}" for target in self.added_targets)
+        yield from (f"added {name}" for name in self.added_carried)
+
+    def warning(self, place: Path, *, dry_run: bool) -> str | None:
+        """The losses that the user may not have meant, if there are any."""
+        names = [*self.removed_carried, *self.removed_requested]
+        if len(names) > _NAMES_IN_A_WARNING:
+            names[_NAMES_IN_A_WARNING:] = [f"{len(names) - _NAMES_IN_A_WARNING} more"]
+        names += [f"the target {target}" for target in self.removed_targets]
+        return f"{place} {'would lose' if dry_run else 'no longer holds'} {', '.join(names)}" if names else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            name: [entry.to_json() if isinstance(entry, Change) else entry for entry in entries]
+            for name, entries in vars(self).items()
+        }
+
+
+def compare(old: Contents, new: Contents) -> Changes:
+    before, after = _by_name(old.pins), _by_name(new.pins)
+    changes = [Change(name, before.get(name, ()), after.get(name, ())) for name in sorted(before.keys() | after.keys())]
+    return Changes(
+        added=tuple(change for change in changes if not change.old),
+        removed=tuple(change for change in changes if not change.new),
+        changed=tuple(change for change in changes if change.old and change.new and change.old != change.new),
+        added_targets=tuple(sorted(new.targets - old.targets)),
+        removed_targets=tuple(sorted(old.targets - new.targets)),
+        added_carried=tuple(sorted(new.carried - old.carried)),
+        removed_carried=tuple(sorted(old.carried - new.carried)),
+        removed_requested=tuple(sorted(old.requested - after.keys())),
+    )
+
+
+def _all_requested(pins: Iterable[Pin]) -> Contents:
+    unique = frozenset(pins)
+    return Contents(unique, frozenset(pin.name for pin in unique))
+
+
+def _by_name(pins: Iterable[Pin]) -> dict[str, tuple[Pin, ...]]:
+    grouped: dict[str, tuple[Pin, ...]] = {}
+    for pin in sorted(pins):
+        grouped[pin.name] = (*grouped.get(pin.name, ()), pin)
+    return grouped
+
+
+def _listed(pins: Iterable[Pin]) -> str:
+    return " and ".join(map(str, pins))
