@@ -16,7 +16,7 @@ def print_plan(plan: Plan, context: Context) -> None:
         say(f"Removes {', '.join(plan.removed)}")
     count, kept = len(plan.packages), sum(package.kept for package in plan.packages)
     parts = [f"{count} package{'s' * (count != 1)}", f"{kept} already installed" * bool(kept)]
-    say(", ".join(filter(None, [*parts, size(plan.download_size) if plan.download_size else ""])))
+    say(", ".join(filter(None, [*parts, _total(plan)])))
     report_remarks(plan, context)
 
 
@@ -25,6 +25,13 @@ def report_remarks(plan: Plan, context: Context) -> None:
         context.reporter.note(note)
     for warning in plan.warnings:
         context.reporter.warn(warning)
+
+
+def _total(plan: Plan) -> str:
+    unsized = sum(package.file.size is None for package in plan.packages if package.file and not package.kept)
+    if not plan.download_size:
+        return "size unknown" if unsized else ""
+    return f"at least {size(plan.download_size)} ({unsized} of unknown size)" if unsized else size(plan.download_size)
 
 
 def _headline(plan: Plan, context: Context) -> str:

@@ -20,7 +20,7 @@ def mismatched_extensions(inventory: Inventory) -> Iterator[Finding]:
         if cause := _other_runtime(one, leader, inventory):
             # The pin keeps the framework as it is, so only the extension is replaced.
             fix = fixes.install(inventory, [leader.release, one.request], inventory.runtime_of(leader))
-        elif cause := _other_release(one, leader):
+        elif cause := _other_release(one, leader, inventory):
             # No release of the extension may exist for this one of the framework, so either may move.
             fix = fixes.install(inventory, [leader.request, one.request])
         else:
@@ -40,8 +40,11 @@ def _other_runtime(one: Distribution, leader: Distribution, inventory: Inventory
     return f"is built for {_title(own)}, and {leader} for {_title(leading)}"
 
 
-def _other_release(one: Distribution, leader: Distribution) -> str | None:
+def _other_release(one: Distribution, leader: Distribution, inventory: Inventory) -> str | None:
     pin = one.requirement_on(leader.name)
+    # conda's metadata has its own pins, which a package's dist-info need not repeat.
+    if one.library and not one.conda and not (pin and pin.specifier):
+        pin = one.library.framework_requirement(one.version, inventory.runtime_of(one))
     # Sites and base images build their own pre-releases of the framework, with extensions to match.
     if pin is None or leader.version.is_prerelease or pin.specifier.contains(leader.version):
         return None

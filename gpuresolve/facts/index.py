@@ -53,10 +53,12 @@ class Record:
         if not _PLATFORM.fullmatch(self.platform):
             raise ValueError(f"{self.platform!r:.40} is not a platform such as linux-x86_64")
 
-    def describes(self, sha256: str | None, size: int | None) -> bool:
+    def describes(self, sha256: str | None, size: int | None, *, by_name: bool = True) -> bool:
         if self.files and sha256:
             return sha256[:DIGEST_LENGTH].lower() in self.files
-        return not (self.files and size) or bool({size, 0} & set(self.files.values()))
+        if self.files and not size:
+            return by_name
+        return not self.files or bool({size, 0} & set(self.files.values()))
 
 
 @dataclass(frozen=True)
@@ -145,11 +147,15 @@ class VariantIndex:
         sha256: str | None = None,
         size: int | None = None,
         kind: Kind = "wheel",
+        by_name: bool = True,
     ) -> Build | None:
-        """The record of this very release. A file whose hash or size is not the recorded one has none."""
+        """The record of this very release. A file whose hash or size is not the recorded one has none.
+
+        Without `by_name`, nor has a file of which neither is known: two indexes may give different builds one name.
+        """
         wanted = canonicalize_version(version)
         for record in (row.record for row in self._rows(name, kind) if row.version == wanted):
-            if record.platform in (platform, ANY_PLATFORM) and record.describes(sha256, size):
+            if record.platform in (platform, ANY_PLATFORM) and record.describes(sha256, size, by_name=by_name):
                 return record.build
         return None
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -13,7 +14,9 @@ from gpuresolve.facts.rules import Rules, Section
 
 
 def numbered(template: str, version: Version) -> str:
-    return template.replace("{major}", str(version.major)).replace("{minor}", str(version.minor))
+    """Fills in `{major}` and `{minor}`, which may carry an offset, as in `{minor-15}`."""
+    field_pattern = r"\{(major|minor)([-+]\d{1,4})?\}"
+    return re.sub(field_pattern, lambda match: str(getattr(version, match[1]) + int(match[2] or 0)), template)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +115,11 @@ class Library:
         return [
             numbered(text, version) for rule in self.adds if rule.covers(version, runtime) for text in rule.requires
         ]
+
+    def framework_requirement(self, version: Version, runtime: Runtime | None) -> Requirement | None:
+        """What the rules add on the framework that it follows."""
+        added = map(Requirement, self.added(version, runtime))
+        return next((requirement for requirement in added if requirement.name == self.follows), None)
 
     def implied_runtime(self, distribution: str, version: Version) -> Runtime | None:
         """The runtime that a file's name alone gives away."""

@@ -15,6 +15,7 @@ from gpuresolve.schema import decode, encode
 from gpuresolve.sources import open_wheel
 from gpuresolve.sources.memo import Memo
 from gpuresolve.sources.metadata import identity
+from gpuresolve.sources.vendors import folder_runtime
 
 #: A remote wheel up to this size may be read whole in order to scan its binaries.
 MAX_SCANNED_BYTES = 32 << 20
@@ -30,14 +31,17 @@ def facts_of_file(name: str, version: Version, file: Artifact | None, platform: 
     """Of a package that neither a rule nor the index knows, only a label such as `+cu118` tells anything."""
     library = _judged_library(name, context)
     sha256, size = (file.sha256, file.size) if file else (None, None)
-    known = context.index.find(name, version, platform, sha256=sha256, size=size)
+    known = context.index.find(name, version, platform, sha256=sha256, size=size, by_name=file is None)
     if known and (known.origin != "vendor" or library is None):
         return Facts(known)
     if library is None:
         return _from_label(version)
     is_readable = file and file.filename.endswith(".whl") and library.role not in ("binding", "compiler")
     probed = _probe(name, version, file, platform, context) if file and is_readable else None
-    return _completed(probed, known, name, version, library, platform, context)
+    # PyTorch's torchvision for aarch64 has no label up to 0.24, so only its folder tells that it is for CUDA.
+    is_filed = file and file.url.startswith("http") and library.role in ("framework", "extension")
+    folder = folder_runtime(file.url.rpartition("/")[0]) if file and is_filed else None
+    return _completed(probed, known, name, version, library, platform, context, folder)
 
 
 def facts_of_installed(installed: Installed, platform: str, context: Context) -> Facts:
@@ -69,8 +73,9 @@ def _completed(
     library: Library,
     platform: str,
     context: Context,
+    folder: Runtime | None = None,
 ) -> Facts:
-    implied = library.implied_runtime(name, version)
+    implied = library.implied_runtime(name, version) or folder
     runtime = (probed and probed.runtime) or implied
     if probed and (runtime == CPU or _has_targets(probed)):
         return Facts(replace(probed, runtime=runtime))
@@ -91,7 +96,7 @@ def _has_targets(build: Build) -> bool:
 
 
 def _probe(name: str, version: Version, file: Artifact, platform: str, context: Context) -> Build | None:
-    memo, key = Memo(context.cache_dir / "probes"), f"1 {identity(file)} {platform} {context.rules.digest}"
+    memo, key = Memo(context.cache_dir / "probes"), f"2 {identity(file)} {platform} {context.rules.digest}"
     if (cached := memo.get(key)) is not None:
         return decode(Build, cached[0], key) if cached else None
     from gpuresolve.measure import probe_wheel

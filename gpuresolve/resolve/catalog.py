@@ -43,7 +43,7 @@ class Catalog:
         self.request, self.context, self.settings = request, context, context.settings
         self.platform = narrowest(request.targets)
         self.markers = marker_environment(self.platform)
-        self.indexes = Indexes(context, refresh=refresh)
+        self.indexes = Indexes(context, refresh=refresh, platform=self.platform.platform)
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         self.chooser = FileChooser(self.platform, self.settings.cutoff)
         self._keys = {name: key for key, rule in context.rules[LIBRARIES].items() for name in rule.distributions}
@@ -194,12 +194,14 @@ class Catalog:
         return files[0], objections.UnlistedHash()
 
     def _merit(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
-        """Native code, then a variant's own order, then the default index, then the newer runtime."""
+        """Native code, a variant's own order, a named folder, the default index, then the newer runtime."""
         build, rules = candidate.build, self.context.rules
         native = build is None or all(is_native(build, target, rules) for target in self.request.targets)
         order = tuple(tuple(-number for number in triple) for triple in variant.rank)
         from_vendor = bool(candidate.file and candidate.file.vendor)
-        return native, order, not from_vendor, candidate.runtime.release if candidate.runtime else (), candidate.version
+        named = bool(candidate.file and candidate.file.index_url in self.indexes.named_folders)
+        release = candidate.runtime.release if candidate.runtime else ()
+        return native, order, named, not from_vendor, release, candidate.version
 
     def _single_gpus(self) -> list[Target]:
         """Each target once for each of its GPUs."""

@@ -101,7 +101,10 @@ class Dependencies:
             if library and not (candidate.installed and candidate.installed.fixed):
                 yield from self._from_rules(candidate, library)
                 added = () if candidate.stand_in else library.added(candidate.version, candidate.runtime)
-                requirements += [one for one in map(rule_requirement, added) if applies(one, self._catalog)]
+                # A build that says which releases of its framework it takes knows better than the rules.
+                stated = {declared.name for declared in requirements if declared.specifier} & {library.follows}
+                from_rules = (rule for rule in map(rule_requirement, added) if rule.name not in stated)
+                requirements += [rule for rule in from_rules if applies(rule, self._catalog)]
                 requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
         for requirement in requirements:
             for need in self.with_bases(self._names.needs(requirement, parent=candidate.name)):

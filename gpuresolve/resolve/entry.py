@@ -15,6 +15,7 @@ from gpuresolve.request import Request
 from gpuresolve.resolve.catalog import Catalog
 from gpuresolve.resolve.dependencies import applies
 from gpuresolve.resolve.explanation import Explanation
+from gpuresolve.resolve.named_index import fixed_build_causes, without_the_index
 from gpuresolve.resolve.names import unstacked
 from gpuresolve.resolve.neighbours import Neighbours
 from gpuresolve.resolve.runtimes import best_solution, lines_for
@@ -58,6 +59,9 @@ def _solve(request: Request, context: Context) -> Solution:
         from gpuresolve.resolve.refusal import refuse
 
         refusal = refuse(result)
+        if fixed := fixed_build_causes((cause.package for cause in refusal.reasons), catalog):
+            refusal.reasons += fixed
+            refusal.proposals = (tuple(without_the_index(catalog)), *refusal.proposals)
         if outages:
             causes = [Cause("unreachable", f"{fault}.") for fault in outages.values()]
             message = f"{refusal}, as far as can be told without {' and '.join(outages)}"

@@ -98,6 +98,9 @@ class Neighbours:
             own, leader = self._catalog.installed_candidate(installed).runtime, chosen[library.follows].runtime
             if own and leader and not own.agrees(leader):
                 return True
+            pairing = library.framework_requirement(installed.version, own)
+            if pairing and not pairing.specifier.contains(chosen[library.follows].version, prereleases=True):
+                return True
         for requirement in filter(self._always_applies, _requirements(installed)):
             name: str = canonicalize_name(requirement.name)
             holds = functools.partial(requirement.specifier.contains, prereleases=True)

@@ -35,12 +35,16 @@ def lines_for(catalog: Catalog, wishes: Wishes) -> list[Line]:
     request, rules = catalog.request, catalog.context.rules
     pins = (one for one in (*wishes.asked, *wishes.constraints) if catalog.library(canonicalize_name(one.name)))
     pinned = next(filter(None, map(pinned_runtime, pins)), None)
-    fixed = request.runtime or (pinned and pinned.line)
+    indexes = catalog.indexes
+    is_cpu_index = indexes.named_folders.get(indexes.main_folder or "") == CPU
+    fixed = request.runtime or (pinned and pinned.line) or (CPU if is_cpu_index else None)
     if fixed == CPU or not (fixed or gpu_kinds(request)):
         return [Line(runtime, on_cpu=True) for runtime in known_runtimes("cuda", rules)]
     if fixed:
         return [Line(fixed)]
     every = [runtime for kind in gpu_kinds(request) for runtime in known_runtimes(kind, rules)]
+    # The first line wins a tie.
+    every.sort(key=lambda runtime: not any(map(runtime.agrees, indexes.named_folders.values())))
     runnable = [
         runtime for runtime in every if not any(misfits(Build(runtime), target, rules) for target in request.targets)
     ]

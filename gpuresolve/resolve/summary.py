@@ -14,9 +14,13 @@ from gpuresolve.report import size
 from gpuresolve.resolve import objections
 from gpuresolve.resolve.catalog import Catalog
 from gpuresolve.resolve.model import Candidate, Need
+from gpuresolve.resolve.named_index import fixed_build_notes, unused_folder_warnings
+from gpuresolve.resolve.sizes import with_sizes
 from gpuresolve.resolve.solver import Solution
 from gpuresolve.resolve.survey import missing_locally, rejections, survey, title_of, unfit_installed
 from gpuresolve.resolve.wording import listed, sentences
+
+_ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
 
 
 def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
@@ -24,16 +28,17 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     request, asked = solver.catalog.request, {root.name for root in solver.roots}
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
     waived = [one for one in chosen if _gpu_objections(one) and (one.name in asked or not _is_optional(one, solution))]
+    notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *_passed_over(solution, chosen)]
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
-        packages=tuple(_package(one, solution, one.name in asked) for one in chosen),
+        packages=with_sizes([_package(one, solution, one.name in asked) for one in chosen], solver.catalog),
         requirements=request.inputs.arguments,
         removed=tuple(sorted(removed)),
         allowed=tuple(one.name for one in waived),
         on_cpu=solver.line.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
-        notes=tuple(dict.fromkeys([*solution.notes, *_passed_over(solution, chosen), *_savings(solution, chosen)])),
+        notes=tuple(dict.fromkeys([*notes, *_savings(solution, chosen)])),
     )
 
 
@@ -86,6 +91,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     catalog = solver.catalog
     if solver.line.on_cpu and (heavy := [one for one in chosen if one.runtime not in (None, CPU) and one.file]):
         yield _cuda_on_cpu(heavy, solution)
+    yield from unused_folder_warnings(chosen, catalog)
     for title, fault in catalog.indexes.outages.items():
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
@@ -111,7 +117,9 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
         yield f"the requirements give no hash for {listed(unhashed)}, so only the index vouches for the files"
     undated = [one.name for one in chosen if one.file and not one.file.uploaded and one.file.url.startswith("http")]
     if catalog.settings.exclude_newer and undated:
-        yield f"--exclude-newer could not be applied to {listed(undated[:5])}: the index gives no upload times"
+        undated.sort(key=lambda name: _ROLE_ORDER.get(getattr(catalog.library(name), "role", ""), len(_ROLE_ORDER)))
+        shown = undated if len(undated) <= 6 else [*undated[:5], f"{len(undated) - 5} more"]
+        yield f"--exclude-newer could not be applied to {listed(shown)}: the index gives no upload times"
 
 
 def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str]:

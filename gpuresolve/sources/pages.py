@@ -21,7 +21,7 @@ PUBLIC_MAX_AGE = 600
 
 
 class Denied(Fault):
-    """The index answered 401 or 403. Some say this of every project that they lack."""
+    """The index answered 401 or 403."""
 
 
 class Pages:
@@ -33,12 +33,14 @@ class Pages:
         #: Whether any answer came from the cache without the server being asked.
         self.trusted_cache = False
 
-    def project(self, index: str | None, name: str, *, vendor: bool = False) -> list[RemoteFile]:
-        """`index` None is the default index."""
+    def project(
+        self, index: str | None, name: str, *, vendor: bool = False, forbids_missing: bool = False
+    ) -> list[RemoteFile]:
+        """`index` None is the default index. One that `forbids_missing` answers 403 for a project that it lacks."""
         folder = local_path(index) if index else None
         if folder is not None:
             return self._local(folder / name, name)
-        key = f"1 {without_credentials(index or 'default').rstrip('/')} {name}"
+        key = f"2 {without_credentials(index or 'default').rstrip('/')} {name}"
         cached = self._memo.get(key)
         offline = self._context.settings.offline
         if cached and (offline or (not self._refresh and time.time() < cached["expires"])):
@@ -46,7 +48,7 @@ class Pages:
         elif offline:
             raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
         else:
-            cached = self._fetch(index, name, cached, vendor)
+            cached = self._fetch(index, name, cached, vendor, forbids_missing)
             self._memo.put(key, cached)
         return [RemoteFile(*row) for row in cached["files"]]
 
@@ -57,7 +59,7 @@ class Pages:
             if not path.exists():
                 raise BadInput(f"--find-links {without_credentials(place)} does not exist")
             return self._local(path, name)
-        key = f"1 links {without_credentials(place)} {name}"
+        key = f"2 links {without_credentials(place)} {name}"
         if self._context.settings.offline and (cached := self._memo.get(key)) is not None:
             return [RemoteFile(*row) for row in cached]
         reply = self._once(place, partial(self._context.network.get, place, limit=MAX_PAGE_BYTES))
@@ -67,14 +69,16 @@ class Pages:
         self._memo.put(key, files)
         return files
 
-    def _fetch(self, index: str | None, name: str, cached: dict[str, Any] | None, vendor: bool) -> dict[str, Any]:
+    def _fetch(
+        self, index: str | None, name: str, cached: dict[str, Any] | None, vendor: bool, forbids_missing: bool
+    ) -> dict[str, Any]:
         headers = {"Accept": ACCEPT, **(cached["validators"] if cached else {})}
         url = f"{(index or default_index()).rstrip('/')}/{name}/"
         reply = self._context.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
         expires = time.time() + _lifetime(reply, public=vendor or index is None)
         if reply.status == 304 and cached:
             return cached | {"expires": expires}
-        if reply.status in (404, 410) or (vendor and reply.status == 403):
+        if reply.status in (404, 410) or (forbids_missing and reply.status == 403):
             return {"expires": expires, "validators": {}, "files": []}
         if reply.status in (401, 403):
             raise Denied(f"{reply.url} answered {reply.status}; check the credentials in its address or in .netrc")

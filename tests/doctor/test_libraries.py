@@ -183,6 +183,11 @@ def test_an_extension_for_another_release(site, doctor):
     assert "built against torch==2.9.1" in message and " torch torchvision " in fix
 
 
+def test_a_torchvision_that_pins_no_torch(site, doctor):
+    add_companion(add_torch(site, "2.10.0", "12.8"), "torchvision", "0.26.0", "cu128", requires=["torch"])
+    assert "built against torch==2.11.*" in doctor().only("mixed-builds")[0]
+
+
 def test_a_back_end_that_another_package_brings_is_a_warning(site, doctor):
     site.add("kernels-cu12", "1.0", library("kernels/libruntime.so", needs=["libcudart.so.12"]))
     doctor().only("missing-library")

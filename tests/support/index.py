@@ -5,6 +5,7 @@ import html
 import json
 import re
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,8 @@ class Entry:
     requires_python: str | None = None
     yanked: str | None = None
     uploaded: str | None = None
+    #: What its page links to, where that is another host.
+    href: str | None = None
 
     @property
     def link(self):
@@ -50,6 +53,8 @@ class Index:
     ranges: bool = True
     sidecars: bool = False
     hashes: bool = True
+    #: By the start of a path, the statuses that its next requests get. Pass `itertools.repeat` for a lasting fault.
+    faults: dict[str, Iterator[int]] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     #: (path, Range header) of every request.
     requests: list[tuple[str, str | None]] = field(default_factory=list)
@@ -80,6 +85,9 @@ class Index:
     def respond(self, request):
         path = unquote(request.path)
         self.requests.append((path, request.headers.get("Range")))
+        for start, statuses in self.faults.items():
+            if path.startswith(start) and (status := next(statuses, None)):
+                return Response(status=status)
         for entry in self.entries:
             if path == unquote(entry.link):
                 data = entry.path.read_bytes()
@@ -94,7 +102,7 @@ class Index:
         folder, _, project = path.strip("/").rpartition("/")
         is_vendor = folder.startswith("whl")
         listed = [one for one in self.entries if one.project == project and folder in (one.folder, one.folder[:3])]
-        if not listed:
+        if not listed and (folder, project) != ("whl", "torch"):
             return Response(status=403 if is_vendor else 404)
         if self.html or folder != "simple":
             return Response("\n".join(self._anchor(entry, is_vendor) for entry in listed), content_type="text/html")
@@ -115,7 +123,7 @@ class Index:
 
     def _anchor(self, entry, is_vendor):
         attributes = {
-            "href": entry.link + (f"#sha256={_sha256(entry.path.read_bytes())}" if self.hashes else ""),
+            "href": (entry.href or entry.link) + (f"#sha256={_sha256(entry.path.read_bytes())}" if self.hashes else ""),
             "data-requires-python": None if is_vendor else entry.requires_python,
             "data-yanked": entry.yanked,
             "data-upload-time": entry.uploaded,
