@@ -152,11 +152,16 @@ def find_python(wanted: str) -> Path | None:
     return None
 
 
+def own_python() -> Path | None:
+    """The running interpreter, unless a launcher unpacked it for this run alone: nothing lasting may link to that."""
+    return None if "gpuresolve_temporary_python" in sys._xoptions else Path(sys.executable)
+
+
 def _candidates(minor: str, free_threaded: bool) -> Iterator[Path]:
     """This interpreter, those on PATH, then those that pyenv and uv keep."""
     name = f"python{minor}{'t' if free_threaded else ''}"
-    if minor == f"{sys.version_info.major}.{sys.version_info.minor}":
-        yield Path(sys.executable)
+    if minor == f"{sys.version_info.major}.{sys.version_info.minor}" and (own := own_python()):
+        yield own
     for folder in _program_folders():
         if found := shutil.which(name if os.name == "posix" else "python", path=folder):
             yield Path(found)
