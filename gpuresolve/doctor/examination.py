@@ -12,12 +12,12 @@ from gpuresolve.doctor import companions, driver, duplicates, fixes, missing, ov
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import play
-from gpuresolve.doctor.untrusted import variables_without
+from gpuresolve.doctor.untrusted import is_inside, variables_without
 from gpuresolve.doctor.verdicts import misfitting_builds
 from gpuresolve.errors import BadInput
 from gpuresolve.install.environment import Environment, locate
 from gpuresolve.target.choose import choose_targets, names_a_target
-from gpuresolve.target.interpreter import version_named
+from gpuresolve.target.interpreter import find_python, is_version, version_named
 from gpuresolve.target.model import Target
 
 
@@ -26,8 +26,6 @@ def examine(context: Context, *, run: bool = False) -> Diagnosis:
     is_elsewhere = names_a_target(context.settings)
     if run and is_elsewhere:
         raise BadInput("--run launches on this machine, so it takes no target; use it on the target itself")
-    if context.settings.python:
-        context = context.amended(python=version_named(context.settings.python))
     environment = locate(context.settings)
     if not run:
         context = _running_nothing_of(environment, context)
@@ -36,7 +34,10 @@ def examine(context: Context, *, run: bool = False) -> Diagnosis:
 
 
 def _running_nothing_of(environment: Environment, context: Context) -> Context:
-    context = context.amended()
+    python = context.settings.python
+    if python and not is_version(python) and is_inside(str(find_python(python) or python), environment.prefix):
+        python = version_named(python)
+    context = context.amended(python=python)
     context.child_variables = variables_without(environment.prefix)
     folders = set(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     for folder in sorted(folders - set(context.child_variables.get("LD_LIBRARY_PATH", "").split(":"))):

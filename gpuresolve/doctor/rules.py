@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -37,6 +38,8 @@ class Step(Clause):
 
     #: Libraries that it takes from the environment's wheels by path, where they are present.
     preloads: tuple[str, ...] = ()
+    #: A file under site-packages. Where wheels of one version differ, only the preloads that it names count.
+    if_named_in: str | None = None
     #: It resolves links before it preloads.
     real_paths: bool = False
     #: Its own files: shell patterns under site-packages.
@@ -45,6 +48,16 @@ class Step(Clause):
     opens: tuple[str, ...] = ()
     #: Variables that name a toolkit in which it looks for `opens` when the loader fails.
     homes: tuple[str, ...] = ()
+
+    def preloads_in(self, site: Path) -> tuple[str, ...]:
+        """Those that apply to the framework as it is installed in `site`."""
+        if not self.if_named_in:
+            return self.preloads
+        try:
+            code = (site / self.if_named_in).read_bytes()
+        except OSError:
+            return ()
+        return tuple(name for name in self.preloads if f"{name}.so".encode() in code)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
 
 def _take(step: Step, process: Process, framework: Distribution, runtime: Runtime | None, inventory: Inventory) -> None:
     disk, families = inventory.disk, inventory.families
-    for name in step.preloads:
+    for name in step.preloads_in(framework.site):
         path = _wheel_copy(name, runtime, inventory)
         if path and (file := disk.file(os.path.realpath(path) if step.real_paths else path)):
             process.load(file)

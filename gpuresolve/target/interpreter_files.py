@@ -79,7 +79,8 @@ def _minor(executable: Path, prefix: Path, stated: str) -> tuple[str, bool]:
     stated_minor = ".".join(stated.split(".")[:2])
     folders = [site.parent for site in prefix.glob("lib*/python*/site-packages") if not site.parent.is_symlink()]
     layouts = {(match[1], bool(match[2])) for folder in folders if (match := _NAME.fullmatch(folder.name))}
-    if named := _NAME.fullmatch(executable.name):
+    is_installed = layouts or stated or any(executable.parent.parent.glob("lib*/python*/os.py"))
+    if is_installed and (named := _NAME.fullmatch(executable.name)):
         # A free-threaded installation also calls its interpreter python3.13.
         has_gil_layout = os.path.isfile(prefix / "lib" / f"python{named[1]}" / "os.py")
         is_conda = os.path.isdir(prefix / "conda-meta")

@@ -1,6 +1,8 @@
 """Where settings come from, and how mistakes in them read."""
 
 import os
+import platform
+import venv
 from pathlib import Path
 
 import pytest
@@ -89,3 +91,38 @@ def test_site_adds_a_stack_and_a_limit_without_python(index, cli):
 def test_target_sets_aside_a_configured_gpu(monkeypatch):
     monkeypatch.setenv("GPURESOLVE_GPU", "H100")
     assert [Settings.load(**flags).gpu for flags in ({"driver": "580"}, {"target": "sm+70"})] == [("H100",), ()]
+
+
+@pytest.mark.parametrize("nested", ['[project]\nname = "part"', "[tool.ruff]", "name = {{ template }}"])
+def test_a_pyproject_without_settings_hides_nothing(monkeypatch, nested):
+    write(".", 'driver = "535"')
+    write("packages/part", nested, "pyproject.toml")
+    monkeypatch.chdir("packages/part")
+    assert Settings.load().driver == "535"
+    write(".", "[tool.gpuresolve]", "pyproject.toml")
+    assert Settings.load().driver is None
+
+
+@pytest.mark.parametrize(("name", "table"), [("gpuresolve.toml", ""), ("pyproject.toml", "[tool.gpuresolve]\n")])
+@pytest.mark.parametrize("program", ["./python3.77", "{}/python3.77", "python3.77", "sh"])
+def test_a_program_that_a_project_names_is_not_run(cli, tmp_path, monkeypatch, name, table, program):
+    write(".", f"#!/bin/sh\ntouch {tmp_path}/ran\n", "python3.77")
+    Path("python3.77").chmod(0o755)
+    monkeypatch.setenv("PATH", f".{os.pathsep}{os.environ['PATH']}")
+    write(".", f'{table}python = "{program.format(tmp_path)}"', name)
+    for command in (["detect"], ["resolve", "a", "--cpu"], ["resolve", "a", "--cpu", "--backend", "conda"]):
+        result = cli(*command)
+        assert result.code == 2 and "is never run" in result.err
+    assert Settings.load(python="3.12").python == "3.12"
+    write(".", f'{table}python = "3.77"', name)
+    assert "python+3.77" in cli("detect").out
+    cli("resolve", "a", "--cpu")
+    assert not Path("ran").exists()
+
+
+def test_a_projects_interpreter_stands_for_its_version_unless_it_is_on_path(tmp_path, monkeypatch):
+    venv.create("env", symlinks=True)
+    write(".", 'python = "env/bin/python"')
+    assert Settings.load().python == platform.python_version()
+    monkeypatch.setenv("PATH", str(tmp_path / "env/bin"))
+    assert Settings.load().python == str(tmp_path / "env/bin/python")

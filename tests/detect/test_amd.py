@@ -107,3 +107,36 @@ def test_a_rocm_in_an_unusual_place_is_found_with_what_its_rocblas_lacks(cli, ma
     report = cli("detect", "--json").json
     assert report["tag"].endswith("-rocm+6.2-gfx+90a,1100")
     assert [problem["code"] for problem in report["problems"]] == ["local-coverage"]
+
+
+def test_opencls_list_hides_nothing_from_hip(cli, machine):
+    assert report_of(cli, machine.kfd(MI250, 110000).set(GPU_DEVICE_ORDINAL=0))["tag"].endswith("-gfx+90a,1100")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "variables", "gfx", "severities"),
+    [
+        ([100301], {"": "10.3.0"}, "1030", []),
+        ([MI250], {"": "9.0.10"}, "90a", []),
+        ([110000, 110000], {"": "10.3.0"}, "1030", ["warning"]),
+        ([100301, 110000], {"_1": "10.3.0"}, "1030,1100", []),
+        ([100301, 110000], {"": "10.3.0", "_2": "11.0.0"}, "1030,1100", []),
+        ([100301], {"": "gfx1030"}, "1031", ["error"]),
+        ([100301], {"": "10.3"}, "1031", ["error"]),
+    ],
+)
+def test_an_override_decides_the_architecture(cli, machine, gpus, variables, gfx, severities):
+    named = {f"HSA_OVERRIDE_GFX_VERSION{node}": value for node, value in variables.items()}
+    report = report_of(cli, machine.kfd(*gpus).set(**named))
+    assert report["tag"].endswith(f"-gfx+{gfx}")
+    assert [problem["severity"] for problem in report["problems"]] == severities
+    assert named.items() <= {fact["name"]: fact["value"] for fact in report["facts"]}.items()
+
+
+def test_builds_are_chosen_for_the_override(cli, machine, index):
+    index.add_torch("2.9.1", "rocm6.4", ["1030"])
+    machine.kfd(100301).boot()
+    assert cli("resolve", "torch").code == 1
+    machine.set(HSA_OVERRIDE_GFX_VERSION="10.3.0")
+    assert cli("resolve", "torch").code == 0
+    assert "HSA_OVERRIDE_GFX_VERSION=10.3.0; gfx1031" in cli("detect").out

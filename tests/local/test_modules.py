@@ -67,3 +67,9 @@ def test_the_advice_works(tmp_path):
     )
     assert after.returncode == 0, after.stderr
     assert "9.10.2+local" in after.stdout
+
+
+@pytest.mark.parametrize("variable", ["LMOD_REDIRECT", "LMOD_COLORIZE"])
+def test_a_sites_way_of_showing_modules_hides_none(context, monkeypatch, variable):
+    monkeypatch.setenv(variable, "yes")
+    assert explain_absence("cudnn", context).endswith("module load cuDNN/9.14.0")

@@ -197,3 +197,17 @@ def test_whose_local_installs_a_target_carries(hopper, monkeypatch, flags, seen)
     monkeypatch.setattr("gpuresolve.local.find_libraries", lambda context: searches.append(context) or own)
     assert [library.name for library in choose(**flags)[0].local] == seen
     assert bool(searches) == (seen == ["nccl"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending"),
+    [
+        ({"gpu": "MI300A", "rocm": "7.0"}, "-rocm+7.0-gfx+942"),
+        ({"gpu": "MI300A", "rocm": "7"}, "-rocm+7-gfx+942"),
+        ({"gpu": "MI300A", "rocm": "7.0", "target": "rocm+6.4"}, "-rocm+6.4-gfx+942"),
+    ],
+)
+def test_the_rocm_flag_is_also_the_rocm_of_a_machine_that_flags_describe(flags, ending):
+    (target,) = choose_targets(Context(Settings.load(**flags)))
+    assert str(target).endswith(ending)
+    assert choose_targets(Context(Settings.load(target=str(target))))[0].rocm == target.rocm
