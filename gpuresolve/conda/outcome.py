@@ -65,7 +65,10 @@ def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
     for name in (CUDA_VERSION, BUNDLE, ROCM_VERSION):
         if name in solution.records:
             return declared_runtime(solution.records[name])
-    builds = map(candidates.judge.builds.of, _one_of_each_library(solution, candidates))
+    libraries = _one_of_each_library(solution, candidates)
+    builds = (
+        candidates.judge.builds.of(record) for record in libraries if name_of(record) not in candidates.judge.plain
+    )
     built = {build.runtime for build in builds if build and build.runtime}
     return max(built, key=lambda runtime: (runtime != CPU, runtime.release), default=None)
 

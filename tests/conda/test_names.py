@@ -34,6 +34,10 @@ def test_onnxruntime_is_the_cpu_build_unless_the_gpu_one_is_wanted(onnx, solve, 
     assert solve(*words.split(), "--gpu", gpu)["builds"]["onnxruntime"] == f"1.26.0 {variant}"
 
 
+def test_plain_onnxruntime_does_not_make_a_plan_for_the_cpu(onnx, cli):
+    assert cli("resolve", "whisper", "--backend", "conda", "--gpu", "H100").out.startswith("Packages for ")
+
+
 @pytest.mark.parametrize(
     ("words", "wheels"),
     [("pytorch", ["torch"]), ("pytorch=2.10 numpy>=2", ["torch==2.10.*", "numpy>=2"]), ("pytorch zlib", None)],
