@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpuresolve.building.permission import format_control
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Fault
 from gpuresolve.facts.build import Runtime
@@ -87,7 +87,9 @@ class Catalog:
             return read_metadata(file.artifact, self.context, sidecar=file.sidecar)
         from gpuresolve.building import source_metadata
 
-        text, _ = source_metadata(file.artifact, self.request.targets, self.context, request=self.request)
+        text, _ = source_metadata(
+            file.artifact, self.request.targets, self.context, name=candidate.name, request=self.request
+        )
         return Metadata.parse(text)
 
     def _direct(self, name: str, source: DirectSource) -> Candidate:
@@ -99,10 +101,17 @@ class Catalog:
             archive = replace(archive, hashes=(*archive.hashes, only)) if ":" in only else replace(archive, sha256=only)
         if archive:
             text, archive = building.source_metadata(
-                archive, self.request.targets, self.context, subdirectory=source.subdirectory, request=self.request
+                archive,
+                self.request.targets,
+                self.context,
+                name=name,
+                subdirectory=source.subdirectory,
+                request=self.request,
             )
         else:
-            text, source = building.source_metadata(source, self.request.targets, self.context, request=self.request)
+            text, source = building.source_metadata(
+                source, self.request.targets, self.context, name=name, request=self.request
+            )
         metadata = self._once(("metadata", f"direct {name} {source.url}"), partial(Metadata.parse, text))
         try:
             version = Version(metadata.version)
@@ -120,15 +129,7 @@ class Catalog:
     def _offers(self, name: str, release: Release) -> list[Candidate]:
         sources = [file for file in release.files if file.is_source]
         built = [self._offer(name, sources)] if sources else []
-        forms = {"only_binary": self.settings.only_binary, "no_binary": self.settings.no_binary}
-        # As in pip, a package that is named overrides `:all:`.
-        named = (
-            form
-            for word in (name, ":all:")
-            for form in forms
-            if word in [str(canonicalize_name(one)) for one in forms[form]]
-        )
-        form = next(named, None)
+        form = format_control(name, self.settings)
         if form == "no_binary":
             return built
         ranked = sorted(self._wheels(name, release), key=lambda pair: self._merit(*pair), reverse=True)
