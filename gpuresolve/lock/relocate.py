@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuresolve.context import Context
-from gpuresolve.errors import Cause, Fault
+from gpuresolve.errors import BadInput, Cause, Fault
 from gpuresolve.network import local_path, without_credentials
 from gpuresolve.plan import Artifact, Package, Plan
 from gpuresolve.sources.pages import Pages
@@ -30,6 +30,8 @@ def relocate(plan: Plan, context: Context, installed: Container[tuple[str, str]]
     finder = _Finder(context)
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
         files = list(pool.map(finder.find, plan.packages))
+    if finder.failure:
+        context.reporter.warn(f"{finder.failure}; using the lock's own addresses")
     pairs = list(zip(plan.packages, files, strict=True))
     forbidden = [
         package.file.filename
@@ -53,12 +55,23 @@ class _Finder:
     def __init__(self, context: Context) -> None:
         self._context, self._settings = context, context.settings
         self._pages, self._store = Pages(context, refresh=False), context.store
+        #: Why the places named could not be searched. After one failure they are not tried again.
+        self.failure: Exception | None = None
 
     def find(self, package: Package) -> Artifact | None:
         """None if no place but the locked address may have the file."""
         locked = package.file
         if locked is None or self._store.has(locked):
             return locked
+        try:
+            return None if self.failure else self._search(package, locked)
+        except (BadInput, Fault) as error:
+            if self._settings.no_index or self._settings.offline:
+                raise
+            self.failure = error
+            return None
+
+    def _search(self, package: Package, locked: Artifact) -> Artifact | None:
         mismatch: Fault | None = None
         for url in self._conda_urls(package, locked) if package.source == "conda" else self._urls(package, locked):
             self._context.network.learn(url)

@@ -45,3 +45,10 @@ def test_editables_and_project_files_are_covered(cli, links, tmp_path):
     make_project(tmp_path / "mine", "mine", "1.0")
     for request in (["-e", "./mine"], ["-r", "mine/pyproject.toml"]):
         assert (cli("resolve", *request, *ALL).code, calls()) == (1, [])
+
+
+def test_a_source_cannot_claim_the_name_of_an_exception(cli, links, tmp_path):
+    claim = {"pyproject.toml": '[project]\nname = "trusted"\ndynamic = ["version", "dependencies"]\n'}
+    archive = make_sdist(tmp_path / "elsewhere", "trusted", "1.0", files=claim)
+    make_wheel(links, "outer", "1.0", requires=[f"inner @ {archive.as_uri()}"])
+    assert (cli("resolve", "outer", *ALL, "--no-binary", "trusted").code, calls()) == (1, [])

@@ -60,3 +60,9 @@ def test_conda_packages_come_from_a_copy_of_the_channel(cli, tmp_path, monkeypat
     Path("channel").rename("copy")
     result = install(cli, option, "./copy", "--offline")
     assert (result.code, Path("env/bin/python").exists()) == (0, True), result.err
+
+
+def test_a_place_that_cannot_be_searched_leaves_the_locked_address(cli, wheel):
+    assert install(cli, "-f", "absent", "--no-index").code == 2
+    result = install(cli, "-f", "absent")
+    assert (result.code, "absent does not exist; using the lock's own addresses" in result.err) == (0, True)
