@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gpuresolve.context import Context
 from gpuresolve.install import fetch_ahead, install, venvs
 from gpuresolve.install.environment import Environment
+from gpuresolve.install.reinstall import names_to_reinstall
 from gpuresolve.plan import Plan
 from gpuresolve.target.choose import names_a_target
 
@@ -52,17 +53,19 @@ def _both_parts(plan: Plan, environment: Environment, context: Context) -> bool:
     from gpuresolve import conda
 
     venvs.check_platform(plan)
+    reinstall = names_to_reinstall(plan, context.settings)
     if not plan.removed and all(package.record is not None for package in plan.packages):
-        return conda.install(plan, environment, context)
-    fetch_ahead(plan, environment, context)
-    with conda.installing(plan, environment, context) as changed:
+        return conda.install(plan, environment, context, reinstall=reinstall)
+    fetch_ahead(plan, environment, context, reinstall=reinstall)
+    with conda.installing(plan, environment, context, reinstall=reinstall) as changed:
         plan = _built(plan, venvs.choose_python(plan, environment, context), context)
-    return bool(install(plan, environment, context)) or changed
+    return bool(install(plan, environment, context, reinstall=reinstall)) or changed
 
 
 def _wheels(plan: Plan, environment: Environment, context: Context) -> bool:
     python = venvs.choose_python(plan, environment, context)
-    return bool(install(_built(plan, python, context), environment, context, python=python))
+    reinstall = names_to_reinstall(plan, context.settings)
+    return bool(install(_built(plan, python, context), environment, context, python=python, reinstall=reinstall))
 
 
 def _built(plan: Plan, python: Path, context: Context) -> Plan:

@@ -45,6 +45,8 @@ class Settings:
     allow: tuple[str, ...] = ()
     pre: bool = False
     upgrade: bool = False
+    reinstall: bool = False
+    reinstall_package: tuple[str, ...] = ()
     retarget: bool = False
     exclude_newer: str | None = None
 

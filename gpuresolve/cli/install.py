@@ -24,6 +24,8 @@ _NO_NEWS = ("arch-unsupported", "duplicate-library")
 @click.command("install")
 @click.option("--lock", type=options.FILE, help="Install exactly what this lock holds.")
 @click.option("--from", "bundle", type=options.FOLDER, help="Install from a bundle, with no network.")
+@click.option("--reinstall", is_flag=True, help="Install the packages again even if they are installed.")
+@click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable.")
 @options.prefix_option
 @options.json_option
 @options.planning_options

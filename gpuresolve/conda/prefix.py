@@ -12,7 +12,7 @@ from gpuresolve.conda.records import name_in, name_of
 from gpuresolve.errors import BadInput, Refusal
 from gpuresolve.facts.rules import Rules
 from gpuresolve.files import read_text
-from gpuresolve.install.environment import UNDO
+from gpuresolve.install.environment import OWN, UNDO
 
 META = "conda-meta"
 
@@ -21,8 +21,14 @@ def installed_records(prefix: Path | None) -> list[PrefixRecord]:
     """After an install that was killed half-way, these are the packages that the next install will restore."""
     if prefix is None:
         return []
-    folder = prefix / UNDO / META if (prefix / UNDO).is_dir() else prefix / META
+    unfinished = [prefix / UNDO, *(journal.parent for journal in prefix.glob(f"{OWN}work-*/journal.json"))]
+    folder = next((work / META for work in unfinished if (work / META).is_dir()), prefix / META)
     return [_read(file) for file in sorted(folder.glob("*.json"))]
+
+
+def record_stem(record: RepoDataRecord) -> str:
+    """Its file in conda-meta has this name, with `.json`."""
+    return f"{name_of(record)}-{record.version}-{record.build}"
 
 
 def _read(file: Path) -> PrefixRecord:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.version import Version
@@ -105,14 +105,14 @@ class StandIns:
         return str(max(longer) if longer and len(own.release) > 1 else own)
 
 
-def link_stand_in(package: Package, prefix: Path) -> None:
-    """Write the links, and the record by which conda and rattler can remove them again."""
+def link_stand_in(package: Package, prefix: Path, *, taken: Collection[str] = ()) -> None:
+    """Write the links, except at paths that are `taken`, and the record by which conda can remove them again."""
     assert package.local and package.record
     record, paths = dict(package.record), []
     for path in package.local.files if record.get("features") == _HOLDS_LINKS else ():
         link = prefix / "lib" / os.path.basename(path)
         link.parent.mkdir(exist_ok=True)
-        if not os.path.lexists(link):
+        if not os.path.lexists(link) and f"lib/{link.name}" not in taken:
             link.symlink_to(path)
             paths.append(f"lib/{link.name}")
     file = stand_in_file(record)

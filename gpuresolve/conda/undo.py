@@ -1,72 +1,68 @@
-"""Lets a change to a conda prefix be undone, also by the next run after a kill.
+"""Undoes a conda install that was killed under version 1 of the journal.
 
-rattler removes the old packages before it links the new ones and has no way back. So the files that are to go are
-hard-linked into a folder first, and the names of all that exist are noted: whatever else is found later is new.
+That version let rattler change the prefix in place. It saved the old packages' files and records in a folder, with the
+names of all that existed, but did not list what it was about to write.
 """
 
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from rattler import PrefixRecord
-
 from gpuresolve.conda.prefix import META
-from gpuresolve.files import check_format, read_json
+from gpuresolve.errors import Fault
+from gpuresolve.files import check_format
 from gpuresolve.install.environment import OWN, UNDO
+from gpuresolve.install.flushing import flush_filesystem
+from gpuresolve.report import Reporter
 
 FORMAT = 1
-_JOURNAL = "journal.json"
 
 
-@contextmanager
-def undoable(prefix: Path) -> Iterator[Callable[[Sequence[PrefixRecord]], None]]:
-    """Yields the function to call, with the packages that may be removed, just before the first change."""
-    try:
-        yield lambda leaving: _protect(prefix, leaving)
-    except BaseException:
-        roll_back(prefix)
-        raise
-    _discard(prefix)
-
-
-def _protect(prefix: Path, leaving: Sequence[PrefixRecord]) -> None:
-    draft = prefix / f"{UNDO}.part"
-    shutil.rmtree(draft, ignore_errors=True)
-    (draft / META).mkdir(parents=True)
-    for record in (prefix / META).glob("*.json"):
-        shutil.copy2(record, draft / META)
-    for path in {path for record in leaving for path in record.files if os.path.lexists(prefix / path)}:
-        if (prefix / path).is_symlink() or not (prefix / path).is_dir():
-            _link_or_copy(prefix / path, draft / "files" / path)
-    (draft / _JOURNAL).write_text(json.dumps({"format": FORMAT, "paths": list(_paths(prefix))}))
-    draft.rename(prefix / UNDO)
-
-
-def roll_back(prefix: Path) -> None:
-    """Each step can be done again, so a kill in here loses nothing either."""
+def roll_back(prefix: Path, reporter: Reporter) -> None:
+    """Removes only the files that a conda record claims. Each step can be done again, so a kill here loses nothing."""
     folder = prefix / UNDO
-    if folder.is_dir():
-        journal = read_json(folder / _JOURNAL)
-        check_format(journal.get("format"), FORMAT, folder / _JOURNAL)
-        before = set(journal["paths"])
-        for path in [path for path in _paths(prefix) if path not in before]:
-            _remove(prefix / path)
-        for saved, home in ((folder / "files", prefix), (folder / META, prefix / META)):
-            for path in _paths(saved):
-                if (saved / path).is_symlink() or not (saved / path).is_dir():
-                    _remove(home / path)
-                    _link_or_copy(saved / path, home / path)
-    _discard(prefix)
+    before, claimed = _paths_before(folder / "journal.json"), set(_claimed(prefix))
+    appeared = [path for path in _paths(prefix) if path not in before]
+    # The records go last, because a repeated rollback needs them.
+    for path in sorted(claimed.intersection(appeared), key=lambda path: path.startswith(META)):
+        if not _is_folder(prefix / path):
+            (prefix / path).unlink()
+    for path in reversed(appeared):
+        with suppress(OSError):
+            (prefix / path).rmdir()
+    for saved, home in ((folder / "files", prefix), (folder / META, prefix / META)):
+        for path in _paths(saved):
+            if not _is_folder(saved / path) and not _is_folder(home / path):
+                (home / path).unlink(missing_ok=True)
+                _link_or_copy(saved / path, home / path)
+    flush_filesystem(prefix)
+    shutil.rmtree(prefix / f"{UNDO}.part", ignore_errors=True)
+    shutil.rmtree(folder.rename(prefix / f"{UNDO}.part"), ignore_errors=True)
+    reporter.note(f"undid an interrupted install in {prefix}")
+    if left := [path for path in appeared if os.path.isfile(prefix / path)]:
+        reporter.warn(
+            f"kept {left[0]}{f' and {len(left) - 1} more files' * (len(left) > 1)} in {prefix}: the interrupted"
+            " install's journal does not say who wrote them"
+        )
 
 
-def _discard(prefix: Path) -> None:
-    draft = prefix / f"{UNDO}.part"
-    shutil.rmtree(draft, ignore_errors=True)
-    if (prefix / UNDO).is_dir():
-        shutil.rmtree((prefix / UNDO).rename(draft), ignore_errors=True)
+def _paths_before(file: Path) -> set[str]:
+    try:
+        journal = json.loads(file.read_bytes())
+        check_format(journal["format"], FORMAT, file)
+        return set(journal["paths"])
+    except (KeyError, TypeError, ValueError):
+        raise Fault(f"{file} is damaged, so an interrupted install cannot be undone") from None
+
+
+def _claimed(prefix: Path) -> Iterator[str]:
+    for record in (prefix / META).glob("*.json"):
+        yield os.path.join(META, record.name)
+        with suppress(KeyError, TypeError, ValueError):
+            yield from map(os.path.normpath, json.loads(record.read_bytes())["files"])
 
 
 def _paths(root: Path) -> Iterator[str]:
@@ -77,11 +73,8 @@ def _paths(root: Path) -> Iterator[str]:
         yield from (os.path.normpath(os.path.join(relative, name)) for name in (*folders, *files))
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    elif os.path.lexists(path):
-        path.unlink()
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _link_or_copy(source: Path, destination: Path) -> None:

@@ -1,6 +1,7 @@
 """What must change for an environment to match a plan."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,10 +28,12 @@ class Changes:
         return bool(self.added or self.removed or self.created)
 
 
-def compare(plan: Plan, own: dict[str, Installed], rules: Rules) -> Changes:
+def compare(plan: Plan, own: dict[str, Installed], rules: Rules, reinstall: Collection[str] = ()) -> Changes:
     wanted = {canonicalize_name(one.name): one for one in plan.packages if _is_ours(one)}
     added = {
-        name: one for name, one in sorted(wanted.items()) if name not in own or not _is_same(one, own[name], rules)
+        name: one
+        for name, one in sorted(wanted.items())
+        if name not in own or one.name in reinstall or not _is_same(one, own[name], rules)
     }
     leaving = {*added, *(set(map(canonicalize_name, plan.removed)) - set(wanted))}
     removed = tuple(own[name] for name in sorted(leaving) if name in own)

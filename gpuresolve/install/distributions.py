@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -42,6 +43,15 @@ def conda_infos(prefix: Path) -> frozenset[str]:
     pattern = re.compile(rb'site-packages/([^/"]+\.(?:dist|egg)-info)[/"]')
     records = (prefix / "conda-meta").glob("*.json")
     return frozenset(name.decode() for record in records for name in pattern.findall(record.read_bytes()))
+
+
+def conda_files(prefix: Path) -> set[str]:
+    """The paths, relative to the prefix, that conda packages brought."""
+    files: set[str] = set()
+    for record in (prefix / "conda-meta").glob("*.json"):
+        with suppress(ValueError, KeyError, TypeError):
+            files.update(json.loads(record.read_bytes())["files"])
+    return files
 
 
 def recorded_files(info: Path) -> dict[str, str] | None:

@@ -1,6 +1,7 @@
 """Which environment a command means, and what it holds."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,11 +18,15 @@ from gpuresolve.target.interpreter import Interpreter, find_python, inspect_pyth
 
 #: gpuresolve's own temporary entries in a prefix start with this.
 OWN = ".gpuresolve-"
-#: While its conda packages change, this folder in a prefix holds what is needed to undo that.
+#: What a killed conda install of version 1 left in a prefix, to undo it with.
 UNDO = f"{OWN}undo"
 SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 _PYTHONS = (PYTHON, "bin/python3", "python.exe")
+_VITAL = re.compile(
+    r"pyvenv\.cfg|lib(64)?|conda-meta(/.*)?|((bin|Scripts)/)?pythonw?[\d.]*t?(\.exe)?|lib(64)?/libpython[\d.]+t?\.[^/]+"
+    r"|(bin|Scripts)/([aA]|dea)ctivate(\.(csh|fish|ps1|bat))?"
+)
 
 
 class Environment:
@@ -116,6 +121,11 @@ def locate(settings: Settings) -> Environment:
     if not environment.exists:
         environment.inherits = _site_python(settings)
     return environment
+
+
+def is_vital(path: str) -> bool:
+    """Whether a path in a prefix belongs to the environment itself, so that no wheel may replace or remove it."""
+    return path.startswith(OWN) or bool(_VITAL.fullmatch(path))
 
 
 def site_folders(prefix: Path) -> list[Path]:

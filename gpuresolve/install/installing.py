@@ -1,6 +1,7 @@
 """Carries a plan out: everything is fetched, verified and laid out aside before the environment is touched."""
 
 import dataclasses
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,36 +20,49 @@ if TYPE_CHECKING:
     from gpuresolve.store.unpacked import Unpacked
 
 
-def install(plan: Plan, environment: Environment, context: Context, *, python: Path | None = None) -> Changes:
+def install(
+    plan: Plan,
+    environment: Environment,
+    context: Context,
+    *,
+    python: Path | None = None,
+    reinstall: Collection[str] = (),
+) -> Changes:
     """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given."""
     from gpuresolve.install.venvs import choose_python
 
     with environment.locked(context.reporter):
         python = choose_python(plan, environment, context, python)
         own = {one.name: one for one in environment.installed() if not one.inherited}
-        changes = dataclasses.replace(compare(plan, own, context.rules), created=not environment.exists)
+        changes = dataclasses.replace(compare(plan, own, context.rules, reinstall), created=not environment.exists)
         if changes:
             staying = [one for one in own.values() if one not in changes.removed]
             try:
-                _apply(changes, staying, plan, environment, python, context)
+                _apply(changes, staying, plan, environment, python, context, reinstall)
             finally:
                 environment.forget()
                 context.store.close()
         return changes
 
 
-def fetch_ahead(plan: Plan, environment: Environment, context: Context) -> None:
+def fetch_ahead(plan: Plan, environment: Environment, context: Context, *, reinstall: Collection[str] = ()) -> None:
     """Verify and unpack the wheels that `install` will need once the plan's conda part is in place."""
     keeps_site = (
         environment.python and environment.interpreter.version.release[:2] == plan.targets[0].python.release[:2]
     )
     own = {one.name: one for one in environment.installed() if keeps_site and not (one.inherited or one.fixed)}
-    added = compare(plan, own, context.rules).added
+    added = compare(plan, own, context.rules, reinstall).added
     context.store.unpack_all([_wheel(one) for one in added if one.source != "local" and not one.needs_building])
 
 
 def _apply(
-    changes: Changes, staying: list[Installed], plan: Plan, environment: Environment, python: Path, context: Context
+    changes: Changes,
+    staying: list[Installed],
+    plan: Plan,
+    environment: Environment,
+    python: Path,
+    context: Context,
+    reinstall: Collection[str],
 ) -> None:
     from gpuresolve.install.removal import plan_removal, wheel_of
     from gpuresolve.install.stage import Stage
@@ -63,7 +77,7 @@ def _apply(
             added = _seed(pip, added, python, context) + added
         else:
             scheme = existing_scheme(environment)
-        removal = plan_removal(changes.removed, staying, prefix, scheme.paths.values())
+        removal = plan_removal(changes.removed, staying, prefix, scheme.paths.values(), reinstall)
         survivors = {one: wheel_of(one, plan, context) for one in removal.restore}
         files = [*survivors.values(), *(_wheel(package) for package in added if package.source != "local")]
         wheels = dict(zip(files, context.store.unpack_all(files), strict=True))

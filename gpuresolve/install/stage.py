@@ -5,7 +5,6 @@ import errno
 import io
 import os
 import posixpath
-import re
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,8 @@ from installer.scripts import Script
 from installer.utils import copyfileobj_with_hashing, fix_shebang, get_launcher_kind
 
 from gpuresolve.errors import Fault
-from gpuresolve.install.environment import OWN
+from gpuresolve.install.environment import is_vital
+from gpuresolve.install.quoting import shebang
 from gpuresolve.report import Reporter
 from gpuresolve.store.disk import require_space
 from gpuresolve.store.unpacked import File, Unpacked
@@ -26,7 +26,6 @@ from gpuresolve.store.unpacked import File, Unpacked
 #: Another filesystem; another user's file; too many links; a filesystem without links.
 _NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES)
 _LINKERS, _BATCH = 4, 250
-_VITAL = re.compile(r"pyvenv\.cfg|conda-meta/.*|(bin|Scripts)/pythonw?[\d.]*t?(\.exe)?")
 
 Row = tuple[str, str, int | str]
 
@@ -70,7 +69,7 @@ class Stage:
                 self._check_names(name, (start + file.path for file in files))
             rows += _listed(self._place(wheel, kind, files, start), start, site)
         for entry in wheel.scripts:
-            script, data = Script(*entry).generate(str(self._scheme.python), get_launcher_kind())  # type: ignore[arg-type]
+            script, data = self._launcher(Script(*entry))  # type: ignore[arg-type]
             self._check_names(name, [scripts + script])
             rows += _listed([self._write(scripts, script, data, 0o777)], scripts, site)
         rows += [self._write(site, f"{wheel.info}/{path}", data) for path, data in metadata.items()]
@@ -108,10 +107,15 @@ class Stage:
         self._links |= {start + file.path: source + file.path for file in files}
         return [file[:3] for file in files]
 
+    def _launcher(self, script: Script) -> tuple[str, bytes]:
+        if (kind := get_launcher_kind()) != "posix":
+            return script.generate(str(self._scheme.python), kind)
+        # installer's own first lines break on a backslash or a tab in the path.
+        name, data = script.generate("python", kind)
+        return name, shebang(str(self._scheme.python)).encode() + data.removeprefix(b"#!python")
+
     def _place_script(self, source: str, file: File, start: str) -> Row:
-        # installer makes its own scripts start from a long path, or one with spaces. A wheel's get the same lines.
-        launcher = Script("", "", "", "console").generate(str(self._scheme.python), "posix")[1].decode()
-        interpreter = launcher.partition("\n# -*-")[0].removeprefix("#!")
+        interpreter = shebang(str(self._scheme.python)).removeprefix("#!")
         with open(source + file.path, "rb") as stream, fix_shebang(stream, interpreter) as fixed:
             return self._write_stream(start, file.path, fixed, 0o777)
 
@@ -172,7 +176,7 @@ class Stage:
 
     def _check_names(self, name: str, paths: Iterable[str]) -> None:
         for path in paths:
-            if path.startswith(OWN) or _VITAL.fullmatch(path):
+            if is_vital(path):
                 raise Fault(f"{name} would replace {path}, which belongs to the environment itself")
 
 

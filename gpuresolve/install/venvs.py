@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import sysconfig
@@ -10,6 +11,7 @@ from pathlib import Path
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Fault, Refusal
 from gpuresolve.install.environment import OWN, PYTHON, SCRIPTS, Environment, site_folders
+from gpuresolve.install.quoting import quote_for_activate
 from gpuresolve.install.stage import Scheme
 from gpuresolve.plan import Artifact, Plan
 from gpuresolve.target.interpreter import Interpreter, find_python, inspect_python, is_version
@@ -24,7 +26,10 @@ _HARMLESS = ("lost+found", ".DS_Store", ".gitignore", ".gitkeep")
 _MAKE = """
 import glob, os, sys, sysconfig, venv
 folder, prompt, sees_base = sys.argv[1:]
-venv.EnvBuilder(symlinks=os.name != "nt", prompt=prompt, system_site_packages=bool(sees_base)).create(folder)
+class Builder(venv.EnvBuilder):
+    def replace_variables(self, text, context):
+        return super().replace_variables(text.replace("__VENV_DIR__", "__PREFIX__"), context)
+Builder(symlinks=os.name != "nt", prompt=prompt, system_site_packages=bool(sees_base)).create(folder)
 places = [sysconfig.get_path("stdlib") + "/ensurepip/_bundled", sysconfig.get_config_var("WHEEL_PKG_DIR")]
 wheels = [path for place in places if place for path in sorted(glob.glob(glob.escape(place) + "/pip-*.whl"))]
 sys.stdout.buffer.write(b"\\n" + os.fsencode(wheels[-1] if wheels else ""))
@@ -84,15 +89,19 @@ def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Sch
     """Make in `staged` a venv that will work at the prefix. Also returns the interpreter's own pip wheel."""
     prefix, inherits = environment.prefix, environment.inherits
     sees_base = "1" if inherits and not inherits.is_venv else ""
-    command = [str(python), "-I", "-B", "-c", _MAKE, str(staged), prefix.name, sees_base]
+    if len(str(prefix).splitlines()) > 1:
+        raise BadInput(f"{str(prefix)!r} has a line break, which pyvenv.cfg cannot hold; name another with --prefix")
+    # A shell expands its prompt each time that it shows it, so no quoting would keep `$(...)` from running there.
+    prompt = re.sub(r"[^\w .+@-]", "_", prefix.name)
+    command = [str(python), "-I", "-B", "-c", _MAKE, str(staged), prompt, sees_base]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Fault(f"{python} could not make a virtual environment in {prefix}: {said:.300}")
-    # The staged path is the prefix plus a tail that needs no quoting, so cutting the tail suits every shell's script.
-    tail = os.fsencode(str(staged).removeprefix(str(prefix)))
-    for file in (staged / "pyvenv.cfg", *(staged / SCRIPTS).glob("[aA]ctivate*")):
-        file.write_bytes(file.read_bytes().replace(tail, b""))
+    configuration = staged / "pyvenv.cfg"
+    configuration.write_bytes(configuration.read_bytes().replace(bytes(staged), bytes(prefix)))
+    for script in (staged / SCRIPTS).glob("[aA]ctivate*"):
+        _write_prefix(script, prefix)
     if not (prefix / ".gitignore").exists():
         (staged / ".gitignore").write_text("*\n")
     (site,) = site_folders(staged)
@@ -104,6 +113,16 @@ def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Sch
     pip = Path(os.fsdecode(done.stdout.rpartition(b"\n")[2]))
     scheme = Scheme(prefix, prefix / PYTHON, paths | {"headers": _venv_headers(prefix, site)})
     return scheme, Artifact(pip.name, pip.as_uri()) if pip.name else None
+
+
+def _write_prefix(script: Path, prefix: Path) -> None:
+    """venv pastes the path between double quotes or, in later releases, quotes it for sh whatever the shell is."""
+    text = os.fsdecode(script.read_bytes())
+    if script.suffix == ".bat":
+        text = text.replace("__PREFIX__", str(prefix).replace("%", "%%"))
+    else:
+        text = re.sub(r'("?)__PREFIX__\1', lambda _: quote_for_activate(str(prefix), script.suffix), text)
+    script.write_bytes(os.fsencode(text))
 
 
 def _venv_headers(prefix: Path, site: Path) -> Path:

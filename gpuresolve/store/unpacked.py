@@ -57,8 +57,11 @@ class Unpacked:
         data = {"format": FORMAT, "info": self.info, "root": self.root, "files": self.files, "scripts": self.scripts}
         write_atomically(self.folder / MANIFEST, json.dumps(data, separators=(",", ":")))
 
-    def damaged_file(self) -> str | None:
-        """A file that is not as it was unpacked. Environments share these files, so an edit in one shows here."""
+    def damaged_file(self, *, read_all: bool = False) -> str | None:
+        """A file that is not as it was unpacked. Environments share these files, so an edit in one shows here.
+
+        A file whose size, mode and time are unchanged is read only with `read_all`.
+        """
         retimed = False
         for scheme, files in self.files.items():
             start = f"{self.folder}/{scheme}/"
@@ -67,10 +70,11 @@ class Unpacked:
                     status = os.lstat(start + file.path)
                     if status.st_size != file.size or (status.st_mode ^ file.mode) & 0o170500:
                         return file.path
-                    if status.st_mtime_ns != file.mtime_ns:
-                        # Copying a cache, as CI and image layers do, changes times and nothing else.
-                        if _crc(start + file.path) != file.crc:
-                            return file.path
+                    # Copying a cache, as CI and image layers do, changes times and nothing else.
+                    is_retimed = status.st_mtime_ns != file.mtime_ns
+                    if (is_retimed or read_all) and crc_of(start + file.path) != file.crc:
+                        return file.path
+                    if is_retimed:
                         files[number], retimed = file._replace(mtime_ns=status.st_mtime_ns), True
                 except OSError:
                     return file.path
@@ -79,7 +83,7 @@ class Unpacked:
         return None
 
 
-def _crc(path: str) -> int:
+def crc_of(path: str) -> int:
     from isal.isal_zlib import crc32
 
     crc = 0

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from gpuresolve import conda
-from gpuresolve.conda import installer, undo
 from gpuresolve.conda.prefix import installed_records
 from gpuresolve.errors import Refusal
+from gpuresolve.install.transaction import Transaction
 from support import installs
 from support.conda import PYTHON, SITE, Channel
 
@@ -215,10 +215,10 @@ def test_an_interrupt_is_undone_at_once_and_a_kill_by_the_next_install(own, inst
     install("tool=1", "--cpu")
     before = snapshot()
     with monkeypatch.context() as patch:
-        patch.setattr(installer, "_credit", interrupt)
+        patch.setattr(Transaction, "finish", interrupt)
         install("tool=3", "--cpu", code=130)
         assert snapshot() == before
-        patch.setattr(undo, "roll_back", lambda prefix: None)
+        patch.setattr(Transaction, "settle", lambda self: False)
         install("tool=3", "--cpu", code=130)
     assert (Path("env/bin/tool").read_text(), held()) == ("three", {"tool": "1"})
     install("tool", "--cpu")
@@ -232,8 +232,8 @@ def test_a_kill_is_undone_before_the_next_plan_is_made(install, cli, index, monk
     index.add("numpy", "2.0")
     install("python", "--cpu")
     with monkeypatch.context() as patch:
-        patch.setattr(installer, "_credit", interrupt)
-        patch.setattr(undo, "roll_back", lambda prefix: None)
+        patch.setattr(Transaction, "finish", interrupt)
+        patch.setattr(Transaction, "settle", lambda self: False)
         install("numpy", "--cpu", code=130)
     assert "undid an interrupted install" in cli("install", "--prefix", "env", "--backend", "pip", "numpy").err
     install("zlib", "--cpu")
@@ -246,10 +246,13 @@ def test_a_journal_of_format_1_is_reported_and_undone(own, install, cli):
     shutil.copytree("env/conda-meta", "env/.gpuresolve-undo/conda-meta")
     paths = [str(path.relative_to("env")) for path in before]
     Path("env/.gpuresolve-undo/journal.json").write_text(f'{{"format": 1, "paths": {json.dumps(paths)}}}')
-    Path("env/bin/half-written").touch()
+    Path("env/bin/new").touch()
+    record = json.loads(Path("env/conda-meta/tool-1-h0_0.json").read_text()) | {"name": "new", "files": ["bin/new"]}
+    Path("env/conda-meta/new-1-h0_0.json").write_text(json.dumps(record))
+    Path("env/model.ckpt").write_text("precious")
     assert "interrupted-install" in cli("doctor", "--prefix", "env", "--cpu").out
-    install("tool", "--cpu")
-    assert snapshot() == before
+    assert "kept model.ckpt" in install("tool", "--cpu").err
+    assert snapshot() == before | {Path("env/model.ckpt"): b"precious"}
 
 
 def test_a_provided_python_lives_outside_the_cache(context):

@@ -125,7 +125,7 @@ def test_a_journal_of_format_1_is_undone():
 
 
 @pytest.mark.parametrize(
-    "text", ["{", '{"format": 2, "moves": []}', '{"format": 1, "moves": [["../out", ".gpuresolve-work-1/old/0"]]}']
+    "text", ["{", '{"format": 3, "moves": []}', '{"format": 1, "moves": [["../out", ".gpuresolve-work-1/old/0"]]}']
 )
 def test_a_journal_that_cannot_be_followed_loses_nothing(text):
     journal(env := empty_venv(), text)

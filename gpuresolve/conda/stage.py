@@ -1,0 +1,132 @@
+"""Has rattler link packages in a folder shaped like the prefix, from which a transaction moves them in."""
+
+import hashlib
+import json
+import re
+import shutil
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import rattler
+from rattler import PrefixPaths, PrefixRecord, RepoDataRecord
+from rattler.exceptions import InstallerError
+
+from gpuresolve.conda import event_loop
+from gpuresolve.conda.authorities import make_client
+from gpuresolve.conda.contents import Contents
+from gpuresolve.conda.prefix import META, record_stem
+from gpuresolve.conda.records import name_of, public
+from gpuresolve.context import Context
+from gpuresolve.errors import BadInput, Fault
+from gpuresolve.files import make_folder
+from gpuresolve.install.quoting import quote_for_shebang
+from gpuresolve.plan import Package
+
+#: Characters that end a quoted string or run a command in it.
+_SPECIAL = re.compile(r"""['"`$\\\n]""")
+_ACTIVATION = ("etc/conda/activate.d/", "etc/conda/deactivate.d/")
+
+
+def link(
+    packages: Sequence[Contents], python: RepoDataRecord | None, staged: Path, prefix: Path, context: Context
+) -> None:
+    """`python` is the prefix's, if it stays: rattler needs it to place noarch packages."""
+    # rattler looks a package up by name, version and build, which two channels may share. So it gets its own view.
+    view = make_folder(context.store.job.scratch())
+    for package in packages:
+        (view / record_stem(package.record)).symlink_to(package.folder, target_is_directory=True)
+    present = [PrefixRecord(python, PrefixPaths())] if python else []
+    linking = rattler.install(
+        [*(package.record for package in packages), *([python] if python else [])],
+        staged,
+        alternative_target_prefix=prefix,
+        installed_packages=present,
+        cache_dir=view,
+        show_progress=False,
+        client=make_client(rattler.Client),
+    )
+    try:
+        event_loop.run(linking, interruptible=False)
+    except InstallerError as error:
+        cause = " ".join(public(str(error)).replace(str(staged), str(prefix)).split())
+        raise Fault(f"cannot install into {prefix}, which is left as it was: {cause}") from error
+    # rattler takes the folder for a new prefix, and starts these anew.
+    for name in (f"{META}/history", "CACHEDIR.TAG"):
+        if (prefix / name).exists():
+            (staged / name).unlink(missing_ok=True)
+
+
+def finish(package: Package, contents: Contents, staged: Path, prefix: Path, context: Context) -> None:
+    """Correct the package's record, and its scripts if the prefix needs quoting."""
+    file = staged / META / f"{record_stem(contents.record)}.json"
+    record = json.loads(file.read_bytes())
+    assert package.file
+    # The channel in place of the cached file, for `conda list` and for later locks.
+    in_channel = package.index and f"{package.index.rstrip('/')}/{record['subdir']}/{package.file.filename}"
+    record["url"] = in_channel or public(package.file.url)
+    record["extracted_package_dir"] = str(contents.folder)
+    if record.get("link"):
+        record["link"]["source"] = str(contents.folder)
+    if package.requested:
+        record["requested_specs"] = [package.name]
+    if _SPECIAL.search(str(prefix)):
+        _keep_prefix_text(record["paths_data"]["paths"], contents, staged, prefix, context)
+    file.write_text(json.dumps(record, indent=2))
+
+
+def _keep_prefix_text(
+    entries: list[dict[str, Any]], contents: Contents, staged: Path, prefix: Path, context: Context
+) -> None:
+    """A shebang can be quoted. Elsewhere conda's format pastes the prefix in, with no telling what surrounds it."""
+    pasted, name = [], name_of(contents.record)
+    unquoted = re.compile(rb"\A(#!/bin/sh\n'''exec' )\"(" + re.escape(bytes(prefix)) + rb'/[^"\n]*)"')
+    for entry in entries:
+        path, file = entry["_path"], staged / entry["_path"]
+        is_script = entry.get("path_type") == "unix_python_entry_point"
+        if file.is_symlink() or not (is_script or entry.get("file_mode") == "text"):
+            continue
+        text = file.read_bytes()
+        if match := unquoted.match(text):
+            start, rest = match[1] + quote_for_shebang(match[2].decode()).encode(), text[match.end() :]
+            text = start + rest
+            _replace(file, text)
+            entry |= {"sha256_in_prefix": hashlib.sha256(text).hexdigest(), "size_in_bytes": len(text)}
+        else:
+            rest = text.partition(b"\n")[2] if text.startswith(b"#!") else text
+        if bytes(prefix) not in rest:
+            continue
+        if path.startswith(_ACTIVATION) or (path.endswith(".py") and _is_spoilt(text, prefix)):
+            raise BadInput(
+                f"{name} writes the prefix into {path} without quoting it, so {str(prefix)!r} would spoil that file;"
+                " name a --prefix without quotes, backslashes or $"
+            )
+        pasted.append(path)
+    if pasted:
+        context.reporter.warn(
+            f"{name} writes the prefix into {pasted[0]}{' and other files' * (len(pasted) > 1)} without quoting it;"
+            " the quotes, backslashes or $ in it may be misread there"
+        )
+
+
+def _replace(file: Path, text: bytes) -> None:
+    draft = file.with_name(f"{file.name}.part")
+    draft.write_bytes(text)
+    shutil.copymode(file, draft)
+    draft.replace(file)
+
+
+def _is_spoilt(source: bytes, prefix: Path) -> bool:
+    """Whether Python source would compile with a plain prefix, and does not with this one."""
+    return not _compiles(source) and _compiles(source.replace(bytes(prefix), b"/prefix"))
+
+
+def _compiles(source: bytes) -> bool:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(source, "", "exec")
+    except (SyntaxError, ValueError):
+        return False
+    return True

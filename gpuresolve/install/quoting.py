@@ -1,0 +1,27 @@
+"""Writes a prefix into scripts so that it stays text, whatever characters it holds."""
+
+import re
+import shlex
+
+_LONGEST_SHEBANG = 127
+
+
+def shebang(python: str) -> str:
+    """The first lines of a script that `python` runs, without the last line break."""
+    if len(python.encode()) + 3 <= _LONGEST_SHEBANG and not re.search(r"\s", python):
+        return f"#!{python}"
+    return f"#!/bin/sh\n'''exec' {quote_for_shebang(python)} \"$0\" \"$@\"\n' '''"
+
+
+def quote_for_shebang(path: str) -> str:
+    """One word for /bin/sh, which Python must also be able to read as part of a string in triple quotes."""
+    return shlex.quote(path).replace("\\", "'\"\\\\\"'")
+
+
+def quote_for_activate(path: str, suffix: str) -> str:
+    """One word for the shell whose scripts end in `suffix`."""
+    if suffix == ".fish":
+        return "'" + re.sub(r"['\\]", r"\\\g<0>", path) + "'"
+    if suffix == ".csh":
+        return shlex.quote(path).replace("!", "\\!")
+    return shlex.quote(path)
