@@ -53,7 +53,7 @@ def installing(
 def reinstall_all(environment: Environment, context: Context) -> None:
     """Link the prefix's packages again, from the files that its records name."""
     present = {name_of(record): record for record in installed_records(environment.prefix)}
-    stand_ins = {name for name, record in present.items() if record.build.startswith("local_")}
+    stand_ins = {name for name, record in present.items() if str(record.build).startswith("local_")}
     planned = {name: _package_of(record) for name, record in present.items() if name not in stand_ins}
     with _changing(planned, present, stand_ins, environment, context, read_all=True):
         pass
@@ -151,9 +151,10 @@ def _unpack(packages: Sequence[Package], site_packages: str, context: Context, r
     for record in records:
         check_record(record)
     folders = unpack_all(files, context, read_all=read_all)
-    for record, file in zip(records, files, strict=True):
-        # An address on this machine, so that rattler can open no connection.
-        record.url = (context.cache_dir / "conda" / file.filename).as_uri()
+    for record, file, folder in zip(records, files, folders, strict=True):
+        # rattler links from the checked folder or not at all: this address leads nowhere.
+        record.url = (folder.parent / file.filename).as_uri()
+        record.sha256 = bytes.fromhex(folder.parent.name)
     return {
         package.name: read_contents(record, folder, site_packages)
         for package, record, folder in zip(packages, records, folders, strict=True)

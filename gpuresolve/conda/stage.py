@@ -37,12 +37,14 @@ def link(
     view = make_folder(context.store.job.scratch())
     for package in packages:
         (view / record_stem(package.record)).symlink_to(package.folder, target_is_directory=True)
-    present = [PrefixRecord(python, PrefixPaths())] if python else []
+        # rattler's note on an entry: a revision number, and the archive's hash. Without it, it would unpack again.
+        (view / f"{record_stem(package.record)}.lock").write_bytes(bytes(8) + (package.record.sha256 or b""))
+    if python:
+        PrefixRecord(python, PrefixPaths()).write_to_path(staged / META / f"{record_stem(python)}.json", False)
     linking = rattler.install(
         [*(package.record for package in packages), *([python] if python else [])],
         staged,
         alternative_target_prefix=prefix,
-        installed_packages=present,
         cache_dir=view,
         show_progress=False,
         client=make_client(rattler.Client),
@@ -52,6 +54,8 @@ def link(
     except InstallerError as error:
         cause = " ".join(public(str(error)).replace(str(staged), str(prefix)).split())
         raise Fault(f"cannot install into {prefix}, which is left as it was: {cause}") from error
+    if python:
+        (staged / META / f"{record_stem(python)}.json").unlink()
     # rattler takes the folder for a new prefix, and starts these anew.
     for name in (f"{META}/history", "CACHEDIR.TAG"):
         if (prefix / name).exists():
