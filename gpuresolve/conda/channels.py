@@ -1,6 +1,5 @@
 """Which channels to read, and the records that they hold."""
 
-import asyncio
 import math
 import os
 import re
@@ -14,6 +13,7 @@ import rattler
 from rattler import Channel, RepoDataRecord
 from rattler.exceptions import GatewayError, InvalidChannelError
 
+from gpuresolve.conda import event_loop
 from gpuresolve.conda.authorities import make_client
 from gpuresolve.conda.logins import ChannelLogins
 from gpuresolve.conda.names import REPLACED_CHANNELS
@@ -116,13 +116,13 @@ class Catalog:
 
     def all_names(self) -> list[str]:
         with self._explaining():
-            names = asyncio.run(self.gateway.names(self.channels, [self.subdir, "noarch"]))  # type: ignore[list-item]
+            names = event_loop.run(self.gateway.names(self.channels, [self.subdir, "noarch"]))  # type: ignore[list-item]
         return [name.normalized for name in names]
 
     def _query(self, channels: list[Channel], names: list[str], recursive: bool) -> dict[str, list[RepoDataRecord]]:
         platforms = [rattler.Subdir(self.subdir), rattler.Subdir("noarch")]
         with self._explaining():
-            parts = asyncio.run(self.gateway.query(channels, platforms, names, recursive=recursive))
+            parts = event_loop.run(self.gateway.query(channels, platforms, names, recursive=recursive))
         found = defaultdict(list)
         for part in parts:
             for record in part:

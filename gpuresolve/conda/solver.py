@@ -1,6 +1,5 @@
 """Solves once for each runtime that the targets can run, and ranks the answers."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import rattler
 from rattler import MatchSpec, RepoDataRecord
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-from gpuresolve.conda import prefix
+from gpuresolve.conda import event_loop, prefix
 from gpuresolve.conda.candidates import Candidates, is_same
 from gpuresolve.conda.machine import virtual_packages
 from gpuresolve.conda.names import BUNDLE, CONDA, CUDA_VERSION, ROCM_VERSION
@@ -129,7 +128,7 @@ class Solver:
             constraints=[*map(_constraint, (*_pins(runtime), *self.constraints, *caps))],
             channel_priority=rattler.ChannelPriority.Disabled,
         )
-        records = {name_of(record): record for record in asyncio.run(solving)}
+        records = {name_of(record): record for record in event_loop.run(solving)}
         # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
         if "python" in records and "pip" not in records and self._may_add_pip():
             try:

@@ -41,6 +41,7 @@ class Store:
     def __init__(self, context: "Context") -> None:
         self._cache, self._reporter = context.cache_dir, context.reporter
         self._archives = Archives(self._cache, context.network, offline=context.settings.offline)
+        self._reinstalling = context.settings.reinstall or bool(context.settings.reinstall_package)
         self._writer = Writer()
         self._job: Job | None = None
         self._starting = threading.Lock()
@@ -144,7 +145,7 @@ class Store:
 
     def _intact(self, digest: str, wheel: Artifact) -> Unpacked | None:
         unpacked = Unpacked.load(self._cache / "wheels" / digest)
-        if unpacked and (path := unpacked.damaged_file()):
+        if unpacked and (path := unpacked.damaged_file(read_all=self._reinstalling)):
             self._reporter.warn(
                 f"{path} was changed in the cache or in an environment linked to it; unpacking {wheel.filename} again"
             )
