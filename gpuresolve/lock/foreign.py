@@ -81,6 +81,7 @@ def _with_build(package: Package, target: Target, context: Context) -> Package:
 
 def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
     runtimes = {package.name: package.build.runtime for package in plan.packages if package.build}
+    versions = {package.name: Version(package.version) for package in plan.packages}
     first_of: dict[str, str] = {}
     for package in plan.packages:
         if package.name in plan.allowed or not (found := library_in(package, rules)):
@@ -92,6 +93,11 @@ def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
         if own and followed and own != CPU and not own.agrees(followed.line):
             built = f"{name} is built for {own.title}, and {library.follows} for {followed.title}."
             yield Cause("mixed-builds", built, name)
+            continue
+        pairing, leader = library.framework_requirement(versions[name], own), versions.get(library.follows or "")
+        if pairing and leader and not leader.is_prerelease and leader not in pairing.specifier:
+            message = f"{name} {package.version} is built against {pairing}, and the lock has {leader}."
+            yield Cause("mixed-builds", message, name)
 
 
 def _check_declared(kind: str, wanted: Sequence[str], declared: Sequence[str], lock: Lock) -> None:

@@ -77,6 +77,9 @@ def _completed(
 ) -> Facts:
     implied = library.implied_runtime(name, version) or folder
     runtime = (probed and probed.runtime) or implied
+    # The libraries that a binary links give only the major.
+    if folder and runtime == folder.line:
+        runtime = folder
     if probed and (runtime == CPU or _has_targets(probed)):
         return Facts(replace(probed, runtime=runtime))
     # A probe may give the runtime alone. The targets then come from the vendor's word, or from another release.

@@ -15,7 +15,7 @@ def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[C
     fixed = [name for name in dict.fromkeys(names) if name and catalog.indexes.fixed_by(name)]
     if not fixed:
         return ()
-    message = f"--index-url {catalog.indexes.fixed_by(fixed[0])} fixes the build of {listed(fixed)}."
+    message = f"--index-url {catalog.indexes.fixed_by(fixed[0])} allows only its own builds of {listed(fixed)}."
     return (Cause("fixed-by-index", message, fixed[0]),)
 
 
@@ -43,4 +43,4 @@ def unused_folder_warnings(chosen: Iterable[Candidate], catalog: Catalog) -> Ite
         is_framework = library and library.role == "framework" and catalog.indexes.is_vendor_package(candidate.name)
         if is_framework and runtime and not any(map(runtime.agrees, folders.values())):
             built = f"{candidate} is built for {runtime.title}"
-            yield f"{built}, and does not come from {listed(list(folders))}; --index-url would fix the build"
+            yield f"{built}, and does not come from {listed(list(folders))}; name a folder with --index-url to insist on it"

@@ -67,6 +67,14 @@ def test_a_cpu_build_is_not_slipped_onto_a_gpu(install, index):
     assert install(packages, "--dry-run", "--cpu", *on(PASCAL)).json["runtime"] == "cpu"
 
 
+def test_a_torchvision_for_another_torch_is_refused(install, index):
+    packages = [
+        entry(index.add_torch("2.10.0", "cu128", [120])),
+        entry(index.add_torch("0.26.0", "cu128", name="torchvision")),
+    ]
+    assert "is built against torch==2.11.*, and the lock has 2.10.0" in install(packages, *on(BLACKWELL)).err
+
+
 def test_builds_that_clash_are_refused(install, index):
     packages = [
         entry(index.add_torch("2.10.0", "cu128", [120])),

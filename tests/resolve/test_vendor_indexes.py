@@ -13,6 +13,7 @@ from gpuresolve.network import transport
 from gpuresolve.settings import Settings
 from gpuresolve.sources import Indexes
 from gpuresolve.sources.vendors import VENDORS
+from support.device_code import cuda_library
 
 X86, ARM = (f"linux-{cpu}-glibc+2.35-python+3.12" for cpu in ("x86_64", "aarch64"))
 H100, B200 = (("--target", f"{X86}-driver+580-sm+{sm}") for sm in (90, 100))
@@ -54,7 +55,7 @@ class TestNamedFolder:
     def test_refuses_what_does_not_fit(self, site, cli):
         result = cli("resolve", "torch", "--index-url", site.url_of("whl/cu121"), *B200, "--json")
         assert result.code == 1
-        assert "has no code for sm+100" in result.err and "whl/cu121 fixes the build of torch" in result.err
+        assert "has no code for sm+100" in result.err and "whl/cu121 allows only its own builds of torch" in result.err
         way_out = result.json["ways_out"][0]
         assert (way_out["summary"], "--index-url" in way_out["command"]) == ("leave --index-url out", False)
 
@@ -126,7 +127,7 @@ def test_exclude_newer_names_frameworks_first_and_counts_the_rest(vendors, cli):
 
 
 @pytest.mark.parametrize("hashes", [True, False])
-@pytest.mark.parametrize("files", [{}, {"torchvision/version.py": "__version__ = '0.24.0'\ncuda = 12080\n"}])
+@pytest.mark.parametrize("files", [{}, {"torchvision/_C.so": cuda_library("90")}], ids=["unreadable", "scanned"])
 def test_a_vendors_file_does_not_get_the_record_of_its_namesake(vendors, cli, hashes, files):
     vendors.hashes, tag = hashes, "cp312-cp312-manylinux_2_28_aarch64"
     vendors.add_torch("2.9.0+cu128", "cu128", [90], tag=tag)
