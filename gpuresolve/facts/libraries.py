@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuresolve.errors import BadInput
 from gpuresolve.facts.build import Runtime
 from gpuresolve.facts.rules import Rules, Section
 
@@ -118,7 +119,10 @@ class Library:
 
     def framework_requirement(self, version: Version, runtime: Runtime | None) -> Requirement | None:
         """What the rules add on the framework that it follows."""
-        added = map(Requirement, self.added(version, runtime))
+        try:
+            added = [Requirement(text) for text in self.added(version, runtime)]
+        except InvalidRequirement as error:
+            raise BadInput(f"the rule on {self.title} adds a bad requirement; run gpuresolve index check") from error
         return next((requirement for requirement in added if requirement.name == self.follows), None)
 
     def implied_runtime(self, distribution: str, version: Version) -> Runtime | None:

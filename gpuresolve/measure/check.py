@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 import gpuresolve
 from gpuresolve.errors import BadInput
 from gpuresolve.facts.hardware import CudaRelease, Sm
 from gpuresolve.facts.index import DIGEST_LENGTH, read_records
-from gpuresolve.facts.libraries import LIBRARIES, Library, Stack
+from gpuresolve.facts.libraries import LIBRARIES, Library, Stack, numbered
 from gpuresolve.facts.rules import Rules, Section
 from gpuresolve.measure.method import Method, Statement
 from gpuresolve.schema import decode, did_you_mean
@@ -100,6 +100,6 @@ def _is_release(key: str) -> bool:
 def _requirements(key: str, lines: Sequence[str]) -> Iterator[str]:
     for line in lines:
         try:
-            Requirement(re.sub(r"\{(gfx|major|minor)\}", "1", line))
+            Requirement(numbered(line.replace("{gfx}", "1"), Version("99.99")))
         except InvalidRequirement:
             yield f"{key}: {line!r} is not a requirement"

@@ -43,4 +43,4 @@ def unused_folder_warnings(chosen: Iterable[Candidate], catalog: Catalog) -> Ite
         is_framework = library and library.role == "framework" and catalog.indexes.is_vendor_package(candidate.name)
         if is_framework and runtime and not any(map(runtime.agrees, folders.values())):
             built = f"{candidate} is built for {runtime.title}"
-            yield f"{built}, and does not come from {listed(list(folders))}; name a folder with --index-url to insist on it"
+            yield f"{built}, and does not come from {listed(list(folders))}; only --index-url insists on a folder"
