@@ -15,6 +15,7 @@ from gpuresolve.report import Reporter
 from gpuresolve.request import Installed
 from gpuresolve.settings import Settings
 from gpuresolve.target.interpreter import Interpreter, find_python, inspect_python, is_version
+from gpuresolve.target.interpreter_files import read_python
 
 #: gpuresolve's own temporary entries in a prefix start with this.
 OWN = ".gpuresolve-"
@@ -66,7 +67,7 @@ class Environment:
 
     @property
     def site_packages(self) -> Path:
-        """Found without running the interpreter where the layout leaves no doubt."""
+        """Found without asking about the interpreter where the layout leaves no doubt."""
         found = site_folders(self.prefix) if self.is_venv or self.is_conda else []
         return found[0] if len(found) == 1 else self.path("platlib")
 
@@ -78,8 +79,9 @@ class Environment:
 
     @cached_property
     def interpreter(self) -> Interpreter:
+        """It is run only for an install. Until then it may be anyone's, so its files are read."""
         if self.python is not None:
-            return inspect_python(self.python)
+            return inspect_python(self.python) if self._locked else read_python(self.python)
         if self.is_venv:
             raise BadInput(f"the Python of {self.prefix} is gone; load it again, or delete the environment")
         raise BadInput(f"{self.prefix} holds no Python environment")
