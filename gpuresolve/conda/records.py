@@ -12,9 +12,8 @@ from rattler import MatchSpec, RepoDataRecord
 from gpuresolve.conda.names import BUNDLE, CUDA_VERSION, ROCM_VERSION
 from gpuresolve.errors import BadInput
 from gpuresolve.facts.build import CPU, Runtime
-from gpuresolve.network import without_credentials
 from gpuresolve.plan import Artifact, Package
-from gpuresolve.redaction import redact
+from gpuresolve.redaction import without_credentials
 
 _NAME = re.compile(r"[^\s=<>!~\[]*")
 # cuda129, cuda_130, cuda11.8 and cu118; `cuda12` alone is a whole line.
@@ -44,9 +43,6 @@ def version_of(record: RepoDataRecord) -> Version:
     except InvalidVersion:
         numbers = re.match(r"\d+(\.\d+)*", text)
         return Version(numbers[0] if numbers else "0")
-
-
-public = redact
 
 
 def runtime_in_build(build: str) -> Runtime | None:

@@ -17,12 +17,13 @@ from gpuresolve.conda import event_loop
 from gpuresolve.conda.authorities import make_client
 from gpuresolve.conda.contents import Contents
 from gpuresolve.conda.prefix import META, record_stem
-from gpuresolve.conda.records import name_of, public
+from gpuresolve.conda.records import name_of
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput, Fault
 from gpuresolve.files import make_folder
 from gpuresolve.install.quoting import quote_for_shebang
 from gpuresolve.plan import Package
+from gpuresolve.redaction import redact
 
 #: Characters that end a quoted string or run a command in it.
 _SPECIAL = re.compile(r"""['"`$\\\n]""")
@@ -52,7 +53,7 @@ def link(
     try:
         event_loop.run(linking, interruptible=False)
     except InstallerError as error:
-        cause = " ".join(public(str(error)).replace(str(staged), str(prefix)).split())
+        cause = " ".join(redact(str(error)).replace(str(staged), str(prefix)).split())
         raise Fault(f"cannot install into {prefix}, which is left as it was: {cause}") from error
     if python:
         (staged / META / f"{record_stem(python)}.json").unlink()
@@ -69,7 +70,7 @@ def finish(package: Package, contents: Contents, staged: Path, prefix: Path, con
     assert package.file
     # The channel in place of the cached file, for `conda list` and for later locks.
     in_channel = package.index and f"{package.index.rstrip('/')}/{record['subdir']}/{package.file.filename}"
-    record["url"] = in_channel or public(package.file.url)
+    record["url"] = in_channel or redact(package.file.url)
     record["extracted_package_dir"] = str(contents.folder)
     if record.get("link"):
         record["link"]["source"] = str(contents.folder)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -11,8 +12,8 @@ from packaging.version import Version
 from gpuresolve.errors import Refusal
 from gpuresolve.facts.rules import Rules
 from gpuresolve.install.distributions import recorded_origin
-from gpuresolve.network import without_credentials
 from gpuresolve.plan import Package, Plan
+from gpuresolve.redaction import redact
 from gpuresolve.request import Installed
 
 
@@ -51,7 +52,7 @@ def direct_url(package: Package) -> bytes | None:
 
     from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo, VcsInfo
 
-    url, place = source.url.removeprefix("git+"), source.subdirectory
+    url, place = redact(source.url.removeprefix("git+")), source.subdirectory
     if source.kind == "git":
         commit = source.commit or source.revision or "HEAD"
         vcs = VcsInfo(vcs="git", commit_id=commit, requested_revision=source.revision)
@@ -61,7 +62,7 @@ def direct_url(package: Package) -> bytes | None:
     else:
         # After a build or in a bundle, `file` may be something other than the archive that was named.
         file = package.file
-        is_it = file and without_credentials(url).partition("#")[0].endswith(f"/{file.filename}")
+        is_it = file and unquote(urlsplit(url).path).endswith(f"/{file.filename}")
         hashes = {"sha256": file.sha256} if is_it and file and file.sha256 else None
         record = DirectUrl(url=url, subdirectory=place, archive_info=ArchiveInfo(hashes=hashes))
     return json.dumps(record.to_dict(), sort_keys=True).encode()

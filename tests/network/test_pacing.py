@@ -2,7 +2,10 @@
 
 import hashlib
 import re
+import socket
+import threading
 import time
+from contextlib import suppress
 
 import pytest
 from werkzeug import Response
@@ -38,3 +41,17 @@ def test_a_slow_download_may_outlast_the_timeout(dripping):
     url, context = dripping(b"x" * 200, 60)
     artifact = Artifact("file.whl", url, hashlib.sha256(b"x" * 12_000).hexdigest())
     assert context.store.fetch(artifact).stat().st_size == 12_000
+
+
+def test_dripping_headers_are_given_up(context):
+    def drip():
+        with suppress(OSError), listener.accept()[0] as connection:
+            for byte in b"HTTP/1.1 200 OK\r\nPadding: " + b"x" * 1000:
+                connection.send(bytes([byte]))
+                time.sleep(0.02)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drip, daemon=True).start()
+        with pytest.raises(Unreachable, match="bytes a second"):
+            network = context.amended(timeout=0.5, retries=0).network
+            network.get(f"http://127.0.0.1:{listener.getsockname()[1]}/", limit=100)
