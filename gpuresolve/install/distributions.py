@@ -17,17 +17,26 @@ from gpuresolve.request import Installed
 #: In a dist-info: the wheel that it came from.
 ORIGIN = "gpuresolve.json"
 ORIGIN_FORMAT = 1
+#: In a dist-info: it is an alias, which only says that another distribution provides this name.
+ALIAS = "gpuresolve-alias.json"
 
 
 def read_folder(folder: Path, conda_owned: frozenset[str] = frozenset(), *, inherited: bool) -> Iterator[Installed]:
-    """Leftovers with no usable name or version are passed over, as pip does."""
+    """Leftovers with no usable name or version are passed over, as pip does. So are aliases."""
     for info in sorted((*folder.glob("*.dist-info"), *folder.glob("*.egg-info"))):
-        fields = _headers(info)
-        try:
-            name, version = canonicalize_name(fields["name"][0]), Version(fields["version"][0])
-        except (KeyError, InvalidVersion):
-            continue
-        yield Installed(
+        if info.name in conda_owned or not os.path.exists(info / ALIAS):
+            yield from read_info(info, conda_owned, inherited=inherited)
+
+
+def read_info(info: Path, conda_owned: frozenset[str] = frozenset(), *, inherited: bool = False) -> list[Installed]:
+    """The distribution that one dist-info describes, if it has a usable name and version."""
+    fields = _headers(info)
+    try:
+        name, version = canonicalize_name(fields["name"][0]), Version(fields["version"][0])
+    except (KeyError, InvalidVersion):
+        return []
+    return [
+        Installed(
             name,
             version,
             tuple(fields.get("requires-dist") or _egg_requirements(info)),
@@ -36,6 +45,7 @@ def read_folder(folder: Path, conda_owned: frozenset[str] = frozenset(), *, inhe
             inherited=inherited,
             requested=os.path.exists(info / "REQUESTED"),
         )
+    ]
 
 
 def conda_infos(prefix: Path) -> frozenset[str]:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from gpuresolve.context import Context
 from gpuresolve.errors import BadInput
+from gpuresolve.install.aliases import is_stale, missing_aliases, read_aliases
 from gpuresolve.install.changes import Changes, compare, direct_url
-from gpuresolve.install.distributions import ORIGIN, origin_text
+from gpuresolve.install.distributions import ORIGIN, origin_text, read_info
 from gpuresolve.install.environment import Environment
 from gpuresolve.plan import Artifact, Package, Plan
 from gpuresolve.request import Installed
@@ -33,10 +35,15 @@ def install(
 
     with environment.locked(context.reporter):
         python = choose_python(plan, environment, context, python)
-        own = {one.name: one for one in environment.installed() if not one.inherited}
+        installed = environment.installed()
+        own = {one.name: one for one in installed if not one.inherited}
         changes = dataclasses.replace(compare(plan, own, context.rules, reinstall), created=not environment.exists)
-        if changes:
-            staying = [one for one in own.values() if one not in changes.removed]
+        staying = [distribution for distribution in installed if distribution not in changes.removed]
+        aliases = read_aliases(environment)
+        stale = [alias for alias in aliases if is_stale(alias, staying, changes.added)]
+        staying += [alias for alias in aliases if alias not in stale]
+        changes = dataclasses.replace(changes, removed=(*changes.removed, *stale))
+        if changes or any(missing_aliases(staying, context.rules)):
             try:
                 _apply(changes, staying, plan, environment, python, context, reinstall)
             finally:
@@ -77,7 +84,8 @@ def _apply(
             added = _seed(pip, added, python, context) + added
         else:
             scheme = existing_scheme(environment)
-        removal = plan_removal(changes.removed, staying, prefix, scheme.paths.values(), reinstall)
+        own = [distribution for distribution in staying if not distribution.inherited]
+        removal = plan_removal(changes.removed, own, prefix, scheme.paths.values(), reinstall)
         survivors = {one: wheel_of(one, plan, context) for one in removal.restore}
         files = [*survivors.values(), *(_wheel(package) for package in added if package.source != "local")]
         wheels = dict(zip(files, context.store.unpack_all(files), strict=True))
@@ -90,6 +98,14 @@ def _apply(
             # Stand-ins come last, so that no wheel's file is written through one of their links.
             for package in sorted(added, key=lambda package: package.source == "local"):
                 _add(package, wheels, stage, context)
+            unpacked = (wheels[_wheel(package)] for package in added if package.source != "local")
+            arriving = [new for wheel in unpacked for new in read_info(wheel.folder / wheel.root / wheel.info)]
+            # A local library's stand-in has no wheel, but may still provide a name.
+            arriving += [
+                Installed(package.name, Version(package.version)) for package in added if package.source == "local"
+            ]
+            for alias_files in missing_aliases([*arriving, *staying], context.rules):
+                stage.add_files(alias_files, {}, {})
             stage.finish()
             change.commit(removal.paths, scheme.paths.values())
 
