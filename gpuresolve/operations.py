@@ -100,7 +100,7 @@ def install(
     """From requirements, a lock or a bundle. `on_plan` sees the plan before anything is downloaded."""
     from gpuresolve.deploy import Installation, deploy
     from gpuresolve.install.environment import locate
-    from gpuresolve.install.reinstall import with_reinstalls
+    from gpuresolve.install.reinstall import mend_interpreter, with_reinstalls
 
     if len(inputs.files) == 1 and inputs.files[0].match("pylock*.toml") and not lock:
         lock, inputs = inputs.files[0], replace(inputs, files=())
@@ -110,12 +110,14 @@ def install(
     if context.settings.dry_run:
         with _cache_for(bundle, None, context) as context:
             plan, context = _plan(inputs, lock, bundle, environment, context)
-        plan = with_reinstalls(plan, environment, context)
+            plan = with_reinstalls(plan, environment, context)
         on_plan(plan)
         return Installation(plan, environment.prefix)
     # A plan rests on what the environment holds, so it is made under the lock too.
     with environment.locked(context.reporter), _cache_for(bundle, environment.prefix, context) as context:
+        mend_interpreter(environment, context)
         plan, context = _plan(inputs, lock, bundle, environment, context)
+        plan = with_reinstalls(plan, environment, context)
         on_plan(plan)
         return deploy(plan, environment, context)
 
