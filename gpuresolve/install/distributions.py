@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuresolve.plan import Artifact
 from gpuresolve.request import Installed
@@ -33,7 +33,7 @@ def read_info(info: Path, conda_owned: frozenset[str] = frozenset(), *, inherite
     fields = _headers(info)
     try:
         name, version = canonicalize_name(fields["name"][0]), Version(fields["version"][0])
-    except (KeyError, InvalidVersion):
+    except (KeyError, ValueError):
         return []
     return [
         Installed(

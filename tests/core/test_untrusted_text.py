@@ -103,3 +103,13 @@ def test_an_index_with_a_token_leaves_it_in_no_file_that_others_can_read(cli, ht
     assert "hunter2" not in str(results)
     holders = [path for path in Path().rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
     assert [(path.parent.name, path.stat().st_mode & 0o077) for path in holders] == [("pages", 0)]
+
+
+def test_an_installed_package_with_a_huge_version_does_not_block_an_install(cli, index):
+    index.add("demo", "1.0")
+    assert cli("install", "--cpu", "demo").code == 0
+    info = next(Path(".venv").glob("lib/*/site-packages")) / "huge-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: huge\nVersion: {HUGE}\n")
+    result = cli("install", "--cpu", "demo")
+    assert result.code == 0, result.err
