@@ -14,7 +14,7 @@ from gpuresolve.install.environment import OWN, PYTHON, SCRIPTS, Environment, si
 from gpuresolve.install.quoting import quote_for_activate
 from gpuresolve.install.stage import Scheme
 from gpuresolve.plan import Artifact, Plan
-from gpuresolve.target.interpreter import Interpreter, find_python, inspect_python, is_version
+from gpuresolve.target.interpreter import Interpreter, find_python, inspect_python, is_version, own_python
 from gpuresolve.target.model import Target
 from gpuresolve.target.tag import cpu_name
 
@@ -66,8 +66,9 @@ def choose_python(plan: Plan, environment: Environment, context: Context, python
             raise BadInput(f"--python {wanted}: no such interpreter")
         _check_version(inspect_python(found), target, str(found), "name another with --python")
         return found
-    if not wanted and _minor(sys.version_info[:2], "t" in getattr(sys, "abiflags", "")) == target.python_minor:
-        return Path(sys.executable)
+    is_alike = _minor(sys.version_info[:2], "t" in getattr(sys, "abiflags", "")) == target.python_minor
+    if not wanted and is_alike and (own := own_python()):
+        return own
     version = wanted if wanted and wanted.count(".") > 1 else target.python_minor
     if found := find_python(version):
         return found
