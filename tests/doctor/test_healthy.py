@@ -56,11 +56,13 @@ def test_tensorflow_needs_its_libraries_only_where_there_is_a_gpu(site, doctor):
     assert " tensorflow==2.18.0 " in fix
 
 
-def test_a_module_that_the_framework_gets_ahead_of(stack, doctor, tmp_path, monkeypatch):
-    """From 2.10 on, torch loads each wheel's library by its path before anything asks for it by name."""
+def test_a_module_that_the_framework_gets_ahead_of(stack, site, doctor, tmp_path, monkeypatch):
+    """torch 2.10 loads its wheels' libraries by their paths, but cuBLASLt only since its wheels were rebuilt."""
     system_library(tmp_path / "cuda", "libnvJitLink.so.12", "12.1.105", defines=["__nvJitLinkCreate_12_1"])
     system_library(tmp_path / "cuda", "libcublasLt.so.12", "12.1.3.1")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "cuda"))
+    assert "The wrong cuBLAS loads" in doctor().only("shadowed-library")[0]
+    (site.folder / "torch/__init__.py").write_text('cuda_libs = [("cublas", "libcublasLt.so.*[0-9]")]')
     assert doctor().findings == []
 
 
