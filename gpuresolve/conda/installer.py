@@ -101,13 +101,20 @@ def _changing(
                 stage.link(
                     list(unpacked.values()), python if "python" in staying else None, change.new, prefix, context
                 )
+                pasted = []
                 for package in incoming:
                     if package.local:
                         link_stand_in(package, change.new, taken=_taken(prefix, removed))
                     else:
                         if package.name in present and present[package.name].requested_specs:
                             package = replace(package, requested=True)
-                        stage.finish(package, unpacked[package.name], change.new, prefix, context)
+                        pasted += stage.finish(package, unpacked[package.name], change.new, prefix)
+                if pasted:
+                    context.reporter.warn(
+                        f"conda packages write the prefix unquoted into {pasted[0]}"
+                        f"{f' and {len(pasted) - 1} more files' * (len(pasted) > 1)}, where its quotes, backslashes"
+                        " or $ may be misread; a plainer --prefix avoids that"
+                    )
                 _save_records(change)
                 change.apply(removed, ())
             environment.forget()

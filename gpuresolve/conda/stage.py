@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import warnings
@@ -63,8 +64,8 @@ def link(
             (staged / name).unlink(missing_ok=True)
 
 
-def finish(package: Package, contents: Contents, staged: Path, prefix: Path, context: Context) -> None:
-    """Correct the package's record, and its scripts if the prefix needs quoting."""
+def finish(package: Package, contents: Contents, staged: Path, prefix: Path) -> list[str]:
+    """Correct the package's record and shebangs. Returns the files in which the prefix lacks quoting that it needs."""
     file = staged / META / f"{record_stem(contents.record)}.json"
     record = json.loads(file.read_bytes())
     assert package.file
@@ -76,14 +77,13 @@ def finish(package: Package, contents: Contents, staged: Path, prefix: Path, con
         record["link"]["source"] = str(contents.folder)
     if package.requested:
         record["requested_specs"] = [package.name]
-    if _SPECIAL.search(str(prefix)):
-        _keep_prefix_text(record["paths_data"]["paths"], contents, staged, prefix, context)
+    entries = record["paths_data"]["paths"] if _SPECIAL.search(str(prefix)) and os.name != "nt" else []
+    pasted = _keep_prefix_text(entries, contents, staged, prefix)
     file.write_text(json.dumps(record, indent=2))
+    return pasted
 
 
-def _keep_prefix_text(
-    entries: list[dict[str, Any]], contents: Contents, staged: Path, prefix: Path, context: Context
-) -> None:
+def _keep_prefix_text(entries: list[dict[str, Any]], contents: Contents, staged: Path, prefix: Path) -> list[str]:
     """A shebang can be quoted. Elsewhere conda's format pastes the prefix in, with no telling what surrounds it."""
     pasted, name = [], name_of(contents.record)
     unquoted = re.compile(rb"\A(#!/bin/sh\n'''exec' )\"(" + re.escape(bytes(prefix)) + rb'/[^"\n]*)"')
@@ -93,6 +93,10 @@ def _keep_prefix_text(
         if file.is_symlink() or not (is_script or entry.get("file_mode") == "text"):
             continue
         text = file.read_bytes()
+        if is_script and b"\\" in bytes(prefix):
+            # rattler takes a backslash for Windows' separator.
+            text = text.replace(bytes(prefix).replace(b"\\", b"/"), bytes(prefix), 1)
+            _replace(file, text)
         if match := unquoted.match(text):
             start, rest = match[1] + quote_for_shebang(match[2].decode()).encode(), text[match.end() :]
             text = start + rest
@@ -108,11 +112,7 @@ def _keep_prefix_text(
                 " name a --prefix without quotes, backslashes or $"
             )
         pasted.append(path)
-    if pasted:
-        context.reporter.warn(
-            f"{name} writes the prefix into {pasted[0]}{' and other files' * (len(pasted) > 1)} without quoting it;"
-            " the quotes, backslashes or $ in it may be misread there"
-        )
+    return pasted
 
 
 def _replace(file: Path, text: bytes) -> None:
