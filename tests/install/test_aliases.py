@@ -89,3 +89,9 @@ def test_library_name_is_met_by_its_distribution(index, install):
     index.add("nvidia-nccl-cu13", "2.27.7")
     install("app")
     assert len(list(Path(".venv").glob("lib/*/site-packages/nccl-2.27.7.dist-info"))) == 1
+
+
+def test_alias_survives_a_reinstall_of_its_substitute(install):
+    install("onnxruntime-gpu", "whisper")
+    assert "Nothing to change" not in install("whisper", "--reinstall-package", "onnxruntime-gpu").out
+    assert onnxruntimes() == BOTH_NAMES
