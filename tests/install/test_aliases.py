@@ -91,7 +91,8 @@ def test_library_name_is_met_by_its_distribution(index, install):
     assert len(list(Path(".venv").glob("lib/*/site-packages/nccl-2.27.7.dist-info"))) == 1
 
 
-def test_alias_survives_a_reinstall_of_its_substitute(install):
+@pytest.mark.parametrize("words", ["whisper --reinstall-package onnxruntime-gpu", "--reinstall onnxruntime-gpu"])
+def test_alias_survives_a_reinstall_of_its_substitute(install, words):
     install("onnxruntime-gpu", "whisper")
-    assert "Nothing to change" not in install("whisper", "--reinstall-package", "onnxruntime-gpu").out
+    assert "Nothing to change" not in install(*words.split()).out
     assert onnxruntimes() == BOTH_NAMES
