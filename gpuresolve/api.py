@@ -12,27 +12,28 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
-from gpuresolve import operations
-from gpuresolve.bundle.prefetch import Bundle
-from gpuresolve.bundle.prefetch import prefetch as _prefetch
-from gpuresolve.container.writing import BuildContext, write_context
-from gpuresolve.context import Context
-from gpuresolve.deploy import Installation
-from gpuresolve.detect import Detection
-from gpuresolve.detect import detect as _detect
-from gpuresolve.doctor import Diagnosis, examine
-from gpuresolve.errors import BadInput, Cause, Fault, GpuresolveError, Refusal, WayOut
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.local.variables import variables_here
+from gpuresolve.binary.paths import scan_path as _scan
+from gpuresolve.binary.report import FileReport
+from gpuresolve.commands import operations
+from gpuresolve.commands.bundle.prefetch import Bundle
+from gpuresolve.commands.bundle.prefetch import prefetch as _prefetch
+from gpuresolve.commands.container.writing import BuildContext, write_context
+from gpuresolve.commands.deploy import Installation
+from gpuresolve.doctor.examination import examine
+from gpuresolve.doctor.findings import Diagnosis
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.detect.machine import detect as _detect
+from gpuresolve.host.local.variables import variables_here
 from gpuresolve.lock.compare import Changes
-from gpuresolve.plan import Package, Plan
-from gpuresolve.report import Reporter
-from gpuresolve.request import Inputs
-from gpuresolve.resolve import Explanation
-from gpuresolve.scan import FileReport
-from gpuresolve.scan import scan as _scan
-from gpuresolve.settings import Settings
-from gpuresolve.target.model import Target
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.detection import Detection
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
+from gpuresolve.resolver.explanation import Explanation
+from gpuresolve.util.errors import BadInput, Cause, Fault, GpuresolveError, Refusal, WayOut
+from gpuresolve.util.reporter import Reporter
 
 __all__ = [
     "BadInput",

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import settings
 
 from gpuresolve.cli.main import run
-from gpuresolve.context import Context
-from gpuresolve.facts.rules import Rules
-from gpuresolve.settings import Settings
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.settings import Settings
+from gpuresolve.rules.loader import Rules
 from support.index import serve
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)

@@ -6,7 +6,7 @@ import click
 
 from gpuresolve.cli.options import common_options, context_of, json_option
 from gpuresolve.cli.output import print_json, print_table, say
-from gpuresolve.report import size
+from gpuresolve.util.reporter import size
 
 
 @click.group("cache")
@@ -26,7 +26,7 @@ def folder(**flags: Any) -> None:
 @common_options
 def info(as_json: bool, **flags: Any) -> None:
     """Say how much the cache holds."""
-    from gpuresolve.store.upkeep import usage
+    from gpuresolve.fetch.cache.upkeep import usage
 
     cache = context_of(flags).cache_dir
     parts = usage(cache)
@@ -43,7 +43,7 @@ def info(as_json: bool, **flags: Any) -> None:
 @common_options
 def prune(everything: bool, **flags: Any) -> None:
     """Remove what no environment and no running install uses."""
-    from gpuresolve.store import upkeep
+    from gpuresolve.fetch.cache import upkeep
 
     context = context_of(flags)
     pruned = upkeep.prune(context, everything=everything)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuresolve.cli.output import say
-from gpuresolve.context import Context
+from gpuresolve.fetch.session import Context
 
 if TYPE_CHECKING:
     from gpuresolve.lock.compare import Changes

@@ -36,7 +36,7 @@ def command(
       docker build -f image/Containerfile -t train image
     """
     from gpuresolve.cli.plans import print_plan
-    from gpuresolve.container import write_context
+    from gpuresolve.commands.container.writing import write_context
 
     context = context_of(flags)
     written = write_context(inputs_of(flags), output, context, format=kind, with_python=with_python)

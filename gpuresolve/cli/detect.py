@@ -7,9 +7,10 @@ import click
 
 from gpuresolve.cli.options import FOLDER, common_options, context_of, json_option
 from gpuresolve.cli.output import print_json, print_table, say
-from gpuresolve.detect import Detection, Gpu, detect
-from gpuresolve.errors import BadInput
-from gpuresolve.target.saved import check_name, save
+from gpuresolve.host.detect.machine import detect
+from gpuresolve.host.saved_targets import check_name, save
+from gpuresolve.model.detection import Detection, Gpu
+from gpuresolve.util.errors import BadInput
 
 
 @click.command("detect")
@@ -27,7 +28,7 @@ def command(as_json: bool, name: str | None, root: Path | None, slurm: str | Non
         check_name(name)
     context = context_of(flags)
     if slurm is not None:
-        from gpuresolve.detect.slurm import detect_partition
+        from gpuresolve.host.detect.slurm import detect_partition
 
         detection = detect_partition(slurm, context)
     else:

@@ -8,7 +8,7 @@ from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 
 if TYPE_CHECKING:
-    from gpuresolve.doctor import Diagnosis
+    from gpuresolve.doctor.findings import Diagnosis
 
 
 @click.command("doctor")
@@ -24,7 +24,7 @@ def command(**flags: Any) -> int:
 
     It reads files and imports nothing, unless --run is given. The exit code is 1 if it finds an error.
     """
-    from gpuresolve.doctor import examine
+    from gpuresolve.doctor.examination import examine
 
     context = options.context_of(flags)
     diagnosis = examine(context, run=flags["run"])

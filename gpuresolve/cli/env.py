@@ -8,7 +8,7 @@ import click
 
 from gpuresolve.cli.options import common_options, context_of, json_option, prefix_option, target_options
 from gpuresolve.cli.output import print_json, say
-from gpuresolve.local.shells import SHELLS, script
+from gpuresolve.host.local.shells import SHELLS, script
 
 
 @click.command("env")
@@ -25,7 +25,7 @@ def command(shell: str, as_json: bool, **flags: Any) -> None:
       gpuresolve env --shell fish | source
       eval "`gpuresolve env --shell csh`"
     """
-    from gpuresolve.local.variables import variables_here
+    from gpuresolve.host.local.variables import variables_here
 
     variables = variables_here(context_of(flags))
     if as_json:

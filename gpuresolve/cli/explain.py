@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from gpuresolve import operations
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
+from gpuresolve.commands import operations
 
 
 @click.command("explain")

@@ -9,14 +9,14 @@ import click
 
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput, Cause, Fault
-from gpuresolve.facts.index import ANY_PLATFORM, Kind
-from gpuresolve.facts.rules import Rules, shipped
-from gpuresolve.schema import did_you_mean, encode
+from gpuresolve.fetch.session import Context
+from gpuresolve.rules.index import ANY_PLATFORM, Kind
+from gpuresolve.rules.loader import Rules, shipped
+from gpuresolve.util.errors import BadInput, Cause, Fault
+from gpuresolve.util.schema import did_you_mean, encode
 
 if TYPE_CHECKING:
-    from gpuresolve.measure.table import Row
+    from gpuresolve.commands.index.table import Row
 
 _backend_option = click.option(
     "--backend", type=click.Choice(["pip", "conda"]), help="Wheels (the default) or conda packages."
@@ -48,7 +48,7 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
     Without names it covers the wheels in the --find-links folders, or else every library in the rules, which
     downloads tens of gigabytes the first time.
     """
-    from gpuresolve.measure.indexing import build_index
+    from gpuresolve.commands.index.indexing import build_index
 
     context = options.context_of(flags)
     if flags["exclude_newer"]:
@@ -58,9 +58,9 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
         raise BadInput("name the folder to write with -o, or with the variant-index setting")
     folder.mkdir(parents=True, exist_ok=True)
     if _kind(flags) == "conda":
-        from gpuresolve.conda import indexing
+        from gpuresolve.commands.index import conda
 
-        for file in indexing.build_index(names, folder, platforms or ["linux-x86_64"], context):
+        for file in conda.build_index(names, folder, platforms or ["linux-x86_64"], context):
             say(f"wrote {file}")
         return
     failures = []
@@ -126,7 +126,7 @@ def show(name: str, platforms: tuple[str, ...], as_json: bool, **flags: Any) -> 
 @options.common_options
 def check(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Check the rules and the index: the shipped ones, those in the settings, and these files or folders."""
-    from gpuresolve.measure import check as checking
+    from gpuresolve.commands.index import check as checking
 
     settings = options.context_of(flags).settings
     rules = Rules([*settings.rules, *(path for path in paths if path.suffix != ".json")])
@@ -150,13 +150,13 @@ def _kind(flags: dict[str, Any]) -> Kind:
 
 
 def _rows(name: str, kind: Kind, context: Context) -> list["Row"]:
-    from gpuresolve.facts.libraries import LIBRARIES, library_of
-    from gpuresolve.measure.indexing import distributions_of
-    from gpuresolve.measure.table import rows_of
+    from gpuresolve.commands.index.indexing import distributions_of
+    from gpuresolve.commands.index.table import rows_of
+    from gpuresolve.rules.libraries import LIBRARIES, library_of
 
     rules, index = context.rules, context.index
     if kind == "conda":
-        from gpuresolve.conda.names import library_keys
+        from gpuresolve.rules.conda import library_keys
 
         keys = library_keys(rules)
         holders = {
@@ -172,8 +172,8 @@ def _rows(name: str, kind: Kind, context: Context) -> list["Row"]:
 
 
 def _print_rows(rows: Sequence["Row"], rules: Rules) -> None:
-    from gpuresolve.measure.coverage import known_sm
-    from gpuresolve.measure.table import spans
+    from gpuresolve.binary.coverage import known_sm
+    from gpuresolve.commands.index.table import spans
 
     known = known_sm(rows[0].platform, rules)
     table = [("distribution", "releases", "runtime", "driver", "glibc", "basis", "GPUs")]

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuresolve import operations
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.cli.plans import print_plan, report_remarks
+from gpuresolve.commands import operations
 
 if TYPE_CHECKING:
-    from gpuresolve.deploy import Installation
+    from gpuresolve.commands.deploy import Installation
 
 # Warnings that the plan has given already, or that come with the vendors' wheels as they are published.
 _NO_NEWS = ("arch-unsupported", "duplicate-library")

@@ -10,8 +10,8 @@ from typing import NoReturn
 import click
 
 from gpuresolve.cli.output import forget_warnings, print_error
-from gpuresolve.errors import BadInput, Fault, GpuresolveError
-from gpuresolve.limits import refusing_long_numbers
+from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
+from gpuresolve.util.limits import refusing_long_numbers
 
 # Each lives in the module of its name, as `command`, and is imported only when it runs.
 COMMANDS = {

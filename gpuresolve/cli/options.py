@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpuresolve.cli.output import Terminal
-from gpuresolve.context import Context
-from gpuresolve.settings import Settings
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.settings import Settings
 
 if TYPE_CHECKING:
-    from gpuresolve.request import Inputs
+    from gpuresolve.model.request import Inputs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -107,6 +107,6 @@ def context_of(flags: dict[str, Any]) -> Context:
 
 
 def inputs_of(flags: dict[str, Any]) -> "Inputs":
-    from gpuresolve.request import Inputs
+    from gpuresolve.model.request import Inputs
 
     return Inputs(**{field.name: tuple(flags[field.name]) for field in fields(Inputs)})

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuresolve.errors import GpuresolveError
-from gpuresolve.redaction import redact, redact_all
-from gpuresolve.report import Reporter, size
+from gpuresolve.util.errors import GpuresolveError
+from gpuresolve.util.redaction import redact, redact_all
+from gpuresolve.util.reporter import Reporter, size
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -1,10 +1,10 @@
 """Prints a plan."""
 
 from gpuresolve.cli.output import print_table, say
-from gpuresolve.context import Context
-from gpuresolve.facts.build import CPU
-from gpuresolve.plan import Package, Plan
-from gpuresolve.report import size
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import CPU
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.util.reporter import size
 
 
 def print_plan(plan: Plan, context: Context) -> None:

@@ -9,7 +9,7 @@ import click
 from gpuresolve.cli.changes import changes_json, print_changes
 from gpuresolve.cli.options import FOLDER, context_of, inputs_of, json_option, planning_options
 from gpuresolve.cli.output import print_json, say
-from gpuresolve.report import size
+from gpuresolve.util.reporter import size
 
 
 @click.command("prefetch")
@@ -26,9 +26,9 @@ def command(output: Path, add: bool, with_gpuresolve: bool, with_python: bool, a
       gpuresolve prefetch torch-stack --target v100 --target h100 -o bundle
       gpuresolve install --from bundle        (on a node)
     """
-    from gpuresolve.bundle.prefetch import prefetch
-    from gpuresolve.bundle.tool import LAUNCHER
     from gpuresolve.cli.plans import print_plan
+    from gpuresolve.commands.bundle.prefetch import prefetch
+    from gpuresolve.commands.bundle.tool import LAUNCHER
 
     context = context_of(flags)
     bundle = prefetch(

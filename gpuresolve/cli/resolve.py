@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from gpuresolve import operations
 from gpuresolve.cli import options
 from gpuresolve.cli.changes import changes_json, print_changes
 from gpuresolve.cli.output import print_json
 from gpuresolve.cli.plans import print_plan, report_remarks
+from gpuresolve.commands import operations
 
 
 @click.command("resolve")

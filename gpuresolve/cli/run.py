@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpuresolve.cli.options import common_options, context_of, prefix_option, target_options
-from gpuresolve.errors import BadInput
+from gpuresolve.util.errors import BadInput
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -22,7 +22,7 @@ def command(arguments: tuple[str, ...], **flags: Any) -> None:
       gpuresolve run -- python train.py
       gpuresolve run --gpu V100 -- cmake -S . -B build
     """
-    from gpuresolve.local.variables import variables_here
+    from gpuresolve.host.local.variables import variables_here
 
     environ = os.environ | variables_here(context_of(flags))
     # Nothing is cleaned up after an exec, and the cache may be a temporary one.

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.binary.report import FileReport
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_error, print_json, print_table, say
-from gpuresolve.errors import BadInput, Cause
-from gpuresolve.facts.build import Build
-from gpuresolve.facts.rules import Rules
-from gpuresolve.scan import FileReport, scan
-from gpuresolve.schema import encode
+from gpuresolve.model.build import Build
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import BadInput, Cause
+from gpuresolve.util.schema import encode
 
 
 @click.command("scan")
@@ -44,8 +45,8 @@ def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
 
 def _build(path: Path, reports: Sequence[FileReport], rules: Rules) -> Build:
     """A wheel of a known library is judged by that library's rule, as the index judges it."""
-    from gpuresolve.facts.libraries import library_of
-    from gpuresolve.measure.probes import measure_reports
+    from gpuresolve.fetch.probes import measure_reports
+    from gpuresolve.rules.libraries import library_of
 
     found = library_of(path.name.partition("-")[0], rules) if path.suffix == ".whl" else None
     return measure_reports(reports, found and found[0], rules)

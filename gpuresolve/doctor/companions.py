@@ -7,7 +7,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
-from gpuresolve.facts.build import CPU, Runtime
+from gpuresolve.model.build import CPU, Runtime
 
 CODE = "mixed-builds"
 

@@ -6,10 +6,10 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from gpuresolve.binary.region import open_region
 from gpuresolve.doctor.untrusted import is_inside, variables_without
-from gpuresolve.errors import BadInput
-from gpuresolve.facts.build import Runtime
-from gpuresolve.scan.binary import open_region
+from gpuresolve.model.build import Runtime
+from gpuresolve.util.errors import BadInput
 
 _TIME_LIMIT = 10
 _NVCC = re.compile(r"release (\d+)\.(\d+)")

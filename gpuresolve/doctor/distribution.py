@@ -11,10 +11,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.facts.libraries import Library
-from gpuresolve.local.links import recorded_library
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.host.local.links import recorded_library
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.rules.libraries import Library
 
 SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 # A RECORD can have tens of thousands of lines. Finding the few that matter is far cheaper than parsing all as CSV.

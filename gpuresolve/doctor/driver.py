@@ -5,16 +5,17 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpuresolve.detect import Problem
+from gpuresolve.binary.loader import Process
+from gpuresolve.compat import incompatibilities
+from gpuresolve.compat.fit import misfits
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.loader import Process
-from gpuresolve.doctor.rules import JITS, Jit
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.facts.libraries import Limit
-from gpuresolve.fit import misfits, reasons
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.detection import Problem
+from gpuresolve.rules.doctor import JITS, Jit
+from gpuresolve.rules.libraries import Limit
 
 # These keep their own codes: the driver works.
 _ABOUT_GPUS = ("unknown-gpu", "gpus-hidden", "integrated-gpu", "gfx-override")
@@ -44,7 +45,7 @@ def ptx_too_new(inventory: Inventory) -> Iterator[Finding]:
 
 def _compiler(key: str, jit: Jit, inventory: Inventory) -> tuple[str, Runtime] | None:
     """The environment's own, else that of the toolkit which a variable names, else the machine's first."""
-    from gpuresolve.local import find_libraries
+    from gpuresolve.host.local.find import find_libraries
 
     for one in (*inventory.of_library(key), inventory.named("cudatoolkit")):
         if one and (runtime := inventory.runtime_of(one)):
@@ -64,7 +65,7 @@ def _against_driver(
     for target in inventory.targets:
         driver_only = dataclasses.replace(target, sm=())
         found = misfits(Build(release), driver_only, inventory.context.rules, library=library, version=one.version)
-        if too_old := [reason for reason in found if isinstance(reason, reasons.DriverTooOld)]:
+        if too_old := [reason for reason in found if isinstance(reason, incompatibilities.DriverTooOld)]:
             reason = too_old[-1]
             message = (
                 f"{reason.about(str(one))}. It hands the driver PTX from {where}, and minor-version compatibility "

@@ -6,11 +6,11 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 
+from gpuresolve.binary.loader import Process, SharedObject
 from gpuresolve.doctor.findings import Finding, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.loader import Process, SharedObject
 from gpuresolve.doctor.startup import Program
-from gpuresolve.local.rules import stem_of
+from gpuresolve.rules.local import stem_of
 
 
 def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:

@@ -6,19 +6,20 @@ from collections.abc import Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.context import Context
-from gpuresolve.detect import Problem, detect
 from gpuresolve.doctor import companions, driver, duplicates, fixes, missing, overwritten, shadowing, system, toolchain
+from gpuresolve.doctor.builds import misfitting_builds
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import play
 from gpuresolve.doctor.untrusted import is_inside, variables_without
-from gpuresolve.doctor.verdicts import misfitting_builds
-from gpuresolve.errors import BadInput
-from gpuresolve.install.environment import Environment, locate
-from gpuresolve.target.choose import choose_targets, names_a_target
-from gpuresolve.target.interpreter import find_python, is_version, version_named
-from gpuresolve.target.model import Target
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.detect.machine import detect
+from gpuresolve.host.environment import Environment, locate
+from gpuresolve.host.interpreter import find_python, is_version, version_named
+from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.model.detection import Problem
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import BadInput
 
 
 def examine(context: Context, *, run: bool = False) -> Diagnosis:

@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
+from gpuresolve.binary.loader import Loaded
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.loader import Loaded
-from gpuresolve.facts.build import Runtime
-from gpuresolve.facts.libraries import LIBRARIES
-from gpuresolve.local.places import loaded_module
-from gpuresolve.local.rules import LAYOUTS, distribution_for
-from gpuresolve.settings import Settings
-from gpuresolve.target.model import Target
+from gpuresolve.host.local.places import loaded_module
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.local import LAYOUTS, distribution_for
 
 
 def install(

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.context import Context
+from gpuresolve.binary.loader import Disk, Identity, SharedObject
+from gpuresolve.binary.loader_path import LoaderPath
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
-from gpuresolve.doctor.loader import Disk, Identity, SharedObject
 from gpuresolve.doctor.probes import Probes
-from gpuresolve.doctor.rules import STARTUPS, Families
-from gpuresolve.facts.build import CPU, Build, Runtime
-from gpuresolve.facts.libraries import LIBRARIES, library_of
-from gpuresolve.install.environment import Environment
-from gpuresolve.local import versions
-from gpuresolve.local.loader_path import LoaderPath
-from gpuresolve.target.model import Target
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.local import versions
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.target import Target
+from gpuresolve.rules.doctor import STARTUPS, Families
+from gpuresolve.rules.libraries import LIBRARIES, library_of
 
 
 class Inventory:
@@ -151,10 +151,10 @@ class Inventory:
 
     def _conda_packages(self) -> Iterator[Distribution]:
         """Those that have a `library` rule, less the ones that hold only its headers."""
-        from gpuresolve.conda import installed_builds
-        from gpuresolve.conda.names import CONDA, library_keys
-        from gpuresolve.conda.prefix import META
-        from gpuresolve.conda.records import name_of, version_of
+        from gpuresolve.fetch.conda.records import name_of, version_of
+        from gpuresolve.host.conda_prefix import META
+        from gpuresolve.resolver.conda.builds import installed_builds
+        from gpuresolve.rules.conda import CONDA, library_keys
 
         prefix, keys = self.environment.prefix, library_keys(self.context.rules)
         site = self.environment.site_packages if self.environment.python else prefix

@@ -14,7 +14,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Launch
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.kernels import KERNEL, MATRIX, RESULT_MARK, SIZE
-from gpuresolve.doctor.rules import STARTUPS, SYMPTOMS
+from gpuresolve.rules.doctor import STARTUPS, SYMPTOMS
 
 #: A first launch may compile a whole framework's PTX.
 TIME_LIMIT = 600

@@ -5,14 +5,14 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from gpuresolve.binary.loader import Lookup
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.loader import Lookup
-from gpuresolve.doctor.rules import matches
 from gpuresolve.doctor.startup import Program
-from gpuresolve.local.rules import LAYOUTS, stem_of
+from gpuresolve.rules.doctor import matches
+from gpuresolve.rules.local import LAYOUTS, stem_of
 
 CODE = "missing-library"
 

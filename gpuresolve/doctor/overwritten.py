@@ -12,7 +12,7 @@ from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, listing
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.facts.build import CPU
+from gpuresolve.model.build import CPU
 
 
 @dataclass(frozen=True)

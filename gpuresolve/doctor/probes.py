@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from gpuresolve.context import Context
+from gpuresolve.binary.dynamic_symbols import dynamic_symbols
+from gpuresolve.binary.elf import opened_by_name
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.symbols import dynamic_symbols
-from gpuresolve.errors import BadInput
-from gpuresolve.facts.build import Build
-from gpuresolve.facts.index import record_file
-from gpuresolve.report import Reporter
-from gpuresolve.scan.elf import opened_by_name
-from gpuresolve.schema import decode, encode
-from gpuresolve.sources.memo import Memo
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import Build
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.rules.index import record_file
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.memo import Memo
+from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.schema import decode, encode
 
 # Scripts and the installer's own files differ between two environments that hold the same wheel.
 _PARTICULAR = re.compile(rb"\n(?:\.\./|[^/\n]*\.dist-info/)[^\n]*")
@@ -37,7 +37,7 @@ class Probes:
 
     def of_file(self, path: str) -> Build:
         def measure() -> Any:
-            from gpuresolve.measure import measure_files
+            from gpuresolve.fetch.probes import measure_files
 
             return encode(measure_files([Path(path)], None, self._context.rules))
 
@@ -47,7 +47,7 @@ class Probes:
 
     def of_local(self, library: LocalLibrary) -> Build | None:
         """None if its kernels are missing or its files cannot be read."""
-        from gpuresolve.local.coverage import with_coverage
+        from gpuresolve.host.local.coverage import with_coverage
 
         quiet = self._context.amended()
         quiet.reporter = Reporter()
@@ -68,7 +68,7 @@ class Probes:
 
     def _installed(self, one: Distribution) -> Build | None:
         def probe() -> Any:
-            from gpuresolve.measure import probe_installed
+            from gpuresolve.fetch.probes import probe_installed
 
             arguments = (one.info, one.name, one.version, self._platform, self._context)
             build = probe_installed(*arguments)

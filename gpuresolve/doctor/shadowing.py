@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
+from gpuresolve.binary.loader import BY_PATH, Loaded, Lookup, Process, SharedObject
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.findings import Finding, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.loader import BY_PATH, Loaded, Lookup, Process, SharedObject
 from gpuresolve.doctor.startup import Program
-from gpuresolve.facts.libraries import LIBRARIES
-from gpuresolve.local.rules import stem_of, title_of
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.local import stem_of, title_of
 
 CODE = "shadowed-library"
 

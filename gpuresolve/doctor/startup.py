@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpuresolve.binary.loader import Loaded, Process, SharedObject
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.loader import Loaded, Process, SharedObject
-from gpuresolve.doctor.rules import STARTUPS, Startup, Step
-from gpuresolve.facts.build import Runtime
-from gpuresolve.local.rules import stem_of
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.doctor import STARTUPS, Startup, Step
+from gpuresolve.rules.local import stem_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
+from gpuresolve.binary.loader import SharedObject
+from gpuresolve.compat.fit import misfits
+from gpuresolve.compat.incompatibilities import Reason
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.loader import SharedObject
 from gpuresolve.doctor.startup import Program
-from gpuresolve.facts.build import Build
-from gpuresolve.fit import Reason, misfits
+from gpuresolve.model.build import Build
 
 _NONE = Version("0")
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuresolve.compat.arch import compiler_knows
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.compiler_versions import host_compiler, nvcc_release
 from gpuresolve.doctor.findings import Finding
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.rules import CLANG_CUDA, NVCC_HOSTS
-from gpuresolve.facts.build import Runtime
-from gpuresolve.facts.hardware import SM
-from gpuresolve.fit.arch import compiler_knows
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.doctor import CLANG_CUDA, NVCC_HOSTS
+from gpuresolve.rules.hardware import SM
 
 _HEADER_LIMITS = {"gcc": (r"#if __GNUC__ > (\d+)", 0), "clang": (r"__clang_major__ >= *(\d+)", -1)}
 
@@ -62,7 +62,7 @@ def _nvcc_release(nvcc: _Nvcc, runtime: Runtime, inventory: Inventory) -> Iterat
 
 def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
     """An installed toolkit that suits, or else one from conda-forge, whose nvcc is complete for every release."""
-    from gpuresolve.local import find_libraries
+    from gpuresolve.host.local.find import find_libraries
 
     for library in find_libraries(inventory.context, coverage=False):
         release = library.build.runtime

@@ -8,11 +8,11 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput
-from gpuresolve.files import read_text
+from gpuresolve.fetch.session import Context
 from gpuresolve.lock.load import Lock
-from gpuresolve.plan import Plan
+from gpuresolve.model.plan import Plan
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_text
 
 _CONDA_FILE = re.compile(r"([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#\w*)?$")
 _NAMES_IN_A_WARNING = 8

@@ -9,21 +9,21 @@ from packaging.pylock import PylockSelectError
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.building.permission import check_plan_builds
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput, Cause, Refusal
-from gpuresolve.facts.build import CPU
-from gpuresolve.facts.rules import Rules
+from gpuresolve.build.permission import check_plan_builds
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python, without_gpus
 from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
-from gpuresolve.lock.suit import judge, library_in
-from gpuresolve.plan import Package, Plan
-from gpuresolve.resolve.builds import facts_of_file
-from gpuresolve.target.choose import OLDEST_PYTHON, choose_targets
-from gpuresolve.target.model import Target
-from gpuresolve.target.platform import marker_environment, narrowest, wheel_tags
+from gpuresolve.lock.validate import judge, library_in
+from gpuresolve.model.build import CPU
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.platform import marker_environment, narrowest, wheel_tags
+from gpuresolve.model.target import Target
+from gpuresolve.resolver.pypi.builds import facts_of_file
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import BadInput, Cause, Refusal
 
 _NEWER_PYTHONS = 8
 

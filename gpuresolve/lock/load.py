@@ -12,14 +12,14 @@ from packaging import pylock
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gpuresolve.errors import BadInput
-from gpuresolve.facts.rules import Rules
-from gpuresolve.files import check_format, read_toml
-from gpuresolve.hashes import stated_hashes
 from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Entry, Header, Notes, url_of
-from gpuresolve.plan import Artifact, DirectSource, Package, Plan
-from gpuresolve.schema import decode
-from gpuresolve.target.tag import parse_target
+from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.tags import parse_target
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import check_format, read_toml
+from gpuresolve.util.hashes import stated_hashes
+from gpuresolve.util.schema import decode
 
 Source = pylock.PackageVcs | pylock.PackageDirectory | pylock.PackageArchive | pylock.PackageWheel | pylock.PackageSdist
 

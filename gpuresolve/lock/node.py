@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuresolve.context import Context
-from gpuresolve.detect import detect
-from gpuresolve.plan import Plan
-from gpuresolve.settings import Settings
-from gpuresolve.target.choose import choose_targets, names_a_target
-from gpuresolve.target.model import Target
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.detect.machine import detect
+from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
 
 _GPU_FIELDS = ("driver", "cuda", "sm", "rocm", "gfx")
 

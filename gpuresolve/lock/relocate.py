@@ -8,12 +8,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput, Cause, Fault
-from gpuresolve.network import local_path, without_credentials
-from gpuresolve.plan import Artifact, Package, Plan
-from gpuresolve.sources.pages import Pages
-from gpuresolve.sources.vendors import VENDORS
+from gpuresolve.fetch.pypi.pages import Pages
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.rules.vendor_indexes import VENDORS
+from gpuresolve.util.errors import BadInput, Cause, Fault
+from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.urls import local_path
 
 _LOOKUPS_AT_ONCE = 8
 

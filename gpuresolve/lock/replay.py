@@ -6,16 +6,16 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.building.permission import check_plan_builds
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput, Refusal
-from gpuresolve.facts.build import CPU
+from gpuresolve.build.permission import check_plan_builds
+from gpuresolve.fetch.session import Context
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, has_gpu
 from gpuresolve.lock.relocate import relocate
-from gpuresolve.lock.suit import Verdict, gpus_of, judge
-from gpuresolve.plan import Plan
-from gpuresolve.settings import Settings
+from gpuresolve.lock.validate import Verdict, gpus_of, judge
+from gpuresolve.model.build import CPU
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.settings import Settings
+from gpuresolve.util.errors import BadInput, Refusal
 
 
 def read_lock(
@@ -78,9 +78,9 @@ class Trial:
         elif self.node.sees_gpu and plan.runtime and not plan.on_cpu and gpus_of(self.targets) != made:
             note(f"{subject} was made for {made}, and runs on this node's {gpus_of(self.node.targets)}")
         if any(package.local for package in plan.packages):
-            from gpuresolve import local
+            from gpuresolve.host.local.verification import verify
 
-            local.verify(plan, self._context)
+            verify(plan, self._context)
         return plan
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.network.urls import local_path
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.util.urls import local_path
 
 FORMAT = 1
 TOOL = "gpuresolve"

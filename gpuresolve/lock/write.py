@@ -10,16 +10,16 @@ from packaging.pylock import is_valid_pylock_path
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput
-from gpuresolve.files import write_atomically
+from gpuresolve.fetch.session import Context
 from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Header, LocalEntry, Notes, place_of
-from gpuresolve.network.urls import local_path
-from gpuresolve.plan import Package, Plan
-from gpuresolve.redaction import has_token, redact
-from gpuresolve.schema import encode
-from gpuresolve.target.model import Target
-from gpuresolve.target.platform import marker_environment
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import write_atomically
+from gpuresolve.util.redaction import has_token, redact
+from gpuresolve.util.schema import encode
+from gpuresolve.util.urls import local_path
 
 
 def write_lock(plan: Plan, path: Path, context: Context) -> None:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.building import archives, source_metadata
-from gpuresolve.errors import BadInput
-from gpuresolve.plan import Artifact, DirectSource
-from gpuresolve.sources.metadata import Metadata
-from gpuresolve.target.tag import parse_target
+from gpuresolve.build import archives
+from gpuresolve.build.metadata import source_metadata
+from gpuresolve.fetch.pypi.metadata import Metadata
+from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.rules.tags import parse_target
+from gpuresolve.util.errors import BadInput
 from support.projects import calls, make_project, make_sdist
 from support.wheels import metadata
 

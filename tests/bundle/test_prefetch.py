@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.bundle.shelf import Shelf
-from gpuresolve.detect import Detection
-from gpuresolve.plan import Package
-from gpuresolve.target.choose import host_target
-from gpuresolve.target.tag import parse_target
+from gpuresolve.commands.bundle.layout import Shelf
+from gpuresolve.host.targets import host_target
+from gpuresolve.model.detection import Detection
+from gpuresolve.model.plan import Package
+from gpuresolve.rules.tags import parse_target
 from support.fleets import BLACKWELL, HOPPER, PASCAL, TURING, add_two_builds, lend_dependencies, on, version_in
 from support.plans import file_of, plan
 from support.wheels import make_wheel
@@ -155,7 +155,7 @@ def test_an_interrupted_bundle_says_so_and_resumes(prefetch, cli, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("gpuresolve.bundle.prefetch.write_atomically", interrupt)
+        patch.setattr("gpuresolve.commands.bundle.prefetch.write_atomically", interrupt)
         assert cli("prefetch", "small", "-o", BUNDLE).code == 130
     unfinished = cli("install", "--from", BUNDLE)
     assert (unfinished.code, "is unfinished" in unfinished.err) == (3, True)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuresolve.bundle.split import fewest_environments
-from gpuresolve.errors import Refusal
-from gpuresolve.plan import Plan
+from gpuresolve.commands.bundle.split import fewest_environments
+from gpuresolve.model.plan import Plan
+from gpuresolve.util.errors import Refusal
 from support.plans import target
 
 GPUS = (60, 70, 75, 80, 90, 120)

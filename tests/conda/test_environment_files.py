@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.conda import read_environment_file
-from gpuresolve.errors import BadInput
+from gpuresolve.requirements.environment_file import read_environment_file
+from gpuresolve.util.errors import BadInput
 from support.wheels import make_wheel
 
 A100 = ("--gpu", "A100", "--driver", "580")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuresolve.facts.index import read_records
+from gpuresolve.rules.index import read_records
 from support.conda import Channel
 from support.device_code import cuda_library
 

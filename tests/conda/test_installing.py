@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve import conda
-from gpuresolve.conda.prefix import installed_records
-from gpuresolve.errors import Refusal
-from gpuresolve.install.transaction import Transaction
+from gpuresolve.host.conda_prefix import installed_records
+from gpuresolve.installer.conda.interpreter import provide_python
+from gpuresolve.installer.transaction import Transaction
+from gpuresolve.util.errors import Refusal
 from support import installs
 from support.conda import PYTHON, SITE, Channel
 
@@ -256,13 +256,13 @@ def test_a_journal_of_format_1_is_reported_and_undone(own, install, cli):
 
 
 def test_a_provided_python_lives_outside_the_cache(context):
-    python = conda.provide_python(PYTHON, context)
+    python = provide_python(PYTHON, context)
     assert python.is_relative_to(os.environ["XDG_DATA_HOME"])
     shutil.rmtree(context.cache_dir)
-    assert conda.provide_python(PYTHON, context.amended(offline=True)) == python
+    assert provide_python(PYTHON, context.amended(offline=True)) == python
     assert subprocess.check_output([python, "-c", "print(6 * 7)"], text=True) == "42\n"
     with pytest.raises(Refusal, match=r"this machine has no Python 3\.7"):
-        conda.provide_python("3.7", context.amended())
+        provide_python("3.7", context.amended())
 
 
 @pytest.fixture

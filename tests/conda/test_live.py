@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from packaging.version import Version
 
-from gpuresolve import conda
+from gpuresolve.installer.conda.interpreter import provide_python
 
 
 @pytest.mark.live
@@ -32,7 +32,7 @@ def test_an_environment_file_with_a_pip_section_installs_and_imports(install, ev
 
 @pytest.mark.live
 def test_a_missing_python_comes_from_conda(context):
-    python = conda.provide_python("3.10", context)
+    python = provide_python("3.10", context)
     assert subprocess.check_output([python, "-c", "import ssl, sys; print(sys.version[:4])"], text=True) == "3.10\n"
 
 

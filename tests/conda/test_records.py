@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuresolve.conda.records import declared_runtime, from_fields
+from gpuresolve.fetch.conda.records import declared_runtime, from_fields
 
 
 @pytest.mark.parametrize(

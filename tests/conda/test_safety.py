@@ -13,7 +13,7 @@ import pytest
 import zstandard
 
 from gpuresolve import api
-from gpuresolve.install.transaction import Transaction
+from gpuresolve.installer.transaction import Transaction
 from support.conda import PYTHON, SITE, Channel
 from support.environments import output_of, snapshot
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.container import layers
+from gpuresolve.commands.container import layers
 from support.conda import PYTHON
 from support.fleets import (
     BLACKWELL,

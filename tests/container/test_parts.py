@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from gpuresolve.container.images import describe
-from gpuresolve.container.layers import early_layers
-from gpuresolve.container.needs import host_needs
+from gpuresolve.commands.container.host_requirements import host_needs
+from gpuresolve.commands.container.images import describe
+from gpuresolve.commands.container.layers import early_layers
 from support.plans import H100, V100, conda, cuda, plan, wheel
 
 LARGE = 400_000_000

@@ -3,10 +3,10 @@
 import pytest
 from packaging.version import Version
 
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.facts.libraries import LIBRARIES
-from gpuresolve.fit import is_native, misfits
-from gpuresolve.target.tag import parse_target
+from gpuresolve.compat.fit import is_native, misfits
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.tags import parse_target
 
 
 def build(runtime, sass="", ptx="", gfx="", glibc=None):

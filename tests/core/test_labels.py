@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuresolve.facts.build import Runtime
+from gpuresolve.model.build import Runtime
 
 NAMED = {
     "cuda+9.2": ["cu92"],

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.context import Context
-from gpuresolve.resolve.builds import facts_of_file
-from gpuresolve.settings import Settings
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.settings import Settings
+from gpuresolve.resolver.pypi.builds import facts_of_file
 from support.plans import file_of
 from support.wheels import make_wheel
 

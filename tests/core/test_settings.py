@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.settings import Settings
+from gpuresolve.model.settings import Settings
+from gpuresolve.util.errors import BadInput
 
 
 def write(folder, text, name="gpuresolve.toml", encoding="utf-8"):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpuresolve import api
-from gpuresolve.errors import GpuresolveError
+from gpuresolve.util.errors import GpuresolveError
 from support.wheels import make_wheel
 
 HUGE = "9" * 5000

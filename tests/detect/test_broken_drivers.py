@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpuresolve.detect import probe
+from gpuresolve.host.detect import probe
 from support.machines import add_program
 
 V100 = {"Tesla V100-SXM2-32GB": 70}

@@ -12,7 +12,7 @@ def origins(report):
 
 def test_a_machine_without_a_gpu_starts_no_child(cli, machine, monkeypatch):
     machine.boot()
-    monkeypatch.setattr("gpuresolve.detect.probe.libraries", lambda *_: [])
+    monkeypatch.setattr("gpuresolve.host.detect.probe.libraries", lambda *_: [])
     monkeypatch.setattr("subprocess.Popen", None)
     report = cli("detect", "--json").json
     assert (report["gpus"], report["problems"]) == ([], [])

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.context import Context
-from gpuresolve.settings import Settings
-from gpuresolve.target.choose import choose_targets
-from gpuresolve.target.smi import QUERY
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.nvidia_smi import QUERY
+from gpuresolve.host.targets import choose_targets
+from gpuresolve.model.settings import Settings
 
 pytestmark = pytest.mark.gpu
 

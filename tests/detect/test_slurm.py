@@ -13,12 +13,12 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.context import Context
-from gpuresolve.detect.survey import source_of
-from gpuresolve.settings import Settings
-from gpuresolve.target.choose import choose_targets
-from gpuresolve.target.interpreter import find_python
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.detect.host_facts import source_of
+from gpuresolve.host.interpreter import find_python
+from gpuresolve.host.targets import choose_targets
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import LocalLibrary
 from support import installs
 from support.machines import add_program
 
@@ -76,7 +76,7 @@ def test_without_gpuresolve_on_the_node_only_shared_installs_are_carried(cli, cl
     libraries = tuple(LocalLibrary(name, "9.1", str(tmp_path / name)) for name in ("cudnn", "nccl"))
     for library in libraries:
         Path(library.path).write_text("code")
-    monkeypatch.setattr("gpuresolve.local.find_libraries", lambda context: libraries)
+    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda context: libraries)
     monkeypatch.setattr("sys.executable", "/only/on/the/login/node")
     away = SRUN.replace('exec "$@"', '"$@"')
     add_program(monkeypatch, "srun", f"mv nccl away{away}mv away nccl")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gpuresolve.local import loader_path
+from gpuresolve.binary import loader_path
 from support.linking import Site
 from support.machines import driver_library, machine  # noqa: F401
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuresolve.doctor.loader import Disk, Process
-from gpuresolve.local.loader_path import LoaderPath
+from gpuresolve.binary.loader import Disk, Process
+from gpuresolve.binary.loader_path import LoaderPath
 from support.linking import library, write_files
 
 NAMES = ("libone.so.1", "libtwo.so.1", "libthree.so.1")

@@ -10,8 +10,8 @@ import pytest
 
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import play
-from gpuresolve.install.environment import Environment
-from gpuresolve.target.choose import host_target
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.targets import host_target
 
 pytestmark = pytest.mark.heavy
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.doctor.rules import STARTUPS
-from gpuresolve.facts.build import Runtime
-from gpuresolve.sources.archives import open_wheel
-from gpuresolve.sources.indexes import Indexes
+from gpuresolve.fetch.pypi.indexes import Indexes
+from gpuresolve.fetch.pypi.remote_wheel import open_wheel
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.doctor import STARTUPS
 
 pytestmark = pytest.mark.live
 

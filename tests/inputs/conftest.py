@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve import inputs
-from gpuresolve.context import Context
-from gpuresolve.report import Reporter
-from gpuresolve.request import Inputs
-from gpuresolve.settings import Settings
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings
+from gpuresolve.requirements.reading import read as read_inputs
+from gpuresolve.util.reporter import Reporter
 
 
 class Heard(Reporter):
@@ -41,7 +41,7 @@ def read(heard):
 
     def call(*requirements, files=(), constraints=(), markers=None, settings=None, **others):
         named = Inputs(requirements, tuple(map(Path, files)), tuple(map(Path, constraints)), **others)
-        return inputs.read(named, Context(settings or Settings(), heard), markers)
+        return read_inputs(named, Context(settings or Settings(), heard), markers)
 
     return call
 

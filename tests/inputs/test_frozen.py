@@ -3,8 +3,8 @@
 import pytest
 from packaging.requirements import Requirement
 
-from gpuresolve.inputs import is_frozen_gpu_pin, retarget
-from gpuresolve.settings import Settings
+from gpuresolve.model.settings import Settings
+from gpuresolve.requirements.frozen import is_frozen_gpu_pin, retarget
 
 RETARGET = Settings(retarget=True)
 

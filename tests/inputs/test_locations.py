@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.plan import DirectSource
+from gpuresolve.model.plan import DirectSource
+from gpuresolve.util.errors import BadInput
 from support.wheels import make_wheel
 
 PROJECT = '[project]\nname = "My_Tool"\nversion = "1"\n'

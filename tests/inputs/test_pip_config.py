@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.inputs import pip_config, pip_settings
-from gpuresolve.settings import Settings
+from gpuresolve.model.settings import Settings
+from gpuresolve.requirements import pip_config
+from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.util.errors import BadInput
 
 
 @pytest.fixture(autouse=True)

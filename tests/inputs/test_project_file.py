@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuresolve.errors import BadInput
+from gpuresolve.util.errors import BadInput
 
 PYPROJECT = """
 [project]

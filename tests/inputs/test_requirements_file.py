@@ -8,10 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpuresolve import inputs
-from gpuresolve.errors import BadInput, GpuresolveError
-from gpuresolve.inputs.requirements_file import MAX_DEPTH
-from gpuresolve.settings import Settings
+from gpuresolve.model.settings import Settings
+from gpuresolve.requirements.reading import read_lines
+from gpuresolve.requirements.requirements_file import MAX_DEPTH
+from gpuresolve.util.errors import BadInput, GpuresolveError
 
 A, B = "a" * 64, "b" * 64
 CLEAN = f"# tools\nalpha==1.0 \\\n    --hash=sha256:{A}\nbeta[x]>=2 ; os_name == 'posix'  # why\n--pre\n"
@@ -175,7 +175,7 @@ def test_utf16_without_a_mark_is_named(read_text):
 
 def test_lines_inside_another_file(context, write):
     write("env/extra.txt", "beta")
-    parsed = inputs.read_lines(["alpha", "-r file:extra.txt"], Path("env/environment.yml"), context)
+    parsed = read_lines(["alpha", "-r file:extra.txt"], Path("env/environment.yml"), context)
     assert names(parsed.requirements) == ["alpha", "beta"]
 
 

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.install import install
-from gpuresolve.install.environment import locate
-from gpuresolve.settings import Settings
+from gpuresolve.host.environment import locate
+from gpuresolve.installer.wheels import install
+from gpuresolve.model.settings import Settings
+from gpuresolve.util.errors import BadInput
 from support.environments import context_with, empty_venv, output_of, package, plan_of, versions
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import Fault
-from gpuresolve.install import install
-from gpuresolve.install.environment import Environment
-from gpuresolve.store.upkeep import prune
-from gpuresolve.target.interpreter import inspect_python
+from gpuresolve.fetch.cache.upkeep import prune
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.interpreter import inspect_python
+from gpuresolve.installer.wheels import install
+from gpuresolve.util.errors import Fault
 from support.environments import HERE, context_with, empty_venv, finish, package, plan_of, snapshot, start, versions
 
 pytestmark = [pytest.mark.system, pytest.mark.skipif(os.geteuid() != 0, reason="needs root")]
@@ -58,7 +58,7 @@ def test_a_disk_that_fills_at_any_point_leaves_the_environment_whole(small_disk,
 
 
 def test_prune_works_on_a_full_disk(small_disk, monkeypatch):
-    monkeypatch.setattr("gpuresolve.store.digests._SETTLED_SECONDS", -9)
+    monkeypatch.setattr("gpuresolve.fetch.cache.digests._SETTLED_SECONDS", -9)
     context = context_with(cache_dir=small_disk / "cache")
     context.store.unpack_all([demo(version).packages[0].file for version in "123"])
     context.store.close()

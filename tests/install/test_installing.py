@@ -10,10 +10,10 @@ import pytest
 from installer.records import RecordEntry, parse_record_file
 from packaging.version import Version
 
-from gpuresolve.errors import BadInput, Fault, Refusal
-from gpuresolve.install import install
-from gpuresolve.install.environment import Environment
-from gpuresolve.plan import DirectSource, Package
+from gpuresolve.host.environment import Environment
+from gpuresolve.installer.wheels import install
+from gpuresolve.model.plan import DirectSource, Package
+from gpuresolve.util.errors import BadInput, Fault, Refusal
 from support.environments import HERE, context_with, empty_venv, output_of, package, plan_of, snapshot, versions
 
 

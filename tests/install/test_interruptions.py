@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput, Fault
-from gpuresolve.install import install
-from gpuresolve.install.environment import Environment
-from gpuresolve.plan import Package
-from gpuresolve.report import Reporter
-from gpuresolve.store.upkeep import prune
+from gpuresolve.fetch.cache.upkeep import prune
+from gpuresolve.host.environment import Environment
+from gpuresolve.installer.wheels import install
+from gpuresolve.model.plan import Package
+from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.reporter import Reporter
 from support.environments import context_with, empty_venv, finish, package, plan_of, snapshot, start, versions
 from support.faulty import FaultyServer
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.install import install, transaction
-from gpuresolve.install.environment import Environment
-from gpuresolve.report import Reporter
+from gpuresolve.host.environment import Environment
+from gpuresolve.installer import transaction
+from gpuresolve.installer.wheels import install
+from gpuresolve.util.reporter import Reporter
 from support.environments import empty_venv, finish, output_of, package, plan_of, snapshot, start
 
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from gpuresolve.local.places import Search
-from gpuresolve.local.rules import LAYOUTS, TOOLKITS
+from gpuresolve.host.local.places import Search
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS
 
 _SEARCH_PATHS = (
     *("LD_LIBRARY_PATH", "CRAY_LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "SPACK_ROOT"),

@@ -8,8 +8,9 @@ import subprocess
 
 import pytest
 
-from gpuresolve.local import coverage, find_libraries
-from gpuresolve.local.loader_path import LoaderPath
+from gpuresolve.binary.loader_path import LoaderPath
+from gpuresolve.host.local import coverage
+from gpuresolve.host.local.find import find_libraries
 from support import installs
 
 MULTIARCH = f"{platform.machine()}-linux-gnu"

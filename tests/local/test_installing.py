@@ -9,9 +9,9 @@ import venv
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.install.environment import Environment
-from gpuresolve.local.links import recorded_library
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.local.links import recorded_library
+from gpuresolve.util.errors import BadInput
 from support import installs
 from support.wheels import make_wheel
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from gpuresolve.facts.build import Runtime
-from gpuresolve.local import explain_absence
+from gpuresolve.host.local.absence import explain_absence
+from gpuresolve.model.build import Runtime
 from support import installs
 from support.plans import target
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from gpuresolve.local import find_libraries
+from gpuresolve.host.local.find import find_libraries
 from support import installs
 
 pytestmark = pytest.mark.gpu

@@ -5,9 +5,11 @@ import dataclasses
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.local import can_stand_in, explain_absence, find_libraries, problems, stand_ins
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.host.local.absence import explain_absence
+from gpuresolve.host.local.find import find_libraries, problems
+from gpuresolve.host.local.stand_in import can_stand_in, stand_ins
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.target import LocalLibrary
 from support import installs
 from support.plans import target
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gpuresolve.errors import BadInput
-from gpuresolve.install.environment import Environment
-from gpuresolve.local.shells import script
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.local.shells import script
+from gpuresolve.util.errors import BadInput
 from support import installs
 from support.wheels import metadata
 

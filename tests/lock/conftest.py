@@ -2,11 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.context import Context
-from gpuresolve.detect import Detection
-from gpuresolve.lock import read_lock, write_lock
-from gpuresolve.report import Reporter
-from gpuresolve.settings import Settings
+from gpuresolve.fetch.session import Context
+from gpuresolve.lock.replay import read_lock
+from gpuresolve.lock.write import write_lock
+from gpuresolve.model.detection import Detection
+from gpuresolve.model.settings import Settings
+from gpuresolve.util.reporter import Reporter
 
 
 class Heard(Reporter):

@@ -11,12 +11,12 @@ import pytest
 from packaging.pylock import Pylock
 from packaging.version import Version
 
-from gpuresolve.errors import BadInput
-from gpuresolve.lock import locked_versions, write_lock
-from gpuresolve.lock.load import Lock
-from gpuresolve.plan import Artifact, DirectSource, Package
-from gpuresolve.target.choose import host_target
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.host.targets import host_target
+from gpuresolve.lock.load import Lock, locked_versions
+from gpuresolve.lock.write import write_lock
+from gpuresolve.model.plan import Artifact, DirectSource, Package
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.util.errors import BadInput
 from support.plans import conda, cuda, file_of, plan, wheel
 from support.wheels import make_wheel
 

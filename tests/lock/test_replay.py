@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.errors import Refusal
-from gpuresolve.facts.build import CPU, Build, Runtime
-from gpuresolve.plan import Package
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.plan import Package
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.util.errors import Refusal
 from support.plans import H100, V100, conda, cuda, plan, target, wheel
 
 TORCH = wheel("torch", "2.7.1", cuda("12.6", 70, 80, 90), tag="cp312-cp312-manylinux_2_28_x86_64", requested=True)

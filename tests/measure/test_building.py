@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.facts.index import read_records
-from gpuresolve.measure.evidence import SMALL
+from gpuresolve.binary.evidence import SMALL
+from gpuresolve.rules.index import read_records
 from support import device_code as made
 from support.index import LINUX
 from support.wheels import make_wheel

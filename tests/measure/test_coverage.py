@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fit import misfits
-from gpuresolve.measure import measure_files, measure_package
-from gpuresolve.measure.coverage import coverage
-from gpuresolve.scan import FileReport
-from gpuresolve.target.tag import parse_target
+from gpuresolve.binary.coverage import coverage
+from gpuresolve.binary.report import FileReport
+from gpuresolve.compat.fit import misfits
+from gpuresolve.fetch.probes import measure_files, measure_package
+from gpuresolve.rules.tags import parse_target
 from support import device_code as made
 
 CASES = tomllib.loads(Path(__file__).with_name("coverage.toml").read_text())

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.errors import BadInput
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.facts.index import Record, VariantIndex, read_records, write_records
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.rules.index import Record, VariantIndex, read_records, write_records
+from gpuresolve.util.errors import BadInput
 
 FROZEN = Path(__file__).with_name("frozen")
 LINUX = "linux-x86_64"

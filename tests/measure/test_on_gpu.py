@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fit import misfits
-from gpuresolve.measure import measure_files
-from gpuresolve.target.choose import host_target
+from gpuresolve.compat.fit import misfits
+from gpuresolve.fetch.probes import measure_files
+from gpuresolve.host.targets import host_target
 
 pytestmark = pytest.mark.gpu
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.errors import BadInput
-from gpuresolve.measure import probe_installed, probe_wheel
-from gpuresolve.schema import encode
+from gpuresolve.fetch.probes import probe_installed, probe_wheel
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.schema import encode
 from support import device_code as made
 from support.wheels import make_wheel
 

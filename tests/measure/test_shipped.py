@@ -5,12 +5,12 @@ import re
 import pytest
 from packaging.version import Version
 
-from gpuresolve.facts.index import VariantIndex
-from gpuresolve.facts.libraries import LIBRARIES, library_of
-from gpuresolve.facts.rules import shipped
-from gpuresolve.fit import misfits
-from gpuresolve.measure.indexing import stated_records
-from gpuresolve.target.tag import parse_target
+from gpuresolve.commands.index.indexing import stated_records
+from gpuresolve.compat.fit import misfits
+from gpuresolve.rules.index import VariantIndex
+from gpuresolve.rules.libraries import LIBRARIES, library_of
+from gpuresolve.rules.loader import shipped
+from gpuresolve.rules.tags import parse_target
 
 INDEX = VariantIndex()
 

@@ -7,9 +7,10 @@ import sys
 import pytest
 import trustme
 
-from gpuresolve.errors import BadInput, Fault, Unreachable
-from gpuresolve.network import Network, without_credentials
-from gpuresolve.settings import Settings
+from gpuresolve.fetch.http.client import Network
+from gpuresolve.model.settings import Settings
+from gpuresolve.util.errors import BadInput, Fault, Unreachable
+from gpuresolve.util.redaction import without_credentials
 from support.faulty import FaultyServer
 
 

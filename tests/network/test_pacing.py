@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 from werkzeug import Response
 
-from gpuresolve.errors import Unreachable
-from gpuresolve.plan import Artifact
+from gpuresolve.model.plan import Artifact
+from gpuresolve.util.errors import Unreachable
 
 
 @pytest.fixture

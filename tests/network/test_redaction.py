@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuresolve.redaction import redact
+from gpuresolve.util.redaction import redact
 
 
 @pytest.mark.parametrize(

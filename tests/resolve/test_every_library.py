@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuresolve.facts.libraries import LIBRARIES
-from gpuresolve.facts.rules import Rules
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.loader import Rules
 
 TARGETS = {
     "cpu": "linux-x86_64-glibc+2.35-python+3.12",

@@ -9,12 +9,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from gpuresolve.context import Context
-from gpuresolve.errors import Refusal
-from gpuresolve.request import Request
-from gpuresolve.resolve import provider, resolve
-from gpuresolve.settings import Settings
-from gpuresolve.target.tag import parse_target
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.request import Request
+from gpuresolve.model.settings import Settings
+from gpuresolve.resolver.pypi import provider
+from gpuresolve.resolver.pypi.entry import resolve
+from gpuresolve.rules.tags import parse_target
+from gpuresolve.util.errors import Refusal
 from support.wheels import make_wheel
 
 NAMES, VERSIONS = "abcde", "123"

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from werkzeug import Response
 
-from gpuresolve.errors import Fault
-from gpuresolve.sources import pages
-from gpuresolve.sources.simple import parse_page
-from gpuresolve.sources.vendors import VENDORS
+from gpuresolve.fetch.pypi import pages
+from gpuresolve.fetch.pypi.simple import parse_page
+from gpuresolve.rules.vendor_indexes import VENDORS
+from gpuresolve.util.errors import Fault
 from support.wheels import make_wheel
 
 V100 = ("--target", "driver+580-sm+70")

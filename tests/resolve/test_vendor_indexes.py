@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.context import Context
-from gpuresolve.facts.build import Runtime
-from gpuresolve.network import transport
-from gpuresolve.settings import Settings
-from gpuresolve.sources import Indexes
-from gpuresolve.sources.vendors import VENDORS
+from gpuresolve.fetch.http import transport
+from gpuresolve.fetch.pypi.indexes import Indexes
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.settings import Settings
+from gpuresolve.rules.vendor_indexes import VENDORS
 from support.device_code import cuda_library
 
 X86, ARM = (f"linux-{cpu}-glibc+2.35-python+3.12" for cpu in ("x86_64", "aarch64"))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from gpuresolve.resolve.variants import settle_markers
+from gpuresolve.resolver.pypi.variants import settle_markers
 from support.wheels import make_wheel
 
 VARIANTS = {

@@ -3,8 +3,8 @@ import struct
 import pytest
 from packaging.version import Version
 
-from gpuresolve.errors import BadInput
-from gpuresolve.scan.elf import newest_version, opened_by_name, read_elf
+from gpuresolve.binary.elf import newest_version, opened_by_name, read_elf
+from gpuresolve.util.errors import BadInput
 from support.device_code import compile_library
 
 USER = """

@@ -5,8 +5,8 @@ import msgpack
 import pytest
 import zstandard
 
-from gpuresolve.facts.build import Runtime
-from gpuresolve.scan import scan
+from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.model.build import Runtime
 from support import device_code as made
 
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuresolve.errors import BadInput
-from gpuresolve.measure.probes import measure_reports
-from gpuresolve.scan import scan
+from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.fetch.probes import measure_reports
+from gpuresolve.util.errors import BadInput
 from support import device_code as made
 
 BUNDLE = made.bundle("gfx90a:xnack-", "gfx1100")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.scan import scan
-from gpuresolve.sources import Indexes
+from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.fetch.pypi.indexes import Indexes
 
 pytestmark = pytest.mark.live
 heavy = pytest.mark.heavy

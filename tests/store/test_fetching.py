@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput, Fault, Unreachable
+from gpuresolve.util.errors import BadInput, Fault, Unreachable
 from support.environments import artifact_of, context_with, finish, start
 from support.faulty import FaultyServer
 
@@ -139,7 +139,7 @@ def test_a_local_file_is_checked_where_it_is():
 
 
 def test_a_remembered_digest_does_not_hide_damage(monkeypatch):
-    monkeypatch.setattr("gpuresolve.store.digests._SETTLED_SECONDS", -9)
+    monkeypatch.setattr("gpuresolve.fetch.cache.digests._SETTLED_SECONDS", -9)
     path = Path("a.whl")
     path.write_bytes(b"one")
     os.utime(path, (1, 1))

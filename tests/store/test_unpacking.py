@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpuresolve.errors import Fault
-from gpuresolve.store.unpacked import File, Unpacked
+from gpuresolve.fetch.cache.unpacked import File, Unpacked
+from gpuresolve.util.errors import Fault
 from support.environments import artifact_of, context_with, package
 from support.wheels import make_wheel
 
@@ -99,7 +99,7 @@ def test_expansion_is_limited_by_what_is_claimed_and_by_what_is_true():
 
 
 def test_the_number_of_members_is_limited(monkeypatch):
-    monkeypatch.setattr("gpuresolve.store.layout.MAX_MEMBERS", 4)
+    monkeypatch.setattr("gpuresolve.fetch.cache.layout.MAX_MEMBERS", 4)
     with pytest.raises(Fault, match="holds 5 files, over the limit of 4"):
         unpack(artifact_of(wheel_with(("demo/extra", "x"))))
 

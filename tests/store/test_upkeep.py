@@ -4,8 +4,8 @@ import signal
 import stat
 from pathlib import Path
 
-from gpuresolve.install import install
-from gpuresolve.store.upkeep import prune
+from gpuresolve.fetch.cache.upkeep import prune
+from gpuresolve.installer.wheels import install
 from support.environments import context_with, empty_venv, finish, package, plan_of, snapshot, start
 
 

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from gpuresolve.store import writer
-from gpuresolve.store.writer import LARGE, Writer
+from gpuresolve.fetch.cache import writer
+from gpuresolve.fetch.cache.writer import LARGE, Writer
 
 
 def written(path, data, one=None, piece=300_001):

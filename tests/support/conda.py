@@ -11,8 +11,8 @@ from collections import defaultdict
 import zstandard
 from packaging.version import Version
 
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.facts.index import DIGEST_LENGTH, Record, record_file, write_records
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.rules.index import DIGEST_LENGTH, Record, record_file, write_records
 from support.linking import library
 
 PYTHON = "{}.{}".format(*sys.version_info)

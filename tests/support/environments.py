@@ -11,13 +11,13 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.context import Context
-from gpuresolve.errors import GpuresolveError
-from gpuresolve.install.environment import Environment
-from gpuresolve.plan import Artifact, Package, Plan
-from gpuresolve.report import Reporter
-from gpuresolve.settings import Settings
-from gpuresolve.target.model import Target
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.environment import Environment
+from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import GpuresolveError
+from gpuresolve.util.reporter import Reporter
 from support.wheels import make_wheel
 
 HERE = Target("linux", platform.machine(), Version(platform.python_version()))

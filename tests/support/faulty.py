@@ -7,7 +7,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from gpuresolve.plan import Artifact
+from gpuresolve.model.plan import Artifact
 
 
 class FaultyServer(ThreadingHTTPServer):

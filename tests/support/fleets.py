@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from gpuresolve.bundle import tool
+from gpuresolve.commands.bundle import tool
 from support.conda import gpu_channel
 
 PASCAL, TURING, HOPPER, BLACKWELL = (f"driver+580-sm+{sm}" for sm in (60, 75, 90, 120))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.detect.survey import take_survey
-from gpuresolve.target.choose import SCHEDULERS
+from gpuresolve.host.detect.host_facts import take_survey
+from gpuresolve.host.targets import SCHEDULERS
 
 # One source serves as both libraries. The FAKE_* variables steer it, and a list of GPUs is "name=sm;name=sm;".
 DRIVER_SOURCE = r"""
@@ -151,7 +151,7 @@ class Machine:
                 else replace(take_survey(None, environ), files=files.files, pci=files.pci, devices=files.devices)
             )
 
-        self._monkeypatch.setattr("gpuresolve.detect.machine.take_survey", survey)
+        self._monkeypatch.setattr("gpuresolve.host.detect.machine.take_survey", survey)
         return self
 
     @property

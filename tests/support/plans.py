@@ -2,10 +2,10 @@
 
 import hashlib
 
-from gpuresolve.facts.build import Build, Runtime
-from gpuresolve.facts.rules import Rules
-from gpuresolve.plan import Artifact, Package, Plan
-from gpuresolve.target.tag import parse_target
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.tags import parse_target
 
 SYSTEM = "linux-x86_64-glibc+2.28-python+3.12"
 V100, H100 = "driver+535-sm+70", "driver+580-sm+90"

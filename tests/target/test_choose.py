@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput
-from gpuresolve.report import Reporter
-from gpuresolve.settings import Settings
-from gpuresolve.target.choose import choose_targets, host_target
-from gpuresolve.target.model import LocalLibrary
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.targets import choose_targets, host_target
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
 from support.machines import add_program
 
 SAVED = str(Path(__file__).parent / "saved/format-1.json")
@@ -91,7 +91,7 @@ def test_other_systems_take_nothing_of_the_hosts_libc():
 
 def test_a_gpu_named_on_a_mac_is_in_a_linux_machine(monkeypatch):
     mac = {"os": "macos", "cpu": "arm64", "macos": Version("15.1")}
-    monkeypatch.setattr("gpuresolve.target.choose.host_fields", lambda: mac)
+    monkeypatch.setattr("gpuresolve.host.targets.host_fields", lambda: mac)
     assert str(choose(gpu="T4")[0]).startswith("linux-x86_64-glibc+2.28-")
     assert str(choose(target="python+3.12")[0]) == "macos+15.1-arm64-python+3.12"
 
@@ -194,7 +194,7 @@ def test_a_target_saved_from_a_driverless_machine_is_not_a_cpu_target(cli, machi
 def test_whose_local_installs_a_target_carries(hopper, monkeypatch, flags, seen):
     searches = []
     own = (LocalLibrary("nccl", "2.28.3", "/usr/lib/libnccl.so.2"),)
-    monkeypatch.setattr("gpuresolve.local.find_libraries", lambda context: searches.append(context) or own)
+    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda context: searches.append(context) or own)
     assert [library.name for library in choose(**flags)[0].local] == seen
     assert bool(searches) == (seen == ["nccl"])
 

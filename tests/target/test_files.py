@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.context import Context
-from gpuresolve.errors import BadInput
-from gpuresolve.facts.build import Runtime
-from gpuresolve.settings import Settings
-from gpuresolve.target.choose import choose_targets
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.targets import choose_targets
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.settings import Settings
+from gpuresolve.util.errors import BadInput
 
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "saved/format-1.json"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.target.interpreter import find_python, inspect_python
+from gpuresolve.host.interpreter import find_python, inspect_python
+from gpuresolve.util.errors import BadInput
 from support.machines import add_program
 
 MINOR = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.target.interpreter import inspect_python
-from gpuresolve.target.interpreter_files import read_python
+from gpuresolve.host.interpreter import inspect_python
+from gpuresolve.host.interpreter_files import read_python
+from gpuresolve.util.errors import BadInput
 from support.linking import write_files
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpuresolve.errors import BadInput
-from gpuresolve.facts.hardware import SM
-from gpuresolve.facts.rules import Rules
-from gpuresolve.target.products import PRODUCTS, identify
+from gpuresolve.rules.hardware import SM
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.products import PRODUCTS, identify
+from gpuresolve.util.errors import BadInput
 
 NAMES = {
     "sm_52": ["GeForce GTX TITAN X"],

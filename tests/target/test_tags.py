@@ -7,12 +7,12 @@ from packaging.markers import Marker, default_environment
 from packaging.tags import sys_tags
 from packaging.version import Version
 
-from gpuresolve.errors import BadInput
-from gpuresolve.facts.build import Runtime
-from gpuresolve.target.choose import host_target
-from gpuresolve.target.model import Target
-from gpuresolve.target.platform import marker_environment, narrowest, wheel_tags
-from gpuresolve.target.tag import parse_target
+from gpuresolve.host.targets import host_target
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.platform import marker_environment, narrowest, wheel_tags
+from gpuresolve.model.target import Target
+from gpuresolve.rules.tags import parse_target
+from gpuresolve.util.errors import BadInput
 
 LINUX = "linux-x86_64-glibc+2.28-python+3.12"
 

@@ -1,0 +1,1 @@
+"""Reads what binaries hold and need, without loading or running any of them."""

@@ -1,0 +1,101 @@
+"""Turns evidence into a build."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuresolve.binary.coverage import coverage
+from gpuresolve.binary.evidence import Evidence
+from gpuresolve.binary.report import FileReport
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.measure import METHODS, WHOLE, Method
+
+# An auditwheel copy has a hash in its name. HIP's soname stopped following ROCm's major with ROCm 10.
+_CUDART = re.compile(r"libcudart[\w.-]*\.so\.(\d\d)\b")
+_CUDA_LINK = re.compile(r"lib(cuda|c10_cuda|cublas|nvrtc)\b")
+_ROCM_LINK = re.compile(r"lib(amdhip64|c10_hip|hsa-runtime64)\b")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is known of a package before any of it is read."""
+
+    rules: Rules
+    library: Library | None
+    method: Method
+    #: The runtime that its name and version give away.
+    implied: Runtime | None = None
+    platform: str = ""
+
+    @classmethod
+    def of_library(cls, key: str | None, rules: Rules) -> Self:
+        return cls(rules, rules[LIBRARIES].get(key or ""), rules[METHODS].get(key or "", WHOLE))
+
+    @classmethod
+    def of_release(cls, name: str, version: Version, platform: str, rules: Rules) -> Self:
+        key, library = library_of(name, rules) or (None, None)
+        named = library.implied_runtime(canonicalize_name(name), version) if library else None
+        implied = named or Runtime.from_label(version.local)
+        return dataclasses.replace(cls.of_library(key, rules), implied=implied, platform=platform)
+
+    @property
+    def holds_kernels(self) -> bool:
+        return not (self.library and self.library.role in ("binding", "compiler"))
+
+    def without_reading(self) -> Build | None:
+        """The build, where the name settles everything that matters."""
+        if self.implied == CPU or (self.library and not self.implied and self.platform.startswith("macos")):
+            return Build(CPU, glibc=self._glibc_floor, origin="inferred")
+        vague = self.implied is None or (self.library and self.library.exact and len(self.implied.release) < 2)
+        return None if self.holds_kernels or vague else Build(self.implied, origin="inferred")
+
+    def verdict(self, evidence: Evidence) -> Build | None:
+        """None if the evidence adds nothing to the name."""
+        told, reports = evidence.told, evidence.reports
+        if told == Build() and not reports:
+            return None
+        decisive = [report for report in reports if self.method.decisive(report.path)]
+        if not decisive and not self.method.files_only:
+            decisive = list(reports)
+        covered = told if evidence.tells_coverage or not self.holds_kernels else coverage(decisive, self.rules)
+        runtime = _most_precise(self.implied, told.runtime, _linked_runtime(decisive) or _linked_runtime(reports))
+        if runtime is None and evidence.scanned and self.library and self.library.role in ("framework", "extension"):
+            runtime = CPU
+        if runtime == self.implied and covered == Build(covered.runtime) and not (evidence.scanned and reports):
+            return None if runtime and runtime.kind in ("cuda", "rocm") else Build(runtime, glibc=self._glibc_floor)
+        glibc = max(filter(None, (self._glibc_floor, *(report.glibc for report in reports))), default=None)
+        return dataclasses.replace(covered, runtime=runtime, glibc=glibc)
+
+    @property
+    def _glibc_floor(self) -> Version | None:
+        return self.method.glibc if self.platform.startswith("linux") else None
+
+
+def _most_precise(*runtimes: Runtime | None) -> Runtime | None:
+    """The first one, refined by each later one that agrees with it."""
+    best = None
+    for runtime in filter(None, runtimes):
+        if best is None or (best.agrees(runtime) and len(runtime.release) > len(best.release)):
+            best = runtime
+    return best
+
+
+def _linked_runtime(reports: Sequence[FileReport]) -> Runtime | None:
+    """The compiler of the file that has the most machine code, within the major that the files link."""
+    links = [name for report in reports for name in (*report.needed, report.soname or "")]
+    compiled = max((r for r in reports if r.toolkit), key=lambda report: sum(report.sass.values()), default=None)
+    major = next((Runtime("cuda", (int(found[1]),)) for name in links if (found := _CUDART.match(name))), None)
+    if major or compiled:
+        return _most_precise(major, compiled.toolkit if compiled else None)
+    if any(report.gfx or report.kpack for report in reports) or any(map(_ROCM_LINK.match, links)):
+        return Runtime("rocm")
+    if any(report.has_device_code for report in reports) or any(map(_CUDA_LINK.match, links)):
+        return Runtime("cuda")
+    return None

@@ -1,0 +1,174 @@
+"""What an ELF file asks of the dynamic loader. Only the few tables that say so are read."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuresolve.binary.region import Malformed, Region, open_region
+
+MAGIC = b"\x7fELF"
+
+_MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64", 190: "cuda", 224: "amdgpu"}
+_PT_LOAD, _PT_DYNAMIC, _SHT_NOBITS, _VER_FLG_WEAK = 1, 2, 8, 2
+_NEEDED, _STRTAB, _SONAME, _RPATH, _RUNPATH, _VERDEF, _VERNEED = 1, 5, 14, 15, 29, 0x6FFFFFFC, 0x6FFFFFFE
+_MAX_LINKS = 1024
+_LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,64}\.so(?:\.(?:\d{1,4}|%[dsu])){0,4}(?=\0)")
+
+
+@dataclass(frozen=True)
+class Elf:
+    #: "x86_64", "aarch64"...; "cuda" and "amdgpu" for device code.
+    machine: str
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    #: Folders as written, `$ORIGIN` included. The loader ignores `rpath` when there is a `runpath`.
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
+    #: A needed library's name to the symbol versions that it must define, such as "GLIBC_2.28".
+    versions_needed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    versions_defined: tuple[str, ...] = ()
+
+    @property
+    def glibc(self) -> Version | None:
+        """The newest glibc whose symbols it uses."""
+        return newest_version("GLIBC", (name for names in self.versions_needed.values() for name in names))
+
+    @property
+    def glibcxx(self) -> Version | None:
+        """The newest libstdc++ symbol version that it uses: 3.4.30."""
+        return newest_version("GLIBCXX", (name for names in self.versions_needed.values() for name in names))
+
+
+def newest_version(prefix: str, names: Iterable[str]) -> Version | None:
+    """The highest number among symbol versions such as `GLIBC_2.17`."""
+    numbered = (re.fullmatch(rf"{prefix}_([0-9]{{1,6}}(?:\.[0-9]{{1,6}})*)", name) for name in names)
+    return max((Version(found[1]) for found in numbered if found), default=None)
+
+
+def read_elf(path: Path) -> Elf:
+    """Raises BadInput for a file that cannot be read, is not ELF, or is damaged."""
+    with open_region(path) as file:
+        return ElfFile(file).describe()
+
+
+def opened_by_name(path: Path) -> tuple[str, ...]:
+    """Libraries that a file names but does not link, so presumably opens: `libcuda.so.1`, `libnvrtc.so.%d`.
+
+    This reads all its constant data.
+    """
+    with open_region(path) as file:
+        return ElfFile(file).opened_by_name()
+
+
+class ElfFile:
+    """The tables of an open file."""
+
+    def __init__(self, file: Region) -> None:
+        if file.peek(0, 4) != MAGIC:
+            raise Malformed(f"{file.name} is not an ELF file")
+        self.file = file
+        width, order = file.unpack("BB", 4, "the ELF header")
+        if width not in (1, 2) or order not in (1, 2):
+            raise file.malformed("the ELF header names no known word size or byte order")
+        self._wide, self._order = width == 2, "<" if order == 1 else ">"
+        header = file.unpack(self._layout("HHIQQQIHHHHHH", "HHIIIIIHHHHHH"), 16, "the ELF header")
+        _, machine, self.version, _, self._segments_at, self._sections_at, self.flags, *counts = header
+        _, _, self._segment_count, _, self._section_count, self._names_index = counts
+        self.machine = _MACHINES.get(machine, f"machine {machine}")
+
+    def sections(self) -> dict[str, Region]:
+        """Those that have contents, by name."""
+        if not self._sections_at:
+            return {}
+        layout, what = self._layout("II16xQQI20x", "II8xIII12x"), "the section table"
+        # Counts too large for the header are kept in the first entry.
+        *_, true_count, true_index = self.file.unpack(layout, self._sections_at, what)
+        rows = self._table(layout, self._sections_at, self._section_count or true_count, what)
+        index = true_index if self._names_index == 0xFFFF else self._names_index
+        if index >= len(rows):
+            raise self.file.malformed("the section names are missing")
+        names = self.file.part(rows[index][2], rows[index][3], "the table of section names")
+        named = ((names.text(name, "a section's name"), row) for name, *row in rows if row[0] not in (0, _SHT_NOBITS))
+        return {name: self.file.part(offset, size, f"section {name[:40]}") for name, (_, offset, size, _) in named}
+
+    def describe(self) -> Elf:
+        """Follows the program headers, as the loader does, so stripped and patched files read rightly."""
+        layout = self._layout("I4xQQ8xQ16x", "III4xI12x")
+        segments = self._table(layout, self._segments_at, self._segment_count, "the program header table")
+        loads = [
+            (at, self.file.part(start, size, "a segment")) for kind, start, at, size in segments if kind == _PT_LOAD
+        ]
+        tags = self._dynamic_tags(segments)
+        if _STRTAB not in tags:
+            return Elf(self.machine)
+        strings = self._mapped(tags[_STRTAB][0], loads)
+
+        def texts(tag: int) -> tuple[str, ...]:
+            return tuple(strings.text(offset, "a dynamic entry") for offset in tags.get(tag, ()))
+
+        def folders(tag: int) -> tuple[str, ...]:
+            return tuple(folder for text in texts(tag)[:1] for folder in text.split(":") if folder)
+
+        needs = self._needs(self._mapped(tags[_VERNEED][0], loads), strings) if _VERNEED in tags else {}
+        defines = self._defines(self._mapped(tags[_VERDEF][0], loads), strings) if _VERDEF in tags else ()
+        soname = next(iter(texts(_SONAME)), None)
+        return Elf(self.machine, soname, texts(_NEEDED), folders(_RPATH), folders(_RUNPATH), needs, defines)
+
+    def opened_by_name(self) -> tuple[str, ...]:
+        elf, constants = self.describe(), self.sections().get(".rodata")
+        names = {found[0].decode() for _, found in constants.search(_LIBRARY_NAME)} if constants else set()
+        return tuple(sorted(names - {elf.soname, *elf.needed}))
+
+    def _layout(self, wide: str, narrow: str) -> str:
+        return self._order + (wide if self._wide else narrow)
+
+    def _table(self, layout: str, offset: int, count: int, what: str) -> list[tuple[int, ...]]:
+        return list(struct.iter_unpack(layout, self.file.read(offset, count * struct.calcsize(layout), what)))
+
+    def _dynamic_tags(self, segments: list[tuple[int, ...]]) -> dict[int, list[int]]:
+        layout = self._layout("QQ", "II")
+        offset, size = next(((start, size) for kind, start, _, size in segments if kind == _PT_DYNAMIC), (0, 0))
+        tags: dict[int, list[int]] = {}
+        count = min(size // struct.calcsize(layout), _MAX_LINKS)
+        for tag, value in self._table(layout, offset, count, "the dynamic section"):
+            if tag == 0:
+                break
+            tags.setdefault(tag, []).append(value)
+        return tags
+
+    def _mapped(self, address: int, loads: list[tuple[int, Region]]) -> Region:
+        for start, segment in loads:
+            if start <= address < start + segment.size:
+                return segment.part(address - start, start + segment.size - address, "a dynamic table")
+        raise self.file.malformed(f"no segment holds the address {address:#x}")
+
+    def _chain(self, table: Region, offset: int, layout: str) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """The entries of a list in which each ends with the distance to the next."""
+        for _ in range(_MAX_LINKS):
+            *fields, step = table.unpack(self._order + layout, offset, "a symbol version")
+            yield offset, tuple(fields)
+            if not step:
+                return
+            offset += step
+        raise self.file.malformed("the list of symbol versions has no end")
+
+    def _needs(self, table: Region, strings: Region) -> dict[str, tuple[str, ...]]:
+        return {
+            strings.text(library, "a library's name"): tuple(
+                strings.text(name, "a symbol version")
+                for _, (flags, name) in self._chain(table, offset + first, "4xH2xII")
+                if not flags & _VER_FLG_WEAK
+            )
+            for offset, (library, first) in self._chain(table, 0, "4xIII")
+        }
+
+    def _defines(self, table: Region, strings: Region) -> tuple[str, ...]:
+        # The base entry is the soname. NVIDIA's libraries use it as the version of all their symbols, so it counts.
+        return tuple(
+            strings.text(table.unpack(self._order + "I", offset + first, "a symbol version")[0], "a symbol version")
+            for offset, (first,) in self._chain(table, 0, "12xII")
+        )

@@ -1,0 +1,103 @@
+"""Gathers what a package's files say about it: first its own description, then, if need be, its binaries."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpuresolve.binary import amd
+from gpuresolve.binary.coverage import sorted_sm
+from gpuresolve.binary.packages import Member, may_be_binary, report_on_members
+from gpuresolve.binary.region import Malformed
+from gpuresolve.binary.report import FileReport
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.rules.index import GFX_CODE, SM_CODE
+from gpuresolve.rules.measure import Clue, Method, matches
+from gpuresolve.util.errors import BadInput
+
+#: The most that a shallow probe unpacks in one go: enough for torchvision's kernels, and no real library's.
+SMALL = 12 << 20
+_OVERLAP = 512
+
+
+@dataclass(frozen=True)
+class Evidence:
+    #: What the package says of itself.
+    told: Build = dataclasses.field(default_factory=Build)
+    reports: tuple[FileReport, ...] = ()
+    #: Whether the binaries that matter were read.
+    scanned: bool = False
+
+    @property
+    def tells_coverage(self) -> bool:
+        told = self.told
+        return told.runtime in (CPU, Runtime("xpu")) or bool(told.sass or told.ptx or told.gfx or told.compilers)
+
+
+def gather(members: Sequence[Member], method: Method, *, deep: bool) -> Evidence:
+    """For a wheel or an installed one, where any file can be read at any time."""
+    readable = (member for member in members if method.has_clue(member.path) and (deep or member.size <= SMALL))
+    evidence = Evidence(_told([hit for member in readable for hit in _hits(member, method)], method))
+    if evidence.tells_coverage:
+        return evidence
+    decisive = [member for member in members if method.decisive(member.path)]
+    by_name = [member for member in decisive or members if amd.is_tensile(member.path.rpartition("/")[2])]
+    binaries = [member for member in decisive or members if may_be_binary(member.path)]
+    scanned = deep or (bool(decisive) and sum(member.size for member in binaries) <= SMALL)
+    return Evidence(evidence.told, _sound(report_on_members(by_name + binaries * scanned, opened=False)), scanned)
+
+
+def gather_in_one_pass(members: Iterable[Member], method: Method) -> Evidence:
+    """For a conda package, whose files go by only once."""
+    hits: list[tuple[Clue, str]] = []
+
+    def others() -> Iterator[Member]:
+        for member in members:
+            if method.has_clue(member.path):
+                hits.extend(_hits(member, method))
+            else:
+                yield member
+
+    reports = _sound(report_on_members(others(), opened=False))
+    return Evidence(_told(hits, method), reports, scanned=True)
+
+
+def _sound(reports: Sequence[FileReport]) -> tuple[FileReport, ...]:
+    """A file that could not be read might be the one that lacks a target."""
+    for report in reports:
+        if report.error:
+            raise Malformed(report.error)
+    return tuple(reports)
+
+
+def _hits(member: Member, method: Method) -> Iterator[tuple[Clue, str]]:
+    clues = [clue for clue in method.clues if matches(member.path, clue.member)]
+    window = b""
+    for chunk in member.chunks():
+        window = window[-_OVERLAP:] + chunk
+        for clue in clues:
+            for found in re.finditer(clue.pattern.encode(), window, re.MULTILINE):
+                yield clue, found.expand(clue.value.encode()).decode(errors="replace")
+
+
+def _told(hits: Sequence[tuple[Clue, str]], method: Method) -> Build:
+    ordered = sorted(hits, key=lambda hit: method.clues.index(hit[0]))
+
+    def values(kind: str, form: re.Pattern[str]) -> list[str]:
+        return list(dict.fromkeys(text for clue, text in ordered if clue.gives == kind and form.fullmatch(text)))
+
+    named = (_runtime(clue, text) for clue, text in ordered if clue.gives in ("label", "runtime"))
+    compilers = {found for clue, text in ordered if clue.gives == "compilers" and (found := _runtime(clue, text))}
+    runtime = next(filter(None, named), Runtime("cuda") if compilers else None)
+    gfx = tuple(sorted(values("gfx", GFX_CODE), key=amd.target_order))
+    if runtime and runtime.kind != "cuda":
+        return Build(runtime, gfx=gfx if runtime.kind == "rocm" else ())
+    sass, ptx = sorted_sm(values("sass", SM_CODE)), sorted_sm(values("ptx", SM_CODE))
+    return Build(runtime, sass, ptx, gfx, tuple(sorted(compilers, key=lambda compiler: compiler.release)))
+
+
+def _runtime(clue: Clue, text: str) -> Runtime | None:
+    try:
+        return Runtime.from_label(text) if clue.gives == "label" else Runtime.parse(text)
+    except ValueError as error:
+        raise BadInput(f"the clue in {clue.member} gives no runtime: {error}") from error

@@ -1,0 +1,90 @@
+"""Bounded reads from a file that may be huge, cut short or hostile."""
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+from gpuresolve.util.errors import BadInput
+
+CHUNK = 1 << 20
+#: The most that any table, header or sample may take in memory.
+MAX_READ = 32 << 20
+_LONGEST_MATCH = 256
+
+
+class Malformed(BadInput):
+    """A file is not what its first bytes claim."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A stretch of a seekable stream. Offsets count from the stretch's start."""
+
+    stream: IO[bytes]
+    #: The file's name, for messages.
+    name: str
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, stream: IO[bytes], name: str) -> Self:
+        return cls(stream, name, 0, stream.seek(0, os.SEEK_END))
+
+    def malformed(self, problem: str) -> Malformed:
+        return Malformed(f"{self.name} is truncated or damaged: {problem}")
+
+    def part(self, offset: int, size: int, what: str) -> "Region":
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise self.malformed(f"{what} runs past the end, at byte {self.start + offset}")
+        return Region(self.stream, self.name, self.start + offset, size)
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        self.part(offset, size, what)
+        if size > MAX_READ:
+            raise self.malformed(f"{what} is larger than the limit of {MAX_READ >> 20} MiB")
+        return self.peek(offset, size)
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """As much of that range as there is."""
+        if offset >= self.size:
+            return b""
+        self.stream.seek(self.start + offset)
+        return self.stream.read(min(size, self.size - offset))
+
+    def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))
+
+    def text(self, offset: int, what: str) -> str:
+        """A string that ends in a zero byte."""
+        for size in (256, 1 << 16):
+            value, end, _ = self.peek(offset, size).partition(b"\0")
+            if end:
+                return value.decode(errors="replace")
+        raise self.malformed(f"{what} has no end")
+
+    def search(self, pattern: re.Pattern[bytes], offset: int = 0) -> Iterator[tuple[int, re.Match[bytes]]]:
+        """The matches from `offset` on, each with its own offset. The next one is usually near, so steps grow."""
+        step = 4096
+        while offset < self.size:
+            for found in pattern.finditer(self.peek(offset, step + _LONGEST_MATCH)):
+                if found.start() < step:
+                    yield offset + found.start(), found
+            offset, step = offset + step, min(step * 4, CHUNK)
+
+
+@contextmanager
+def open_region(path: Path) -> Iterator[Region]:
+    # Opening a FIFO or a device could block for ever.
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise BadInput(f"{path} is not a regular file")
+    try:
+        stream = path.open("rb")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+    with stream:
+        yield Region.of(stream, str(path))

@@ -1,0 +1,1 @@
+"""Makes metadata and wheels from source archives, folders and git repositories."""

@@ -1,0 +1,131 @@
+"""What a project says of itself without running any of its code."""
+
+import ast
+import configparser
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuresolve.rules.source_builds import source_text
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_toml
+from gpuresolve.util.schema import decode
+
+_NEEDED = {"requires-dist", "requires-python", "provides-extra"}
+
+
+def static_metadata(tree: Path, *, is_sdist: bool) -> str | None:
+    """Metadata that every wheel of the project is bound to have, by PEP 643 or PEP 621."""
+    text = source_text(tree / "PKG-INFO") if is_sdist else ""
+    fields = parse_email(text)[0]
+    binding = fields.get("metadata_version", "1") not in ("1", "1.0", "1.1", "1.2", "2.0", "2.1")
+    if binding and not _NEEDED & {name.lower() for name in fields.get("dynamic", [])}:
+        return text
+    file = tree / "pyproject.toml"
+    project = decode(dict[str, Any], _pyproject(tree).get("project", {}), file, "project")
+
+    def field(kind: Any, key: str, default: object) -> Any:
+        return decode(kind, project.get(key, default), file, f"project.{key}")
+
+    name, version = field(str, "name", ""), fields.get("version") or field(str, "version", "")
+    dynamic = set(field(tuple[str, ...], "dynamic", []))
+    if not (name and version) or dynamic & {"dependencies", "optional-dependencies", "requires-python"}:
+        return None
+    lists = {"": field(tuple[str, ...], "dependencies", [])}
+    lists |= field(dict[str, tuple[str, ...]], "optional-dependencies", {})
+    try:
+        return _text(name, version, field(str, "requires-python", ""), lists)
+    except ValueError:
+        # Back ends have syntax of their own, such as Hatch's {root:uri}.
+        return None
+
+
+def likely_metadata(tree: Path, *, is_sdist: bool) -> str | None:
+    """Metadata that no standard vouches for: what an sdist's author got, or the literal arguments in setup.py."""
+    if is_sdist and (text := source_text(tree / "PKG-INFO")):
+        from importlib.metadata import PathDistribution
+
+        fields = parse_email(text)[0]
+        if "requires_dist" in fields:
+            return text
+        if infos := [*tree.glob("*.egg-info"), *tree.glob("*/*.egg-info")]:
+            return with_requirements(text, PathDistribution(infos[0]).requires or [])
+    given = _setup_arguments(tree)
+    if None in given or "project" in _pyproject(tree) or _setup_cfg(tree).has_section("options"):
+        return None
+    try:
+        name, version, python = (
+            decode(str, given.get(key, ""), tree) for key in ("name", "version", "python_requires")
+        )
+        lists = {"": decode(tuple[str, ...], given.get("install_requires", []), tree)}
+        lists |= decode(dict[str, tuple[str, ...]], given.get("extras_require", {}), tree)
+        return _text(name, version, python, lists) if name and version else None
+    except (BadInput, ValueError):
+        return None
+
+
+def declared_name(tree: Path) -> str | None:
+    document = _pyproject(tree)
+    tables = [document.get("project"), isinstance(tools := document.get("tool"), dict) and tools.get("poetry")]
+    names = [table.get("name") for table in tables if isinstance(table, dict)]
+    names += [_setup_arguments(tree).get("name"), _setup_cfg(tree).get("metadata", "name", fallback=None)]
+    names += [parse_email(source_text(tree / "PKG-INFO"))[0].get("name")]
+    return next((name for name in names if isinstance(name, str) and name), None)
+
+
+def with_requirements(text: str, requirements: Iterable[str]) -> str:
+    """Metadata with more Requires-Dist lines."""
+    first, _, rest = text.partition("\n")
+    return "\n".join([first, *(f"Requires-Dist: {line}" for line in requirements), rest])
+
+
+def _text(name: str, version: str, python: str, lists: Mapping[str, Iterable[str]]) -> str:
+    lines = ["Metadata-Version: 2.2", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Requires-Python: {python}"] if python else []
+    for extra, texts in lists.items():
+        extra = extra and canonicalize_name(extra, validate=True)
+        lines += [f"Provides-Extra: {extra}"] if extra else []
+        for requirement in map(Requirement, texts):
+            if extra:
+                own = f"({requirement.marker}) and " if requirement.marker else ""
+                requirement.marker = Marker(f"{own}extra == '{extra}'")
+            lines.append(f"Requires-Dist: {requirement}")
+    return "\n".join([*lines, ""])
+
+
+def _pyproject(tree: Path) -> dict[str, Any]:
+    return read_toml(tree / "pyproject.toml") if (tree / "pyproject.toml").is_file() else {}
+
+
+def _setup_cfg(tree: Path) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(source_text(tree / "setup.cfg"))
+    except configparser.Error:
+        return configparser.RawConfigParser()
+    return parser
+
+
+def _setup_arguments(tree: Path) -> dict[str | None, object]:
+    """The keywords of the one call of `setup`. What is not a literal is `...`; `**more` is under None."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(source_text(tree / "setup.py"))
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+    calls = [node for node in ast.walk(module) if isinstance(node, ast.Call)]
+    calls = [call for call in calls if ast.unparse(call.func) in ("setup", "setuptools.setup")]
+    return {keyword.arg: _literal(keyword.value) for keyword in calls[0].keywords} if len(calls) == 1 else {}
+
+
+def _literal(node: ast.expr) -> object:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return ...

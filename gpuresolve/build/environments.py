@@ -1,0 +1,148 @@
+"""The environment that a build runs in, filled by gpuresolve's own resolver and installer."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.environment import Environment
+from gpuresolve.installer.wheels import install
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.request import Installed, Request
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
+from gpuresolve.util.reporter import Reporter
+
+MAX_NESTING = 8
+#: Smaller downloads of build tools are not worth a line.
+_NOTICEABLE = 50_000_000
+
+
+@dataclass(frozen=True)
+class Given:
+    """Packages that were chosen already, and that a build must see as they are: a framework and what it needs."""
+
+    packages: tuple[Package, ...] = ()
+    runtime: Runtime | None = None
+    #: Where those of them are that are installed already.
+    folders: tuple[Path, ...] = ()
+
+
+class BuildEnvironment:
+    def __init__(self, title: str, prefix: Path, base: Path, targets: Sequence[Target], context: Context) -> None:
+        """`base` is the interpreter to make it from. `targets` lend it their GPUs, and nothing else."""
+        from gpuresolve.host.targets import host_target
+
+        self.environment = Environment(prefix)
+        self._title, self._base, self._real_targets = title, base, tuple(targets)
+        self._outer = context
+        # Build tools come as wheels where they can. Beside --only-binary, --no-binary names the exceptions to it.
+        no_binary = context.settings.no_binary if ":all:" in context.settings.only_binary else ()
+        self._context = context.amended(
+            pre=False, upgrade=False, no_binary=no_binary, python=None, local="never", prefix=prefix
+        )
+        self._context.reporter = _Nested(context.reporter, title)
+        host = host_target(self._context, python=base)
+        gpu_fields = ("driver", "cuda", "sm", "rocm", "gfx")
+        lent = (dataclasses.replace(host, **{name: getattr(one, name) for name in gpu_fields}) for one in targets)
+        self._targets = tuple(dict.fromkeys(lent)) or (host,)
+
+    def choose(self, frameworks: Sequence[str], request: Request | None) -> Given:
+        """Frameworks to read metadata with, before there is a plan: those that the plan is likely to have."""
+        asked = request or Request((), ())
+        limits = [one for one in (*asked.requirements, *asked.constraints) if canonicalize_name(one.name) in frameworks]
+        wanted = dataclasses.replace(
+            asked,
+            requirements=(*map(Requirement, frameworks), *limits),
+            targets=self._targets,
+            direct={name: source for name, source in asked.direct.items() if name in frameworks},
+        )
+        plan = self._solve(wanted)
+        folders = {installed.info.parent for installed in asked.installed if installed.info}
+        return Given(plan.packages, plan.runtime, tuple(sorted(folders)))
+
+    def fill(self, requirements: Sequence[Requirement], given: Given, fixed: Sequence[str]) -> None:
+        """Of `given`, the `fixed` ones stand whatever the requirements say. The others yield to them."""
+        tools = tuple(one for one in requirements if canonicalize_name(one.name) not in fixed)
+        plan = self._solve(self._request(tools, given, fixed))
+        own = [package for package in plan.packages if package.name not in fixed]
+        others = [package for package in given.packages if package.name not in {tool.name for tool in own}]
+        fresh = [package for package in others if not package.kept]
+        plan = dataclasses.replace(plan, packages=(*own, *fresh), removed=())
+        with self._explaining():
+            install(plan, self.environment, self._context, python=self._base)
+        if len(fresh) < len(others):
+            # A path file puts these after the environment's own packages.
+            lines = "".join(f"import site; site.addsitedir({str(folder)!a})\n" for folder in given.folders)
+            (self.environment.site_packages / "gpuresolve-build.pth").write_text(lines)
+
+    def variables(self, *, for_gpus: bool) -> dict[str, str]:
+        from gpuresolve.host.local.variables import arch_lists, variables
+
+        if for_gpus:
+            return variables(self.environment, self._real_targets, self._outer)
+        return arch_lists(self._real_targets)
+
+    def _request(self, tools: Sequence[Requirement], given: Given, fixed: Sequence[str]) -> Request:
+        from gpuresolve.requirements.locations import direct_source
+
+        present = [
+            Installed(p.name, Version(p.version), fixed=True, build=p.build) for p in given.packages if p.name in fixed
+        ]
+        direct = {str(canonicalize_name(one.name)): direct_source(one.url) for one in tools if one.url}
+        return Request(tuple(tools), self._targets, runtime=given.runtime, direct=direct, installed=tuple(present))
+
+    def _solve(self, request: Request) -> Plan:
+        from gpuresolve.build.wheels import build_wheels
+        from gpuresolve.resolver.pypi.entry import resolve
+
+        if not request.requirements:
+            return Plan(self._targets, None, ())
+        with self._explaining():
+            return build_wheels(resolve(request, self._context), self._context, python=self._base)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except GpuresolveError as error:
+            # The ways out would be commands that install the tools, which is not what the user is after.
+            causes = [Cause("build-requirement", str(error)), *error.reasons]
+            raise type(error)(f"cannot get what is needed to build {self._title}", causes) from error
+
+
+def python_like(targets: Sequence[Target]) -> Path:
+    """An interpreter of the targets' release if this machine has one, since a setup.py may look at its own."""
+    from gpuresolve.host.interpreter import find_python
+
+    return (find_python(targets[0].python_minor) if targets else None) or Path(sys.executable)
+
+
+class _Nested(Reporter):
+    """Keeps the tools' installation quiet, and knows which builds are waiting for it."""
+
+    def __init__(self, outer: Reporter, title: str) -> None:
+        self.waiting: tuple[str, ...] = (*(outer.waiting if isinstance(outer, _Nested) else ()), title)
+        if title in self.waiting[:-1]:
+            raise Refusal(f"{title} is needed to build itself: {' needs '.join(self.waiting)}")
+        if len(self.waiting) > MAX_NESTING:
+            raise Refusal(f"source builds wait for each other deeper than the limit of {MAX_NESTING}")
+        self._outer = outer
+
+    def note(self, text: str) -> None:
+        self._outer.detail(text)
+
+    warn = detail = note
+
+    @contextmanager
+    def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        with (self._outer if (total or 0) > _NOTICEABLE else Reporter()).progress(label, total) as advance:
+            yield advance

@@ -1,0 +1,123 @@
+"""The metadata of a project that has no wheel: read where the standards allow, and asked of its back end otherwise."""
+
+import sysconfig
+from collections.abc import Sequence
+from typing import TypeVar
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuresolve.build.permission import check_build_allowed
+from gpuresolve.build.results import Results
+from gpuresolve.build.trees import Source
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.model.request import Request
+from gpuresolve.model.target import Target
+from gpuresolve.rules.source_builds import build_inputs, gfx_of, recipe_for
+from gpuresolve.util.redaction import without_credentials
+
+Origin = TypeVar("Origin", Artifact, DirectSource)
+
+
+def source_metadata(
+    source: Origin,
+    targets: Sequence[Target],
+    context: Context,
+    *,
+    name: str = "",
+    subdirectory: str | None = None,
+    request: Request | None = None,
+) -> tuple[str, Origin]:
+    """The METADATA text, and the source with its hash or commit filled in.
+
+    `name` is the one that it was asked for by, since a source may claim any.
+    If the back end cannot answer without torch, `request` says which torch is wanted or installed.
+    """
+    if isinstance(source, Artifact) and _can_be_read_in_place(source, request):
+        return _of_wheel(source, context), source
+    if name and not (isinstance(source, Artifact) and source.filename.endswith(".whl")):
+        check_build_allowed(name, without_credentials(source.url), context.settings)
+    pinned = Source(source, subdirectory, context)
+    text = _cached(pinned, targets, context, request, name)
+    return text, pinned.origin if isinstance(pinned.origin, type(source)) else source
+
+
+def project_metadata(source: DirectSource, context: Context) -> str:
+    """The same before any target is known."""
+    return _cached(Source(source, None, context), (), context, None)
+
+
+def project_name(source: DirectSource, context: Context) -> str:
+    from gpuresolve.build.declared import declared_name
+    from gpuresolve.fetch.pypi.metadata import Metadata
+
+    pinned, results = Source(source, None, context), Results(context)
+    with results.workspace() as work:
+        name = declared_name(pinned.tree(work))
+    return name or Metadata.parse(_cached(pinned, (), context, None)).name
+
+
+def _cached(
+    source: Source, targets: Sequence[Target], context: Context, request: Request | None, asked_name: str = ""
+) -> str:
+    results = Results(context)
+    python = targets[0].python_minor if targets else sysconfig.get_python_version()
+    conditions = [python, gfx_of(targets), build_inputs(context.rules)]
+    identity = source.identity()
+    if identity and (text := results.get(["metadata", identity, conditions])):
+        return str(text)
+    text = _read(source, targets, context, request, asked_name)
+    # A back end may write into the folder, so its state is taken again.
+    if identity := source.identity():
+        results.put(["metadata", identity, conditions], text)
+    return text
+
+
+def _read(source: Source, targets: Sequence[Target], context: Context, request: Request | None, asked_name: str) -> str:
+    from gpuresolve.build import declared
+    from gpuresolve.build.environments import Given, python_like
+    from gpuresolve.build.project import Project
+
+    if isinstance(source.origin, Artifact) and source.origin.filename.endswith(".whl"):
+        return _of_wheel(source.origin, context)
+    with Results(context).workspace() as work:
+        tree, is_sdist = source.tree(work), isinstance(source.origin, Artifact)
+        name = declared.declared_name(tree) or ""
+        project = Project(name, source.title, tree, work, python_like(targets), targets, context)
+        text = None
+        if not recipe_for(name, context.rules).gfx_variable:
+            text = declared.static_metadata(tree, is_sdist=is_sdist)
+        if text is None and project.needs:
+            # Asking the back end would download a framework before the plan has chosen one.
+            text = declared.likely_metadata(tree, is_sdist=is_sdist)
+        if text is None:
+            check_build_allowed(asked_name or name, source.title, context.settings)
+            needs = f", which takes {' and '.join(project.needs)}" if project.needs else ""
+            context.reporter.note(f"asking {source.title} for its requirements{needs}")
+            project.prepare("wheel", project.environment.choose(project.needs, request) if project.needs else Given())
+            text = project.backend.metadata()
+        return declared.with_requirements(text, _undeclared(text, project.needs))
+
+
+def _undeclared(text: str, frameworks: Sequence[str]) -> list[str]:
+    """What is compiled against a framework needs it to run, whether or not it says so."""
+    from gpuresolve.fetch.pypi.metadata import Metadata
+
+    requirements = [Requirement(line) for line in Metadata.parse(text).requires] if frameworks else []
+    names = {canonicalize_name(one.name) for one in requirements if "extra" not in str(one.marker)}
+    return [name for name in frameworks if name not in names]
+
+
+def _can_be_read_in_place(file: Artifact, request: Request | None) -> bool:
+    """A wheel by URL may be gigabytes, and is not downloaded just for a hash that nobody is waiting to compare."""
+    is_public = file.url.startswith("http") and file.url == without_credentials(file.url)
+    return is_public and file.filename.endswith(".whl") and not file.sha256 and not (request and request.hashes)
+
+
+def _of_wheel(wheel: Artifact, context: Context) -> str:
+    from gpuresolve.fetch.pypi.metadata import read_info
+    from gpuresolve.fetch.pypi.remote_wheel import open_wheel
+
+    with open_wheel(wheel, context) as archive:
+        return read_info(archive, "METADATA", wheel.filename).decode(errors="replace")

@@ -1,0 +1,83 @@
+"""Where builds work, and where their results are kept. Everything is published by rename."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import Artifact
+from gpuresolve.util.files import make_folder
+from gpuresolve.util.memo import Memo
+
+FOLDER = "built"
+#: Part of every key, so that a release which keeps results differently finds none of these.
+FORMAT = 1
+
+
+class Results:
+    """Keys are lists of plain values."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._folder = context, context.cache_dir / FOLDER
+        self._memo = Memo(self._folder)
+
+    def get(self, key: object) -> Any:
+        return self._memo.get(_text(key))
+
+    def put(self, key: object, value: object) -> None:
+        self._memo.put(_text(key), value)
+
+    def place(self, kind: str, key: object) -> Path:
+        """A name in the cache that is safe from pruning for the rest of the run."""
+        self._context.store.hold(FOLDER)
+        return self._folder / f"{kind}-{hashlib.sha256(_text(key).encode()).hexdigest()[:32]}"
+
+    def wheel(self, key: object) -> Artifact | None:
+        """The wheel that was kept under the key, if it is still whole."""
+        if not (found := self.get(key)):
+            return None
+        filename, digest = found
+        path = self.place("wheel", digest) / filename
+        return _artifact(path, digest) if path.is_file() and _digest(path) == digest else None
+
+    def keep_wheel(self, key: object | None, wheel: Path) -> Artifact:
+        digest = _digest(wheel)
+        kept = wheel.replace(make_folder(self.place("wheel", digest)) / wheel.name)
+        if key:
+            self.put(key, [wheel.name, digest])
+        return _artifact(kept, digest)
+
+    @contextmanager
+    def workspace(self) -> Iterator[Path]:
+        """A scratch folder beside the store, so that a build environment is made of hard links."""
+        self._context.store.hold(FOLDER)
+        make_folder(self._folder)
+        with tempfile.TemporaryDirectory(prefix="work-", dir=self._folder, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+
+def publish(folder: Path, place: Path) -> None:
+    """Move a finished folder into place. If another run was quicker, its result stands."""
+    try:
+        os.rename(folder, place)
+    except OSError:
+        if not place.is_dir():
+            raise
+
+
+def _text(key: object) -> str:
+    return json.dumps([FORMAT, key], sort_keys=True, default=str)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _artifact(path: Path, digest: str) -> Artifact:
+    return Artifact(path.name, path.as_uri(), digest, path.stat().st_size)

@@ -1,0 +1,126 @@
+"""A project's source, wherever it comes from: what identifies it, and a folder to build it in."""
+
+import dataclasses
+import hashlib
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from gpuresolve.build.results import publish
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.urls import local_path
+
+#: A folder with more entries than this probably holds data. It is built each time rather than searched for changes.
+MAX_WATCHED = 20_000
+_GENERATED = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox", "node_modules")
+
+
+def archive_of(source: DirectSource) -> Artifact:
+    return Artifact(unquote(urlsplit(source.url).path.rstrip("/").rpartition("/")[2]), source.url, hashes=source.hashes)
+
+
+class Source:
+    """Making one pins it: an archive to its hash, a repository to a commit."""
+
+    def __init__(self, origin: Artifact | DirectSource, subdirectory: str | None, context: Context) -> None:
+        self._context = context
+        self.subdirectory = subdirectory or (origin.subdirectory if isinstance(origin, DirectSource) else None)
+        self.editable = isinstance(origin, DirectSource) and origin.editable
+        if isinstance(origin, DirectSource) and origin.kind == "archive":
+            origin = archive_of(origin)
+        if isinstance(origin, Artifact):
+            if not origin.sha256 or origin.hashes or origin.url != without_credentials(origin.url):
+                # From here on the store has the file, so its address needs no credentials.
+                origin = context.store.fetch_all([origin])[0]
+            origin = dataclasses.replace(origin, url=without_credentials(origin.url))
+        elif origin.kind == "git":
+            from gpuresolve.build.git import Repository
+
+            origin = Repository(origin, context).pinned()
+        self.origin = origin
+
+    @property
+    def title(self) -> str:
+        if isinstance(self.origin, Artifact):
+            return self.origin.filename
+        return str(local_path(self.origin.url) or without_credentials(self.origin.url))
+
+    def identity(self) -> list[object] | None:
+        """What changes when the source does; None if that cannot be told cheaply."""
+        if isinstance(self.origin, Artifact):
+            return [self.origin.sha256, self.subdirectory]
+        if self.origin.kind == "git":
+            return [self.origin.commit, self.subdirectory]
+        state = _fingerprint(self._folder(), self._context.cache_dir)
+        return [self.origin.url, state, self.subdirectory] if state else None
+
+    def tree(self, work: Path) -> Path:
+        """The project's folder. A user's own is used in place; anything else is laid out under `work`."""
+        if isinstance(self.origin, Artifact):
+            from gpuresolve.build.archives import unpack
+
+            root = unpack(self._context.store.fetch(self.origin), self.title, work / "source")
+        elif self.origin.kind == "git":
+            from gpuresolve.build.git import Repository
+
+            root = shutil.copytree(Repository(self.origin, self._context).checkout(), work / "source", symlinks=True)
+        else:
+            root = self._folder()
+        return self._project_in(root)
+
+    def lasting_tree(self, name: str, work: Path) -> Path:
+        """The same for an editable install, which goes on using the folder. Pruning the cache must not take it."""
+        if isinstance(self.origin, Artifact) or self.origin.kind != "git":
+            return self.tree(work)
+        import platformdirs
+
+        from gpuresolve.build.git import Repository
+
+        place = platformdirs.user_data_path("gpuresolve") / "src" / f"{name}-{self.origin.commit!s:.12}"
+        if not place.is_dir():
+            partial = place.with_name(f".{place.name}.{os.urandom(6).hex()}.part")
+            publish(shutil.copytree(Repository(self.origin, self._context).checkout(), partial, symlinks=True), place)
+        self._context.reporter.note(f"the editable checkout of {name} is {place}")
+        return self._project_in(place)
+
+    def _folder(self) -> Path:
+        folder = local_path(self.origin.url)
+        if folder is None or not folder.is_dir():
+            raise BadInput(f"the project folder {self.title} does not exist")
+        return folder
+
+    def _project_in(self, root: Path) -> Path:
+        folder = root / (self.subdirectory or "")
+        where = f"{self.subdirectory} in {self.title}" if self.subdirectory else self.title
+        if not folder.resolve().is_relative_to(root.resolve()):
+            raise BadInput(f"the subdirectory {where} lies outside its project")
+        if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+            raise BadInput(f"{where} is not a Python project: it has neither pyproject.toml nor setup.py")
+        return folder
+
+
+def _fingerprint(root: Path, cache: Path) -> str | None:
+    """A digest of every file's name, size and time, leaving out environments and what tools generate."""
+    digest, count = hashlib.sha256(), 0
+    for folder, folders, files in os.walk(root):
+        if os.path.basename(folder) == ".git":
+            # The version may come from the commit and its tags.
+            folders[:], files = {"refs"} & set(folders), list({"HEAD", "packed-refs"} & set(files))
+        folders[:] = sorted(name for name in folders if not _is_generated(Path(folder, name), cache))
+        count += len(files) + 1
+        if count > MAX_WATCHED or any(os.path.islink(os.path.join(folder, name)) for name in folders):
+            return None
+        for path in (os.path.join(folder, name) for name in sorted(files)):
+            status = os.stat(path) if os.path.exists(path) else os.lstat(path)
+            digest.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+    return digest.hexdigest()
+
+
+def _is_generated(folder: Path, cache: Path) -> bool:
+    if folder.name in _GENERATED or folder.name.endswith(".egg-info") or folder == cache:
+        return True
+    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")

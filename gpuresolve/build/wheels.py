@@ -1,0 +1,199 @@
+"""Builds the wheels that a plan lacks."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from gpuresolve.build.permission import check_plan_builds
+from gpuresolve.build.results import Results
+from gpuresolve.build.trees import Source
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs
+from gpuresolve.util.errors import Cause, Refusal
+
+if TYPE_CHECKING:
+    from gpuresolve.build.backend import Kind
+    from gpuresolve.build.environments import Given
+    from gpuresolve.build.project import Project
+    from gpuresolve.host.interpreter import Interpreter
+
+_COMPILED = (".cu", ".hip", ".cpp", ".cc")
+
+
+def build_wheels(plan: Plan, context: Context, *, python: Path | None) -> Plan:
+    """The plan with a wheel for every package.
+
+    `python` is the interpreter of the environment, or the one that it will be made from. With None the wheels are
+    for another machine, so only pure-Python ones will do, and none is editable.
+    """
+    if not any(package.needs_building for package in plan.packages):
+        return plan
+    check_plan_builds(plan, context.settings)
+    builder = _Builder(plan, context, python)
+    # Frameworks first: an extension may be built against one that it does not list.
+    for name in _with_dependencies([*context.rules[FRAMEWORKS], *builder.packages], builder.packages):
+        if builder.packages[name].needs_building:
+            builder.packages[name] = builder.built(builder.packages[name])
+    packages = (builder.packages[canonicalize_name(p.name)] if p.needs_building else p for p in plan.packages)
+    return dataclasses.replace(plan, packages=tuple(packages))
+
+
+def _with_dependencies(names: Iterable[str], packages: Mapping[str, Package]) -> list[str]:
+    """Those of the names that the plan has, each after all that it depends on."""
+    seen: set[str] = set()
+
+    def visit(name: str) -> Iterator[str]:
+        if name in packages and name not in seen:
+            seen.add(name)
+            for other in packages[name].dependencies:
+                yield from visit(other)
+            yield name
+
+    return [found for name in names for found in visit(name)]
+
+
+class _Builder:
+    def __init__(self, plan: Plan, context: Context, python: Path | None) -> None:
+        self._plan, self._context, self._python = plan, context, python
+        self._results = Results(context)
+        self.packages = {str(canonicalize_name(one.name)): one for one in plan.packages if one.record is None}
+        if python and len(self.packages) < len(plan.packages):
+            self.packages |= self._from_conda()
+
+    def _from_conda(self) -> dict[str, Package]:
+        """The conda part is installed by now, and the prefix knows its packages by their Python names."""
+        from gpuresolve.host.environment import Environment
+
+        found = (one for one in Environment(self._interpreter.prefix).installed() if one.fixed)
+        return {one.name: Package(one.name, str(one.version), "conda", kept=True) for one in found}
+
+    def built(self, package: Package) -> Package:
+        direct = package.direct
+        if direct and self._python is None:
+            direct = dataclasses.replace(direct, editable=False)
+        origin = package.file or direct
+        assert origin
+        source = Source(origin, direct.subdirectory if direct else None, self._context)
+        wheel = self._results.wheel(key) if (key := self._key(source)) else None
+        wheel = wheel or self._build(package, source)
+        version = self._checked(package, wheel)
+        direct = direct if isinstance(source.origin, Artifact) else source.origin
+        return dataclasses.replace(package, version=version, file=wheel, direct=direct)
+
+    @cached_property
+    def _interpreter(self) -> "Interpreter":
+        from gpuresolve.build.environments import python_like
+        from gpuresolve.host.interpreter import inspect_python
+
+        return inspect_python(self._python or python_like(self._plan.targets))
+
+    def _key(self, source: Source) -> list[object] | None:
+        """An editable wheel is never kept, since building it also compiles in the project's folder."""
+        import platform
+
+        identity = None if source.editable else source.identity()
+        python = self._interpreter
+        machine = [python.version.release[:2], python.free_threaded, python.cpu, platform.system(), platform.libc_ver()]
+        gpus = sorted({str(arch) for target in self._plan.targets for arch in (*target.sm, *target.gfx)})
+        frameworks = [self.packages[name] for name in self._context.rules[FRAMEWORKS] if name in self.packages]
+        against: list[object] = [
+            (package.name, package.version, package.variant, package.source) for package in frameworks
+        ]
+        against += [str(self._plan.runtime)] if frameworks else []
+        return identity and ["wheel", identity, machine, gpus, against, build_inputs(self._context.rules)]
+
+    def _build(self, package: Package, source: Source) -> Artifact:
+        from gpuresolve.build.pinning import add_requirements
+        from gpuresolve.build.project import Project
+
+        title, targets = f"{package.name} {package.version}", self._plan.targets
+        kind: Kind = "editable" if source.editable else "wheel"
+        with self._results.workspace() as work:
+            tree = source.lasting_tree(package.name, work) if source.editable else source.tree(work)
+            project = Project(package.name, title, tree, work, self._interpreter.executable, targets, self._context)
+            if self._python is None and project.needs and any(path.suffix in _COMPILED for path in tree.rglob("*")):
+                raise _not_portable(package, f"is compiled against {' and '.join(project.needs)}")
+            chosen = [self.packages[name] for name in project.frameworks if name in self.packages]
+            self._context.reporter.note(f"building {title}{self._against(chosen)}")
+            project.prepare(kind, self._given(package, project))
+            wheel = project.backend.wheel(kind)
+            if chosen and not wheel.name.endswith("-any.whl"):
+                add_requirements(wheel, [f"{one.name}=={one.version}" for one in chosen])
+            # A back end may write into the folder, so its state is taken again.
+            return self._results.keep_wheel(self._key(source), wheel)
+
+    def _against(self, chosen: list[Package]) -> str:
+        if not chosen:
+            return ""
+        targets = self._plan.targets
+        gpus = [f"sm_{sm}" for one in targets for sm in one.sm] + [f"gfx{gfx}" for one in targets for gfx in one.gfx]
+        names = " and ".join(f"{package.name} {package.version}" for package in chosen)
+        return f" against {names}" + (f" for {', '.join(dict.fromkeys(gpus))}" if gpus else "")
+
+    def _given(self, package: Package, project: "Project") -> "Given":
+        """An extension expects to be built where it will run, so it also sees its own dependencies."""
+        from gpuresolve.build.environments import Given
+
+        frameworks = [name for name in project.frameworks if name in self.packages]
+        if not frameworks or (self._python is None and not project.needs):
+            return Given()
+        if self._python is None:
+            return project.environment.choose(frameworks, None)
+        wanted = (
+            self.packages[name] for name in _with_dependencies([*frameworks, *package.dependencies], self.packages)
+        )
+        folders = tuple(path for path in self._interpreter.sys_path if path.name in ("site-packages", "dist-packages"))
+        return Given(tuple(one for one in wanted if not one.needs_building), self._plan.runtime, folders)
+
+    def _checked(self, package: Package, wheel: Artifact) -> str:
+        """The wheel's version, once it is known to be the package's wheel and of use to the targets."""
+        from gpuresolve.model.platform import wheel_tags
+
+        try:
+            name, version, _, tags = parse_wheel_filename(wheel.filename)
+        except InvalidWheelFilename as error:
+            raise Refusal(f"the build of {package.name} made {wheel.filename}, which is not a wheel's name") from error
+        # Only an archive's version is fixed, and even its build may add a label or a date.
+        same_release = package.file is None or Version(version.base_version) == Version(
+            Version(package.version).base_version
+        )
+        if name != canonicalize_name(package.name) or not same_release:
+            raise Refusal(f"the source of {package.name} {package.version} built {name} {version} instead")
+        if self._python is None and any(tag.platform != "any" for tag in tags):
+            raise _not_portable(package, "has compiled code")
+        if self._python is None and tags.isdisjoint(wheel_tags(self._plan.targets[0])):
+            raise _not_portable(package, f"builds only for the Python at hand ({wheel.filename})")
+        if missing := self._unplanned(package, wheel):
+            self._context.reporter.warn(
+                f"once built, {name} also asks for {', '.join(missing)}; add that to the request"
+            )
+        return str(version)
+
+    def _unplanned(self, package: Package, wheel: Artifact) -> list[str]:
+        from gpuresolve.fetch.pypi.metadata import read_metadata
+        from gpuresolve.model.platform import marker_environment
+
+        markers = marker_environment(self._plan.targets[0]) | {"extra": ""}
+        requirements = map(Requirement, read_metadata(wheel, self._context).requires)
+        needed = (one for one in requirements if one.marker is None or one.marker.evaluate(markers))
+        return [str(one) for one in needed if not self._is_met(one, package)]
+
+    def _is_met(self, requirement: Requirement, dependent: Package) -> bool:
+        name = canonicalize_name(requirement.name)
+        if name not in self.packages:
+            return name in dependent.dependencies
+        return requirement.specifier.contains(self.packages[name].version, prereleases=True)
+
+
+def _not_portable(package: Package, why: str) -> Refusal:
+    remedy = "Build its wheel on a machine like the target (pip wheel), and name the wheel's folder with --find-links."
+    causes = [Cause("needs-compiling", f"It has no wheel for the target, and {why}.", package.name)]
+    causes.append(Cause("needs-compiling", remedy, package.name))
+    return Refusal(f"{package.name} {package.version} cannot be built ahead for another machine", causes)

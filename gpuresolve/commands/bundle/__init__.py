@@ -1,0 +1,1 @@
+"""Bundles: one relocatable folder with everything that an offline install needs."""

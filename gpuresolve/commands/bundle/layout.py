@@ -1,0 +1,41 @@
+"""Gives the files of plans their places in a folder, and brings them there."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import Artifact, Package, Plan
+
+
+class Shelf:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        #: By path within the folder: where each file comes from.
+        self.files: dict[str, Artifact] = {}
+
+    def place(self, plan: Plan, where: Callable[[Package], str | None]) -> Plan:
+        """The plan with each hashed file moved to the subfolder that `where` names, if it names one."""
+        return replace(plan, packages=tuple(self._place(package, where(package)) for package in plan.packages))
+
+    def fill(self, context: Context) -> None:
+        """Fetch what the folder does not already hold intact."""
+        folders: dict[PurePosixPath, list[Artifact]] = {}
+        for name, artifact in self.files.items():
+            folders.setdefault(PurePosixPath(name).parent, []).append(artifact)
+        for folder, artifacts in folders.items():
+            context.store.export(artifacts, self._folder / folder)
+
+    def _place(self, package: Package, subfolder: str | None) -> Package:
+        file = package.file
+        if file is None or subfolder is None:
+            return package
+        assert file.sha256
+        name = f"{subfolder}/{file.filename}"
+        if self.files.setdefault(name, file).sha256 != file.sha256:
+            # Two indexes can serve different builds under one name.
+            name = f"{subfolder}-{file.sha256[:12]}/{file.filename}"
+            self.files[name] = file
+        # A wheel needs no memory of the tree or address that it came from, which the node cannot reach.
+        direct = package.direct if package.needs_building else None
+        return replace(package, file=replace(file, url=(self._folder / name).as_uri()), direct=direct)

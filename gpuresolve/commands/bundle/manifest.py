@@ -1,0 +1,88 @@
+"""The list of what a generated folder holds. It is also how a later run knows which files are its own to replace."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from gpuresolve.commands.bundle.ownership import Ownership
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import check_format, read_json, write_atomically
+from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.schema import decode, encode
+
+FORMAT = 1
+BUNDLE = "bundle.json"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One environment."""
+
+    lock: str
+    targets: tuple[str, ...]
+    #: The lock of a Python for nodes that have none.
+    python: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    #: Empty until the first run has finished.
+    environments: tuple[Offer, ...] = ()
+    #: The names by which the targets were given, with their tags.
+    names: dict[str, str] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        locks = (name for offer in self.environments for name in (offer.lock, offer.python) if name)
+        for name in (*self.files, *locks):
+            if not name or name.startswith("/") or "\0" in name or ".." in PurePosixPath(name).parts:
+                raise ValueError(f"{name!r} is not a path inside the folder")
+
+    @classmethod
+    def load(cls, file: Path) -> "Manifest":
+        document = read_json(file)
+        check_format(document.get("format") if isinstance(document, dict) else None, FORMAT, file)
+        return decode(cls, document, file)
+
+    @classmethod
+    def for_writing(cls, file: Path) -> "Manifest":
+        """The manifest that an earlier run left, else an empty one."""
+        return cls.load(file) if file.exists() else cls(FORMAT)
+
+    def save(self, file: Path) -> None:
+        write_atomically(file, json.dumps(encode(self), indent=2) + "\n")
+
+
+@contextmanager
+def replacing(file: Path, new: Manifest, reporter: Reporter | None = None) -> Iterator[None]:
+    """Write `new.files` inside this block. The old contents stay usable until it ends, and then leftovers go."""
+    old, folder = Manifest.for_writing(file), file.parent
+    ownership = Ownership(folder, old.files)
+    if taken := [name for name in new.files if os.path.lexists(folder / name) and not ownership.may_replace(name)]:
+        raise BadInput(f"{folder / taken[0]} exists, and gpuresolve did not write it; move it, or name another folder")
+    claimed = sorted({*old.files, *new.files})
+    replace(old, files=tuple(claimed)).save(file)
+    try:
+        yield
+    except BaseException:
+        # A name that was never written must not give a later run a claim on a file of the user's.
+        with suppress(OSError):
+            replace(old, files=tuple(name for name in claimed if (folder / name).exists())).save(file)
+        raise
+    new.save(file)
+    for name in sorted(set(old.files) - set(new.files)):
+        if ownership.may_delete(name):
+            _remove(folder, name)
+        elif reporter and os.path.lexists(folder / name):
+            reporter.note(f"{folder / name} is no longer needed, and stays because it is not as gpuresolve wrote it")
+
+
+def _remove(folder: Path, name: str) -> None:
+    (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        for parent in PurePosixPath(name).parents[:-1]:
+            (folder / parent).rmdir()

@@ -1,0 +1,218 @@
+"""Makes a bundle, or brings one up to date."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from packaging.version import Version
+
+from gpuresolve.build.wheels import build_wheels
+from gpuresolve.commands import planning
+from gpuresolve.commands.bundle.adding import Addition
+from gpuresolve.commands.bundle.layout import Shelf
+from gpuresolve.commands.bundle.manifest import BUNDLE, FORMAT, Manifest, Offer, replacing
+from gpuresolve.commands.bundle.python import python_plan
+from gpuresolve.commands.bundle.split import by_platform, fewest_environments
+from gpuresolve.commands.bundle.targets import (
+    earlier_contents,
+    earlier_versions,
+    lock_among,
+    locked_targets,
+    plan_of_lock,
+    require_target,
+)
+from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.lock.compare import Changes, Contents, compare
+from gpuresolve.lock.node import has_conda_part
+from gpuresolve.lock.validate import gpus_of
+from gpuresolve.lock.write import lock_text, with_hashes
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.platform import narrowest
+from gpuresolve.model.request import Inputs
+from gpuresolve.model.target import Target
+from gpuresolve.rules.products import identify
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import write_atomically
+from gpuresolve.util.urls import local_path
+
+
+@dataclass(frozen=True)
+class Bundle:
+    #: By the name of its lock.
+    environments: dict[str, Plan]
+    #: Of all its files; None after a dry run.
+    size: int | None = None
+    #: How it differs from the bundle that the folder held, if it held one.
+    changes: Changes | None = None
+    #: Whether it has the launcher.
+    with_gpuresolve: bool = False
+
+
+def prefetch(
+    inputs: Inputs,
+    folder: Path,
+    context: Context,
+    *,
+    with_gpuresolve: bool = False,
+    with_python: bool = False,
+    add: bool = False,
+) -> Bundle:
+    """Solve for the configured targets, and gather every file in `folder`. With `add`, what it holds stays."""
+    flags = [*["--add"] * add, *["--with-gpuresolve"] * with_gpuresolve, *["--with-python"] * with_python]
+    command = shlex.join(["prefetch", *flags, "-o", str(folder)])
+    earlier = Manifest.for_writing(folder / BUNDLE)
+    add = add and bool(earlier.environments)
+    with_gpuresolve |= add and LAUNCHER in earlier.files
+    with_python |= add and any(offer.python for offer in earlier.environments)
+    plans, targets, context = _plans(inputs, folder, earlier, command, context, add=add)
+    for plan in plans:
+        require_target(plan, context)
+    environments = dict(zip(_lock_names(plans), plans, strict=True))
+    changes = _changes(folder, earlier, plans, context, with_gpuresolve=with_gpuresolve, with_python=with_python)
+    if context.settings.dry_run:
+        _warn_of_losses(changes, folder, context, add=add)
+        return Bundle(environments, None, changes, with_gpuresolve)
+
+    pythons = earlier_versions(sorted(folder.glob("python/pylock*.toml")), context)
+    shelf, texts, offers = Shelf(folder), {}, []
+    for name, plan in environments.items():
+        environments[name] = plan = with_hashes(build_wheels(plan, context, python=None), context)
+        placed = shelf.place(plan, _subfolder)
+        texts[name] = lock_text(placed, folder, context)
+        offer = Offer(name, tuple(map(str, plan.targets)))
+        if not has_conda_part(plan):
+            texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, folder)
+        if with_python and not has_conda_part(plan):
+            offer = replace(offer, python=f"python/{name}")
+            python = shelf.place(python_plan(narrowest(plan.targets), context, pythons), _subfolder)
+            texts[f"python/{name}"] = lock_text(python, folder / "python", context)
+        offers.append(offer)
+    tools = _tools(plans, context, pythons, with_python) if with_gpuresolve else []
+    files = sorted({*shelf.files, *texts, *(name for tool in tools for name in (tool.name, LAUNCHER))})
+
+    names = (earlier.names if add else {}) | _names(targets, context)
+    with replacing(folder / BUNDLE, Manifest(FORMAT, tuple(offers), names, tuple(files)), context.reporter):
+        shelf.fill(context)
+        if tools:
+            write_tools(tools, folder, context)
+        for name, text in texts.items():
+            write_atomically(folder / name, text)
+    _warn_of_losses(changes, folder, context, add=add)
+    return Bundle(environments, sum((folder / name).stat().st_size for name in files), changes, with_gpuresolve)
+
+
+def _changes(
+    folder: Path,
+    earlier: Manifest,
+    plans: Sequence[Plan],
+    context: Context,
+    *,
+    with_gpuresolve: bool,
+    with_python: bool,
+) -> Changes | None:
+    if not earlier.environments:
+        return None
+    had_python = any(offer.python for offer in earlier.environments)
+    old = _carried(LAUNCHER in earlier.files, had_python)
+    old |= earlier_contents((folder / offer.lock for offer in earlier.environments), context)
+    new = _carried(with_gpuresolve, with_python and not all(map(has_conda_part, plans)))
+    for plan in plans:
+        new |= Contents.of_plan(plan)
+    return compare(old, new)
+
+
+def _carried(launcher: bool, python: bool) -> Contents:
+    return Contents(carried=frozenset([*["the launcher"] * launcher, *["the carried Python"] * python]))
+
+
+def _warn_of_losses(changes: Changes | None, folder: Path, context: Context, *, add: bool) -> None:
+    if changes and (warning := changes.warning(folder, dry_run=context.settings.dry_run)):
+        context.reporter.warn(warning + ("" if add else "; prefetch --add keeps what a bundle holds"))
+
+
+def _plans(
+    inputs: Inputs, folder: Path, earlier: Manifest, command: str, context: Context, *, add: bool
+) -> tuple[list[Plan], tuple[Target, ...], Context]:
+    if lock := lock_among(inputs):
+        if add:
+            raise BadInput(f"{lock} is a whole environment, so it cannot be added to a bundle; leave out --add")
+        targets, context = locked_targets(lock, context)
+        return [plan_of_lock(lock, inputs, alike, context) for alike in by_platform(targets)], targets, context
+    addition = Addition(folder, earlier, inputs, context) if add else None
+    if addition:
+        inputs, context = addition.inputs, addition.context
+    nodes = _kinds_of_node(context)
+    named = nodes or (() if addition and not names_a_target(context.settings) else choose_targets(context))
+    by_tag = {str(target): target for target in (*addition.targets, *named)} if addition else {}
+    request, context = planning.make_request(
+        inputs, context, command=command, for_lock=True, targets=tuple(by_tag.values()) or named
+    )
+
+    def solve(group: tuple[Target, ...]) -> Plan:
+        offers = [offer for offer in earlier.environments if any(str(one) in offer.targets for one in group)]
+        part = replace(
+            request, targets=group, preferred=earlier_versions((folder / one.lock for one in offers), context)
+        )
+        # A group that is refused is split, so only a single target's refusal is ever shown.
+        return (addition.solve if addition else planning.solve)(part, context, ways_out=len(group) == 1)
+
+    # A name stands for no one of the nodes that --gpu made of it.
+    return fewest_environments(request.targets, solve), () if nodes else named, context
+
+
+def _kinds_of_node(context: Context) -> tuple[Target, ...]:
+    """Several `--gpu` flags name a cluster's kinds of node, each with the driver and processor that its GPU implies."""
+    settings = context.settings
+    names = [name for value in settings.gpu for name in value.split(",")]
+    nodes: list[Target] = []
+    for name in names if names[1:] else ():
+        driver = settings.driver if identify(name, context.rules).arch.startswith("sm_") else None
+        nodes += choose_targets(context.amended(gpu=(name,), driver=driver))
+    return tuple(dict.fromkeys(nodes))
+
+
+def _lock_names(plans: Sequence[Plan]) -> list[str]:
+    if len(plans) == 1:
+        return ["pylock.toml"]
+    words = [re.sub(r"\W+", "-", gpus_of(plan.targets).replace("+", "").replace("no GPU", "cpu")) for plan in plans]
+    numbered = (
+        f"{word}-{words[: n + 1].count(word)}" if words.count(word) > 1 else word for n, word in enumerate(words)
+    )
+    return [f"pylock.{word}.toml" for word in numbered]
+
+
+def _subfolder(package: Package) -> str:
+    return "conda" if package.source == "conda" else "wheels"
+
+
+def _for_pip(plan: Plan, folder: Path) -> str:
+    """pip looks for a relative `--find-links` beside the requirements file."""
+    wheels = {f"{package.name}=={package.version}": package.file for package in plan.packages if package.file}
+    paths = (path for file in wheels.values() if (path := local_path(file.url)))
+    folders = sorted({PurePosixPath(path.parent.relative_to(folder.resolve())) for path in paths})
+    pins = sorted(f"{pin} --hash=sha256:{file.sha256}" for pin, file in wheels.items())
+    return "\n".join(["--no-index", *(f"--find-links {name}" for name in folders), *pins, ""])
+
+
+def _tools(plans: Sequence[Plan], context: Context, pythons: dict[str, Version], with_python: bool) -> list[Tool]:
+    """One for each kind of machine. It brings a Python if the node cannot be expected to have one that runs it."""
+    with_python = with_python or any(map(has_conda_part, plans))
+    return [
+        Tool.plan(
+            target, context, pythons, with_python=with_python or target.python < OLDEST_PYTHON or target.free_threaded
+        )
+        for target in map(narrowest, by_platform(target for plan in plans for target in plan.targets))
+    ]
+
+
+def _names(targets: Sequence[Target], context: Context) -> dict[str, str]:
+    """So that `--target NAME` works on a node that does not see the login node's configuration."""
+    given = context.settings.target
+    if len(given) != len(targets):
+        return {}
+    pairs = zip(given, targets, strict=True)
+    return {name: str(target) for name, target in pairs if re.fullmatch(r"[\w-]+", name)}

@@ -1,0 +1,30 @@
+"""A Python from the conda channel, for a node or an image that has none."""
+
+from collections.abc import Mapping
+
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.lock.node import without_gpus
+from gpuresolve.lock.write import with_hashes
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.request import Inputs, Request
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import BadInput
+
+#: Settings about the user's own packages, which must not bear on what is carried beside them.
+UNSET = {
+    name: getattr(Settings(), name)
+    for name in ("cuda", "rocm", "cpu", "pre", "allow", "retarget", "exclude_newer", "backend", "no_binary")
+}
+
+
+def python_plan(target: Target, context: Context, preferred: Mapping[str, Version]) -> Plan:
+    from gpuresolve.resolver.conda.planning import solve as solve_conda
+
+    if target.musl:
+        raise BadInput(f"conda has no Python for musl+{target.musl}, so none can be carried; use the system's")
+    context = context.amended(**UNSET, local="never", python=target.python_minor)
+    request = Request((), (without_gpus(target),), preferred=preferred, for_lock=True, inputs=Inputs(("python",)))
+    return with_hashes(solve_conda(request, context), context)

@@ -1,0 +1,73 @@
+"""What bundles and container contexts share: planning on one machine for others."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.lock.compare import Contents
+from gpuresolve.lock.load import Lock, locked_versions
+from gpuresolve.lock.node import has_gpu
+from gpuresolve.lock.replay import read_lock
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.request import Inputs
+from gpuresolve.model.target import Target
+from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.util.errors import BadInput, Cause
+
+
+def lock_among(inputs: Inputs) -> Path | None:
+    """The lock, if that is what was given in place of requirements."""
+    locks = [file for file in inputs.files if file.match("pylock*.toml")]
+    if locks and replace(inputs, extras=(), groups=()) != Inputs(files=(locks[0],)):
+        raise BadInput(f"{locks[0]} is a lock, which cannot be combined with other requirements")
+    return locks[0] if locks else None
+
+
+def locked_targets(path: Path, context: Context) -> tuple[tuple[Target, ...], Context]:
+    """The machines to take a lock to: those named, else those it was made for. And the context to fetch it in."""
+    lock = Lock.load(path)
+    context = context.amended(**pip_settings(context.settings, context.reporter))
+    if lock.header is None:
+        return choose_targets(context), context
+    made, settings = lock.plan(context.rules).targets, context.settings
+    context = context.amended(cpu=settings.cpu or lock.header.cpu, python=settings.python or made[0].python_minor)
+    return (choose_targets(context) if names_a_target(settings) else made), context
+
+
+def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], context: Context) -> Plan:
+    named = context.amended(target=tuple(map(str, targets)), gpu=(), driver=None, glibc=None, python=None)
+    return read_lock(path, named, extras=inputs.extras, groups=inputs.groups)
+
+
+def require_target(plan: Plan, context: Context) -> None:
+    """That this machine has no GPU says nothing about those that will run the result."""
+    settings = context.settings
+    chosen = settings.runtime or names_a_target(settings)
+    if plan.runtime and not chosen and not any(map(has_gpu, plan.targets)):
+        ways = "Name them with --target (see `gpuresolve detect --save`) or --gpu, or pass --cpu for CPU builds."
+        raise BadInput("no GPU in sight: which GPUs is this for?", [Cause("no-target", ways)])
+
+
+def earlier_contents(locks: Iterable[Path], context: Context) -> Contents:
+    """A lock that is missing or damaged counts as empty, since the run that compares with it is mending it."""
+    contents = Contents()
+    for lock in locks:
+        with suppress(BadInput):
+            contents |= Contents.of_lock(lock, context)
+    return contents
+
+
+def earlier_versions(locks: Iterable[Path], context: Context) -> dict[str, Version]:
+    """A second run keeps the versions of the first where they still fit, so that little is fetched or rebuilt."""
+    preferred: dict[str, Version] = {}
+    for lock in () if context.settings.upgrade else filter(Path.exists, locks):
+        try:
+            preferred |= locked_versions(lock)
+        except BadInput as error:
+            context.reporter.note(f"{error}; writing it anew")
+    return preferred

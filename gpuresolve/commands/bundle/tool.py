@@ -1,0 +1,191 @@
+"""A copy of gpuresolve for another machine: this installation's own files, with dependencies chosen for the target."""
+
+import gzip
+import hashlib
+import io
+import os
+import re
+import shlex
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuresolve.commands.bundle.python import UNSET, python_plan
+from gpuresolve.fetch.session import Context
+from gpuresolve.lock.node import without_gpus
+from gpuresolve.lock.write import with_hashes
+from gpuresolve.model.plan import Artifact, Plan
+from gpuresolve.model.request import Request
+from gpuresolve.model.target import Target
+from gpuresolve.rules.loader import shipped
+from gpuresolve.util.errors import BadInput, Cause, Refusal
+from gpuresolve.util.files import write_atomically
+
+LAUNCHER = "gpuresolve"
+OLDEST_PYTHON = Version("3.11")
+
+_SYSTEMS = {"linux": "Linux", "macos": "Darwin"}
+_NOT_NEEDED = re.compile(r"(info|include|share|man|compiler_compat)/|.*\.(a|pyc)$")
+
+
+@dataclass(frozen=True)
+class Tool:
+    """One archive: `site/` holds gpuresolve and its dependencies, and `python/` an interpreter if one is carried."""
+
+    target: Target
+    wheels: tuple[Artifact, ...]
+    python: tuple[Artifact, ...]
+
+    @classmethod
+    def plan(cls, target: Target, context: Context, preferred: Mapping[str, Version], *, with_python: bool) -> "Tool":
+        if target.os not in _SYSTEMS:
+            raise BadInput(f"gpuresolve cannot be carried for {target.os}: it is started by a shell script")
+        python = max(Version(target.python_minor.removesuffix("t")), OLDEST_PYTHON)
+        target = replace(without_gpus(target), python=python, free_threaded=False, local=())
+        interpreter = _files(python_plan(target, context, preferred)) if with_python else ()
+        return cls(target, _files(_dependencies(target, context)), interpreter)
+
+    @property
+    def name(self) -> str:
+        """It changes with the contents, so an archive that is already there need not be made again."""
+        digest = hashlib.sha256(repr([file.sha256 for file in (*self.wheels, *self.python)]).encode())
+        for name, data in _own_files().items():
+            digest.update(name.encode() + hashlib.sha256(data).digest())
+        return f"tool/{self.target.platform}-python{self.target.python_minor}-{digest.hexdigest()[:12]}.tar.gz"
+
+    def pack(self, context: Context) -> bytes:
+        """The same inputs give the same bytes, which keeps an image's layers cached."""
+        context.store.fetch_all([*self.wheels, *self.python])
+        packed = io.BytesIO()
+        with gzip.GzipFile("", "wb", 1, packed, mtime=0) as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
+            for name, data in _own_files().items():
+                _add(archive, f"site/{name}", data)
+            for wheel in self.wheels:
+                for name, data in _importable(context.store.fetch(wheel)):
+                    _add(archive, f"site/{name}", data)
+            for package in self.python:
+                _add_conda_package(archive, context.store.fetch(package))
+        return packed.getvalue()
+
+
+def write_tools(tools: Sequence[Tool], folder: Path, context: Context) -> None:
+    """Write the archives, and the script that picks the node's and starts it."""
+    offers = []
+    for tool in tools:
+        archive, target = folder / tool.name, tool.target
+        if not _is_intact(archive):
+            write_atomically(archive, tool.pack(context))
+        digest = hashlib.sha256(archive.read_bytes()).hexdigest()
+        system, python = f"{_SYSTEMS[target.os]} {target.cpu}", "carried" if tool.python else "found"
+        offers.append(shlex.join(["offer", system, target.python_minor, python, tool.name, digest]))
+    script = Path(__file__).with_name("launcher.sh").read_text().replace("@OFFERS@", "\n".join(offers))
+    write_atomically(folder / LAUNCHER, script)
+    mode = (folder / LAUNCHER).stat().st_mode
+    (folder / LAUNCHER).chmod(mode | (mode & 0o444) >> 2)
+
+
+def _files(plan: Plan) -> tuple[Artifact, ...]:
+    return tuple(package.file for package in sorted(plan.packages, key=lambda one: one.name) if package.file)
+
+
+def _installation() -> metadata.Distribution:
+    try:
+        return metadata.distribution("gpuresolve")
+    except metadata.PackageNotFoundError:
+        raise BadInput(
+            "gpuresolve can carry only an installed copy of itself; run `pip install .` in its checkout"
+        ) from None
+
+
+def _requirements() -> list[str]:
+    return _installation().requires or []
+
+
+def _dependencies(target: Target, context: Context) -> Plan:
+    """The versions that run here where the target has them, so that a new release changes nothing unasked."""
+    from gpuresolve.resolver.pypi.entry import resolve
+
+    declared = map(Requirement, _requirements())
+    requirements = tuple(one for one in declared if "extra" not in str(one.marker or ""))
+    context = context.amended(**UNSET, local="never", no_vendor_indexes=True)
+    request = Request(requirements, (target,), for_lock=True)
+    installed = {one.name: one.version for one in reversed(list(metadata.distributions())) if one.name}
+    pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items())
+    try:
+        plan = resolve(replace(request, constraints=pins), context)
+    except Refusal:
+        try:
+            plan = resolve(request, context)
+        except Refusal as error:
+            causes = (Cause("no-tool", str(error)), *error.reasons)
+            raise Refusal(f"gpuresolve's own dependencies cannot be had for {target}", causes) from error
+    if unbuilt := [package.name for package in plan.packages if package.needs_building]:
+        raise Refusal(f"gpuresolve cannot be carried for {target}: there is no wheel of {', '.join(unbuilt)}")
+    return with_hashes(plan, context)
+
+
+@cache
+def _own_files() -> dict[str, bytes]:
+    """As in gpuresolve's wheel, also when it runs from a checkout. It is never fetched: no index has it."""
+    roots = {"gpuresolve": Path(__file__).parent.parent}
+    roots |= {f"gpuresolve/data/{name}": shipped(name) for name in ("variants", "index")}
+    files = {
+        f"{prefix}/{path.relative_to(root).as_posix()}": path.read_bytes()
+        for prefix, root in roots.items()
+        for path in root.rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    own = _installation()
+    lines = ["Metadata-Version: 2.2", "Name: gpuresolve", f"Version: {own.version}"]
+    lines += [f"Requires-Dist: {line}" for line in own.requires or ()]
+    files[f"gpuresolve-{own.version}.dist-info/METADATA"] = "\n".join([*lines, ""]).encode()
+    return dict(sorted(files.items()))
+
+
+def _importable(wheel: Path) -> Iterator[tuple[str, bytes]]:
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
+            if not member.is_dir() and not re.match(r"/|[^/]+\.data/|(.*/)?\.\./", name):
+                yield name, archive.read(member)
+
+
+def _add_conda_package(archive: tarfile.TarFile, package: Path) -> None:
+    """Python and its libraries find each other by relative paths, so they run unpacked, with no prefix written in."""
+    from rattler.package_streaming import extract, extract_tar_bz2
+
+    with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
+        (extract if package.suffix == ".conda" else extract_tar_bz2)(package, Path(folder))
+        for path in sorted(Path(folder).rglob("*")):
+            name = path.relative_to(folder).as_posix()
+            if _NOT_NEEDED.match(name):
+                continue
+            if path.is_symlink():
+                link = tarfile.TarInfo(f"python/{name}")
+                link.type, link.linkname = tarfile.SYMTYPE, os.readlink(path)
+                archive.addfile(link)
+            elif path.is_file():
+                _add(archive, f"python/{name}", path.read_bytes(), 0o755)
+
+
+def _add(archive: tarfile.TarFile, name: str, data: bytes, mode: int = 0o644) -> None:
+    member = tarfile.TarInfo(name)
+    member.size, member.mode = len(data), mode
+    archive.addfile(member, io.BytesIO(data))
+
+
+def _is_intact(archive: Path) -> bool:
+    try:
+        with gzip.open(archive) as stream:
+            return stream.seek(0, io.SEEK_END) > 0
+    except (OSError, EOFError, zlib.error):
+        return False

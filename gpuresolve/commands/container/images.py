@@ -1,0 +1,103 @@
+"""Base images. An image's libc and Python replace the target's; only the GPUs and the driver are the host's."""
+
+import re
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.target import Target
+from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.errors import BadInput
+
+_NAME = re.compile(r"[A-Za-z0-9./][\w./:@+-]{0,300}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class ImageRule:
+    pattern: str
+    source: str
+    glibc: Version | None = None
+    musl: Version | None = None
+    bare: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.pattern)
+        except re.error as error:
+            raise ValueError(f"pattern is not a regular expression: {error}") from error
+
+
+@dataclass(frozen=True)
+class DefaultImage:
+    name: str
+    source: str
+
+
+IMAGES = Section("image", ImageRule)
+DEFAULT_IMAGES = Section("default_image", DefaultImage)
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    glibc: Version | None = None
+    musl: Version | None = None
+    #: The Python that it has, if any.
+    python: Version | None = None
+    rocm: Runtime | None = None
+
+    def around(self, target: Target, *, keep_python: bool) -> Target:
+        """What a program sees in this image on the target. The host's own libraries, ROCm included, are not in it."""
+        python = self.python if self.python and not keep_python else Version(target.python_minor.removesuffix("t"))
+        return replace(
+            target,
+            glibc=self.glibc,
+            musl=self.musl,
+            python=python,
+            free_threaded=target.free_threaded and keep_python,
+            rocm=self.rocm if target.gfx else target.rocm,
+            local=(),
+        )
+
+    def has_python_of(self, target: Target) -> bool:
+        return str(self.python) == target.python_minor
+
+
+def choose_image(target: Target, context: Context, *, needs_python: bool) -> Image:
+    """The configured base image, else a default. What its name does not tell is taken from `target`, with a warning."""
+    settings, rules = context.settings, context.rules
+    if target.os != "linux":
+        raise BadInput(f"a container runs Linux, not {target.os}; name a linux target")
+    default = rules[DEFAULT_IMAGES]["python" if needs_python and not target.free_threaded else "bare"]
+    name = settings.base_image or default.name.replace("{python}", target.python_minor)
+    if not _NAME.fullmatch(name):
+        raise BadInput(f"{name!r:.80} is not an image name such as python:3.12-slim-bookworm")
+    image, bare = describe(name, rules)
+    assumed = []
+    if settings.glibc or not (image.glibc or image.musl):
+        image = replace(image, glibc=target.glibc, musl=target.musl)
+        assumed += (
+            [] if settings.glibc else [f"musl {target.musl}" if target.musl else f"glibc {target.glibc} (--glibc)"]
+        )
+    if needs_python and not (image.python or bare):
+        image = replace(image, python=Version(target.python_minor.removesuffix("t")))
+        assumed += [] if settings.python else [f"Python {image.python} (--python, or --with-python if it has none)"]
+    if assumed:
+        context.reporter.warn(f"assuming that {name} has {' and '.join(assumed)}; the build fails if that will not do")
+    return image
+
+
+def describe(name: str, rules: Rules) -> tuple[Image, bool]:
+    """What the rules say about an image, and whether it is known to have no Python."""
+    matches = [(rule, found) for rule in rules[IMAGES].values() if (found := re.search(rule.pattern, name))]
+    groups = {key: value for _, found in matches for key, value in found.groupdict().items() if value}
+    musl = next((rule.musl for rule, _ in matches if rule.musl), None)
+    glibc = None if musl else max((rule.glibc for rule, _ in matches if rule.glibc), default=None)
+    try:
+        python = Version(groups["python"]) if "python" in groups else None
+        rocm = Runtime.parse(f"rocm+{groups['rocm']}") if "rocm" in groups else None
+    except ValueError as error:
+        raise BadInput(f"an [image] rule captures no version in {name}: {error}") from error
+    return Image(name, glibc, musl, python, rocm), any(rule.bare for rule, _ in matches)

@@ -1,0 +1,101 @@
+"""Carries a plan out: the conda part, source builds, the wheels, and then a check of the result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.targets import names_a_target
+from gpuresolve.installer import venvs
+from gpuresolve.installer.reinstall import names_to_reinstall
+from gpuresolve.installer.wheels import fetch_ahead, install
+from gpuresolve.model.plan import Plan
+
+if TYPE_CHECKING:
+    from gpuresolve.doctor.findings import Diagnosis
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What an install did."""
+
+    plan: Plan
+    prefix: Path
+    #: Whether the environment differs from before. False under `dry_run`.
+    changed: bool = False
+    #: `doctor`'s verdict on the result, if it was asked for one.
+    diagnosis: "Diagnosis | None" = None
+
+    @property
+    def ok(self) -> bool:
+        return self.diagnosis is None or self.diagnosis.ok
+
+    def to_json(self) -> dict[str, Any]:
+        findings = self.diagnosis.to_json()["findings"] if self.diagnosis else []
+        own = {"ok": self.ok, "prefix": str(self.prefix), "changed": self.changed, "findings": findings}
+        return self.plan.to_json() | own
+
+
+def deploy(plan: Plan, environment: Environment, context: Context) -> Installation:
+    if any(package.local for package in plan.packages):
+        from gpuresolve.host.local.verification import verify
+
+        verify(plan, context)
+    with environment.locked(context.reporter):
+        has_conda = any(package.record is not None for package in plan.packages)
+        changed = (_both_parts if has_conda else _wheels)(plan, environment, context)
+        diagnosis = None if plan.partial else _check(plan, environment, context, changed)
+    return Installation(plan, environment.prefix, changed, diagnosis)
+
+
+def _both_parts(plan: Plan, environment: Environment, context: Context) -> bool:
+    """Wheels are verified before the conda part changes. Builds need that part, so it is undone if one fails."""
+    from gpuresolve.installer.conda.install import install as install_conda
+    from gpuresolve.installer.conda.install import installing as installing_conda
+
+    venvs.check_platform(plan)
+    reinstall = names_to_reinstall(plan, context.settings)
+    if not plan.removed and all(package.record is not None for package in plan.packages):
+        return install_conda(plan, environment, context, reinstall=reinstall)
+    fetch_ahead(plan, environment, context, reinstall=reinstall)
+    with installing_conda(plan, environment, context, reinstall=reinstall) as changed:
+        plan = _built(plan, venvs.choose_python(plan, environment, context), context)
+    return bool(install(plan, environment, context, reinstall=reinstall)) or changed
+
+
+def _wheels(plan: Plan, environment: Environment, context: Context) -> bool:
+    python = venvs.choose_python(plan, environment, context)
+    reinstall = names_to_reinstall(plan, context.settings)
+    return bool(install(_built(plan, python, context), environment, context, python=python, reinstall=reinstall))
+
+
+def _built(plan: Plan, python: Path, context: Context) -> Plan:
+    if not any(package.needs_building for package in plan.packages):
+        return plan
+    from gpuresolve.build.wheels import build_wheels
+
+    return build_wheels(plan, context, python=python)
+
+
+def _check(plan: Plan, environment: Environment, context: Context, changed: bool) -> "Diagnosis | None":
+    """The static check, and a launch too when something changed and the GPUs meant are this machine's."""
+    if not any(package.build for package in plan.packages):
+        return None
+    from gpuresolve.doctor.examination import diagnose
+
+    judge = context.amended(cpu=plan.on_cpu or context.settings.cpu, allow=(*context.settings.allow, *plan.allowed))
+    is_here = not names_a_target(context.settings) and _gpus_in_sight(plan, context)
+    # The machine's compilers have no bearing on what was just installed.
+    return diagnose(environment, None if is_here else plan.targets, judge, run=is_here and changed, compilers=False)
+
+
+def _gpus_in_sight(plan: Plan, context: Context) -> bool:
+    """A lock's targets may be the machines that it was made for, when this one has no GPU."""
+    from gpuresolve.host.detect.machine import detect_platform
+    from gpuresolve.host.interpreter import python_fields
+
+    if plan.on_cpu or not any(target.sm or target.gfx for target in plan.targets):
+        return False
+    host = detect_platform(context.rules, python_fields(None, None)).target
+    return bool(host.sm or host.gfx)

@@ -1,0 +1,1 @@
+"""Builds, checks and shows the variant index."""

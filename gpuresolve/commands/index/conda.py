@@ -1,0 +1,122 @@
+"""Measures conda builds for the variant index. They differ from the wheels of the same version."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+from rattler import RepoDataRecord
+
+from gpuresolve.fetch.conda.channels import Catalog, choose_channels
+from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, runtime_in_build, version_of
+from gpuresolve.fetch.probes import measure_package
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.resolver.conda.virtual_packages import subdir_of
+from gpuresolve.rules.conda import CONDA, library_keys
+from gpuresolve.rules.hardware import cuda_releases
+from gpuresolve.rules.index import DIGEST_LENGTH, Record, read_records, record_file, write_records
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.util.errors import BadInput
+
+#: The builds of one version for one runtime, newest first. They differ in Python or BLAS, not in GPU code.
+Release = list[RepoDataRecord]
+
+
+def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], context: Context) -> list[Path]:
+    """Add what is missing for these packages or libraries, by default all listed ones. Returns the files written."""
+    rules = context.rules[CONDA]
+    holders = [held for name in names or rules for held in (rules[name].code_in if name in rules else (name,))]
+    written = []
+    for platform in platforms:
+        catalog = Catalog(choose_channels((), context), subdir_of(platform), context)
+        catalog.load(holders, recursive=False)
+        if unknown := [name for name in names if name not in rules and not catalog.records(name)]:
+            raise BadInput(f"{catalog.title} has no package {unknown[0]} for {catalog.subdir}")
+        for name in holders:
+            survey = _Survey(name, platform, record_file(folder, name, "conda"), context)
+            for series in survey.series(catalog.records(name)):
+                survey.cover(series)
+            written += [survey.file] if survey.changed else []
+    return list(dict.fromkeys(written))
+
+
+class _Survey:
+    """The index records of one package on one platform."""
+
+    def __init__(self, name: str, platform: str, file: Path, context: Context) -> None:
+        self.name, self.platform, self.file, self._context = name, platform, file, context
+        self._key = library_keys(context.rules).get(name)
+        self._records = list(read_records(file))
+        self.changed = False
+
+    def series(self, records: Sequence[RepoDataRecord]) -> Iterator[list[Release]]:
+        """Runs of releases, oldest first, within which coverage changes seldom."""
+        found: dict[Runtime, dict[tuple[Version, tuple[int, ...]], Release]] = defaultdict(lambda: defaultdict(list))
+        for record in sorted(records, key=lambda r: (r.build_number, r.file_name), reverse=True):
+            if (runtime := declared_runtime(record)) and self._is_wanted(record, runtime):
+                # A framework has one build for each CUDA release; a library's release follows its version.
+                labelled = runtime_in_build(str(record.build))
+                found[runtime if labelled else runtime.line][version_of(record), runtime.release].append(record)
+        yield from ([releases[key] for key in sorted(releases)] for releases in found.values())
+
+    def cover(self, series: list[Release]) -> None:
+        """Measure the ends. Where they agree, what lies between is inferred; otherwise each half is covered."""
+        first, last = self._measured(series[0]), self._measured(series[-1])
+        if len(series) <= 2:
+            return
+        if (first.sass, first.ptx, first.gfx) != (last.sass, last.ptx, last.gfx):
+            middle = len(series) // 2
+            self.cover(series[: middle + 1])
+            self.cover(series[middle:])
+            return
+        for release in series[1:-1]:
+            if not self._recorded(release):
+                self._add(release, replace(first, runtime=declared_runtime(release[0]), origin="inferred"))
+
+    def _is_wanted(self, record: RepoDataRecord, runtime: Runtime) -> bool:
+        rules = self._context.rules
+        if runtime.kind == "cuda" and runtime.release < next(iter(cuda_releases(rules))).line.release:
+            return False
+        if self._key is None:
+            return True
+        rule = rules[CONDA][self._key]
+        since = rule.measure_since or rules[LIBRARIES][self._key].since
+        is_shell = self.name in rule.code_in[1:] and any(name_in(spec) in rule.packages for spec in record.depends)
+        return not is_shell and not (since and version_of(record) < since)
+
+    def _recorded(self, release: Release) -> Record | None:
+        digests = _files(release).keys()
+        return next((r for r in self._records if r.platform == self.platform and digests & r.files.keys()), None)
+
+    def _measured(self, release: Release) -> Build:
+        known = self._recorded(release)
+        if known and known.build.origin == "measured":
+            return known.build
+        record, declared = release[0], declared_runtime(release[0])
+        assert declared
+        # Each download goes when it has been read: together they are many gigabytes.
+        with self._context.amended(no_cache=True).running() as scratch:
+            build = measure_package(scratch.store.fetch(artifact_of(record)), self._key, scratch.rules)
+            scratch.store.close()
+        is_finer = (
+            build.runtime and build.runtime.agrees(declared) and len(build.runtime.release) > len(declared.release)
+        )
+        # glibc is left out, since every record states it.
+        build = replace(build, runtime=build.runtime if is_finer else declared, glibc=None)
+        self._context.reporter.detail(f"{name_of(record)} {record.version} {record.build}: sm {' '.join(build.sass)}")
+        self._add(release, build)
+        return build
+
+    def _add(self, release: Release, build: Build) -> None:
+        """Written at once, so that a run that is cut short loses little."""
+        known = self._recorded(release)
+        self._records = [record for record in self._records if record is not known]
+        self._records.append(Record(version_of(release[0]), self.platform, build, _files(release)))
+        write_records(self.file, self._records)
+        self.changed = True
+
+
+def _files(release: Release) -> dict[str, int]:
+    return {digest.hex()[:DIGEST_LENGTH]: record.size or 0 for record in release if (digest := record.sha256)}

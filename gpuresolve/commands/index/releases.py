@@ -1,0 +1,80 @@
+"""Sorts a project's files into the units that get a record."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+
+from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.rules.index import ANY_PLATFORM, DIGEST_LENGTH
+from gpuresolve.rules.tags import cpu_name
+from gpuresolve.util.urls import local_path
+
+_TAG = re.compile(r"(?:(?:many)?(linux)(?:\d+|_\d+_\d+)?|(win)|(macos)x_\d+_\d+)_(\w+)")
+_LEGACY_GLIBC = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
+
+
+@dataclass(frozen=True)
+class Release:
+    """The wheels of one version for one platform. Those for different Pythons hold the same GPU code."""
+
+    version: Version
+    platform: str
+    files: tuple[RemoteFile, ...]
+
+    @property
+    def sample(self) -> RemoteFile:
+        """The one that is read. The largest is never a stub that fetches the real thing."""
+        return max(self.files, key=lambda file: (file.size or 0, file.filename))
+
+    @property
+    def is_local(self) -> bool:
+        return local_path(self.sample.url) is not None
+
+    @property
+    def digests(self) -> dict[str, int]:
+        return {file.sha256[:DIGEST_LENGTH].lower(): file.size or 0 for file in self.files if file.sha256}
+
+    @property
+    def tagged_glibc(self) -> Version | None:
+        tags = [tag for file in self.files for tag in file.filename.removesuffix(".whl").split("-")[-1].split(".")]
+        return min(filter(None, map(_glibc_of, tags)), default=None)
+
+
+def releases_by_platform(files: Iterable[RemoteFile]) -> dict[str, list[Release]]:
+    """Oldest first. A site's own wheels may each be built differently, so every file on disk stands alone."""
+    groups: dict[tuple[Version, str, str], list[RemoteFile]] = {}
+    for file in files:
+        for version, platform in dict.fromkeys(_keys(file.filename)):
+            path = local_path(file.url)
+            if path and not file.sha256:
+                with path.open("rb") as stream:
+                    file = file._replace(sha256=hashlib.file_digest(stream, "sha256").hexdigest())
+            groups.setdefault((version, platform, file.url if path else ""), []).append(file)
+    found: dict[str, list[Release]] = {}
+    for (version, platform, _), group in sorted(groups.items()):
+        found.setdefault(platform, []).append(Release(version, platform, tuple(group)))
+    return found
+
+
+def _keys(filename: str) -> Iterator[tuple[Version, str]]:
+    try:
+        _, version, _, tags = parse_wheel_filename(filename)
+    except InvalidWheelFilename:
+        return
+    for tag in tags:
+        if tag.platform == "any":
+            yield version, ANY_PLATFORM
+        elif found := _TAG.fullmatch(tag.platform):
+            system = "windows" if found[2] else found[1] or found[3]
+            for machine in ("x86_64", "arm64") if found[4] == "universal2" else (found[4],):
+                yield version, f"{system}-{cpu_name(machine, system)}"
+
+
+def _glibc_of(tag: str) -> Version | None:
+    found = re.match(r"manylinux_(\d+)_(\d+)_", tag)
+    number = f"{found[1]}.{found[2]}" if found else _LEGACY_GLIBC.get(tag.partition("_")[0])
+    return Version(number) if number else None

@@ -1,0 +1,137 @@
+"""Reasons to turn a release down that have nothing to do with its GPU code."""
+
+from dataclasses import dataclass, field
+
+from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.model.build import Runtime
+
+
+@dataclass(frozen=True)
+class WrongPython(Reason):
+    code = "wrong-python"
+    python: str
+
+    @property
+    def blocker(self) -> str:
+        return f"python+{self.python}"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "have", f"no build for Python {self.python}"
+
+
+@dataclass(frozen=True)
+class WrongPlatform(Reason):
+    code = "wrong-platform"
+    platform: str
+
+    @property
+    def blocker(self) -> str:
+        return self.platform
+
+    def _predicate(self) -> tuple[str, str]:
+        return "have", f"no wheel for {self.platform}"
+
+
+@dataclass(frozen=True)
+class NotForRuntime(Reason):
+    """A library's name means nothing on this runtime."""
+
+    code = "wrong-runtime"
+    wanted: Runtime
+    detail: str = field(default="", compare=False)
+
+    @property
+    def blocker(self) -> str:
+        return str(self.wanted)
+
+    def _predicate(self) -> tuple[str, str]:
+        return "have", f"no build for {self.wanted.title}" + (f" ({self.detail})" if self.detail else "")
+
+
+@dataclass(frozen=True)
+class _Unavailable(Reason):
+    """No part of the platform is to blame."""
+
+    @property
+    def blocker(self) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
+class MissingExtra(_Unavailable):
+    code = "missing-extra"
+    extra: str
+
+    def _predicate(self) -> tuple[str, str]:
+        return "lack", f"the extra {self.extra}, which brings its GPU libraries; --allow takes it without them"
+
+
+@dataclass(frozen=True)
+class Yanked(_Unavailable):
+    code = "yanked"
+    why: str = field(compare=False)
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", "yanked" + (f" ({self.why})" if self.why else "")
+
+
+@dataclass(frozen=True)
+class TooRecent(_Unavailable):
+    code = "excluded-newer"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", "later than --exclude-newer"
+
+
+@dataclass(frozen=True)
+class UnlistedHash(_Unavailable):
+    code = "unlisted-hash"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "have", "no usable file among the hashes given"
+
+
+@dataclass(frozen=True)
+class SourceOnly(_Unavailable):
+    code = "source-only"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "have", "only a source distribution"
+
+
+@dataclass(frozen=True)
+class BadMetadata(_Unavailable):
+    code = "bad-metadata"
+    fault: str = field(compare=False)
+
+    def _predicate(self) -> tuple[str, str]:
+        return "have", f"invalid metadata ({self.fault})"
+
+
+@dataclass(frozen=True)
+class NotCached(_Unavailable):
+    code = "not-cached"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", "not in the cache, and --offline is set"
+
+
+@dataclass(frozen=True)
+class NotLocal(_Unavailable):
+    code = "not-local"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", "not installed on the target, and --local only forbids a download"
+
+
+@dataclass(frozen=True)
+class VariantUnsupported(Reason):
+    code = "variant-unsupported"
+    feature: str
+
+    @property
+    def blocker(self) -> str:
+        return "cuda" if self.feature.startswith("nvidia ") else "rocm" if self.feature.startswith("amd ") else ""
+
+    def _predicate(self) -> tuple[str, str]:
+        return "need", f"a value of the variant property {self.feature} that the target lacks"

@@ -1,0 +1,218 @@
+"""Holds every build that an environment would run to the fit rule, and words the reasons as findings."""
+
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from gpuresolve.binary.loader import SharedObject
+from gpuresolve.compat import incompatibilities
+from gpuresolve.compat.arch import gfx_runs
+from gpuresolve.compat.fit import misfits
+from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.doctor import fixes
+from gpuresolve.doctor.distribution import Distribution
+from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.inventory import Inventory
+from gpuresolve.doctor.startup import Program
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.rules.doctor import JITS
+from gpuresolve.rules.hardware import GFX_OVERRIDE
+from gpuresolve.rules.libraries import LIBRARIES, Library
+from gpuresolve.rules.local import LAYOUTS
+
+_CODES = {"wrong-runtime": "arch-unsupported", "needs-system-rocm": "missing-library"}
+#: In place of the targets of a library whose folder of kernels is missing. It runs on no GPU.
+_NO_KERNELS = "none"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A distribution, or a library from outside the environment that it loads."""
+
+    name: str
+    place: str
+    #: What to ask `install` for in its place.
+    request: str
+    build: Build
+    library: Library | None
+    version: Version | None
+    #: A fault in it stops the work, rather than one feature.
+    certain: bool
+    #: The words by which `--allow` may name it.
+    names: tuple[str, ...]
+    key: str | None = None
+
+    @property
+    def leads(self) -> bool:
+        return not self.library or self.library.role in ("framework", "extension")
+
+    @property
+    def party(self) -> str | None:
+        """What it shares a finding with, if they fail alike."""
+        if self.certain and not self.leads:
+            return None
+        return (self.library.follows if self.library else None) or self.key or self.name
+
+
+def misfitting_builds(
+    programs: Sequence[Program], explained: Collection[str], inventory: Inventory
+) -> Iterator[Finding]:
+    """For each reason, one finding on each framework with its extensions, and one on all the libraries."""
+    if not inventory.wants_gpu:
+        return
+    groups: dict[tuple[str | None, str, str], list[tuple[Subject, Reason]]] = defaultdict(list)
+    for subject in (*_packages(programs, explained, inventory), *_other_libraries(programs, inventory)):
+        for reason in dict.fromkeys(r for target in inventory.targets for r in _misfits(subject, target, inventory)):
+            groups[subject.party, reason.code, reason.blocker].append((subject, reason))
+    culprits = [subject for group in groups.values() for subject, _ in group if subject.certain]
+    blocked = {key[1:] for key, group in groups.items() if group[0][0].certain and group[0][0].leads}
+    for key, group in groups.items():
+        group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
+        # The loss of one feature is no news where the same cause stops a framework.
+        if group[0][0].certain or key[1:] not in blocked:
+            yield _finding([subject for subject, _ in group], group[0][1], culprits, inventory)
+
+
+def _packages(programs: Sequence[Program], explained: Collection[str], inventory: Inventory) -> Iterator[Subject]:
+    for one in inventory.distributions:
+        build = _build(one, inventory) if one.key else _best_build(one, programs, inventory)
+        if build and one.name not in explained:
+            certain = inventory.is_for_gpus(one) and not _is_program(one, inventory)
+            yield Subject(
+                str(one), one.place, one.request, build, one.library, one.version, certain, (one.name,), one.key
+            )
+    for key, framework in inventory.frameworks.items():
+        if not framework.key:
+            # Beside a framework that does use the GPU, one without its plug-in is most likely meant for the CPU.
+            alone = not any(map(inventory.drives_gpu, inventory.frameworks.values()))
+            yield Subject(str(framework), framework.place, key, Build(CPU), None, None, alone, (framework.name,), key)
+
+
+def _build(one: Distribution, inventory: Inventory) -> Build | None:
+    build = inventory.build_of(one)
+    # A binding holds no code, and the libraries that it binds are judged themselves.
+    if not build or one.role == "binding" or one.is_neutral:
+        return None
+    if build.runtime == CPU and one.role not in ("framework", "extension"):
+        return None
+    jit = inventory.context.rules[JITS].get(one.key or "")
+    has_other_compiler = jit and any(map(os.environ.get, jit.variables))
+    return dataclasses.replace(build, compilers=()) if has_other_compiler else build
+
+
+def _best_build(one: Distribution, programs: Sequence[Program], inventory: Inventory) -> Build | None:
+    """A package without a rule may have a file for each runtime or kind of GPU, so it is judged by the best one."""
+    files = [file for file in inventory.files(one) if any(file.identity in run.process.loaded for run in programs)]
+    builds = [build for file in files if (build := inventory.probes.of_file(file.path)).runtime]
+    with_code = [build for build in builds if build.sass or build.ptx or build.gfx]
+
+    def faults(build: Build) -> int:
+        return sum(len(misfits(build, target, inventory.context.rules)) for target in inventory.targets)
+
+    return min(with_code or builds, key=faults, default=None)
+
+
+def _is_program(one: Distribution, inventory: Inventory) -> bool:
+    """nvcc's wheel is one. Unlike a library, it is in no framework's way until something is compiled."""
+    layout = inventory.context.rules[LAYOUTS].get(one.key or "")
+    return bool(layout and layout.program)
+
+
+def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Subject]:
+    """Libraries that load from outside the environment, and those whose kernels lie in files beside them."""
+    rules = inventory.context.rules
+    groups: dict[tuple[str, str], dict[str, SharedObject]] = defaultdict(dict)
+    for file in (loaded.file for program in programs for loaded in program.process.loaded.values()):
+        key = inventory.families.key(file.name) or ""
+        layout = rules[LAYOUTS].get(key)
+        if layout and key in rules[LIBRARIES] and (layout.kernels or not inventory.owner(file)):
+            groups[key, os.path.dirname(file.real_path)][file.path] = file
+    for (key, _), files in groups.items():
+        if (library := rules[LIBRARIES][key]).role != "binding":
+            yield _local_subject(key, library, list(files.values()), inventory)
+
+
+def _local_subject(key: str, library: Library, files: list[SharedObject], inventory: Inventory) -> Subject:
+    main, layout = files[0], inventory.context.rules[LAYOUTS][key]
+    version, paths = inventory.version_of(main), tuple(file.path for file in files)
+    build = inventory.probes.of_local(LocalLibrary(key, str(version), main.path, soname=main.name, files=paths))
+    if build is None:
+        build = Build(gfx=(_NO_KERNELS,) if layout.kernels else ())
+    # A compiler is numbered like its toolkit.
+    release = version.release[:2] if version and library.role == "compiler" else ()
+    build = dataclasses.replace(build, runtime=build.runtime or Runtime(layout.toolkit, release))
+    name = f"{library.title} {version}" if version else library.title
+    request = fixes.request_for(key, build.runtime, inventory)
+    return Subject(name, main.path, request, build, library, version, not library.optional, (key,), key)
+
+
+def _misfits(subject: Subject, target: Target, inventory: Inventory) -> list[Reason]:
+    build = dataclasses.replace(subject.build, glibc=None)
+    target = dataclasses.replace(_as_overridden(target, inventory), musl=None)
+    found = misfits(build, target, inventory.context.rules, library=subject.library, version=subject.version)
+    # The wheels of another vendor's libraries lie idle. It is the framework's build that is wrong.
+    has_leader = not subject.leads and inventory.frameworks
+    return [reason for reason in found if not (has_leader and isinstance(reason, incompatibilities.WrongRuntime))]
+
+
+def _as_overridden(target: Target, inventory: Inventory) -> Target:
+    """The GPUs as ROCm sees them under a dependable HSA_OVERRIDE_GFX_VERSION."""
+    value = os.environ.get("HSA_OVERRIDE_GFX_VERSION")
+    known = {gfx: rule.runs_as for gfx, rule in inventory.context.rules[GFX_OVERRIDE].items() if rule.value == value}
+    return dataclasses.replace(target, gfx=tuple(known.get(gfx, gfx) for gfx in target.gfx))
+
+
+def _finding(subjects: list[Subject], reason: Reason, culprits: list[Subject], inventory: Inventory) -> Finding:
+    first, rules = subjects[0], inventory.context.rules
+    message = f"{reason.about(f'{first.name} ({first.place})')}."
+    if others := [subject.name for subject in subjects[1:]]:
+        message += f" The same goes for {listing(others, limit=20)}."
+    if first.library and first.library.optional:
+        message += f" Only {first.library.optional} will not work."
+    code, fix = _CODES.get(reason.code, reason.code), _replacement(subjects, culprits, inventory)
+    if isinstance(reason, incompatibilities.CompilerLacksArch) and not first.certain:
+        code = "toolchain"
+        if jit := rules[JITS].get(first.key or ""):
+            message += f" Upgrade it, or point {' or '.join(jit.variables)} to a ptxas that knows this GPU."
+            fix = fixes.install(inventory, ["--upgrade", first.request])
+    if not first.certain and first.library and _no_release_suits(first.library, inventory):
+        message, fix = f"{message} No release of it supports this GPU, so there is nothing to change.", ""
+    if isinstance(reason, incompatibilities.ArchUnsupported) and reason.arch.startswith("gfx"):
+        message = _for_amd(message, first, reason.arch, inventory)
+    names = tuple(name for subject in subjects for name in subject.names)
+    return Finding(code, error_if(first.certain), message, fix, names)
+
+
+def _no_release_suits(library: Library, inventory: Inventory) -> bool:
+    floors = [limit.min_sm for limit in library.limits if limit.min_sm and not (limit.versions or limit.runtime)]
+    return any(sm < floor for floor in floors for target in inventory.targets for sm in target.sm)
+
+
+def _for_amd(message: str, subject: Subject, arch: str, inventory: Inventory) -> str:
+    """rocBLAS words a missing GPU as a file that it cannot read, which people take for a damaged install."""
+    if subject.build.gfx == (_NO_KERNELS,):
+        return f"{subject.name} ({subject.place}) has no Tensile files beside it, for {arch} or any other GPU."
+    message += " The files are intact: this GPU was left out of the build."
+    rules = inventory.context.rules
+    override = rules[GFX_OVERRIDE].get(arch.removeprefix("gfx+"))
+    if override and any(gfx_runs(code, override.runs_as, rules) for code in subject.build.gfx):
+        message += (
+            f" Short of a build for it, HSA_OVERRIDE_GFX_VERSION={override.value} is unofficial but known to work."
+        )
+    return message
+
+
+def _replacement(subjects: list[Subject], culprits: list[Subject], inventory: Inventory) -> str:
+    """One command for all errors, since the builds of an environment can only be chosen together."""
+    if not subjects[0].certain:
+        return fixes.install(inventory, [subjects[0].request])
+    leaders = [subject.request for subject in culprits if subject.leads]
+    requests = leaders or [subject.request for subject in culprits if subject.library and subject.library.request]
+    present = [one.request for one in inventory.frameworks.values() if one.key]
+    present += [one.request for one in inventory.distributions if one.role == "extension"]
+    return fixes.install(inventory, [*present, *requests] or [subjects[0].request])

@@ -1,1 +1,0 @@
-"""What is known about GPUs and builds: the rules in variants/ and the records in index/."""

@@ -1,0 +1,143 @@
+"""Verified files. A download lies in `files/<sha256>/`; a local file is checked where it is, and never copied."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from gpuresolve.fetch.cache.digests import Digests, key_of
+from gpuresolve.fetch.cache.disk import holding
+from gpuresolve.fetch.cache.jobs import Job
+from gpuresolve.fetch.http.client import Network
+from gpuresolve.fetch.http.download import Download, validator_of
+from gpuresolve.model.plan import Artifact
+from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.files import make_folder
+from gpuresolve.util.hashes import file_hashes, title_of
+from gpuresolve.util.urls import local_path
+
+Advance = Callable[[int], None]
+
+
+def check(artifact: Artifact) -> None:
+    """The name and the digest become parts of paths, and both come from an index or a lock."""
+    if not re.fullmatch(r"[^/\\\0]{1,255}", artifact.filename) or artifact.filename in (".", ".."):
+        raise BadInput(f"{artifact.filename!r:.120} is not a valid file name")
+    if artifact.sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", artifact.sha256):
+        raise BadInput(f"{artifact.filename}: {artifact.sha256!r:.80} is not a SHA-256 digest")
+
+
+class Archives:
+    def __init__(self, cache: Path, network: Network, *, offline: bool) -> None:
+        self._cache, self._network, self._offline = cache, network, offline
+        self.digests = Digests(cache / "digests")
+
+    def path(self, artifact: Artifact) -> Path | None:
+        """Where the file is, if that takes no download. Its contents are not checked."""
+        path = local_path(artifact.url)
+        if path is None and (digest := artifact.sha256 or (self.digests.recall(artifact.url) or ("",))[0]):
+            path = self._stored(digest, artifact)
+        return path if path and os.path.isfile(path) else None
+
+    def known_digest(self, artifact: Artifact) -> str | None:
+        """The digest that the file is sure to have, if that takes no reading and no request."""
+        expected = artifact.sha256 and artifact.sha256.lower()
+        if local_path(artifact.url) is None:
+            return expected
+        path = self.path(artifact)
+        found = self.digests.known(path) if path else None
+        return found if expected in (None, found) else None
+
+    def fetch(self, artifact: Artifact, job: Job, advance: Advance) -> tuple[Path, str]:
+        """The verified file and its digest."""
+        path, digest = self._fetch(artifact, job, advance)
+        if unverified := self.unverified(artifact, digest):
+            actual = file_hashes(path, unverified)
+            for stated in unverified:
+                algorithm, _, expected = stated.partition(":")
+                if actual[algorithm] != expected:
+                    place = local_path(artifact.url) or artifact.url
+                    raise _mismatch(place, algorithm, actual[algorithm], expected)
+                self.digests.remember(stated, digest, "")
+        return path, digest
+
+    def verified_digest(self, artifact: Artifact) -> str | None:
+        """`known_digest`, if the file with that digest has been seen to have the artifact's other hashes too."""
+        digest = self.known_digest(artifact)
+        return None if digest is None or self.unverified(artifact, digest) else digest
+
+    def unverified(self, artifact: Artifact, digest: str) -> list[str]:
+        others = (stated for stated in artifact.hashes if stated != f"sha256:{digest}")
+        return [stated for stated in others if self.digests.recall(stated) != (digest, "")]
+
+    def _fetch(self, artifact: Artifact, job: Job, advance: Advance) -> tuple[Path, str]:
+        if path := local_path(artifact.url):
+            return path, self._verify_local(path, artifact, advance)
+        key = f"file-{self.known_digest(artifact) or key_of(artifact.url)}"
+        job.pin(key)
+        with holding(job.lock_path(key), lambda: advance(0)):
+            digest = self.known_digest(artifact) or self._unchanged_digest(artifact.url)
+            if digest and self._is_intact(digest, artifact, job):
+                advance(artifact.size or 0)
+            else:
+                digest = self._download(artifact, make_folder(self._cache / "partial") / key, job, advance)
+        return self._stored(digest, artifact), digest
+
+    def _stored(self, digest: str, artifact: Artifact) -> Path:
+        return self._cache / "files" / digest.lower() / artifact.filename
+
+    def _verify_local(self, path: Path, artifact: Artifact, advance: Advance) -> str:
+        try:
+            digest = self.digests.of_file(path)
+        except (FileNotFoundError, IsADirectoryError):
+            raise Fault(f"{path} is missing") from None
+        except PermissionError as error:
+            raise Fault(f"cannot use {error.filename}: {error.strerror}") from error
+        if artifact.sha256 and digest != artifact.sha256.lower():
+            raise _mismatch(path, "sha256", digest, artifact.sha256)
+        advance(artifact.size or 0)
+        return digest
+
+    def _is_intact(self, digest: str, artifact: Artifact, job: Job) -> bool:
+        job.pin(f"file-{digest}")
+        path = self._stored(digest, artifact)
+        return os.access(path, os.R_OK) and self.digests.of_file(path) == digest
+
+    def _unchanged_digest(self, url: str) -> str | None:
+        """For a URL that comes with no hash: the digest of the last download, if the server has nothing newer."""
+        digest, validator = self.digests.recall(url) or (None, None)
+        if self._offline:
+            return digest
+        if not validator:
+            return None
+        with self._network.open(url, headers={"Accept-Encoding": "identity"}) as response:
+            return digest if response.ok and validator_of(response) == validator else None
+
+    def _download(self, artifact: Artifact, partial: Path, job: Job, advance: Advance) -> str:
+        expected = self.known_digest(artifact)
+        # Without a hash, nothing could show that an earlier run's bytes belong to the same file.
+        if not expected or not os.access(partial, os.R_OK | os.W_OK):
+            partial.unlink(missing_ok=True)
+        with partial.open("a+b") as stream:
+            resumed = stream.tell() > 0
+            download = Download(self._network, artifact.url, stream, artifact.size, advance)
+            digest = download.finish()
+            if resumed and digest != expected:
+                download.restart()
+                digest = download.finish()
+        if expected and digest != expected:
+            partial.unlink()
+            raise _mismatch(artifact.url, "sha256", digest, expected)
+        job.pin(f"file-{digest}")
+        path = self._stored(digest, artifact)
+        make_folder(path.parent)
+        partial.replace(path)
+        self.digests.vouch(path, digest)
+        if not expected:
+            self.digests.remember(artifact.url, digest, download.validator or "")
+        return digest
+
+
+def _mismatch(place: object, algorithm: str, digest: str, expected: str) -> Fault:
+    difference = f"its {title_of(algorithm)} hash is {digest}, and should be {expected:.128}"
+    return Fault(f"{place} is damaged or was replaced: {difference}")

@@ -1,0 +1,226 @@
+"""Fetches and unpacks many files at once."""
+
+import dataclasses
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from gpuresolve.fetch.cache.archives import Advance, Archives, check
+from gpuresolve.fetch.cache.disk import holding, require_space, writing_to
+from gpuresolve.fetch.cache.jobs import Job
+from gpuresolve.fetch.cache.unpacked import Unpacked
+from gpuresolve.fetch.cache.writer import Writer
+from gpuresolve.model.plan import Artifact
+from gpuresolve.util.errors import Cause, Fault
+from gpuresolve.util.files import make_folder
+from gpuresolve.util.urls import local_path
+
+if TYPE_CHECKING:
+    from gpuresolve.fetch.session import Context
+
+T = TypeVar("T")
+
+_FILES_AT_ONCE = 6
+_MAX_UNPACKERS = 16
+_REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
+
+
+class _Stopped(Exception):
+    """Ends a thread whose work is no longer wanted."""
+
+
+class Store:
+    """What it hands out is safe from `cache prune` until `close`, or until the store is dropped."""
+
+    def __init__(self, context: "Context") -> None:
+        self._cache, self._reporter = context.cache_dir, context.reporter
+        self._archives = Archives(self._cache, context.network, offline=context.settings.offline)
+        self._reinstalling = context.settings.reinstall or bool(context.settings.reinstall_package)
+        self._writer = Writer()
+        self._job: Job | None = None
+        self._starting = threading.Lock()
+
+    def has(self, artifact: Artifact) -> bool:
+        """Whether `fetch` can do without the network."""
+        check(artifact)
+        return self._archives.path(artifact) is not None
+
+    def has_unpacked(self, wheel: Artifact) -> bool:
+        """Whether `unpack_all` can do without the wheel itself."""
+        return self._ready(wheel) is not None
+
+    def fetch(self, artifact: Artifact) -> Path:
+        """The verified file, under its own name. It is not to be changed."""
+        return self._fetch([artifact])[0][0]
+
+    def fetch_all(self, artifacts: Iterable[Artifact]) -> list[Artifact]:
+        """The same artifacts, now in the cache, with hash and size filled in."""
+        wanted = list(artifacts)
+        pairs = zip(wanted, self._fetch(wanted), strict=True)
+        return [dataclasses.replace(one, sha256=digest, size=path.stat().st_size) for one, (path, digest) in pairs]
+
+    def export(self, artifacts: Iterable[Artifact], folder: Path) -> None:
+        """Copy the files into `folder`, except those that it already holds intact."""
+        folder.mkdir(parents=True, exist_ok=True)
+        missing = [artifact for artifact in artifacts if not self._is_exported(artifact, folder)]
+        require_space(folder, sum(artifact.size or 0 for artifact in missing), "copying the files")
+        for artifact, (path, _) in zip(missing, self._fetch(missing), strict=True):
+            # A link would let damage to the bundle reach the cache. A fixed name leaves nothing behind after a kill.
+            partial = folder / f".{artifact.filename}.part"
+            with holding(partial.with_suffix(".lock"), lambda: None), writing_to(folder, "make room there"):
+                try:
+                    shutil.copyfile(path, partial)
+                    partial.replace(folder / artifact.filename)
+                finally:
+                    partial.unlink(missing_ok=True)
+
+    def unpack_all(self, wheels: Sequence[Artifact]) -> list[Unpacked]:
+        """Each wheel, verified and unpacked. One is unpacked while others still download."""
+        with writing_to(self._cache, _REMEDY):
+            found = {wheel: self._ready(wheel) for wheel in wheels}
+        if missing := [wheel for wheel, unpacked in found.items() if unpacked is None]:
+            self._check_first(missing, unpacking=True)
+            # Some of the threads are always waiting for the disk.
+            with _threads(min(_cores() + 2, _MAX_UNPACKERS)) as workers:
+                verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
+                results = self._each(missing, verb, lambda wheel, advance: self._unpack(wheel, workers, advance))
+            found |= zip(missing, results, strict=True)
+        return [unpacked for wheel in wheels if (unpacked := found[wheel])]
+
+    def hold(self, key: str) -> None:
+        """Keep `cache prune` away from an entry, or from a whole folder of the cache such as "conda"."""
+        with writing_to(self._cache, _REMEDY):
+            self.job.pin(key)
+            if os.path.exists(self.job.lock_path(key)):
+                with holding(self.job.lock_path(key), lambda: None):
+                    pass
+
+    def close(self) -> None:
+        if self._job:
+            self._job.close()
+            self._job = None
+
+    @property
+    def job(self) -> Job:
+        with self._starting, writing_to(self._cache, _REMEDY):
+            self._job = self._job or Job(self._cache)
+            return self._job
+
+    def _fetch(self, artifacts: Sequence[Artifact]) -> list[tuple[Path, str]]:
+        self._check_first(artifacts, unpacking=False)
+        verb = None if all(map(self.has, artifacts)) else "Downloading"
+        return self._each(artifacts, verb, lambda one, advance: self._archives.fetch(one, self.job, advance))
+
+    def _check_first(self, artifacts: Sequence[Artifact], *, unpacking: bool) -> None:
+        """Faults that can be seen before any long work."""
+        absent = [artifact for artifact in artifacts if not self.has(artifact)]
+        if lost := [path for artifact in absent if (path := local_path(artifact.url))]:
+            raise Fault(f"{lost[0]} is missing", [Cause("missing-file", f"So is {path}") for path in lost[1:]])
+        # Unpacked, a wheel is at least about as large as it was. Its true size is checked once that is known.
+        needed = sum(artifact.size or 0 for artifact in (*absent, *(artifacts if unpacking else ())))
+        if needed and self.job:
+            require_space(self._cache, needed, "the cache")
+
+    def _is_exported(self, artifact: Artifact, folder: Path) -> bool:
+        check(artifact)
+        path = (folder / artifact.filename).absolute()
+        if not artifact.sha256 or self._archives.unverified(artifact, artifact.sha256):
+            return False
+        return path.is_file() and self._archives.digests.of_file(path) == artifact.sha256
+
+    def _ready(self, wheel: Artifact) -> Unpacked | None:
+        check(wheel)
+        digest = self._archives.verified_digest(wheel)
+        if digest is None:
+            return None
+        self.job.pin(digest)
+        # Whoever holds the entry's lock is making it or pruning it.
+        return None if os.path.exists(self.job.lock_path(digest)) else self._intact(digest, wheel)
+
+    def _intact(self, digest: str, wheel: Artifact) -> Unpacked | None:
+        unpacked = Unpacked.load(self._cache / "wheels" / digest)
+        if unpacked and (path := unpacked.damaged_file(read_all=self._reinstalling)):
+            self._reporter.warn(
+                f"{path} was changed in the cache or in an environment linked to it; unpacking {wheel.filename} again"
+            )
+            return None
+        return unpacked
+
+    def _unpack(self, wheel: Artifact, workers: Executor, advance: Advance) -> Unpacked:
+        """Fetching and unpacking each count as half of the wheel's progress."""
+        from gpuresolve.fetch.cache.unpack import unpack
+
+        job, path, digest = self.job, None, self._archives.verified_digest(wheel)
+        if digest is None:
+            path, digest = self._archives.fetch(wheel, job, lambda count: advance(count // 2))
+        job.pin(digest)
+        with holding(job.lock_path(digest), lambda: advance(0)):
+            if unpacked := self._intact(digest, wheel):
+                advance((wheel.size or 0) // (2 if path else 1))
+                return unpacked
+            path = path or self._archives.fetch(wheel, job, lambda count: advance(count // 2))[0]
+            half = (wheel.size or 0) / 2
+            unpacked = unpack(
+                path, wheel.filename, job.scratch(), workers, self._writer, lambda share: advance(int(share * half))
+            )
+            folder = make_folder(self._cache / "wheels") / digest
+            job.discard(folder)
+            self._reporter.detail(f"unpacked {wheel.filename}")
+            return dataclasses.replace(unpacked, folder=unpacked.folder.rename(folder))
+
+    def _each(self, artifacts: Sequence[Artifact], verb: str | None, work: Callable[[Artifact, Advance], T]) -> list[T]:
+        """Largest first. The first failure stops the rest."""
+        stop = threading.Event()
+        ordered = sorted(set(artifacts), key=lambda artifact: (-(artifact.size or 0), artifact.filename))
+        with (
+            self._progress(verb, ordered) as report,
+            writing_to(self._cache, _REMEDY),
+            _threads(_FILES_AT_ONCE) as pool,
+        ):
+
+            def advance(count: int) -> None:
+                if stop.is_set():
+                    raise _Stopped
+                report(count)
+
+            try:
+                futures = {pool.submit(work, artifact, advance): artifact for artifact in ordered}
+                results = {futures[future]: future.result() for future in as_completed(futures)}
+            finally:
+                stop.set()
+        return [results[artifact] for artifact in artifacts]
+
+    @contextmanager
+    def _progress(self, verb: str | None, artifacts: Sequence[Artifact]) -> Iterator[Advance]:
+        if verb is None:
+            yield lambda count: None
+            return
+        # A wheel's tags would leave no room for the bar.
+        name = re.sub(r"(-[^-]+){3}\.whl$", "", artifacts[0].filename)
+        what = name if len(artifacts) == 1 else f"{len(artifacts)} files"
+        with self._reporter.progress(f"{verb} {what}", sum(one.size or 0 for one in artifacts) or None) as report:
+            yield report
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Executor]:
+    """After Ctrl-C nothing waits for a thread, which may be stuck on a silent server."""
+    pool, interrupted = ThreadPoolExecutor(count), False
+    try:
+        yield pool
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        pool.shutdown(wait=not interrupted, cancel_futures=True)
+
+
+def _cores() -> int:
+    """A batch job is often given only a few of its node's cores."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

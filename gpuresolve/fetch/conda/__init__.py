@@ -1,0 +1,1 @@
+"""Clients for conda channels, on py-rattler."""

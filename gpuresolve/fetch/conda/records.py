@@ -1,0 +1,140 @@
+"""conda's package records: what they say about runtimes, and how a plan stores them."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import rattler
+from packaging.version import InvalidVersion, Version
+from rattler import MatchSpec, RepoDataRecord
+
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.plan import Artifact, Package
+from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.redaction import without_credentials
+
+_NAME = re.compile(r"[^\s=<>!~\[]*")
+# cuda129, cuda_130, cuda11.8 and cu118; `cuda12` alone is a whole line.
+_CUDA_BUILD = re.compile(r"(?:cuda_?|(?<![a-z])cu(?=\d{3}))(?:(9|1\d|2\d)\.?(\d)?)?")
+_RELEASE = re.compile(r"(\d+)(?:\.(\d+))?")
+_CUDA_PINS = (CUDA_VERSION, BUNDLE, "pytorch-cuda")
+_ROCM_PINS = (ROCM_VERSION, "rocm-core")
+_NOT_STORED = ("url", "fn", "channel")
+
+
+def name_in(spec: str) -> str:
+    """The package that an entry of `depends` names."""
+    found = _NAME.match(spec)
+    assert found
+    return found[0]
+
+
+def name_of(record: RepoDataRecord) -> str:
+    return record.name.normalized
+
+
+def version_of(record: RepoDataRecord) -> Version:
+    """As a Python version. Of one that has no such spelling, like `2024a` or `9e`, the leading numbers."""
+    text = str(record.version)
+    try:
+        return Version(text)
+    except InvalidVersion:
+        numbers = re.match(r"\d+(\.\d+)*", text)
+        return Version(numbers[0] if numbers else "0")
+
+
+def runtime_in_build(build: str) -> Runtime | None:
+    """The runtime that a build string, or a pattern for one, spells out."""
+    if re.search(r"no_?(cuda|gpu)|cuda_?None", build):
+        return CPU
+    if found := _CUDA_BUILD.search(build):
+        return Runtime("cuda", tuple(int(number) for number in found.groups() if number))
+    if re.search(r"rocm|(?<![a-z])hip", build):
+        return Runtime("rocm")
+    return CPU if "cpu" in build else None
+
+
+def declared_runtime(record: RepoDataRecord) -> Runtime | None:
+    """The GPU runtime that a record was built for, from its build string or the oldest release that it accepts."""
+    name = name_of(record)
+    if name in _CUDA_PINS or name in _ROCM_PINS:
+        return Runtime("cuda" if name in _CUDA_PINS else "rocm", version_of(record).release[:2])
+    labelled = runtime_in_build(str(record.build))
+    if labelled and len(labelled.release) > 1:
+        return labelled
+    depends = record.depends
+    # Many packages constrain CUDA for an optional feature. One that constrains the driver too holds GPU code.
+    ties = record.constrains if any(name_in(spec) == "__cuda" for spec in record.constrains) else []
+    for kind, pins in (("cuda", _CUDA_PINS), ("rocm", _ROCM_PINS)):
+        releases = [_lowest(spec) for spec in (*depends, *ties) if name_in(spec) in pins]
+        if releases:
+            return Runtime(kind, max(releases))
+    return labelled if labelled != CPU else None
+
+
+def admits(record: RepoDataRecord, runtime: Runtime) -> bool:
+    """Whether a record can be installed beside one very release of CUDA."""
+    if name_of(record) in _CUDA_PINS:
+        return version_of(record).release[:2] == runtime.release
+    release = rattler.Version(runtime.number)
+    pins = (MatchSpec(spec).version for spec in (*record.depends, *record.constrains) if name_in(spec) in _CUDA_PINS)
+    return all(rattler.VersionSpec(pin).matches(release) for pin in pins if pin)
+
+
+def _lowest(spec: str) -> tuple[int, ...]:
+    """The oldest release that a spec takes; nothing if it spans several lines."""
+    found = _RELEASE.search(spec.removeprefix(name_in(spec))) if _is_one_line(spec) else None
+    return tuple(int(number) for number in found.groups() if number) if found else ()
+
+
+def _is_one_line(spec: str) -> bool:
+    if found := re.search(r">=?(\d+)[.\d]*,<(\d+)(?:\.(\d+))?", spec):
+        return (int(found[2]), int(found[3] or 0)) <= (int(found[1]) + 1, 0)
+    return not re.search("[<>!]", spec) and spec.removeprefix(name_in(spec)).strip() not in ("", "*")
+
+
+def artifact_of(record: RepoDataRecord) -> Artifact:
+    sha256, others = record.sha256.hex() if record.sha256 else None, (f"md5:{record.md5.hex()}",) if record.md5 else ()
+    return Artifact(record.file_name, without_credentials(record.url), sha256, record.size, others)
+
+
+def stored_form(record: RepoDataRecord) -> dict[str, Any]:
+    """The record as a channel's repodata has it, in values that TOML can hold."""
+    # A prefix's record would bring its list of files along.
+    plain = RepoDataRecord(record, record.file_name, record.url, record.channel or "")
+    return {k: v for k, v in json.loads(plain.to_json()).items() if v is not None and k not in _NOT_STORED}
+
+
+def restore(packages: Iterable[Package]) -> list[RepoDataRecord]:
+    """The records of a plan's conda packages, each pointing at the package's file."""
+    records = []
+    for package in packages:
+        file = package.file or stand_in_file(package.record or {})
+        fields = {**(package.record or {}), **({"sha256": file.sha256} if file.sha256 else {})}
+        record = from_fields(fields, file.filename, file.url, package.index)
+        # These three name files in the prefix, and a lock is not to choose where those are.
+        if (name_of(record), str(record.version)) != (package.name, package.version) or "/" in str(record.build):
+            raise BadInput(f"the record of {file.filename} is not that of {package.name} {package.version}")
+        records.append(record)
+    return records
+
+
+def stand_in_file(fields: Mapping[str, Any]) -> Artifact:
+    """Every record needs a file name and an address. Those of a local library's stand-in lead nowhere."""
+    filename = "-".join(str(fields.get(key)) for key in ("name", "version", "build")) + ".conda"
+    return Artifact(filename, f"file:///local/{fields.get('subdir')}/{filename}")
+
+
+def from_fields(fields: Mapping[str, Any], filename: str, url: str, channel: str | None) -> RepoDataRecord:
+    channel = channel or url.rsplit("/", 2)[0]
+    table = "packages.conda" if filename.endswith(".conda") else "packages"
+    try:
+        data = json.dumps({table: {filename: fields}}).encode()
+        with rattler.SparseRepoData.from_bytes(rattler.Channel(channel), "noarch", data) as repodata:
+            (record,) = repodata.load_all_records()
+        record.url = url
+    except Exception as error:  # rattler's errors share no base class.
+        raise BadInput(f"the record of {filename} cannot be read: {error}") from error
+    return record

@@ -1,0 +1,102 @@
+"""Large files: streamed to disk, hashed on the way, and resumed where they broke off."""
+
+import hashlib
+import re
+import time
+from collections.abc import Callable
+from io import BufferedRandom
+from typing import TYPE_CHECKING
+
+from gpuresolve.fetch.http.client import Interrupted, Network
+from gpuresolve.fetch.http.pacing import MIN_RATE
+from gpuresolve.util.errors import Fault
+
+if TYPE_CHECKING:
+    import requests
+
+_PIECE = 1 << 19
+
+
+class Download:
+    """Completes `stream`, a file open for appending, with what `url` holds.
+
+    `advance` hears each change in the count of bytes held, and may raise to stop the download.
+    """
+
+    def __init__(
+        self, network: Network, url: str, stream: BufferedRandom, size: int | None, advance: Callable[[int], None]
+    ) -> None:
+        self._network, self._url, self._stream, self._size, self._advance = network, url, stream, size, advance
+        stream.seek(0)
+        self._hash = hashlib.file_digest(stream, "sha256")
+        self._held = stream.tell()
+        #: The server's name for this version of the file, if it gives one.
+        self.validator: str | None = None
+        advance(self._held)
+
+    def finish(self) -> str:
+        """The whole file's SHA-256. Only attempts that get hardly further than earlier ones use up retries."""
+        failures, furthest = 0, self._held
+        while self._held != self._size:
+            start = time.monotonic()
+            try:
+                if self._attempt():
+                    break
+            except Interrupted:
+                advanced = self._held - furthest > MIN_RATE * (time.monotonic() - start)
+                failures = 1 if advanced else failures + 1
+                furthest = max(furthest, self._held)
+                if not self._network.wait_to_retry(failures):
+                    raise
+        return self._hash.hexdigest()
+
+    def restart(self) -> None:
+        self._stream.truncate(0)
+        self._advance(-self._held)
+        self._hash, self._held = hashlib.sha256(), 0
+
+    def _attempt(self) -> bool:
+        headers = {"Accept-Encoding": "identity"}
+        if self._held:
+            headers |= {"Range": f"bytes={self._held}-"} | ({"If-Range": self.validator} if self.validator else {})
+        with self._network.open(self._url, headers=headers) as response:
+            status = response.status_code
+            if self._held and (status == 416 or (status == 206 and _range_start(response) != self._held)):
+                self.restart()
+                return False
+            if status != 200 and not (status == 206 and self._held):
+                raise refused(self._url, response)
+            if status == 200:
+                self.restart()
+            self.validator = validator_of(response)
+            self._receive(response)
+        return True
+
+    def _receive(self, response: "requests.Response") -> None:
+        # Undecoded, because some servers label a .tar.gz as gzip-encoded, and the hash is that of the file as it is.
+        for piece in response.raw.stream(_PIECE, decode_content=False):
+            if self._size is not None and self._held + len(piece) > self._size:
+                self.restart()
+                raise Fault(f"{self._url} is longer than the {self._size:,} bytes that it should have")
+            self._stream.write(piece)
+            self._hash.update(piece)
+            self._held += len(piece)
+            self._advance(len(piece))
+        if self._held < (self._size or 0) and "Content-Length" not in response.headers:
+            raise Interrupted(f"cannot fetch {self._url}: the connection was dropped")
+
+
+def validator_of(response: "requests.Response") -> str | None:
+    """A weak ETag does not promise the same bytes."""
+    tag = response.headers.get("ETag", "")
+    return tag if tag.startswith('"') else response.headers.get("Last-Modified")
+
+
+def refused(url: str, response: "requests.Response") -> Fault:
+    hint = "; give credentials in the index's URL or in ~/.netrc" if response.status_code in (401, 403) else ""
+    return Fault(f"{url} answered {response.status_code} {response.reason}{hint}")
+
+
+def _range_start(response: "requests.Response") -> int | None:
+    found = re.match(r"bytes (\d{1,20})-", response.headers.get("Content-Range", ""))
+    return int(found[1]) if found else None

@@ -1,0 +1,126 @@
+"""The requests session. Credentials, proxy and trust are chosen anew for each hop, so a redirect carries none along."""
+
+import base64
+import functools
+import os
+import ssl
+import threading
+import warnings
+from pathlib import Path
+from typing import Any
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from gpuresolve.fetch.http.pacing import paced
+from gpuresolve.model.settings import Settings
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.urls import Credentials, origin
+
+BRIEF_TIMEOUT = 3
+MAX_RETRY_AFTER = 60
+_CONNECTIONS_PER_HOST = 32
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+_TLS_LOCK = threading.Lock()
+
+
+def make_session(settings: Settings, credentials: Credentials, *, patient: bool) -> requests.Session:
+    session = requests.Session()
+    # Left on, it would let variables override flags, and netrc override a URL's own credentials.
+    session.trust_env = False
+    session.headers["User-Agent"] = f"gpuresolve {requests.utils.default_user_agent()}"
+    adapter = _Adapter(settings, credentials, patient=patient)
+    session.mount("http://", adapter)
+    session.mount("https://", adapter)
+    return session
+
+
+class _Retry(urllib3.Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        try:
+            return min(super().parse_retry_after(retry_after), MAX_RETRY_AFTER)
+        except urllib3.exceptions.InvalidHeader:
+            return 0
+
+
+class _Adapter(HTTPAdapter):
+    def __init__(self, settings: Settings, credentials: Credentials, *, patient: bool) -> None:
+        # `other` covers TLS failures, which asking again does not mend.
+        retry = _Retry(
+            total=settings.retries,
+            connect=None if patient else 0,
+            other=0,
+            status_forcelist={429, *range(500, 600)},
+            backoff_factor=0.25,
+            raise_on_status=False,
+        )
+        super().__init__(pool_maxsize=_CONNECTIONS_PER_HOST, max_retries=retry)
+        self._settings, self._credentials = settings, credentials
+        self._timeout = (settings.timeout if patient else min(settings.timeout, BRIEF_TIMEOUT), settings.timeout)
+        if settings.trusted_host:
+            warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
+        url, request = request.url or "", request.copy()
+        self._credentials.learn(url)
+        request.headers.pop("Authorization", None)
+        if login := self._credentials.for_url(url) or requests.utils.get_netrc_auth(url):
+            request.headers["Authorization"] = "Basic " + base64.b64encode(":".join(login).encode()).decode()
+        proxy = self._settings.proxy
+        options["proxies"] = {"all": proxy} if proxy else requests.utils.get_environ_proxies(url)
+        options["verify"] = not self._is_trusted(url)
+        options["timeout"] = options.get("timeout") or self._timeout
+        request.url = self._credentials.with_token(url)
+        response = super().send(request, *args, **options)
+        response.url = url
+        return response
+
+    def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **options)
+        pool.ConnectionCls = paced(pool.ConnectionCls)
+        return pool
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        if host["scheme"] == "https":
+            named = self._settings.cert or next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+            with _TLS_LOCK:
+                pool["ssl_context"] = _tls(named and Path(named), self._settings.client_cert, bool(verify))
+        return host, pool
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The shared TLS context decides. The base class would parse its own bundle again for every connection."""
+
+    def _is_trusted(self, url: str) -> bool:
+        _, host, port = origin(url)
+        trusted = (origin(f"//{entry.rpartition('://')[2]}")[1:] for entry in self._settings.trusted_host)
+        return any(entry in ((host, port), (host, None)) for entry in trusted)
+
+
+@functools.cache
+def _tls(authorities: Path | None, client: Path | None, verify: bool) -> ssl.SSLContext:
+    """Named authorities replace the usual ones, which are the system's and certifi's, as in pip."""
+    context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if verify else ssl.CERT_NONE)
+    # Many company authorities fail the strict checks that Python 3.13 turned on.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    try:
+        if authorities is None:
+            context.load_default_certs()
+            context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
+        elif authorities.is_dir():
+            context.load_verify_locations(capath=authorities)
+        else:
+            context.load_verify_locations(authorities)
+    except OSError as error:
+        raise BadInput(f"cannot read certificate authorities from {authorities}: {_why(error)}") from error
+    try:
+        if client is not None:
+            context.load_cert_chain(client)
+    except OSError as error:
+        raise BadInput(f"cannot read a client certificate and its key from {client}: {_why(error)}") from error
+    return context
+
+
+def _why(error: OSError) -> str | None:
+    return "it is not in PEM format" if isinstance(error, ssl.SSLError) else error.strerror

@@ -1,0 +1,86 @@
+"""Measures one thing: some files, a package, a wheel on a server or an installed distribution."""
+
+import csv
+import dataclasses
+import os
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuresolve.binary.build_facts import Subject
+from gpuresolve.binary.evidence import Evidence, gather, gather_in_one_pass
+from gpuresolve.binary.packages import file_member, may_be_binary, zip_members
+from gpuresolve.binary.paths import open_members, readable_archive
+from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.binary.report import FileReport
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import Build
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.files import read_text
+
+
+def measure_files(paths: Iterable[Path], library_key: str | None, rules: Rules) -> Build:
+    """The build that these libraries and folders make up. A file named twice, as through a link, counts once."""
+    files = {os.path.realpath(path): path for path in paths}.values()
+    return measure_reports([report for path in files for report in scan(path, opened=False)], library_key, rules)
+
+
+def measure_reports(reports: Iterable[FileReport], library_key: str | None, rules: Rules) -> Build:
+    evidence = Evidence(reports=tuple(report for report in reports if not report.error), scanned=True)
+    return Subject.of_library(library_key, rules).verdict(evidence) or Build()
+
+
+def measure_package(path: Path, library_key: str | None, rules: Rules) -> Build:
+    """The build in a wheel or a conda package on disk. All of it is read."""
+    subject = Subject.of_library(library_key, rules)
+    with open_members(path) as members:
+        return subject.verdict(gather_in_one_pass(members, subject.method)) or Build()
+
+
+def probe_wheel(
+    archive: zipfile.ZipFile, name: str, version: Version, platform: str, rules: Rules, *, deep: bool
+) -> Build | None:
+    """What a wheel's small members and file names tell; with `deep`, its binaries too. None if they tell nothing.
+
+    A shallow probe may learn the runtime alone. `VariantIndex.nearest` can then supply the targets.
+    """
+    subject = Subject.of_release(name, version, platform, rules)
+    with readable_archive(f"the wheel of {name} {version}"):
+        return subject.without_reading() or subject.verdict(gather(zip_members(archive), subject.method, deep=deep))
+
+
+def probe_installed(
+    info: Path, name: str, version: Version, platform: str, context: Context, *, deep: bool = False
+) -> Build | None:
+    """The same for an installed `.dist-info`. The index answers where the files do not, or only in part."""
+    subject = Subject.of_release(name, version, platform, context.rules)
+    if build := subject.without_reading():
+        return build
+    recorded = context.index.find(name, version, platform)
+    if recorded and not (deep or subject.method.clues):
+        return recorded
+    method = subject.method
+    # torch lists 12,000 files, and a look at each is slow on a cluster's filesystem.
+    listed = [row[0] for row in _record(info) if row]
+    useful = (
+        path for path in listed if method.has_clue(path) or method.decisive(path) or (deep and may_be_binary(path))
+    )
+    members = [file_member(info.parent / path, path) for path in useful if os.path.isfile(info.parent / path)]
+    probed = subject.verdict(gather(members, method, deep=deep))
+    if probed and (probed.sass or probed.ptx or probed.gfx or probed.compilers or deep):
+        return probed
+    # PyTorch's index and conda both install builds under the version that PyPI's has.
+    runtime = probed.runtime if probed else subject.implied
+    if recorded and (runtime is None or (recorded.runtime and recorded.runtime.agrees(runtime))):
+        return recorded
+    nearest = context.index.nearest(name, version, platform, runtime) if runtime else None
+    return dataclasses.replace(nearest[1], glibc=probed.glibc if probed else None) if nearest else probed
+
+
+def _record(info: Path) -> list[list[str]]:
+    try:
+        return list(csv.reader(read_text(info / "RECORD").splitlines())) if (info / "RECORD").is_file() else []
+    except csv.Error:
+        return []

@@ -1,0 +1,202 @@
+"""All the places that a run may take files from, pooled by project."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from gpuresolve.fetch.pypi.pages import Denied, Pages
+from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.vendor_indexes import VENDORS, Vendor, folder_runtime
+from gpuresolve.util.errors import BadInput, Fault, Unreachable
+from gpuresolve.util.once import Once
+from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.schema import did_you_mean
+from gpuresolve.util.urls import local_path
+
+
+class Indexes:
+    """Each page is fetched once, by whichever thread asks first."""
+
+    def __init__(self, context: Context, *, refresh: bool = False, platform: str = "") -> None:
+        self._settings = settings = context.settings
+        self.pages = Pages(context, refresh=refresh or settings.upgrade)
+        self._known = known = {key: vendor.on_platform(platform) for key, vendor in context.rules[VENDORS].items()}
+        # Any other key is a conda channel, unless it looks like a vendor's name mistyped.
+        for key in settings.mirrors.keys() - known.keys() - set(settings.channel):
+            if hint := did_you_mean(key, known):
+                raise BadInput(f"mirrors: there is no vendor index named {key}{hint}")
+        self.vendors = {} if settings.no_vendor_indexes or settings.no_index else dict(known)
+        #: Vendor indexes that did not answer, by title. Each is tried only until its first failure.
+        self.outages: dict[str, Fault] = {}
+        self._named = [] if settings.no_index else [*map(_checked, (settings.index_url, *settings.extra_index_url))]
+        addresses = [_address(index) for index in self._named if index]
+        #: The named indexes that hold one runtime's builds, by address.
+        self.named_folders = {address: runtime for address in addresses if (runtime := folder_runtime(address))}
+        #: The address of `--index-url`, if it is such a folder.
+        self.main_folder = next((_address(i) for i in self._named[:1] if i and folder_runtime(i)), None)
+        self._down: dict[str | None, Fault] = {}
+        self._once = Once()
+
+    def files(self, name: str, runtime: Runtime | None = None) -> tuple[RemoteFile, ...]:
+        """A project's files on the indexes named or the default one, then the vendors' builds for `runtime`."""
+        if fixed_by := self.fixed_by(name):
+            files = self._once((name, False), partial(self._pooled, name, False))
+            if any(file.index_url == fixed_by for file in files):
+                return tuple(file for file in files if file.index_url in (fixed_by, None))
+            if self._owner(fixed_by):
+                return files
+        serving = {key: vendor for key, vendor in self.vendors.items() if runtime and vendor.serves(name)}
+        skip_default = any(vendor.alone_serves(name) for vendor in serving.values())
+        files = self._once((name, skip_default), partial(self._pooled, name, skip_default))
+        return files + self._from_vendors(serving, name, runtime) if serving and runtime else files
+
+    def has_vendor(self, name: str) -> bool:
+        return any(vendor.serves(name) for vendor in self.vendors.values())
+
+    def is_vendor_package(self, name: str) -> bool:
+        """Unlike `has_vendor`, this holds with the vendors' indexes turned off."""
+        return any(vendor.serves(name) for vendor in self._known.values())
+
+    def fixed_by(self, name: str) -> str | None:
+        """The address of `--index-url`, if naming it chose the build of this vendor's package."""
+        index = next(iter(self._named), None)
+        vendor = self._lookalike(index) if index else None
+        if index and vendor and vendor.serves(name) and (self.main_folder or not vendor.backends):
+            return _address(index)
+        return None
+
+    def _owner(self, index: str) -> Vendor | None:
+        owners = (vendor for key, vendor in self._known.items() if vendor.owns(_address(index), self._mirror(key)))
+        return next(owners, None)
+
+    def _lookalike(self, index: str) -> Vendor | None:
+        """The vendor that a named index belongs to, or may be a proxy of because it is named for a runtime."""
+        with_folders = (vendor for vendor in self._known.values() if vendor.backends and folder_runtime(index))
+        return self._owner(index) or next(with_folders, None)
+
+    def _mirror(self, key: str) -> str | None:
+        mirror = _checked(self._settings.mirrors.get(key))
+        return mirror and _address(mirror)
+
+    def _pooled(self, name: str, skip_default: bool) -> tuple[RemoteFile, ...]:
+        files = [file for place in self._settings.find_links for file in self.pages.links(place, name)]
+        fault: Fault | None = None
+        for index in self._named:
+            if index is None and skip_default:
+                continue
+            # A 401 or 403 is not caught: going on could install another index's package of the same name.
+            try:
+                listed = self._project(index, name)
+            except Unreachable as error:
+                fault = error
+                continue
+            if index and self._owner(index):
+                listed = self._redirected(listed, _address(index))
+            address = index and (_address(index) if self._lookalike(index) else without_credentials(index))
+            files += [file._replace(index_url=address) for file in listed] if address else listed
+        # An index that is not cached does not matter offline, if another has the project.
+        if fault and not (files and self._settings.offline):
+            raise fault
+        return tuple(files)
+
+    def _project(self, index: str | None, name: str) -> list[RemoteFile]:
+        if index in self._down:
+            raise self._down[index]
+        try:
+            vendor = self._lookalike(index) if index else None
+            if not (index and vendor and vendor.witness):
+                return self.pages.project(index, name)
+            witnessed = self._once(("witness", index), partial(self._witness_page, index, vendor.witness))
+            if name == vendor.witness:
+                return witnessed
+            return self.pages.project(index, name, forbids_missing=bool(witnessed))
+        except Unreachable as error:
+            if not self._settings.offline:
+                self._down[index] = error
+            raise
+
+    def _witness_page(self, index: str, witness: str, *, vendor: bool = False) -> list[RemoteFile]:
+        try:
+            return self.pages.project(index, witness, vendor=vendor)
+        except Denied as denied:
+            if vendor:
+                raise Unreachable(f"{denied}, or whether a proxy blocks it") from denied
+            if self._owner(index):
+                raise Denied(f"{denied}, that the folder exists, and that no proxy blocks it") from denied
+            raise
+
+    def _from_vendors(self, vendors: dict[str, Vendor], name: str, runtime: Runtime) -> tuple[RemoteFile, ...]:
+        places = [(key, folder) for key in vendors for folder in self._folders(key, runtime)]
+        with ThreadPoolExecutor(8) as pool:
+            pages = pool.map(lambda place: self._vendor_page(place[0], place[1], name), places)
+            # Several folders may list the same file.
+            return tuple({file.url: file for page in pages for file in page}.values())
+
+    def _folders(self, key: str, runtime: Runtime) -> Iterable[str]:
+        vendor = self.vendors[key]
+        if not vendor.backends:
+            return [""] if any(runtime.agrees(served) for served in vendor.runtimes) else []
+        everything = self._vendor_page(key, "", vendor.discover) if vendor.discover else []
+        labels = dict.fromkeys([*vendor.backends, *(file.version.partition("+")[2] for file in everything)])
+        return [label for label in labels if (named := Runtime.from_folder(label)) and named.agrees(runtime.line)]
+
+    def _vendor_page(self, key: str, folder: str, name: str) -> list[RemoteFile]:
+        return self._once((key, folder, name), partial(self._read_vendor_page, key, folder, name))
+
+    def _read_vendor_page(self, key: str, folder: str, name: str) -> list[RemoteFile]:
+        vendor = self.vendors[key]
+        is_witness = (folder, name) == ("", vendor.witness)
+        if vendor.witness and not is_witness:
+            self._vendor_page(key, "", vendor.witness)
+        if vendor.title in self.outages and not self._settings.offline:
+            return []
+        base = (_checked(self._settings.mirrors.get(key)) or vendor.url).rstrip("/")
+        index = f"{base}/{folder}".rstrip("/")
+        try:
+            if is_witness:
+                files = self._witness_page(index, name, vendor=True)
+            else:
+                files = self.pages.project(index, name, vendor=True, forbids_missing=True)
+        except Fault as error:
+            self.outages.setdefault(vendor.title, error)
+            return []
+        address = _address(index)
+        return [file._replace(index_url=address, vendor=True) for file in self._redirected(files, address)]
+
+    def _redirected(self, files: list[RemoteFile], index: str) -> list[RemoteFile]:
+        """Sends a vendor's links to the mirrors. PyTorch's pages link to AMD's files as well as its own."""
+        mirrors = {key: mirror for key in self._known if (mirror := self._mirror(key))}
+        if not mirrors:
+            return files
+        is_mirror = any(
+            self._known[key].owns(index, mirror) and index.startswith(mirror) for key, mirror in mirrors.items()
+        )
+        # A vendor that has no mirror of its own has its files beside the mirrored page that lists them.
+        unmirrored = [vendor for key, vendor in self._known.items() if is_mirror and key not in mirrors]
+        borrowed = tuple(f"{url}/" for vendor in unmirrored for url in vendor.other_urls)
+
+        def redirected(link: str) -> str:
+            if link.startswith(borrowed):
+                return f"{index}/{link.rpartition('/')[2]}"
+            moved = (self._known[key].mirrored(link, mirror) for key, mirror in mirrors.items())
+            return next((url for url in moved if url != link), link)
+
+        return [file._replace(url=redirected(file.url)) for file in files]
+
+
+def _address(index: str) -> str:
+    return without_credentials(index).rstrip("/")
+
+
+def _checked(index: str | None) -> str | None:
+    """An index's address as a URL. A folder may be named by its path."""
+    if index is None or index.startswith(("http://", "https://")):
+        return index
+    folder = local_path(index) if "://" in index else Path(os.path.expanduser(index)).absolute()
+    if folder is None or not (index.startswith("file:") or folder.is_dir()):
+        raise BadInput(f"the index {without_credentials(index)} is neither an http(s) address nor a folder")
+    return folder.as_uri()

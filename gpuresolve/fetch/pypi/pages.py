@@ -1,0 +1,132 @@
+"""Gets the list of a project's files from one place: an index, a page of links or a folder."""
+
+import os
+import re
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpuresolve.fetch.http.client import Reply
+from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
+from gpuresolve.fetch.pypi.simple import ACCEPT, parse_page
+from gpuresolve.fetch.session import Context
+from gpuresolve.util.errors import BadInput, Fault, Unreachable
+from gpuresolve.util.memo import Memo
+from gpuresolve.util.once import Once
+from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.urls import local_path
+
+MAX_PAGE_BYTES = 64 << 20
+#: What the default index and PyTorch's both declare. It is assumed when a mirror drops their headers.
+PUBLIC_MAX_AGE = 600
+
+
+class Denied(Fault):
+    """The index answered 401 or 403."""
+
+
+class Pages:
+    def __init__(self, context: Context, *, refresh: bool) -> None:
+        self._context = context
+        self._refresh = refresh
+        self._memo = Memo(context.cache_dir / "pages")
+        self._once = Once()
+        #: Whether any answer came from the cache without the server being asked.
+        self.trusted_cache = False
+
+    def project(
+        self, index: str | None, name: str, *, vendor: bool = False, forbids_missing: bool = False
+    ) -> list[RemoteFile]:
+        """`index` None is the default index. One that `forbids_missing` answers 403 for a project that it lacks."""
+        folder = local_path(index) if index else None
+        if folder is not None:
+            return self._local(folder / name, name)
+        key = f"2 {without_credentials(index or 'default').rstrip('/')} {name}"
+        cached = self._memo.get(key)
+        offline = self._context.settings.offline
+        if cached and (offline or (not self._refresh and time.time() < cached["expires"])):
+            self.trusted_cache = self.trusted_cache or not offline
+        elif offline:
+            raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
+        else:
+            cached = self._fetch(index, name, cached, vendor, forbids_missing)
+            self._memo.put(key, cached)
+        return [RemoteFile(*row) for row in cached["files"]]
+
+    def links(self, place: str, name: str) -> list[RemoteFile]:
+        """`place` is a `--find-links` folder, file or URL."""
+        path = local_path(place) if "://" in place else Path(os.path.expanduser(place)).absolute()
+        if path is not None:
+            if not path.exists():
+                raise BadInput(f"--find-links {without_credentials(place)} does not exist")
+            return self._local(path, name)
+        key = f"2 links {without_credentials(place)} {name}"
+        if self._context.settings.offline and (cached := self._memo.get(key)) is not None:
+            return [RemoteFile(*row) for row in cached]
+        reply = self._once(place, partial(self._context.network.get, place, limit=MAX_PAGE_BYTES))
+        if reply.status != 200:
+            raise Fault(f"--find-links {reply.url} answered {reply.status}")
+        files = parse_page(name, reply.body, "text/html", reply.url)
+        self._memo.put(key, files)
+        return files
+
+    def _fetch(
+        self, index: str | None, name: str, cached: dict[str, Any] | None, vendor: bool, forbids_missing: bool
+    ) -> dict[str, Any]:
+        headers = {"Accept": ACCEPT, **(cached["validators"] if cached else {})}
+        url = f"{(index or default_index()).rstrip('/')}/{name}/"
+        reply = self._context.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
+        expires = time.time() + _lifetime(reply, public=vendor or index is None)
+        if reply.status == 304 and cached:
+            return cached | {"expires": expires}
+        if reply.status in (404, 410) or (forbids_missing and reply.status == 403):
+            return {"expires": expires, "validators": {}, "files": []}
+        if reply.status in (401, 403):
+            raise Denied(f"{reply.url} answered {reply.status}; check the credentials in its address or in .netrc")
+        if reply.status != 200:
+            raise Unreachable(f"{reply.url} answered {reply.status}")
+        pairs = (("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified"))
+        validators = {ask: reply.headers[told] for ask, told in pairs if told in reply.headers}
+        files = parse_page(name, reply.body, reply.headers.get("Content-Type", ""), reply.url)
+        return {"expires": expires, "validators": validators, "files": files}
+
+    def _local(self, path: Path, name: str) -> list[RemoteFile]:
+        page = path / "index.html" if path.name == name and path.is_dir() else path
+        if page.suffix in (".html", ".htm") and page.is_file():
+            return [_sized(file) for file in parse_page(name, page.read_bytes(), "text/html", page.as_uri())]
+        entries = self._once(path, partial(_by_first_word, path)).get(_first_word(name), ())
+        found = ((entry, version_in(entry.name, name)) for entry in entries)
+        return [_sized(RemoteFile(entry.name, entry.as_uri(), version)) for entry, version in found if version]
+
+
+def default_index() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+def _by_first_word(path: Path) -> dict[str, list[Path]]:
+    """A folder's files, grouped so that each project need look at only a few."""
+    groups: dict[str, list[Path]] = {}
+    for entry in sorted(path.iterdir()) if path.is_dir() else [path]:
+        groups.setdefault(_first_word(entry.name), []).append(entry)
+    return groups
+
+
+def _first_word(name: str) -> str:
+    return re.split(r"[-_.]", name, maxsplit=1)[0].lower()
+
+
+def _lifetime(reply: Reply, *, public: bool) -> int:
+    """Seconds for which a page may be used without asking again. A private index gets only what it declares."""
+    control = reply.headers.get("Cache-Control", "")
+    if "no-cache" in control or "no-store" in control:
+        return 0
+    declared = re.search(r"max-age=(\d{1,9})", control)
+    return min(int(declared[1]), PUBLIC_MAX_AGE) if declared else PUBLIC_MAX_AGE if public else 0
+
+
+def _sized(file: RemoteFile) -> RemoteFile:
+    path = local_path(file.url)
+    return file._replace(size=path.stat().st_size) if path and path.is_file() else file

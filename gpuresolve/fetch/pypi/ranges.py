@@ -1,0 +1,71 @@
+"""Range requests for remotezip, made through our network client so that they are retried like any other."""
+
+import io
+import re
+import zipfile
+
+from remotezip import PartialBuffer, RemoteFetcher, RemoteZip
+
+from gpuresolve.fetch.http.client import Interrupted, Network
+from gpuresolve.fetch.pypi.remote_wheel import NoRanges
+from gpuresolve.model.plan import Artifact
+from gpuresolve.util.errors import Fault
+
+# One request then holds the directory and the dist-info of most wheels.
+_TAIL = 256 << 10
+# Larger members are streamed, and a break in them is not retried.
+_BUFFERED = 32 << 20
+
+
+def open_by_ranges(artifact: Artifact, network: Network) -> zipfile.ZipFile:
+    fetcher = _Fetcher(artifact, network)
+    archive: zipfile.ZipFile = RemoteZip(artifact.url, _TAIL, fetcher=lambda *_, **__: fetcher)
+    return archive
+
+
+class _Fetcher(RemoteFetcher):  # type: ignore[misc]
+    def __init__(self, artifact: Artifact, network: Network) -> None:
+        super().__init__(artifact.url, network.session, headers={"Accept-Encoding": "identity"})
+        self._artifact, self._network = artifact, network
+        self._tail = (0, b"")
+
+    def fetch(self, data_range: tuple[int, int | None], stream: bool = False) -> PartialBuffer:
+        first, last = data_range
+        if last is None and first < 0:
+            # Some servers refuse a range counted from the end, so it is spelt out when the size is known.
+            size = self._artifact.size
+            start, body = self._tail = self._get(f"{max(0, size + first)}-{size - 1}" if size else str(first))
+        elif last is not None and self._tail[0] <= first and last < self._tail[0] + len(self._tail[1]):
+            start, body = first, self._tail[1][first - self._tail[0] : last + 1 - self._tail[0]]
+        elif last is not None and last - first > _BUFFERED and stream:
+            with self._network.explaining(self._artifact.url):
+                return super().fetch(data_range, stream)
+        else:
+            start, body = self._get(f"{first}-{'' if last is None else last}")
+        return PartialBuffer(io.BytesIO(body), start, len(body), False)
+
+    def _get(self, span: str) -> tuple[int, bytes]:
+        failures = 0
+        while True:
+            try:
+                return self._request_span(span)
+            except Interrupted:
+                failures += 1
+                if not self._network.wait_to_retry(failures):
+                    raise
+
+    def _request_span(self, span: str) -> tuple[int, bytes]:
+        url = self._artifact.url
+        with self._network.open(url, headers={"Range": f"bytes={span}", "Accept-Encoding": "identity"}) as response:
+            if response.status_code in (401, 403, 404, 410):
+                raise Fault(f"{url} answered {response.status_code} {response.reason}")
+            length = int(response.headers.get("Content-Length") or _TAIL + 1)
+            if response.status_code == 200 and length <= _TAIL:
+                return 0, response.content
+            if response.status_code == 416 and span.startswith("-"):
+                # Some servers answer so when the file is shorter than the tail asked for.
+                return self._request_span("0-")
+            sent = re.match(r"bytes (\d+)-(\d+)", response.headers.get("Content-Range", ""))
+            if response.status_code != 206 or not sent or int(sent[2]) - int(sent[1]) > 2 * _BUFFERED:
+                raise NoRanges(f"the server of {self._artifact.filename} does not send parts of files")
+            return int(sent[1]), response.raw.read(int(sent[2]) - int(sent[1]) + 1)

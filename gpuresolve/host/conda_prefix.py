@@ -1,0 +1,100 @@
+"""What a conda prefix holds."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rattler import MatchSpec, PrefixRecord, RepoDataRecord
+
+from gpuresolve.fetch.conda.records import name_in, name_of
+from gpuresolve.host.environment import OWN, UNDO
+from gpuresolve.rules.conda import CUDA_VERSION, WISHES
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import BadInput, Refusal
+from gpuresolve.util.files import read_text
+
+META = "conda-meta"
+
+
+def installed_records(prefix: Path | None) -> list[PrefixRecord]:
+    """After an install that was killed half-way, these are the packages that the next install will restore."""
+    if prefix is None:
+        return []
+    unfinished = [prefix / UNDO, *(journal.parent for journal in prefix.glob(f"{OWN}work-*/journal.json"))]
+    folder = next((work / META for work in unfinished if (work / META).is_dir()), prefix / META)
+    return [_read(file) for file in sorted(folder.glob("*.json"))]
+
+
+def record_stem(record: RepoDataRecord) -> str:
+    """Its file in conda-meta has this name, with `.json`."""
+    return f"{name_of(record)}-{record.version}-{record.build}"
+
+
+def _read(file: Path) -> PrefixRecord:
+    try:
+        return PrefixRecord.from_path(file)
+    except Exception as error:  # rattler's errors share no base class.
+        raise BadInput(f"{file} is not a conda package's record: {error}") from error
+
+
+def _requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
+    """The installed packages that somebody asked for: by conda's history, or by the records themselves."""
+    names = {name_of(record) for record in records if record.requested_specs}
+    history = prefix / META / "history"
+    text = history.read_text(errors="replace") if history.is_file() else ""
+    for specs in re.findall(r"^# (?:update|install|create) specs: (\[.*\])$", text, re.MULTILINE):
+        try:
+            names |= {name_in(str(spec).rpartition("::")[2]) for spec in ast.literal_eval(specs)}
+        except (ValueError, SyntaxError):
+            continue
+    return names & {name_of(record) for record in records}
+
+
+def own_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[str]:
+    """The packages that are there for their own sake: asked for, or needed by no other."""
+    needed = {name_in(spec) for record in records for spec in record.depends}
+    names = _requested_names(prefix, records) | ({name_of(record) for record in records} - needed)
+    # A package such as `cpuonly` holds nothing, and must not tie the prefix to its runtime.
+    wishes = rules[WISHES]
+    return {kept for name in names for kept in (wishes[name].becomes if name in wishes else [name])} - {CUDA_VERSION}
+
+
+def names_to_keep(prefix: Path, records: list[PrefixRecord], rules: Rules) -> list[str]:
+    """Those, and all that can be imported. A library that is there only for another package may go with its need."""
+    importable = {name_of(record) for record in records if "python" in map(name_in, record.depends)}
+    importable |= {"python"} & set(map(name_of, records))
+    return sorted(own_names(prefix, records, rules) | (importable - rules[WISHES].keys()))
+
+
+def bystanders(prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules) -> set[str]:
+    """The installed packages that stay although a plan does not list them, as a lock's plan does not."""
+    records = installed_records(prefix)
+    final = {name_of(record): record for record in (*records, *planned)}
+    others = final.keys() - set(map(name_of, planned))
+    staying = others & set(names_to_keep(prefix, records, rules))
+    while needed := others & {name_in(spec) for name in staying for spec in final[name].depends} - staying:
+        staying |= needed
+    final = {name: record for name, record in final.items() if name in staying or name not in others}
+    while broken := {name for name in staying if _clashes(final[name], final)}:
+        staying -= broken
+        final = {name: record for name, record in final.items() if name not in broken}
+    if lost := sorted(others & own_names(prefix, records, rules) - staying):
+        raise Refusal(f"the lock would break {', '.join(lost)} in {prefix}; install it into a new prefix")
+    return staying
+
+
+def _clashes(record: RepoDataRecord, final: Mapping[str, RepoDataRecord]) -> bool:
+    needs = [spec for spec in record.depends if not spec.startswith("__")]
+    against = (spec for other in final.values() for spec in other.constrains if name_in(spec) == name_of(record))
+    bounds = [spec for spec in (*needs, *record.constrains, *against) if name_in(spec) in final]
+    return any(name_in(spec) not in final for spec in needs) or not all(
+        MatchSpec(spec).matches(final[name_in(spec)]) for spec in bounds
+    )
+
+
+def pins(prefix: Path | None) -> list[str]:
+    """The specs in conda's `pinned` file."""
+    file = prefix and prefix / META / "pinned"
+    lines = read_text(file).splitlines() if file and file.is_file() else []
+    return [spec for line in lines if (spec := line.partition("#")[0].strip())]

@@ -1,0 +1,1 @@
+"""Detects a machine's driver, GPUs and platform."""

@@ -1,0 +1,115 @@
+"""The raw facts that the probe brings back, from this machine, a folder or a cluster node."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuresolve.host.detect import probe
+from gpuresolve.util.schema import decode
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU as one of the driver's libraries describes it."""
+
+    name: str
+    sm: int | None = None
+    uuid: str = ""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What NVML and libcuda said. A status is that of the library's first call; None if it was not made."""
+
+    #: The call that never returned, because it `hung` or else because it crashed.
+    busy: str | None = None
+    hung: bool = False
+    nvml_error: str | None = None
+    nvml_status: int | None = None
+    nvml_driver: str = ""
+    nvml_cuda: int | None = None
+    nvml_gpus: tuple[Device, ...] = ()
+    #: The status for a GPU that NVML counts and cannot open.
+    nvml_lost: int | None = None
+    cuda_error: str | None = None
+    cuda_file: str | None = None
+    cuda_version: int | None = None
+    cuda_status: int | None = None
+    #: Only those that CUDA_VISIBLE_DEVICES leaves.
+    cuda_gpus: tuple[Device, ...] = ()
+
+
+@dataclass(frozen=True)
+class LibraryFile:
+    path: str
+    #: With links followed.
+    real: str
+
+    @property
+    def version(self) -> str | None:
+        """The driver release that the file is named for."""
+        found = re.search(r"\.so\.(\d{3,4}(?:\.\d+){1,2})$", self.real)
+        return found[1] if found else None
+
+
+@dataclass(frozen=True)
+class PciDevice:
+    address: str
+    vendor: str
+    device: str
+    driver: str
+
+    @property
+    def identity(self) -> str:
+        return f"{self.vendor.removeprefix('0x')}:{self.device.removeprefix('0x')}"
+
+
+@dataclass(frozen=True)
+class Survey:
+    #: False for a folder, of which nothing was run or loaded.
+    live: bool
+    system: str
+    machine: str
+    macos: str
+    libc: str
+    variables: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    pci: tuple[PciDevice, ...] = ()
+    #: Each GPU device node, and whether this user may open it.
+    devices: dict[str, bool] = field(default_factory=dict)
+    nvml: tuple[LibraryFile, ...] = ()
+    cuda: tuple[LibraryFile, ...] = ()
+    answer: Answer = field(default_factory=Answer)
+    module_on_disk: str = ""
+    stuck_file: str | None = None
+
+    def first(self, *paths: str) -> tuple[str, str]:
+        """The first of these files that holds anything, and its text."""
+        return next(((path, self.files[path]) for path in paths if self.files.get(path)), ("", ""))
+
+    def matching(self, pattern: str) -> dict[str, str]:
+        return {path: text for path, text in self.files.items() if re.fullmatch(pattern, path)}
+
+    @property
+    def wsl(self) -> str | None:
+        """The file that gives WSL2 away."""
+        kernels = self.matching("/proc/version|/proc/sys/kernel/osrelease")
+        signs = [path for path, text in kernels.items() if "microsoft" in text.lower()]
+        return "/dev/dxg" if "/dev/dxg" in self.devices else next(iter(signs), None)
+
+    @property
+    def jetson(self) -> str | None:
+        """The file that gives a Jetson away."""
+        chips = [path for path, text in self.matching(".*/compatible").items() if "nvidia,tegra" in text]
+        return "/etc/nv_tegra_release" if "/etc/nv_tegra_release" in self.files else next(iter(chips), None)
+
+
+def source_of(module: str) -> str:
+    """The text of one of the two programs that run outside this process."""
+    return Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
+
+
+def take_survey(root: Path | None, environ: Mapping[str, str] | None = None) -> Survey:
+    folder, variables = str(root.absolute()) if root else None, None if environ is None else dict(environ)
+    return decode(Survey, probe.gather(folder, source_of("ask_driver"), variables), "the probe")

@@ -1,0 +1,85 @@
+"""Puts the parts of a survey together into a target."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.detect.amd import describe_amd
+from gpuresolve.host.detect.host_facts import Survey, take_survey
+from gpuresolve.host.detect.nvidia import describe_nvidia
+from gpuresolve.host.detect.system import describe_system
+from gpuresolve.host.interpreter import python_fields
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.detection import Detection, Fact, Findings, Gpu, Problem
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.tags import Fields, arch_fields, make_target
+from gpuresolve.util.errors import BadInput
+
+
+def detect(
+    context: Context, root: Path | None = None, *, python: Path | None = None, coverage: bool = True
+) -> Detection:
+    """Describe this machine, or the one whose `sys/`, `proc/` and `etc/` are under `root`.
+
+    `python` is the interpreter to describe when the settings name none. Without `coverage`, the device code of local
+    libraries is not read.
+    """
+    if root and not root.is_dir():
+        raise BadInput(f"{root} is not a folder")
+    described_python = python_fields(context.settings.python, python)
+    detection = detect_platform(context.rules, described_python, root, context.child_variables)
+    if context.settings.local == "never":
+        return detection
+    from gpuresolve.host.local.find import find_libraries
+
+    # Whether any rocBLAS covers an AMD machine's GPUs is part of the report.
+    local = find_libraries(context, root, coverage=coverage or detection.target.has_amd)
+    return with_local(detection, local, context.rules)
+
+
+def detect_platform(
+    rules: Rules, python: tuple[Fields, str], root: Path | None = None, environ: Mapping[str, str] | None = None
+) -> Detection:
+    """All but the local installs. `python` is a result of `python_fields`."""
+    return interpret(take_survey(root, environ), python, rules)
+
+
+def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rules) -> Detection:
+    """Add the local installs, which also reveal a ROCm that has no version file in a usual place."""
+    if not local:
+        return detection
+    from gpuresolve.host.local.find import problems
+
+    target, facts = replace(detection.target, local=local), detection.facts
+    rocm = next((library for library in local if library.name == "rocm"), None)
+    if rocm and target.gfx and not target.rocm and (runtime := Runtime.from_label(f"rocm{rocm.version}")):
+        target, facts = replace(target, rocm=runtime), (*facts, Fact("rocm", runtime.number, rocm.path))
+    fix = "Load a build that covers them, or let gpuresolve download one."
+    found = (Problem("local-coverage", message, fix, "warning") for message in problems(target, rules))
+    return Detection(target, detection.gpus, facts, (*detection.problems, *found))
+
+
+def interpret(survey: Survey, python: tuple[Fields, str], rules: Rules) -> Detection:
+    """What a survey means. It looks at nothing else, so a cluster node's survey is judged on the login node."""
+    nvidia = describe_nvidia(survey, rules)
+    amd = describe_amd(survey, rules, beside_nvidia=bool(nvidia.gpus))
+    interpreter = Findings(python[0], [Fact("python", str(python[0]["python"]), python[1])])
+    parts = (describe_system(survey), interpreter, nvidia, amd)
+    gpus, problems = (*nvidia.gpus, *amd.gpus), [*nvidia.problems, *amd.problems]
+    fields = {name: value for part in parts for name, value in part.fields.items()}
+    fields |= arch_fields(gpu.arch for gpu in gpus if gpu.arch and not gpu.left_out)
+    if "cuda" not in fields or (nvidia.gpus and all(gpu.left_out for gpu in nvidia.gpus)):
+        fields |= {"driver": None, "cuda": None}
+    if gpus and all(gpu.left_out for gpu in gpus):
+        problems.append(_all_hidden(gpus[0]))
+    target, facts = make_target(fields, rules), [fact for part in parts for fact in part.facts]
+    if target.driver and not fields.get("driver"):
+        facts.append(Fact("driver", target.driver, "the table of drivers"))
+    return Detection(target, gpus, tuple(facts), tuple(problems))
+
+
+def _all_hidden(gpu: Gpu) -> Problem:
+    variable = str(gpu.left_out).split()[-1]
+    return Problem("gpus-hidden", f"every GPU is {gpu.left_out}", f"Unset {variable}, or name a GPU in it.", "warning")

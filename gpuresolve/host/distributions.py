@@ -1,0 +1,120 @@
+"""Reads what installers leave in site-packages."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuresolve.model.plan import Artifact
+from gpuresolve.model.request import Installed
+
+#: In a dist-info: the wheel that it came from.
+ORIGIN = "gpuresolve.json"
+ORIGIN_FORMAT = 1
+#: In a dist-info: it is an alias, which only says that another distribution provides this name.
+ALIAS = "gpuresolve-alias.json"
+
+
+def read_folder(folder: Path, conda_owned: frozenset[str] = frozenset(), *, inherited: bool) -> Iterator[Installed]:
+    """Leftovers with no usable name or version are passed over, as pip does. So are aliases."""
+    for info in sorted((*folder.glob("*.dist-info"), *folder.glob("*.egg-info"))):
+        if info.name in conda_owned or not os.path.exists(info / ALIAS):
+            yield from read_info(info, conda_owned, inherited=inherited)
+
+
+def read_info(info: Path, conda_owned: frozenset[str] = frozenset(), *, inherited: bool = False) -> list[Installed]:
+    """The distribution that one dist-info describes, if it has a usable name and version."""
+    fields = _headers(info)
+    try:
+        name, version = canonicalize_name(fields["name"][0]), Version(fields["version"][0])
+    except (KeyError, ValueError):
+        return []
+    return [
+        Installed(
+            name,
+            version,
+            tuple(fields.get("requires-dist") or _egg_requirements(info)),
+            info,
+            fixed=info.name in conda_owned,
+            inherited=inherited,
+            requested=os.path.exists(info / "REQUESTED"),
+        )
+    ]
+
+
+def conda_infos(prefix: Path) -> frozenset[str]:
+    """The dist-infos that conda packages brought. Their INSTALLER file often says otherwise."""
+    pattern = re.compile(rb'site-packages/([^/"]+\.(?:dist|egg)-info)[/"]')
+    records = (prefix / "conda-meta").glob("*.json")
+    return frozenset(name.decode() for record in records for name in pattern.findall(record.read_bytes()))
+
+
+def conda_files(prefix: Path) -> set[str]:
+    """The paths, relative to the prefix, that conda packages brought."""
+    files: set[str] = set()
+    for record in (prefix / "conda-meta").glob("*.json"):
+        with suppress(ValueError, KeyError, TypeError):
+            files.update(json.loads(record.read_bytes())["files"])
+    return files
+
+
+def recorded_files(info: Path) -> dict[str, str] | None:
+    """Each file's absolute path and recorded digest. None if the distribution keeps no list."""
+    if os.path.isfile(info / "RECORD"):
+        try:
+            rows = [row for row in csv.reader(_text(info / "RECORD").splitlines()) if row and row[0]]
+        except csv.Error:
+            return None
+        site = f"{info.parent}{os.sep}"
+        return {os.path.normpath(row[0] if os.path.isabs(row[0]) else site + row[0]): "".join(row[1:2]) for row in rows}
+    if os.path.isfile(info / "installed-files.txt"):
+        return {os.path.normpath(info / line): "" for line in _text(info / "installed-files.txt").splitlines() if line}
+    return None
+
+
+def origin_text(wheel: Artifact, sha256: str) -> bytes:
+    """The address is left out, so that a lock gives the same bytes from a bundle as from an index."""
+    return json.dumps({"format": ORIGIN_FORMAT, "filename": wheel.filename, "sha256": sha256}).encode()
+
+
+def recorded_origin(info: Path) -> tuple[str, str] | None:
+    """The wheel's file name and SHA-256, if gpuresolve installed it."""
+    try:
+        data = json.loads(_text(info / ORIGIN))
+        return (str(data["filename"]), str(data["sha256"])) if data["format"] == ORIGIN_FORMAT else None
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def wheel_tags(info: Path) -> list[str]:
+    return re.findall(r"^Tag: *(\S+)", _text(info / "WHEEL"), re.MULTILINE)
+
+
+def _headers(info: Path) -> dict[str, list[str]]:
+    text = _text(info / "METADATA") or _text(info / "PKG-INFO") or _text(info)
+    fields: dict[str, list[str]] = {}
+    for line in re.sub(r"\n[ \t]+", " ", text.partition("\n\n")[0]).split("\n"):
+        name, _, value = line.partition(":")
+        fields.setdefault(name.lower(), []).append(value.strip())
+    return fields
+
+
+def _egg_requirements(info: Path) -> list[str]:
+    if not os.path.isfile(info / "requires.txt"):
+        return []
+    from importlib.metadata import PathDistribution
+
+    return PathDistribution(info).requires or []
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8", "replace")
+    except OSError:
+        return ""

@@ -1,0 +1,164 @@
+"""Which environment a command means, and what it holds."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from gpuresolve.host import distributions
+from gpuresolve.host.interpreter import Interpreter, find_python, inspect_python, is_version
+from gpuresolve.host.interpreter_files import read_python
+from gpuresolve.model.request import Installed
+from gpuresolve.model.settings import Settings
+from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
+
+#: gpuresolve's own temporary entries in a prefix start with this.
+OWN = ".gpuresolve-"
+#: What a killed conda install of version 1 left in a prefix, to undo it with.
+UNDO = f"{OWN}undo"
+SCRIPTS = "Scripts" if os.name == "nt" else "bin"
+PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+_PYTHONS = (PYTHON, "bin/python3", "python.exe")
+_VITAL = re.compile(
+    r"pyvenv\.cfg|lib(64)?|conda-meta(/.*)?|((bin|Scripts)/)?pythonw?[\d.]*t?(\.exe)?|lib(64)?/libpython[\d.]+t?\.[^/]+"
+    r"|(bin|Scripts)/([aA]|dea)ctivate(\.(csh|fish|ps1|bat))?"
+)
+
+
+class Environment:
+    """A virtual environment, a conda prefix or a Python installation. It need not exist yet.
+
+    If it is to be made, it will see the packages of the interpreter `inherits`.
+    """
+
+    def __init__(self, prefix: Path, *, inherits: Interpreter | None = None) -> None:
+        self.prefix = Path(os.path.abspath(os.path.expanduser(prefix)))
+        self.inherits = inherits
+        self._locked = False
+
+    def __repr__(self) -> str:
+        return f"Environment({str(self.prefix)!r})"
+
+    @property
+    def exists(self) -> bool:
+        return self.is_venv or self.is_conda or self.python is not None
+
+    @property
+    def is_venv(self) -> bool:
+        return os.path.isfile(self.prefix / "pyvenv.cfg")
+
+    @property
+    def is_conda(self) -> bool:
+        return os.path.isdir(self.prefix / "conda-meta")
+
+    @property
+    def is_interrupted(self) -> bool:
+        """An install is changing it now, or was killed while doing so. The next install mends that."""
+        return os.path.isdir(self.prefix / UNDO) or any(self.prefix.glob(f"{OWN}work-*/journal.json"))
+
+    @property
+    def python(self) -> Path | None:
+        return next((self.prefix / name for name in _PYTHONS if os.path.isfile(self.prefix / name)), None)
+
+    @property
+    def site_packages(self) -> Path:
+        """Found without asking about the interpreter where the layout leaves no doubt."""
+        found = site_folders(self.prefix) if self.is_venv or self.is_conda else []
+        return found[0] if len(found) == 1 else self.path("platlib")
+
+    def path(self, kind: str) -> Path:
+        """One of sysconfig's paths, spelt in one way: from this prefix, and with a `lib64` link resolved."""
+        named, real_prefix = self.interpreter.paths[kind], self.prefix.resolve()
+        real = named.resolve()
+        return self.prefix / real.relative_to(real_prefix) if real.is_relative_to(real_prefix) else named
+
+    @cached_property
+    def interpreter(self) -> Interpreter:
+        """It is run only for an install. Until then it may be anyone's, so its files are read."""
+        if self.python is not None:
+            return inspect_python(self.python) if self._locked else read_python(self.python)
+        if self.is_venv:
+            raise BadInput(f"the Python of {self.prefix} is gone; load it again, or delete the environment")
+        raise BadInput(f"{self.prefix} holds no Python environment")
+
+    def installed(self) -> tuple[Installed, ...]:
+        """One distribution of each name: the one that Python would import."""
+        if self.python is None:
+            return _distributions((), self.inherits.sys_path, frozenset()) if self.inherits else ()
+        own = (self.path("purelib"), self.path("platlib"))
+        return _distributions(own, self.interpreter.sys_path, distributions.conda_infos(self.prefix))
+
+    @contextmanager
+    def locked(self, reporter: Reporter) -> Iterator[None]:
+        """Keep other installs out, after mending what a killed one left. It may be entered again from within.
+
+        Planning belongs inside too, since a plan rests on what the environment holds.
+        """
+        if self._locked:
+            yield
+            return
+        from gpuresolve.installer.transaction import exclusively
+
+        with exclusively(self.prefix, reporter):
+            self.forget()
+            self._locked = True
+            try:
+                yield
+            finally:
+                self._locked = False
+
+    def forget(self) -> None:
+        """Ask the interpreter anew next time, because the environment may have changed."""
+        vars(self).pop("interpreter", None)
+
+
+def locate(settings: Settings) -> Environment:
+    """`--prefix`, else the active environment, else `./.venv`."""
+    environment = Environment(settings.prefix or _active() or Path(".venv"))
+    if not environment.exists:
+        environment.inherits = _site_python(settings)
+    return environment
+
+
+def is_vital(path: str) -> bool:
+    """Whether a path in a prefix belongs to the environment itself, so that no wheel may replace or remove it."""
+    return path.startswith(OWN) or bool(_VITAL.fullmatch(path))
+
+
+def site_folders(prefix: Path) -> list[Path]:
+    """Conda links python3.1 to python3.12, and such a link is no second folder."""
+    pattern = "Lib/site-packages" if os.name == "nt" else "lib/python3*/site-packages"
+    return [folder for folder in prefix.glob(pattern) if not folder.parent.is_symlink()]
+
+
+def _active() -> Path | None:
+    if venv := os.environ.get("VIRTUAL_ENV"):
+        return Path(venv)
+    conda = os.environ.get("CONDA_PREFIX")
+    if not conda or os.environ.get("CONDA_DEFAULT_ENV") == "base" or os.path.isdir(Path(conda, "condabin")):
+        return None
+    return Path(conda)
+
+
+def _site_python(settings: Settings) -> Interpreter | None:
+    """The interpreter that `--python` names, if local installs are preferred and it has a GPU framework."""
+    if settings.local not in ("prefer", "only") or not settings.python or is_version(settings.python):
+        return None
+    if (python := find_python(settings.python)) is None:
+        return None
+    interpreter, rules = inspect_python(python), Rules(settings.rules)
+    found = (library_of(one.name, rules) for one in _distributions((), interpreter.sys_path, frozenset()))
+    return interpreter if any(library and library[1].role == "framework" for library in found) else None
+
+
+def _distributions(own: tuple[Path, ...], path: tuple[Path, ...], conda: frozenset[str]) -> tuple[Installed, ...]:
+    found: dict[str, Installed] = {}
+    for folder in dict.fromkeys((*own, *path)):
+        for one in distributions.read_folder(folder, conda, inherited=folder not in own):
+            found.setdefault(one.name, one)
+    return tuple(found[name] for name in sorted(found))

@@ -1,0 +1,172 @@
+"""Finding Python interpreters, and asking one about itself."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuresolve.rules.tags import Fields, cpu_name, parse_field
+from gpuresolve.util.errors import BadInput
+
+TIME_LIMIT = 30
+
+# One line, and the last, since a sitecustomize may print too.
+_QUESTION = """
+import json, os, platform, sys, sysconfig
+paths = sysconfig.get_paths()
+is_venv = sys.prefix != getattr(sys, "real_prefix", sys.base_prefix)
+print("\\n" + json.dumps({
+    "implementation": platform.python_implementation(),
+    "executable": sys.executable,
+    "version": "%d.%d.%d" % sys.version_info[:3],
+    "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    "machine": platform.machine(),
+    "system": sys.platform,
+    "prefix": sys.prefix,
+    "is_venv": is_venv,
+    "externally_managed": not is_venv and os.path.isfile(os.path.join(paths["stdlib"], "EXTERNALLY-MANAGED")),
+    "paths": paths,
+    "sys_path": sys.path,
+}))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    #: With its patch release.
+    version: Version
+    free_threaded: bool
+    cpu: str
+    prefix: Path
+    is_venv: bool
+    externally_managed: bool
+    #: `sysconfig.get_paths()`: "purelib", "platlib", "scripts", "data", "include", "stdlib" and the rest.
+    paths: dict[str, Path]
+    #: In isolated mode, so without PYTHONPATH and the user's site-packages.
+    sys_path: tuple[Path, ...]
+
+
+def inspect_python(path: Path) -> Interpreter:
+    """Run an interpreter and ask it."""
+    try:
+        command = [str(path.absolute()), "-I", "-B", "-c", _QUESTION]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
+    except OSError as error:
+        raise BadInput(f"cannot run the Python at {path}: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise BadInput(f"the Python at {path} did not answer in {TIME_LIMIT} s") from error
+    try:
+        answer = json.loads(done.stdout.splitlines()[-1])
+        implementation = answer["implementation"]
+    except (IndexError, ValueError, KeyError, TypeError) as error:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise BadInput(f"{path} is not a working Python 3" + (f": {said:.200}" if said else "")) from error
+    if implementation != "CPython":
+        raise BadInput(f"{path} is {implementation}, and GPU packages are built for CPython")
+    return Interpreter(
+        executable=Path(answer["executable"]),
+        version=Version(answer["version"]),
+        free_threaded=answer["free_threaded"],
+        cpu=cpu_name(answer["machine"], answer["system"]),
+        prefix=Path(answer["prefix"]),
+        is_venv=answer["is_venv"],
+        externally_managed=answer["externally_managed"],
+        paths={name: Path(folder) for name, folder in answer["paths"].items()},
+        sys_path=tuple(map(Path, answer["sys_path"])),
+    )
+
+
+def python_fields(wanted: str | None, environment: Path | None = None) -> tuple[Fields, str]:
+    """A target's Python and its origin: the one `wanted` by `--python`, else the environment's, else this one."""
+    if wanted and is_version(wanted):
+        return parse_field("python", wanted, "--python"), "--python"
+    path = find_python(wanted) if wanted else environment
+    if wanted and not path:
+        raise BadInput(f"--python {wanted!r:.200} is neither a version such as 3.12 nor an interpreter")
+    if path:
+        from gpuresolve.host.interpreter_files import read_python
+
+        # The user named the one, but the other may merely lie in the folder.
+        interpreter = inspect_python(path) if wanted else read_python(path)
+        return {"python": interpreter.version, "free_threaded": interpreter.free_threaded}, str(path)
+    version = Version(".".join(map(str, sys.version_info[:3])))
+    return {"python": version, "free_threaded": "t" in getattr(sys, "abiflags", "")}, sys.executable
+
+
+def version_named(wanted: str) -> str:
+    """The version that a value of `--python` stands for, learnt without running anything."""
+    from gpuresolve.host.interpreter_files import read_python
+
+    if is_version(wanted):
+        return wanted
+    if (path := find_python(wanted)) is None:
+        raise BadInput(f"{wanted!r:.200} is neither a version such as 3.12 nor an interpreter")
+    interpreter = read_python(path)
+    return f"{interpreter.version}{'t' * interpreter.free_threaded}"
+
+
+def is_users_own(wanted: str) -> bool:
+    """Whether it is a Python that the user has put on PATH, as by loading a module or activating an environment."""
+    path = None if is_version(wanted) else find_python(wanted)
+    if path is None or not re.fullmatch(r"python[\d.]*t?(\.exe)?", path.name):
+        return False
+    return path.parent in map(Path, _program_folders())
+
+
+def _program_folders() -> list[str]:
+    """PATH without its relative entries, which would find programs in whatever folder is current."""
+    return [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+
+
+def is_version(wanted: str) -> bool:
+    """Whether a value of `--python` is meant as a version rather than as a program."""
+    return bool(re.fullmatch(r"[\d.]+t?", wanted)) and wanted[0] != "."
+
+
+def find_python(wanted: str) -> Path | None:
+    """The interpreter for `3.12`, `3.12.3` or `3.13t`; or for a path, a command's name or an environment's folder."""
+    if not is_version(wanted):
+        path = Path(os.path.expanduser(wanted))
+        places = (path, path / "bin" / "python", path / "Scripts" / "python.exe", path / "python.exe")
+        found = next(filter(os.path.isfile, places), None) or shutil.which(wanted)
+        return Path(found).absolute() if found else None
+    fields = parse_field("python", wanted, "--python")
+    version, free_threaded = fields["python"], fields["free_threaded"]
+    for candidate in _candidates(f"{version.major}.{version.minor}", free_threaded):
+        try:
+            interpreter = inspect_python(candidate)
+        except BadInput:
+            # pyenv leaves a shim on PATH for every release, and those of the inactive ones fail.
+            continue
+        release = interpreter.version.release[: len(version.release)]
+        if release == version.release and interpreter.free_threaded == free_threaded:
+            return interpreter.executable
+    return None
+
+
+def own_python() -> Path | None:
+    """The running interpreter, unless a launcher unpacked it for this run alone: nothing lasting may link to that."""
+    return None if "gpuresolve_temporary_python" in sys._xoptions else Path(sys.executable)
+
+
+def _candidates(minor: str, free_threaded: bool) -> Iterator[Path]:
+    """This interpreter, those on PATH, then those that pyenv and uv keep."""
+    name = f"python{minor}{'t' if free_threaded else ''}"
+    if minor == f"{sys.version_info.major}.{sys.version_info.minor}" and (own := own_python()):
+        yield own
+    for folder in _program_folders():
+        if found := shutil.which(name if os.name == "posix" else "python", path=folder):
+            yield Path(found)
+    pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")) / "versions"
+    uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or os.path.expanduser("~/.local/share/uv/python"))
+    for store in (pyenv, uv):
+        found_here = store.glob(f"*/bin/{name}")
+        yield from sorted(found_here, key=lambda path: [int(n) for n in re.findall(r"\d+", path.parts[-3])])[::-1]

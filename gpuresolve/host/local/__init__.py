@@ -1,0 +1,1 @@
+"""Finds the GPU libraries that a machine already has, so that they can be used in place of downloads."""

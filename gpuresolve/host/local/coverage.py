@@ -1,0 +1,97 @@
+"""Adds what only a library's contents can tell. Each file is read once, until it changes."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpuresolve.binary.elf import opened_by_name, read_elf
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.local.places import expand
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_json, write_atomically
+from gpuresolve.util.schema import decode, encode
+
+# Part of each cache key, so that a change in what is measured leaves the old entries unused.
+_FORMAT = 1
+
+
+def with_coverage(
+    libraries: Sequence[LocalLibrary], environ: Mapping[str, str], context: Context
+) -> list[LocalLibrary]:
+    """A library that cannot be read through is left out, with a warning."""
+    found = []
+    for library in libraries:
+        try:
+            found.append(_measured(library, environ, context) if _needs_reading(library, context.rules) else library)
+        except (BadInput, OSError) as error:
+            context.reporter.warn(f"ignoring the {library.name} at {library.path}: {error}")
+    return found
+
+
+def _needs_reading(library: LocalLibrary, rules: Rules) -> bool:
+    rule = rules[LIBRARIES].get(library.name)
+    return bool(library.soname and rule and rule.role == "library")
+
+
+def _measured(library: LocalLibrary, environ: Mapping[str, str], context: Context) -> LocalLibrary:
+    layout = context.rules[LAYOUTS][library.name]
+    files = list(dict.fromkeys(Path(os.path.realpath(file)) for file in library.files))
+    paths = [*files, *_kernel_folders(library, layout, environ, context.rules)]
+    identity = [(str(path), (s := path.stat()).st_ino, s.st_size, s.st_mtime_ns) for path in paths]
+    key = hashlib.sha256(json.dumps([_FORMAT, context.rules.digest, library.name, identity]).encode()).hexdigest()
+    entry = context.cache_dir / "local" / f"{key}.json"
+    try:
+        build = decode(Build, read_json(entry), entry)
+    except BadInput:
+        context.reporter.detail(f"reading the GPU code of {library.path}")
+        build = _read(library.name, files, paths, context.rules)
+        with contextlib.suppress(OSError):
+            write_atomically(entry, json.dumps(encode(build)))
+    # The toolkit around a part says which release it belongs to; its compiler may have been a later one.
+    named, read = library.build.runtime, build.runtime
+    runtime = read if named is None or (read and len(named.release) < 2 and read.agrees(named)) else named
+    return dataclasses.replace(library, build=dataclasses.replace(build, runtime=runtime))
+
+
+def _kernel_folders(library: LocalLibrary, layout: Layout, environ: Mapping[str, str], rules: Rules) -> list[Path]:
+    """The one that the library itself would choose."""
+    if named := environ.get(layout.kernels_variable or ""):
+        return [Path(named)]
+    return list(expand(Path(library.path).parent, layout.kernels, rules[TOOLKITS][layout.toolkit]))[:1]
+
+
+def _read(key: str, files: Sequence[Path], paths: Sequence[Path], rules: Rules) -> Build:
+    from gpuresolve.fetch.probes import measure_files
+
+    layout = rules[LAYOUTS][key]
+    # ROCm's other libraries are large, and stand in only beside the rocBLAS that decides the coverage.
+    build = measure_files(paths, key, rules) if layout.kernels or layout.toolkit == "cuda" else Build()
+    if layout.kernels and (len(paths) == len(files) or not build.gfx):
+        raise BadInput("it has no Tensile kernels")
+    if build.runtime and build.runtime.release:
+        return build
+    return dataclasses.replace(build, runtime=_linked_runtime(files, layout.toolkit, rules))
+
+
+def _linked_runtime(files: Sequence[Path], toolkit: str, rules: Rules) -> Runtime | None:
+    """The major in the name of a toolkit library that the files link or open."""
+    layouts = rules[LAYOUTS]
+    numbered = [layout for layout in layouts.values() if layout.so.get(toolkit) == "{major}"]
+    numbered.append(layouts[rules[TOOLKITS][toolkit].anchor])
+    stems = [stem for layout in numbered for stem in (*layout.stems, *layout.complete_with)]
+    pattern = re.compile(rf"(?:{'|'.join(map(re.escape, stems))})\.so\.([0-9]+)")
+    for names_in in (lambda file: read_elf(file).needed, opened_by_name):
+        for file in files:
+            if found := next(filter(None, map(pattern.match, names_in(file))), None):
+                return Runtime(toolkit, (int(found[1]),))
+    return None

@@ -1,0 +1,105 @@
+"""The toolkits and libraries that a machine has."""
+
+import dataclasses
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from gpuresolve.binary.loader_path import LoaderPath, is_stub
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.local.identify import Identifier
+from gpuresolve.host.local.places import Place, Search, loaded_module
+from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.rules.loader import Rules
+
+
+def find_libraries(
+    context: Context,
+    root: Path | None = None,
+    *,
+    coverage: bool = True,
+    environ: Mapping[str, str] | None = None,
+    first: Sequence[Path] = (),
+) -> tuple[LocalLibrary, ...]:
+    """Every one, in the order of preference. Paths are as the machine under `root` itself would spell them.
+
+    Without `coverage` no device code is read, and a `build` holds at most the runtime.
+    """
+    loader = LoaderPath(root and Path(os.path.realpath(root)), environ)
+    search = Search(loader, context.rules)
+    identifier = Identifier(search, context.rules)
+    distinct: dict[tuple[str, str, str], LocalLibrary] = {}
+    for place in _outside_environment(search.places(first, () if root else _in_use(context)), context):
+        module = loaded_module(place.prefix, loader.environ)
+        for library in identifier.libraries(dataclasses.replace(place, via=f"module {module}") if module else place):
+            version = "" if library.soname else library.version
+            distinct.setdefault((library.name, os.path.realpath(library.path), version), library)
+    found = list(distinct.values())
+    if coverage and found:
+        from gpuresolve.host.local.coverage import with_coverage
+
+        found = with_coverage(found, loader.environ, context)
+    return tuple(_without_root(library, loader.root) if root else library for library in found)
+
+
+def _environments(context: Context) -> list[str]:
+    """The prefixes that a command may mean, the likeliest first."""
+    prefixes = (context.settings.prefix, os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv")
+    return [os.path.realpath(prefix) for prefix in prefixes if prefix]
+
+
+def _in_use(context: Context) -> Iterator[Path]:
+    """The folders that the environment's stand-ins link to, so that they stay when their module is not loaded."""
+    for prefix in _environments(context)[: 1 if context.settings.prefix else None]:
+        for info in sorted(glob.glob("lib/python3*/site-packages/*+local.dist-info", root_dir=prefix)):
+            from gpuresolve.host.local.links import recorded_library
+
+            yield from _folders(filter(None, [recorded_library(Path(prefix, info))]))
+
+
+def _folders(libraries: Iterable[LocalLibrary]) -> list[Path]:
+    """A compiler has no library folder, and gives its prefix."""
+    files = (file for library in libraries for file in library.files or [os.path.dirname(library.path)])
+    return list(map(Path, dict.fromkeys(map(os.path.dirname, files))))
+
+
+def _outside_environment(places: list[Place], context: Context) -> Iterator[Place]:
+    """`env` puts the environment's own wheels on the search paths. They must not come to stand in for themselves."""
+    own = _environments(context)
+    linker_names = os.path.realpath(context.cache_dir / "local")
+    for place in places:
+        in_wheel = "site-packages" in place.folder.parts and any(map(place.folder.is_relative_to, own))
+        if not (in_wheel or is_stub(place.folder) or place.folder.is_relative_to(linker_names)):
+            yield place
+
+
+def _without_root(library: LocalLibrary, root: Path) -> LocalLibrary:
+    def absolute(path: str) -> str:
+        return str("/" / Path(path).relative_to(root)) if Path(path).is_relative_to(root) else path
+
+    return dataclasses.replace(
+        library,
+        path=absolute(library.path),
+        files=tuple(map(absolute, library.files)),
+        include=library.include and absolute(library.include),
+    )
+
+
+def find_with(known: Iterable[LocalLibrary], context: Context, *prefixes: Path) -> tuple[LocalLibrary, ...]:
+    """This machine's libraries, looking first where `known` were found: their modules may not be loaded now."""
+    return find_libraries(context, first=[*prefixes, *_folders(known)])
+
+
+def problems(target: Target, rules: Rules) -> list[str]:
+    """What `detect` should say about a machine's libraries, whose coverage must have been read."""
+    builds = [library for library in target.local if library.name == "rocblas" and library.build.gfx]
+    if not (target.gfx and builds):
+        return []
+    from gpuresolve.host.local.absence import local_misfits
+
+    judged = {library.path: local_misfits(library, [target], rules) for library in builds}
+    if not all(judged.values()):
+        return []
+    lacking = "; ".join(reasons[0].about(path) for path, reasons in judged.items())
+    return [f"no local rocBLAS covers all of gfx+{','.join(target.gfx)}: {lacking}"]

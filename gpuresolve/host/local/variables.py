@@ -1,0 +1,218 @@
+"""The variables under which compilers, and the programs that they build, use an environment's GPU libraries."""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from gpuresolve.compat.fit import misfits
+from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.environment import SCRIPTS, Environment, locate
+from gpuresolve.host.local.absence import describe, local_misfits
+from gpuresolve.host.local.find import find_with
+from gpuresolve.host.local.links import recorded_library
+from gpuresolve.host.local.places import expand
+from gpuresolve.host.local.stand_in import serves
+from gpuresolve.host.targets import choose_targets, host_target, names_a_target
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.rules.libraries import LIBRARIES, library_of
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
+from gpuresolve.util.errors import BadInput
+
+_SYSTEM_PREFIXES = (Path("/usr"), Path("/usr/local"))
+_HOW_TO_GET_ONE = "to compile, load a module or install a toolkit of that major"
+
+
+def arch_lists(targets: Sequence[Target]) -> dict[str, str]:
+    """Every GPU of the targets, as CMake, torch extensions and hipcc each spell it."""
+    sm = sorted({sm for target in targets for sm in target.sm})
+    gfx = [f"gfx{gfx}" for gfx in dict.fromkeys(gfx for target in targets for gfx in target.gfx)]
+    lists = {
+        "CUDAARCHS": ";".join(map(str, sm)),
+        "TORCH_CUDA_ARCH_LIST": ";".join(f"{number // 10}.{number % 10}" for number in sm),
+        "PYTORCH_ROCM_ARCH": ";".join(gfx),
+        "GPU_TARGETS": ";".join(gfx),
+        "HCC_AMDGPU_TARGET": ",".join(gfx),
+    }
+    return {name: value for name, value in lists.items() if value}
+
+
+@dataclasses.dataclass
+class _Folders:
+    """Search paths in the making. The environment's own folders come first in each."""
+
+    programs: list[Path] = dataclasses.field(default_factory=list)
+    includes: list[Path] = dataclasses.field(default_factory=list)
+    linked: list[Path] = dataclasses.field(default_factory=list)
+    loaded: list[Path] = dataclasses.field(default_factory=list)
+
+    def variables(self) -> dict[str, str]:
+        paths = {
+            "PATH": self.programs,
+            "CPATH": self.includes,
+            "CMAKE_INCLUDE_PATH": self.includes,
+            "LIBRARY_PATH": self.linked,
+            "CMAKE_LIBRARY_PATH": self.linked,
+            "LD_LIBRARY_PATH": self.loaded,
+        }
+        wanted = {name: [str(one) for one in folders if _is_worth_adding(one)] for name, folders in paths.items()}
+        return {name: _prepended(name, folders) for name, folders in wanted.items() if folders}
+
+
+def _is_worth_adding(folder: Path) -> bool:
+    """The system's own folders are searched anyway, and would hide others if they were moved forward."""
+    in_system = folder.parent in _SYSTEM_PREFIXES or (folder.parent.parent == Path("/usr") and "-linux-" in folder.name)
+    return folder.is_dir() and not in_system and os.pathsep not in str(folder)
+
+
+def _prepended(name: str, folders: Iterable[str]) -> str:
+    return os.pathsep.join(dict.fromkeys([*folders, *filter(None, os.environ.get(name, "").split(os.pathsep))]))
+
+
+def variables(environment: Environment, targets: Sequence[Target], context: Context) -> dict[str, str]:
+    """Whole values, to be laid over this process's. A search path keeps its present entries, after the new ones."""
+    if os.pathsep in str(environment.prefix):
+        raise BadInput(f"no search path can hold {environment.prefix}, since it has a '{os.pathsep}' in it")
+    setup = _Setup(environment, targets, context)
+    for runtime in setup.runtimes():
+        setup.add(runtime)
+    return setup.values | setup.folders.variables() | arch_lists(targets)
+
+
+def variables_here(context: Context) -> dict[str, str]:
+    """Those of the environment and the targets that the settings name, or else of this machine."""
+    environment, settings = locate(context.settings), context.settings
+    if not environment.exists and settings.prefix:
+        raise BadInput(f"{environment.prefix} holds no environment; `gpuresolve install` makes one")
+    if not environment.exists:
+        context.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
+    bare = context.amended(local="never")
+    targets = choose_targets(bare) if names_a_target(settings) else (host_target(bare),)
+    if not arch_lists(targets):
+        context.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
+    return variables(environment, targets, context)
+
+
+class _Setup:
+    def __init__(self, environment: Environment, targets: Sequence[Target], context: Context) -> None:
+        self._targets, self._context, self._rules = targets, context, context.rules
+        self._prefix = Path(os.path.realpath(environment.prefix))
+        self._packages = sorted(environment.installed() if environment.python else (), key=lambda p: p.inherited)
+        self._infos = [package.info for package in self._packages if package.info]
+        stand_ins = filter(None, map(recorded_library, self._infos))
+        self._here = find_with(stand_ins, context, *([self._prefix] if environment.is_conda else []))
+        self.values: dict[str, str] = {}
+        self.folders = _Folders()
+        if environment.exists:
+            self.values["CONDA_PREFIX" if environment.is_conda else "VIRTUAL_ENV"] = str(environment.prefix)
+            self.folders.programs.append(environment.prefix / SCRIPTS)
+
+    def runtimes(self) -> list[Runtime]:
+        """The environment's own; else any of each vendor that the targets have; else any at all."""
+        kinds = self._rules[TOOLKITS]
+        in_prefix = (library.build.runtime for library in self._here if Path(library.path) == self._prefix)
+        for runtime in itertools.chain(in_prefix, self._package_runtimes()):
+            if runtime and runtime.kind in kinds:
+                return [runtime.line]
+        present = {"cuda": any(t.has_nvidia for t in self._targets), "rocm": any(t.has_amd for t in self._targets)}
+        return [Runtime(kind) for kind in kinds if present.get(kind) or not any(present.values())]
+
+    def _package_runtimes(self) -> Iterator[Runtime | None]:
+        """Names tell it for most. A site's own torch has to be asked."""
+        ruled = [(p, found[1]) for p in self._packages if (found := library_of(p.name, self._rules))]
+        yield from (rule.implied_runtime(package.name, package.version) for package, rule in ruled)
+        for package, rule in ruled:
+            if rule.role == "framework" and package.info and self._targets:
+                from gpuresolve.fetch.probes import probe_installed
+
+                build = probe_installed(
+                    package.info, package.name, package.version, self._targets[0].platform, self._context
+                )
+                yield build.runtime if build else None
+
+    def add(self, runtime: Runtime) -> None:
+        toolkit = self._rules[TOOLKITS][runtime.kind]
+        sites = dict.fromkeys(info.parent for info in self._infos)
+        wheels = [root for site in sites for root in expand(site, toolkit.wheels, toolkit)]
+        local = self._local_toolkit(runtime)
+        homes = [*wheels, *([Path(local.path)] if local else [])]
+        home = next((home for home in homes if (home / "bin" / toolkit.compiler).is_file()), None)
+        if home:
+            self.values |= dict.fromkeys(toolkit.sets_compiler, str(home / "bin" / toolkit.compiler))
+            self.folders.programs.append(home / "bin")
+        elif homes or runtime.release:
+            self._context.reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
+        header = self._rules[LAYOUTS][toolkit.anchor].header or ""
+        if home := home or next((home for home in homes if (home / "include" / header).is_file()), None):
+            self.values |= dict.fromkeys(toolkit.sets, str(home))
+        self._add_wheels(wheels)
+        self._add_local(local.build.runtime if local and local.build.runtime else runtime, local)
+
+    def _local_toolkit(self, runtime: Runtime) -> LocalLibrary | None:
+        """The first of the right major, unless a later one has a compiler, or one that suits the GPUs and driver."""
+        compiler = self._rules[TOOLKITS][runtime.kind].compiler
+        rule = self._rules[LIBRARIES].get(compiler)
+
+        def objections(toolkit: LocalLibrary) -> list[Reason]:
+            return [reason for t in self._targets for reason in misfits(toolkit.build, t, self._rules, library=rule)]
+
+        found = [library for library in self._here if library.name == runtime.kind and serves(library, runtime)]
+        best = min(
+            found, key=lambda t: (not Path(t.path, "bin", compiler).is_file(), bool(objections(t))), default=None
+        )
+        if best and (reasons := objections(best)):
+            self._context.reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
+        return best
+
+    def _add_wheels(self, roots: Sequence[Path]) -> None:
+        libraries = [root / "lib" for root in roots]
+        self.folders.includes += [root / "include" for root in roots]
+        self.folders.loaded += libraries
+        self.folders.linked += [*libraries, *_linker_names(libraries, self._prefix, self._context)]
+
+    def _add_local(self, runtime: Runtime, toolkit: LocalLibrary | None) -> None:
+        """One copy of each library: the toolkit's own where it has one, and one that suits the GPUs."""
+        layouts = self._rules[LAYOUTS]
+        own = [one for one in self._here if one.files and runtime.release and serves(one, runtime)]
+
+        def rank(library: LocalLibrary) -> tuple[bool, bool]:
+            is_foreign = layouts[library.name].part and library.build.runtime != runtime
+            return is_foreign, bool(local_misfits(library, self._targets, self._rules))
+
+        chosen: dict[str, LocalLibrary] = {}
+        for library in sorted(own, key=rank):
+            chosen.setdefault(library.name, library)
+        # A library with a folder of its own goes before the toolkit's, which may hold another copy of it.
+        for library in sorted(chosen.values(), key=lambda library: layouts[library.name].part):
+            folder = Path(library.files[0]).parent
+            self.folders.includes += [Path(library.include)] if library.include else []
+            self.folders.linked.append(folder)
+            # Conda's lib has copies of the system's libraries, which would break other programs.
+            self.folders.loaded += [] if (folder.parent / "conda-meta").is_dir() else [folder]
+        if toolkit:
+            self.folders.linked.append(Path(toolkit.path, "lib64", "stubs"))
+
+
+def _linker_names(folders: Sequence[Path], prefix: Path, context: Context) -> list[Path]:
+    """A folder of the `libcudart.so` links that `-lcudart` needs and wheels lack. Nothing needs it once it is built."""
+    links: dict[str, Path] = {}
+    for file in (file for folder in folders for file in sorted(folder.glob("lib*.so.*"), key=lambda f: len(f.name))):
+        links.setdefault(f"{stem_of(file)}.so", file)
+    # A temporary cache is gone by the time that the compiler runs.
+    home = prefix / "share" / "gpuresolve" if context.settings.no_cache else context.cache_dir / "local"
+    folder = home / f"links-{hashlib.sha256(ascii(links).encode()).hexdigest()[:16]}"
+    try:
+        for name, file in links.items():
+            folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                (folder / name).symlink_to(file)
+    except OSError as error:
+        context.reporter.warn(
+            f"flags such as -lcudart will not find the wheels: cannot write {folder}: {error.strerror}"
+        )
+    return [folder]

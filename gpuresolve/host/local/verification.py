@@ -1,0 +1,105 @@
+"""Checks, before an install, that the local libraries in a plan are what they were when it was made."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.local.absence import describe, local_misfits
+from gpuresolve.host.local.find import find_with
+from gpuresolve.host.local.stand_in import installed, serves, version_for
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.local import LAYOUTS, distribution_for, stem_of, title_of
+from gpuresolve.util.errors import Cause, Refusal
+
+
+def verify(plan: Plan, context: Context) -> None:
+    """Raise Refusal unless each is at its path, can still stand in for its package, and fits the plan's targets.
+
+    No module need be loaded for this. A library that was updated in place is taken, with a note.
+    """
+    relied_on = [(package, package.local) for package in plan.packages if package.local]
+    here = find_with((library for _, library in relied_on), context) if relied_on else ()
+    causes = [cause for package, library in relied_on for cause in _check(package, library, here, plan, context)]
+    causes += _mixed_toolkits(plan, context.rules)
+    if causes:
+        remedy = Cause("local", "Resolve again on this machine, or with --local never to use downloads alone.")
+        raise Refusal("the local libraries that this plan relies on do not suit this machine", [*causes, remedy])
+
+
+def _check(
+    package: Package, recorded: LocalLibrary, here: Sequence[LocalLibrary], plan: Plan, context: Context
+) -> Iterator[Cause]:
+    rules, subject = context.rules, describe(recorded, context.rules)
+    found = _found_again(recorded, here, rules)
+    if found is None and _saved_targets_have(recorded, context):
+        context.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
+        return
+    missing = next((path for path in (recorded.path, *recorded.files) if not os.path.exists(path)), None)
+    if found is None or missing:
+        what = "is missing" if missing == recorded.path else f"lacks {missing}" if missing else "is no longer usable"
+        yield Cause("local-missing", f"{package.name} relies on {subject}, which {what}.", package.name)
+        return
+    pin = SpecifierSet(f"=={Version(package.version).public}")
+    stands_in = serves(found, recorded.build.runtime) and version_for(found, pin, rules[LAYOUTS][found.name])
+    if not stands_in or (found.version != recorded.version and _stems(found) != _stems(recorded)):
+        now = f"{found.version} for {found.build.runtime.line.title if found.build.runtime else 'an unknown runtime'}"
+        yield Cause("local-changed", f"{package.name} relies on {subject}, which is now {now}.", package.name)
+    elif (reasons := local_misfits(found, plan.targets, rules)) and not _is_waived(package, found, plan, rules):
+        yield Cause(reasons[0].code, f"{reasons[0].about(describe(found, rules))}.", package.name)
+    elif found.version != recorded.version:
+        context.reporter.note(f"{subject} is now {found.version}, which also fits")
+    if package.name == "rocm":
+        _warn_of_gaps(found, context)
+
+
+def _stems(library: LocalLibrary) -> set[str]:
+    return set(map(stem_of, library.files))
+
+
+def _found_again(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Rules) -> LocalLibrary | None:
+    libraries = installed(here, recorded.name, rules) if recorded.name in rules[LAYOUTS] else ()
+    return next((one for one in libraries if os.path.realpath(one.path) == os.path.realpath(recorded.path)), None)
+
+
+def _saved_targets_have(recorded: LocalLibrary, context: Context) -> bool:
+    """A login node installs for nodes whose libraries it does not have."""
+    if not context.settings.target:
+        return False
+    from gpuresolve.host.targets import choose_targets
+
+    theirs = [installed(target.local, recorded.name, context.rules) for target in choose_targets(context)]
+    return all((recorded.path, recorded.version) in ((one.path, one.version) for one in own) for own in theirs)
+
+
+def _is_waived(package: Package, library: LocalLibrary, plan: Plan, rules: Rules) -> bool:
+    is_optional = bool(rules[LIBRARIES][library.name].optional) and not package.requested
+    return is_optional or bool({package.name, library.name} & set(plan.allowed))
+
+
+def _warn_of_gaps(rocm: LocalLibrary, context: Context) -> None:
+    stems = _stems(rocm)
+    layouts = context.rules[LAYOUTS].items()
+    gaps = [title_of(key, context.rules) for key, one in layouts if one.toolkit == "rocm" and one.stem not in stems]
+    if gaps:
+        context.reporter.warn(f"the local {describe(rocm, context.rules)} has no {', '.join(gaps)}")
+
+
+def _mixed_toolkits(plan: Plan, rules: Rules) -> Iterator[Cause]:
+    """A part that links nvJitLink needs one that is not older than its own toolkit."""
+    real = {p.name: p.local.version if p.local else p.version for p in plan.packages if p.source != "conda"}
+    for package in plan.packages:
+        library = package.local
+        layout = rules[LAYOUTS].get(library.name) if library else None
+        if not (library and layout and layout.part and (runtime := library.build.runtime) and runtime.release):
+            continue
+        for key in (key for key in layout.needs if rules[LIBRARIES][key].role == "compiler"):
+            has = real.get(distribution_for(key, runtime.release[0], rules) or "")
+            if has and Version(has).release[:2] < runtime.release:
+                needs = f"{title_of(key, rules)} {runtime.number} or newer"
+                yield Cause("mixed-builds", f"{describe(library, rules)} needs {needs}, not {has}.", package.name)

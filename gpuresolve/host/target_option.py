@@ -1,0 +1,92 @@
+"""What a value of `--target` says: a tag, a file, or the name of a saved or published target."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.nvidia_smi import pasted_products, read_pasted
+from gpuresolve.host.saved_targets import read_saved, saved_targets
+from gpuresolve.model.detection import Problem
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.rules.hardware import cuda_ceiling, driver_for
+from gpuresolve.rules.products import Product
+from gpuresolve.rules.tags import EXAMPLE, Fields, arch_fields, looks_like_tag, parse_fields
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_text
+from gpuresolve.util.schema import did_you_mean
+
+
+@dataclass(frozen=True)
+class Described:
+    """A machine as far as it is spelt out."""
+
+    fields: Fields
+    #: None where the description cannot say, as for a tag.
+    local: tuple[LocalLibrary, ...] | None = None
+    problems: tuple[Problem, ...] = ()
+
+
+def describe(text: str, context: Context) -> Described:
+    if not _is_file(text) and text in context.settings.targets:
+        name, text = text, context.settings.targets[text]
+        if not (_is_file(text) or looks_like_tag(text)):
+            raise BadInput(f"the configured target {name!r} is {text!r}, which is neither a tag nor a file")
+    if _is_file(text):
+        return _from_file(Path(os.path.expanduser(text)), context)
+    if looks_like_tag(text) and os.sep not in text:
+        return Described(parse_fields(text))
+    saved = saved_targets()
+    if text in saved:
+        return _from_file(saved[text], context)
+    names = sorted({*saved, *context.settings.targets})
+    hint = did_you_mean(text[:80], names) or (f"; the names are {', '.join(names)}" if names else "")
+    advice = hint or f"; a tag reads {EXAMPLE} or any part of that, and --gpu takes a product's name"
+    raise BadInput(f"--target {text!r:.200} is not a tag, a file or a saved target{advice}")
+
+
+def product_fields(products: Sequence[Product]) -> Fields:
+    """The GPU fields for some products, and the processor if they all come with one."""
+    cpus = {product.cpu for product in products}
+    cpu = cpus.pop() if len(cpus) == 1 else None
+    return arch_fields(product.arch for product in products) | ({"cpu": cpu} if cpu else {})
+
+
+def _is_file(text: str) -> bool:
+    """Pipes count, for `--target <(ssh node nvidia-smi)`."""
+    path = os.path.expanduser(text)
+    return os.path.exists(path) and not os.path.isdir(path)
+
+
+def _from_file(file: Path, context: Context) -> Described:
+    text = re.sub(r"(?m)^```.*$", "", read_text(file)).strip()
+    if text.startswith("{"):
+        saved = read_saved(text, file)
+        return Described(saved.fields, saved.local, saved.problems)
+    if len(text.split()) == 1 and looks_like_tag(text):
+        return Described(parse_fields(text))
+    pasted = read_pasted(text, file)
+    fields = _without_forward_compatibility(pasted.fields, file, context)
+    if context.settings.gpu:
+        return Described(fields)
+    return Described(product_fields(pasted_products(pasted, file, context.rules)) | fields)
+
+
+def _without_forward_compatibility(fields: Fields, file: Path, context: Context) -> Fields:
+    """nvidia-smi shows the version of whichever libcuda it finds, even one that cannot start."""
+    driver, shown = fields.get("driver"), fields.get("cuda")
+    own = cuda_ceiling(driver, context.rules) if driver else None
+    if not (driver and shown and own and shown.release > own.release):
+        return fields
+    if Version(driver_for(own, context.rules) or "0").major != Version(driver).major:
+        # A branch that the table lacks may well support more than the one before it.
+        return fields
+    context.reporter.warn(
+        f"{file} shows {shown.title} on driver {driver}, which takes forward compatibility; using {own.title}, "
+        "since only `gpuresolve detect` on that machine can tell that it works"
+    )
+    return fields | {"cuda": own}

@@ -1,0 +1,199 @@
+"""Which machines a command works for: this one, or those that `--target` and the other flags describe."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import fields as dataclass_fields
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.detect.machine import detect, detect_platform, with_local
+from gpuresolve.host.detect.system import host_fields
+from gpuresolve.host.interpreter import find_python, is_version, python_fields
+from gpuresolve.host.target_option import Described, describe, product_fields
+from gpuresolve.model.detection import Problem
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.rules.drivers import with_newest_driver
+from gpuresolve.rules.products import identify
+from gpuresolve.rules.tags import Fields, cpu_name, make_target, parse_field
+from gpuresolve.util.errors import BadInput, Cause
+
+OLDEST_PYTHON = Version("3.9")
+#: For a Linux target that is described on another system: what today's GPU wheels ask for.
+DEFAULT_GLIBC = Version("2.28")
+#: A machine that has one of these commands is part of a cluster.
+SCHEDULERS = ("sbatch", "qsub", "bsub")
+
+_ASK = "name the machine with --target or --gpu, or pass --cpu"
+
+
+def names_a_target(settings: Settings) -> bool:
+    """Whether the settings describe a machine other than this one as it is."""
+    return bool(settings.target or settings.gpu or settings.driver or settings.glibc)
+
+
+def host_target(context: Context, *, python: Path | None = None) -> Target:
+    """This machine, whatever state its driver is in. `python` is run, so it may be a wrapper or a shim."""
+    return detect(context.amended(python=str(python)) if python else context).target
+
+
+def choose_targets(context: Context, *, python: Path | None = None) -> tuple[Target, ...]:
+    """The machines that one environment must suit. `python` is that environment's interpreter, if it has one."""
+    chooser = _Chooser(context, python)
+    return tuple(dict.fromkeys(chooser.complete(one) for base in chooser.bases() for one in chooser.amended(base)))
+
+
+class _Chooser:
+    def __init__(self, context: Context, python: Path | None) -> None:
+        self.context, self.settings, self.note = context, context.settings, context.reporter.note
+        self.python = python
+
+    def bases(self) -> list[Described]:
+        if not self.settings.target:
+            return [Described({}) if self.settings.gpu else self._this_machine()]
+        described = [describe(text, self.context) for text in self.settings.target]
+        for text, one in zip(self.settings.target, described, strict=True):
+            self._heed(one, text)
+        return described
+
+    def amended(self, base: Described) -> Iterator[Described]:
+        """A description under `--gpu`, `--driver` and `--glibc`. GPUs of two vendors make two machines."""
+        fields = dict(base.fields)
+        if glibc := self.settings.glibc:
+            fields = {"os": "linux"} | fields | {"musl": None} | parse_field("glibc", glibc.strip(), "--glibc")
+        if driver := self.settings.driver:
+            fields |= {"cuda": None} | parse_field("driver", driver.strip().lower().removeprefix("r"), "--driver")
+        names = (name for value in self.settings.gpu for name in value.split(","))
+        products = [identify(name, self.context.rules) for name in names]
+        nvidia = [product for product in products if product.arch.startswith("sm_")]
+        amd = [product for product in products if product not in nvidia]
+        if driver and amd and not nvidia:
+            raise BadInput("--driver is NVIDIA's driver, and --gpu names only AMD's GPUs")
+        for group, foreign in ((nvidia, {"rocm"}), (amd, {"driver", "cuda"})):
+            if group:
+                kept = {name: value for name, value in fields.items() if name not in {"sm", "gfx", *foreign}}
+                if group is amd and self.settings.rocm and not self.settings.target:
+                    # The flags are all that is known of this machine, and `--rocm` is their only word on its ROCm.
+                    kept["rocm"] = self.settings.runtime
+                yield replace(base, fields=product_fields(group) | kept)
+        if not products:
+            yield replace(base, fields=fields)
+
+    def complete(self, described: Described) -> Target:
+        """Fill in what a description leaves out. GPU fields never come from the host."""
+        fields = self._with_system(described.fields) | self._python_of(described.fields)
+        target = make_target(fields | {"local": self._local_of(described)}, self.context.rules)
+        if target.sm and not target.cuda:
+            target = with_newest_driver(target, self.context.rules)
+            assumed = f"driver {target.driver} ({target.cuda})" if target.driver else str(target.cuda)
+            gpus = ",".join(map(str, target.sm))
+            self.note(f"assuming {assumed}, the newest for sm+{gpus}; --driver names the real one")
+        elif target.cuda and not target.sm and not self.settings.cpu:
+            self.note("the target names no GPU, so builds are checked against the driver alone; --gpu names one")
+        return target
+
+    def _this_machine(self) -> Described:
+        detection = detect_platform(self.context.rules, self._asked_python, environ=self.context.child_variables)
+        as_it_is = not names_a_target(self.settings)
+        detection = with_local(detection, self._own_libraries if as_it_is else (), self.context.rules)
+        target = detection.target
+        fields = {field.name: getattr(target, field.name) for field in dataclass_fields(target)}
+        described = Described(fields, target.local if as_it_is else None, detection.problems)
+        self._heed(described, "this machine")
+        if self.settings.driver and target.sm:
+            self.note(f"the GPUs are this machine's ({', '.join(f'sm+{sm}' for sm in target.sm)}); --gpu names others")
+        if not (target.has_nvidia or target.has_amd or self._is_decided) and (sign := _sign_of_gpus_elsewhere()):
+            raise BadInput(f"no GPU is in sight, but {sign}; {_ASK}")
+        if self.settings.python and is_version(self.settings.python) and not self.python:
+            # The environment will be made from this interpreter, so its patch release is the one that counts.
+            self.python = find_python(self.settings.python)
+        return described
+
+    @property
+    def _is_decided(self) -> bool:
+        """Whether the user has said what kind of builds to use, so that no doubt about the GPUs can change it."""
+        settings = self.settings
+        return bool(settings.runtime or settings.driver or settings.gpu)
+
+    def _heed(self, described: Described, machine: str) -> None:
+        """Stop rather than take a GPU machine with a broken driver for one with no GPU."""
+        problems = described.problems
+        has_gpus = described.fields.get("sm") or described.fields.get("gfx")
+        # A saved target's driver may have been mended since, and its tag is enough to plan for.
+        is_broken = not self.settings.target and any(problem.severity == "error" for problem in problems)
+        if problems and (is_broken or not has_gpus) and not self._is_decided:
+            raise _stop(problems, machine)
+        for problem in problems if not self.settings.cpu else ():
+            self.context.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
+
+    def _with_system(self, given: Fields) -> Fields:
+        if "os" in given and "cpu" in given and (given["os"] != "linux" or given.get("glibc") or given.get("musl")):
+            return given
+        host = host_fields()
+        names_gpus = any(given.get(name) for name in ("driver", "cuda", "sm", "rocm", "gfx"))
+        needs_linux = given.get("glibc") or given.get("musl") or (names_gpus and host["os"] == "macos")
+        system = given.get("os") or ("linux" if needs_linux else host["os"])
+        cpu = "x86_64" if host["os"] == "macos" and system != "macos" else host["cpu"]
+        fields = {"os": system, "cpu": cpu} | given
+        if system == "macos" and not given.get("macos"):
+            fields["macos"] = host.get("macos")
+        if system == "linux" and not (given.get("glibc") or given.get("musl")):
+            fields |= {name: host[name] for name in ("glibc", "musl") if name in host} or {"glibc": DEFAULT_GLIBC}
+        if self.settings.gpu and not self.settings.target and cpu_name(fields["cpu"], system) != cpu:
+            self.note(f"the target's processor is {fields['cpu']}, the only one that its GPU comes with")
+        return fields
+
+    def _python_of(self, given: Fields) -> Fields:
+        """`--python`, else the description's, else the environment's, else the one that runs gpuresolve."""
+        if self.settings.python or "python" not in given:
+            fields, _ = self._asked_python
+        else:
+            fields = {name: given[name] for name in ("python", "free_threaded")}
+        if self.python and len(fields["python"].release) == 2:
+            actual, _ = self._environment_python
+            same = actual["python"].release[:2] == fields["python"].release
+            fields = actual if same and actual["free_threaded"] == fields["free_threaded"] else fields
+        if fields["python"] < OLDEST_PYTHON and (self.settings.python or not self.python):
+            raise BadInput(f"Python {fields['python']} is too old: environments need {OLDEST_PYTHON} or newer")
+        return fields
+
+    @cached_property
+    def _asked_python(self) -> tuple[Fields, str]:
+        return python_fields(self.settings.python) if self.settings.python else self._environment_python
+
+    @cached_property
+    def _environment_python(self) -> tuple[Fields, str]:
+        return python_fields(None, self.python)
+
+    def _local_of(self, described: Described) -> tuple[LocalLibrary, ...]:
+        if self.settings.local == "never":
+            return ()
+        if described.local is not None:
+            return described.local
+        return self._own_libraries if self.settings.local in ("prefer", "only") else ()
+
+    @cached_property
+    def _own_libraries(self) -> tuple[LocalLibrary, ...]:
+        if self.settings.local == "never":
+            return ()
+        from gpuresolve.host.local.find import find_libraries
+
+        return find_libraries(self.context)
+
+
+def _sign_of_gpus_elsewhere() -> str | None:
+    if os.environ.get("NVIDIA_REQUIRE_CUDA"):
+        return "this looks like a CUDA image (NVIDIA_REQUIRE_CUDA is set)"
+    scheduler = next(filter(shutil.which, SCHEDULERS), None)
+    return scheduler and f"this looks like a cluster's login node ({scheduler} is on PATH)"
+
+
+def _stop(problems: Sequence[Problem], machine: str) -> BadInput:
+    first = min(problems, key=lambda problem: problem.severity != "error")
+    reasons = [Cause(first.code, first.fix), Cause(first.code, f"To go on regardless, {_ASK}.")]
+    return BadInput(f"cannot tell which builds {machine} runs: {first.message}", reasons)

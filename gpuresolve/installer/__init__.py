@@ -1,0 +1,1 @@
+"""Makes or changes an environment, wholly or not at all."""

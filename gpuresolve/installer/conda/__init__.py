@@ -1,0 +1,1 @@
+"""Links conda packages into a prefix."""

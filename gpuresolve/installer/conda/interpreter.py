@@ -1,0 +1,34 @@
+"""A Python from conda-forge, for a virtual environment on a machine that lacks the one asked for."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+from packaging.version import Version
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.targets import host_target
+from gpuresolve.installer.conda.install import install
+from gpuresolve.model.request import Inputs, Request
+from gpuresolve.resolver.conda.planning import solve
+from gpuresolve.util.errors import Cause, Refusal, Unreachable
+
+
+def provide_python(version: str, context: Context) -> Path:
+    """`version` is `3.12`, `3.12.4` or `3.13t`. Environments link to the result for life, so it is not in the cache."""
+    host = host_target(context)
+    number = version.removesuffix("t")
+    target = replace(host, python=Version(number), free_threaded=number != version)
+    environment = Environment(platformdirs.user_data_path("gpuresolve") / "python" / f"{version}-{host.platform}")
+    context = context.amended(python=version, exclude_newer=None, upgrade=False, local="never")
+    with environment.locked(context.reporter):
+        if environment.python is None or environment.is_interrupted:
+            context.reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
+            try:
+                install(solve(Request((), (target,), inputs=Inputs(("python",))), context), environment, context)
+            except (Refusal, Unreachable) as error:
+                message = f"this machine has no Python {version}, and none could be had from conda"
+                raise type(error)(message, [Cause("no-python", str(error)), *error.reasons]) from error
+    assert environment.python
+    return environment.python

@@ -1,0 +1,149 @@
+"""Which files go with a distribution, and what that does to others that claim the same paths."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.tags import parse_tag
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.distributions import conda_files, recorded_files, recorded_origin, wheel_tags
+from gpuresolve.host.environment import is_vital
+from gpuresolve.installer.transaction import is_within, real_roots
+from gpuresolve.model.plan import Artifact, Plan
+from gpuresolve.model.request import Installed
+from gpuresolve.util.errors import BadInput, Fault
+
+_STANDARD_LIBRARY = re.compile(r"(lib(64)?/python[\d.]+t?|Lib|DLLs)(?!/(site|dist)-packages/)(/.*)?")
+
+
+@dataclass
+class Removal:
+    """Paths are relative to the prefix."""
+
+    paths: list[str] = field(default_factory=list)
+    #: Files of a staying distribution that a leaving one had overwritten. They must come from its wheel again.
+    restore: dict[Installed, set[str]] = field(default_factory=dict)
+
+
+def plan_removal(
+    leaving: Sequence[Installed],
+    staying: Iterable[Installed],
+    prefix: Path,
+    schemes: Iterable[Path],
+    reinstall: Collection[str] = (),
+) -> Removal:
+    removal = Removal()
+    if not leaving:
+        return removal
+    doomed = {path: digest for one in leaving for path, digest in _files(one, one.name in reinstall).items()}
+    # RECORD is only a text file: whatever it says, nothing outside the environment is touched.
+    start, roots = os.path.join(prefix, ""), real_roots(prefix, schemes)
+    folders = {folder for folder in set(map(os.path.dirname, doomed)) if is_within(folder, roots)}
+    doomed = {path: one for path, one in doomed.items() if path.startswith(start) and os.path.dirname(path) in folders}
+    doomed = {path: doomed[path] for path in _without_the_environments_own(doomed, prefix)}
+    shared: set[str] = set()
+    for one in staying:
+        claimed = (one.info and recorded_files(one.info)) or {}
+        for path in claimed.keys() & doomed.keys():
+            shared.add(path)
+            if not one.fixed and claimed[path] not in ("", doomed[path]) and not _matches(path, claimed[path]):
+                removal.restore.setdefault(one, set()).add(_relative(path, start))
+    going = [path for path in doomed if path not in shared and (os.path.islink(path) or os.path.isfile(path))]
+    removal.paths = sorted({_relative(path, start) for path in (*going, *bytecode_of(going))})
+    return removal
+
+
+def _without_the_environments_own(paths: Collection[str], prefix: Path) -> Iterator[str]:
+    """Leaves out the interpreter, its library and conda's files, also where RECORD reaches them through a link."""
+    start, from_conda = os.path.join(os.path.realpath(prefix), ""), conda_files(prefix)
+    real = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, paths))}
+    for path in paths:
+        folder, name = os.path.split(path)
+        relative = _relative(os.path.join(real[folder], name), start)
+        is_condas = relative in from_conda and "/site-packages/" not in relative
+        if not (is_vital(relative) or _STANDARD_LIBRARY.fullmatch(relative) or is_condas):
+            yield path
+
+
+def wheel_of(survivor: Installed, plan: Plan, context: Context) -> Artifact:
+    if wheel := file_of(survivor, plan, context):
+        return wheel
+    raise Fault(
+        f"{survivor.name} {survivor.version} shares files with a package that must go, and its wheel cannot be found"
+        " to restore them; name its index, or uninstall it first"
+    )
+
+
+def file_of(installed: Installed, plan: Plan, context: Context, *, or_source: bool = False) -> Artifact | None:
+    """The wheel that an installed distribution came from: by the plan, the cache, or the indexes.
+
+    With `or_source`, the source distribution of its version will do if there is no such wheel.
+    """
+    assert installed.info is not None
+    origin, version, runtime = recorded_origin(installed.info), installed.version, plan.runtime
+    for package in plan.packages:
+        if package.name == installed.name:
+            if package.file and package.file.filename.endswith(".whl"):
+                return package.file
+            runtime = (package.build and package.build.runtime) or runtime
+    if origin:
+        known = Artifact(origin[0], origin[0], origin[1])
+        if context.store.has(known) or context.store.has_unpacked(known):
+            return known
+    from gpuresolve.fetch.pypi.indexes import Indexes
+
+    tags = {tag for text in wheel_tags(installed.info) for tag in parse_tag(text)}
+    indexes, source = Indexes(context), None
+    for remote in indexes.files(installed.name, runtime):
+        with suppress(InvalidWheelFilename):
+            _, offered, _, offered_tags = parse_wheel_filename(remote.filename)
+            if remote.filename == origin[0] if origin else (offered == version and tags & offered_tags):
+                return remote.artifact
+        with suppress(InvalidSdistFilename):
+            if or_source and parse_sdist_filename(remote.filename)[1] == version:
+                source = source or remote.artifact
+    return source
+
+
+def _files(one: Installed, is_reinstalled: bool) -> dict[str, str]:
+    files = recorded_files(one.info) if one.info else None
+    if files is None and is_reinstalled:
+        files = {}  # The wheel's files are written over whatever is there.
+    if one.info is None or files is None:
+        raise BadInput(
+            f"cannot remove {one.name} {one.version}: {one.info} does not list its files; remove it with the tool"
+            " that installed it"
+        )
+    return {os.path.join(folder, name): "" for folder, _, names in os.walk(one.info) for name in names} | files
+
+
+def bytecode_of(paths: Iterable[str]) -> Iterator[str]:
+    modules: dict[str, set[str]] = {}
+    for path in paths:
+        if path.endswith(".py"):
+            folder, name = os.path.split(path)
+            modules.setdefault(os.path.join(folder, "__pycache__"), set()).add(name[:-3])
+    for folder, names in modules.items():
+        if os.path.isdir(folder) and not os.path.islink(folder):
+            yield from (os.path.join(folder, name) for name in os.listdir(folder) if name.partition(".")[0] in names)
+
+
+def _matches(path: str, recorded: str) -> bool:
+    algorithm, _, expected = recorded.partition("=")
+    try:
+        with open(path, "rb") as stream:
+            digest = hashlib.file_digest(stream, algorithm).digest()
+    except (OSError, ValueError):
+        return False
+    return base64.urlsafe_b64encode(digest).decode().rstrip("=") == expected.rstrip("=")
+
+
+def _relative(path: str, start: str) -> str:
+    return path.removeprefix(start).replace(os.sep, "/")

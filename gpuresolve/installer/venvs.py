@@ -1,0 +1,164 @@
+"""Chooses the interpreter, and makes a virtual environment inside a transaction."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.environment import OWN, PYTHON, SCRIPTS, Environment, site_folders
+from gpuresolve.host.interpreter import Interpreter, find_python, inspect_python, is_version, own_python
+from gpuresolve.installer.quoting import quote_for_activate
+from gpuresolve.installer.stage import Scheme
+from gpuresolve.model.plan import Artifact, Plan
+from gpuresolve.model.target import Target
+from gpuresolve.rules.tags import cpu_name
+from gpuresolve.util.errors import BadInput, Fault, Refusal
+
+_SYSTEMS = {"linux": "linux", "win32": "windows", "darwin": "macos"}
+#: What an otherwise empty folder may hold: a mount point has the first.
+_HARMLESS = ("lost+found", ".DS_Store", ".gitignore", ".gitkeep")
+
+# Prints where the pip wheel is that ensurepip would install. Distributions keep it outside the standard library.
+_MAKE = """
+import glob, os, sys, sysconfig, venv
+folder, prompt, sees_base = sys.argv[1:]
+class Builder(venv.EnvBuilder):
+    def replace_variables(self, text, context):
+        return super().replace_variables(text.replace("__VENV_DIR__", "__PREFIX__"), context)
+Builder(symlinks=os.name != "nt", prompt=prompt, system_site_packages=bool(sees_base)).create(folder)
+places = [sysconfig.get_path("stdlib") + "/ensurepip/_bundled", sysconfig.get_config_var("WHEEL_PKG_DIR")]
+wheels = [path for place in places if place for path in sorted(glob.glob(glob.escape(place) + "/pip-*.whl"))]
+sys.stdout.buffer.write(b"\\n" + os.fsencode(wheels[-1] if wheels else ""))
+"""
+
+
+def check_platform(plan: Plan) -> None:
+    """Refuse a plan whose programs this machine cannot run."""
+    here = f"{_SYSTEMS.get(sys.platform, sys.platform)}-{cpu_name(platform.machine(), sys.platform)}"
+    for target in plan.targets:
+        there = target.platform
+        if there == here and target.os == "linux" and (target.musl or target.glibc):
+            ours = "musl" if "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or "") else "glibc"
+            theirs = "musl" if target.musl else "glibc"
+            if ours != theirs:
+                raise _foreign(f"{there} with {theirs}", f"{here} with {ours}")
+        if there != here:
+            raise _foreign(there, here)
+
+
+def choose_python(plan: Plan, environment: Environment, context: Context, python: Path | None = None) -> Path:
+    """The environment's interpreter, or the one that it would be made from. Refuses what cannot be installed into."""
+    check_platform(plan)
+    target = plan.targets[0]
+    if environment.exists:
+        _check_existing(environment, target)
+        return environment.interpreter.executable
+    _check_empty(environment.prefix)
+    if python is not None:
+        return python
+    wanted = context.settings.python
+    if wanted and not is_version(wanted):
+        if (found := find_python(wanted)) is None:
+            raise BadInput(f"--python {wanted}: no such interpreter")
+        _check_version(inspect_python(found), target, str(found), "name another with --python")
+        return found
+    is_alike = _minor(sys.version_info[:2], "t" in getattr(sys, "abiflags", "")) == target.python_minor
+    if not wanted and is_alike and (own := own_python()):
+        return own
+    version = wanted if wanted and wanted.count(".") > 1 else target.python_minor
+    if found := find_python(version):
+        return found
+    from gpuresolve.installer.conda.interpreter import provide_python
+
+    return provide_python(version, context)
+
+
+def existing_scheme(environment: Environment) -> Scheme:
+    prefix, interpreter = environment.prefix, environment.interpreter
+    paths = {kind: environment.path(kind) for kind in ("purelib", "platlib", "scripts", "data")}
+    paths["headers"] = _venv_headers(prefix, paths["purelib"]) if interpreter.is_venv else environment.path("include")
+    if not all(path.is_relative_to(prefix) for path in paths.values()):
+        raise BadInput(f"{environment.python} belongs to {interpreter.prefix}, so {prefix} is not an environment")
+    return Scheme(prefix, environment.python or interpreter.executable, paths)
+
+
+def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Scheme, Artifact | None]:
+    """Make in `staged` a venv that will work at the prefix. Also returns the interpreter's own pip wheel."""
+    prefix, inherits = environment.prefix, environment.inherits
+    sees_base = "1" if inherits and not inherits.is_venv else ""
+    if len(str(prefix).splitlines()) > 1:
+        raise BadInput(f"{str(prefix)!r} has a line break, which pyvenv.cfg cannot hold; name another with --prefix")
+    # A shell expands its prompt each time that it shows it, so no quoting would keep `$(...)` from running there.
+    prompt = re.sub(r"[^\w .+@-]", "_", prefix.name)
+    command = [str(python), "-I", "-B", "-c", _MAKE, str(staged), prompt, sees_base]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Fault(f"{python} could not make a virtual environment in {prefix}: {said:.300}")
+    configuration = staged / "pyvenv.cfg"
+    configuration.write_bytes(configuration.read_bytes().replace(bytes(staged), bytes(prefix)))
+    for script in (staged / SCRIPTS).glob("[aA]ctivate*"):
+        _write_prefix(script, prefix)
+    if not (prefix / ".gitignore").exists():
+        (staged / ".gitignore").write_text("*\n")
+    (site,) = site_folders(staged)
+    if inherits and inherits.is_venv:
+        folders = [str(folder) for folder in inherits.sys_path if folder.name in ("site-packages", "dist-packages")]
+        (site / "_inherited.pth").write_text("".join(f"import site; site.addsitedir({name!a})\n" for name in folders))
+    site = prefix / site.relative_to(staged)
+    paths = {"purelib": site, "platlib": site, "scripts": prefix / SCRIPTS, "data": prefix}
+    pip = Path(os.fsdecode(done.stdout.rpartition(b"\n")[2]))
+    scheme = Scheme(prefix, prefix / PYTHON, paths | {"headers": _venv_headers(prefix, site)})
+    return scheme, Artifact(pip.name, pip.as_uri()) if pip.name else None
+
+
+def _write_prefix(script: Path, prefix: Path) -> None:
+    """venv pastes the path between double quotes or, in later releases, quotes it for sh whatever the shell is."""
+    text = os.fsdecode(script.read_bytes())
+    if script.suffix == ".bat":
+        text = text.replace("__PREFIX__", str(prefix).replace("%", "%%"))
+    else:
+        text = re.sub(r'("?)__PREFIX__\1', lambda _: quote_for_activate(str(prefix), script.suffix), text)
+    script.write_bytes(os.fsencode(text))
+
+
+def _venv_headers(prefix: Path, site: Path) -> Path:
+    """Where pip puts them."""
+    return prefix / "include" / "site" / site.parent.name
+
+
+def _check_existing(environment: Environment, target: Target) -> None:
+    interpreter = environment.interpreter
+    if interpreter.externally_managed:
+        raise BadInput(
+            f"the Python in {environment.prefix} is externally managed, so packages may not be installed into it;"
+            " name a new folder with --prefix"
+        )
+    _check_version(interpreter, target, str(environment.prefix), "name a new folder with --prefix")
+
+
+def _check_version(interpreter: Interpreter, target: Target, what: str, remedy: str) -> None:
+    found = _minor(interpreter.version.release, interpreter.free_threaded)
+    if found != target.python_minor:
+        raise Refusal(f"{what} has Python {found}, and the plan is for Python {target.python_minor}; {remedy}")
+
+
+def _check_empty(prefix: Path) -> None:
+    names = os.listdir(prefix) if prefix.is_dir() else []
+    if any(name not in _HARMLESS and not name.startswith(OWN) for name in names):
+        raise BadInput(f"{prefix} is neither empty nor a Python environment; name another folder with --prefix")
+
+
+def _minor(release: tuple[int, ...], free_threaded: bool) -> str:
+    return f"{release[0]}.{release[1]}{'t' if free_threaded else ''}"
+
+
+def _foreign(there: str, here: str) -> Refusal:
+    return Refusal(
+        f"cannot install for {there} on this machine, which is {here}; make a bundle with gpuresolve prefetch,"
+        " and install that on the target"
+    )

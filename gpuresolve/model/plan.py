@@ -1,0 +1,110 @@
+"""The answer to a request: what the solvers make, a lock stores and the installers carry out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.target import LocalLibrary, Target
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A file to fetch. `url` may be a `file:` URL. It holds no login, but may hold a token: see `redact`."""
+
+    filename: str
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+    #: Whatever other hashes are stated for it, each as `algorithm:digest`. It must have them all.
+    hashes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DirectSource:
+    """Where a requirement points when it names no index: an archive, a folder (a `file:` URL) or a git repository."""
+
+    kind: Literal["archive", "directory", "git"]
+    url: str
+    subdirectory: str | None = None
+    editable: bool = False
+    #: For git: the branch, tag or commit asked for, and the commit that it came to.
+    revision: str | None = None
+    commit: str | None = None
+    #: For an archive: the hashes in its address.
+    hashes: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    source: Literal["index", "conda", "local"] = "index"
+    #: The runtime in PyTorch's spelling ("cu128"), for a GPU package.
+    variant: str | None = None
+    #: A wheel, a source distribution or a conda package. None for a folder, a repository or a local library.
+    file: Artifact | None = None
+    index: str | None = None
+    direct: DirectSource | None = None
+    #: The installed library that stands in for it.
+    local: LocalLibrary | None = None
+    build: Build | None = None
+    #: A conda package's record, as in the channel's repodata.
+    record: Mapping[str, Any] | None = None
+    dependencies: tuple[str, ...] = ()
+    requested: bool = False
+    #: It is already in the environment, and stays as it is.
+    kept: bool = False
+
+    @property
+    def needs_building(self) -> bool:
+        if self.kept or self.source != "index":
+            return False
+        return self.file is None or not self.file.filename.endswith(".whl")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One environment that runs on all of `targets`."""
+
+    targets: tuple[Target, ...]
+    #: None if it holds no GPU package.
+    runtime: Runtime | None
+    packages: tuple[Package, ...]
+    #: What was asked for, in the user's words.
+    requirements: tuple[str, ...] = ()
+    #: Installed distributions that must go, because they belong to the build being replaced.
+    removed: tuple[str, ...] = ()
+    #: Packages whose GPU rejections the user waived with `--allow`.
+    allowed: tuple[str, ...] = ()
+    #: It is meant for the CPU, by `--cpu` or for want of a GPU, even if it holds a CUDA build.
+    on_cpu: bool = False
+    #: It is one layer of an image, not a whole environment, so there is nothing to check yet.
+    partial: bool = False
+    warnings: tuple[str, ...] = ()
+    #: Why newer builds were passed over, and what local libraries saved.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def download_size(self) -> int:
+        return sum(package.file.size or 0 for package in self.packages if package.file and not package.kept)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": True,
+            "targets": [str(target) for target in self.targets],
+            "runtime": str(self.runtime or "cpu"),
+            "warnings": list(self.warnings),
+            "notes": list(self.notes),
+            "packages": [
+                {
+                    "name": package.name,
+                    "version": package.version,
+                    "variant": package.variant,
+                    "source": package.source,
+                    "size": package.file.size if package.file else None,
+                    "kept": package.kept,
+                }
+                for package in self.packages
+            ],
+        }

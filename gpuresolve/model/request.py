@@ -1,0 +1,99 @@
+"""What a solver is asked. It holds everything that was read from the host, so solving reads nothing more."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.plan import DirectSource
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the user typed, before any file is read."""
+
+    #: Requirements, stack and library names, paths and URLs.
+    requirements: tuple[str, ...] = ()
+    #: requirements.txt, pyproject.toml, pylock.toml or environment.yml.
+    files: tuple[Path, ...] = ()
+    constraints: tuple[Path, ...] = ()
+    editables: tuple[str, ...] = ()
+    #: Of the pyproject.toml in `files`, else of the one in the current folder.
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The same as words of a command line."""
+        flagged: dict[str, tuple[object, ...]] = {
+            "-r": self.files,
+            "-c": self.constraints,
+            "-e": self.editables,
+            "--extra": self.extras,
+            "--group": self.groups,
+        }
+        words = (word for flag, values in flagged.items() for value in values for word in (flag, str(value)))
+        return (*self.requirements, *words)
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A distribution that the environment already has."""
+
+    name: str
+    version: Version
+    #: Its Requires-Dist lines.
+    requires: tuple[str, ...] = ()
+    #: Its `.dist-info` or `.egg-info`; None for one that another solver is about to install.
+    info: Path | None = None
+    #: It may not be replaced: conda owns it.
+    fixed: bool = False
+    #: It is outside the environment and seen through it, like a site's or a base image's torch.
+    inherited: bool = False
+    #: Someone asked for it by name (the REQUESTED file).
+    requested: bool = False
+    #: Its GPU facts, where they are known without looking at its files.
+    build: Build | None = None
+
+    @property
+    def is_direct(self) -> bool:
+        """It came from a folder, repository or URL, so an index's package of that name may be a stranger's."""
+        return self.info is not None and (self.info / "direct_url.json").is_file()
+
+
+@dataclass(frozen=True)
+class Request:
+    requirements: tuple[Requirement, ...]
+    targets: tuple[Target, ...]
+    constraints: tuple[Requirement, ...] = ()
+    #: Fixed by `--cuda`, `--rocm` or `--cpu`.
+    runtime: Runtime | None = None
+    #: By canonical name: where requirements that bypass the indexes point.
+    direct: Mapping[str, DirectSource] = field(default_factory=dict)
+    #: By canonical name: the SHA-256 digests that a requirements file allows.
+    hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    #: A download that `hashes` does not cover is refused.
+    require_hashes: bool = False
+    installed: tuple[Installed, ...] = ()
+    #: Keys of `library` rules that conda supplies. Requirements on their distributions count as met.
+    provided: frozenset[str] = frozenset()
+    #: Versions to keep where they still fit: those of the lock that is being rewritten.
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    #: The existing environment that the answer will change.
+    prefix: Path | None = None
+    #: The answer goes into a lock or a bundle, so an index that cannot be reached stops the solve.
+    for_lock: bool = False
+    #: Before refusing, ask the indexes again for the pages that came from the cache.
+    may_refresh: bool = True
+    #: The subcommand and its inputs as typed, from which ways out are worded.
+    command: str = "install"
+    inputs: Inputs = field(default_factory=Inputs)
+    #: The settings as the user gave them, before the options of files and of pip's configuration.
+    settings: Settings | None = None
+    #: What reading the inputs changed in them.
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,237 @@
+"""Settings: from flags, then GPURESOLVE_* variables, then the project's file, the user's and the site's."""
+
+import os
+import re
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_toml
+from gpuresolve.util.schema import annotations, decode
+
+FILE_NAME = "gpuresolve.toml"
+
+# Every level adds to these, so a project's rules do not hide the site's.
+_CUMULATIVE = ("rules", "variant_index", "targets", "mirrors")
+# What else a setting overrides in weaker levels: `--cpu` beats a configured `cuda`, and `--target` a configured `gpu`.
+_RUNTIMES = ("cuda", "rocm", "cpu")
+_OVERRIDES = {"target": ("gpu", "driver", "glibc")} | dict.fromkeys(_RUNTIMES, _RUNTIMES)
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each field is a flag of the same name, where the command line has one. docs/settings.md describes them."""
+
+    target: tuple[str, ...] = ()
+    gpu: tuple[str, ...] = ()
+    driver: str | None = None
+    glibc: str | None = None
+    python: str | None = None
+    #: Published targets: a name to a tag or a file.
+    targets: dict[str, str] = field(default_factory=dict)
+
+    cuda: str | None = None
+    rocm: str | None = None
+    cpu: bool = False
+    backend: Literal["pip", "conda"] | None = None
+    channel: tuple[str, ...] = ()
+    local: Literal["never", "fallback", "prefer", "only"] = "fallback"
+    allow: tuple[str, ...] = ()
+    pre: bool = False
+    upgrade: bool = False
+    reinstall: bool = False
+    reinstall_package: tuple[str, ...] = ()
+    retarget: bool = False
+    exclude_newer: str | None = None
+
+    index_url: str | None = None
+    extra_index_url: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    only_binary: tuple[str, ...] = ()
+    no_binary: tuple[str, ...] = ()
+    no_index: bool = False
+    no_vendor_indexes: bool = False
+    #: A vendor index's name to the address that replaces its own.
+    mirrors: dict[str, str] = field(default_factory=dict)
+
+    offline: bool = False
+    cert: Path | None = None
+    client_cert: Path | None = None
+    proxy: str | None = None
+    trusted_host: tuple[str, ...] = ()
+    timeout: float = 15
+    retries: int = 5
+
+    prefix: Path | None = None
+    dry_run: bool = False
+    cache_dir: Path | None = None
+    no_cache: bool = False
+    base_image: str | None = None
+    rules: tuple[Path, ...] = ()
+    variant_index: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout < 1e6 or self.retries < 0:
+            raise ValueError("timeout should be above 0, and retries 0 or more")
+
+    @property
+    def runtime(self) -> Runtime | None:
+        """The runtime that `cuda`, `rocm` or `cpu` fixes."""
+        if sum(map(bool, (self.cuda, self.rocm, self.cpu))) > 1:
+            raise BadInput("give only one of --cuda, --rocm and --cpu")
+        for kind, number, example in (("cuda", self.cuda, "12.8"), ("rocm", self.rocm, "7.2")):
+            if number and not re.fullmatch(r"\d\d?(\.\d\d?){0,2}", number):
+                raise BadInput(f"--{kind} should be a release such as {example}, not {number!r}")
+            if number:
+                return Runtime.parse(f"{kind}+{number}")
+        return CPU if self.cpu else None
+
+    @property
+    def cutoff(self) -> datetime | None:
+        """`exclude_newer` as a moment. A date means the end of that day, in UTC."""
+        text = self.exclude_newer
+        if not text:
+            return None
+        try:
+            moment = datetime.fromisoformat(text if len(text) > 10 else f"{text}T23:59:59.999999")
+        except ValueError:
+            raise BadInput(f"--exclude-newer should be a date such as 2026-12-24, or a time, not {text!r}") from None
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+    @classmethod
+    def load(cls, **flags: Any) -> Self:
+        """The settings that a command run in this folder would have. `flags` override them."""
+        values: dict[str, Any] = {}
+        project_file = _project_file()
+        project = _from_file(project_file) if project_file else {}
+        stronger = [_from_environment(os.environ), _checked(flags, "option")]
+        if project_file and project.get("python") and not any("python" in level for level in stronger):
+            project["python"] = _harmless_python(project["python"], project_file)
+        for level in (*map(_from_file, _site_and_user_files()), project, *stronger):
+            overridden = {other for name in level for other in _OVERRIDES.get(name, ())}
+            values = {name: value for name, value in values.items() if name not in overridden}
+            for name, value in level.items():
+                if name in _CUMULATIVE and name in values:
+                    value = values[name] | value if isinstance(value, dict) else values[name] + value
+                values[name] = value
+        return cls(**values)
+
+
+def _site_and_user_files() -> Iterator[Path]:
+    """The files that exist, weakest first."""
+    import platformdirs
+
+    sites = platformdirs.site_config_dir("gpuresolve", multipath=True).split(os.pathsep)
+    folders = [*map(Path, reversed(sites)), platformdirs.user_config_path("gpuresolve")]
+    yield from (folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME))
+
+
+def _project_file() -> Path | None:
+    """The nearest file with settings. The pyproject.toml of a package inside the project usually has none."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if os.path.isfile(folder / FILE_NAME):
+            return folder / FILE_NAME
+        if os.path.isfile(pyproject := folder / "pyproject.toml") and _has_settings(pyproject):
+            return pyproject
+    return None
+
+
+def _has_settings(pyproject: Path) -> bool:
+    try:
+        tools = read_toml(pyproject).get("tool")
+    except BadInput:
+        # Another tool's template or broken file is none of our business, unless it was meant for us.
+        return not os.access(pyproject, os.R_OK) or b"gpuresolve" in pyproject.read_bytes().replace(b"\0", b"")
+    return isinstance(tools, dict) and "gpuresolve" in tools
+
+
+def _harmless_python(wanted: str, file: Path) -> str:
+    """Anyone may have written a folder's settings, so an interpreter that they name stands only for its version."""
+    from gpuresolve.host.interpreter import is_users_own, is_version, version_named
+
+    if is_version(wanted):
+        return wanted
+    wanted = _beside(file, wanted)
+    try:
+        return wanted if is_users_own(wanted) else version_named(wanted)
+    except BadInput as error:
+        raise BadInput(
+            f"{file}: python: {error}. A program that a project's settings name is never run;"
+            ' write a version such as "3.12", or pass --python'
+        ) from None
+
+
+def _from_file(file: Path) -> dict[str, Any]:
+    table: Any = read_toml(file)
+    if file.name != FILE_NAME:
+        tools = decode(dict[str, Any], table.get("tool", {}), file, "tool")
+        table = decode(dict[str, Any], tools.get("gpuresolve", {}), file, "tool.gpuresolve")
+    values = {name: _anchored(value, file.parent) for name, value in _checked(table, file).items()}
+    if "index_url" in values:
+        values["index_url"] = _beside(file, values["index_url"])
+    for name in ("target", "find_links", "extra_index_url"):
+        if name in values:
+            values[name] = tuple(_beside(file, item) for item in values[name])
+    if "targets" in values:
+        values["targets"] = {name: _beside(file, item) for name, item in values["targets"].items()}
+    return values
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_anchored(item, folder) for item in value)
+    return folder / os.path.expanduser(value) if isinstance(value, Path) else value
+
+
+def _beside(file: Path, text: str) -> str:
+    """Text that may or may not be a path is one if it exists beside the file."""
+    return str(file.parent / text) if os.path.exists(file.parent / text) else text
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, kind in annotations(Settings).items():
+        variable = f"GPURESOLVE_{name.upper()}"
+        if text := environment.get(variable, "").strip():
+            values |= _checked({name: _from_text(text, kind, variable)}, variable)
+    return values
+
+
+def _from_text(text: str, kind: Any, variable: str) -> object:
+    try:
+        if kind is bool:
+            return _TRUTH[text.lower()]
+        if kind in (int, float):
+            return kind(text)
+        if typing.get_origin(kind) is dict:
+            return dict(pair.split("=", 1) for pair in text.split())
+    except (KeyError, ValueError):
+        expected = "1 or 0" if kind is bool else "a number" if kind in (int, float) else "NAME=VALUE pairs"
+        raise BadInput(f"{variable} should be {expected}") from None
+    if kind == tuple[Path, ...]:
+        return text.split(os.pathsep)
+    if variable == "GPURESOLVE_GPU":
+        return text.split(",")
+    return text.split() if typing.get_origin(kind) is tuple else text
+
+
+def _checked(given: Mapping[str, Any], where: object) -> dict[str, Any]:
+    """Only the fields that were given, in their proper types. One value may stand for a list of one."""
+    kinds = annotations(Settings)
+    values = {}
+    for written, value in given.items():
+        name = written.replace("-", "_")
+        if typing.get_origin(kinds.get(name)) is tuple and isinstance(value, str | Path):
+            value = [value]
+        elif (name == "driver" and type(value) is int) or (name == "exclude_newer" and hasattr(value, "isoformat")):
+            value = str(value)
+        if value is not None:
+            values[name] = value
+    settings = decode(Settings, values, where)
+    return {name: getattr(settings, name) for name in values}

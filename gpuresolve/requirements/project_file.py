@@ -1,0 +1,147 @@
+"""The dependencies, extras and dependency groups of a pyproject.toml."""
+
+import copy
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import DirectSource
+from gpuresolve.requirements.entries import Entry, blaming, parse_entry
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_toml
+from gpuresolve.util.schema import decode, did_you_mean
+
+MAX_DEPTH = 16
+MAX_EXTRAS = 1000
+
+
+class ProjectFile:
+    """A pyproject.toml, setup.py or setup.cfg. Where it does not spell its dependencies out, its back end is asked."""
+
+    def __init__(self, path: Path, context: Context) -> None:
+        self._path, self._context = path, context
+        self._document = read_toml(path) if path.suffix.lower() == ".toml" else {}
+        self._project = self._table("project")
+        self._name = canonicalize_name(decode(str, self._project.get("name", ""), path, "project.name"))
+
+    @property
+    def is_package(self) -> bool:
+        """False for a file that holds only dependency groups and tools' settings."""
+        return bool(self._project or "build-system" in self._document or self._path.with_name("setup.py").is_file())
+
+    def dependencies(self, extras: Sequence[str]) -> list[Entry]:
+        lists = self._declared()
+        return self._without_self([entry for extra in ("", *extras) for entry in self._extra(lists, extra)])
+
+    def group(self, name: str) -> list[Entry]:
+        groups = {canonicalize_name(key): items for key, items in self._table("dependency-groups").items()}
+        return self._without_self(list(self._group(groups, canonicalize_name(name), (), set())))
+
+    def _group(self, groups: dict[Any, Any], name: str, including: tuple[str, ...], done: set[str]) -> Iterator[Entry]:
+        if name not in groups:
+            raise self._unknown("dependency group", name, list(groups))
+        if name in including:
+            raise BadInput(f"{self._path}: the dependency group {name} includes itself")
+        if len(including) > MAX_DEPTH:
+            raise BadInput(f"{self._path}: dependency groups are nested deeper than the limit of {MAX_DEPTH}")
+        if name in done:
+            return
+        done.add(name)
+        key = f"dependency-groups.{name}"
+        for item in decode(tuple[Any, ...], groups[name], self._path, key):
+            if isinstance(item, dict) and isinstance(item.get("include-group"), str):
+                yield from self._group(groups, canonicalize_name(item["include-group"]), (*including, name), done)
+            else:
+                yield from self._entries([item], key)
+
+    def _declared(self) -> dict[str, list[Entry]]:
+        """The entries of each extra, with the plain dependencies under the empty name."""
+        dynamic = decode(tuple[str, ...], self._project.get("dynamic", []), self._path, "project.dynamic")
+        if not self._project or {"dependencies", "optional-dependencies"} & set(dynamic):
+            return self._from_back_end()
+        key = "project.optional-dependencies"
+        extras = decode(dict[str, Any], self._project.get("optional-dependencies", {}), self._path, key)
+        lists = {str(canonicalize_name(name)): self._entries(items, f"{key}.{name}") for name, items in extras.items()}
+        return lists | {"": self._entries(self._project.get("dependencies", []), "project.dependencies")}
+
+    def _from_back_end(self) -> dict[str, list[Entry]]:
+        from packaging.metadata import parse_email
+
+        from gpuresolve.build.metadata import project_metadata
+
+        folder = self._path.absolute().parent
+        if not self.is_package:
+            raise BadInput(f"{self._path} has no [project] table; to take only a dependency group, use --group")
+        fields = parse_email(project_metadata(DirectSource("directory", folder.as_uri()), self._context))[0]
+        self._name = canonicalize_name(fields.get("name", ""))
+        entries = self._entries(fields.get("requires_dist", []), "dependencies")
+        extras = ["", *map(canonicalize_name, fields.get("provides_extra", []))]
+        return {extra: [found for entry in entries if (found := _within(entry, extra))] for extra in extras}
+
+    def _without_self(self, entries: list[Entry]) -> list[Entry]:
+        """Replace `project[extra]`, by which extras and groups refer to each other, with what it stands for."""
+        lists = self._declared() if any(entry.name == self._name for entry in entries) else {}
+        result: list[Entry] = []
+        seen: set[tuple[str, frozenset[str]]] = set()
+        pending: list[tuple[Entry, frozenset[str]]] = [(entry, frozenset()) for entry in reversed(entries)]
+        while pending:
+            entry, conditions = pending.pop()
+            conditions |= {str(entry.requirement.marker)} if entry.requirement.marker else set()
+            if entry.name != self._name or entry.location:
+                result.append(_marked(entry, " and ".join(f"({text})" for text in sorted(conditions))))
+                continue
+            for extra in sorted({"", *entry.requirement.extras}, reverse=True):
+                if (extra, conditions) not in seen:
+                    seen.add((extra, conditions))
+                    pending += [(inner, conditions) for inner in reversed(self._extra(lists, extra))]
+            if len(seen) > MAX_EXTRAS:
+                raise BadInput(f"{self._path}: extras refer to each other more than the limit of {MAX_EXTRAS} times")
+        self._warn_of_sources(result)
+        return result
+
+    def _extra(self, lists: dict[str, list[Entry]], name: str) -> list[Entry]:
+        if canonicalize_name(name) not in lists:
+            raise self._unknown("extra", name, list(filter(None, lists)))
+        return lists[canonicalize_name(name)]
+
+    def _warn_of_sources(self, entries: list[Entry]) -> None:
+        uv = decode(dict[str, Any], self._table("tool").get("uv", {}), self._path, "tool.uv")
+        sources = decode(dict[str, Any], uv.get("sources", {}), self._path, "tool.uv.sources")
+        if names := sorted({entry.name for entry in entries} & set(map(canonicalize_name, sources))):
+            self._context.reporter.warn(f"{self._path}: [tool.uv.sources] is not read for {', '.join(names)}")
+
+    def _entries(self, items: object, key: str) -> list[Entry]:
+        where = f"{self._path}: {key}"
+        texts = decode(tuple[str, ...], items, self._path, key)
+        with blaming(where):
+            return [parse_entry(text, where, self._path.parent) for text in texts]
+
+    def _table(self, key: str) -> dict[str, Any]:
+        return decode(dict[str, Any], self._document.get(key, {}), self._path, key)
+
+    def _unknown(self, kind: str, name: str, known: list[str]) -> BadInput:
+        others = did_you_mean(name, known) or (f"; it has {', '.join(known)}" if known else "")
+        return BadInput(f"{self._path} has no {kind} named {name}{others}")
+
+
+def _within(entry: Entry, extra: str) -> Entry | None:
+    """A Requires-Dist entry as a member of one extra, or of the plain dependencies; None if it is not one."""
+    marker = str(entry.requirement.marker or "")
+    test = re.compile(r'extra == "([^"]*)"')
+    if extra not in ([str(canonicalize_name(name)) for name in test.findall(marker)] or [""]):
+        return None
+    # Markers have no constants, so a test that is settled becomes one that every machine settles alike.
+    settled = test.sub(lambda found: f'os_name {"!=" if canonicalize_name(found[1]) == extra else "=="} ""', marker)
+    return _marked(entry, "" if test.fullmatch(marker) else settled)
+
+
+def _marked(entry: Entry, marker: str) -> Entry:
+    requirement = copy.copy(entry.requirement)
+    requirement.marker = Marker(marker) if marker else None
+    return dataclasses.replace(entry, requirement=requirement)

@@ -1,0 +1,174 @@
+"""Turns everything that a command names into one list of requirements."""
+
+import dataclasses
+import re
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import DirectSource
+from gpuresolve.model.request import Inputs
+from gpuresolve.requirements.entries import Entry, blaming, parse_entry
+from gpuresolve.requirements.frozen import retarget_entries, retarget_settings
+from gpuresolve.requirements.locations import MissingPath
+from gpuresolve.requirements.project_file import ProjectFile
+from gpuresolve.requirements.requirements_file import RequirementsReader
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_toml
+
+Markers = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Parsed:
+    #: In the order written. None has a URL: `direct` holds those.
+    requirements: tuple[Requirement, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
+    direct: Mapping[str, DirectSource] = field(default_factory=dict)
+    hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    #: Changes to the settings. A list holds the earlier values too.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: A lock that was given in place of requirements.
+    lock: Path | None = None
+    #: What `--retarget` changed.
+    notes: tuple[str, ...] = ()
+    require_hashes: bool = False
+
+
+def read(inputs: Inputs, context: Context, markers: Markers | None = None) -> Parsed:
+    """Read all inputs. With the target's marker values, what does not apply to it is left out."""
+    if lock := next(filter(_is_lock, inputs.files), None):
+        if inputs.requirements or inputs.editables or inputs.constraints or len(inputs.files) > 1:
+            raise BadInput(f"{lock} is a lock, which is installed as it is: give it without other requirements")
+        return Parsed(lock=lock)
+    reader = RequirementsReader(context)
+    reader.entries += [parse_entry(text) for text in inputs.requirements]
+    reader.entries += [parse_entry(text, editable=True) for text in inputs.editables]
+    projects = [path for path in inputs.files if _is_project(path)]
+    for path in inputs.files:
+        if path.suffix in (".yml", ".yaml"):
+            raise BadInput(f"{path} is a conda environment file, which needs --backend conda")
+        if path not in projects:
+            reader.read_file(_place(path), constraint=False)
+    for path in inputs.constraints:
+        reader.read_file(_place(path), constraint=True)
+    if projects or inputs.extras or inputs.groups:
+        reader.entries += _project_entries(projects, inputs, reader.context)
+    if all(entry.constraint for entry in reader.entries):
+        context.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
+    return _gathered(reader, context, markers)
+
+
+def read_lines(lines: Iterable[str], origin: Path, context: Context, markers: Markers | None = None) -> Parsed:
+    """Read lines of a requirements file that stand inside another file, like the `pip:` list of environment.yml."""
+    reader = RequirementsReader(context)
+    reader.read_text("\n".join(lines), str(origin), numbered=False)
+    return _gathered(reader, context, markers)
+
+
+def _is_lock(path: Path) -> bool:
+    return path.suffix.lower() == ".toml" and (path.name.startswith("pylock.") or "lock-version" in read_toml(path))
+
+
+def _is_project(path: Path) -> bool:
+    if path.name in ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile", "Pipfile.lock"):
+        raise BadInput(f"{path} is another tool's own format; have that tool export a pylock.toml or requirements.txt")
+    return path.suffix.lower() == ".toml" or path.name in ("setup.py", "setup.cfg")
+
+
+def _place(path: Path) -> str:
+    """A URL given to -r arrives as a path, which has lost one of its two slashes."""
+    return re.sub(r"^(https?:)[/\\]", r"\1//", str(path))
+
+
+def _project_entries(paths: list[Path], inputs: Inputs, context: Context) -> list[Entry]:
+    if len(paths) > 1 and (inputs.extras or inputs.groups):
+        raise BadInput("--extra and --group need a single project file, and several were given")
+    if not paths and not Path("pyproject.toml").is_file():
+        raise BadInput("--extra and --group need a pyproject.toml: there is none here, and none was given with -r")
+    entries: list[Entry] = []
+    for path in paths or [Path("pyproject.toml")]:
+        project = ProjectFile(path, context)
+        if inputs.extras or (paths and (project.is_package or not inputs.groups)):
+            entries += project.dependencies([name for text in inputs.extras for name in text.split(",")])
+        for group in inputs.groups:
+            entries += project.group(group)
+    return entries
+
+
+def _gathered(reader: RequirementsReader, context: Context, markers: Markers | None) -> Parsed:
+    entries = [entry for entry in reader.entries if _applies(entry, markers, context)]
+    notes: list[str] = []
+    if context.settings.retarget:
+        entries, notes = retarget_entries(entries, context.rules)
+        notes += retarget_settings(reader.settings, context)
+    requirements: list[Requirement] = []
+    constraints: list[Requirement] = []
+    direct: dict[str, DirectSource] = {}
+    hashes: dict[str, frozenset[str]] = {}
+    for entry in entries:
+        with blaming(entry.where):
+            if entry.location is not None:
+                entry, source = _located(entry, reader)
+                direct[entry.name] = _one_source(entry.name, direct.get(entry.name, source), source)
+            if entry.hashes:
+                hashes[entry.name] = hashes.get(entry.name, entry.hashes) & entry.hashes
+                if not hashes[entry.name]:
+                    raise BadInput(f"{entry.name} is listed twice, with no hash in common")
+        (constraints if entry.constraint else requirements).append(entry.requirement)
+    if reader.requires_hashes:
+        _demand_hashes(requirements, hashes, reader.requires_hashes, context)
+    unique = tuple(dict.fromkeys(requirements)), tuple(dict.fromkeys(constraints))
+    return Parsed(
+        *unique, direct, hashes, reader.settings, notes=tuple(notes), require_hashes=bool(reader.requires_hashes)
+    )
+
+
+def _demand_hashes(requirements: list[Requirement], hashed: Container[str], where: str, context: Context) -> None:
+    if bare := list(dict.fromkeys(one.name for one in requirements if canonicalize_name(one.name) not in hashed)):
+        more = f" and {len(bare) - 1} more" if bare[1:] else ""
+        why = "; --retarget drops the hashes of GPU builds" if context.settings.retarget else ""
+        raise BadInput(f"{where}: --require-hashes is set, and there is no hash for {bare[0]}{more}{why}")
+
+
+def _applies(entry: Entry, markers: Markers | None, context: Context) -> bool:
+    if entry.name == "pkg-resources" and str(entry.requirement.specifier) == "==0.0.0":
+        context.reporter.note(f"{entry.where}: left out pkg-resources==0.0.0, which old Debian pips froze by mistake")
+        return False
+    if markers is None or entry.requirement.marker is None:
+        return True
+    try:
+        return entry.requirement.marker.evaluate({**markers, "extra": ""})
+    except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError) as error:
+        with blaming(entry.where):
+            raise BadInput(f"the marker {entry.requirement.marker} cannot be evaluated: {error}") from error
+
+
+def _located(entry: Entry, reader: RequirementsReader) -> tuple[Entry, DirectSource]:
+    try:
+        entry, source = entry.located()
+    except MissingPath as error:
+        if entry.named and entry.where and str(entry.location).startswith("file:"):
+            raise BadInput(
+                f"{error}; if it was frozen on another machine, --retarget finds {entry.name} by name"
+            ) from error
+        raise
+    if not entry.named:
+        from gpuresolve.build.metadata import project_name
+
+        entry = entry.called(project_name(source, reader.context))
+    return entry, source
+
+
+def _one_source(name: str, first: DirectSource, second: DirectSource) -> DirectSource:
+    editable = first.editable or second.editable
+    if dataclasses.replace(first, editable=editable) != dataclasses.replace(second, editable=editable):
+        places = [source.url + (f"@{source.revision}" if source.revision else "") for source in (first, second)]
+        raise BadInput(f"{name} is asked for from two places: {' and '.join(places)}")
+    return dataclasses.replace(first, editable=editable, hashes=tuple(dict.fromkeys((*first.hashes, *second.hashes))))

@@ -1,0 +1,1 @@
+"""The back end for conda packages, on py-rattler."""

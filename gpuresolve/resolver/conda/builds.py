@@ -1,0 +1,127 @@
+"""The GPU facts of conda records: from the variant index, else from a recipe, else from the nearest release."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+from rattler import PrefixRecord, RepoDataRecord
+
+from gpuresolve.compat.arch import compiler_knows, split_sm
+from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
+from gpuresolve.fetch.session import Context
+from gpuresolve.host.conda_prefix import installed_records
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.rules.conda import CONDA, library_keys
+from gpuresolve.rules.hardware import SM
+from gpuresolve.rules.libraries import LIBRARIES, Library
+
+# conda-forge marks the builds that are made with Jetson's own toolkit by a dependency on this package.
+_ARM_VARIANT = "arm-variant"
+
+
+class Builds:
+    """For one platform, such as `linux-x86_64`. It needs no network, so it serves installed records too."""
+
+    def __init__(self, platform: str, context: Context) -> None:
+        self._platform, self._index, self._rules = platform, context.index, context.rules
+        self.keys = library_keys(context.rules)
+        #: The packages of which more can be known than their runtime.
+        self.names = {*self.keys, *context.index.names("conda")}
+        #: By file: the release whose measurement stands for one that has none.
+        self.inferred_from: dict[str, Version] = {}
+        self._known: dict[str, Build | None] = {}
+
+    def of(self, record: RepoDataRecord) -> Build | None:
+        """None for a package that has nothing to do with GPUs."""
+        if record.url not in self._known:
+            self._known[record.url] = self._find(record)
+        return self._known[record.url]
+
+    def label(self, record: RepoDataRecord) -> str | None:
+        """`cu129` where the build string says so, `cu12` where the build serves the line, or `cpu`."""
+        build, spelt = self.of(record), runtime_in_build(str(record.build))
+        if build is None or build.runtime is None or not (build.runtime.release or build.runtime == CPU):
+            return None
+        return (build.runtime if spelt and len(spelt.release) > 1 else build.runtime.line).label
+
+    def learn(self, record: RepoDataRecord, build: Build) -> None:
+        self._known[record.url] = build
+
+    def library(self, name: str) -> Library | None:
+        return self._rules[LIBRARIES].get(self.keys.get(name, ""))
+
+    def is_framework(self, name: str) -> bool:
+        """Whether the package comes in CPU and GPU builds, or could."""
+        library = self.library(name)
+        return bool(library and library.role in ("framework", "extension"))
+
+    def _find(self, record: RepoDataRecord) -> Build | None:
+        name, runtime, digest = name_of(record), declared_runtime(record), record.sha256
+        if runtime is None:
+            return Build(CPU) if self.is_framework(name) else None
+        if name not in self.names:
+            return Build(runtime, origin="inferred")
+        library = self.library(name)
+        if library and library.role == "compiler":
+            # nvJitLink goes with any older toolkit too, and what counts of a compiler is its own release.
+            return Build(Runtime(runtime.kind, version_of(record).release[:2]), origin="vendor")
+        file = {"sha256": digest.hex() if digest else None, "size": record.size}
+        measured = self._index.find(name, version_of(record), self._platform, kind="conda", **file)  # type: ignore[arg-type]
+        if measured and measured.runtime and measured.runtime.agrees(runtime.line):
+            return measured
+        stated = self._for_boards(record, runtime) or self._of_holder(record, runtime)
+        return stated or self._stated(record, runtime) or self._inferred(record, runtime)
+
+    def _holders(self, name: str) -> tuple[str, ...]:
+        rule = self._rules[CONDA].get(self.keys.get(name, ""))
+        return rule.code_in if rule and rule.code_in else (name,)
+
+    def _of_holder(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
+        """The code of `pytorch` is in the `libtorch` of the same release and runtime."""
+        others = (holder for holder in self._holders(name_of(record)) if holder != name_of(record))
+        for found in (found for holder in others for found in self._index.records(holder, "conda")):
+            built = found.build.runtime
+            if (
+                (found.version, found.platform) == (version_of(record), self._platform)
+                and built
+                and built.agrees(runtime)
+            ):
+                return found.build
+        return None
+
+    def _for_boards(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
+        """A Jetson build holds code for the boards and for no server GPU."""
+        if not any(name_in(spec) == _ARM_VARIANT and "tegra" in spec for spec in record.depends):
+            return None
+        boards = (sm for sm, rule in self._rules[SM].items() if rule.tegra and rule.first.release <= runtime.release)
+        return Build(runtime, tuple(boards), origin="vendor")
+
+    def _stated(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
+        name = name_of(record)
+        measured = (found for holder in self._holders(name) for found in self._index.records(holder, "conda"))
+        if name not in self.keys or any(found.platform == self._platform for found in measured):
+            return None
+        for clause in self._rules[CONDA][self.keys[name]].coverage:
+            if self._platform.endswith(f"-{clause.cpu}") and clause.covers(version_of(record), runtime):
+                return Build(runtime, clause.sass, clause.ptx, origin="vendor")
+        return None
+
+    def _inferred(self, record: RepoDataRecord, runtime: Runtime) -> Build:
+        version, holders = version_of(record), self._holders(name_of(record))
+        near = [found for h in holders if (found := self._index.nearest(h, version, self._platform, runtime, "conda"))]
+        if not near:
+            return Build(runtime, origin="inferred")
+        earlier = [pair for pair in near if pair[0] <= version]
+        known, build = max(earlier, key=lambda pair: pair[0]) if earlier else min(near, key=lambda pair: pair[0])
+        if known != version:
+            self.inferred_from[record.url] = known
+        # A build made with an older toolkit than its neighbour cannot hold code for the newer GPUs.
+        sass = tuple(code for code in build.sass if compiler_knows(runtime, split_sm(code)[0], self._rules))
+        # glibc is left to the record's own `__glibc`, which is exact.
+        return replace(build, sass=sass or build.sass, glibc=None)
+
+
+def installed_builds(prefix: Path, platform: str, context: Context) -> list[tuple[PrefixRecord, Build | None]]:
+    """Each conda package in a prefix, with its GPU facts."""
+    builds = Builds(platform, context)
+    return [(record, builds.of(record)) for record in installed_records(prefix)]

@@ -1,0 +1,134 @@
+"""Finds what stands against a build, in itself or in anything that it needs, without asking the solver."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import rattler
+from packaging.version import Version
+from rattler import MatchSpec, RepoDataRecord
+
+from gpuresolve.compat.incompatibilities import GlibcTooOld, Reason
+from gpuresolve.compat.unavailable import NotLocal, WrongPython
+from gpuresolve.fetch.conda.records import name_in, name_of, version_of
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.resolver.conda.solver import Solver
+from gpuresolve.resolver.conda.specs import Want
+from gpuresolve.resolver.conda.virtual_packages import virtual_versions
+from gpuresolve.resolver.wording import Rejection
+
+_NONE = Version("0")
+
+
+@dataclass(frozen=True)
+class Needs(Reason):
+    """A dependency that cannot be had. Those on the same package are equal, so that they make one line."""
+
+    code = "unmet-dependency"
+    package: str
+    text: str = field(compare=False)
+
+    @property
+    def blocker(self) -> str:
+        return ""
+
+    def _predicate(self) -> tuple[str, str]:
+        return "need", self.text
+
+
+class Obstacles:
+    """Within one runtime, which may be just `cuda`. Each dependency is looked at alone, so a clash of two is missed."""
+
+    def __init__(self, solver: Solver, runtime: Runtime, without: Want | None = None) -> None:
+        self._candidates, self._judge, self._runtime = solver.candidates, solver.judge, runtime
+        rules = self._candidates.context.rules
+        self._virtual = virtual_versions(self._candidates.request.targets, runtime)
+        self._bounds: dict[str, list[tuple[MatchSpec, str]]] = {}
+        for want in self._candidates.wants:
+            if want is not without:
+                self._bound(want.spec(runtime, rules), want.typed)
+        for text in solver.constraints:
+            self._bound(MatchSpec(text), text)
+        self._by_spec: dict[str, list[Rejection] | Reason] = {}
+
+    def against(self, record: RepoDataRecord) -> list[Rejection]:
+        """Nothing, if the record could be installed."""
+        if self._candidates.stand_ins.forbids(record):
+            return [self.rejection(record, NotLocal())]
+        if reasons := self._judge.rejections(record, self._runtime):
+            return [self.rejection(record, reason) for reason in reasons]
+        found = [self._unmet(spec) for spec in sorted(record.depends, key=lambda spec: not spec.startswith("__"))]
+        # What is wrong with the record itself is easier to act on than what is wrong further down.
+        own = (reason for reason in found if isinstance(reason, Reason))
+        if reason := max(own, key=lambda reason: bool(reason.blocker), default=None):
+            return [self.rejection(record, reason)]
+        deeper = (rejections for rejections in found if isinstance(rejections, list) and rejections)
+        return max(deeper, key=lambda rejections: bool(rejections[0].reason.blocker), default=[])
+
+    def against_all(self, records: Sequence[RepoDataRecord]) -> list[Rejection]:
+        """Nothing, if one of them could be installed."""
+        found = []
+        for record in sorted(records, key=lambda record: record.version, reverse=True):
+            if not (rejections := self.against(record)):
+                return []
+            found += rejections
+        return without_cpu_twins(found)
+
+    def rejection(self, record: RepoDataRecord, reason: Reason) -> Rejection:
+        name, label = name_of(record), self._judge.builds.label(record)
+        local = "The local " if self._candidates.stand_ins.library(record) else ""
+        return Rejection(local + self._judge.title(name), name, version_of(record), label, reason)
+
+    def _bound(self, spec: MatchSpec, words: str) -> None:
+        self._bounds.setdefault(name_in(str(spec)), []).append((spec, words))
+
+    def _unmet(self, text: str) -> list[Rejection] | Reason:
+        """A reason against whoever has this dependency, or the rejections of all that could meet it."""
+        if text not in self._by_spec:
+            self._by_spec[text] = []  # A cycle proves nothing.
+            self._by_spec[text] = self._unmet_virtual(text) if text.startswith("__") else self._unmet_package(text)
+        return self._by_spec[text]
+
+    def _unmet_package(self, text: str) -> list[Rejection] | Reason:
+        name = name_in(text)
+        records = self._candidates.matching(MatchSpec(text), self._runtime)
+        if not records:
+            return Needs(name, f"{_brief(text)}, which {self._candidates.catalog.title} does not have")
+        for bound, words in self._bounds.get(name, ()):
+            records = [record for record in records if bound.matches(record)]
+            if not records and name == "python":
+                return WrongPython((bound.version or "").removesuffix(".*").removeprefix("=="))
+            if not records:
+                return Needs(name, f"{_brief(text)}, against {words}")
+        return self.against_all(records)
+
+    def _unmet_virtual(self, text: str) -> list[Rejection] | Reason:
+        name, wanted = name_in(text), MatchSpec(text).version
+        present = self._virtual.get(name)
+        if name == "__archspec" or (present and (not wanted or _allows(wanted, present))):
+            return []
+        if name == "__glibc" and present and (floor := next(_floors(wanted or ""), None)):
+            return GlibcTooOld(floor, Version(present))
+        if name == "__cuda" and not present:
+            return Needs(name, "an NVIDIA GPU, and the target has none")
+        return Needs(name, f"{_brief(text)}; the target has {present or 'none'}")
+
+
+def without_cpu_twins(rejections: Sequence[Rejection]) -> list[Rejection]:
+    """Most releases have a CPU build too. It is news only of those that are newer than every GPU build."""
+    with_gpu = [one for one in rejections if one.label != CPU.label and one.reason.code != "wrong-runtime"]
+    newest = {one.package: one.version for one in sorted(with_gpu, key=lambda one: one.version)}
+    is_twin = (one.reason.code == "cpu-build" and one.version <= newest.get(one.package, _NONE) for one in rejections)
+    return list(dict.fromkeys(one for one, twin in zip(rejections, is_twin, strict=True) if not twin))
+
+
+def _allows(spec: str, version: str) -> bool:
+    return rattler.VersionSpec(spec).matches(rattler.Version(version))
+
+
+def _floors(spec: str) -> Iterator[Version]:
+    return (Version(clause[2:]) for clause in spec.split(",") if clause.startswith(">="))
+
+
+def _brief(spec: str) -> str:
+    """conda writes `<3.0a0` to keep pre-releases of 3 out."""
+    return spec.replace(".0.a0", "").replace(".0a0", "")

@@ -1,0 +1,167 @@
+"""The wheels of a conda environment. They are solved on top of its conda packages, for the same runtime."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+from rattler import RepoDataRecord
+
+from gpuresolve.fetch.conda.records import name_in, name_of, version_of
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.request import Installed, Request
+from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.requirements.reading import Parsed, read, read_lines
+from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.request import Order
+from gpuresolve.resolver.conda.solver import Solution
+from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
+from gpuresolve.rules.libraries import LIBRARIES, library_of
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import BadInput, Cause, Refusal
+from gpuresolve.util.reporter import Reporter
+
+
+def read_pip_part(order: Order, plan: Plan, context: Context) -> tuple[Parsed, Context]:
+    """The requirements for the Python that conda chose, and the context as their index options change it."""
+    markers = marker_environment(plan.targets[0])
+    reading = context.amended()
+    if not order.has_pip_inputs:
+        reading.reporter = Reporter()  # It would warn that no package is named.
+    whole = read(order.pip_inputs, reading, markers)
+    if whole.lock:
+        raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
+    context = context.amended(**whole.settings)
+    for file, lines in order.pip_sections.items():
+        part = read_lines(lines, file, context, markers)
+        context = context.amended(**part.settings)
+        whole = Parsed(
+            (*whole.requirements, *part.requirements),
+            (*whole.constraints, *part.constraints),
+            {**whole.direct, **part.direct},
+            {**whole.hashes, **part.hashes},
+            notes=(*whole.notes, *part.notes),
+            require_hashes=whole.require_hashes or part.require_hashes,
+        )
+    if whole.requirements:
+        context = context.amended(**pip_settings(context.settings, context.reporter))
+    return whole, context
+
+
+def distributions_in(record: RepoDataRecord, rules: Rules) -> tuple[str, ...]:
+    """The names under which wheels may require what a conda package holds."""
+    name = name_of(record)
+    if rule := rules[PYTHON_NAMES].get(name):
+        return rule.distributions
+    return (canonicalize_name(name),) if "python" in map(name_in, record.depends) else ()
+
+
+def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
+    """As conda constraints: what the pip part demands of packages that conda brings, and has not got."""
+    owners = {name: record for record in solution.records.values() for name in distributions_in(record, rules)}
+    bounds = []
+    for requirement in (*parsed.requirements, *parsed.constraints):
+        record = owners.get(canonicalize_name(requirement.name))
+        if record and not requirement.specifier.contains(version_of(record), prereleases=True):
+            clauses = sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier)
+            bounds.append(f"{name_of(record)} {','.join(clauses)}")
+    return bounds
+
+
+def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Candidates) -> Request:
+    """What to ask the solver for wheels."""
+    conda = {one.name: one for one in _from_conda(solution, candidates)}
+    present = {one.name: one for one in _still_there(solution, candidates)}
+    return replace(
+        candidates.request,
+        requirements=parsed.requirements,
+        constraints=parsed.constraints,
+        direct=parsed.direct,
+        hashes=parsed.hashes,
+        require_hashes=parsed.require_hashes,
+        notes=parsed.notes,
+        targets=plan.targets,
+        runtime=_runtime(plan, solution, candidates),
+        installed=tuple((present | conda).values()),
+        provided=frozenset(_provided(solution, candidates, set(conda))),
+    )
+
+
+def joined(conda: Plan, wheels: Plan, request: Request) -> Plan:
+    """Both parts in one plan. `request` is the one that gave `wheels`."""
+    from_conda = {one.name for one in request.installed if one.fixed}
+    return replace(
+        conda,
+        runtime=wheels.runtime or conda.runtime if conda.runtime in (None, CPU) else conda.runtime,
+        packages=(*conda.packages, *(package for package in wheels.packages if package.name not in from_conda)),
+        removed=wheels.removed,
+        allowed=(*conda.allowed, *wheels.allowed),
+        on_cpu=conda.on_cpu or wheels.on_cpu,
+        warnings=(*conda.warnings, *wheels.warnings),
+        notes=(*conda.notes, *request.notes, *wheels.notes),
+    )
+
+
+def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
+    """Warnings for what pip installed and conda is about to write over. A second GPU framework is refused."""
+    rules = candidates.context.rules
+    by_pip = {one.name: one for one in candidates.request.installed if not one.fixed and not one.inherited}
+    warnings = []
+    for name in sorted(solution.records.keys() - candidates.installed.keys()):
+        for one in filter(None, map(by_pip.get, distributions_in(solution.records[name], rules))):
+            if library_of(one.name, rules) and candidates.judge.builds.is_framework(name):
+                advice = f"Keep to wheels here, or remove it first: pip uninstall {one.name}"
+                raise Refusal(
+                    f"conda's {name} would be a second {one.name} beside the {one.version} that pip installed",
+                    [Cause("second-framework", advice, one.name)],
+                )
+            warnings.append(f"conda's {name} overwrites the {one.name} {one.version} that pip installed")
+    return warnings
+
+
+def left_behind(plan: Plan, solution: Solution, candidates: Candidates) -> list[str]:
+    """A warning for what pip installed for a Python that is being replaced, unless the plan brings it again."""
+    old, new = candidates.installed.get("python"), solution.records.get("python")
+    by_pip = {one.name for one in candidates.request.installed if not one.fixed and not one.inherited}
+    lost = sorted(by_pip - {package.name for package in plan.packages})
+    if old and new and lost and version_of(old).release[:2] != version_of(new).release[:2]:
+        return [f"Python {new.version} will not see what pip installed for {old.version}: {', '.join(lost)}"]
+    return []
+
+
+def _still_there(solution: Solution, candidates: Candidates) -> list[Installed]:
+    """The prefix's distributions. conda's are among them under their true names, which no rule need list."""
+    old = candidates.installed.get("python")
+    if old is None or version_of(old).release[:2] != version_of(solution.records["python"]).release[:2]:
+        return []
+    return list(candidates.request.installed)
+
+
+def _from_conda(solution: Solution, candidates: Candidates) -> Iterator[Installed]:
+    for record in solution.records.values():
+        for name in distributions_in(record, candidates.context.rules):
+            yield Installed(name, version_of(record), fixed=True, build=candidates.judge.builds.of(record))
+
+
+def _provided(solution: Solution, candidates: Candidates, distributions: set[str]) -> Iterator[str]:
+    """The libraries whose wheels are not needed. Those that conda has as distributions are checked by version."""
+    rules = candidates.context.rules
+    keys = {candidates.judge.key(name) for name in solution.records if name in candidates.judge.builds.keys}
+    if BUNDLE in solution.records:
+        keys |= {key for key, rule in rules[CONDA].items() if rule.bundled}
+    # The toolkit as a whole is only a list of parts, of which conda may have brought none.
+    for key in keys - {"cuda"}:
+        if key in rules[LIBRARIES] and distributions.isdisjoint(rules[LIBRARIES][key].distributions):
+            yield key
+
+
+def _runtime(plan: Plan, solution: Solution, candidates: Candidates) -> Runtime | None:
+    fixed = candidates.order.runtime
+    if plan.runtime in (None, CPU):
+        return fixed if fixed == CPU or (fixed and fixed.release) else None
+    assert plan.runtime
+    # A wheel of a framework is built for one release; conda's takes any later one, and so fixes only the line.
+    has_framework = any(map(candidates.judge.builds.is_framework, solution.records))
+    return fixed if fixed and len(fixed.release) > 1 and not has_framework else plan.runtime.line

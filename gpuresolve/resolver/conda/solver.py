@@ -1,0 +1,209 @@
+"""Solves once for each runtime that the targets can run, and ranks the answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import rattler
+from rattler import MatchSpec, RepoDataRecord
+from rattler.exceptions import InvalidMatchSpecError, SolverError
+
+from gpuresolve.compat.fit import is_native, misfits
+from gpuresolve.fetch.conda import event_loop
+from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of
+from gpuresolve.host import conda_prefix
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.resolver.conda.candidates import Candidates, is_same
+from gpuresolve.resolver.conda.specs import Want
+from gpuresolve.resolver.conda.virtual_packages import virtual_packages
+from gpuresolve.resolver.pypi.runtimes import gpu_kinds, known_runtimes
+from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.redaction import redact
+
+
+@dataclass(frozen=True)
+class Solution:
+    #: The runtime that was tried, which the records need not use.
+    runtime: Runtime
+    records: dict[str, RepoDataRecord]
+
+
+class Solver:
+    def __init__(self, candidates: Candidates, constraints: Sequence[str] = ()) -> None:
+        self.candidates, self.judge = candidates, candidates.judge
+        self._targets, self._context = candidates.request.targets, candidates.context
+        self.constraints = [*constraints, *conda_prefix.pins(candidates.request.prefix)]
+        self.constraints += filter(None, [candidates.order.python_pin])
+        # The solver settles each at its newest in turn, and a newer NumPy is not worth an older framework.
+        needed = set().union(*(candidates.needs(want.name) for want in candidates.wants))
+        self._wants = sorted(candidates.wants, key=lambda want: (want.name == "python", want.name in needed))
+        self._pools: dict[Runtime, tuple[list[RepoDataRecord], list[RepoDataRecord]]] = {}
+        #: rattler's own account of each runtime that failed.
+        self.trees: dict[Runtime, str] = {}
+
+    def runtimes(self) -> list[Runtime]:
+        """Newest first. If the targets can run none, one is tried all the same: the request may need no GPU."""
+        fixed, rules = self.broad_runtime(), self._context.rules
+        if fixed.release or fixed.kind != "cuda":
+            return [fixed]
+        lines = known_runtimes("cuda", rules)
+        usable = [line for line in lines if not any(misfits(Build(line), target, rules) for target in self._targets)]
+        return lines if self.judge.is_allowed(CUDA_VERSION) else usable or lines[-1:]
+
+    def broad_runtime(self) -> Runtime:
+        """As much of the runtime as is settled before solving; often just `cuda`."""
+        if fixed := self.candidates.order.runtime:
+            return fixed
+        if kinds := gpu_kinds(self.candidates.request):
+            return Runtime(kinds[0])
+        # With no GPU in sight, as on a login node, a prefix stays on the runtime that it has.
+        installed = self.candidates.installed
+        markers = (installed[name] for name in (CUDA_VERSION, BUNDLE, ROCM_VERSION) if name in installed)
+        return next((runtime.line for record in markers if (runtime := declared_runtime(record))), CPU)
+
+    def solutions(self) -> Iterator[Solution]:
+        """Best first. Later runtimes are solved only when they could win, or when more answers are asked for."""
+        waiting: list[Solution] = []
+        for runtime in self.runtimes():
+            if solution := self.solve(runtime):
+                if not waiting and self._is_unbeatable(solution):
+                    yield solution
+                else:
+                    waiting.append(solution)
+        yield from sorted(waiting, key=self._rank, reverse=True)
+
+    def solve(self, runtime: Runtime, wants: Sequence[Want] | None = None, *, keep: bool = True) -> Solution | None:
+        """With `wants`, for only that part of the request."""
+        specs = [want.spec(runtime, self._context.rules) for want in (self._wants if wants is None else wants)]
+        specs += map(MatchSpec, self.candidates.kept if keep else ())
+        try:
+            solution = self._run(runtime, specs, [])
+        except SolverError as error:
+            if wants is None:
+                self.trees[runtime] = redact(str(error))
+            return None
+        on_cpu = [f"{name} * *cpu*" for name in self._needlessly_for_gpu(solution)]
+        if on_cpu:
+            try:
+                solution = self._run(runtime, specs, on_cpu)
+            except SolverError:
+                on_cpu = []  # Another package requires the GPU build.
+        if caps := self.ptx_caps(solution):
+            try:
+                return self._run(runtime, specs, [*caps, *on_cpu])
+            except SolverError:
+                pass  # The plan warns of it: such a package is mostly used without the GPU.
+        return solution
+
+    def _needlessly_for_gpu(self, solution: Solution) -> Iterator[str]:
+        """The plain packages that were given a GPU build which the prefix does not already have."""
+        for name in sorted(solution.records.keys() & set(self.judge.plain)):
+            records = (solution.records[name], self.candidates.installed.get(name))
+            chosen, installed = (
+                record is not None and declared_runtime(record) not in (None, CPU) for record in records
+            )
+            if chosen and not installed:
+                yield name
+
+    def ptx_caps(self, solution: Solution) -> list[str]:
+        """Constraints on the compilers that are newer than the driver, where a package hands it their PTX."""
+        ceiling = min((target.cuda.release for target in self._targets if target.cuda), default=None)
+        if ceiling is None or len(ceiling) < 2:
+            return []
+        libraries = filter(None, map(self.judge.builds.library, solution.records))
+        rules = [self._context.rules[CONDA].get(key) for library in libraries for key in library.driver_jit]
+        names = {name for rule in rules if rule for name in (*rule.packages, *([BUNDLE] if rule.bundled else []))}
+        built = {name: declared_runtime(solution.records[name]) for name in sorted(names & solution.records.keys())}
+        limit = f"{ceiling[0]}.{ceiling[1] + 1}"
+        return [f"{name} <{limit}" for name, runtime in built.items() if runtime and runtime.release > ceiling]
+
+    def _run(self, runtime: Runtime, specs: list[MatchSpec], caps: list[str]) -> Solution:
+        favoured, others = self._pool(runtime)
+        solving = rattler.solve(
+            [],
+            specs,
+            gateway=self.candidates.catalog.gateway,
+            locked_packages=favoured,
+            additional_packages=others,
+            virtual_packages=virtual_packages(self._targets, runtime),
+            constraints=[*map(_constraint, (*_pins(runtime), *self.constraints, *caps))],
+            channel_priority=rattler.ChannelPriority.Disabled,
+        )
+        records = {name_of(record): record for record in event_loop.run(solving)}
+        # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
+        if "python" in records and "pip" not in records and self._may_add_pip():
+            try:
+                return self._run(runtime, [*specs, MatchSpec("pip")], caps)
+            except SolverError:
+                pass
+        return Solution(runtime, records)
+
+    def _may_add_pip(self) -> bool:
+        return "python" not in self.candidates.installed and bool(self.candidates.records("pip"))
+
+    def _pool(self, runtime: Runtime) -> tuple[list[RepoDataRecord], list[RepoDataRecord]]:
+        if runtime not in self._pools:
+            fitting = self.candidates.fitting(runtime)
+            favoured = self.candidates.favoured(fitting)
+            chosen = set(map(id, favoured.values()))
+            self._pools[runtime] = [*favoured.values()], [record for record in fitting if id(record) not in chosen]
+        return self._pools[runtime]
+
+    def asked(self, solution: Solution) -> list[RepoDataRecord]:
+        """Dependents before their dependencies."""
+        specs = (want.spec(solution.runtime, self._context.rules) for want in self._wants)
+        return [solution.records[name_in(str(spec))] for spec in specs]
+
+    def _valued(self, solution: Solution) -> list[RepoDataRecord]:
+        """Nearly every file lists Python, and a newer one is no reason for an older CUDA."""
+        return [record for record in self.asked(solution) if name_of(record) != "python"]
+
+    def _is_unbeatable(self, solution: Solution) -> bool:
+        newest = all(
+            record.version >= max(other.version for other in self.candidates.records(name_of(record)) or [record])
+            for record in (*self._valued(solution), *self._frameworks(solution))
+        )
+        return newest and self._is_native(solution) and not self._changes(solution) and not self._prefers_local()
+
+    def _prefers_local(self) -> bool:
+        return any(target.local for target in self._targets) and self._context.settings.local == "prefer"
+
+    def _rank(self, solution: Solution) -> tuple[object, ...]:
+        """Higher is better. An existing prefix moves to another runtime only when it must, or with --upgrade."""
+        local = sum(bool(self.candidates.stand_ins.library(record)) for record in solution.records.values())
+        return (
+            -self._changes(solution),
+            local if self._prefers_local() else 0,
+            [record.version for record in self._valued(solution)],
+            [record.version for record in self._frameworks(solution)],
+            self._is_native(solution),
+            solution.runtime.release,
+        )
+
+    def _frameworks(self, solution: Solution) -> list[RepoDataRecord]:
+        roles = ((self.judge.builds.library(name), record) for name, record in sorted(solution.records.items()))
+        return [record for library, record in roles if library and library.role == "framework"]
+
+    def _is_native(self, solution: Solution) -> bool:
+        builds = (
+            self.judge.builds.of(record) for name, record in solution.records.items() if name in self.judge.builds.names
+        )
+        return all(is_native(b, target, self._context.rules) for b in builds if b for target in self._targets)
+
+    def _changes(self, solution: Solution) -> int:
+        if self._context.settings.upgrade:
+            return 0
+        new = solution.records
+        return sum(name not in new or not is_same(new[name], old) for name, old in self.candidates.installed.items())
+
+
+def _pins(runtime: Runtime) -> list[str]:
+    names = {"cuda": (CUDA_VERSION, BUNDLE), "rocm": (ROCM_VERSION,)}.get(runtime.kind, ())
+    return [f"{name} {runtime.number}.*" for name in names if runtime.release]
+
+
+def _constraint(text: str) -> MatchSpec:
+    try:
+        return MatchSpec(text)
+    except InvalidMatchSpecError as error:
+        raise BadInput(f"the constraint {text!r} is not a conda spec: {error}") from error

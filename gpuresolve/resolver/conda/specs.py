@@ -1,0 +1,145 @@
+"""Turns what people write into conda specs, and finds the runtime that their words ask for."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+from rattler import MatchSpec
+from rattler.exceptions import InvalidMatchSpecError, PackageNameMatcherParseError
+
+from gpuresolve.fetch.conda.records import runtime_in_build
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, WISHES, is_bundled, library_keys
+from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import BadInput
+
+_SPEC = re.compile(r"(?:(?P<channel>.+)::)?(?P<name>[\w.-]+)\s*(?:\[(?P<extras>[\w,\s-]*)\])?(?P<rest>.*)", re.DOTALL)
+# conda and mamba take `>=2=cuda*`; rattler wants a space there.
+_BUILD_AFTER_RANGE = re.compile(r"^(\s*[<>!~]=?[^=\s]*[\w*])=(?=[\w*]+$)")
+MAX_SPEC_CHARACTERS = 1000
+
+
+@dataclass(frozen=True)
+class Want:
+    """One package that was asked for."""
+
+    name: str
+    #: What follows the name in a conda spec: `>=2,<3`, `=2.5=cuda*`.
+    rest: str = ""
+    channel: str | None = None
+    #: The words that it came from, and the file that holds them.
+    typed: str = ""
+    file: Path | None = None
+    #: The key of its library, where the package's name depends on the runtime.
+    library: str | None = None
+
+    def spec(self, runtime: Runtime | None, rules: Rules) -> MatchSpec:
+        name = rules[CONDA][self.library].requested(runtime)[0] if self.library else self.name
+        if name == BUNDLE and self.library and self.library != "cuda":
+            return MatchSpec(name)  # A library's own version says nothing of the toolkit's.
+        if name == BUNDLE and runtime and runtime.release and not is_bundled(runtime):
+            name = CUDA_VERSION
+        return MatchSpec(name + self.rest)
+
+    @property
+    def version(self) -> str | None:
+        return MatchSpec(self.name + self.rest).version
+
+    @property
+    def build(self) -> str | None:
+        return MatchSpec(self.name + self.rest).build
+
+    @property
+    def in_any_build(self) -> MatchSpec:
+        return MatchSpec(self.name + self.without_build().rest)
+
+    def without_build(self) -> "Want":
+        return replace(self, rest=f" {self.version}" if self.version else "")
+
+
+@dataclass(frozen=True)
+class RuntimeWish:
+    runtime: Runtime
+    typed: str
+
+
+def translate(typed: str, rules: Rules, file: Path | None = None) -> Iterator[Want | RuntimeWish]:
+    """What one spec, library name or stack name stands for."""
+    yield from _expand(*_parse(typed, file), rules, ())
+
+
+def _parse(typed: str, file: Path | None) -> tuple[Want, str]:
+    where = f"{file}: " if file else ""
+    found = _SPEC.fullmatch(typed.strip()) if len(typed) <= MAX_SPEC_CHARACTERS else None
+    if not found:
+        raise BadInput(f"{where}{typed!r:.80} is not a conda spec such as numpy=2.1")
+    name, rest = found["name"].lower(), _BUILD_AFTER_RANGE.sub(r"\1 ", found["rest"])
+    rest = rest if rest.startswith("[") else f" {rest.strip()}".rstrip()
+    try:
+        MatchSpec(name + rest)
+    except (InvalidMatchSpecError, PackageNameMatcherParseError) as error:
+        raise BadInput(f"{where}{typed!r:.80} is not a conda spec such as numpy=2.1: {error}") from error
+    return Want(name, rest, found["channel"], typed, file), found["extras"] or ""
+
+
+def _expand(want: Want, extras: str, rules: Rules, stacks: tuple[str, ...]) -> Iterator[Want | RuntimeWish]:
+    if want.name in rules[STACKS] and want.name not in stacks:
+        for position, member in enumerate(rules[STACKS][want.name].requires):
+            part, part_extras = _parse(member, want.file)
+            rest = want.rest if position == 0 and want.rest else part.rest
+            yield from _expand(replace(want, name=part.name, rest=rest), part_extras, rules, (*stacks, want.name))
+        return
+    if wished := _wished_runtime(want, extras, rules):
+        yield RuntimeWish(wished, want.typed)
+    if wish := rules[WISHES].get(want.name):
+        for name in wish.becomes:
+            key = "cuda" if name == rules[CONDA]["cuda"].packages[0] else None
+            yield replace(want if name == want.name else want.without_build(), name=name, library=key)
+    elif key := _library_key(want.name, rules):
+        first, *others = rules[CONDA][key].requested(None)
+        yield replace(want, name=first, library=key)
+        yield from (replace(want, name=name, rest="") for name in others)
+    elif extras:
+        raise BadInput(f"{want.typed}: conda packages have no extras; list it under `pip:` or name what it needs")
+    else:
+        yield want
+
+
+def _library_key(name: str, rules: Rules) -> str | None:
+    """The library that a name means, if it is one that users ask for or the name of one of its wheels."""
+    library = rules[LIBRARIES].get(name)
+    if library and (library.request or name in library.distributions):
+        return name if name in rules[CONDA] else None
+    found = library_of(name, rules)
+    return found[0] if found and found[0] in rules[CONDA] and name not in library_keys(rules) else None
+
+
+def _wished_runtime(want: Want, extras: str, rules: Rules) -> Runtime | None:
+    wish = rules[WISHES].get(want.name)
+    if wish and wish.runtime:
+        pinned = re.fullmatch(r"(?:==)?(\d+)(?:\.(\d+))?[.\d*]*", want.version or "") if wish.versioned else None
+        return Runtime(wish.runtime.kind, tuple(int(n) for n in pinned.groups() if n)) if pinned else wish.runtime
+    if wish or want.name in library_keys(rules) or _library_key(want.name, rules):
+        if spelt := runtime_in_build(want.build or extras):
+            # The release in a build string is the oldest that the build takes, so it fixes only the line.
+            return spelt.line
+        found = library_of(want.name, rules)
+        if found and "{" not in found[1].distributions.get(want.name, "{"):
+            return found[1].implied_runtime(want.name, Version("0"))
+    return None
+
+
+def combine(wishes: Sequence[RuntimeWish]) -> RuntimeWish | None:
+    """The one runtime that all wishes allow."""
+    best = max(wishes, key=lambda wish: len(wish.runtime.release), default=None)
+    for wish in wishes:
+        assert best
+        if not wish.runtime.agrees(best.runtime):
+            raise BadInput(
+                f"{best.typed} asks for {best.runtime.title} and {wish.typed} for {wish.runtime.title}; "
+                "remove one, or choose with --cuda or --cpu"
+            )
+    return best

@@ -1,0 +1,168 @@
+"""Turns a solution into a plan, with all that the user should know of it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rattler import RepoDataRecord
+
+from gpuresolve.compat.fit import is_native
+from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, stored_form, version_of
+from gpuresolve.host.local.stand_in import shared_by
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.target import Target
+from gpuresolve.resolver.conda.candidates import Candidates, is_same
+from gpuresolve.resolver.conda.explain import passed_over
+from gpuresolve.resolver.conda.solver import Solution, Solver
+from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.util.redaction import redact
+from gpuresolve.util.reporter import size
+
+
+def plan_of(solution: Solution, solver: Solver) -> Plan:
+    candidates = solver.candidates
+    asked = {name_of(record) for record in solver.asked(solution)}
+    records = [solution.records[name] for name in sorted(solution.records)]
+    packages = tuple(_package(record, solution, candidates, name_of(record) in asked) for record in records)
+    runtime = _runtime(solution, candidates)
+    warnings = [*candidates.order.warnings, *_misfits(solution, candidates), *_doubts(solution, solver, runtime)]
+    return Plan(
+        targets=tuple(_with_python(target, solution) for target in candidates.request.targets),
+        runtime=runtime,
+        packages=packages,
+        requirements=candidates.request.inputs.arguments,
+        allowed=tuple(name for name in sorted(solution.records) if candidates.judge.is_allowed(name)),
+        on_cpu=solution.runtime == CPU and runtime is not None,
+        warnings=tuple(dict.fromkeys([*warnings, *_unused_local(solution, candidates)])),
+        notes=tuple(
+            dict.fromkeys(
+                [*passed_over(solution, solver), *_inferences(solution, candidates), *_savings(solution, candidates)]
+            )
+        ),
+    )
+
+
+def _package(record: RepoDataRecord, solution: Solution, candidates: Candidates, requested: bool) -> Package:
+    name, build = name_of(record), candidates.judge.builds.of(record)
+    local, installed = candidates.stand_ins.library(record), candidates.installed.get(name)
+    return Package(
+        name,
+        str(record.version),
+        source="local" if local else "conda",
+        variant=candidates.judge.builds.label(record),
+        file=None if local else artifact_of(record),
+        index=None if local or not record.channel else redact(record.channel),
+        local=local,
+        build=build,
+        record=stored_form(record),
+        dependencies=tuple(sorted(set(map(name_in, record.depends)) & solution.records.keys())),
+        requested=requested,
+        kept=bool(installed and is_same(record, installed)),
+    )
+
+
+def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
+    for name in (CUDA_VERSION, BUNDLE, ROCM_VERSION):
+        if name in solution.records:
+            return declared_runtime(solution.records[name])
+    libraries = _one_of_each_library(solution, candidates)
+    builds = (
+        candidates.judge.builds.of(record) for record in libraries if name_of(record) not in candidates.judge.plain
+    )
+    built = {build.runtime for build in builds if build and build.runtime}
+    return max(built, key=lambda runtime: (runtime != CPU, runtime.release), default=None)
+
+
+def _with_python(target: Target, solution: Solution) -> Target:
+    python = solution.records.get("python")
+    if python is None:
+        return target
+    return replace(target, python=version_of(python), free_threaded=str(python.build).endswith("t"))
+
+
+def subject(record: RepoDataRecord, candidates: Candidates) -> str:
+    return f"{candidates.judge.title(name_of(record))} {record.version}"
+
+
+def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[RepoDataRecord]:
+    """cudnn speaks for libcudnn and libcudnn-dev too."""
+    judge = candidates.judge
+    found: dict[str, RepoDataRecord] = {}
+    for name in sorted(judge.builds.names & solution.records.keys(), key=lambda name: (name.startswith("lib"), name)):
+        found.setdefault(judge.key(name), solution.records[name])
+    return list(found.values())
+
+
+def _misfits(solution: Solution, candidates: Candidates) -> Iterator[str]:
+    """Those that did not reject a record: it is optional, was allowed, or was there already."""
+    judge, targets = candidates.judge, candidates.request.targets
+    for record in _one_of_each_library(solution, candidates):
+        library, build = judge.builds.library(name_of(record)), judge.builds.of(record)
+        reasons = judge.misfits(record, solution.runtime)
+        for reason in reasons:
+            lost = f"; it serves only {library.optional}" if library and library.optional else ""
+            yield reason.about(subject(record, candidates)) + lost
+        if build and not reasons and not all(is_native(build, target, candidates.context.rules) for target in targets):
+            yield f"{subject(record, candidates)} runs from PTX, which the driver compiles at the first launch"
+
+
+def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iterator[str]:
+    candidates = solver.candidates
+    on_gpu = any(target.has_nvidia or target.has_amd for target in candidates.request.targets)
+    if runtime and runtime != CPU and not on_gpu and candidates.order.wish:
+        yield (
+            f"{candidates.order.wish} asks for GPU builds, and no GPU is in sight to check them against; "
+            "name the GPU machine with --target, or pass --cpu"
+        )
+    if solution.runtime == CPU and on_gpu and candidates.order.wish:
+        yield f"{candidates.order.wish} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
+    if runtime and runtime != CPU and solution.runtime == CPU:
+        yield f"{candidates.catalog.title} has only {runtime.line.title} builds of some of these, which need a GPU"
+    for cap in solver.ptx_caps(solution):
+        yield f"{name_in(cap)} is newer than the driver, which will refuse the PTX that it writes"
+    for record in solver.asked(solution) if solution.runtime != CPU else ():
+        name = name_of(record)
+        others = (declared_runtime(other) for other in candidates.records(name))
+        if not candidates.judge.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in others):
+            yield f"{name} {record.version} is a CPU build; '{name}=*=*{solution.runtime.kind}*' asks for a GPU one"
+
+
+def _inferences(solution: Solution, candidates: Candidates) -> Iterator[str]:
+    inferred = candidates.judge.builds.inferred_from
+    for record in _one_of_each_library(solution, candidates):
+        if record.url in inferred and solution.runtime != CPU:
+            yield f"{subject(record, candidates)} is not measured; its GPUs are inferred from {inferred[record.url]}"
+
+
+def _savings(solution: Solution, candidates: Candidates) -> Iterator[str]:
+    local = [name for name, record in solution.records.items() if candidates.stand_ins.library(record)]
+    saved = 0
+    for name in local:
+        same_line = (
+            r
+            for r in candidates.records(name)
+            if (built := declared_runtime(r)) and built.agrees(solution.runtime.line)
+        )
+        newest = max(same_line, key=lambda record: record.version, default=None)
+        saved += (newest.size or 0) if newest else 0
+    if saved:
+        yield f"local libraries save about {size(saved)} of downloads"
+
+
+def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:
+    if candidates.context.settings.local != "prefer":
+        return
+    stand_ins, judge = candidates.stand_ins, candidates.judge
+    for record in _one_of_each_library(solution, candidates):
+        name = name_of(record)
+        found = shared_by(candidates.request.targets, judge.key(name), candidates.context.rules)
+        if not found or stand_ins.library(record) or not (stand_ins.is_library(name)):
+            continue
+        library = judge.builds.library(name)
+        what = f"the local {library.title if library else name} {found[0].version}"
+        own = stand_ins.records(name, None)
+        if reasons := [reason for stand_in in own for reason in judge.misfits(stand_in, solution.runtime)]:
+            yield f"{reasons[0].about(what)}, so {name} is downloaded"
+        else:
+            why = "other conda packages need their own build of it" if own else "conda packages need its whole layout"
+            yield f"{what} cannot stand in for {name}: {why}"

@@ -1,0 +1,60 @@
+"""Targets in conda's terms. Nothing here looks at the host, so CONDA_OVERRIDE_* is neither read nor needed."""
+
+from collections.abc import Sequence
+
+import rattler
+from rattler.exceptions import ParseSubdirError
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import BadInput, Refusal
+
+_SYSTEMS = {"linux": "linux", "windows": "win", "macos": "osx"}
+# A target does not carry its kernel. This is the one of the oldest distribution with glibc 2.28.
+_KERNEL = "4.18"
+_WINDOWS = "10"
+
+
+def subdir(target: Target) -> str:
+    """`linux-64`, `osx-arm64`."""
+    if target.musl:
+        raise Refusal(f"conda packages unsupported on musl+{target.musl}: they need glibc")
+    return subdir_of(target.platform)
+
+
+def subdir_of(platform: str) -> str:
+    system, _, cpu = platform.partition("-")
+    name = {"x86_64": "64", "aarch64": "aarch64" if system == "linux" else "arm64"}.get(cpu, cpu)
+    try:
+        return str(rattler.Subdir(f"{_SYSTEMS[system]}-{name}"))
+    except (KeyError, ParseSubdirError):
+        raise BadInput(f"conda has no packages for {platform}") from None
+
+
+def virtual_versions(targets: Sequence[Target], runtime: Runtime | None) -> dict[str, str]:
+    """The virtual packages that every target has, by name."""
+    system = targets[0].os
+    found = {"__win": _WINDOWS} if system == "windows" else {"__unix": "0"}
+    if system == "linux":
+        found["__linux"] = _KERNEL
+    if libcs := [target.glibc for target in targets if target.glibc]:
+        found["__glibc"] = str(min(libcs))
+    if releases := [target.macos for target in targets if target.macos]:
+        found["__osx"] = str(min(releases))
+    if runtime and runtime.kind == "cuda":
+        # With no driver to go by, the runtime was asked for outright, and any release of its line will do.
+        ceiling = min((target.cuda.release for target in targets if target.cuda), default=(*runtime.line.release, 99))
+        found["__cuda"] = ".".join(map(str, ceiling))
+        if lowest := min((sm for target in targets for sm in target.sm), default=0):
+            found["__cuda_arch"] = f"{lowest // 10}.{lowest % 10}"
+    return found
+
+
+def virtual_packages(targets: Sequence[Target], runtime: Runtime | None) -> list[rattler.GenericVirtualPackage]:
+    packages = [(name, version, "0") for name, version in virtual_versions(targets, runtime).items()]
+    # The baseline of the CPU family, since a target does not say which extensions it has.
+    packages.append(("__archspec", "1", targets[0].cpu))
+    return [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build))
+        for name, version, build in packages
+    ]

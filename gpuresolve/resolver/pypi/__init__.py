@@ -1,0 +1,1 @@
+"""The back end for wheels and source distributions, on resolvelib."""

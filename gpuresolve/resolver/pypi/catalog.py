@@ -1,0 +1,258 @@
+"""What the sources offer for a request's platform. It is shared by the solves of all runtimes."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from packaging.version import InvalidVersion, Version
+
+from gpuresolve.build.permission import format_control
+from gpuresolve.compat import unavailable
+from gpuresolve.compat.fit import is_native
+from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.fetch.pypi.indexes import Indexes
+from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info, read_metadata
+from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
+from gpuresolve.fetch.pypi.remote_wheel import open_wheel
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.model.platform import marker_environment, narrowest
+from gpuresolve.model.request import Installed, Request
+from gpuresolve.model.target import Target
+from gpuresolve.resolver.pypi.builds import facts_of_file, facts_of_installed
+from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
+from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
+from gpuresolve.rules.libraries import LIBRARIES, Library
+from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.hashes import file_hashes
+from gpuresolve.util.memo import Memo
+from gpuresolve.util.once import Once
+
+
+class Release(NamedTuple):
+    """All files of one version, whatever their labels."""
+
+    version: Version
+    files: tuple[RemoteFile, ...]
+
+
+class Catalog:
+    def __init__(self, request: Request, context: Context, *, refresh: bool = False) -> None:
+        self.request, self.context, self.settings = request, context, context.settings
+        self.platform = narrowest(request.targets)
+        self.markers = marker_environment(self.platform)
+        self.indexes = Indexes(context, refresh=refresh, platform=self.platform.platform)
+        self.installed = {installed.name: installed for installed in reversed(request.installed)}
+        self.chooser = FileChooser(self.platform, self.settings.cutoff)
+        self._keys = {name: key for key, rule in context.rules[LIBRARIES].items() for name in rule.distributions}
+        self._once = Once()
+
+    def library_key(self, name: str) -> str | None:
+        return self._keys.get(name)
+
+    def library(self, name: str) -> Library | None:
+        return self.context.rules[LIBRARIES][self._keys[name]].rule_for(name) if name in self._keys else None
+
+    def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
+        """Newest first. Raises if an index that may have the project cannot be reached."""
+        runtime = runtime if self.indexes.has_vendor(name) else None
+        return self._once(("releases", name, runtime), lambda: _grouped(self.indexes.files(name, runtime)))
+
+    def offers(self, name: str, release: Release) -> Sequence[Candidate]:
+        """A release's builds, best first, with what speaks against each file. GPUs are not yet considered."""
+        return self._once(("offers", name, release), partial(self._offers, name, release))
+
+    def installed_candidate(self, installed: Installed) -> Candidate:
+        facts = self._once(
+            ("installed", installed.name), partial(facts_of_installed, installed, self.platform.platform, self.context)
+        )
+        return Candidate(installed.name, installed.version, "installed", installed=installed, build=facts.build)
+
+    def direct_candidate(self, name: str, source: DirectSource) -> Candidate:
+        return self._once(("direct", name, source), partial(self._direct, name, source))
+
+    def metadata(self, candidate: Candidate) -> Metadata:
+        if candidate.installed:
+            return Metadata(candidate.name, str(candidate.version), None, candidate.installed.requires)
+        if candidate.stand_in:
+            return Metadata(candidate.name, str(candidate.version), None, candidate.stand_in.requires)
+        return self._once(("metadata", candidate.key), partial(self._metadata, candidate))
+
+    def _metadata(self, candidate: Candidate) -> Metadata:
+        file = candidate.file
+        assert file
+        if file.is_wheel:
+            return read_metadata(file.artifact, self.context, sidecar=file.sidecar)
+        from gpuresolve.build.metadata import source_metadata
+
+        text, _ = source_metadata(
+            file.artifact, self.request.targets, self.context, name=candidate.name, request=self.request
+        )
+        return Metadata.parse(text)
+
+    def _direct(self, name: str, source: DirectSource) -> Candidate:
+        from gpuresolve.build.metadata import source_metadata
+        from gpuresolve.build.trees import archive_of
+
+        archive = archive_of(source) if source.kind == "archive" else None
+        if archive and len(hashes := self.request.hashes.get(name, ())) == 1:
+            only = next(iter(hashes))
+            archive = replace(archive, hashes=(*archive.hashes, only)) if ":" in only else replace(archive, sha256=only)
+        if archive:
+            text, archive = source_metadata(
+                archive,
+                self.request.targets,
+                self.context,
+                name=name,
+                subdirectory=source.subdirectory,
+                request=self.request,
+            )
+        else:
+            text, source = source_metadata(source, self.request.targets, self.context, name=name, request=self.request)
+        metadata = self._once(("metadata", f"direct {name} {source.url}"), partial(Metadata.parse, text))
+        try:
+            version = Version(metadata.version)
+        except InvalidVersion:
+            raise BadInput(f"{name} has the invalid version {metadata.version!r}") from None
+        facts = facts_of_file(name, version, archive, self.platform.platform, self.context)
+        candidate = Candidate(name, version, f"direct {name} {source.url}", direct=source, **facts._asdict())
+        if archive is None:
+            return candidate
+        file = RemoteFile(archive.filename, archive.url, metadata.version, archive.sha256, archive.size)
+        others = (stated for stated in archive.hashes if stated != f"sha256:{archive.sha256}")
+        file, reason = self._chosen(name, [file._replace(hashes=" ".join(others))])
+        return replace(candidate, file=file, objections=(reason,) if reason else ())
+
+    def _offers(self, name: str, release: Release) -> list[Candidate]:
+        sources = [file for file in release.files if file.is_source]
+        built = [self._offer(name, sources)] if sources else []
+        form = format_control(name, self.settings)
+        if form == "no_binary":
+            return built
+        ranked = sorted(self._wheels(name, release), key=lambda pair: self._merit(*pair), reverse=True)
+        built = [one.objecting(unavailable.SourceOnly()) for one in built] if form else built
+        return [candidate for candidate, _ in ranked] + built
+
+    def _wheels(self, name: str, release: Release) -> Iterator[tuple[Candidate, Variant]]:
+        builds: dict[tuple[object, ...], list[RemoteFile]] = {}
+        for file in release.files:
+            if file.is_wheel:
+                # One version of a GPU package can be a different build on each source.
+                source = (file.index_url, file.url.startswith("file:")) if name in self._keys else ()
+                builds.setdefault((wheel_name(file.filename).label, file.version, *source), []).append(file)
+        for (label, *_), files in builds.items():
+            candidate = self._offer(name, files)
+            if not label or candidate.objections:
+                yield candidate, PLAIN
+                continue
+            variant = judge_variant(str(label), self._variants(str(label), candidate, release), self._single_gpus())
+            candidate = replace(
+                candidate, build=candidate.build or variant.build, variant=(str(label), variant.properties)
+            )
+            unsupported = [unavailable.VariantUnsupported(variant.unsupported)] if variant.unsupported else []
+            yield candidate.objecting(*unsupported), variant
+
+    def _offer(self, name: str, files: Sequence[RemoteFile]) -> Candidate:
+        file, reason = self._chosen(name, files)
+        version = Version(file.version)
+        candidate = Candidate(name, version, file.url, file=file, objections=(reason,) if reason else ())
+        if reason and not isinstance(reason, unavailable.Yanked):
+            return candidate
+        facts = facts_of_file(name, version, file.artifact, self.platform.platform, self.context)
+        return replace(candidate, build=facts.build, judged_by=facts.judged_by)
+
+    def _chosen(self, name: str, files: Sequence[RemoteFile]) -> tuple[RemoteFile, Reason | None]:
+        """Where only certain hashes are allowed and the source states none, the file is fetched to learn it."""
+        hashes = self.request.hashes.get(name, ())
+        file, reason = self.chooser.choose(files, hashes)
+        others = [allowed for allowed in hashes if ":" in allowed]
+        if others and (not file.sha256 or isinstance(reason, unavailable.UnlistedHash)):
+            return self._chosen_by_contents(files, hashes, others)
+        if hashes and not file.sha256 and (not reason or isinstance(reason, unavailable.Yanked)):
+            (fetched,) = self.context.store.fetch_all([file.artifact])
+            hashed = file._replace(sha256=fetched.sha256, size=fetched.size)
+            return self._chosen(name, [hashed if other is file else other for other in files])
+        return file, reason
+
+    def _chosen_by_contents(
+        self, files: Sequence[RemoteFile], hashes: Collection[str], others: Sequence[str]
+    ) -> tuple[RemoteFile, Reason | None]:
+        """For allowed hashes other than SHA-256, which indexes seldom state: the best file that has one."""
+        remaining = list(files)
+        while remaining:
+            file, reason = self.chooser.choose(remaining, ())
+            if reason and not isinstance(reason, unavailable.Yanked):
+                if len(remaining) == len(files):
+                    return file, reason
+                break
+            actual = file_hashes(self.context.store.fetch(file.artifact), ["sha256", *others])
+            if actual["sha256"] in hashes or any(":".join(pair) in others for pair in actual.items()):
+                return file._replace(sha256=actual["sha256"]), reason
+            remaining.remove(file)
+        return files[0], unavailable.UnlistedHash()
+
+    def _merit(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
+        """Native code, a variant's own order, a named folder, the default index, then the newer runtime."""
+        build, rules = candidate.build, self.context.rules
+        native = build is None or all(is_native(build, target, rules) for target in self.request.targets)
+        order = tuple(tuple(-number for number in triple) for triple in variant.rank)
+        from_vendor = bool(candidate.file and candidate.file.vendor)
+        named = bool(candidate.file and candidate.file.index_url in self.indexes.named_folders)
+        release = candidate.runtime.release if candidate.runtime else ()
+        return native, order, named, not from_vendor, release, candidate.version
+
+    def _single_gpus(self) -> list[Target]:
+        """Each target once for each of its GPUs."""
+        return [
+            single
+            for target in self.request.targets
+            for single in [replace(target, sm=(sm,)) for sm in target.sm]
+            or [replace(target, gfx=(gfx,)) for gfx in target.gfx]
+            or [target]
+        ]
+
+    def _variants(self, label: str, candidate: Candidate, release: Release) -> Any:
+        """The release's variants file if it knows the label, else the wheel's own."""
+        assert candidate.file
+        for file in release.files:
+            if file.filename.endswith(VARIANTS_SUFFIX):
+                document = self._once(("variants", file.url), partial(self._read_variants, file.artifact))
+                if isinstance(document, dict) and label in document.get("variants", ()):
+                    return document
+        return self._read_variants(candidate.file.artifact)
+
+    def _read_variants(self, file: Artifact) -> Any:
+        memo, key = Memo(self.context.cache_dir / "metadata"), f"1 variants {identity(file)}"
+        if (document := memo.get(key)) is not None:
+            return document
+        try:
+            if file.filename.endswith(".whl"):
+                with open_wheel(file, self.context) as archive:
+                    data = read_info(archive, "variant.json", file.filename)
+            else:
+                with self.context.store.fetch(file).open("rb") as stream:
+                    data = stream.read(MAX_METADATA_BYTES)
+            document = json.loads(data)
+        except (ValueError, RecursionError, Fault) as error:
+            self.context.reporter.warn(f"cannot read the variants of {file.filename}: {error}")
+            return None
+        memo.put(key, document)
+        return document
+
+
+def _grouped(files: tuple[RemoteFile, ...]) -> list[Release]:
+    spelt: dict[str, list[RemoteFile]] = {}
+    for file in files:
+        spelt.setdefault(file.version, []).append(file)
+    releases: dict[Version, list[RemoteFile]] = {}
+    for text, group in spelt.items():
+        try:
+            version = Version(text)
+        except InvalidVersion:
+            continue
+        releases.setdefault(Version(version.public) if version.local else version, []).extend(group)
+    return [Release(version, tuple(releases[version])) for version in sorted(releases, reverse=True)]

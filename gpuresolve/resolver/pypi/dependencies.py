@@ -1,0 +1,178 @@
+"""What a candidate needs: its own metadata, and what the rules add."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from gpuresolve.compat import incompatibilities, unavailable
+from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.fetch.pypi.metadata import Metadata
+from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.decisions import Verdicts
+from gpuresolve.resolver.pypi.model import Candidate, Need
+from gpuresolve.resolver.pypi.names import Names, rule_requirement
+from gpuresolve.resolver.pypi.variants import settle_markers
+from gpuresolve.rules.libraries import Library
+from gpuresolve.util.errors import Unreachable
+
+_INVALID = (InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName)
+_EXTRA = r"""extra\s*==\s*["']([^"']+)"""
+
+
+def applies(requirement: Requirement, catalog: Catalog, extra: str = "") -> bool:
+    return requirement.marker is None or requirement.marker.evaluate({**catalog.markers, "extra": extra})
+
+
+class Dependencies:
+    def __init__(self, catalog: Catalog, names: Names, verdicts: Verdicts, partners: Collection[str] = ()) -> None:
+        """`partners` are the keys of libraries on which a `partners` rule counts as a requirement."""
+        self._catalog, self._names, self._verdicts, self._partners = catalog, names, verdicts, partners
+        self._known: dict[Candidate, list[Need]] = {}
+        #: Extras that bring a package's GPU support, by package.
+        self.vital_extras: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
+
+    def of(self, candidate: Candidate) -> list[Need]:
+        if candidate not in self._known:
+            try:
+                needs = list(self._needs(candidate))
+            except _INVALID as error:
+                needs = [self._ruled_out(candidate, unavailable.BadMetadata(str(error).splitlines()[0]))]
+            except Unreachable:
+                if not self._catalog.settings.offline:
+                    raise
+                needs = [self._ruled_out(candidate, unavailable.NotCached())]
+            if self._verdicts.is_allowed(candidate.name) or candidate.objections:
+                needs = [replace(need, lenient=bool(self._catalog.settings.allow)) for need in needs]
+            if (library := self._catalog.library(candidate.name)) and library.exact and library.role == "framework":
+                needs = [replace(need, vouched=need.is_pin) for need in needs]
+            self._known[candidate] = needs
+        return self._known[candidate]
+
+    def declared(self, candidate: Candidate, extra: str = "") -> list[Requirement]:
+        lines = self._catalog.metadata(candidate).requires
+        # Most lines of a large package belong to extras, and parsing them all would dominate a warm resolve.
+        wanted = (line for line in lines if _only_for(line) in (None, canonicalize_name(extra)))
+        parsed = (Requirement(settle_markers(line, *candidate.variant)) for line in wanted)
+        return [requirement for requirement in parsed if applies(requirement, self._catalog, extra)]
+
+    def partners(self, candidate: Candidate) -> list[Requirement]:
+        """The releases of other libraries that it can use, if those libraries are there."""
+        library = self._catalog.library(candidate.name)
+        clauses = library.partners if library else ()
+        covering = (clause for clause in clauses if clause.covers(candidate.version, candidate.runtime))
+        return [rule_requirement(text) for clause in covering for text in clause.requires]
+
+    def brings_gpu_package(self, candidate: Candidate, extra: str) -> bool:
+        try:
+            brought = set(self.declared(candidate, extra)) - set(self.declared(candidate))
+        except _INVALID:
+            return False
+        return any(self._catalog.library(canonicalize_name(requirement.name)) for requirement in brought)
+
+    def missing_extras(self, candidate: Candidate) -> list[str]:
+        if candidate.stand_in or candidate.provided_by or not candidate.extras:
+            return []
+        return sorted(candidate.extras - _extras(self._catalog.metadata(candidate)))
+
+    def _needs(self, candidate: Candidate) -> Iterator[Need]:
+        if candidate.provided_by:
+            pin = Need(candidate.provided_by, SpecifierSet(f"=={candidate.version}"), candidate.extras)
+            yield from self.with_bases([pin])
+            return
+        if reason := self._objection(candidate):
+            yield self._ruled_out(candidate, reason)
+            return
+        if candidate.extras:
+            yield Need(candidate.name, candidate=replace(candidate, extras=frozenset()))
+            always = self.declared(candidate)
+            found = [one for extra in sorted(candidate.extras) for one in self.declared(candidate, extra)]
+            requirements = [requirement for requirement in dict.fromkeys(found) if requirement not in always]
+        else:
+            requirements = self.declared(candidate)
+            library = self._catalog.library(candidate.name)
+            if library and not (candidate.installed and candidate.installed.fixed):
+                yield from self._from_rules(candidate, library)
+                added = () if candidate.stand_in else library.added(candidate.version, candidate.runtime)
+                # A build that says which releases of its framework it takes knows better than the rules.
+                stated = {declared.name for declared in requirements if declared.specifier} & {library.follows}
+                from_rules = (rule for rule in map(rule_requirement, added) if rule.name not in stated)
+                requirements += [rule for rule in from_rules if applies(rule, self._catalog)]
+                requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
+        for requirement in requirements:
+            for need in self.with_bases(self._names.needs(requirement, parent=candidate.name)):
+                if need.name != candidate.name:
+                    yield need
+                elif need.extras:
+                    yield Need(need.name, extras=need.extras, candidate=replace(candidate, extras=need.extras))
+
+    def with_bases(self, needs: list[Need]) -> Iterator[Need]:
+        """A need with extras also binds the package itself."""
+        for need in needs:
+            self.vital_extras[need.name] |= need.vital_extras
+            if need.extras:
+                yield replace(need, extras=frozenset())
+            yield need
+
+    def _from_rules(self, candidate: Candidate, library: Library) -> Iterator[Need]:
+        if library.exclusive:
+            claim = f"<files of {library.title}>"
+            yield Need(claim, candidate=Candidate(claim, Version("0"), candidate.name))
+        if library.follows and candidate.runtime:
+            loosely = library.follows_loosely is not None and library.follows_loosely.contains(candidate.version)
+            yield Need(library.follows, runtime=candidate.runtime.line if loosely else candidate.runtime)
+        if self._device_extras(candidate) and library.device_extra:
+            extras = frozenset(self._names.device_extras(library.device_extra)) & self._device_extras(candidate)
+            if extras:
+                yield Need(candidate.name, extras=extras, candidate=replace(candidate, extras=extras))
+
+    def _device_extras(self, candidate: Candidate) -> frozenset[str]:
+        library = self._catalog.library(candidate.name)
+        if not (library and library.device_extra) or candidate.stand_in:
+            return frozenset()
+        prefix = library.device_extra.replace("{gfx}", "gfx")
+        return frozenset(extra for extra in _extras(self._catalog.metadata(candidate)) if extra.startswith(prefix))
+
+    def _objection(self, candidate: Candidate) -> Reason | None:
+        """What only the metadata shows."""
+        catalog, metadata = self._catalog, self._catalog.metadata(candidate)
+        if (canonicalize_name(metadata.name), Version(metadata.version).public) != (
+            candidate.name,
+            candidate.version.public,
+        ):
+            return unavailable.BadMetadata(f"it calls itself {metadata.name} {metadata.version}")
+        if not catalog.chooser.runs(metadata.requires_python):
+            return unavailable.WrongPython(catalog.platform.python_minor)
+        if self._verdicts.is_allowed(candidate.name):
+            return None
+        lacking = self.vital_extras[candidate.name].intersection(self.missing_extras(candidate))
+        if lacking:
+            return unavailable.MissingExtra(min(lacking))
+        served = sorted(extra.partition("gfx")[2] for extra in self._device_extras(candidate))
+        if unserved := served and [gfx for gfx in self._names.gfx if gfx not in served]:
+            return incompatibilities.ArchUnsupported(f"gfx+{unserved[0]}", f"only gfx+{','.join(served)}")
+        return None
+
+    def _ruled_out(self, candidate: Candidate, reason: Reason) -> Need:
+        return Need(f"<usable {candidate.name}>", objection=reason)
+
+
+@functools.cache
+def _only_for(line: str) -> str | None:
+    """The extra without which the line cannot apply, where that is plain without parsing it."""
+    outer = re.sub(r"\([^()]*\)", "", line.partition(";")[2])
+    found = None if re.search(r"[()]|\bor\b", outer) else re.search(_EXTRA, outer)
+    return canonicalize_name(found[1]) if found else None
+
+
+def _extras(metadata: Metadata) -> set[str]:
+    """Old wheels and installed packages may use an extra without declaring it."""
+    used = re.findall(_EXTRA, "\n".join(metadata.requires))
+    return {canonicalize_name(extra) for extra in (*metadata.extras, *used)}

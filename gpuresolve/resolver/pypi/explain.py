@@ -1,0 +1,110 @@
+"""Explains a solution's choice of one package by what stands against its newer builds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, is_normalized_name
+
+from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.model.plan import Plan
+from gpuresolve.resolver.explanation import Explanation, describe_build
+from gpuresolve.resolver.pypi.candidates import rejections, survey
+from gpuresolve.resolver.pypi.model import Candidate, Need
+from gpuresolve.resolver.pypi.names import unstacked
+from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.wording import sentences
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.schema import did_you_mean
+
+
+@dataclass(frozen=True)
+class Outranked(Reason):
+    """A build that would run, but that the rest of the plan rules out."""
+
+    code = "conflict"
+    verb: str
+    rest: str
+
+    @property
+    def blocker(self) -> str:
+        return ""
+
+    def _predicate(self) -> tuple[str, str]:
+        return self.verb, self.rest
+
+
+def explain_choice(name: str, solution: Solution, plan: Plan) -> Explanation:
+    solver, name = solution.solver, canonicalize_name(name)
+    catalog = solver.catalog
+    if not is_normalized_name(name):
+        raise BadInput("explain takes the name of a package, library or stack")
+    name = canonicalize_name(next(unstacked([Requirement(name)], catalog.context.rules), Requirement(name)).name)
+    members = [one for one in solution.chosen if catalog.library_key(one) == name]
+    mapped = [need.name for need in solver.names.needs(Requirement(name)) if need.name in solution.chosen]
+    chosen_name = next(iter(members or mapped), None)
+    if chosen_name is None:
+        raise BadInput(f"{name} is not in the plan{did_you_mean(name, solution.chosen)}")
+    chosen = solution.chosen[chosen_name]
+    wants = list(_wants(chosen_name, solution))
+    key = catalog.library_key(chosen_name)
+    library = catalog.library(chosen_name)
+    family = key if key and library and library.request else chosen_name
+    rivals = [one for one in survey(Requirement(f"{family}>={chosen.public}"), solver) if one.key != chosen.key]
+    # An equal release for an older runtime lost nothing worth telling.
+    release = chosen.runtime.release[:1] if chosen.runtime else ()
+    rivals = [one for one in rivals if one.public > chosen.public or (one.runtime and one.runtime.release >= release)]
+    judged = [one if one.objections else one.objecting(_why_not(one, chosen, wants, solution)) for one in rivals]
+    package = next(package for package in plan.packages if package.name == chosen_name)
+    why = [_sentence(who, need) for who, need in wants]
+    return Explanation(
+        package, plan, (*dict.fromkeys(why), *describe_build(package)), tuple(sentences(rejections(judged, catalog)))
+    )
+
+
+def _sentence(who: str, need: Need) -> str:
+    if who != "You":
+        return f"{who} needs {need}."
+    return f"You asked for {need}." if need.asked in (None, need.name) else f"You asked for {need.asked}, here {need}."
+
+
+def _wants(name: str, solution: Solution) -> Iterator[tuple[str, Need]]:
+    solver = solution.solver
+    yield from (("You", need) for need in solver.needs if need.name == name and not need.extras)
+    for requirement in solver.wishes.constraints:
+        yield from (("A constraint", need) for need in solver.names.needs(requirement)[:1] if need.name == name)
+    for pin in solution.pins:
+        if pin.name != name:
+            yield from (
+                (str(pin), need) for need in solver.dependencies.of(pin) if need.name == name and not need.extras
+            )
+
+
+def _why_not(rival: Candidate, chosen: Candidate, wants: list[tuple[str, Need]], solution: Solution) -> Reason:
+    solver = solution.solver
+    if rival.runtime and chosen.runtime and not rival.runtime.agrees(chosen.runtime.line):
+        runtimes = rival.runtime.line.title, chosen.runtime.line.title
+        return Outranked("are", "built for {}, and the request as a whole does best on {}".format(*runtimes))
+    for who, need in wants:
+        if not need.accepts(rival):
+            return Outranked("are", f"ruled out, as {who.replace('You', 'you').replace('A c', 'a c')} asked for {need}")
+    if chosen.installed or chosen.stand_in:
+        return Outranked("are", "not needed, since what is installed fits (--upgrade takes the newest)")
+    if rival.public == chosen.public:
+        return Outranked("rank", "lower: native code goes first, then the default index, then the newer runtime")
+    if rival.file and rival.file.is_wheel:
+        for need in solver.dependencies.of(
+            replace(rival, extras=_extras_used(chosen.name, solution))
+        ) + solver.dependencies.of(rival):
+            if need.objection:
+                return need.objection
+            other = solution.chosen.get(need.name)
+            if need.name != rival.name and not need.candidate and solver.best(need) is None:
+                return Outranked("need", f"a build of {need.name} that does not fit the target")
+            if other and need.name != rival.name and not need.accepts(other):
+                return Outranked("need", f"another {need.name} than the plan's {other.version}")
+    return Outranked("conflict", "with the rest of the request")
+
+
+def _extras_used(name: str, solution: Solution) -> frozenset[str]:
+    return frozenset(extra for pin in solution.pins if pin.name == name for extra in pin.extras)

@@ -1,0 +1,216 @@
+"""The candidates for a package within one runtime, in the order that they should be tried."""
+
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuresolve.compat import unavailable
+from gpuresolve.model.build import Runtime
+from gpuresolve.resolver.pypi.catalog import Catalog, Release
+from gpuresolve.resolver.pypi.decisions import Standing, Verdicts
+from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Line, Need, names_a_prerelease
+from gpuresolve.rules.libraries import Library
+from gpuresolve.util.errors import Unreachable
+
+
+@dataclass(frozen=True)
+class _Query:
+    name: str
+    needs: Sequence[Need]
+    specifier: SpecifierSet
+    library: Library | None
+    #: Candidates that do not fit, to be used only if none does.
+    reserves: list[Candidate] = field(default_factory=list)
+
+    @property
+    def asked(self) -> bool:
+        return any(need.asked and not need.incidental for need in self.needs)
+
+    def admits(self, release: Release) -> bool:
+        if self.specifier.contains(release.version, prereleases=True):
+            return True
+        labelled = (file.version for file in release.files if "+" in file.version) if "+" in str(self.specifier) else ()
+        return any(self.specifier.contains(version, prereleases=True) for version in labelled)
+
+
+class Finder:
+    def __init__(self, catalog: Catalog, verdicts: Verdicts, constraints: Mapping[str, Sequence[Need]]) -> None:
+        self._catalog, self._verdicts, self._constraints = catalog, verdicts, constraints
+        self._settings = catalog.settings
+        #: Among the builds of one version, those for this runtime go first.
+        self.favoured: Runtime | None = None
+        #: Whether a package was looked for whose files differ between runtimes.
+        self.asked_vendors = False
+
+    @property
+    def line(self) -> Line:
+        return self._verdicts.line
+
+    def matches(self, name: str, needs: Sequence[Need]) -> Iterator[Candidate]:
+        """Lazy: an index is asked only when nothing at hand will do, and a release is judged only when reached."""
+        query = self._query(name, needs)
+        if exact := next((need.candidate for need in needs if need.candidate), None):
+            if all(need.accepts(exact) for need in query.needs):
+                yield exact
+            return
+        seen = set()
+        for candidate in self._in_order(query):
+            if candidate not in seen:
+                seen.add(candidate)
+                yield candidate
+
+    def survey(self, name: str, needs: Sequence[Need], runtimes: Iterable[Runtime] = ()) -> list[Candidate]:
+        """Every build in range, newest first, each with what speaks against it. For explanations."""
+        query = self._query(name, needs)
+        if (sole := self._sole(query)) is not None:
+            return [self._verdicts.judged(sole)]
+        if self._local_only(query):
+            fallback = Candidate(name, Version("0"), "local", objections=(unavailable.NotLocal(),))
+            return [self._verdicts.judged(found) for found in self._stand_ins(query)] or [fallback]
+        found: dict[Candidate, Candidate] = {}
+        for runtime in runtimes or [self.line.wanted]:
+            for release in next(filter(None, self._tiers(query, runtime)), []):
+                offers = self._catalog.offers(name, release)
+                for offer in [offer for offer in offers if offer.file and offer.file.is_wheel] or offers:
+                    if query.specifier.contains(offer.version, prereleases=True):
+                        found[offer] = self._verdicts.judged(self._with_source_policy(offer, query))
+        return sorted(found.values(), key=lambda candidate: candidate.public, reverse=True)
+
+    def _query(self, name: str, needs: Sequence[Need]) -> _Query:
+        self.asked_vendors = self.asked_vendors or self._catalog.indexes.has_vendor(name)
+        needs = [*needs, *self._constraints.get(name, ())]
+        specifier = functools.reduce(operator.and_, (need.specifier for need in needs), ANY_VERSION)
+        return _Query(name, needs, specifier, self._catalog.library(name))
+
+    def _in_order(self, query: _Query) -> Iterator[Candidate]:
+        if (sole := self._sole(query)) is not None:
+            yield from self._fitting([sole], query)
+        else:
+            yield from self._from_everywhere(query)
+        yield from query.reserves
+
+    def _sole(self, query: _Query) -> Candidate | None:
+        """The only candidate of a package that conda owns, or that is given by URL."""
+        installed = self._catalog.installed.get(query.name)
+        if installed and installed.fixed:
+            return self._catalog.installed_candidate(installed)
+        sources = (self._catalog.request.direct.get(query.name), *(need.direct for need in query.needs))
+        source = next(filter(None, sources), None)
+        return self._catalog.direct_candidate(query.name, source) if source else None
+
+    def _from_everywhere(self, query: _Query) -> Iterator[Candidate]:
+        installed = self._catalog.installed.get(query.name)
+        stands_in = bool(installed and installed.version.local == "local")
+        at_hand = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
+        upgrading = self._settings.upgrade and query.asked
+        local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query)))
+        if not upgrading or self._local_only(query):
+            yield from self._fitting(at_hand, query)
+        if stands_in or self._settings.local in ("prefer", "only"):
+            yield from local()
+        if self._local_only(query):
+            return
+        try:
+            yield from self._from_indexes(query, list(self._fitting(at_hand, query)) if upgrading else [])
+        except Unreachable:
+            if not local():
+                raise
+        yield from local()
+
+    def _from_indexes(self, query: _Query, kept: list[Candidate]) -> Iterator[Candidate]:
+        """`kept` is the installed build under `--upgrade`, which only a newer release goes before."""
+        for tier in self._tiers(query, self.line.wanted):
+            found = False
+            for candidate in self._from_releases(self._locked_first(tier, query), query):
+                if kept and candidate.public <= kept[0].public:
+                    yield kept.pop()
+                found = True
+                yield candidate
+            if found or query.reserves:
+                break
+        yield from kept
+
+    def _tiers(self, query: _Query, runtime: Runtime) -> Iterator[list[Release]]:
+        """Final releases, then pre-releases. The next tier is used only if the last has nothing that fits."""
+        releases = [release for release in self._catalog.releases(query.name, runtime) if query.admits(release)]
+        if query.library and (since := query.library.since):
+            releases = [release for release in releases if release.version >= since] or releases
+        if self._settings.pre or names_a_prerelease(query.specifier):
+            yield releases
+        else:
+            yield [release for release in releases if not release.version.is_prerelease]
+            yield [release for release in releases if release.version.is_prerelease]
+
+    def _locked_first(self, releases: list[Release], query: _Query) -> list[Release]:
+        locked = self._catalog.request.preferred.get(query.name)
+        if locked is None:
+            return releases
+        return sorted(releases, key=lambda release: release.version != Version(locked.public))
+
+    def _from_releases(self, releases: list[Release], query: _Query) -> Iterator[Candidate]:
+        """Wheels, and source distributions where there is no other way to get a release as new.
+
+        Building is slow and runs the package's code, so backtracking never builds its way through old releases.
+        """
+        found, unbuilt = False, []
+        for release in releases:
+            offers = sorted(self._catalog.offers(query.name, release), key=self._unfavoured)
+            wheels = [offer for offer in offers if offer.file and offer.file.is_wheel]
+            sources = [self._with_source_policy(offer, query) for offer in offers if offer not in wheels]
+            if wheels:
+                unbuilt += sources
+            for candidate in self._fitting(
+                wheels or ([] if found and not self._from_source(query) else sources), query
+            ):
+                found = True
+                yield candidate
+        if not found and not (self._settings.target or self._settings.glibc):
+            yield from list(self._fitting(unbuilt, query))[:1]
+
+    def _fitting(self, candidates: Iterable[Candidate], query: _Query) -> Iterator[Candidate]:
+        pinned = any(need.is_pin for need in query.needs)
+        lenient = any(need.lenient for need in query.needs)
+        for offer in candidates:
+            if all(need.accepts(offer) for need in query.needs):
+                candidate = self._verdicts.judged(offer, any_minor=any(need.vouched for need in query.needs))
+                standing = self._verdicts.standing(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
+                if standing is Standing.FITS:
+                    yield candidate
+                elif standing is Standing.RESERVE:
+                    query.reserves.append(candidate)
+
+    def _unfavoured(self, candidate: Candidate) -> bool:
+        return candidate.runtime != self.favoured if self.favoured else False
+
+    def _from_source(self, query: _Query) -> bool:
+        return bool(query.library and query.library.from_source)
+
+    def _with_source_policy(self, offer: Candidate, query: _Query) -> Candidate:
+        """A GPU library's source distribution is a placeholder, or a build of hours."""
+        is_gpu = query.library and query.library.distributions[query.name] != "none"
+        if offer.file and offer.file.is_source and is_gpu and not self._from_source(query):
+            return offer.objecting(unavailable.SourceOnly())
+        return offer
+
+    def _local_only(self, query: _Query) -> bool:
+        key = self._catalog.library_key(query.name)
+        if key is None or self._settings.local != "only":
+            return False
+        from gpuresolve.host.local.stand_in import can_stand_in
+
+        return can_stand_in(key, self._catalog.context.rules)
+
+    def _stand_ins(self, query: _Query) -> list[Candidate]:
+        targets = self._catalog.request.targets
+        if not query.library or self._settings.local == "never" or not all(target.local for target in targets):
+            return []
+        from gpuresolve.host.local.stand_in import stand_ins
+
+        found = stand_ins(query.name, query.specifier, self.line.runtime, targets, self._catalog.context.rules)
+        return [
+            Candidate(query.name, one.version, one.library.path, stand_in=one, build=one.library.build) for one in found
+        ]

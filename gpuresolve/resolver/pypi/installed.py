@@ -1,0 +1,141 @@
+"""What a solution means for the installed packages that it does not mention."""
+
+import functools
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from gpuresolve.model.build import CPU
+from gpuresolve.model.request import Installed
+from gpuresolve.resolver.pypi.dependencies import applies
+from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.rules.libraries import LIBRARIES, provided_name
+
+
+class Neighbours:
+    def __init__(self, solution: Solution) -> None:
+        self._solution, self._catalog = solution, solution.solver.catalog
+        self._others = {name: one for name, one in self._catalog.installed.items() if name not in solution.chosen}
+        self._replaced = {
+            name for name, one in solution.chosen.items() if name in self._catalog.installed and not one.installed
+        }
+
+    def disturbed(self) -> list[tuple[Requirement, Requirement]]:
+        """Packages that the solution would break: each as it is installed, and as any release that would do."""
+        found = []
+        for name, installed in sorted(self._others.items()):
+            if name in self._clashing and self._is_wanted(name):
+                successor = Requirement(self._successor(name))
+                found.append((successor if successor.name != name else self._pin(installed), successor))
+            elif name not in self.removed and self._is_broken(installed):
+                found.append((self._pin(installed), Requirement(name)))
+        return found
+
+    @functools.cached_property
+    def removed(self) -> frozenset[str]:
+        """GPU libraries that clash with the solution, or that only the builds being replaced needed."""
+        gone = set(self._clashing)
+        while orphans := {name for name in self._others.keys() - gone if self._is_orphan(name, gone)}:
+            gone |= orphans
+        return frozenset(name for name in gone if not (self._others[name].fixed or self._others[name].inherited))
+
+    @functools.cached_property
+    def _clashing(self) -> frozenset[str]:
+        catalog, chosen = self._catalog, self._solution.chosen
+        lines = {one.runtime.line for one in chosen.values() if one.runtime and one.runtime.release}
+        claimed = {catalog.library_key(name) for name in chosen}
+
+        def clashes(name: str) -> bool:
+            library = catalog.library(name)
+            if library is None:
+                return False
+            if library.exclusive and catalog.library_key(name) in claimed:
+                return True
+            runtime = catalog.installed_candidate(self._others[name]).runtime
+            return bool(lines and runtime and runtime != CPU and not any(runtime.agrees(line) for line in lines))
+
+        return frozenset(filter(clashes, self._others))
+
+    def _is_wanted(self, name: str) -> bool:
+        """A framework, or a library that was installed for its own sake, moves to the new runtime with the rest."""
+        library = self._catalog.library(name)
+        assert library
+        if self._catalog.library_key(name) in map(self._catalog.library_key, self._solution.chosen):
+            return False
+        return library.role in ("framework", "extension") or (bool(library.request) and not self._users(name))
+
+    def _successor(self, name: str) -> str:
+        key = self._catalog.library_key(name)
+        return key if key and self._catalog.context.rules[LIBRARIES][key].request else name
+
+    def _is_orphan(self, name: str, gone: set[str]) -> bool:
+        library = self._catalog.library(name)
+        if library is None or library.role in ("framework", "extension") or library.distributions[name] == "none":
+            return False
+        users = self._users(name)
+        return bool(users) and users <= self._replaced | gone
+
+    def _users(self, name: str) -> set[str]:
+        return self._required_by.get(name, set())
+
+    @functools.cached_property
+    def _required_by(self) -> dict[str, set[str]]:
+        """Extras count, since nothing records which of them a package was installed with."""
+        users: dict[str, set[str]] = {}
+        for installed in self._catalog.installed.values():
+            for requirement in _requirements(installed):
+                if self._catalog.library(installed.name) or self._always_applies(requirement):
+                    users.setdefault(canonicalize_name(requirement.name), set()).add(installed.name)
+        return users
+
+    def _is_broken(self, installed: Installed) -> bool:
+        """Only by this solution: what was broken before is not its concern."""
+        if not self._replaced and not self._clashing:
+            return False
+        chosen, library = self._solution.chosen, self._catalog.library(installed.name)
+        if library and library.follows in self._replaced:
+            own, leader = self._catalog.installed_candidate(installed).runtime, chosen[library.follows].runtime
+            if own and leader and not own.agrees(leader):
+                return True
+            pairing = library.framework_requirement(installed.version, own)
+            if pairing and not pairing.specifier.contains(chosen[library.follows].version, prereleases=True):
+                return True
+        for requirement in filter(self._always_applies, _requirements(installed)):
+            name: str = canonicalize_name(requirement.name)
+            holds = functools.partial(requirement.specifier.contains, prereleases=True)
+            if name not in self._catalog.installed:
+                name = self._installed_substitutes.get(name, name)
+            if name in self.removed:
+                return True
+            if (
+                name in self._replaced
+                and holds(self._catalog.installed[name].version)
+                and not holds(chosen[name].version)
+            ):
+                return True
+        return False
+
+    @functools.cached_property
+    def _installed_substitutes(self) -> dict[str | None, str]:
+        return {provided_name(name, self._catalog.context.rules): name for name in self._catalog.installed}
+
+    def _always_applies(self, requirement: Requirement) -> bool:
+        try:
+            return applies(requirement, self._catalog)
+        except (UndefinedComparison, UndefinedEnvironmentName):
+            return False
+
+    def _pin(self, installed: Installed) -> Requirement:
+        return Requirement(f"{installed.name}=={installed.version.public}")
+
+
+@functools.cache
+def _requirements(installed: Installed) -> list[Requirement]:
+    found = []
+    for line in installed.requires:
+        try:
+            found.append(Requirement(line))
+        except InvalidRequirement:
+            continue
+    return found

@@ -1,0 +1,136 @@
+"""The values that the solver works with."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.plan import DirectSource
+from gpuresolve.model.request import Installed
+
+if TYPE_CHECKING:
+    from gpuresolve.host.local.stand_in import StandIn
+
+ANY_VERSION = SpecifierSet()
+
+
+@dataclass(frozen=True)
+class Line:
+    """The runtime that one solve keeps to."""
+
+    runtime: Runtime
+    #: CPU builds are wanted. `runtime` is then only for packages that have none.
+    on_cpu: bool = False
+
+    @property
+    def wanted(self) -> Runtime:
+        return CPU if self.on_cpu else self.runtime
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    version: Version
+    #: Tells builds of one version apart: a URL, a path, or "installed".
+    key: str
+    extras: frozenset[str] = frozenset()
+    file: RemoteFile | None = field(default=None, compare=False)
+    direct: DirectSource | None = field(default=None, compare=False)
+    installed: Installed | None = field(default=None, compare=False)
+    stand_in: "StandIn | None" = field(default=None, compare=False)
+    #: It is an alias: this other distribution, at the same version, is installed in its place.
+    provided_by: str | None = field(default=None, compare=False)
+    build: Build | None = field(default=None, compare=False)
+    #: The release whose facts were borrowed, when this one is neither indexed nor readable.
+    judged_by: Version | None = field(default=None, compare=False)
+    #: A wheel variant's label, and the properties of it that the targets support.
+    variant: tuple[str, frozenset[str]] = field(default=("", frozenset()), compare=False)
+    #: Why it does not fit. A candidate that is used all the same has had them waived.
+    objections: tuple[Reason, ...] = field(default=(), compare=False)
+
+    @property
+    def runtime(self) -> Runtime | None:
+        return self.build.runtime if self.build else None
+
+    @property
+    def label(self) -> str | None:
+        """`cu128`. A build for any release of a runtime has none."""
+        return self.runtime.label if self.runtime and (self.runtime.release or self.runtime == CPU) else None
+
+    @property
+    def public(self) -> Version:
+        """The version without its label, since `+cu92` sorts above `+cu128`."""
+        return Version(self.version.public) if self.version.local else self.version
+
+    def objecting(self, *reasons: Reason) -> "Candidate":
+        return replace(self, objections=self.objections + reasons)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    """A requirement, after names have been mapped to distributions."""
+
+    name: str
+    specifier: SpecifierSet = ANY_VERSION
+    extras: frozenset[str] = frozenset()
+    #: The build must be for this runtime, as torch must be for torchvision's.
+    runtime: Runtime | None = None
+    #: Only this candidate will do.
+    candidate: Candidate | None = None
+    direct: DirectSource | None = None
+    #: Extras that bring the GPU support. A release without them is of no use.
+    vital_extras: frozenset[str] = frozenset()
+    #: For what the user asked for: the name that they gave it.
+    asked: str | None = None
+    #: It is a line of a frozen list, there only because a framework in that list brought it.
+    incidental: bool = False
+    #: It comes from a package named in `--allow`, whose waiver would be useless if its pins were still rejected.
+    lenient: bool = False
+    #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
+    vouched: bool = False
+    #: Nothing can meet it. This is how a candidate whose metadata rules it out is turned down.
+    objection: Reason | None = None
+
+    @property
+    def is_pin(self) -> bool:
+        exact = (clause.operator in ("==", "===") and "*" not in clause.version for clause in self.specifier)
+        return bool(self.candidate or self.direct or any(exact))
+
+    @property
+    def is_open(self) -> bool:
+        """Any build of any release will do."""
+        return not (self.specifier or self.runtime or self.candidate or self.direct or self.objection)
+
+    def accepts(self, candidate: Candidate) -> bool:
+        if self.candidate:
+            return (self.candidate.version, self.candidate.key) == (candidate.version, candidate.key)
+        if self.runtime and candidate.runtime and not self.runtime.agrees(candidate.runtime):
+            return False
+        return self.specifier.contains(candidate.version, prereleases=True)
+
+    def __str__(self) -> str:
+        extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
+        built = f" built for {self.runtime.title}" if self.runtime else ""
+        return f"{self.name}{extras}{f'=={self.candidate.version}' if self.candidate else self.specifier}{built}"
+
+
+def names_a_prerelease(specifier: SpecifierSet) -> bool:
+    """An upper bound such as `<2.0.dev0` is there to keep pre-releases out, not to ask for them."""
+    return any(clause.prereleases for clause in specifier if clause.operator not in ("<", "!="))
+
+
+def identify(item: Need | Candidate) -> str:
+    """resolvelib knows nothing of extras, so `name[extra]` is a package that depends on the very same `name`."""
+    return f"{item.name}[{','.join(sorted(item.extras))}]" if item.extras else item.name
+
+
+def is_virtual(name: str) -> bool:
+    """Names in angle brackets are the solver's own, and never reach a plan."""
+    return name.startswith("<")

@@ -1,0 +1,46 @@
+"""What to tell a user who named a vendor's folder, such as `--index-url .../whl/cu121`."""
+
+from collections.abc import Iterable, Iterator
+
+from gpuresolve.model.settings import Settings
+from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.suggestions import Proposal
+from gpuresolve.resolver.wording import listed
+from gpuresolve.util.errors import Cause
+
+
+def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[Cause, ...]:
+    """Why no other builds of these refused packages were considered."""
+    fixed = [name for name in dict.fromkeys(names) if name and catalog.indexes.fixed_by(name)]
+    if not fixed:
+        return ()
+    message = f"--index-url {catalog.indexes.fixed_by(fixed[0])} allows only its own builds of {listed(fixed)}."
+    return (Cause("fixed-by-index", message, fixed[0]),)
+
+
+def without_the_index(catalog: Catalog) -> Iterator[Proposal]:
+    """A command can undo a flag or a requirements file's option, but not a configured setting."""
+    request = catalog.request
+    if request.settings and request.settings.index_url == catalog.settings.index_url:
+        yield Proposal(lambda plan: "leave --index-url out", request.inputs, {"index_url": Settings.load().index_url})
+    elif request.inputs.files:
+        yield Proposal(lambda plan: "choose builds for this target", request.inputs, {"retarget": True})
+
+
+def fixed_build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
+    indexes = catalog.indexes
+    sources = {candidate.name: candidate.file.index_url for candidate in chosen if candidate.file and candidate.build}
+    if fixed := [name for name, index in sources.items() if index and index == indexes.fixed_by(name)]:
+        yield f"--index-url names {sources[fixed[0]]}, so no other builds of {listed(fixed)} were considered"
+
+
+def unused_folder_warnings(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
+    """An extra index only adds files, as in pip, so a framework may well come out built for another runtime."""
+    folders = catalog.indexes.named_folders
+    for candidate in chosen if folders else ():
+        library, runtime = catalog.library(candidate.name), candidate.runtime
+        is_framework = library and library.role == "framework" and catalog.indexes.is_vendor_package(candidate.name)
+        if is_framework and runtime and not any(map(runtime.agrees, folders.values())):
+            built = f"{candidate} is built for {runtime.title}"
+            yield f"{built}, and does not come from {listed(list(folders))}; only --index-url insists on a folder"

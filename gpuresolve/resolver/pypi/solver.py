@@ -1,0 +1,195 @@
+"""Solves a request within one runtime."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+from resolvelib import ResolutionImpossible
+
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.resolver.pypi.backjumping import decide
+from gpuresolve.resolver.pypi.backtrack_guard import Dodges
+from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.decisions import Verdicts
+from gpuresolve.resolver.pypi.dependencies import Dependencies
+from gpuresolve.resolver.pypi.finder import Finder
+from gpuresolve.resolver.pypi.model import Candidate, Line, Need, is_virtual
+from gpuresolve.resolver.pypi.names import Names
+from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
+from gpuresolve.util.errors import Fault
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a solve is for."""
+
+    asked: tuple[Requirement, ...]
+    constraints: tuple[Requirement, ...] = ()
+    #: Installed packages that were not asked for, but must go on working.
+    neighbours: tuple[Requirement, ...] = ()
+    #: Keys of libraries that were asked for, and that the packages which can use them must be able to use.
+    partners: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Solution:
+    solver: "Solver"
+    chosen: Mapping[str, Candidate]
+    #: Each package's direct dependencies, those of its extras included.
+    edges: Mapping[str, frozenset[str]]
+    #: The candidates again, with one more for each set of extras in use.
+    pins: tuple[Candidate, ...]
+    #: Why a newer release was passed over, where only the solver knows.
+    notes: tuple[str, ...] = ()
+
+    def below(self, name: str) -> set[str]:
+        """Everything that a package depends on, directly or not."""
+        found: set[str] = set()
+        pending = [name]
+        while pending:
+            fresh = self.edges.get(pending.pop(), frozenset()) - found
+            found |= fresh
+            pending += fresh
+        return found
+
+
+@dataclass(frozen=True)
+class Failure:
+    solver: "Solver"
+    #: The needs on one package that could not all be met, each with the candidate that has it.
+    conflict: Sequence[Link] = ()
+    #: Who first asked for each package.
+    parents: Mapping[str, Candidate | None] = field(default_factory=dict)
+    fault: Fault | None = None
+
+
+class Solver:
+    def __init__(self, catalog: Catalog, line: Line, wishes: Wishes, capped: frozenset[str] = frozenset()) -> None:
+        self.catalog, self.line, self.wishes, self._capped = catalog, line, wishes, capped
+        self.names = Names(catalog, line, wishes.asked)
+        self.verdicts = Verdicts(catalog, line, capped=capped)
+        self.dependencies = Dependencies(catalog, self.names, self.verdicts, wishes.partners)
+        constraints: dict[str, list[Need]] = {}
+        for requirement in wishes.constraints:
+            for need in self.names.needs(requirement, asked=True)[:1]:
+                constraints.setdefault(need.name, []).append(replace(need, asked=None))
+        self.names.mapped = False
+        self.finder = Finder(catalog, self.verdicts, constraints)
+        mapped = [self.names.needs(requirement, asked=True) for requirement in wishes.asked]
+        #: One need for each thing asked for, in the order asked.
+        self.roots = self._asked = [needs[0] for needs in mapped if needs]
+        mapped += map(self._neighbour, wishes.neighbours)
+        self.needs = [need for needs in mapped for need in self.dependencies.with_bases(needs)]
+
+    def _neighbour(self, requirement: Requirement) -> list[Need]:
+        installed = self.catalog.installed.get(requirement.name)
+        if installed and installed.is_direct and not self.catalog.library(installed.name):
+            return [Need(installed.name, candidate=self.catalog.installed_candidate(installed))]
+        return self.names.needs(requirement)
+
+    @property
+    def depends_on_runtime(self) -> bool:
+        return self.names.mapped or self.verdicts.consulted or self.finder.asked_vendors
+
+    def best(self, need: Need) -> Candidate | None:
+        """The candidate that a need would get if nothing else mattered."""
+        return None if need.objection else next(self.finder.matches(need.name, [need]), None)
+
+    def solve(self, pool: Executor) -> Solution | Failure:
+        try:
+            result = self._refined(pool)
+        except Fault as fault:
+            return Failure(self, fault=fault)
+        return self._with_usable_partners(result, pool) if isinstance(result, Solution) else result
+
+    def _with_usable_partners(self, solution: Solution, pool: Executor) -> Solution:
+        """An older CuPy that can use the cuTENSOR that was asked for is better than a newer one that cannot."""
+        asked = {self.catalog.library_key(root.name): solution.chosen[root.name] for root in self.roots}
+        unusable = {
+            wanted.name: f"{candidate} was passed over: it takes only {wanted}, and could not use {asked[wanted.name]}"
+            for candidate in solution.chosen.values()
+            for wanted in self.dependencies.partners(candidate)
+            if wanted.name in asked and asked[wanted.name].version not in wanted.specifier
+        }
+        if unusable.keys() <= self.wishes.partners:
+            return solution
+        wishes = replace(self.wishes, partners=self.wishes.partners.union(unusable))
+        stricter = Solver(self.catalog, self.line, wishes, self._capped).solve(pool)
+        return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
+
+    def _refined(self, pool: Executor) -> Solution | Failure:
+        """Some wishes depend on what a first solution holds."""
+        self._keep_gpu_extras()
+        followers = self._directly_needed(pool)
+        result = self._attempt(followers, pool)
+        if isinstance(result, Failure):
+            return result
+        libraries = filter(None, map(self.catalog.library, result.chosen))
+        capped = frozenset(key for library in libraries for key in library.driver_jit)
+        if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
+            return Solver(self.catalog, self.line, self.wishes, capped).solve(pool)
+        indirect = self.followers(result) - followers
+        self.finder.favoured = self._leading_runtime(result)
+        if self.finder.favoured or (
+            indirect and any(self.best(root) != result.chosen[root.name] for root in self.roots)
+        ):
+            again = self._attempt(followers | indirect, pool)
+            return again if isinstance(again, Solution) else result
+        return result
+
+    def _keep_gpu_extras(self) -> None:
+        """Without this, a release from before `jax[cuda12]` had that extra would pass for a way round its conflicts."""
+        for root in self.roots:
+            best = self.best(root) if root.extras and root.name not in self.catalog.request.direct else None
+            for extra in root.extras if best and best.file and best.file.is_wheel else ():
+                assert best
+                if self.dependencies.brings_gpu_package(best, extra):
+                    self.dependencies.vital_extras[root.name] |= {extra}
+
+    def followers(self, solution: Solution) -> set[str]:
+        """The packages asked for that another of them depends on."""
+        below = {root.name: solution.below(root.name) for root in self.roots}
+        return {name for name in below for other in below if name in below[other] and other not in below[name]}
+
+    def _directly_needed(self, pool: Executor) -> set[str]:
+        """The same, as far as the newest releases' own requirements show."""
+
+        def needed(root: Need) -> set[str]:
+            if root.name in self.catalog.request.direct:
+                return set()
+            best = self.best(root)
+            if best is None or (best.file and best.file.is_source):
+                return set()
+            return {need.name for need in self.dependencies.of(best)} - {root.name}
+
+        return set().union(*pool.map(needed, self.roots)) if len(self.roots) > 1 else set()
+
+    def _leading_runtime(self, solution: Solution) -> Runtime | None:
+        """A framework's runtime, if a companion that tolerates another has been given another."""
+        for candidate in solution.chosen.values():
+            library = self.catalog.library(candidate.name)
+            leader = solution.chosen.get(library.follows or "") if library else None
+            if leader and candidate.runtime and leader.runtime not in (candidate.runtime, CPU):
+                return leader.runtime
+        return None
+
+    def _attempt(self, followers: set[str], pool: Executor) -> Solution | Failure:
+        leaders = [root.name for root in self.roots if root.name not in followers]
+        provider, watcher = Provider(self.catalog, self.finder, self.dependencies, leaders, pool), Watcher()
+        provider.foresee(self.needs)
+        try:
+            decided = decide(self.needs, provider, watcher, Dodges(self.catalog, self.finder, self.dependencies))
+        except ResolutionImpossible as impossible:
+            return Failure(self, list(impossible.causes), watcher.parents)
+        finally:
+            provider.finished = True
+        aliases = {candidate.name: candidate.provided_by for candidate in decided if candidate.provided_by}
+        self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._asked]
+        pins = [candidate for candidate in decided if not (is_virtual(candidate.name) or candidate.provided_by)]
+        edges: dict[str, frozenset[str]] = {}
+        for candidate in pins:
+            needed = (need.name for need in self.dependencies.of(candidate) if not is_virtual(need.name))
+            names = {aliases.get(name, name) for name in needed}
+            edges[candidate.name] = edges.get(candidate.name, frozenset()) | names - {candidate.name}
+        return Solution(self, {pin.name: pin for pin in pins if not pin.extras}, edges, tuple(pins))

@@ -1,0 +1,201 @@
+"""Turns a solution into a plan, with what the user should know about it."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from gpuresolve.compat import unavailable
+from gpuresolve.compat.fit import is_native
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.resolver.pypi.candidates import missing_locally, rejections, survey, title_of, unfit_installed
+from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.model import Candidate, Need
+from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
+from gpuresolve.resolver.pypi.sizes import with_sizes
+from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.wording import listed, sentences
+from gpuresolve.util.errors import Fault
+from gpuresolve.util.reporter import size
+
+_ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
+
+
+def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
+    solver = solution.solver
+    request, asked = solver.catalog.request, {root.name for root in solver.roots}
+    chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
+    waived = [one for one in chosen if _gpu_objections(one) and (one.name in asked or not _is_optional(one, solution))]
+    notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *_passed_over(solution, chosen)]
+    return Plan(
+        targets=request.targets,
+        runtime=_runtime(solution),
+        packages=with_sizes([_package(one, solution, one.name in asked) for one in chosen], solver.catalog),
+        requirements=request.inputs.arguments,
+        removed=tuple(sorted(removed)),
+        allowed=tuple(one.name for one in waived),
+        on_cpu=solver.line.on_cpu and solver.depends_on_runtime,
+        warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
+        notes=tuple(dict.fromkeys([*notes, *_savings(solution, chosen)])),
+    )
+
+
+def _package(candidate: Candidate, solution: Solution, requested: bool) -> Package:
+    is_local = candidate.stand_in or (candidate.installed and candidate.installed.inherited)
+    return Package(
+        name=candidate.name,
+        version=str(candidate.version),
+        source="local" if is_local else "index",
+        variant=candidate.label or candidate.variant[0] or None,
+        file=candidate.file.artifact if candidate.file else None,
+        index=candidate.file.index_url if candidate.file else None,
+        direct=candidate.direct,
+        local=candidate.stand_in.library if candidate.stand_in else None,
+        build=candidate.build,
+        dependencies=tuple(sorted(solution.edges[candidate.name])),
+        requested=requested,
+        kept=candidate.installed is not None,
+    )
+
+
+def _runtime(solution: Solution) -> Runtime | None:
+    """The release that the toolkit's libraries and torch come from, else the newest that anything was built with."""
+    catalog, line = solution.solver.catalog, solution.solver.line
+    gpu = [one for one in solution.chosen.values() if one.runtime and one.runtime.release]
+    if not gpu:
+        return line.wanted if solution.solver.depends_on_runtime else None
+    if len(line.runtime.release) > 1:
+        return line.runtime
+
+    def authority(candidate: Candidate) -> tuple[object, ...]:
+        assert candidate.runtime
+        library, release = catalog.library(candidate.name), candidate.runtime.release
+        return len(release), bool(library and library.exact), bool(library and library.role == "framework"), release
+
+    return max(gpu, key=authority).runtime
+
+
+def _gpu_objections(candidate: Candidate) -> list[str]:
+    return [one.about(str(candidate)) for one in candidate.objections if not isinstance(one, unavailable.Yanked)]
+
+
+def _is_optional(candidate: Candidate, solution: Solution) -> bool:
+    library = solution.solver.catalog.library(candidate.name)
+    return bool(library and library.optional) and not solution.solver.verdicts.is_allowed(candidate.name)
+
+
+def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
+    solver = solution.solver
+    catalog = solver.catalog
+    if solver.line.on_cpu and (heavy := [one for one in chosen if one.runtime not in (None, CPU) and one.file]):
+        yield _cuda_on_cpu(heavy, solution)
+    yield from unused_folder_warnings(chosen, catalog)
+    for title, fault in catalog.indexes.outages.items():
+        yield f"{title} could not be reached, so its builds were left out ({fault})"
+    for candidate in chosen:
+        library = catalog.library(candidate.name)
+        for sentence in _gpu_objections(candidate):
+            if library and _is_optional(candidate, solution):
+                yield f"{sentence}; it serves only {library.optional}"
+            else:
+                yield f"{sentence}; --allow lets it through"
+        yield from (one.about(str(candidate)) for one in candidate.objections if isinstance(one, unavailable.Yanked))
+        yield from _unusable_partners(candidate, solution)
+        if candidate.judged_by:
+            basis = "another file of that release" if candidate.judged_by == candidate.version else candidate.judged_by
+            yield f"{candidate} was never measured; its GPU support is inferred from {basis}"
+        if candidate.build and not all(
+            is_native(candidate.build, one, catalog.context.rules) for one in catalog.request.targets
+        ):
+            yield f"{candidate} has only PTX for this GPU, which the driver compiles at the first launch"
+    for pin in solution.pins:
+        yield from (f"{pin} has no extra named {extra}" for extra in solver.dependencies.missing_extras(pin))
+    unhashed = [one.name for one in chosen if one.file and one.name not in catalog.request.hashes]
+    if unhashed and any(not one.direct for one in chosen if one.name in catalog.request.hashes):
+        yield f"the requirements give no hash for {listed(unhashed)}, so only the index vouches for the files"
+    undated = [one.name for one in chosen if one.file and not one.file.uploaded and one.file.url.startswith("http")]
+    if catalog.settings.exclude_newer and undated:
+        undated.sort(key=lambda name: _ROLE_ORDER.get(getattr(catalog.library(name), "role", ""), len(_ROLE_ORDER)))
+        shown = undated if len(undated) <= 6 else [*undated[:5], f"{len(undated) - 5} more"]
+        yield f"--exclude-newer could not be applied to {listed(shown)}: the index gives no upload times"
+
+
+def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    catalog = solution.solver.catalog
+    for wanted in solution.solver.dependencies.partners(candidate):
+        for other in solution.chosen.values():
+            if catalog.library_key(other.name) == wanted.name and other.version not in wanted.specifier:
+                yield f"{candidate} will not use {other}, as it takes only {wanted}"
+
+
+def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
+    catalog, asked = solution.solver.catalog, {root.name for root in solution.solver.roots}
+    libraries = {one.name: library for one in heavy if (library := catalog.library(one.name))}
+    able = [name for name, library in libraries.items() if library.runs_on_cpu and library.role == "framework"]
+    unable = [name for name in libraries if name in asked and not libraries[name].runs_on_cpu]
+    subject = listed(list(dict.fromkeys(title_of(name, catalog) for name in unable or able or [heavy[0].name])))
+    runs = "runs on the CPU too" if able and not unable else "needs a GPU to do its work"
+    cost = sum(one.file.size or 0 for one in heavy if one.file)
+    costs = f"; the GPU packages are a download of {size(cost)}" if cost else ""
+    return f"no source has a CPU build of {subject}, so this is the CUDA build, which {runs}{costs}"
+
+
+def _passed_over(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
+    """Why the newest release of a framework, or of something asked for, was not taken."""
+    solver = solution.solver
+    catalog, asked = solver.catalog, {root.name: root for root in solver.roots}
+    for candidate in chosen:
+        if candidate.file is None or candidate.direct:
+            continue
+        if (rule := catalog.library(candidate.name)) and (rule.role == "framework" or candidate.name in asked):
+            yield from unfit_installed(candidate.name, solver)
+        if catalog.settings.local == "prefer" and candidate.name in asked:
+            yield from missing_locally(asked[candidate.name], solver)
+        if candidate.file.is_source:
+            yield f"{candidate} has only a source distribution for this platform, and must be built"
+        library, root = catalog.library(candidate.name), asked.get(candidate.name)
+        if (library and library.follows in asked) or not (root or (library and library.role == "framework")):
+            continue
+        requirement = Requirement(f"{root.asked}{root.specifier}" if root else candidate.name)
+        with contextlib.suppress(Fault):
+            newer = [_with_main_objection(one) for one in _newer(requirement, candidate, solution)]
+            against = [one for one in rejections(newer, catalog) if one.reason.blocker]
+            yield from (cause.message.removesuffix(".") for cause in sentences(against, 2))
+
+
+def _newer(requirement: Requirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
+    solver = solution.solver
+    if not solver.catalog.library(chosen.name):
+        return solver.finder.survey(chosen.name, [Need(chosen.name, requirement.specifier & f">{chosen.public}")])
+    found = survey(
+        Requirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}"), solver, all_vendor_pages=False
+    )
+    # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
+    release = chosen.runtime.release if chosen.runtime else ()
+    rebuilt = [one for one in found if one.name == chosen.name and one.runtime and one.runtime.release > release]
+    return [one for one in found if one.public > chosen.public or one in rebuilt]
+
+
+def _with_main_objection(candidate: Candidate) -> Candidate:
+    """The GPU before the driver, since a newer driver would not help."""
+    ordered = sorted(candidate.objections, key=lambda reason: reason.code != "arch-unsupported")
+    return replace(candidate, objections=tuple(ordered[:1]))
+
+
+def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
+    catalog = solution.solver.catalog
+    if local := [one for one in chosen if one.stand_in]:
+        sizes = [_download_size(one, catalog) for one in local]
+        titles = list(dict.fromkeys(title_of(one.name, catalog) for one in local))
+        saved = f", which saves a download of {'about' if all(sizes) else 'at least'} {size(sum(sizes))}"
+        yield f"using the local {listed(titles)}{saved if any(sizes) else ''}"
+
+
+def _download_size(candidate: Candidate, catalog: Catalog) -> int:
+    """The size of the wheel that a local library replaces, or of the nearest one that the variant index knows."""
+    records = catalog.context.index.records(candidate.name)
+    records = tuple(one for one in records if one.platform == catalog.platform.platform and one.files)
+    earlier = [one for one in records if one.version <= candidate.public] or records
+    return max(max(earlier, key=lambda one: one.version).files.values()) if earlier else 0

@@ -1,0 +1,134 @@
+"""Solves the changes that might make a refused request work, and words those that do as commands."""
+
+import dataclasses
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+
+from gpuresolve.fetch.session import Context
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.request import Request
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
+from gpuresolve.resolver.pypi.refusal import Unsolvable
+from gpuresolve.resolver.suggestions import Proposal, last_resorts, proposals
+from gpuresolve.resolver.wording import listed
+from gpuresolve.util.errors import GpuresolveError, Refusal, WayOut
+from gpuresolve.util.redaction import redact
+
+#: Plans a proposal from the start, exactly as its command would.
+Attempt = Callable[[Proposal], Plan]
+
+MAX_WAYS_OUT = 3
+_UNFLAGGED = ("targets", "mirrors", "rules", "variant_index", "base_image")
+
+
+def find_ways_out(refusal: Refusal, request: Request, context: Context, attempt: Attempt) -> list[WayOut]:
+    """`context` has the settings as the user gave them, before any file's options."""
+    obstacles, nearest = (refusal.obstacles, refusal.nearest) if isinstance(refusal, Unsolvable) else ((), {})
+    own = refusal.proposals if isinstance(refusal, Unsolvable) else ()
+    groups = chain(own, proposals(request, context, obstacles, nearest))
+    search = _Search(request, context, attempt)
+    found = [
+        *search.split(),
+        *islice(search.first_of_each(groups), MAX_WAYS_OUT),
+    ]
+    if len(found) < 2:
+        found += islice(search.first_of_each(last_resorts(request, context, obstacles)), 1)
+    if any(word != redact(word) for word in _flags(context.settings, context.configured)):
+        found = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in found]
+    return found[:MAX_WAYS_OUT]
+
+
+class _Search:
+    def __init__(self, request: Request, context: Context, attempt: Attempt) -> None:
+        self._request, self._settings, self._attempt = request, context.settings, attempt
+        self._configured = context.configured
+
+    def first_of_each(self, groups: Iterable[Iterable[Proposal]]) -> Iterator[WayOut]:
+        for group in groups:
+            yield from islice(filter(None, map(self._way_out, group)), 1)
+
+    def split(self) -> Iterator[WayOut]:
+        """One environment for each group of targets that can share one."""
+        machines = [machine for target in self._request.targets for machine in _by_gpu(target)]
+        groups: list[list[Target]] = []
+        for machine in machines if len(machines) > 1 else ():
+            home = next((group for group in groups if self._solved(self._for([*group, machine]))), None)
+            if home is not None:
+                home.append(machine)
+            elif self._solved(self._for([machine])):
+                groups.append([machine])
+            else:
+                return
+        if len(groups) > 1:
+            names = _distinct_names(groups)
+            commands = [self._command(self._for(group), name) for group, name in zip(groups, names, strict=True)]
+            yield WayOut(f"split the targets: {listed(names)}", " && ".join(commands))
+
+    def _way_out(self, proposal: Proposal) -> WayOut | None:
+        plan = self._solved(proposal)
+        if plan is None:
+            return None
+        sharper = proposal.sharpen(plan)
+        if sharper and (sharper_plan := self._solved(sharper)):
+            proposal, plan = sharper, sharper_plan
+        summary = proposal.summary(plan)
+        return WayOut(summary, self._command(proposal)) if summary else None
+
+    def _solved(self, proposal: Proposal) -> Plan | None:
+        try:
+            return self._attempt(proposal)
+        except GpuresolveError:
+            return None
+
+    def _for(self, targets: Sequence[Target]) -> Proposal:
+        settings = {"target": tuple(map(str, targets)), "gpu": (), "driver": None, "glibc": None}
+        return Proposal(str, self._request.inputs, settings)
+
+    def _command(self, proposal: Proposal, part: str | None = None) -> str:
+        """`part` names one of several environments, each of which needs a place of its own."""
+        command, *rest = shlex.split(self._request.command)
+        settings = replace(self._settings, **proposal.settings)
+        suffix = part and part.replace("+", "").replace(",", "-")
+        if suffix and command == "install":
+            place = settings.prefix or Path(".venv")
+            settings = replace(settings, prefix=place.with_name(f"{place.name}-{suffix}"))
+        elif suffix and rest:
+            place = Path(rest[-1])
+            rest[-1] = str(place.with_name(f"{place.stem}.{suffix}{place.suffix}"))
+        words = ["gpuresolve", command, *proposal.inputs.arguments, *_flags(settings, self._configured), *rest]
+        return shlex.join(map(redact, words))
+
+
+def _by_gpu(target: Target) -> list[Target]:
+    if len(target.sm) + len(target.gfx) < 2:
+        return [target]
+    nvidia = [replace(target, sm=(sm,), gfx=(), rocm=None) for sm in target.sm]
+    return nvidia + [replace(target, gfx=(gfx,), sm=(), driver=None, cuda=None) for gfx in target.gfx]
+
+
+def _distinct_names(groups: Sequence[Sequence[Target]]) -> list[str]:
+    """The part of the tag that tells the groups apart."""
+    fields = [[field for target in group for field in str(target).split("-")] for group in groups]
+    names = []
+    for place, own in enumerate(fields):
+        others = {field for other in fields if other is not own for field in other}
+        unique = [field for field in dict.fromkeys(own) if field not in others]
+        gpus = [field for field in unique if field.startswith(("sm+", "gfx+"))]
+        names.append(",".join(gpus).replace(",sm+", ",").replace(",gfx+", ",") or next(iter(unique), str(place + 1)))
+    return names
+
+
+def _flags(settings: Settings, configured: Settings) -> Iterator[str]:
+    """The flags that turn the configured settings into these."""
+    for field in dataclasses.fields(settings):
+        value, flag = getattr(settings, field.name), "--" + field.name.replace("_", "-")
+        if field.name in _UNFLAGGED or value == getattr(configured, field.name) or value is None or value is False:
+            continue
+        if field.name == "cache_dir" and settings.no_cache:
+            continue
+        for item in value if isinstance(value, tuple) else [value]:
+            yield from [flag] if item is True else [flag, str(item)]

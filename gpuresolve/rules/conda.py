@@ -1,0 +1,92 @@
+"""The rules in variants/conda.toml: what conda calls each library, and the habits of environment files."""
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.libraries import Clause
+from gpuresolve.rules.loader import Rules, Section
+
+#: The package whose version is an environment's CUDA release.
+CUDA_VERSION = "cuda-version"
+#: The whole toolkit in one package, as it came before `SPLIT_TOOLKIT`.
+BUNDLE = "cudatoolkit"
+SPLIT_TOOLKIT = Runtime("cuda", (12,))
+#: The package whose version is an environment's ROCm release.
+ROCM_VERSION = "hip-runtime-amd"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage(Clause):
+    """What a recipe says that its builds hold. A measurement on the same platform wins."""
+
+    cpu: str
+    sass: tuple[str, ...]
+    ptx: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CondaLibrary:
+    """The conda side of the `library` rule with the same key."""
+
+    #: The packages that carry the library's version, and are held to the fit rule.
+    packages: tuple[str, ...]
+    source: str
+    #: What the library's own name means; by default the first package. A version applies to the first of them.
+    request: tuple[str, ...] = ()
+    #: The packages that `index build` measures. For each release, the first that exists holds the GPU code.
+    code_in: tuple[str, ...] = ()
+    #: Older releases are not measured. By default it is the library's `since`.
+    measure_since: Version | None = None
+    #: It is part of `BUNDLE`.
+    bundled: bool = False
+    #: Links to a copy that is installed on the target can take the place of its packages.
+    local: bool = True
+    coverage: tuple[Coverage, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.packages:
+            raise ValueError("packages is empty")
+
+    def requested(self, runtime: Runtime | None) -> tuple[str, ...]:
+        return (BUNDLE,) if self.bundled and is_bundled(runtime) else self.request or self.packages[:1]
+
+
+@dataclass(frozen=True)
+class ReplacedChannel:
+    #: Ends the sentence "The channel ...".
+    why: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A package name that asks for a runtime."""
+
+    source: str
+    runtime: Runtime | None = None
+    #: Its version is the runtime's release.
+    versioned: bool = False
+    becomes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PythonName:
+    distributions: tuple[str, ...]
+    source: str
+
+
+CONDA = Section("conda", CondaLibrary)
+REPLACED_CHANNELS = Section("conda_channel", ReplacedChannel)
+WISHES = Section("conda_wish", Wish)
+PYTHON_NAMES = Section("conda_name", PythonName)
+
+
+def is_bundled(runtime: Runtime | None) -> bool:
+    return bool(runtime and runtime.kind == "cuda" and () < runtime.release < SPLIT_TOOLKIT.release)
+
+
+def library_keys(rules: Rules) -> dict[str, str]:
+    """Each listed package, with the key of its library."""
+    return {package: key for key, rule in rules[CONDA].items() for package in rule.packages}

@@ -1,0 +1,66 @@
+"""What a driver version says about CUDA, and which driver to assume when none is named."""
+
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.target import Target
+from gpuresolve.rules.hardware import SM, cuda_ceiling, cuda_releases, driver_for
+from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.errors import BadInput
+
+
+@dataclass(frozen=True)
+class RetiredCuda:
+    """A release from before those that builds are chosen for. It only names an old driver's ceiling."""
+
+    branch: int
+    source: str
+
+
+@dataclass(frozen=True)
+class JetsonLinux:
+    """A Jetson system release, whose driver is part of it and is not numbered like the desktop ones."""
+
+    cuda: Runtime
+    sm: tuple[int, ...]
+    source: str
+
+
+RETIRED_CUDA = Section("retired_cuda", RetiredCuda)
+JETSON_LINUX = Section("jetson_linux", JetsonLinux)
+
+
+def ceiling_of(driver: str, rules: Rules) -> Runtime | None:
+    """The newest CUDA that a driver supports, however old the driver."""
+    branch = Version(driver).major
+    retired = [(rule.branch, number) for number, rule in rules[RETIRED_CUDA].items() if rule.branch <= branch]
+    return cuda_ceiling(driver, rules) or (Runtime.parse(f"cuda+{max(retired)[1]}") if retired else None)
+
+
+def with_implied_driver(target: Target, rules: Rules) -> Target:
+    """The target with `cuda` filled in from `driver`, or the other way round."""
+    if target.driver and not target.cuda:
+        if not (ceiling := ceiling_of(target.driver, rules)):
+            raise BadInput(f"driver {target.driver} is older than every CUDA release that gpuresolve knows")
+        return replace(target, cuda=ceiling)
+    if target.cuda and not target.driver and not _is_jetson(target, rules):
+        retired, driver = rules[RETIRED_CUDA].get(target.cuda.number), driver_for(target.cuda, rules)
+        return replace(target, driver=str(retired.branch) if retired else driver and driver.partition(".")[0])
+    return target
+
+
+def with_newest_driver(target: Target, rules: Rules) -> Target:
+    """The target with the newest driver that still drives all its GPUs."""
+    systems = [rule.cuda for rule in rules[JETSON_LINUX].values() if set(target.sm) <= set(rule.sm)]
+    if systems:
+        return replace(target, cuda=max(systems, key=lambda cuda: cuda.release))
+    newest = max(Version(release.driver).major for release in cuda_releases(rules).values())
+    devices = filter(None, (rules[SM].get(str(sm)) for sm in target.sm))
+    branch = min((device.last_driver or newest for device in devices), default=newest)
+    return with_implied_driver(replace(target, driver=str(branch)), rules)
+
+
+def _is_jetson(target: Target, rules: Rules) -> bool:
+    return any((device := rules[SM].get(str(sm))) and device.tegra for sm in target.sm)

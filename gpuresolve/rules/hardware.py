@@ -1,0 +1,85 @@
+"""Rules on CUDA releases, drivers and GPU architectures, and the questions that they answer."""
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.loader import Rules, Section
+
+
+@dataclass(frozen=True)
+class CudaRelease:
+    #: The first Linux driver that fully supports the release. Its first number is the branch.
+    driver: str
+    source: str
+    #: The oldest driver that runs the release's machine code, where that is not the major's first driver.
+    floor: str | None = None
+
+
+@dataclass(frozen=True)
+class Sm:
+    generation: str
+    #: The first and last CUDA releases that compile for it.
+    first: Runtime
+    source: str
+    last: Runtime | None = None
+    #: The last driver branch that drives it.
+    last_driver: int | None = None
+    #: Tegra parts take only their own machine code, until the release named by `shares_from`.
+    tegra: bool = False
+    shares_from: Runtime | None = None
+    #: The same device under another CUDA release's numbering.
+    also: int | None = None
+
+
+@dataclass(frozen=True)
+class GfxGeneric:
+    members: tuple[str, ...]
+    source: str
+
+
+@dataclass(frozen=True)
+class GfxOverride:
+    """A value of HSA_OVERRIDE_GFX_VERSION that is known to be dependable."""
+
+    value: str
+    runs_as: str
+    source: str
+
+
+@dataclass(frozen=True)
+class RocmLine:
+    source: str
+
+
+CUDA = Section("cuda", CudaRelease)
+SM = Section("sm", Sm)
+GFX_GENERIC = Section("gfx_generic", GfxGeneric)
+GFX_OVERRIDE = Section("gfx_override", GfxOverride)
+ROCM = Section("rocm", RocmLine)
+
+
+def cuda_releases(rules: Rules) -> dict[Runtime, CudaRelease]:
+    """Every known release, oldest first."""
+    found = {Runtime.parse(f"cuda+{number}"): release for number, release in rules[CUDA].items()}
+    return dict(sorted(found.items(), key=lambda pair: pair[0].release))
+
+
+def cuda_ceiling(driver: str, rules: Rules) -> Runtime | None:
+    """The newest CUDA that a driver supports; None if it is older than every known release."""
+    branch = Version(driver).major
+    supported = [cuda for cuda, release in cuda_releases(rules).items() if Version(release.driver).major <= branch]
+    return supported[-1] if supported else None
+
+
+def driver_for(cuda: Runtime, rules: Rules) -> str | None:
+    """The first driver that fully supports a release, PTX included. `cuda+12` means 12.0."""
+    later = (release for known, release in cuda_releases(rules).items() if known.release >= cuda.release)
+    return next((release.driver for release in later), None)
+
+
+def driver_floor(cuda: Runtime, rules: Rules) -> str | None:
+    """The oldest driver that runs machine code built with a release, through minor-version compatibility."""
+    release = rules[CUDA].get(cuda.number)
+    return release.floor if release and release.floor else driver_for(cuda.line, rules)

@@ -1,0 +1,192 @@
+"""The variant index: what each real build needs and holds. One JSON file for each distribution."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.version import Version
+
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.rules.loader import shipped
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import check_format, read_json, write_atomically
+from gpuresolve.util.schema import decode, encode
+
+FORMAT = 1
+#: Hex digits of a SHA-256 that a record keeps. They tell files apart; integrity is the lock's business.
+DIGEST_LENGTH = 12
+ANY_PLATFORM = "any"
+_REFERENCE_PLATFORM = "linux-x86_64"
+
+SM_CODE, GFX_CODE = re.compile(r"[0-9]{2,4}[af]?"), re.compile(r"gfx[\w:+-]+|amdgcnspirv")
+_PLATFORM = re.compile(r"any|(linux|windows|macos)-\w+")
+
+Kind = Literal["wheel", "conda"]
+
+
+def check_targets(sm: Iterable[str], gfx: Iterable[str]) -> None:
+    for codes, form, example in ((sm, SM_CODE, "80 or 90a"), (gfx, GFX_CODE, "gfx90a")):
+        for code in codes:
+            if not form.fullmatch(code):
+                raise ValueError(f"{code!r:.40} is not a target such as {example}")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One build of one release."""
+
+    version: Version
+    #: As `Target.platform`, or "any".
+    platform: str
+    build: Build
+    #: The files that it describes: the start of each one's SHA-256, to its size (0 if unknown). Empty means any file.
+    files: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_targets(self.build.sass + self.build.ptx, self.build.gfx)
+        if not _PLATFORM.fullmatch(self.platform):
+            raise ValueError(f"{self.platform!r:.40} is not a platform such as linux-x86_64")
+
+    def describes(self, sha256: str | None, size: int | None, *, by_name: bool = True) -> bool:
+        if self.files and sha256:
+            return sha256[:DIGEST_LENGTH].lower() in self.files
+        if self.files and not size:
+            return by_name
+        return not self.files or bool({size, 0} & set(self.files.values()))
+
+
+@dataclass(frozen=True)
+class _Document:
+    format: int
+    records: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class _Row:
+    """A record as written. A resolve needs only a few of torch's hundreds, so each is checked when it is used."""
+
+    file: Path
+    position: int
+    fields: Any
+
+    @cached_property
+    def version(self) -> str:
+        written = self.fields.get("version") if isinstance(self.fields, dict) else None
+        return canonicalize_version(written if isinstance(written, str) else self.record.version)
+
+    @cached_property
+    def record(self) -> Record:
+        return decode(Record, self.fields, self.file, f"records[{self.position}]")
+
+
+def record_file(folder: Path, name: str, kind: Kind = "wheel") -> Path:
+    return (folder / "conda" if kind == "conda" else folder) / f"{canonicalize_name(name)}.json"
+
+
+def read_records(file: Path) -> tuple[Record, ...]:
+    """The records in an index file; none if it does not exist."""
+    return tuple(row.record for row in _read_rows(file))
+
+
+def _read_rows(file: Path) -> list[_Row]:
+    if not file.is_file():
+        return []
+    document = read_json(file)
+    check_format(document.get("format") if isinstance(document, dict) else None, FORMAT, file)
+    return [_Row(file, n, fields) for n, fields in enumerate(decode(_Document, document, file).records)]
+
+
+def write_records(file: Path, records: Iterable[Record]) -> None:
+    """One record to a line, in a fixed order, so that a rebuild shows as a small diff."""
+    ordered = sorted(records, key=lambda record: (record.platform, record.version, str(record.build.runtime)))
+    lines = ",\n".join(json.dumps(_spelt_out(record), separators=(",", ":")) for record in ordered)
+    write_atomically(file, f'{{"format":{FORMAT},"records":[\n{lines}\n]}}\n')
+
+
+def _spelt_out(record: Record) -> dict[str, object]:
+    fields: dict[str, object] = encode(dataclasses.replace(record, files=dict(sorted(record.files.items()))))
+    return fields | {"build": encode(record.build) | {"origin": record.build.origin}}
+
+
+class VariantIndex:
+    """The shipped index, with a site's and a project's folders laid over it. Files are read when first asked for."""
+
+    def __init__(self, extra_dirs: Iterable[Path] = ()) -> None:
+        self.folders = (shipped("index"), *extra_dirs)
+        for folder in self.folders[1:]:
+            if not folder.is_dir():
+                raise BadInput(f"the variant index {folder} is not a folder; `gpuresolve index build -o` makes one")
+        self._read: dict[tuple[str, Kind], list[_Row]] = {}
+
+    def names(self, kind: Kind = "wheel") -> list[str]:
+        pattern = "conda/*.json" if kind == "conda" else "*.json"
+        return sorted({file.stem for folder in self.folders for file in folder.glob(pattern)})
+
+    def records(self, name: str, kind: Kind = "wheel") -> tuple[Record, ...]:
+        """All of a distribution's records, those of later folders first."""
+        return tuple(row.record for row in self._rows(name, kind))
+
+    def _rows(self, name: str, kind: Kind) -> list[_Row]:
+        if (name, kind) not in self._read:
+            files = (record_file(folder, name, kind) for folder in reversed(self.folders))
+            self._read[name, kind] = [row for file in files for row in _read_rows(file)]
+        return self._read[name, kind]
+
+    def find(
+        self,
+        name: str,
+        version: Version,
+        platform: str,
+        *,
+        sha256: str | None = None,
+        size: int | None = None,
+        kind: Kind = "wheel",
+        by_name: bool = True,
+    ) -> Build | None:
+        """The record of this very release. A file whose hash or size is not the recorded one has none.
+
+        Without `by_name`, nor has a file of which neither is known: two indexes may give different builds one name.
+        """
+        wanted = canonicalize_version(version)
+        for record in (row.record for row in self._rows(name, kind) if row.version == wanted):
+            if record.platform in (platform, ANY_PLATFORM) and record.describes(sha256, size, by_name=by_name):
+                return record.build
+        return None
+
+    def nearest(
+        self, name: str, version: Version, platform: str, runtime: Runtime | None, kind: Kind = "wheel"
+    ) -> tuple[Version, Build] | None:
+        """The release to judge an unknown one by, and the build inferred from it.
+
+        That is the last release up to `version`, or else the first after it, among those built for `runtime`, or
+        else for its line. A platform that has no records at all borrows those of x86_64 Linux.
+        """
+        records = self.records(name, kind)
+        pool = [record for record in records if record.platform in (platform, ANY_PLATFORM)] or [
+            dataclasses.replace(record, build=dataclasses.replace(record.build, glibc=None))
+            for record in records
+            if record.platform == _REFERENCE_PLATFORM
+        ]
+        if runtime:
+            pool = _built_for(pool, runtime) or _built_for(pool, runtime.line)
+        else:
+            pool = [record for record in pool if not record.version.local]
+        if not pool:
+            return None
+        public = Version(version.public)
+        earlier = [record for record in pool if Version(record.version.public) <= public]
+        best = max(earlier, key=lambda r: r.version) if earlier else min(pool, key=lambda r: r.version)
+        built = best.build.runtime
+        if runtime and not (built and built.agrees(runtime) and len(built.release) > len(runtime.release)):
+            built = runtime
+        return best.version, dataclasses.replace(best.build, runtime=built, origin="inferred")
+
+
+def _built_for(records: list[Record], runtime: Runtime) -> list[Record]:
+    return [record for record in records if record.build.runtime and record.build.runtime.agrees(runtime)]

@@ -1,0 +1,156 @@
+"""Rules on GPU libraries and frameworks: their names, their distributions, and what their metadata leaves out."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.errors import BadInput
+
+
+def numbered(template: str, version: Version) -> str:
+    """Fills in `{major}` and `{minor}`, which may carry an offset, as in `{minor-15}`."""
+    field_pattern = r"\{(major|minor)([-+]\d{1,4})?\}"
+    return re.sub(field_pattern, lambda match: str(getattr(version, match[1]) + int(match[2] or 0)), template)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clause:
+    """A statement about some of a library's releases."""
+
+    source: str
+    versions: SpecifierSet = field(default_factory=SpecifierSet)
+    runtime: Runtime | None = None
+
+    def covers(self, version: Version, runtime: Runtime | None) -> bool:
+        in_runtime = self.runtime is None or (runtime is not None and self.runtime.agrees(runtime))
+        return in_runtime and self.versions.contains(version, prereleases=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit(Clause):
+    """A vendor's support statement. It wins where it is stricter than the binaries."""
+
+    min_sm: int | None = None
+    #: The driver must support this CUDA release in full.
+    driver_cuda: Runtime | None = None
+    #: The build brings no ROCm and uses the target's.
+    system_rocm: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Addition(Clause):
+    """Requirements that upstream does not declare. `{major}` and `{minor}` stand for the release's own numbers."""
+
+    requires: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Library:
+    title: str
+    source: str
+    #: Distribution name to the runtime that name and version imply: "cuda+12", "cuda+{major}.{minor}", "cpu",
+    #: "" where only the file can tell, or "none" for one that is tied to no runtime.
+    distributions: dict[str, str] = field(default_factory=dict)
+    #: An extension is compiled against a framework. A compiler must know the GPU. A binding holds no GPU code.
+    role: Literal["extension", "framework", "library", "compiler", "binding"] = "library"
+    #: What the library's own name means on each runtime. A version asked for applies to the first requirement.
+    request: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: Extras by which a user chooses the runtime themselves, which turns `request` off. Shell patterns.
+    runtime_extras: tuple[str, ...] = ()
+    #: The extra that brings the code for one AMD GPU, with `{gfx}` for its name.
+    device_extra: str | None = None
+    #: The feature that is lost without it. Such a library gives a note, not a rejection, unless asked for by name.
+    optional: str | None = None
+    #: Its GPU builds also work on a machine with no GPU.
+    runs_on_cpu: bool = False
+    #: Its distributions write the same files, so an environment holds only one.
+    exclusive: bool = False
+    #: For a distribution, the name of another whose modules it holds. It meets requirements on that name.
+    provides: dict[str, str] = field(default_factory=dict)
+    #: `--cuda X.Y` holds it to that very release, not just to the major.
+    exact: bool = False
+    #: Its build must match this distribution's: to the minor, or only to the major in `follows_loosely` releases.
+    follows: str | None = None
+    follows_loosely: SpecifierSet | None = None
+    #: It hands the PTX of these compiler libraries to the driver, so they may not be newer than the driver.
+    driver_jit: tuple[str, ...] = ()
+    #: Releases before this one are taken only when a requirement rules out all later ones.
+    since: Version | None = None
+    #: It is published as source only. No other GPU library is ever built from source.
+    from_source: bool = False
+    limits: tuple[Limit, ...] = ()
+    adds: tuple[Addition, ...] = ()
+    #: Libraries that it uses if they are there. A release outside these ranges gives a warning.
+    partners: tuple[Addition, ...] = ()
+
+    def __post_init__(self) -> None:
+        for runtime in self.request:
+            Runtime.parse(runtime)
+        for template in set(self.distributions.values()) - {"", "none"}:
+            Runtime.parse(numbered(template, Version("1.0")))
+        if unlisted := sorted({*self.provides, *self.provides.values()} - self.distributions.keys()):
+            raise ValueError(f"provides names {unlisted[0]}, which is not among the distributions")
+
+    def rule_for(self, distribution: str) -> "Library":
+        """The rule that binds one distribution. A CPU package shares nothing with its GPU sibling but their files."""
+        if self.distributions.get(distribution) != "none" or set(self.distributions.values()) == {"none"}:
+            return self
+        return Library(
+            self.title, self.source, self.distributions, "binding", exclusive=self.exclusive, provides=self.provides
+        )
+
+    def distributions_for(self, runtime: Runtime) -> list[str]:
+        """Those whose names do not tie them to another runtime."""
+        implied = ((name, self.implied_runtime(name, Version(runtime.number or "0"))) for name in self.distributions)
+        return [name for name, own in implied if own is None or own.agrees(runtime)]
+
+    def added(self, version: Version, runtime: Runtime | None) -> list[str]:
+        """The requirements that the rules add to a build."""
+        return [
+            numbered(text, version) for rule in self.adds if rule.covers(version, runtime) for text in rule.requires
+        ]
+
+    def framework_requirement(self, version: Version, runtime: Runtime | None) -> Requirement | None:
+        """What the rules add on the framework that it follows."""
+        try:
+            added = [Requirement(text) for text in self.added(version, runtime)]
+        except InvalidRequirement as error:
+            raise BadInput(f"the rule on {self.title} adds a bad requirement; run gpuresolve index check") from error
+        return next((requirement for requirement in added if requirement.name == self.follows), None)
+
+    def implied_runtime(self, distribution: str, version: Version) -> Runtime | None:
+        """The runtime that a file's name alone gives away."""
+        text = numbered(self.distributions.get(distribution, ""), version)
+        return Runtime.from_label(version.local) or (None if text in ("", "none") else Runtime.parse(text))
+
+
+@dataclass(frozen=True)
+class Stack:
+    requires: tuple[str, ...]
+    source: str = ""
+
+
+LIBRARIES = Section("library", Library)
+STACKS = Section("stack", Stack)
+
+
+def library_of(distribution: str, rules: Rules) -> tuple[str, Library] | None:
+    """The key and rule of the library that a distribution belongs to."""
+    name = canonicalize_name(distribution)
+    return next(((key, rule) for key, rule in rules[LIBRARIES].items() if name in rule.distributions), None)
+
+
+def provided_name(distribution: str, rules: Rules) -> str | None:
+    """The other name that a distribution answers to: by a `provides` rule, or as `cupy-cuda12x` does to `cupy`."""
+    key, library = library_of(distribution, rules) or ("", None)
+    if library is None:
+        return None
+    requested = {re.split(r"[^\w.-]", text)[0] for texts in library.request.values() for text in texts[:1]}
+    return library.provides.get(distribution) or (key if distribution in requested - {key} else None)

@@ -1,0 +1,68 @@
+"""Loads the hand-written rules: those in variants/, with a site's and a project's laid over them."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import check_format, read_toml
+from gpuresolve.util.schema import decode
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+def shipped(folder: str) -> Path:
+    """Where `variants` or `index` is: inside the installed package, or beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return package / "data" / folder if (package / "data").is_dir() else package.parent / folder
+
+
+@dataclass(frozen=True)
+class Section(Generic[T]):
+    """One kind of rule: the entries `[name.<key>]` of any rule file, each an instance of `entry`."""
+
+    name: str
+    entry: type[T]
+
+
+class Rules:
+    """`rules[SECTION]` maps keys to checked entries. A later file adds keys, or replaces single fields of one."""
+
+    def __init__(self, extra: Iterable[Path] = ()) -> None:
+        #: Section name to key to (the last file that wrote it, its fields).
+        self.raw: dict[str, dict[str, tuple[Path, dict[str, Any]]]] = {}
+        self._decoded: dict[str, Mapping[str, Any]] = {}
+        for place in (shipped("variants"), *extra):
+            for file in sorted(place.rglob("*.toml")) if place.is_dir() else [place]:
+                self._add(file)
+
+    def __getitem__(self, section: Section[T]) -> Mapping[str, T]:
+        if section.name not in self._decoded:
+            self._decoded[section.name] = {
+                key: decode(section.entry, fields, file, f"{section.name}.{key}")
+                for key, (file, fields) in self.raw.get(section.name, {}).items()
+            }
+        return self._decoded[section.name]
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when any rule does. It belongs in the key of every cached answer that rules had a part in."""
+        rules = [(name, key, fields) for name, section in self.raw.items() for key, (_, fields) in section.items()]
+        return hashlib.sha256(repr(rules).encode()).hexdigest()
+
+    def _add(self, file: Path) -> None:
+        document = read_toml(file)
+        check_format(document.pop("format", 1), FORMAT, file)
+        for name, entries in document.items():
+            if not isinstance(entries, dict):
+                raise BadInput(f"{file}: {name} should be a table of named rules, such as [{name}.example]")
+            section = self.raw.setdefault(name, {})
+            for key, fields in entries.items():
+                if not isinstance(fields, dict):
+                    raise BadInput(f"{file}: {name}.{key} should be a table")
+                earlier = section[key][1] if key in section else {}
+                section[key] = (file, earlier | {field.replace("-", "_"): value for field, value in fields.items()})

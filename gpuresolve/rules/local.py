@@ -1,0 +1,154 @@
+"""The rules in variants/local.toml, and how they tie local libraries to wheels."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.loader import Rules, Section
+
+if TYPE_CHECKING:
+    from gpuresolve.rules.libraries import Library
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolkit:
+    """Where a vendor's software is installed. Paths are shell patterns, in which `{name}` is a folder's last part."""
+
+    source: str
+    #: The `local_library` whose presence makes a prefix a toolkit.
+    anchor: str
+    compiler: str
+    #: Variables that name a prefix, and the prefixes that are searched without one.
+    variables: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    #: Its names as a module or a Spack package.
+    packages: tuple[str, ...] = ()
+    #: From a prefix to others that belong with it, to its library folders, and to its include folders.
+    related: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+    includes: tuple[str, ...] = ()
+    #: From a prefix that holds only some parts to the toolkit that they belong to.
+    home: tuple[str, ...] = ()
+    #: A CPU to what `{target}` stands for.
+    targets: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: What tells the release: files in the prefix, macros in headers, and for some releases the anchor's file name.
+    release_files: tuple[str, ...] = ()
+    release_headers: tuple[str, ...] = ()
+    release_macros: tuple[str, ...] = ()
+    anchor_tells_release_before: Version | None = None
+    #: Its wheels' folders in site-packages.
+    wheels: tuple[str, ...] = ()
+    #: The variables that `env` sets to its prefix, and to its compiler.
+    sets: tuple[str, ...] = ()
+    sets_compiler: tuple[str, ...] = ()
+    #: From this major on, the wheels of all its parts share the folder `merged`.
+    merged_since: int | None = None
+    merged: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The files of one library. The key is that of its `library` rule."""
+
+    source: str
+    toolkit: str = "cuda"
+    #: It is released with the toolkit, so the toolkit around it tells its runtime.
+    part: bool = False
+    #: The main file's name up to `.so`; or, for a compiler, its path in the prefix.
+    stem: str | None = None
+    later_stem: str | None = None
+    program: str | None = None
+    #: Patterns for the stems of its other files, and the ones among them without which it does not work.
+    also: tuple[str, ...] = ()
+    complete_with: tuple[str, ...] = ()
+    #: Those that it opens with no search path of its own.
+    preloads: tuple[str, ...] = ()
+    #: It asks for its other files by their whole version before it asks for their sonames.
+    opens_full_names: bool = False
+    #: A runtime to what follows `.so.` in the soname.
+    so: dict[str, str] = field(default_factory=dict)
+    #: Releases at which the soname changed although the major did not.
+    renamed_at: tuple[Version, ...] = ()
+    variables: tuple[str, ...] = ()
+    #: What tells the version: the file's name, an entry of the toolkit's version.json, macros in `header`, and
+    #: last the toolkit's release.
+    version_in_name: bool = True
+    manifest: str | None = None
+    header: str | None = None
+    macros: tuple[str, ...] = ()
+    numbered_like_toolkit: bool = False
+    #: Folders of kernels, relative to the library's folder, and the variable that overrides them.
+    kernels: tuple[str, ...] = ()
+    kernels_variable: str | None = None
+    #: Its wheel's folders in site-packages.
+    folders: tuple[str, ...] = ()
+    #: What else the wheel holds: from the include folder (default: `header`), the library folder, and the prefix.
+    headers: tuple[str, ...] | None = None
+    members: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    tools_before_merge: tuple[str, ...] = ()
+    #: The libraries that it links or opens.
+    needs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for runtime in self.so:
+            Runtime.parse(runtime)
+
+    @property
+    def stems(self) -> tuple[str, ...]:
+        return tuple(stem for stem in (self.stem, self.later_stem) if stem)
+
+    def so_number(self, major: int) -> str | None:
+        template = self.so.get(f"{self.toolkit}+{major}", self.so.get(self.toolkit))
+        return template and template.replace("{major}", str(major))
+
+
+TOOLKITS = Section("local_toolkit", Toolkit)
+LAYOUTS = Section("local_library", Layout)
+
+
+def stem_of(file: str | os.PathLike[str]) -> str:
+    """`libcudnn` for `/usr/lib/libcudnn.so.9`."""
+    return os.path.basename(file).partition(".so")[0]
+
+
+def _library_rule(key: str, rules: Rules) -> "Library | None":
+    # `detect` seldom gets here, and this import would take a sixth of the time that it is allowed.
+    from gpuresolve.rules.libraries import LIBRARIES
+
+    return rules[LIBRARIES].get(key)
+
+
+def title_of(key: str, rules: Rules) -> str:
+    return rule.title if (rule := _library_rule(key, rules)) else key
+
+
+def distributions_of(key: str, rules: Rules) -> Iterator[str]:
+    if rule := _library_rule(key, rules):
+        yield from rule.distributions
+
+
+def distribution_for(key: str, major: int, rules: Rules) -> str | None:
+    """The wheel of a library for a CUDA major: the one that ends in it, else the bare name that followed those."""
+    names = list(distributions_of(key, rules))
+    suffixed = {int(found[1]): name for name in names if (found := re.search(r"-cu(\d+)$", name))}
+    bare = [name for name in names if name not in suffixed.values()]
+    return suffixed.get(major) or (bare[0] if bare and is_merged(key, major, rules) else None)
+
+
+def is_merged(key: str, major: int, rules: Rules) -> bool:
+    layout = rules[LAYOUTS][key]
+    since = rules[TOOLKITS][layout.toolkit].merged_since
+    return layout.part and since is not None and major >= since
+
+
+def wheel_folders(key: str, major: int, rules: Rules) -> tuple[str, ...]:
+    """Where in site-packages frameworks expect a library's `lib` and `include`."""
+    layout = rules[LAYOUTS][key]
+    merged = rules[TOOLKITS][layout.toolkit].merged.replace("{major}", str(major))
+    return (merged,) if is_merged(key, major, rules) else layout.folders

@@ -1,0 +1,118 @@
+"""From a GPU's name to its architecture."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.schema import did_you_mean
+
+_ARCH = re.compile(r"sm_[1-9]\d{1,2}|gfx[1-9]\d?[0-9a-f]{2}", re.ASCII)
+# Lower-case runs of letters and digits, except that "rtx4090" and "1080ti" are two words each.
+_WORD = re.compile(r"(?:rtx|gtx|rx)(?=a?\d)|\d+(?=ti|xt|super|ada|gre)|[a-z0-9]+")
+#: Brands and trims, which never change the architecture of a model number.
+_TRIMMINGS = {"nvidia", "geforce", "tesla", "amd", "instinct", "ti", "super", "xt", "xtx", "gre", "laptop", "gpu"}
+
+
+@dataclass(frozen=True)
+class Products:
+    """The products of one architecture. The rule's key is `sm_70` or `gfx90a`, with anything after a hyphen."""
+
+    #: Each matches a name that holds its words, whole and in a row. The longer of two matches wins.
+    names: tuple[str, ...]
+    source: str
+    #: They are part of a processor, and give way to a separate card.
+    integrated: bool = False
+    #: The only processor that they come with.
+    cpu: str | None = None
+
+
+PRODUCTS = Section("gpu", Products)
+
+
+@dataclass(frozen=True)
+class Product:
+    name: str
+    #: `sm_70` or `gfx90a`.
+    arch: str
+    cpu: str | None = None
+
+
+def identify(name: str, rules: Rules) -> Product:
+    """The GPU meant by a product name, which may end in `...`, or by an architecture in any usual spelling."""
+    if arch := _spelt_arch(name.strip().lower()):
+        return Product(name, arch)
+    products, words = list(_products(rules)), _words(name[:200])
+    cut = re.search(r"(\w?)(\.\.\.|…)$", name.strip())
+    if cut:
+        found = _continuing(words, products, last_is_whole=not cut[1])
+    else:
+        found = [product for _, product in _within(words, products)] or _containing(words, products)
+    by_arch = {product.arch: product for product in reversed(found)}
+    if len(by_arch) == 1:
+        return found[0]
+    if by_arch:
+        choices = ", ".join(f"{product.name} ({arch})" for arch, product in list(by_arch.items())[::-1][:5])
+        raise BadInput(f"the GPU name {name!r:.80} could mean {choices}")
+    if cut:
+        raise BadInput(f"the GPU name {name!r:.80} is cut too short to tell the product")
+    hint = did_you_mean(name[:80].upper(), (product.name for product in products))
+    raise BadInput(f"no GPU called {name!r:.80} is known{hint or '; give its architecture, like sm_86 or gfx1100'}")
+
+
+def is_integrated(arch: str, rules: Rules) -> bool:
+    return any(rule.integrated for key, rule in rules[PRODUCTS].items() if key.partition("-")[0] == arch)
+
+
+def _spelt_arch(text: str) -> str | None:
+    if found := re.fullmatch(r"(?:sm|compute)[_+ -]?(\d+)[af]?|(\d{1,2})\.(\d)", text):
+        arch = f"sm_{found[1] or found[2] + found[3]}"
+    elif found := re.fullmatch(r"gfx[_+ -]?([0-9a-f]+)(?::\w+[+-])*", text):
+        arch = f"gfx{found[1]}"
+    else:
+        return None
+    if not _ARCH.fullmatch(arch):
+        raise BadInput(f"{text!r:.40} is not an architecture such as sm_86 or gfx1100")
+    return arch
+
+
+def _products(rules: Rules) -> Iterator[Product]:
+    for key, rule in rules[PRODUCTS].items():
+        arch = key.partition("-")[0]
+        if not _ARCH.fullmatch(arch):
+            file, _ = rules.raw[PRODUCTS.name][key]
+            raise BadInput(f"{file}: gpu.{key} should be named for an architecture, like sm_86 or gfx1100")
+        yield from (Product(name, arch, rule.cpu) for name in rule.names)
+
+
+def _words(name: str) -> list[str]:
+    return _WORD.findall(re.sub(r"\((tm|r)\)", "", name.lower()))
+
+
+def _within(words: list[str], products: list[Product]) -> list[tuple[range, Product]]:
+    """The products whose names stand in the words, with their places, less those inside a longer one."""
+    found = [
+        (range(start, start + len(own)), product)
+        for product, own in ((product, _words(product.name)) for product in products)
+        for start in range(len(words))
+        if words[start : start + len(own)] == own
+    ]
+    return [(span, product) for span, product in found if not any(set(span) < set(other) for other, _ in found)]
+
+
+def _containing(words: list[str], products: list[Product]) -> list[Product]:
+    """The products that a short form such as "4090" could stand for."""
+    wanted = set(words) - _TRIMMINGS
+    return [product for product in products if wanted and wanted <= set(_words(product.name))]
+
+
+def _continuing(words: list[str], products: list[Product], *, last_is_whole: bool) -> list[Product]:
+    """The products that a name could be, given that its end is missing."""
+    whole = _within(words if last_is_whole else words[:-1], products)
+    starts = range(min((span.start + 1 for span, _ in whole), default=len(words)))
+    tails = [" ".join(words[start:]) + (" " if last_is_whole else "") for start in starts]
+    for tail in tails:
+        if longer := [product for product in products if " ".join(_words(product.name)).startswith(tail)]:
+            return [product for _, product in whole] + longer
+    return [product for _, product in whole]

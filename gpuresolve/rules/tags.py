@@ -1,0 +1,135 @@
+"""Reading platform tags. `str(target)` writes them."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from packaging.version import Version
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.target import Target
+from gpuresolve.rules.drivers import with_implied_driver
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.schema import did_you_mean
+
+#: Values for some of a `Target`'s fields, by field name.
+Fields = dict[str, Any]
+
+EXAMPLE = "linux-x86_64-glibc+2.28-python+3.12-driver+535-sm+70"
+MAX_LENGTH = 1000
+
+_SYSTEMS = {"linux": "linux", "windows": "windows", "win": "windows", "macos": "macos", "osx": "macos"}
+_CPUS = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"} | {
+    name: name for name in ("ppc64le", "s390x", "riscv64", "i686", "armv7l", "loongarch64")
+}
+
+
+def _python(text: str) -> Fields:
+    return {"python": Version(text.removesuffix("t")), "free_threaded": text.endswith("t")}
+
+
+def _cuda(text: str) -> Fields:
+    # A ceiling is always one release, and a driver for "CUDA 12" is only known to reach 12.0.
+    return {"cuda": Runtime.parse(f"cuda+{text}.0")}
+
+
+def _sm(numbers: Iterable[str]) -> Fields:
+    return {"sm": tuple(sorted(set(map(int, numbers))))}
+
+
+def _gfx(names: Iterable[str]) -> Fields:
+    return {"gfx": tuple(sorted(set(names), key=lambda name: int(name, 16)))}
+
+
+_SM, _GFX = r"[1-9]\d{1,2}", r"[1-9]\d?[0-9a-f]{2}"
+_RELEASE = r"[1-9]\d?(\.\d{1,2}){0,2}"
+
+#: A field's name to the form of its value, an example, and its meaning.
+_FIELDS: dict[str, tuple[str, str, Callable[[str], Fields]]] = {
+    "macos": (_RELEASE, "14.0", lambda text: {"os": "macos", "macos": Version(text)}),
+    "glibc": (r"2\.\d{1,2}", "2.28", lambda text: {"glibc": Version(text)}),
+    "musl": (r"1\.\d(\.\d{1,2})?", "1.2", lambda text: {"musl": Version(text[:3])}),
+    "python": (r"3\.\d{1,2}(\.\d{1,2})?t?", "3.12", _python),
+    "driver": (r"[1-9]\d{2,3}(\.\d{1,4}){0,2}", "535 or 535.104.05", lambda text: {"driver": text}),
+    "cuda": (_RELEASE, "12.2", _cuda),
+    "sm": (rf"{_SM}(,{_SM})*", "70 or 70,80", lambda text: _sm(text.split(","))),
+    "rocm": (_RELEASE, "6.4", lambda text: {"rocm": Runtime.parse(f"rocm+{text}")}),
+    "gfx": (rf"{_GFX}(,{_GFX})*", "90a or 90a,1100", lambda text: _gfx(text.split(","))),
+}
+
+
+def parse_target(text: str, rules: Rules) -> Target:
+    """The target of a complete tag."""
+    fields = parse_fields(text)
+    missing = [name for name in ("os", "cpu", "python") if name not in fields]
+    if fields.get("os") == "linux" and not fields.keys() & {"glibc", "musl"}:
+        missing.append("glibc")
+    if missing:
+        raise BadInput(f"the tag {text!r} lacks {' and '.join(missing)}; a complete one is {EXAMPLE}")
+    return make_target(fields, rules)
+
+
+def make_target(fields: Fields, rules: Rules) -> Target:
+    """The target with these fields, in which `driver` and `cuda` imply each other."""
+    target = replace(Target(**fields), cpu=cpu_name(fields["cpu"], fields["os"]))
+    if target.os != "linux" and (target.glibc or target.musl):
+        raise BadInput(f"a {target.os} target has no {'glibc' if target.glibc else 'musl'}")
+    if target.os == "macos" and (target.driver or target.has_nvidia or target.has_amd):
+        raise BadInput("neither CUDA nor ROCm runs on macOS")
+    return with_implied_driver(target, rules)
+
+
+def parse_fields(text: str) -> Fields:
+    """What a tag says, which may be only a part. Case and order do not matter."""
+    if len(text) > MAX_LENGTH:
+        raise BadInput(f"a tag is at most {MAX_LENGTH} characters long")
+    fields: Fields = {}
+    for part in text.strip().lower().replace("x86-64", "x86_64").split("-"):
+        found = _parse_part(part, text)
+        if twice := [name for name in found if fields.get(name, found[name]) != found[name]]:
+            raise BadInput(f"the tag {text!r} gives {twice[0]} twice")
+        fields |= found
+    if {"glibc", "musl"} <= fields.keys():
+        raise BadInput(f"the tag {text!r} gives both glibc and musl")
+    return fields
+
+
+def parse_field(name: str, value: str, where: str) -> Fields:
+    """One field's value, from a tag, a flag or a file."""
+    pattern, example, meaning = _FIELDS[name]
+    if not re.fullmatch(pattern, value, re.ASCII):
+        raise BadInput(f"{where}: {name} should be like {example}, not {value!r:.40}")
+    return meaning(value)
+
+
+def arch_fields(archs: Iterable[str]) -> Fields:
+    """`sm` and `gfx` for GPUs given as `sm_70` and `gfx90a`."""
+    names = set(archs)
+    nvidia = {name for name in names if name.startswith("sm_")}
+    return _sm(name[3:] for name in nvidia) | _gfx(name[3:] for name in names - nvidia)
+
+
+def looks_like_tag(text: str) -> bool:
+    """Whether the text is meant as a tag, well formed or not."""
+    parts = text.strip().lower().split("-")
+    return "+" in text or all(part in _SYSTEMS or part in _CPUS for part in parts)
+
+
+def cpu_name(machine: str, system: str) -> str:
+    """The name that a system's own wheels use for a processor."""
+    name = _CPUS.get(machine.lower(), machine.lower())
+    return "arm64" if name == "aarch64" and system != "linux" else name
+
+
+def _parse_part(part: str, tag: str) -> Fields:
+    name, _, value = part.partition("+")
+    if part in _SYSTEMS:
+        return {"os": _SYSTEMS[part]}
+    if part in _CPUS:
+        return {"cpu": _CPUS[part]}
+    if name in _FIELDS:
+        return parse_field(name, value, f"the tag {tag!r}")
+    hint = did_you_mean(name, [*_FIELDS, *_SYSTEMS, *_CPUS]) or f"; a tag reads {EXAMPLE}"
+    raise BadInput(f"the tag {tag!r} has an unknown part {part!r}{hint}")

@@ -1,5 +1,0 @@
-"""The cache of downloaded files and unpacked wheels, keyed by SHA-256 and safe to share between jobs."""
-
-from gpuresolve.store.store import Store
-
-__all__ = ["Store"]

@@ -1,1 +1,0 @@
-"""The machine that an environment is made for, as a value."""

@@ -1,0 +1,1 @@
+"""Helpers that know nothing about GPUs or packages: errors, files, schemas, the reporter and redaction."""

@@ -1,0 +1,77 @@
+"""Reading the files that people write, and writing files so that nobody sees half of one."""
+
+import codecs
+import contextlib
+import json
+import os
+import stat
+from pathlib import Path
+from typing import Any
+
+from gpuresolve.util.errors import BadInput
+
+MAX_TEXT_BYTES = 16 << 20
+_GROUP_SHARED = stat.S_ISGID | stat.S_IWGRP
+
+
+def read_text(path: Path) -> str:
+    """A text file in UTF-8, or in UTF-16 with the byte-order mark that PowerShell writes."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_TEXT_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomli
+
+    try:
+        return tomli.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid JSON: {error}") from error
+
+
+def check_format(found: object, newest: int, file: object) -> None:
+    """Refuse a stored file whose format version this release does not know."""
+    if type(found) is not int or found < 1:
+        raise BadInput(f"{file}: format should be a version number such as {newest}, not {found!r:.40}")
+    if found > newest:
+        raise BadInput(f"{file} has format {found}, and this gpuresolve reads up to {newest}; upgrade gpuresolve")
+
+
+def make_folder(path: Path) -> Path:
+    """Under a set-group-ID folder that the group may write to, new folders are so too, whatever the umask."""
+    if not path.is_dir():
+        inherited = make_folder(path.parent).stat().st_mode
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            if inherited & _GROUP_SHARED == _GROUP_SHARED:
+                path.chmod(stat.S_IMODE(inherited))
+    return path
+
+
+def write_atomically(path: Path, data: bytes | str, *, private: bool = False) -> None:
+    """Publish by rename, which is safe between hosts on a shared filesystem. Unless `private`, the umask decides."""
+    make_folder(path.parent)
+    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}.part")
+    try:
+        if private:
+            partial.touch(0o600)
+        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
