@@ -21,7 +21,7 @@ from gpuresolve.commands.container.writing import BuildContext, write_context
 from gpuresolve.commands.deploy import Installation
 from gpuresolve.doctor.examination import examine
 from gpuresolve.doctor.findings import Diagnosis
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect as _detect
 from gpuresolve.host.local.variables import variables_here
 from gpuresolve.lock.compare import Changes
@@ -77,8 +77,8 @@ def detect(
     *, root: str | Path | None = None, settings: Settings | None = None, reporter: Reporter | None = None
 ) -> Detection:
     """This machine, or the one whose sys/, proc/ and etc/ are under `root`."""
-    with _running(settings, reporter) as context:
-        return _detect(context, _path(root))
+    with _running(settings, reporter) as session:
+        return _detect(session, _path(root))
 
 
 def resolve(
@@ -89,16 +89,16 @@ def resolve(
     reporter: Reporter | None = None,
 ) -> Plan:
     """The plan, also written to `lock` if that is given."""
-    with _running(settings, reporter) as context:
-        return operations.resolve(_inputs(wanted), context, lock=_path(lock))
+    with _running(settings, reporter) as session:
+        return operations.resolve(_inputs(wanted), session, lock=_path(lock))
 
 
 def explain(
     name: str, wanted: Wanted = (), *, settings: Settings | None = None, reporter: Reporter | None = None
 ) -> Explanation:
     """Why `name` gets the build that it does."""
-    with _running(settings, reporter) as context:
-        return operations.explain(name, _inputs(wanted), context)
+    with _running(settings, reporter) as session:
+        return operations.explain(name, _inputs(wanted), session)
 
 
 def install(
@@ -110,8 +110,8 @@ def install(
     reporter: Reporter | None = None,
 ) -> Installation:
     """Install requirements, a lock or a bundle. The result's `ok` says whether the check of it passed."""
-    with _running(settings, reporter) as context:
-        return operations.install(_inputs(wanted), context, lock=_path(lock), bundle=_path(bundle))
+    with _running(settings, reporter) as session:
+        return operations.install(_inputs(wanted), session, lock=_path(lock), bundle=_path(bundle))
 
 
 def prefetch(
@@ -125,9 +125,9 @@ def prefetch(
     reporter: Reporter | None = None,
 ) -> Bundle:
     """Make or update a bundle. With `add`, what it holds stays; otherwise `changes` says what is dropped."""
-    with _running(settings, reporter) as context:
+    with _running(settings, reporter) as session:
         return _prefetch(
-            _inputs(wanted), Path(folder), context, with_gpuresolve=with_gpuresolve, with_python=with_python, add=add
+            _inputs(wanted), Path(folder), session, with_gpuresolve=with_gpuresolve, with_python=with_python, add=add
         )
 
 
@@ -141,20 +141,20 @@ def container(
     reporter: Reporter | None = None,
 ) -> BuildContext:
     """Write a container's build context."""
-    with _running(settings, reporter) as context:
-        return write_context(_inputs(wanted), Path(folder), context, format=format, with_python=with_python)
+    with _running(settings, reporter) as session:
+        return write_context(_inputs(wanted), Path(folder), session, format=format, with_python=with_python)
 
 
 def doctor(*, run: bool = False, settings: Settings | None = None, reporter: Reporter | None = None) -> Diagnosis:
     """Examine the environment that `install` would use."""
-    with _running(settings, reporter) as context:
-        return examine(context, run=run)
+    with _running(settings, reporter) as session:
+        return examine(session, run=run)
 
 
 def env(*, settings: Settings | None = None, reporter: Reporter | None = None) -> dict[str, str]:
     """The variables under which `gpuresolve run` runs a command."""
-    with _running(settings, reporter) as context:
-        return variables_here(context)
+    with _running(settings, reporter) as session:
+        return variables_here(session)
 
 
 def scan(path: str | Path) -> list[FileReport]:
@@ -162,10 +162,10 @@ def scan(path: str | Path) -> list[FileReport]:
     return _scan(Path(path))
 
 
-def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractContextManager[Context]:
-    context = Context(settings or Settings.load(), reporter)
-    context.reads_configuration = settings is None
-    return context.running()
+def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractContextManager[Session]:
+    session = Session(settings or Settings.load(), reporter)
+    session.reads_configuration = settings is None
+    return session.running()
 
 
 def _inputs(wanted: Wanted) -> Inputs:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from gpuresolve.cli.main import run
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.loader import Rules
 from support.index import serve
@@ -42,8 +42,8 @@ def rules():
 
 
 @pytest.fixture
-def context():
-    return Context(Settings.load())
+def session():
+    return Session(Settings.load())
 
 
 @pytest.fixture

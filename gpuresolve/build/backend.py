@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pyproject_hooks import BuildBackendWarning
 
 from gpuresolve.build.results import Results
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
 
@@ -26,9 +26,9 @@ Kind = Literal["wheel", "editable"]
 
 
 class Backend:
-    def __init__(self, title: str, tree: Path, python: Path, work: Path, context: Context) -> None:
+    def __init__(self, title: str, tree: Path, python: Path, work: Path, session: Session) -> None:
         """`python` is the build environment's, which need not exist until a hook is called."""
-        self._title, self._work, self._context = title, work, context
+        self._title, self._work, self._session = title, work, session
         self._log = work / "build.log"
         #: Laid over this process's environment.
         self.variables: dict[str, str] = {}
@@ -71,7 +71,7 @@ class Backend:
         variables |= {"VIRTUAL_ENV": str(self._scripts.parent), "PYTHONUNBUFFERED": "1"}
         with self._log.open("wb") as log:
             subprocess.run(cmd, cwd=cwd, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
-        self._context.reporter.detail(self._log.read_text(errors="replace").rstrip())
+        self._session.reporter.detail(self._log.read_text(errors="replace").rstrip())
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -86,7 +86,7 @@ class Backend:
 
     def _log_end(self) -> list[Cause]:
         text = self._log.read_text(errors="replace")
-        kept = Results(self._context).place("log", self._title).with_suffix(".txt")
+        kept = Results(self._session).place("log", self._title).with_suffix(".txt")
         write_atomically(kept, text)
         lines = [line[:300] for line in text.splitlines() if line.strip()]
         # A compiler's complaint is often followed by a long traceback of the tool that called it.
@@ -94,5 +94,5 @@ class Backend:
         shown = [*earlier, "..."] if earlier else []
         causes = [Cause("build-log", f"| {line}") for line in (*shown, *lines[-LOG_LINES:])]
         return (
-            causes if self._context.settings.no_cache else [*causes, Cause("build-failed", f"The whole log is {kept}")]
+            causes if self._session.settings.no_cache else [*causes, Cause("build-failed", f"The whole log is {kept}")]
         )

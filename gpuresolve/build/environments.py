@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.wheels import install
 from gpuresolve.model.build import Runtime
@@ -37,28 +37,32 @@ class Given:
 
 
 class BuildEnvironment:
-    def __init__(self, title: str, prefix: Path, base: Path, targets: Sequence[Target], context: Context) -> None:
+    def __init__(self, title: str, prefix: Path, base: Path, targets: Sequence[Target], session: Session) -> None:
         """`base` is the interpreter to make it from. `targets` lend it their GPUs, and nothing else."""
         from gpuresolve.host.targets import host_target
 
         self.environment = Environment(prefix)
         self._title, self._base, self._real_targets = title, base, tuple(targets)
-        self._outer = context
+        self._outer = session
         # Build tools come as wheels where they can. Beside --only-binary, --no-binary names the exceptions to it.
-        no_binary = context.settings.no_binary if ":all:" in context.settings.only_binary else ()
-        self._context = context.amended(
+        no_binary = session.settings.no_binary if ":all:" in session.settings.only_binary else ()
+        self._session = session.amended(
             pre=False, upgrade=False, no_binary=no_binary, python=None, local="never", prefix=prefix
         )
-        self._context.reporter = _Nested(context.reporter, title)
-        host = host_target(self._context, python=base)
+        self._session.reporter = _Nested(session.reporter, title)
+        host = host_target(self._session, python=base)
         gpu_fields = ("driver", "cuda", "sm", "rocm", "gfx")
-        lent = (dataclasses.replace(host, **{name: getattr(one, name) for name in gpu_fields}) for one in targets)
+        lent = (dataclasses.replace(host, **{name: getattr(target, name) for name in gpu_fields}) for target in targets)
         self._targets = tuple(dict.fromkeys(lent)) or (host,)
 
     def choose(self, frameworks: Sequence[str], request: Request | None) -> Given:
         """Frameworks to read metadata with, before there is a plan: those that the plan is likely to have."""
         asked = request or Request((), ())
-        limits = [one for one in (*asked.requirements, *asked.constraints) if canonicalize_name(one.name) in frameworks]
+        limits = [
+            requirement
+            for requirement in (*asked.requirements, *asked.constraints)
+            if canonicalize_name(requirement.name) in frameworks
+        ]
         wanted = dataclasses.replace(
             asked,
             requirements=(*map(Requirement, frameworks), *limits),
@@ -71,14 +75,14 @@ class BuildEnvironment:
 
     def fill(self, requirements: Sequence[Requirement], given: Given, fixed: Sequence[str]) -> None:
         """Of `given`, the `fixed` ones stand whatever the requirements say. The others yield to them."""
-        tools = tuple(one for one in requirements if canonicalize_name(one.name) not in fixed)
+        tools = tuple(requirement for requirement in requirements if canonicalize_name(requirement.name) not in fixed)
         plan = self._solve(self._request(tools, given, fixed))
         own = [package for package in plan.packages if package.name not in fixed]
         others = [package for package in given.packages if package.name not in {tool.name for tool in own}]
         fresh = [package for package in others if not package.kept]
         plan = dataclasses.replace(plan, packages=(*own, *fresh), removed=())
         with self._explaining():
-            install(plan, self.environment, self._context, python=self._base)
+            install(plan, self.environment, self._session, python=self._base)
         if len(fresh) < len(others):
             # A path file puts these after the environment's own packages.
             lines = "".join(f"import site; site.addsitedir({str(folder)!a})\n" for folder in given.folders)
@@ -97,7 +101,11 @@ class BuildEnvironment:
         present = [
             Installed(p.name, Version(p.version), fixed=True, build=p.build) for p in given.packages if p.name in fixed
         ]
-        direct = {str(canonicalize_name(one.name)): direct_source(one.url) for one in tools if one.url}
+        direct = {
+            str(canonicalize_name(requirement.name)): direct_source(requirement.url)
+            for requirement in tools
+            if requirement.url
+        }
         return Request(tuple(tools), self._targets, runtime=given.runtime, direct=direct, installed=tuple(present))
 
     def _solve(self, request: Request) -> Plan:
@@ -107,7 +115,7 @@ class BuildEnvironment:
         if not request.requirements:
             return Plan(self._targets, None, ())
         with self._explaining():
-            return build_wheels(resolve(request, self._context), self._context, python=self._base)
+            return build_wheels(resolve(request, self._session), self._session, python=self._base)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

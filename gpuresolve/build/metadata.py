@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from gpuresolve.build.permission import check_build_allowed
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
@@ -23,7 +23,7 @@ Origin = TypeVar("Origin", Artifact, DirectSource)
 def source_metadata(
     source: Origin,
     targets: Sequence[Target],
-    context: Context,
+    session: Session,
     *,
     name: str = "",
     subdirectory: str | None = None,
@@ -35,66 +35,66 @@ def source_metadata(
     If the back end cannot answer without torch, `request` says which torch is wanted or installed.
     """
     if isinstance(source, Artifact) and _can_be_read_in_place(source, request):
-        return _of_wheel(source, context), source
+        return _of_wheel(source, session), source
     if name and not (isinstance(source, Artifact) and source.filename.endswith(".whl")):
-        check_build_allowed(name, without_credentials(source.url), context.settings)
-    pinned = Source(source, subdirectory, context)
-    text = _cached(pinned, targets, context, request, name)
+        check_build_allowed(name, without_credentials(source.url), session.settings)
+    pinned = Source(source, subdirectory, session)
+    text = _cached(pinned, targets, session, request, name)
     return text, pinned.origin if isinstance(pinned.origin, type(source)) else source
 
 
-def project_metadata(source: DirectSource, context: Context) -> str:
+def project_metadata(source: DirectSource, session: Session) -> str:
     """The same before any target is known."""
-    return _cached(Source(source, None, context), (), context, None)
+    return _cached(Source(source, None, session), (), session, None)
 
 
-def project_name(source: DirectSource, context: Context) -> str:
+def project_name(source: DirectSource, session: Session) -> str:
     from gpuresolve.build.declared import declared_name
     from gpuresolve.fetch.pypi.metadata import Metadata
 
-    pinned, results = Source(source, None, context), Results(context)
+    pinned, results = Source(source, None, session), Results(session)
     with results.workspace() as work:
         name = declared_name(pinned.tree(work))
-    return name or Metadata.parse(_cached(pinned, (), context, None)).name
+    return name or Metadata.parse(_cached(pinned, (), session, None)).name
 
 
 def _cached(
-    source: Source, targets: Sequence[Target], context: Context, request: Request | None, asked_name: str = ""
+    source: Source, targets: Sequence[Target], session: Session, request: Request | None, asked_name: str = ""
 ) -> str:
-    results = Results(context)
+    results = Results(session)
     python = targets[0].python_minor if targets else sysconfig.get_python_version()
-    conditions = [python, gfx_of(targets), build_inputs(context.rules)]
+    conditions = [python, gfx_of(targets), build_inputs(session.rules)]
     identity = source.identity()
     if identity and (text := results.get(["metadata", identity, conditions])):
         return str(text)
-    text = _read(source, targets, context, request, asked_name)
+    text = _read(source, targets, session, request, asked_name)
     # A back end may write into the folder, so its state is taken again.
     if identity := source.identity():
         results.put(["metadata", identity, conditions], text)
     return text
 
 
-def _read(source: Source, targets: Sequence[Target], context: Context, request: Request | None, asked_name: str) -> str:
+def _read(source: Source, targets: Sequence[Target], session: Session, request: Request | None, asked_name: str) -> str:
     from gpuresolve.build import declared
     from gpuresolve.build.environments import Given, python_like
     from gpuresolve.build.project import Project
 
     if isinstance(source.origin, Artifact) and source.origin.filename.endswith(".whl"):
-        return _of_wheel(source.origin, context)
-    with Results(context).workspace() as work:
+        return _of_wheel(source.origin, session)
+    with Results(session).workspace() as work:
         tree, is_sdist = source.tree(work), isinstance(source.origin, Artifact)
         name = declared.declared_name(tree) or ""
-        project = Project(name, source.title, tree, work, python_like(targets), targets, context)
+        project = Project(name, source.title, tree, work, python_like(targets), targets, session)
         text = None
-        if not recipe_for(name, context.rules).gfx_variable:
+        if not recipe_for(name, session.rules).gfx_variable:
             text = declared.static_metadata(tree, is_sdist=is_sdist)
         if text is None and project.needs:
             # Asking the back end would download a framework before the plan has chosen one.
             text = declared.likely_metadata(tree, is_sdist=is_sdist)
         if text is None:
-            check_build_allowed(asked_name or name, source.title, context.settings)
+            check_build_allowed(asked_name or name, source.title, session.settings)
             needs = f", which takes {' and '.join(project.needs)}" if project.needs else ""
-            context.reporter.note(f"asking {source.title} for its requirements{needs}")
+            session.reporter.note(f"asking {source.title} for its requirements{needs}")
             project.prepare("wheel", project.environment.choose(project.needs, request) if project.needs else Given())
             text = project.backend.metadata()
         return declared.with_requirements(text, _undeclared(text, project.needs))
@@ -105,7 +105,9 @@ def _undeclared(text: str, frameworks: Sequence[str]) -> list[str]:
     from gpuresolve.fetch.pypi.metadata import Metadata
 
     requirements = [Requirement(line) for line in Metadata.parse(text).requires] if frameworks else []
-    names = {canonicalize_name(one.name) for one in requirements if "extra" not in str(one.marker)}
+    names = {
+        canonicalize_name(requirement.name) for requirement in requirements if "extra" not in str(requirement.marker)
+    }
     return [name for name in frameworks if name not in names]
 
 
@@ -115,9 +117,9 @@ def _can_be_read_in_place(file: Artifact, request: Request | None) -> bool:
     return is_public and file.filename.endswith(".whl") and not file.sha256 and not (request and request.hashes)
 
 
-def _of_wheel(wheel: Artifact, context: Context) -> str:
+def _of_wheel(wheel: Artifact, session: Session) -> str:
     from gpuresolve.fetch.pypi.metadata import read_info
     from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 
-    with open_wheel(wheel, context) as archive:
+    with open_wheel(wheel, session) as archive:
         return read_info(archive, "METADATA", wheel.filename).decode(errors="replace")

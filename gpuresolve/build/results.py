@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.files import make_folder
 from gpuresolve.util.memo import Memo
@@ -22,8 +22,8 @@ FORMAT = 1
 class Results:
     """Keys are lists of plain values."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._folder = context, context.cache_dir / FOLDER
+    def __init__(self, session: Session) -> None:
+        self._session, self._folder = session, session.cache_dir / FOLDER
         self._memo = Memo(self._folder)
 
     def get(self, key: object) -> Any:
@@ -34,7 +34,7 @@ class Results:
 
     def place(self, kind: str, key: object) -> Path:
         """A name in the cache that is safe from pruning for the rest of the run."""
-        self._context.store.hold(FOLDER)
+        self._session.store.hold(FOLDER)
         return self._folder / f"{kind}-{hashlib.sha256(_text(key).encode()).hexdigest()[:32]}"
 
     def wheel(self, key: object) -> Artifact | None:
@@ -55,7 +55,7 @@ class Results:
     @contextmanager
     def workspace(self) -> Iterator[Path]:
         """A scratch folder beside the store, so that a build environment is made of hard links."""
-        self._context.store.hold(FOLDER)
+        self._session.store.hold(FOLDER)
         make_folder(self._folder)
         with tempfile.TemporaryDirectory(prefix="work-", dir=self._folder, ignore_cleanup_errors=True) as folder:
             yield Path(folder)

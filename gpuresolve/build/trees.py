@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from gpuresolve.build.results import publish
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials
@@ -26,8 +26,8 @@ def archive_of(source: DirectSource) -> Artifact:
 class Source:
     """Making one pins it: an archive to its hash, a repository to a commit."""
 
-    def __init__(self, origin: Artifact | DirectSource, subdirectory: str | None, context: Context) -> None:
-        self._context = context
+    def __init__(self, origin: Artifact | DirectSource, subdirectory: str | None, session: Session) -> None:
+        self._session = session
         self.subdirectory = subdirectory or (origin.subdirectory if isinstance(origin, DirectSource) else None)
         self.editable = isinstance(origin, DirectSource) and origin.editable
         if isinstance(origin, DirectSource) and origin.kind == "archive":
@@ -35,12 +35,12 @@ class Source:
         if isinstance(origin, Artifact):
             if not origin.sha256 or origin.hashes or origin.url != without_credentials(origin.url):
                 # From here on the store has the file, so its address needs no credentials.
-                origin = context.store.fetch_all([origin])[0]
+                origin = session.store.fetch_all([origin])[0]
             origin = dataclasses.replace(origin, url=without_credentials(origin.url))
         elif origin.kind == "git":
             from gpuresolve.build.git import Repository
 
-            origin = Repository(origin, context).pinned()
+            origin = Repository(origin, session).pinned()
         self.origin = origin
 
     @property
@@ -55,7 +55,7 @@ class Source:
             return [self.origin.sha256, self.subdirectory]
         if self.origin.kind == "git":
             return [self.origin.commit, self.subdirectory]
-        state = _fingerprint(self._folder(), self._context.cache_dir)
+        state = _fingerprint(self._folder(), self._session.cache_dir)
         return [self.origin.url, state, self.subdirectory] if state else None
 
     def tree(self, work: Path) -> Path:
@@ -63,11 +63,11 @@ class Source:
         if isinstance(self.origin, Artifact):
             from gpuresolve.build.archives import unpack
 
-            root = unpack(self._context.store.fetch(self.origin), self.title, work / "source")
+            root = unpack(self._session.store.fetch(self.origin), self.title, work / "source")
         elif self.origin.kind == "git":
             from gpuresolve.build.git import Repository
 
-            root = shutil.copytree(Repository(self.origin, self._context).checkout(), work / "source", symlinks=True)
+            root = shutil.copytree(Repository(self.origin, self._session).checkout(), work / "source", symlinks=True)
         else:
             root = self._folder()
         return self._project_in(root)
@@ -83,8 +83,8 @@ class Source:
         place = platformdirs.user_data_path("gpuresolve") / "src" / f"{name}-{self.origin.commit!s:.12}"
         if not place.is_dir():
             partial = place.with_name(f".{place.name}.{os.urandom(6).hex()}.part")
-            publish(shutil.copytree(Repository(self.origin, self._context).checkout(), partial, symlinks=True), place)
-        self._context.reporter.note(f"the editable checkout of {name} is {place}")
+            publish(shutil.copytree(Repository(self.origin, self._session).checkout(), partial, symlinks=True), place)
+        self._session.reporter.note(f"the editable checkout of {name} is {place}")
         return self._project_in(place)
 
     def _folder(self) -> Path:

@@ -13,7 +13,7 @@ from packaging.version import Version
 from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs
 from gpuresolve.util.errors import Cause, Refusal
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _COMPILED = (".cu", ".hip", ".cpp", ".cc")
 
 
-def build_wheels(plan: Plan, context: Context, *, python: Path | None) -> Plan:
+def build_wheels(plan: Plan, session: Session, *, python: Path | None) -> Plan:
     """The plan with a wheel for every package.
 
     `python` is the interpreter of the environment, or the one that it will be made from. With None the wheels are
@@ -35,10 +35,10 @@ def build_wheels(plan: Plan, context: Context, *, python: Path | None) -> Plan:
     """
     if not any(package.needs_building for package in plan.packages):
         return plan
-    check_plan_builds(plan, context.settings)
-    builder = _Builder(plan, context, python)
+    check_plan_builds(plan, session.settings)
+    builder = _Builder(plan, session, python)
     # Frameworks first: an extension may be built against one that it does not list.
-    for name in _with_dependencies([*context.rules[FRAMEWORKS], *builder.packages], builder.packages):
+    for name in _with_dependencies([*session.rules[FRAMEWORKS], *builder.packages], builder.packages):
         if builder.packages[name].needs_building:
             builder.packages[name] = builder.built(builder.packages[name])
     packages = (builder.packages[canonicalize_name(p.name)] if p.needs_building else p for p in plan.packages)
@@ -60,10 +60,12 @@ def _with_dependencies(names: Iterable[str], packages: Mapping[str, Package]) ->
 
 
 class _Builder:
-    def __init__(self, plan: Plan, context: Context, python: Path | None) -> None:
-        self._plan, self._context, self._python = plan, context, python
-        self._results = Results(context)
-        self.packages = {str(canonicalize_name(one.name)): one for one in plan.packages if one.record is None}
+    def __init__(self, plan: Plan, session: Session, python: Path | None) -> None:
+        self._plan, self._session, self._python = plan, session, python
+        self._results = Results(session)
+        self.packages = {
+            str(canonicalize_name(package.name)): package for package in plan.packages if package.record is None
+        }
         if python and len(self.packages) < len(plan.packages):
             self.packages |= self._from_conda()
 
@@ -71,8 +73,10 @@ class _Builder:
         """The conda part is installed by now, and the prefix knows its packages by their Python names."""
         from gpuresolve.host.environment import Environment
 
-        found = (one for one in Environment(self._interpreter.prefix).installed() if one.fixed)
-        return {one.name: Package(one.name, str(one.version), "conda", kept=True) for one in found}
+        found = (installed for installed in Environment(self._interpreter.prefix).installed() if installed.fixed)
+        return {
+            installed.name: Package(installed.name, str(installed.version), "conda", kept=True) for installed in found
+        }
 
     def built(self, package: Package) -> Package:
         direct = package.direct
@@ -80,7 +84,7 @@ class _Builder:
             direct = dataclasses.replace(direct, editable=False)
         origin = package.file or direct
         assert origin
-        source = Source(origin, direct.subdirectory if direct else None, self._context)
+        source = Source(origin, direct.subdirectory if direct else None, self._session)
         wheel = self._results.wheel(key) if (key := self._key(source)) else None
         wheel = wheel or self._build(package, source)
         version = self._checked(package, wheel)
@@ -102,12 +106,12 @@ class _Builder:
         python = self._interpreter
         machine = [python.version.release[:2], python.free_threaded, python.cpu, platform.system(), platform.libc_ver()]
         gpus = sorted({str(arch) for target in self._plan.targets for arch in (*target.sm, *target.gfx)})
-        frameworks = [self.packages[name] for name in self._context.rules[FRAMEWORKS] if name in self.packages]
+        frameworks = [self.packages[name] for name in self._session.rules[FRAMEWORKS] if name in self.packages]
         against: list[object] = [
             (package.name, package.version, package.variant, package.source) for package in frameworks
         ]
         against += [str(self._plan.runtime)] if frameworks else []
-        return identity and ["wheel", identity, machine, gpus, against, build_inputs(self._context.rules)]
+        return identity and ["wheel", identity, machine, gpus, against, build_inputs(self._session.rules)]
 
     def _build(self, package: Package, source: Source) -> Artifact:
         from gpuresolve.build.pinning import add_requirements
@@ -117,15 +121,15 @@ class _Builder:
         kind: Kind = "editable" if source.editable else "wheel"
         with self._results.workspace() as work:
             tree = source.lasting_tree(package.name, work) if source.editable else source.tree(work)
-            project = Project(package.name, title, tree, work, self._interpreter.executable, targets, self._context)
+            project = Project(package.name, title, tree, work, self._interpreter.executable, targets, self._session)
             if self._python is None and project.needs and any(path.suffix in _COMPILED for path in tree.rglob("*")):
                 raise _not_portable(package, f"is compiled against {' and '.join(project.needs)}")
             chosen = [self.packages[name] for name in project.frameworks if name in self.packages]
-            self._context.reporter.note(f"building {title}{self._against(chosen)}")
+            self._session.reporter.note(f"building {title}{self._against(chosen)}")
             project.prepare(kind, self._given(package, project))
             wheel = project.backend.wheel(kind)
             if chosen and not wheel.name.endswith("-any.whl"):
-                add_requirements(wheel, [f"{one.name}=={one.version}" for one in chosen])
+                add_requirements(wheel, [f"{package.name}=={package.version}" for package in chosen])
             # A back end may write into the folder, so its state is taken again.
             return self._results.keep_wheel(self._key(source), wheel)
 
@@ -133,7 +137,9 @@ class _Builder:
         if not chosen:
             return ""
         targets = self._plan.targets
-        gpus = [f"sm_{sm}" for one in targets for sm in one.sm] + [f"gfx{gfx}" for one in targets for gfx in one.gfx]
+        gpus = [f"sm_{sm}" for target in targets for sm in target.sm] + [
+            f"gfx{gfx}" for target in targets for gfx in target.gfx
+        ]
         names = " and ".join(f"{package.name} {package.version}" for package in chosen)
         return f" against {names}" + (f" for {', '.join(dict.fromkeys(gpus))}" if gpus else "")
 
@@ -150,7 +156,7 @@ class _Builder:
             self.packages[name] for name in _with_dependencies([*frameworks, *package.dependencies], self.packages)
         )
         folders = tuple(path for path in self._interpreter.sys_path if path.name in ("site-packages", "dist-packages"))
-        return Given(tuple(one for one in wanted if not one.needs_building), self._plan.runtime, folders)
+        return Given(tuple(package for package in wanted if not package.needs_building), self._plan.runtime, folders)
 
     def _checked(self, package: Package, wheel: Artifact) -> str:
         """The wheel's version, once it is known to be the package's wheel and of use to the targets."""
@@ -171,7 +177,7 @@ class _Builder:
         if self._python is None and tags.isdisjoint(wheel_tags(self._plan.targets[0])):
             raise _not_portable(package, f"builds only for the Python at hand ({wheel.filename})")
         if missing := self._unplanned(package, wheel):
-            self._context.reporter.warn(
+            self._session.reporter.warn(
                 f"once built, {name} also asks for {', '.join(missing)}; add that to the request"
             )
         return str(version)
@@ -181,9 +187,13 @@ class _Builder:
         from gpuresolve.model.platform import marker_environment
 
         markers = marker_environment(self._plan.targets[0]) | {"extra": ""}
-        requirements = map(Requirement, read_metadata(wheel, self._context).requires)
-        needed = (one for one in requirements if one.marker is None or one.marker.evaluate(markers))
-        return [str(one) for one in needed if not self._is_met(one, package)]
+        requirements = map(Requirement, read_metadata(wheel, self._session).requires)
+        needed = (
+            requirement
+            for requirement in requirements
+            if requirement.marker is None or requirement.marker.evaluate(markers)
+        )
+        return [str(requirement) for requirement in needed if not self._is_met(requirement, package)]
 
     def _is_met(self, requirement: Requirement, dependent: Package) -> bool:
         name = canonicalize_name(requirement.name)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpuresolve.cli.options import common_options, context_of, json_option
+from gpuresolve.cli.options import common_options, json_option, session_of
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.util.reporter import size
 
@@ -18,7 +18,7 @@ def command() -> None:
 @common_options
 def folder(**flags: Any) -> None:
     """Print the cache's folder."""
-    say(str(context_of(flags).cache_dir))
+    say(str(session_of(flags).cache_dir))
 
 
 @command.command()
@@ -28,7 +28,7 @@ def info(as_json: bool, **flags: Any) -> None:
     """Say how much the cache holds."""
     from gpuresolve.fetch.cache.upkeep import usage
 
-    cache = context_of(flags).cache_dir
+    cache = session_of(flags).cache_dir
     parts = usage(cache)
     total = sum(parts.values())
     if as_json:
@@ -45,10 +45,10 @@ def prune(everything: bool, **flags: Any) -> None:
     """Remove what no environment and no running install uses."""
     from gpuresolve.fetch.cache import upkeep
 
-    context = context_of(flags)
-    pruned = upkeep.prune(context, everything=everything)
+    session = session_of(flags)
+    pruned = upkeep.prune(session, everything=everything)
     say(f"Freed {size(pruned.freed)}")
     if pruned.skipped:
-        context.reporter.note(
+        session.reporter.note(
             f"entries left because a running job uses them or another user owns them: {pruned.skipped}"
         )

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuresolve.cli.output import say
-from gpuresolve.fetch.session import Context
+from gpuresolve.model.settings import Settings
 
 if TYPE_CHECKING:
     from gpuresolve.lock.compare import Changes
 
 
-def print_changes(changes: "Changes | None", place: Path, context: Context) -> None:
+def print_changes(changes: "Changes | None", place: Path, settings: Settings) -> None:
     if changes:
-        say(f"\n{'Would change' if context.settings.dry_run else 'Changes'} in {place}:")
+        say(f"\n{'Would change' if settings.dry_run else 'Changes'} in {place}:")
         for line in changes.lines():
             say(f"  {line}")
 

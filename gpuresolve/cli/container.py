@@ -7,7 +7,7 @@ from typing import Any, Literal
 import click
 
 from gpuresolve.cli.changes import changes_json, print_changes
-from gpuresolve.cli.options import FOLDER, context_of, inputs_of, json_option, planning_options
+from gpuresolve.cli.options import FOLDER, inputs_of, json_option, planning_options, session_of
 from gpuresolve.cli.output import print_json, say
 
 
@@ -38,17 +38,17 @@ def command(
     from gpuresolve.cli.plans import print_plan
     from gpuresolve.commands.container.writing import write_context
 
-    context = context_of(flags)
-    written = write_context(inputs_of(flags), output, context, format=kind, with_python=with_python)
+    session = session_of(flags)
+    written = write_context(inputs_of(flags), output, session, format=kind, with_python=with_python)
     if as_json:
         print_json(
             {**written.plan.to_json(), "base_image": written.image, "recipe": str(written.recipe)}
             | changes_json(written.changes)
         )
         return
-    print_plan(written.plan, context)
-    print_changes(written.changes, output, context)
-    if not context.settings.dry_run:
+    print_plan(written.plan, session)
+    print_changes(written.changes, output, session.settings)
+    if not session.settings.dry_run:
         say(f"\nWrote {written.recipe}, on {written.image}. To build it:")
         if kind == "apptainer":
             say(f"  cd {shlex.quote(str(output))} && apptainer build image.sif {written.recipe.name}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gpuresolve.cli.options import FOLDER, common_options, context_of, json_option
+from gpuresolve.cli.options import FOLDER, common_options, json_option, session_of
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.saved_targets import check_name, save
@@ -26,17 +26,17 @@ def command(as_json: bool, name: str | None, root: Path | None, slurm: str | Non
         raise BadInput("--root and --slurm each name the machine to look at; give one")
     if name is not None:
         check_name(name)
-    context = context_of(flags)
+    session = session_of(flags)
     if slurm is not None:
         from gpuresolve.host.detect.slurm import detect_partition
 
-        detection = detect_partition(slurm, context)
+        detection = detect_partition(slurm, session)
     else:
-        detection = detect(context, root, coverage=as_json or bool(name))
+        detection = detect(session, root, coverage=as_json or bool(name))
     if name:
-        context.reporter.note(f"saved as {save(name, detection)}; use it with --target {name}")
-        if name in context.settings.targets:
-            context.reporter.warn(f"the configuration has a target called {name} too, and --target takes that one")
+        session.reporter.note(f"saved as {save(name, detection)}; use it with --target {name}")
+        if name in session.settings.targets:
+            session.reporter.warn(f"the configuration has a target called {name} too, and --target takes that one")
     if as_json:
         print_json(detection.to_json())
     else:
@@ -50,7 +50,9 @@ def _print(detection: Detection) -> None:
     if not detection.gpus and not detection.problems:
         say("\nNo GPU was found.")
     local = detection.target.local
-    _section("Local installs", [(one.name, one.version, one.path, f"({one.found_via})") for one in local])
+    _section(
+        "Local installs", [(library.name, library.version, library.path, f"({library.found_via})") for library in local]
+    )
     for problem in detection.problems:
         say(f"\n{problem.severity}: {problem.message} [{problem.code}]")
         say(f"  {problem.fix}")

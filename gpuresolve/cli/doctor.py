@@ -26,10 +26,10 @@ def command(**flags: Any) -> int:
     """
     from gpuresolve.doctor.examination import examine
 
-    context = options.context_of(flags)
-    diagnosis = examine(context, run=flags["run"])
+    session = options.session_of(flags)
+    diagnosis = examine(session, run=flags["run"])
     if flags["run"] and diagnosis.ok and not diagnosis.launches:
-        context.reporter.note("--run launched nothing: no framework here can be tried")
+        session.reporter.note("--run launched nothing: no framework here can be tried")
     if flags["as_json"]:
         print_json(diagnosis.to_json())
     else:

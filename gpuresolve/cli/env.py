@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gpuresolve.cli.options import common_options, context_of, json_option, prefix_option, target_options
+from gpuresolve.cli.options import common_options, json_option, prefix_option, session_of, target_options
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.host.local.shells import SHELLS, script
 
@@ -27,7 +27,7 @@ def command(shell: str, as_json: bool, **flags: Any) -> None:
     """
     from gpuresolve.host.local.variables import variables_here
 
-    variables = variables_here(context_of(flags))
+    variables = variables_here(session_of(flags))
     if as_json:
         print_json({"ok": True, "variables": variables})
     elif sys.stdout.isatty():

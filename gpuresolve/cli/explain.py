@@ -18,8 +18,8 @@ def command(name: str, as_json: bool, **flags: Any) -> None:
 
     The requirements default to NAME itself.
     """
-    context = options.context_of(flags)
-    explanation = operations.explain(name, options.inputs_of(flags), context)
+    session = options.session_of(flags)
+    explanation = operations.explain(name, options.inputs_of(flags), session)
     if as_json:
         print_json(explanation.to_json())
         return
@@ -31,4 +31,4 @@ def command(name: str, as_json: bool, **flags: Any) -> None:
     for cause in explanation.rejected:
         say(f"  {cause.message}")
     for warning in explanation.plan.warnings:
-        context.reporter.warn(warning)
+        session.reporter.warn(warning)

@@ -9,7 +9,7 @@ import click
 
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.rules.index import ANY_PLATFORM, Kind
 from gpuresolve.rules.loader import Rules, shipped
 from gpuresolve.util.errors import BadInput, Cause, Fault
@@ -50,21 +50,21 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
     """
     from gpuresolve.commands.index.indexing import build_index
 
-    context = options.context_of(flags)
+    session = options.session_of(flags)
     if flags["exclude_newer"]:
         raise BadInput("--exclude-newer does not apply here: a record of a newer release does no harm")
-    folder = output or next(reversed(context.settings.variant_index), None)
+    folder = output or next(reversed(session.settings.variant_index), None)
     if folder is None:
         raise BadInput("name the folder to write with -o, or with the variant-index setting")
     folder.mkdir(parents=True, exist_ok=True)
     if _kind(flags) == "conda":
         from gpuresolve.commands.index import conda
 
-        for file in conda.build_index(names, folder, platforms or ["linux-x86_64"], context):
+        for file in conda.build_index(names, folder, platforms or ["linux-x86_64"], session):
             say(f"wrote {file}")
         return
     failures = []
-    for outcome in build_index(names, folder, platforms, context):
+    for outcome in build_index(names, folder, platforms, session):
         scans = f" ({outcome.scans} scanned now)" if outcome.scans and outcome.counts else ""
         say(f"{outcome.name}: {_counted(outcome.counts) or 'no GPU builds'}{scans}")
         failures += [Cause("unreadable", failure, outcome.name) for failure in outcome.failures]
@@ -78,7 +78,7 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
 @options.common_options
 def list_(as_json: bool, **flags: Any) -> None:
     """List the distributions that the index covers."""
-    index, kind = options.context_of(flags).index, _kind(flags)
+    index, kind = options.session_of(flags).index, _kind(flags)
     entries: list[dict[str, Any]] = []
     for name in index.names(kind):
         if records := index.records(name, kind):
@@ -102,8 +102,8 @@ def list_(as_json: bool, **flags: Any) -> None:
 @options.common_options
 def show(name: str, platforms: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Print which releases of a library or distribution run on which GPUs. Default platform: linux-x86_64."""
-    context = options.context_of(flags)
-    everything = _rows(name, _kind(flags), context)
+    session = options.session_of(flags)
+    everything = _rows(name, _kind(flags), session)
     present = sorted({row.platform for row in everything})
     default = ["linux-x86_64"] if "linux-x86_64" in present else present
     wanted = {ANY_PLATFORM, *(platforms or default)}
@@ -115,7 +115,7 @@ def show(name: str, platforms: tuple[str, ...], as_json: bool, **flags: Any) -> 
         return
     for platform in dict.fromkeys(row.platform for row in rows):
         say(f"{name} on {'every platform' if platform == ANY_PLATFORM else platform}")
-        _print_rows([row for row in rows if row.platform == platform], context.rules)
+        _print_rows([row for row in rows if row.platform == platform], session.rules)
     if others := [platform for platform in present if all(row.platform != platform for row in rows)]:
         say(f"With --platform: {', '.join(others)}")
 
@@ -128,7 +128,7 @@ def check(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Check the rules and the index: the shipped ones, those in the settings, and these files or folders."""
     from gpuresolve.commands.index import check as checking
 
-    settings = options.context_of(flags).settings
+    settings = options.session_of(flags).settings
     rules = Rules([*settings.rules, *(path for path in paths if path.suffix != ".json")])
     files = [path for path in paths if path.suffix == ".json"]
     for folder in (shipped("index"), *settings.variant_index, *filter(Path.is_dir, paths)):
@@ -149,12 +149,12 @@ def _kind(flags: dict[str, Any]) -> Kind:
     return "conda" if flags["backend"] == "conda" else "wheel"
 
 
-def _rows(name: str, kind: Kind, context: Context) -> list["Row"]:
+def _rows(name: str, kind: Kind, session: Session) -> list["Row"]:
     from gpuresolve.commands.index.indexing import distributions_of
     from gpuresolve.commands.index.table import rows_of
     from gpuresolve.rules.libraries import LIBRARIES, library_of
 
-    rules, index = context.rules, context.index
+    rules, index = session.rules, session.index
     if kind == "conda":
         from gpuresolve.rules.conda import library_keys
 

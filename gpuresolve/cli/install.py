@@ -34,17 +34,21 @@ def command(lock: Path | None, bundle: Path | None, as_json: bool, **flags: Any)
 
     REQ is a stack (torch-stack), a library (cudnn, cupy, jax) or any requirement that pip takes.
     """
-    context = options.context_of(flags)
-    show = partial(report_remarks if as_json else print_plan, context=context)
-    done = operations.install(options.inputs_of(flags), context, lock=lock, bundle=bundle, on_plan=show)
+    session = options.session_of(flags)
+    show = partial(report_remarks if as_json else print_plan, session=session)
+    done = operations.install(options.inputs_of(flags), session, lock=lock, bundle=bundle, on_plan=show)
     if as_json:
         print_json(done.to_json())
-    elif not context.settings.dry_run:
+    elif not session.settings.dry_run:
         say(_outcome(done))
     if done.diagnosis:
         from gpuresolve.cli.doctor import print_findings
 
-        news = (one for one in done.diagnosis.findings if one.severity == "error" or one.code not in _NO_NEWS)
+        news = (
+            finding
+            for finding in done.diagnosis.findings
+            if finding.severity == "error" or finding.code not in _NO_NEWS
+        )
         print_findings(replace(done.diagnosis, findings=tuple(news)), err=True)
     return 0 if done.ok else 1
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpuresolve.cli.output import Terminal
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.settings import Settings
 
 if TYPE_CHECKING:
@@ -98,12 +98,12 @@ planning_options = _group(
 )
 
 
-def context_of(flags: dict[str, Any]) -> Context:
+def session_of(flags: dict[str, Any]) -> Session:
     """The context for a command's flags. Those left unset do not hide a variable or a configuration file."""
     given = {field.name: flags.get(field.name) for field in fields(Settings)}
     settings = Settings.load(**{name: value for name, value in given.items() if value is not False and value != ()})
-    context = Context(settings, Terminal(verbose=flags.get("verbose", False), quiet=flags.get("quiet", False)))
-    return click.get_current_context().with_resource(context.running())
+    session = Session(settings, Terminal(verbose=flags.get("verbose", False), quiet=flags.get("quiet", False)))
+    return click.get_current_context().with_resource(session.running())
 
 
 def inputs_of(flags: dict[str, Any]) -> "Inputs":

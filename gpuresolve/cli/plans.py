@@ -1,30 +1,33 @@
 """Prints a plan."""
 
 from gpuresolve.cli.output import print_table, say
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.settings import Settings
 from gpuresolve.util.reporter import size
 
 
-def print_plan(plan: Plan, context: Context) -> None:
-    say(_headline(plan, context))
+def print_plan(plan: Plan, session: Session) -> None:
+    say(_headline(plan, session.settings))
     # What was asked for, then the GPU packages, are what people look for.
     ordered = sorted(plan.packages, key=lambda package: (not package.requested, package.build is None, package.name))
-    print_table([[one.name, one.version, one.variant or "", _origin(one)] for one in ordered], indent="  ")
+    print_table(
+        [[package.name, package.version, package.variant or "", _origin(package)] for package in ordered], indent="  "
+    )
     if plan.removed:
         say(f"Removes {', '.join(plan.removed)}")
     count, kept = len(plan.packages), sum(package.kept for package in plan.packages)
     parts = [f"{count} package{'s' * (count != 1)}", f"{kept} already installed" * bool(kept)]
     say(", ".join(filter(None, [*parts, _total(plan)])))
-    report_remarks(plan, context)
+    report_remarks(plan, session)
 
 
-def report_remarks(plan: Plan, context: Context) -> None:
+def report_remarks(plan: Plan, session: Session) -> None:
     for note in plan.notes:
-        context.reporter.note(note)
+        session.reporter.note(note)
     for warning in plan.warnings:
-        context.reporter.warn(warning)
+        session.reporter.warn(warning)
 
 
 def _total(plan: Plan) -> str:
@@ -34,12 +37,12 @@ def _total(plan: Plan) -> str:
     return f"at least {size(plan.download_size)} ({unsized} of unknown size)" if unsized else size(plan.download_size)
 
 
-def _headline(plan: Plan, context: Context) -> str:
+def _headline(plan: Plan, settings: Settings) -> str:
     targets = " and ".join(map(str, plan.targets))
     if plan.on_cpu or plan.runtime == CPU:
         has_gpu = any(target.has_nvidia or target.has_amd for target in plan.targets)
         builds = "CPU builds" if plan.runtime in (None, CPU) else f"{plan.runtime} builds, to run on the CPU,"
-        return f"{'As asked' if has_gpu or context.settings.cpu else 'No GPU'}: {builds} for {targets}"
+        return f"{'As asked' if has_gpu or settings.cpu else 'No GPU'}: {builds} for {targets}"
     return f"{plan.runtime} for {targets}" if plan.runtime else f"Packages for {targets}"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpuresolve.cli.changes import changes_json, print_changes
-from gpuresolve.cli.options import FOLDER, context_of, inputs_of, json_option, planning_options
+from gpuresolve.cli.options import FOLDER, inputs_of, json_option, planning_options, session_of
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.util.reporter import size
 
@@ -30,9 +30,9 @@ def command(output: Path, add: bool, with_gpuresolve: bool, with_python: bool, a
     from gpuresolve.commands.bundle.prefetch import prefetch
     from gpuresolve.commands.bundle.tool import LAUNCHER
 
-    context = context_of(flags)
+    session = session_of(flags)
     bundle = prefetch(
-        inputs_of(flags), output, context, with_gpuresolve=with_gpuresolve, with_python=with_python, add=add
+        inputs_of(flags), output, session, with_gpuresolve=with_gpuresolve, with_python=with_python, add=add
     )
     if as_json:
         environments = [{"lock": name, **plan.to_json()} for name, plan in bundle.environments.items()]
@@ -47,8 +47,8 @@ def command(output: Path, add: bool, with_gpuresolve: bool, with_python: bool, a
     for name, plan in bundle.environments.items():
         if count > 1:
             say(f"\n{name}:")
-        print_plan(plan, context)
-    print_changes(bundle.changes, output, context)
+        print_plan(plan, session)
+    print_changes(bundle.changes, output, session.settings)
     if bundle.size is not None:
         start = ["sh", str(output / LAUNCHER)] if bundle.with_gpuresolve else ["gpuresolve"]
         say(f"\n{output} is complete ({size(bundle.size)}). On a node:")

@@ -21,14 +21,14 @@ def command(output: Path | None, as_json: bool, **flags: Any) -> None:
 
     REQ is a stack (torch-stack), a library (cudnn, cupy, jax) or any requirement that pip takes.
     """
-    context = options.context_of(flags)
-    plan, changes = operations.resolve_and_compare(options.inputs_of(flags), context, lock=output)
+    session = options.session_of(flags)
+    plan, changes = operations.resolve_and_compare(options.inputs_of(flags), session, lock=output)
     if as_json:
         print_json(plan.to_json() | (changes_json(changes) if output else {}))
-        report_remarks(plan, context)
+        report_remarks(plan, session)
     else:
-        print_plan(plan, context)
+        print_plan(plan, session)
         if output:
-            print_changes(changes, output, context)
-    if output and not context.settings.dry_run:
-        context.reporter.note(f"wrote {output}")
+            print_changes(changes, output, session.settings)
+    if output and not session.settings.dry_run:
+        session.reporter.note(f"wrote {output}")

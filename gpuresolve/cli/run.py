@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gpuresolve.cli.options import common_options, context_of, prefix_option, target_options
+from gpuresolve.cli.options import common_options, prefix_option, session_of, target_options
 from gpuresolve.util.errors import BadInput
 
 
@@ -24,7 +24,7 @@ def command(arguments: tuple[str, ...], **flags: Any) -> None:
     """
     from gpuresolve.host.local.variables import variables_here
 
-    environ = os.environ | variables_here(context_of(flags))
+    environ = os.environ | variables_here(session_of(flags))
     # Nothing is cleaned up after an exec, and the cache may be a temporary one.
     click.get_current_context().close()
     # Python ignores these, and the command would inherit that.

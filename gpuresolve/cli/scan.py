@@ -26,7 +26,7 @@ def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     Targets are shown with their image counts, and then the ones that are covered in full. Files of a package that
     hold no GPU code are shown with --verbose or --json.
     """
-    rules = options.context_of(flags).rules
+    rules = options.session_of(flags).rules
     scanned = {path: scan(path) for path in paths}
     builds = {path: _build(path, reports, rules) for path, reports in scanned.items()}
     damaged = [Cause("unreadable", report.error) for reports in scanned.values() for report in reports if report.error]

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer import venvs
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.wheels import fetch_ahead, install
 from gpuresolve.model.plan import Plan
+from gpuresolve.rules.loader import Rules
 
 if TYPE_CHECKING:
     from gpuresolve.doctor.findings import Diagnosis
@@ -37,65 +38,65 @@ class Installation:
         return self.plan.to_json() | own
 
 
-def deploy(plan: Plan, environment: Environment, context: Context) -> Installation:
+def deploy(plan: Plan, environment: Environment, session: Session) -> Installation:
     if any(package.local for package in plan.packages):
         from gpuresolve.host.local.verification import verify
 
-        verify(plan, context)
-    with environment.locked(context.reporter):
+        verify(plan, session)
+    with environment.locked(session.reporter):
         has_conda = any(package.record is not None for package in plan.packages)
-        changed = (_both_parts if has_conda else _wheels)(plan, environment, context)
-        diagnosis = None if plan.partial else _check(plan, environment, context, changed)
+        changed = (_both_parts if has_conda else _wheels)(plan, environment, session)
+        diagnosis = None if plan.partial else _check(plan, environment, session, changed)
     return Installation(plan, environment.prefix, changed, diagnosis)
 
 
-def _both_parts(plan: Plan, environment: Environment, context: Context) -> bool:
+def _both_parts(plan: Plan, environment: Environment, session: Session) -> bool:
     """Wheels are verified before the conda part changes. Builds need that part, so it is undone if one fails."""
     from gpuresolve.installer.conda.install import install as install_conda
     from gpuresolve.installer.conda.install import installing as installing_conda
 
     venvs.check_platform(plan)
-    reinstall = names_to_reinstall(plan, context.settings)
+    reinstall = names_to_reinstall(plan, session.settings)
     if not plan.removed and all(package.record is not None for package in plan.packages):
-        return install_conda(plan, environment, context, reinstall=reinstall)
-    fetch_ahead(plan, environment, context, reinstall=reinstall)
-    with installing_conda(plan, environment, context, reinstall=reinstall) as changed:
-        plan = _built(plan, venvs.choose_python(plan, environment, context), context)
-    return bool(install(plan, environment, context, reinstall=reinstall)) or changed
+        return install_conda(plan, environment, session, reinstall=reinstall)
+    fetch_ahead(plan, environment, session, reinstall=reinstall)
+    with installing_conda(plan, environment, session, reinstall=reinstall) as changed:
+        plan = _built(plan, venvs.choose_python(plan, environment, session), session)
+    return bool(install(plan, environment, session, reinstall=reinstall)) or changed
 
 
-def _wheels(plan: Plan, environment: Environment, context: Context) -> bool:
-    python = venvs.choose_python(plan, environment, context)
-    reinstall = names_to_reinstall(plan, context.settings)
-    return bool(install(_built(plan, python, context), environment, context, python=python, reinstall=reinstall))
+def _wheels(plan: Plan, environment: Environment, session: Session) -> bool:
+    python = venvs.choose_python(plan, environment, session)
+    reinstall = names_to_reinstall(plan, session.settings)
+    return bool(install(_built(plan, python, session), environment, session, python=python, reinstall=reinstall))
 
 
-def _built(plan: Plan, python: Path, context: Context) -> Plan:
+def _built(plan: Plan, python: Path, session: Session) -> Plan:
     if not any(package.needs_building for package in plan.packages):
         return plan
     from gpuresolve.build.wheels import build_wheels
 
-    return build_wheels(plan, context, python=python)
+    return build_wheels(plan, session, python=python)
 
 
-def _check(plan: Plan, environment: Environment, context: Context, changed: bool) -> "Diagnosis | None":
+def _check(plan: Plan, environment: Environment, session: Session, changed: bool) -> "Diagnosis | None":
     """The static check, and a launch too when something changed and the GPUs meant are this machine's."""
     if not any(package.build for package in plan.packages):
         return None
     from gpuresolve.doctor.examination import diagnose
 
-    judge = context.amended(cpu=plan.on_cpu or context.settings.cpu, allow=(*context.settings.allow, *plan.allowed))
-    is_here = not names_a_target(context.settings) and _gpus_in_sight(plan, context)
+    judge = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *plan.allowed))
+    is_here = not names_a_target(session.settings) and _gpus_in_sight(plan, session.rules)
     # The machine's compilers have no bearing on what was just installed.
     return diagnose(environment, None if is_here else plan.targets, judge, run=is_here and changed, compilers=False)
 
 
-def _gpus_in_sight(plan: Plan, context: Context) -> bool:
+def _gpus_in_sight(plan: Plan, rules: Rules) -> bool:
     """A lock's targets may be the machines that it was made for, when this one has no GPU."""
     from gpuresolve.host.detect.machine import detect_platform
     from gpuresolve.host.interpreter import python_fields
 
     if plan.on_cpu or not any(target.sm or target.gfx for target in plan.targets):
         return False
-    host = detect_platform(context.rules, python_fields(None, None)).target
+    host = detect_platform(rules, python_fields(None, None)).target
     return bool(host.sm or host.gfx)

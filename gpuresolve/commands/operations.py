@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.util.errors import BadInput
@@ -21,78 +21,78 @@ if TYPE_CHECKING:
     from gpuresolve.resolver.explanation import Explanation
 
 
-def resolve(inputs: Inputs, context: Context, *, lock: Path | None = None) -> Plan:
+def resolve(inputs: Inputs, session: Session, *, lock: Path | None = None) -> Plan:
     """A `lock` whose name ends in .txt is written as conda's explicit file."""
-    return resolve_and_compare(inputs, context, lock=lock)[0]
+    return resolve_and_compare(inputs, session, lock=lock)[0]
 
 
-def resolve_and_compare(inputs: Inputs, context: Context, *, lock: Path | None) -> tuple[Plan, "Changes | None"]:
+def resolve_and_compare(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Plan, "Changes | None"]:
     """The same, with how the plan differs from the lock that it replaces, if there is one."""
     from gpuresolve.commands import planning
 
     command = shlex.join(["resolve", *(["-o", str(lock)] if lock else [])])
-    request, context = planning.make_request(inputs, context, command=command, for_lock=lock is not None)
+    request, session = planning.make_request(inputs, session, command=command, for_lock=lock is not None)
     is_explicit = lock is not None and lock.suffix == ".txt"
-    if is_explicit and context.settings.backend != "conda":
+    if is_explicit and session.settings.backend != "conda":
         raise BadInput(f"{lock}: only the conda back end writes a .txt file; name the lock pylock.toml")
-    earlier = _contents(lock, context, is_explicit) if lock else None
-    if lock and earlier and not is_explicit and not context.settings.upgrade:
+    earlier = _contents(lock, session, is_explicit) if lock else None
+    if lock and earlier and not is_explicit and not session.settings.upgrade:
         from gpuresolve.lock.load import locked_versions
 
         request = replace(request, preferred=locked_versions(lock))
-    plan = planning.solve(request, context)
-    if lock and not context.settings.dry_run:
-        _write(plan, lock, context, is_explicit)
+    plan = planning.solve(request, session)
+    if lock and not session.settings.dry_run:
+        _write(plan, lock, session, is_explicit)
     if not (lock and earlier):
         return plan, None
     from gpuresolve.lock.compare import Contents, compare
 
     written = tuple(package for package in plan.packages if package.source == "conda" or not is_explicit)
     changes = compare(earlier, Contents.of_plan(replace(plan, packages=written)))
-    if warning := changes.warning(lock, dry_run=context.settings.dry_run):
+    if warning := changes.warning(lock, dry_run=session.settings.dry_run):
         plan = replace(plan, warnings=(*plan.warnings, f"{warning}; a lock holds only what its last command named"))
     return plan, changes
 
 
-def _contents(path: Path, context: Context, is_explicit: bool) -> "Contents | None":
+def _contents(path: Path, session: Session, is_explicit: bool) -> "Contents | None":
     """What the file to be replaced holds. One that is no lock is refused, but `--upgrade` rewrites a damaged lock."""
     from gpuresolve.lock.compare import Contents
 
     if not path.is_file() or not path.stat().st_size:
         return None
     try:
-        return Contents.of_explicit_file(path) if is_explicit else Contents.of_lock(path, context)
+        return Contents.of_explicit_file(path) if is_explicit else Contents.of_lock(path, session)
     except BadInput as error:
-        if not (context.settings.upgrade and path.match("pylock*.toml")):
+        if not (session.settings.upgrade and path.match("pylock*.toml")):
             raise BadInput(f"{error}; it is left as it is, so move it or name another file") from error
-        context.reporter.warn(f"{error}; all that it holds is replaced")
+        session.reporter.warn(f"{error}; all that it holds is replaced")
         return None
 
 
-def _write(plan: Plan, path: Path, context: Context, is_explicit: bool) -> None:
+def _write(plan: Plan, path: Path, session: Session, is_explicit: bool) -> None:
     from gpuresolve.lock.explicit import write_explicit
     from gpuresolve.lock.write import write_lock
 
     if is_explicit:
         write_explicit(plan, path)
     else:
-        write_lock(plan, path, context)
+        write_lock(plan, path, session)
 
 
-def explain(name: str, inputs: Inputs, context: Context) -> "Explanation":
+def explain(name: str, inputs: Inputs, session: Session) -> "Explanation":
     from gpuresolve.commands import planning
 
     inputs = (
         inputs if inputs.requirements or inputs.files or inputs.editables else replace(inputs, requirements=(name,))
     )
     return planning.explain(
-        re.split(r"[^\w.-]", name.strip())[0], *planning.make_request(inputs, context, command="resolve")
+        re.split(r"[^\w.-]", name.strip())[0], *planning.make_request(inputs, session, command="resolve")
     )
 
 
 def install(
     inputs: Inputs,
-    context: Context,
+    session: Session,
     *,
     lock: Path | None = None,
     bundle: Path | None = None,
@@ -107,49 +107,49 @@ def install(
         lock, inputs = inputs.files[0], replace(inputs, files=())
     if (lock and bundle) or ((lock or bundle) and replace(inputs, extras=(), groups=()).arguments):
         raise BadInput("give requirements, a lock or a bundle, but only one of these")
-    environment = locate(context.settings)
-    if context.settings.dry_run:
-        with _cache_for(bundle, None, context) as context:
-            plan, context = _plan(inputs, lock, bundle, environment, context)
-            plan = with_reinstalls(plan, environment, context)
+    environment = locate(session.settings)
+    if session.settings.dry_run:
+        with _cache_for(bundle, None, session) as session:
+            plan, session = _plan(inputs, lock, bundle, environment, session)
+            plan = with_reinstalls(plan, environment, session)
         on_plan(plan)
         return Installation(plan, environment.prefix)
     # A plan rests on what the environment holds, so it is made under the lock too.
-    with environment.locked(context.reporter), _cache_for(bundle, environment.prefix, context) as context:
-        mend_interpreter(environment, context)
-        plan, context = _plan(inputs, lock, bundle, environment, context)
-        plan = with_reinstalls(plan, environment, context)
+    with environment.locked(session.reporter), _cache_for(bundle, environment.prefix, session) as session:
+        mend_interpreter(environment, session)
+        plan, session = _plan(inputs, lock, bundle, environment, session)
+        plan = with_reinstalls(plan, environment, session)
         on_plan(plan)
-        return deploy(plan, environment, context)
+        return deploy(plan, environment, session)
 
 
-def _cache_for(bundle: Path | None, prefix: Path | None, context: Context) -> AbstractContextManager[Context]:
+def _cache_for(bundle: Path | None, prefix: Path | None, session: Session) -> AbstractContextManager[Session]:
     """A bundle has every file already, and a second copy in the home folder would only use up a quota."""
-    if bundle is None or context.settings.cache_dir:
-        return nullcontext(context)
+    if bundle is None or session.settings.cache_dir:
+        return nullcontext(session)
     from gpuresolve.commands.bundle.scratch import temporary_cache
 
-    return temporary_cache(prefix, context)
+    return temporary_cache(prefix, session)
 
 
 def _plan(
-    inputs: Inputs, lock: Path | None, bundle: Path | None, environment: "Environment", context: Context
-) -> tuple[Plan, Context]:
+    inputs: Inputs, lock: Path | None, bundle: Path | None, environment: "Environment", session: Session
+) -> tuple[Plan, Session]:
     if bundle:
         from gpuresolve.commands.bundle.opening import open_bundle
 
-        return open_bundle(bundle, context, python=environment.python)
+        return open_bundle(bundle, session, python=environment.python)
     if lock:
         from gpuresolve.lock.replay import read_lock
         from gpuresolve.requirements.pip_config import pip_settings
 
-        context = context.amended(**pip_settings(context.settings, Reporter()))
+        session = session.amended(**pip_settings(session.settings, Reporter()))
         installed = {(distribution.name, str(distribution.version)) for distribution in environment.installed()}
         plan = read_lock(
-            lock, context, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
+            lock, session, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
         )
-        return plan, context
+        return plan, session
     from gpuresolve.commands import planning
 
-    request, context = planning.make_request(inputs, context, command="install", environment=environment)
-    return planning.solve(request, context), context
+    request, session = planning.make_request(inputs, session, command="install", environment=environment)
+    return planning.solve(request, session), session

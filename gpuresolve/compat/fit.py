@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.arch import compiler_knows, gfx_runs, ptx_compiles, sass_runs, split_sm
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.hardware import SM, driver_floor, driver_for
@@ -14,7 +14,7 @@ from gpuresolve.rules.libraries import Library, Limit
 from gpuresolve.rules.loader import Rules
 
 
-def misfits(
+def incompatibilities_of(
     build: Build,
     target: Target,
     rules: Rules,
@@ -22,7 +22,7 @@ def misfits(
     library: Library | None = None,
     version: Version | None = None,
     runtime: Runtime | None = None,
-) -> list[Reason]:
+) -> list[Incompatibility]:
     """Every reason why `build` would not run on `target`; none if it would.
 
     `library` and `version` bring in the vendor's support statements. `runtime` is the one that the environment
@@ -44,7 +44,7 @@ def misfits(
     return found
 
 
-def jit_misfits(compiler: Runtime, target: Target, rules: Rules) -> list[Reason]:
+def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> list[Incompatibility]:
     """The further limit on a compiler whose PTX some package hands to the driver."""
     if target.cuda is None or compiler.release <= target.cuda.release:
         return []
@@ -63,7 +63,7 @@ def _other_vendors_runtime(build: Build, target: Target) -> Runtime | None:
     return Runtime(kinds[0]) if kinds and build.runtime and build.runtime.kind not in kinds else None
 
 
-def _runtime(built: Runtime, wanted: Runtime | None, exact: bool) -> Reason | None:
+def _runtime(built: Runtime, wanted: Runtime | None, exact: bool) -> Incompatibility | None:
     if wanted is None or built.agrees(wanted if exact else wanted.line):
         return None
     if built == CPU:
@@ -71,14 +71,14 @@ def _runtime(built: Runtime, wanted: Runtime | None, exact: bool) -> Reason | No
     return incompatibilities.WrongRuntime(built if built.agrees(wanted.line) else built.line, wanted)
 
 
-def _libc(build: Build, target: Target) -> Iterator[Reason]:
+def _libc(build: Build, target: Target) -> Iterator[Incompatibility]:
     if target.musl and (build.glibc or build.sass or build.ptx or build.gfx):
         yield incompatibilities.NeedsGlibc(target.musl)
     elif build.glibc and target.glibc and build.glibc > target.glibc:
         yield incompatibilities.GlibcTooOld(build.glibc, target.glibc)
 
 
-def _driver(built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Reason]:
+def _driver(built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Incompatibility]:
     if target.cuda is None:
         return
     floor = driver_floor(built, rules)
@@ -109,7 +109,7 @@ def _has_sass(build: Build, sm: int, rules: Rules) -> bool:
 
 def _nvidia_gpu(
     build: Build, compilers: Sequence[Runtime], limits: Sequence[Limit], sm: int, target: Target, rules: Rules
-) -> Reason | None:
+) -> Incompatibility | None:
     assert build.runtime
     arch, device = f"sm+{sm}", rules[SM].get(str(sm))
     if (lowest := max((limit.min_sm or 0 for limit in limits), default=0)) > sm:
@@ -135,7 +135,9 @@ def _nvidia_gpu(
     return None
 
 
-def _amd(build: Build, built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Reason]:
+def _amd(
+    build: Build, built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules
+) -> Iterator[Incompatibility]:
     if any(limit.system_rocm for limit in limits) and not (target.rocm and target.rocm.agrees(built.line)):
         yield incompatibilities.NeedsSystemRocm(built.line, target.rocm)
     for gfx in target.gfx:

@@ -11,7 +11,7 @@ _SINGULAR = {"are": "is", "have": "has"}
 
 
 @dataclass(frozen=True)
-class Reason:
+class Incompatibility:
     code: ClassVar[str]
 
     @property
@@ -30,7 +30,7 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class WrongRuntime(Reason):
+class WrongRuntime(Incompatibility):
     code = "wrong-runtime"
     built_for: Runtime
     wanted: Runtime
@@ -44,7 +44,7 @@ class WrongRuntime(Reason):
 
 
 @dataclass(frozen=True)
-class CpuBuild(Reason):
+class CpuBuild(Incompatibility):
     code = "cpu-build"
     wanted: Runtime = field(compare=False)
 
@@ -57,7 +57,7 @@ class CpuBuild(Reason):
 
 
 @dataclass(frozen=True)
-class DriverTooOld(Reason):
+class DriverTooOld(Incompatibility):
     code = "driver-too-old"
     #: What asks for the driver: "CUDA 13", "sm+120", "the PTX that serves sm+120".
     purpose: str
@@ -76,7 +76,7 @@ class DriverTooOld(Reason):
 
 
 @dataclass(frozen=True)
-class ArchUnsupported(Reason):
+class ArchUnsupported(Incompatibility):
     code = "arch-unsupported"
     #: "sm+70" or "gfx+803".
     arch: str
@@ -104,7 +104,7 @@ class CompilerLacksArch(ArchUnsupported):
 
 
 @dataclass(frozen=True)
-class GlibcTooOld(Reason):
+class GlibcTooOld(Incompatibility):
     code = "glibc-too-old"
     needed: Version
     found: Version
@@ -118,7 +118,7 @@ class GlibcTooOld(Reason):
 
 
 @dataclass(frozen=True)
-class NeedsGlibc(Reason):
+class NeedsGlibc(Incompatibility):
     code = "needs-glibc"
     musl: Version
 
@@ -131,7 +131,7 @@ class NeedsGlibc(Reason):
 
 
 @dataclass(frozen=True)
-class NeedsSystemRocm(Reason):
+class NeedsSystemRocm(Incompatibility):
     code = "needs-system-rocm"
     needed: Runtime
     found: Runtime | None

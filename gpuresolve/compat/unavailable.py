@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Runtime
 
 
 @dataclass(frozen=True)
-class WrongPython(Reason):
+class WrongPython(Incompatibility):
     code = "wrong-python"
     python: str
 
@@ -20,7 +20,7 @@ class WrongPython(Reason):
 
 
 @dataclass(frozen=True)
-class WrongPlatform(Reason):
+class WrongPlatform(Incompatibility):
     code = "wrong-platform"
     platform: str
 
@@ -33,7 +33,7 @@ class WrongPlatform(Reason):
 
 
 @dataclass(frozen=True)
-class NotForRuntime(Reason):
+class NotForRuntime(Incompatibility):
     """A library's name means nothing on this runtime."""
 
     code = "wrong-runtime"
@@ -49,7 +49,7 @@ class NotForRuntime(Reason):
 
 
 @dataclass(frozen=True)
-class _Unavailable(Reason):
+class _Unavailable(Incompatibility):
     """No part of the platform is to blame."""
 
     @property
@@ -125,7 +125,7 @@ class NotLocal(_Unavailable):
 
 
 @dataclass(frozen=True)
-class VariantUnsupported(Reason):
+class VariantUnsupported(Incompatibility):
     code = "variant-unsupported"
     feature: str
 

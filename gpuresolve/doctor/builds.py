@@ -11,8 +11,8 @@ from packaging.version import Version
 from gpuresolve.binary.loader import SharedObject
 from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.arch import gfx_runs
-from gpuresolve.compat.fit import misfits
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if, listing
@@ -59,15 +59,17 @@ class Subject:
         return (self.library.follows if self.library else None) or self.key or self.name
 
 
-def misfitting_builds(
+def incompatible_builds(
     programs: Sequence[Program], explained: Collection[str], inventory: Inventory
 ) -> Iterator[Finding]:
     """For each reason, one finding on each framework with its extensions, and one on all the libraries."""
     if not inventory.wants_gpu:
         return
-    groups: dict[tuple[str | None, str, str], list[tuple[Subject, Reason]]] = defaultdict(list)
+    groups: dict[tuple[str | None, str, str], list[tuple[Subject, Incompatibility]]] = defaultdict(list)
     for subject in (*_packages(programs, explained, inventory), *_other_libraries(programs, inventory)):
-        for reason in dict.fromkeys(r for target in inventory.targets for r in _misfits(subject, target, inventory)):
+        for reason in dict.fromkeys(
+            r for target in inventory.targets for r in _incompatibilities(subject, target, inventory)
+        ):
             groups[subject.party, reason.code, reason.blocker].append((subject, reason))
     culprits = [subject for group in groups.values() for subject, _ in group if subject.certain]
     blocked = {key[1:] for key, group in groups.items() if group[0][0].certain and group[0][0].leads}
@@ -79,12 +81,20 @@ def misfitting_builds(
 
 
 def _packages(programs: Sequence[Program], explained: Collection[str], inventory: Inventory) -> Iterator[Subject]:
-    for one in inventory.distributions:
-        build = _build(one, inventory) if one.key else _best_build(one, programs, inventory)
-        if build and one.name not in explained:
-            certain = inventory.is_for_gpus(one) and not _is_program(one, inventory)
+    for distribution in inventory.distributions:
+        build = _build(distribution, inventory) if distribution.key else _best_build(distribution, programs, inventory)
+        if build and distribution.name not in explained:
+            certain = inventory.is_for_gpus(distribution) and not _is_program(distribution, inventory)
             yield Subject(
-                str(one), one.place, one.request, build, one.library, one.version, certain, (one.name,), one.key
+                str(distribution),
+                distribution.place,
+                distribution.request,
+                build,
+                distribution.library,
+                distribution.version,
+                certain,
+                (distribution.name,),
+                distribution.key,
             )
     for key, framework in inventory.frameworks.items():
         if not framework.key:
@@ -93,39 +103,41 @@ def _packages(programs: Sequence[Program], explained: Collection[str], inventory
             yield Subject(str(framework), framework.place, key, Build(CPU), None, None, alone, (framework.name,), key)
 
 
-def _build(one: Distribution, inventory: Inventory) -> Build | None:
-    build = inventory.build_of(one)
+def _build(distribution: Distribution, inventory: Inventory) -> Build | None:
+    build = inventory.build_of(distribution)
     # A binding holds no code, and the libraries that it binds are judged themselves.
-    if not build or one.role == "binding" or one.is_neutral:
+    if not build or distribution.role == "binding" or distribution.is_neutral:
         return None
-    if build.runtime == CPU and one.role not in ("framework", "extension"):
+    if build.runtime == CPU and distribution.role not in ("framework", "extension"):
         return None
-    jit = inventory.context.rules[JITS].get(one.key or "")
+    jit = inventory.session.rules[JITS].get(distribution.key or "")
     has_other_compiler = jit and any(map(os.environ.get, jit.variables))
     return dataclasses.replace(build, compilers=()) if has_other_compiler else build
 
 
-def _best_build(one: Distribution, programs: Sequence[Program], inventory: Inventory) -> Build | None:
+def _best_build(distribution: Distribution, programs: Sequence[Program], inventory: Inventory) -> Build | None:
     """A package without a rule may have a file for each runtime or kind of GPU, so it is judged by the best one."""
-    files = [file for file in inventory.files(one) if any(file.identity in run.process.loaded for run in programs)]
+    files = [
+        file for file in inventory.files(distribution) if any(file.identity in run.process.loaded for run in programs)
+    ]
     builds = [build for file in files if (build := inventory.probes.of_file(file.path)).runtime]
     with_code = [build for build in builds if build.sass or build.ptx or build.gfx]
 
     def faults(build: Build) -> int:
-        return sum(len(misfits(build, target, inventory.context.rules)) for target in inventory.targets)
+        return sum(len(incompatibilities_of(build, target, inventory.session.rules)) for target in inventory.targets)
 
     return min(with_code or builds, key=faults, default=None)
 
 
-def _is_program(one: Distribution, inventory: Inventory) -> bool:
+def _is_program(distribution: Distribution, inventory: Inventory) -> bool:
     """nvcc's wheel is one. Unlike a library, it is in no framework's way until something is compiled."""
-    layout = inventory.context.rules[LAYOUTS].get(one.key or "")
+    layout = inventory.session.rules[LAYOUTS].get(distribution.key or "")
     return bool(layout and layout.program)
 
 
 def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Subject]:
     """Libraries that load from outside the environment, and those whose kernels lie in files beside them."""
-    rules = inventory.context.rules
+    rules = inventory.session.rules
     groups: dict[tuple[str, str], dict[str, SharedObject]] = defaultdict(dict)
     for file in (loaded.file for program in programs for loaded in program.process.loaded.values()):
         key = inventory.families.key(file.name) or ""
@@ -138,7 +150,7 @@ def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Itera
 
 
 def _local_subject(key: str, library: Library, files: list[SharedObject], inventory: Inventory) -> Subject:
-    main, layout = files[0], inventory.context.rules[LAYOUTS][key]
+    main, layout = files[0], inventory.session.rules[LAYOUTS][key]
     version, paths = inventory.version_of(main), tuple(file.path for file in files)
     build = inventory.probes.of_local(LocalLibrary(key, str(version), main.path, soname=main.name, files=paths))
     if build is None:
@@ -151,10 +163,12 @@ def _local_subject(key: str, library: Library, files: list[SharedObject], invent
     return Subject(name, main.path, request, build, library, version, not library.optional, (key,), key)
 
 
-def _misfits(subject: Subject, target: Target, inventory: Inventory) -> list[Reason]:
+def _incompatibilities(subject: Subject, target: Target, inventory: Inventory) -> list[Incompatibility]:
     build = dataclasses.replace(subject.build, glibc=None)
     target = dataclasses.replace(_as_overridden(target, inventory), musl=None)
-    found = misfits(build, target, inventory.context.rules, library=subject.library, version=subject.version)
+    found = incompatibilities_of(
+        build, target, inventory.session.rules, library=subject.library, version=subject.version
+    )
     # The wheels of another vendor's libraries lie idle. It is the framework's build that is wrong.
     has_leader = not subject.leads and inventory.frameworks
     return [reason for reason in found if not (has_leader and isinstance(reason, incompatibilities.WrongRuntime))]
@@ -163,12 +177,14 @@ def _misfits(subject: Subject, target: Target, inventory: Inventory) -> list[Rea
 def _as_overridden(target: Target, inventory: Inventory) -> Target:
     """The GPUs as ROCm sees them under a dependable HSA_OVERRIDE_GFX_VERSION."""
     value = os.environ.get("HSA_OVERRIDE_GFX_VERSION")
-    known = {gfx: rule.runs_as for gfx, rule in inventory.context.rules[GFX_OVERRIDE].items() if rule.value == value}
+    known = {gfx: rule.runs_as for gfx, rule in inventory.session.rules[GFX_OVERRIDE].items() if rule.value == value}
     return dataclasses.replace(target, gfx=tuple(known.get(gfx, gfx) for gfx in target.gfx))
 
 
-def _finding(subjects: list[Subject], reason: Reason, culprits: list[Subject], inventory: Inventory) -> Finding:
-    first, rules = subjects[0], inventory.context.rules
+def _finding(
+    subjects: list[Subject], reason: Incompatibility, culprits: list[Subject], inventory: Inventory
+) -> Finding:
+    first, rules = subjects[0], inventory.session.rules
     message = f"{reason.about(f'{first.name} ({first.place})')}."
     if others := [subject.name for subject in subjects[1:]]:
         message += f" The same goes for {listing(others, limit=20)}."
@@ -198,7 +214,7 @@ def _for_amd(message: str, subject: Subject, arch: str, inventory: Inventory) ->
     if subject.build.gfx == (_NO_KERNELS,):
         return f"{subject.name} ({subject.place}) has no Tensile files beside it, for {arch} or any other GPU."
     message += " The files are intact: this GPU was left out of the build."
-    rules = inventory.context.rules
+    rules = inventory.session.rules
     override = rules[GFX_OVERRIDE].get(arch.removeprefix("gfx+"))
     if override and any(gfx_runs(code, override.runs_as, rules) for code in subject.build.gfx):
         message += (
@@ -213,6 +229,6 @@ def _replacement(subjects: list[Subject], culprits: list[Subject], inventory: In
         return fixes.install(inventory, [subjects[0].request])
     leaders = [subject.request for subject in culprits if subject.leads]
     requests = leaders or [subject.request for subject in culprits if subject.library and subject.library.request]
-    present = [one.request for one in inventory.frameworks.values() if one.key]
-    present += [one.request for one in inventory.distributions if one.role == "extension"]
+    present = [distribution.request for distribution in inventory.frameworks.values() if distribution.key]
+    present += [distribution.request for distribution in inventory.distributions if distribution.role == "extension"]
     return fixes.install(inventory, [*present, *requests] or [subjects[0].request])

@@ -13,38 +13,38 @@ CODE = "mixed-builds"
 
 
 def mismatched_extensions(inventory: Inventory) -> Iterator[Finding]:
-    for one in inventory.distributions:
-        leader = inventory.frameworks.get(one.library.follows or "") if one.library else None
+    for distribution in inventory.distributions:
+        leader = inventory.frameworks.get(distribution.library.follows or "") if distribution.library else None
         if leader is None:
             continue
-        if cause := _other_runtime(one, leader, inventory):
+        if cause := _other_runtime(distribution, leader, inventory):
             # The pin keeps the framework as it is, so only the extension is replaced.
-            fix = fixes.install(inventory, [leader.release, one.request], inventory.runtime_of(leader))
-        elif cause := _other_release(one, leader, inventory):
+            fix = fixes.install(inventory, [leader.release, distribution.request], inventory.runtime_of(leader))
+        elif cause := _other_release(distribution, leader, inventory):
             # No release of the extension may exist for this one of the framework, so either may move.
-            fix = fixes.install(inventory, [leader.request, one.request])
+            fix = fixes.install(inventory, [leader.request, distribution.request])
         else:
             continue
-        yield Finding(CODE, "error", f"{one} ({one.place}) {cause}.", fix, (one.name,))
+        yield Finding(CODE, "error", f"{distribution} ({distribution.place}) {cause}.", fix, (distribution.name,))
 
 
-def _other_runtime(one: Distribution, leader: Distribution, inventory: Inventory) -> str | None:
-    own, leading = inventory.runtime_of(one), inventory.runtime_of(leader)
-    if not (own and leading and one.library):
+def _other_runtime(distribution: Distribution, leader: Distribution, inventory: Inventory) -> str | None:
+    own, leading = inventory.runtime_of(distribution), inventory.runtime_of(leader)
+    if not (own and leading and distribution.library):
         return None
-    loosely = one.library.follows_loosely
+    loosely = distribution.library.follows_loosely
     # conda's own metadata keeps its packages compatible, and they skip the check at import.
-    is_loose = one.conda or (loosely is not None and loosely.contains(one.version, prereleases=True))
+    is_loose = distribution.conda or (loosely is not None and loosely.contains(distribution.version, prereleases=True))
     if own.agrees(leading.line if is_loose else leading):
         return None
     return f"is built for {_title(own)}, and {leader} for {_title(leading)}"
 
 
-def _other_release(one: Distribution, leader: Distribution, inventory: Inventory) -> str | None:
-    pin = one.requirement_on(leader.name)
+def _other_release(distribution: Distribution, leader: Distribution, inventory: Inventory) -> str | None:
+    pin = distribution.requirement_on(leader.name)
     # conda's metadata has its own pins, which a package's dist-info need not repeat.
-    if one.library and not one.conda and not (pin and pin.specifier):
-        pin = one.library.framework_requirement(one.version, inventory.runtime_of(one))
+    if distribution.library and not distribution.conda and not (pin and pin.specifier):
+        pin = distribution.library.framework_requirement(distribution.version, inventory.runtime_of(distribution))
     # Sites and base images build their own pre-releases of the framework, with extensions to match.
     if pin is None or leader.version.is_prerelease or pin.specifier.contains(leader.version):
         return None
@@ -65,10 +65,13 @@ def mismatched_libraries(
         if wanted is None or wanted == CPU:
             continue
         used = {inventory.owner(loaded.file): loaded.file for loaded in reversed(program.process.loaded.values())}
-        for one, file in used.items():
-            if not (one and one.library and one.library.exclusive) or one.name in explained:
+        for distribution, file in used.items():
+            if (
+                not (distribution and distribution.library and distribution.library.exclusive)
+                or distribution.name in explained
+            ):
                 continue
-            if (built := inventory.runtime_of(one)) and not built.agrees(wanted.line):
-                message = f"{framework} is built for {wanted.title}, and loads {file.path} of {one}, for {built.title}."
-                fix = fixes.install(inventory, [framework.release, one.request], wanted.line)
-                yield Finding(CODE, error_if(not one.optional), message, fix, (one.name,))
+            if (built := inventory.runtime_of(distribution)) and not built.agrees(wanted.line):
+                message = f"{framework} is built for {wanted.title}, and loads {file.path} of {distribution}, for {built.title}."
+                fix = fixes.install(inventory, [framework.release, distribution.request], wanted.line)
+                yield Finding(CODE, error_if(not distribution.optional), message, fix, (distribution.name,))

@@ -20,7 +20,7 @@ def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Findin
     for process in (program.process for program in programs):
         for file in [loaded.file for loaded in process.loaded.values()]:
             if (inventory.families.key(file.name) or _is_gpu_package(file, inventory)) and (others := twins.of(file)):
-                group = frozenset(one.path for one in (file, *others))
+                group = frozenset(library.path for library in (file, *others))
                 both = _loads_twice(file, others, process, inventory) or (group in groups and groups[group][2])
                 groups[group] = (file, others, both)
     for file, others, both in groups.values():
@@ -64,7 +64,7 @@ def _loads_twice(file: SharedObject, others: list[SharedObject], process: Proces
 
 
 def _finding(file: SharedObject, others: list[SharedObject], both: bool, inventory: Inventory) -> Finding:
-    paths = sorted((one.path for one in (file, *others)), key=len)
+    paths = sorted((library.path for library in (file, *others)), key=len)
     kept = next(path for path in reversed(paths) if not os.path.islink(path) or path == paths[0])
     effect = (
         "It loads twice, and each copy keeps its own state" if both else "It would load twice if both names were used"

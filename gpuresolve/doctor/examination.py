@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from gpuresolve.doctor import companions, driver, duplicates, fixes, missing, overwritten, shadowing, system, toolchain
-from gpuresolve.doctor.builds import misfitting_builds
+from gpuresolve.doctor.builds import incompatible_builds
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import play
 from gpuresolve.doctor.untrusted import is_inside, variables_without
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.environment import Environment, locate
 from gpuresolve.host.interpreter import find_python, is_version, version_named
@@ -22,37 +22,37 @@ from gpuresolve.model.target import Target
 from gpuresolve.util.errors import BadInput
 
 
-def examine(context: Context, *, run: bool = False) -> Diagnosis:
+def examine(session: Session, *, run: bool = False) -> Diagnosis:
     """The environment and the targets that the settings name."""
-    is_elsewhere = names_a_target(context.settings)
+    is_elsewhere = names_a_target(session.settings)
     if run and is_elsewhere:
         raise BadInput("--run launches on this machine, so it takes no target; use it on the target itself")
-    environment = locate(context.settings)
+    environment = locate(session.settings)
     if not run:
-        context = _running_nothing_of(environment, context)
-    targets = choose_targets(context, python=environment.python) if is_elsewhere else None
-    return diagnose(environment, targets, context, run=run)
+        session = _running_nothing_of(environment, session)
+    targets = choose_targets(session, python=environment.python) if is_elsewhere else None
+    return diagnose(environment, targets, session, run=run)
 
 
-def _running_nothing_of(environment: Environment, context: Context) -> Context:
-    python = context.settings.python
+def _running_nothing_of(environment: Environment, session: Session) -> Session:
+    python = session.settings.python
     if python and not is_version(python) and is_inside(str(find_python(python) or python), environment.prefix):
         python = version_named(python)
-    context = context.amended(python=python)
-    context.child_variables = variables_without(environment.prefix)
+    session = session.amended(python=python)
+    session.child_variables = variables_without(environment.prefix)
     folders = set(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    for folder in sorted(folders - set(context.child_variables.get("LD_LIBRARY_PATH", "").split(":"))):
+    for folder in sorted(folders - set(session.child_variables.get("LD_LIBRARY_PATH", "").split(":"))):
         if os.path.isfile(driver_library := os.path.join(folder, "libcuda.so.1")):
-            context.reporter.warn(
+            session.reporter.warn(
                 f"{driver_library} is the environment's, so only --run loads it; the machine's own driver is judged"
             )
-    return context
+    return session
 
 
 def diagnose(
     environment: Environment,
     targets: Sequence[Target] | None,
-    context: Context,
+    session: Session,
     *,
     run: bool = False,
     compilers: bool = True,
@@ -64,9 +64,9 @@ def diagnose(
         raise BadInput(f"the Python of {environment.prefix} is gone; load its module, or make the environment again")
     problems: Sequence[Problem] = ()
     if not targets:
-        detection = detect(context.amended(local="never"), python=environment.python)
+        detection = detect(session.amended(local="never"), python=environment.python)
         targets, problems = [detection.target], detection.problems
-    inventory = Inventory(environment, targets, context)
+    inventory = Inventory(environment, targets, session)
     findings = [*driver.broken_driver(problems, inventory), *_examine(inventory)]
     findings += toolchain.compilers(inventory) if compilers else ()
     launches: list[Launch] = []
@@ -91,7 +91,7 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
     # A package that has to be replaced anyway gets no findings on what it holds or would load.
     replaced = _packages_in(clashes)
     yield from missing.lost_files(inventory)
-    yield from misfitting_builds(programs, replaced, inventory)
+    yield from incompatible_builds(programs, replaced, inventory)
     yield from system.needing_newer_libc(programs, inventory)
     yield from driver.ptx_too_new(inventory)
     yield from shadowing.wrong_copies(programs, inventory)
@@ -106,13 +106,15 @@ def _packages_in(findings: Sequence[Finding]) -> set[str]:
 def _interrupted(inventory: Inventory) -> Iterator[Finding]:
     if inventory.environment.is_interrupted:
         message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
-        fix = fixes.install(inventory, [one.pin for one in inventory.frameworks.values()] or ["pip"])
+        fix = fixes.install(inventory, [distribution.pin for distribution in inventory.frameworks.values()] or ["pip"])
         yield Finding("interrupted-install", "warning", message, fix)
 
 
 def _unless_allowed(finding: Finding, inventory: Inventory) -> Finding:
-    allowed = set(map(canonicalize_name, inventory.context.settings.allow))
-    allowed_names = {one.name for one in inventory.distributions if allowed & {one.name, one.key}}
+    allowed = set(map(canonicalize_name, inventory.session.settings.allow))
+    allowed_names = {
+        distribution.name for distribution in inventory.distributions if allowed & {distribution.name, distribution.key}
+    }
     if finding.packages and (allowed_names | allowed).issuperset(finding.packages):
         return dataclasses.replace(finding, severity="warning")
     return finding

@@ -23,7 +23,7 @@ def install(
     words += dict.fromkeys(requirements)
     if runtime:
         words += [f"--{runtime.kind}", runtime.number] if runtime.release else ["--cpu"] * (runtime.kind == "cpu")
-    return shlex.join([*words, *_target_flags(inventory.context.settings)])
+    return shlex.join([*words, *_target_flags(inventory.session.settings)])
 
 
 def _target_flags(settings: Settings) -> list[str]:
@@ -35,7 +35,7 @@ def _target_flags(settings: Settings) -> list[str]:
 
 def request_for(key: str, runtime: Runtime | None, inventory: Inventory) -> str:
     """What to ask for to get a library. A key that no rule maps would be taken for some stranger's package."""
-    rules = inventory.context.rules
+    rules = inventory.session.rules
     library, layout = rules[LIBRARIES].get(key), rules[LAYOUTS].get(key)
     if not layout or inventory.environment.is_conda or (library and library.request):
         return key
@@ -75,7 +75,7 @@ def take_off_path(intruder: Loaded, inventory: Inventory) -> str:
 
 def bundle(inventory: Inventory, requirements: Iterable[str]) -> str:
     """What to carry to a machine that cannot run this one's environments."""
-    flags = _target_flags(inventory.context.settings) or [f"--target={target}" for target in inventory.targets]
+    flags = _target_flags(inventory.session.settings) or [f"--target={target}" for target in inventory.targets]
     return shlex.join(["gpuresolve", "prefetch", *requirements, *flags, "-o", "bundle"])
 
 

@@ -11,7 +11,7 @@ from gpuresolve.binary.loader import Disk, Identity, SharedObject
 from gpuresolve.binary.loader_path import LoaderPath
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
 from gpuresolve.doctor.probes import Probes
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.local import versions
 from gpuresolve.model.build import CPU, Build, Runtime
@@ -21,17 +21,22 @@ from gpuresolve.rules.libraries import LIBRARIES, library_of
 
 
 class Inventory:
-    def __init__(self, environment: Environment, targets: Sequence[Target], context: Context) -> None:
-        self.environment, self.targets, self.context = environment, tuple(targets), context
-        self.families = Families(context.rules)
-        self.probes = Probes(targets[0].platform, context)
+    def __init__(self, environment: Environment, targets: Sequence[Target], session: Session) -> None:
+        self.environment, self.targets, self.session = environment, tuple(targets), session
+        self.families = Families(session.rules)
+        self.probes = Probes(targets[0].platform, session)
         self.distributions = tuple(self._read())
-        remote = (path for one in self.distributions if self.is_remote(one) for path in one.shared_objects)
+        remote = (
+            path
+            for distribution in self.distributions
+            if self.is_remote(distribution)
+            for path in distribution.shared_objects
+        )
         self.disk = Disk(LoaderPath(), {os.path.basename(path) for path in remote if not os.path.exists(path)})
 
     @property
     def wants_gpu(self) -> bool:
-        return not self.context.settings.cpu and any(target.has_nvidia or target.has_amd for target in self.targets)
+        return not self.session.settings.cpu and any(target.has_nvidia or target.has_amd for target in self.targets)
 
     @cached_property
     def python(self) -> SharedObject | None:
@@ -42,8 +47,8 @@ class Inventory:
     def frameworks(self) -> dict[str, Distribution]:
         """By library key, those whose start is known."""
         found = {}
-        for key, startup in self.context.rules[STARTUPS].items():
-            own = (one for one in self.of_library(key) if not one.is_neutral)
+        for key, startup in self.session.rules[STARTUPS].items():
+            own = (distribution for distribution in self.of_library(key) if not distribution.is_neutral)
             if framework := next(own, None) or self.named(startup.cpu_part):
                 found[key] = framework
         return found
@@ -52,26 +57,26 @@ class Inventory:
     def by_name(self) -> dict[str, str]:
         """A path for each name of a shared object. A library's own package wins over one that bundles a copy."""
         found: dict[str, str] = {}
-        for one in self.distributions:
-            for path in filter(self.disk.file, one.shared_objects):
+        for distribution in self.distributions:
+            for path in filter(self.disk.file, distribution.shared_objects):
                 name = os.path.basename(path)
-                if name not in found or (one.key and one.key == self.families.key(name)):
+                if name not in found or (distribution.key and distribution.key == self.families.key(name)):
                     found[name] = path
         return found
 
-    def is_remote(self, one: Distribution) -> bool:
+    def is_remote(self, distribution: Distribution) -> bool:
         """Whether it stands for a library that every target has, as GPU nodes have some that a login node lacks."""
-        wanted = one.stand_in
+        wanted = distribution.stand_in
         return wanted is not None and all(
             any((has.name, has.path, has.version) == (wanted.name, wanted.path, wanted.version) for has in target.local)
             for target in self.targets
         )
 
     def named(self, name: str | None) -> Distribution | None:
-        return next((one for one in self.distributions if one.name == name), None)
+        return next((distribution for distribution in self.distributions if distribution.name == name), None)
 
     def of_library(self, key: str | None) -> list[Distribution]:
-        return [one for one in self.distributions if key and one.key == key]
+        return [distribution for distribution in self.distributions if key and distribution.key == key]
 
     def files(self, distribution: Distribution) -> list[SharedObject]:
         return list(filter(None, map(self.disk.file, distribution.shared_objects)))
@@ -88,7 +93,7 @@ class Inventory:
         named = versions.in_name(file.real_path)
         if named and len(named.release) > 2:
             return named
-        library = self.context.rules[LIBRARIES].get(key or "")
+        library = self.session.rules[LIBRARIES].get(key or "")
         return versions.in_dist_info(Path(file.real_path).parent.parent, list(library.distributions if library else ()))
 
     def build_of(self, distribution: Distribution) -> Build | None:
@@ -98,16 +103,18 @@ class Inventory:
         build = self.build_of(distribution) if distribution.key else Build(CPU)
         return build.runtime if build else None
 
-    def is_for_gpus(self, one: Distribution) -> bool:
+    def is_for_gpus(self, distribution: Distribution) -> bool:
         """Whether a fault in its GPU code stops the work.
 
         A package without a rule may have that code as a side line, or be one of several back ends that another brings.
         """
-        if one.key:
-            return not one.optional
-        if any(other.requirement_on(one.name) for other in self.distributions):
+        if distribution.key:
+            return not distribution.optional
+        if any(other.requirement_on(distribution.name) for other in self.distributions):
             return False
-        linked = [set(map(self.families.key, file.elf.needed)) - {None} for file in self.files(one) if file.is_module]
+        linked = [
+            set(map(self.families.key, file.elf.needed)) - {None} for file in self.files(distribution) if file.is_module
+        ]
         return all(linked) or any(keys & self.frameworks.keys() for keys in linked)
 
     def drives_gpu(self, framework: Distribution) -> bool:
@@ -116,8 +123,13 @@ class Inventory:
     @cached_property
     def runtime(self) -> Runtime | None:
         """The GPU runtime of the leading framework, or failing that of the libraries."""
-        candidates = (*self.frameworks.values(), *(one for one in self.distributions if one.key))
-        return next((found for one in candidates if (found := self.runtime_of(one)) not in (None, CPU)), None)
+        candidates = (
+            *self.frameworks.values(),
+            *(distribution for distribution in self.distributions if distribution.key),
+        )
+        return next(
+            (found for distribution in candidates if (found := self.runtime_of(distribution)) not in (None, CPU)), None
+        )
 
     @cached_property
     def _owners(self) -> dict[Identity, Distribution]:
@@ -128,25 +140,36 @@ class Inventory:
                     owners[file.identity] = distribution
         return owners
 
-    def _has_better_claim(self, one: Distribution, other: Distribution, file: SharedObject) -> bool:
+    def _has_better_claim(self, distribution: Distribution, other: Distribution, file: SharedObject) -> bool:
         """Of two packages of one library that wrote the same path, the one whose record has the file's size."""
-        if one.key != other.key:
-            return bool(one.key) and one.key == self.families.key(file.name)
-        return f",{file.size}\n".encode() in one.record.replace(b"\r", b"")
+        if distribution.key != other.key:
+            return bool(distribution.key) and distribution.key == self.families.key(file.name)
+        return f",{file.size}\n".encode() in distribution.record.replace(b"\r", b"")
 
     def _read(self) -> Iterator[Distribution]:
         from_conda = list(self._conda_packages()) if self.environment.is_conda else []
         replaced = set()
-        for one in self.environment.installed():
-            assert one.info
-            key, library = library_of(one.name, self.context.rules) or (None, None)
-            if one.fixed and any(package.name == one.name or (key and package.key == key) for package in from_conda):
+        for installed in self.environment.installed():
+            assert installed.info
+            key, library = library_of(installed.name, self.session.rules) or (None, None)
+            if installed.fixed and any(
+                package.name == installed.name or (key and package.key == key) for package in from_conda
+            ):
                 continue
             if library and library.role in ("framework", "extension"):
                 # pip leaves conda's record behind when it replaces a package.
                 replaced.add(key)
-            site = one.info.parent
-            yield Distribution(one.name, one.version, one.info, site, key, library, one.requires, conda=one.fixed)
+            site = installed.info.parent
+            yield Distribution(
+                installed.name,
+                installed.version,
+                installed.info,
+                site,
+                key,
+                library,
+                installed.requires,
+                conda=installed.fixed,
+            )
         yield from (package for package in from_conda if package.key not in replaced)
 
     def _conda_packages(self) -> Iterator[Distribution]:
@@ -156,12 +179,12 @@ class Inventory:
         from gpuresolve.resolver.conda.builds import installed_builds
         from gpuresolve.rules.conda import CONDA, library_keys
 
-        prefix, keys = self.environment.prefix, library_keys(self.context.rules)
+        prefix, keys = self.environment.prefix, library_keys(self.session.rules)
         site = self.environment.site_packages if self.environment.python else prefix
-        for record, build in installed_builds(prefix, self.targets[0].platform, self.context):
+        for record, build in installed_builds(prefix, self.targets[0].platform, self.session.rules, self.session.index):
             key = keys.get(name := name_of(record))
-            if key and name in (self.context.rules[CONDA][key].code_in or (name,)):
+            if key and name in (self.session.rules[CONDA][key].code_in or (name,)):
                 info = prefix / META / f"{name}-{record.version}-{record.build}.json"
                 files = tuple(str(prefix / path) for path in map(str, record.files) if SHARED_OBJECT.search(path))
-                library = self.context.rules[LIBRARIES].get(key)
+                library = self.session.rules[LIBRARIES].get(key)
                 yield Distribution(name, version_of(record), info, site, key, library, (), True, files, build)

@@ -24,13 +24,13 @@ _MODEST = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH"
 
 def launch_all(inventory: Inventory, known: Sequence[Finding]) -> list[Finding | Launch]:
     """A failure that an error in `known` accounts for takes over that error's fix."""
-    startups = inventory.context.rules[STARTUPS]
+    startups = inventory.session.rules[STARTUPS]
     jobs = [(startups[key].module, framework) for key, framework in inventory.frameworks.items()]
     jobs = [job for job in jobs if job[0] in kernels.FRAMEWORKS]
     if not jobs:
         return []
     # One at a time, because a GPU in exclusive mode admits only one process.
-    with inventory.context.reporter.progress(f"Launching {', '.join(module for module, _ in jobs)}", None):
+    with inventory.session.reporter.progress(f"Launching {', '.join(module for module, _ in jobs)}", None):
         results = [_launch(module, framework, inventory) for module, framework in jobs]
     cures = {finding.code: finding.fix for finding in reversed(known) if finding.severity == "error"}
     return [
@@ -41,7 +41,7 @@ def launch_all(inventory: Inventory, known: Sequence[Finding]) -> list[Finding |
 
 def _launch(module: str, framework: Distribution, inventory: Inventory) -> Finding | Launch | None:
     def failed(what: str, output: str = "") -> Finding:
-        symptoms = inventory.context.rules[SYMPTOMS].items()
+        symptoms = inventory.session.rules[SYMPTOMS].items()
         code = next((code for code, rule in symptoms if any(words in output for words in rule.says)), "launch-failed")
         message = f"{framework} ({framework.place}) {what}"
         return Finding(code, "error", message, fixes.install(inventory, ["--upgrade", framework.request]), names)
@@ -55,7 +55,7 @@ def _launch(module: str, framework: Distribution, inventory: Inventory) -> Findi
         return failed(f"did not finish a small matrix product and convolution on {where} in {TIME_LIMIT} s.")
     except OSError as error:
         return failed(f"cannot be started, as the environment's Python does not run: {error.strerror}.")
-    inventory.context.reporter.detail(done.stderr)
+    inventory.session.reporter.detail(done.stderr)
     answers = [line.removeprefix(RESULT_MARK) for line in done.stdout.splitlines() if line.startswith(RESULT_MARK)]
     if done.returncode or not answers:
         return failed(f"failed on {where}: {_last_words(done)}", done.stderr)

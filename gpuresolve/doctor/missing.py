@@ -19,23 +19,38 @@ CODE = "missing-library"
 
 def lost_files(inventory: Inventory) -> Iterator[Finding]:
     """Uninstalling one of two packages that share paths is the usual cause."""
-    for one in inventory.distributions:
-        if one.key and (lost := _lost(one, inventory)):
-            cause = "links to files that are gone" if one.stand_in else "has lost files, or they are damaged"
-            message = f"{one} {cause}: {listing(lost)}."
-            yield Finding(CODE, error_if(not one.optional), message, fixes.reinstall(inventory, one), (one.name,))
+    for distribution in inventory.distributions:
+        if distribution.key and (lost := _lost(distribution, inventory)):
+            cause = "links to files that are gone" if distribution.stand_in else "has lost files, or they are damaged"
+            message = f"{distribution} {cause}: {listing(lost)}."
+            yield Finding(
+                CODE,
+                error_if(not distribution.optional),
+                message,
+                fixes.reinstall(inventory, distribution),
+                (distribution.name,),
+            )
 
 
-def _lost(one: Distribution, inventory: Inventory) -> list[str]:
+def _lost(distribution: Distribution, inventory: Inventory) -> list[str]:
     """Only the files that programs cannot do without count, as people prune the rest from images."""
-    entries = (path for path in one.shared_objects if inventory.families.is_entry(os.path.basename(path), one.key))
+    entries = (
+        path
+        for path in distribution.shared_objects
+        if inventory.families.is_entry(os.path.basename(path), distribution.key)
+    )
     here = (path for path in entries if os.path.basename(path) not in inventory.disk.elsewhere)
     return [path for path in here if not inventory.disk.file(path)]
 
 
 def unresolved(programs: Sequence[Program], explained: Collection[str], inventory: Inventory) -> Iterator[Finding]:
     """One finding for each package that asks. `explained` names those whose whole build is wrong anyway."""
-    lost = {os.path.basename(path) for one in inventory.distributions if one.key for path in _lost(one, inventory)}
+    lost = {
+        os.path.basename(path)
+        for distribution in inventory.distributions
+        if distribution.key
+        for path in _lost(distribution, inventory)
+    }
     groups: dict[tuple[Distribution, str], list[Lookup]] = defaultdict(list)
     for program in programs:
         if program.startup and program.startup.runs_without and not inventory.wants_gpu:
@@ -67,7 +82,7 @@ def _is_needed(lookup: Lookup, inventory: Inventory) -> bool:
 
 def _is_preloaded_part(lookup: Lookup, inventory: Inventory) -> bool:
     """NVRTC cannot find its built-ins beside it. Its direct users load them for it, and so does a stand-in."""
-    layout = inventory.context.rules[LAYOUTS].get(inventory.families.key(lookup.by.file.name) or "")
+    layout = inventory.session.rules[LAYOUTS].get(inventory.families.key(lookup.by.file.name) or "")
     return bool(layout and stem_of(lookup.name) in layout.preloads and lookup.name in inventory.by_name)
 
 

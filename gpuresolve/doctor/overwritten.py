@@ -22,8 +22,12 @@ class _Entry:
 
 
 def clashes(inventory: Inventory) -> Iterator[Finding]:
-    wheels = [one for one in inventory.distributions if one.listed is None and (one.key or one.shared_objects)]
-    claims = {one: set(one.shared_objects) for one in wheels}
+    wheels = [
+        distribution
+        for distribution in inventory.distributions
+        if distribution.listed is None and (distribution.key or distribution.shared_objects)
+    ]
+    claims = {distribution: set(distribution.shared_objects) for distribution in wheels}
     for one, other in itertools.combinations(wheels, 2):
         if (one.key or other.key) and (one.key == other.key or claims[one] & claims[other]):
             first, second = _entries(one), _entries(other)
@@ -36,9 +40,9 @@ def clashes(inventory: Inventory) -> Iterator[Finding]:
                 yield _finding(held, shared, inventory)
 
 
-def _entries(one: Distribution) -> dict[str, _Entry]:
-    rows = csv.reader(one.record.decode(errors="replace").splitlines())
-    return {os.path.normpath(one.site / row[0]): _Entry(*row[1:]) for row in rows if len(row) == 3 and row[1]}
+def _entries(distribution: Distribution) -> dict[str, _Entry]:
+    rows = csv.reader(distribution.record.decode(errors="replace").splitlines())
+    return {os.path.normpath(distribution.site / row[0]): _Entry(*row[1:]) for row in rows if len(row) == 3 and row[1]}
 
 
 def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
@@ -54,7 +58,7 @@ def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
 
 
 def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: Inventory) -> Finding:
-    winner, loser = sorted(held, key=lambda one: -len(held[one]))
+    winner, loser = sorted(held, key=lambda distribution: -len(held[distribution]))
     if not held[winner]:
         outcome = "Those on disk are neither's"
     elif held[loser]:
@@ -65,17 +69,21 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
         outcome = f"{winner} won: the files on disk are its own, although {loser} is still listed as installed"
     examples = sorted(shared, key=lambda path: (".so" not in path, len(path)))
     message = f"{winner} and {loser} wrote the same files: {listing(examples, limit=1)}. {outcome}."
-    majors = {runtime.line for one in inventory.frameworks.values() if (runtime := inventory.runtime_of(one))} - {CPU}
+    majors = {
+        runtime.line
+        for distribution in inventory.frameworks.values()
+        if (runtime := inventory.runtime_of(distribution))
+    } - {CPU}
     if len(majors) > 1:
         removal = fixes.pip(inventory, "uninstall", "-y", winner.name, loser.name)
-        fix = f"{removal} && {fixes.install(inventory, [one.request for one in inventory.frameworks.values()])}"
+        fix = f"{removal} && {fixes.install(inventory, [distribution.request for distribution in inventory.frameworks.values()])}"
         message += " The frameworks here are built for different CUDA majors, and must be brought onto one."
     else:
-        keep, drop = sorted((winner, loser), key=lambda one: not _suits(one, inventory))
+        keep, drop = sorted((winner, loser), key=lambda distribution: not _suits(distribution, inventory))
         fix = fixes.reinstall(inventory, keep, [drop])
     return Finding("overwritten-files", "error", message, fix, (winner.name, loser.name))
 
 
-def _suits(one: Distribution, inventory: Inventory) -> bool:
-    runtime = inventory.runtime_of(one)
+def _suits(distribution: Distribution, inventory: Inventory) -> bool:
+    runtime = inventory.runtime_of(distribution)
     return bool(runtime and inventory.runtime and runtime.line == inventory.runtime.line)

@@ -10,7 +10,7 @@ from typing import Any
 from gpuresolve.binary.dynamic_symbols import dynamic_symbols
 from gpuresolve.binary.elf import opened_by_name
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.index import record_file
@@ -24,34 +24,42 @@ _PARTICULAR = re.compile(rb"\n(?:\.\./|[^/\n]*\.dist-info/)[^\n]*")
 
 
 class Probes:
-    def __init__(self, platform: str, context: Context) -> None:
-        self._platform, self._context = platform, context
-        self._memo = Memo(context.cache_dir / "probes")
+    def __init__(self, platform: str, session: Session) -> None:
+        self._platform, self._session = platform, session
+        self._memo = Memo(session.cache_dir / "probes")
         self._builds: dict[Distribution, Build | None] = {}
 
-    def of_distribution(self, one: Distribution) -> Build | None:
-        if one not in self._builds:
-            known = one.stand_in.build if one.stand_in else one.build
-            self._builds[one] = known if known or one.listed is not None else self._installed(one)
-        return self._builds[one]
+    def of_distribution(self, distribution: Distribution) -> Build | None:
+        if distribution not in self._builds:
+            known = distribution.stand_in.build if distribution.stand_in else distribution.build
+            self._builds[distribution] = (
+                known if known or distribution.listed is not None else self._installed(distribution)
+            )
+        return self._builds[distribution]
 
     def of_file(self, path: str) -> Build:
         def measure() -> Any:
             from gpuresolve.fetch.probes import measure_files
 
-            return encode(measure_files([Path(path)], None, self._context.rules))
+            return encode(measure_files([Path(path)], None, self._session.rules))
 
         return decode(
-            Build, self._remembered(("build", self._context.rules.digest), [path], measure) or {}, "the cache"
+            Build, self._remembered(("build", self._session.rules.digest), [path], measure) or {}, "the cache"
         )
 
     def of_local(self, library: LocalLibrary) -> Build | None:
         """None if its kernels are missing or its files cannot be read."""
         from gpuresolve.host.local.coverage import with_coverage
 
-        quiet = self._context.amended()
+        quiet = self._session.amended()
         quiet.reporter = Reporter()
-        return next((found.build for found in with_coverage([library], os.environ, quiet)), None)
+        return next(
+            (
+                found.build
+                for found in with_coverage([library], os.environ, quiet.rules, quiet.reporter, quiet.cache_dir)
+            ),
+            None,
+        )
 
     def unmet_symbols(self, user: str, provider: str, *, prefix: str = "", other: str | None = None) -> list[str]:
         """What `user` needs and `provider` lacks, among the symbols that begin with `prefix` or that `other` has."""
@@ -66,21 +74,25 @@ class Probes:
     def names_opened(self, path: str) -> list[str]:
         return list(self._remembered("names", [path], lambda: opened_by_name(Path(path))) or ())
 
-    def _installed(self, one: Distribution) -> Build | None:
+    def _installed(self, distribution: Distribution) -> Build | None:
         def probe() -> Any:
             from gpuresolve.fetch.probes import probe_installed
 
-            arguments = (one.info, one.name, one.version, self._platform, self._context)
+            arguments = (distribution.info, distribution.name, distribution.version, self._platform, self._session)
             build = probe_installed(*arguments)
-            if one.shared_objects and one.role not in ("binding", "compiler") and _lacks_coverage(build):
+            if (
+                distribution.shared_objects
+                and distribution.role not in ("binding", "compiler")
+                and _lacks_coverage(build)
+            ):
                 build = probe_installed(*arguments, deep=True) or build
-            return encode(build or Build(one.implied_runtime))
+            return encode(build or Build(distribution.implied_runtime))
 
-        content = hashlib.sha256(_PARTICULAR.sub(b"", b"\n" + one.record)).hexdigest()
-        question = ("installed", str(one), self._platform, content, self._context.rules.digest)
-        indexes = [str(record_file(folder, one.name)) for folder in self._context.index.folders]
-        found = self._remembered(question, [*one.shared_objects, *indexes], probe)
-        return Build(one.implied_runtime) if found is None else decode(Build, found, "the cache")
+        content = hashlib.sha256(_PARTICULAR.sub(b"", b"\n" + distribution.record)).hexdigest()
+        question = ("installed", str(distribution), self._platform, content, self._session.rules.digest)
+        indexes = [str(record_file(folder, distribution.name)) for folder in self._session.index.folders]
+        found = self._remembered(question, [*distribution.shared_objects, *indexes], probe)
+        return Build(distribution.implied_runtime) if found is None else decode(Build, found, "the cache")
 
     def _remembered(self, question: object, paths: Iterable[str], answer: Callable[[], Any]) -> Any:
         """None for a file that is damaged past its headers, which the loader may well accept."""
@@ -89,7 +101,7 @@ class Probes:
             try:
                 self._memo.put(key, value := answer())
             except BadInput as error:
-                self._context.reporter.detail(str(error))
+                self._session.reporter.detail(str(error))
         return value
 
 

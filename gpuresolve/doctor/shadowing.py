@@ -48,7 +48,7 @@ class _Binding:
 
     @property
     def story(self) -> str:
-        title = title_of(self.key, self.inventory.context.rules) if self.key else self.name
+        title = title_of(self.key, self.inventory.session.rules) if self.key else self.name
         got = f"{self.describe(self.got.file)}, found through {self.got.step}"
         return f"The wrong {title} loads: {self.by.file.path} asks for {self.name} and gets {got}"
 
@@ -60,7 +60,13 @@ class _Binding:
 
     def finding(self, cause: str, fix: str, *, certain: bool = True) -> Finding:
         owners = map(self.inventory.owner, (self.by.file, self.by.root.file))
-        return Finding(CODE, error_if(certain), f"{self.story}{cause}", fix, tuple(one.name for one in owners if one))
+        return Finding(
+            CODE,
+            error_if(certain),
+            f"{self.story}{cause}",
+            fix,
+            tuple(distribution.name for distribution in owners if distribution),
+        )
 
     def prefer(self, better: SharedObject) -> str:
         if self.got.step in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
@@ -96,7 +102,7 @@ def _hides(binding: _Binding, own: SharedObject) -> Finding | None:
         return binding.finding(f"{hidden}. Its parts are meant to be of the same release.", fix, certain=certain)
     if order is None:
         return binding.finding(f"{hidden}. The two differ, and which is newer is not known.", fix, certain=False)
-    library = inventory.context.rules[LIBRARIES].get(binding.key or "")
+    library = inventory.session.rules[LIBRARIES].get(binding.key or "")
     certain = not (library and library.optional)
     return binding.finding(f"{hidden}, which is newer.", fix, certain=certain) if order < 0 else None
 
@@ -126,8 +132,14 @@ def _mixed_parts(binding: _Binding) -> Finding | None:
     if not (owner and since and owner.version < since) or owner.conda:
         return binding.finding(cause, fixes.reinstall(inventory, owner) if owner else binding.prefer(by))
     cause += f" {owner} does not ship this part. Remove that other copy, or install {since} or newer, which does"
-    pins = [(one, pin) for one in inventory.distributions if (pin := one.requirement_on(owner.name))]
-    cause += "".join(f"; {one} pins {pin.specifier}" for one, pin in pins if since not in pin.specifier)
+    pins = [
+        (distribution, pin)
+        for distribution in inventory.distributions
+        if (pin := distribution.requirement_on(owner.name))
+    ]
+    cause += "".join(
+        f"; {distribution} pins {pin.specifier}" for distribution, pin in pins if since not in pin.specifier
+    )
     return binding.finding(f"{cause}.", fixes.pip(inventory, "install", "--no-deps", f"{owner.name}>={since}"))
 
 
@@ -142,7 +154,7 @@ def _too_old_within(binding: _Binding) -> Finding | None:
     runtime = asker and asker.key and inventory.runtime_of(asker)
     message = (
         f"{binding.by.file.path} needs {listing(lacking, limit=1)}, which {binding.describe(binding.got.file)} lacks: "
-        f"that {title_of(binding.key or '', inventory.context.rules)} is older than the library that uses it."
+        f"that {title_of(binding.key or '', inventory.session.rules)} is older than the library that uses it."
     )
     fix = fixes.install(inventory, ["--upgrade", binding.key or ""], runtime.line if runtime else None)
     return Finding("mixed-builds", "error", message, fix, (asker.name,) if asker else ())
@@ -164,9 +176,9 @@ def _lacks_versions(binding: _Binding) -> Finding | None:
     return Finding("glibc-too-old", "error", message, fixes.container(binding.inventory, [owner.pin]), (owner.name,))
 
 
-def _compare(one: Version | None, other: Version | None) -> int | None:
+def _compare(version: Version | None, other: Version | None) -> int | None:
     """As far as both are spelt out: a file says 9.10.2 where its wheel says 9.10.2.21. None if they do not compare."""
-    if one is None or other is None or one.major != other.major:
+    if version is None or other is None or version.major != other.major:
         return None
-    pairs = zip(one.release, other.release, strict=False)
+    pairs = zip(version.release, other.release, strict=False)
     return next((a - b for a, b in pairs if a != b), 0)

@@ -46,7 +46,7 @@ def play(inventory: Inventory) -> list[Program]:
 
 
 def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
-    startup = inventory.context.rules[STARTUPS][key]
+    startup = inventory.session.rules[STARTUPS][key]
     process, runtime = Process(inventory.disk, inventory.python), inventory.runtime_of(framework)
     if startup.finds_wheels:
         process.last_resort = inventory.by_name

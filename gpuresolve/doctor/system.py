@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from gpuresolve.binary.loader import SharedObject
-from gpuresolve.compat.fit import misfits
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if, listing
@@ -22,24 +22,28 @@ def for_another_processor(inventory: Inventory) -> Iterator[Finding]:
     modules = (
         (one, file) for one in inventory.distributions for file in inventory.files(one) if one.key or file.is_module
     )
-    one, file = next(modules, (None, None))
+    distribution, file = next(modules, (None, None))
     other = next((target for target in inventory.targets if file and target.cpu != file.elf.machine), None)
-    if one and file and other:
-        message = f"{one} ({file.path}) is built for {file.elf.machine} processors, and the target has {other.cpu}."
+    if distribution and file and other:
+        message = (
+            f"{distribution} ({file.path}) is built for {file.elf.machine} processors, and the target has {other.cpu}."
+        )
         leaders = [framework.request for framework in inventory.frameworks.values()]
-        yield Finding("arch-unsupported", "error", message, fixes.bundle(inventory, leaders or [one.request]))
+        yield Finding("arch-unsupported", "error", message, fixes.bundle(inventory, leaders or [distribution.request]))
 
 
 def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """One finding for all packages, since one cure serves them all."""
-    failing: list[tuple[Distribution, SharedObject, Reason]] = []
-    for one in inventory.distributions:
-        if file := _most_demanding(one, programs, inventory):
+    failing: list[tuple[Distribution, SharedObject, Incompatibility]] = []
+    for distribution in inventory.distributions:
+        if file := _most_demanding(distribution, programs, inventory):
             build = Build(glibc=file.elf.glibc)
             found = [
-                reason for target in inventory.targets for reason in misfits(build, target, inventory.context.rules)
+                reason
+                for target in inventory.targets
+                for reason in incompatibilities_of(build, target, inventory.session.rules)
             ]
-            failing += [(one, file, reason) for reason in found[:1]]
+            failing += [(distribution, file, reason) for reason in found[:1]]
     if not failing:
         return
     failing.sort(key=lambda item: (bool(item[0].optional), item[0].role not in ("framework", "extension")))
@@ -50,12 +54,14 @@ def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Ite
     message += " Never replace a system's libc: use builds for an older one, or a container."
     leaders = [one for one in inventory.distributions if one.role in ("framework", "extension")]
     fix = fixes.container(inventory, dict.fromkeys(one.release for one in (*leaders, first)))
-    names = tuple(one.name for one in packages)
+    names = tuple(package.name for package in packages)
     yield Finding("glibc-too-old", error_if(not first.optional), message, fix, names)
 
 
-def _most_demanding(one: Distribution, programs: Sequence[Program], inventory: Inventory) -> SharedObject | None:
+def _most_demanding(
+    distribution: Distribution, programs: Sequence[Program], inventory: Inventory
+) -> SharedObject | None:
     """Among the files that get loaded. Packages also carry test programs and plug-ins that never do."""
-    files = inventory.files(one)
+    files = inventory.files(distribution)
     used = [file for file in files if file.is_module or any(file.identity in run.process.loaded for run in programs)]
-    return max(used or (files if one.key else ()), key=lambda file: file.elf.glibc or _NONE, default=None)
+    return max(used or (files if distribution.key else ()), key=lambda file: file.elf.glibc or _NONE, default=None)

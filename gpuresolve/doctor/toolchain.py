@@ -31,7 +31,7 @@ class _Nvcc:
 
 def compilers(inventory: Inventory) -> Iterator[Finding]:
     runtime = inventory.runtime
-    if not runtime or runtime.kind != "cuda" or inventory.context.settings.cpu:
+    if not runtime or runtime.kind != "cuda" or inventory.session.settings.cpu:
         return
     nvcc = _find_nvcc(inventory)
     if nvcc:
@@ -64,7 +64,7 @@ def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
     """An installed toolkit that suits, or else one from conda-forge, whose nvcc is complete for every release."""
     from gpuresolve.host.local.find import find_libraries
 
-    for library in find_libraries(inventory.context, coverage=False):
+    for library in find_libraries(inventory.session, coverage=False):
         release = library.build.runtime
         suits = release and release.agrees(runtime.line) and not _unknown_gpus(release, inventory)
         if suits and library.name == "cuda" and os.path.isfile(f"{library.path}/bin/nvcc"):
@@ -99,7 +99,7 @@ def _newest_host(nvcc: _Nvcc, kind: str, inventory: Inventory) -> int | None:
         if stated := re.search(pattern, header.read_text(errors="replace")):
             return int(stated[1]) + shift
     rules = {
-        Runtime.parse(f"cuda+{number}").release: rule for number, rule in inventory.context.rules[NVCC_HOSTS].items()
+        Runtime.parse(f"cuda+{number}").release: rule for number, rule in inventory.session.rules[NVCC_HOSTS].items()
     }
     release = max((release for release in rules if release <= nvcc.release.release), default=None)
     return getattr(rules[release], kind) if release else None
@@ -110,7 +110,7 @@ def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
     paths = filter(None, (_which(os.environ.get(name, ""), inventory) for name in ("CUDACXX", "CXX", "CC")))
     chosen = ((path, host_compiler(path, inventory.environment.prefix)) for path in paths)
     path, major = next(((path, kind[1]) for path, kind in chosen if kind and kind[0] == "clang"), ("", 0))
-    known = {int(number): rule.cuda for number, rule in inventory.context.rules[CLANG_CUDA].items()}
+    known = {int(number): rule.cuda for number, rule in inventory.session.rules[CLANG_CUDA].items()}
     number = min((number for number in known if number >= major), default=None)
     if not path or number is None:
         return
@@ -118,7 +118,7 @@ def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
     newer = [
         sm
         for sm in _unknown_gpus(known[number], inventory)
-        if inventory.context.rules[SM][str(sm)].first.release > known[number].release
+        if inventory.session.rules[SM][str(sm)].first.release > known[number].release
     ]
     if newer:
         cause = f"cannot compile for sm+{','.join(map(str, newer))}"
@@ -132,7 +132,7 @@ def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
 
 def _unknown_gpus(release: Runtime, inventory: Inventory) -> list[int]:
     gpus = sorted({sm for target in inventory.targets for sm in target.sm})
-    return [sm for sm in gpus if not compiler_knows(release, sm, inventory.context.rules)]
+    return [sm for sm in gpus if not compiler_knows(release, sm, inventory.session.rules)]
 
 
 def _which(command: str, inventory: Inventory) -> str | None:

@@ -15,7 +15,7 @@ from gpuresolve.binary.packages import file_member, may_be_binary, zip_members
 from gpuresolve.binary.paths import open_members, readable_archive
 from gpuresolve.binary.paths import scan_path as scan
 from gpuresolve.binary.report import FileReport
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.files import read_text
@@ -52,13 +52,13 @@ def probe_wheel(
 
 
 def probe_installed(
-    info: Path, name: str, version: Version, platform: str, context: Context, *, deep: bool = False
+    info: Path, name: str, version: Version, platform: str, session: Session, *, deep: bool = False
 ) -> Build | None:
     """The same for an installed `.dist-info`. The index answers where the files do not, or only in part."""
-    subject = Subject.of_release(name, version, platform, context.rules)
+    subject = Subject.of_release(name, version, platform, session.rules)
     if build := subject.without_reading():
         return build
-    recorded = context.index.find(name, version, platform)
+    recorded = session.index.find(name, version, platform)
     if recorded and not (deep or subject.method.clues):
         return recorded
     method = subject.method
@@ -75,7 +75,7 @@ def probe_installed(
     runtime = probed.runtime if probed else subject.implied
     if recorded and (runtime is None or (recorded.runtime and recorded.runtime.agrees(runtime))):
         return recorded
-    nearest = context.index.nearest(name, version, platform, runtime) if runtime else None
+    nearest = session.index.nearest(name, version, platform, runtime) if runtime else None
     return dataclasses.replace(nearest[1], glibc=probed.glibc if probed else None) if nearest else probed
 
 

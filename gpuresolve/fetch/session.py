@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpuresolve.rules.index import VariantIndex
 
 
-class Context:
+class Session:
     """Each part is made, and imported, when it is first used."""
 
     def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
@@ -31,7 +31,7 @@ class Context:
         self.child_variables: Mapping[str, str] | None = None
 
     @contextmanager
-    def running(self) -> Iterator["Context"]:
+    def running(self) -> Iterator["Session"]:
         """The context to work in. Under `no_cache` its cache is a folder that goes away afterwards."""
         if not self.settings.no_cache:
             with refusing_long_numbers():
@@ -42,9 +42,9 @@ class Context:
         with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder, refusing_long_numbers():
             yield self.amended(cache_dir=Path(folder))
 
-    def amended(self, **changes: Any) -> "Context":
+    def amended(self, **changes: Any) -> "Session":
         """The same run under other settings. The facts are shared, so `rules` and `variant_index` cannot change."""
-        other = Context(dataclasses.replace(self.settings, **changes), self.reporter)
+        other = Session(dataclasses.replace(self.settings, **changes), self.reporter)
         other.rules, other.index = self.rules, self.index
         other.reads_configuration, other.child_variables = self.reads_configuration, self.child_variables
         return other

@@ -152,13 +152,13 @@ def _site_python(settings: Settings) -> Interpreter | None:
     if (python := find_python(settings.python)) is None:
         return None
     interpreter, rules = inspect_python(python), Rules(settings.rules)
-    found = (library_of(one.name, rules) for one in _distributions((), interpreter.sys_path, frozenset()))
+    found = (library_of(installed.name, rules) for installed in _distributions((), interpreter.sys_path, frozenset()))
     return interpreter if any(library and library[1].role == "framework" for library in found) else None
 
 
 def _distributions(own: tuple[Path, ...], path: tuple[Path, ...], conda: frozenset[str]) -> tuple[Installed, ...]:
     found: dict[str, Installed] = {}
     for folder in dict.fromkeys((*own, *path)):
-        for one in distributions.read_folder(folder, conda, inherited=folder not in own):
-            found.setdefault(one.name, one)
+        for installed in distributions.read_folder(folder, conda, inherited=folder not in own):
+            found.setdefault(installed.name, installed)
     return tuple(found[name] for name in sorted(found))

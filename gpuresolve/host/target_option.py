@@ -8,16 +8,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
 from gpuresolve.host.nvidia_smi import pasted_products, read_pasted
 from gpuresolve.host.saved_targets import read_saved, saved_targets
 from gpuresolve.model.detection import Problem
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.hardware import cuda_ceiling, driver_for
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.products import Product
 from gpuresolve.rules.tags import EXAMPLE, Fields, arch_fields, looks_like_tag, parse_fields
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import did_you_mean
 
 
@@ -31,19 +33,19 @@ class Described:
     problems: tuple[Problem, ...] = ()
 
 
-def describe(text: str, context: Context) -> Described:
-    if not _is_file(text) and text in context.settings.targets:
-        name, text = text, context.settings.targets[text]
+def describe(text: str, settings: Settings, rules: Rules, reporter: Reporter) -> Described:
+    if not _is_file(text) and text in settings.targets:
+        name, text = text, settings.targets[text]
         if not (_is_file(text) or looks_like_tag(text)):
             raise BadInput(f"the configured target {name!r} is {text!r}, which is neither a tag nor a file")
     if _is_file(text):
-        return _from_file(Path(os.path.expanduser(text)), context)
+        return _from_file(Path(os.path.expanduser(text)), settings, rules, reporter)
     if looks_like_tag(text) and os.sep not in text:
         return Described(parse_fields(text))
     saved = saved_targets()
     if text in saved:
-        return _from_file(saved[text], context)
-    names = sorted({*saved, *context.settings.targets})
+        return _from_file(saved[text], settings, rules, reporter)
+    names = sorted({*saved, *settings.targets})
     hint = did_you_mean(text[:80], names) or (f"; the names are {', '.join(names)}" if names else "")
     advice = hint or f"; a tag reads {EXAMPLE} or any part of that, and --gpu takes a product's name"
     raise BadInput(f"--target {text!r:.200} is not a tag, a file or a saved target{advice}")
@@ -62,7 +64,7 @@ def _is_file(text: str) -> bool:
     return os.path.exists(path) and not os.path.isdir(path)
 
 
-def _from_file(file: Path, context: Context) -> Described:
+def _from_file(file: Path, settings: Settings, rules: Rules, reporter: Reporter) -> Described:
     text = re.sub(r"(?m)^```.*$", "", read_text(file)).strip()
     if text.startswith("{"):
         saved = read_saved(text, file)
@@ -70,22 +72,22 @@ def _from_file(file: Path, context: Context) -> Described:
     if len(text.split()) == 1 and looks_like_tag(text):
         return Described(parse_fields(text))
     pasted = read_pasted(text, file)
-    fields = _without_forward_compatibility(pasted.fields, file, context)
-    if context.settings.gpu:
+    fields = _without_forward_compatibility(pasted.fields, file, rules, reporter)
+    if settings.gpu:
         return Described(fields)
-    return Described(product_fields(pasted_products(pasted, file, context.rules)) | fields)
+    return Described(product_fields(pasted_products(pasted, file, rules)) | fields)
 
 
-def _without_forward_compatibility(fields: Fields, file: Path, context: Context) -> Fields:
+def _without_forward_compatibility(fields: Fields, file: Path, rules: Rules, reporter: Reporter) -> Fields:
     """nvidia-smi shows the version of whichever libcuda it finds, even one that cannot start."""
     driver, shown = fields.get("driver"), fields.get("cuda")
-    own = cuda_ceiling(driver, context.rules) if driver else None
+    own = cuda_ceiling(driver, rules) if driver else None
     if not (driver and shown and own and shown.release > own.release):
         return fields
-    if Version(driver_for(own, context.rules) or "0").major != Version(driver).major:
+    if Version(driver_for(own, rules) or "0").major != Version(driver).major:
         # A branch that the table lacks may well support more than the one before it.
         return fields
-    context.reporter.warn(
+    reporter.warn(
         f"{file} shows {shown.title} on driver {driver}, which takes forward compatibility; using {own.title}, "
         "since only `gpuresolve detect` on that machine can tell that it works"
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect, detect_platform, with_local
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.interpreter import find_python, is_version, python_fields
@@ -37,26 +37,31 @@ def names_a_target(settings: Settings) -> bool:
     return bool(settings.target or settings.gpu or settings.driver or settings.glibc)
 
 
-def host_target(context: Context, *, python: Path | None = None) -> Target:
+def host_target(session: Session, *, python: Path | None = None) -> Target:
     """This machine, whatever state its driver is in. `python` is run, so it may be a wrapper or a shim."""
-    return detect(context.amended(python=str(python)) if python else context).target
+    return detect(session.amended(python=str(python)) if python else session).target
 
 
-def choose_targets(context: Context, *, python: Path | None = None) -> tuple[Target, ...]:
+def choose_targets(session: Session, *, python: Path | None = None) -> tuple[Target, ...]:
     """The machines that one environment must suit. `python` is that environment's interpreter, if it has one."""
-    chooser = _Chooser(context, python)
-    return tuple(dict.fromkeys(chooser.complete(one) for base in chooser.bases() for one in chooser.amended(base)))
+    chooser = _Chooser(session, python)
+    return tuple(
+        dict.fromkeys(chooser.complete(described) for base in chooser.bases() for described in chooser.amended(base))
+    )
 
 
 class _Chooser:
-    def __init__(self, context: Context, python: Path | None) -> None:
-        self.context, self.settings, self.note = context, context.settings, context.reporter.note
+    def __init__(self, session: Session, python: Path | None) -> None:
+        self.session, self.settings, self.note = session, session.settings, session.reporter.note
         self.python = python
 
     def bases(self) -> list[Described]:
         if not self.settings.target:
             return [Described({}) if self.settings.gpu else self._this_machine()]
-        described = [describe(text, self.context) for text in self.settings.target]
+        described = [
+            describe(text, self.session.settings, self.session.rules, self.session.reporter)
+            for text in self.settings.target
+        ]
         for text, one in zip(self.settings.target, described, strict=True):
             self._heed(one, text)
         return described
@@ -69,7 +74,7 @@ class _Chooser:
         if driver := self.settings.driver:
             fields |= {"cuda": None} | parse_field("driver", driver.strip().lower().removeprefix("r"), "--driver")
         names = (name for value in self.settings.gpu for name in value.split(","))
-        products = [identify(name, self.context.rules) for name in names]
+        products = [identify(name, self.session.rules) for name in names]
         nvidia = [product for product in products if product.arch.startswith("sm_")]
         amd = [product for product in products if product not in nvidia]
         if driver and amd and not nvidia:
@@ -87,9 +92,9 @@ class _Chooser:
     def complete(self, described: Described) -> Target:
         """Fill in what a description leaves out. GPU fields never come from the host."""
         fields = self._with_system(described.fields) | self._python_of(described.fields)
-        target = make_target(fields | {"local": self._local_of(described)}, self.context.rules)
+        target = make_target(fields | {"local": self._local_of(described)}, self.session.rules)
         if target.sm and not target.cuda:
-            target = with_newest_driver(target, self.context.rules)
+            target = with_newest_driver(target, self.session.rules)
             assumed = f"driver {target.driver} ({target.cuda})" if target.driver else str(target.cuda)
             gpus = ",".join(map(str, target.sm))
             self.note(f"assuming {assumed}, the newest for sm+{gpus}; --driver names the real one")
@@ -98,9 +103,9 @@ class _Chooser:
         return target
 
     def _this_machine(self) -> Described:
-        detection = detect_platform(self.context.rules, self._asked_python, environ=self.context.child_variables)
+        detection = detect_platform(self.session.rules, self._asked_python, environ=self.session.child_variables)
         as_it_is = not names_a_target(self.settings)
-        detection = with_local(detection, self._own_libraries if as_it_is else (), self.context.rules)
+        detection = with_local(detection, self._own_libraries if as_it_is else (), self.session.rules)
         target = detection.target
         fields = {field.name: getattr(target, field.name) for field in dataclass_fields(target)}
         described = Described(fields, target.local if as_it_is else None, detection.problems)
@@ -129,7 +134,7 @@ class _Chooser:
         if problems and (is_broken or not has_gpus) and not self._is_decided:
             raise _stop(problems, machine)
         for problem in problems if not self.settings.cpu else ():
-            self.context.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
+            self.session.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
 
     def _with_system(self, given: Fields) -> Fields:
         if "os" in given and "cpu" in given and (given["os"] != "linux" or given.get("glibc") or given.get("musl")):
@@ -183,7 +188,7 @@ class _Chooser:
             return ()
         from gpuresolve.host.local.find import find_libraries
 
-        return find_libraries(self.context)
+        return find_libraries(self.session)
 
 
 def _sign_of_gpus_elsewhere() -> str | None:

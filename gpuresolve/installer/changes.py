@@ -30,17 +30,19 @@ class Changes:
 
 
 def compare(plan: Plan, own: dict[str, Installed], rules: Rules, reinstall: Collection[str] = ()) -> Changes:
-    wanted = {canonicalize_name(one.name): one for one in plan.packages if _is_ours(one)}
+    wanted = {canonicalize_name(package.name): package for package in plan.packages if _is_ours(package)}
     added = {
-        name: one
-        for name, one in sorted(wanted.items())
-        if name not in own or one.name in reinstall or not _is_same(one, own[name], rules)
+        name: package
+        for name, package in sorted(wanted.items())
+        if name not in own or package.name in reinstall or not _is_same(package, own[name], rules)
     }
     leaving = {*added, *(set(map(canonicalize_name, plan.removed)) - set(wanted))}
     removed = tuple(own[name] for name in sorted(leaving) if name in own)
-    for one in removed:
-        if one.fixed:
-            raise Refusal(f"{one.name} {one.version} was installed by conda, and the plan would remove or replace it")
+    for installed in removed:
+        if installed.fixed:
+            raise Refusal(
+                f"{installed.name} {installed.version} was installed by conda, and the plan would remove or replace it"
+            )
     return Changes(tuple(added.values()), removed)
 
 

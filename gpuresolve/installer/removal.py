@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.tags import parse_tag
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.distributions import conda_files, recorded_files, recorded_origin, wheel_tags
 from gpuresolve.host.environment import is_vital
 from gpuresolve.installer.transaction import is_within, real_roots
@@ -49,12 +49,12 @@ def plan_removal(
     doomed = {path: one for path, one in doomed.items() if path.startswith(start) and os.path.dirname(path) in folders}
     doomed = {path: doomed[path] for path in _without_the_environments_own(doomed, prefix)}
     shared: set[str] = set()
-    for one in staying:
-        claimed = (one.info and recorded_files(one.info)) or {}
+    for installed in staying:
+        claimed = (installed.info and recorded_files(installed.info)) or {}
         for path in claimed.keys() & doomed.keys():
             shared.add(path)
-            if not one.fixed and claimed[path] not in ("", doomed[path]) and not _matches(path, claimed[path]):
-                removal.restore.setdefault(one, set()).add(_relative(path, start))
+            if not installed.fixed and claimed[path] not in ("", doomed[path]) and not _matches(path, claimed[path]):
+                removal.restore.setdefault(installed, set()).add(_relative(path, start))
     going = [path for path in doomed if path not in shared and (os.path.islink(path) or os.path.isfile(path))]
     removal.paths = sorted({_relative(path, start) for path in (*going, *bytecode_of(going))})
     return removal
@@ -72,8 +72,8 @@ def _without_the_environments_own(paths: Collection[str], prefix: Path) -> Itera
             yield path
 
 
-def wheel_of(survivor: Installed, plan: Plan, context: Context) -> Artifact:
-    if wheel := file_of(survivor, plan, context):
+def wheel_of(survivor: Installed, plan: Plan, session: Session) -> Artifact:
+    if wheel := file_of(survivor, plan, session):
         return wheel
     raise Fault(
         f"{survivor.name} {survivor.version} shares files with a package that must go, and its wheel cannot be found"
@@ -81,7 +81,7 @@ def wheel_of(survivor: Installed, plan: Plan, context: Context) -> Artifact:
     )
 
 
-def file_of(installed: Installed, plan: Plan, context: Context, *, or_source: bool = False) -> Artifact | None:
+def file_of(installed: Installed, plan: Plan, session: Session, *, or_source: bool = False) -> Artifact | None:
     """The wheel that an installed distribution came from: by the plan, the cache, or the indexes.
 
     With `or_source`, the source distribution of its version will do if there is no such wheel.
@@ -95,12 +95,12 @@ def file_of(installed: Installed, plan: Plan, context: Context, *, or_source: bo
             runtime = (package.build and package.build.runtime) or runtime
     if origin:
         known = Artifact(origin[0], origin[0], origin[1])
-        if context.store.has(known) or context.store.has_unpacked(known):
+        if session.store.has(known) or session.store.has_unpacked(known):
             return known
     from gpuresolve.fetch.pypi.indexes import Indexes
 
     tags = {tag for text in wheel_tags(installed.info) for tag in parse_tag(text)}
-    indexes, source = Indexes(context), None
+    indexes, source = Indexes(session), None
     for remote in indexes.files(installed.name, runtime):
         with suppress(InvalidWheelFilename):
             _, offered, _, offered_tags = parse_wheel_filename(remote.filename)
@@ -112,16 +112,16 @@ def file_of(installed: Installed, plan: Plan, context: Context, *, or_source: bo
     return source
 
 
-def _files(one: Installed, is_reinstalled: bool) -> dict[str, str]:
-    files = recorded_files(one.info) if one.info else None
+def _files(installed: Installed, is_reinstalled: bool) -> dict[str, str]:
+    files = recorded_files(installed.info) if installed.info else None
     if files is None and is_reinstalled:
         files = {}  # The wheel's files are written over whatever is there.
-    if one.info is None or files is None:
+    if installed.info is None or files is None:
         raise BadInput(
-            f"cannot remove {one.name} {one.version}: {one.info} does not list its files; remove it with the tool"
+            f"cannot remove {installed.name} {installed.version}: {installed.info} does not list its files; remove it with the tool"
             " that installed it"
         )
-    return {os.path.join(folder, name): "" for folder, _, names in os.walk(one.info) for name in names} | files
+    return {os.path.join(folder, name): "" for folder, _, names in os.walk(installed.info) for name in names} | files
 
 
 def bytecode_of(paths: Iterable[str]) -> Iterator[str]:

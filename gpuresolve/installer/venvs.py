@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, PYTHON, SCRIPTS, Environment, site_folders
 from gpuresolve.host.interpreter import Interpreter, find_python, inspect_python, is_version, own_python
 from gpuresolve.installer.quoting import quote_for_activate
@@ -50,7 +50,7 @@ def check_platform(plan: Plan) -> None:
             raise _foreign(there, here)
 
 
-def choose_python(plan: Plan, environment: Environment, context: Context, python: Path | None = None) -> Path:
+def choose_python(plan: Plan, environment: Environment, session: Session, python: Path | None = None) -> Path:
     """The environment's interpreter, or the one that it would be made from. Refuses what cannot be installed into."""
     check_platform(plan)
     target = plan.targets[0]
@@ -60,7 +60,7 @@ def choose_python(plan: Plan, environment: Environment, context: Context, python
     _check_empty(environment.prefix)
     if python is not None:
         return python
-    wanted = context.settings.python
+    wanted = session.settings.python
     if wanted and not is_version(wanted):
         if (found := find_python(wanted)) is None:
             raise BadInput(f"--python {wanted}: no such interpreter")
@@ -74,7 +74,7 @@ def choose_python(plan: Plan, environment: Environment, context: Context, python
         return found
     from gpuresolve.installer.conda.interpreter import provide_python
 
-    return provide_python(version, context)
+    return provide_python(version, session)
 
 
 def existing_scheme(environment: Environment) -> Scheme:

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.distributions import ORIGIN, origin_text, read_info
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.aliases import is_stale, missing_aliases, read_aliases
 from gpuresolve.installer.changes import Changes, compare, direct_url
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.request import Installed
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
     from gpuresolve.fetch.cache.unpacked import Unpacked
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 def install(
     plan: Plan,
     environment: Environment,
-    context: Context,
+    session: Session,
     *,
     python: Path | None = None,
     reinstall: Collection[str] = (),
@@ -33,33 +35,39 @@ def install(
     """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given."""
     from gpuresolve.installer.venvs import choose_python
 
-    with environment.locked(context.reporter):
-        python = choose_python(plan, environment, context, python)
+    with environment.locked(session.reporter):
+        python = choose_python(plan, environment, session, python)
         installed = environment.installed()
         own = {one.name: one for one in installed if not one.inherited}
-        changes = dataclasses.replace(compare(plan, own, context.rules, reinstall), created=not environment.exists)
+        changes = dataclasses.replace(compare(plan, own, session.rules, reinstall), created=not environment.exists)
         staying = [distribution for distribution in installed if distribution not in changes.removed]
         aliases = read_aliases(environment)
         stale = [alias for alias in aliases if is_stale(alias, staying, changes.added)]
         staying += [alias for alias in aliases if alias not in stale]
         changes = dataclasses.replace(changes, removed=(*changes.removed, *stale))
-        if changes or any(missing_aliases(staying, context.rules)):
+        if changes or any(missing_aliases(staying, session.rules)):
             try:
-                _apply(changes, staying, plan, environment, python, context, reinstall)
+                _apply(changes, staying, plan, environment, python, session, reinstall)
             finally:
                 environment.forget()
-                context.store.close()
+                session.store.close()
         return changes
 
 
-def fetch_ahead(plan: Plan, environment: Environment, context: Context, *, reinstall: Collection[str] = ()) -> None:
+def fetch_ahead(plan: Plan, environment: Environment, session: Session, *, reinstall: Collection[str] = ()) -> None:
     """Verify and unpack the wheels that `install` will need once the plan's conda part is in place."""
     keeps_site = (
         environment.python and environment.interpreter.version.release[:2] == plan.targets[0].python.release[:2]
     )
-    own = {one.name: one for one in environment.installed() if keeps_site and not (one.inherited or one.fixed)}
-    added = compare(plan, own, context.rules, reinstall).added
-    context.store.unpack_all([_wheel(one) for one in added if one.source != "local" and not one.needs_building])
+    own = {
+        installed.name: installed
+        for installed in environment.installed()
+        if keeps_site and not (installed.inherited or installed.fixed)
+    }
+    added = compare(plan, own, session.rules, reinstall).added
+    session.store.unpack_all(
+        [_wheel(package) for package in added if package.source != "local" and not package.needs_building]
+    )
 
 
 def _apply(
@@ -68,7 +76,7 @@ def _apply(
     plan: Plan,
     environment: Environment,
     python: Path,
-    context: Context,
+    session: Session,
     reinstall: Collection[str],
 ) -> None:
     from gpuresolve.fetch.cache.disk import writing_to
@@ -81,41 +89,41 @@ def _apply(
     with transaction(prefix) as change:
         if changes.created:
             scheme, pip = make_venv(environment, change.new, python)
-            added = _seed(pip, added, python, context) + added
+            added = _seed(pip, added, python, session.reporter) + added
         else:
             scheme = existing_scheme(environment)
         own = [distribution for distribution in staying if not distribution.inherited]
         removal = plan_removal(changes.removed, own, prefix, scheme.paths.values(), reinstall)
-        survivors = {one: wheel_of(one, plan, context) for one in removal.restore}
+        survivors = {installed: wheel_of(installed, plan, session) for installed in removal.restore}
         files = [*survivors.values(), *(_wheel(package) for package in added if package.source != "local")]
-        wheels = dict(zip(files, context.store.unpack_all(files), strict=True))
+        wheels = dict(zip(files, session.store.unpack_all(files), strict=True))
         with writing_to(prefix, REMEDY):
-            stage = Stage(change.new, scheme, context.reporter)
+            stage = Stage(change.new, scheme, session.reporter)
             stage.check_space(wheels.values())
             for one, file in survivors.items():
-                context.reporter.note(f"restoring the files of {one.name} that a removed package had overwritten")
+                session.reporter.note(f"restoring the files of {one.name} that a removed package had overwritten")
                 stage.restore(one.name, wheels[file], removal.restore[one])
             # Stand-ins come last, so that no wheel's file is written through one of their links.
             for package in sorted(added, key=lambda package: package.source == "local"):
-                _add(package, wheels, stage, context)
+                _add(package, wheels, stage, session.rules)
             unpacked = (wheels[_wheel(package)] for package in added if package.source != "local")
             arriving = [new for wheel in unpacked for new in read_info(wheel.folder / wheel.root / wheel.info)]
             # A local library's stand-in has no wheel, but may still provide a name.
             arriving += [
                 Installed(package.name, Version(package.version)) for package in added if package.source == "local"
             ]
-            for alias_files in missing_aliases([*arriving, *staying], context.rules):
+            for alias_files in missing_aliases([*arriving, *staying], session.rules):
                 stage.add_files(alias_files, {}, {})
             stage.finish()
             change.commit(removal.paths, scheme.paths.values())
 
 
-def _seed(pip: Artifact | None, added: list[Package], python: Path, context: Context) -> list[Package]:
+def _seed(pip: Artifact | None, added: list[Package], python: Path, reporter: Reporter) -> list[Package]:
     """pip for a new environment, linked from the cache like any wheel, since ensurepip takes seconds."""
     if any(package.name == "pip" for package in added):
         return []
     if pip is None:
-        context.reporter.note(f"{python} comes without pip, so the environment has none; install pip to add it")
+        reporter.note(f"{python} comes without pip, so the environment has none; install pip to add it")
         return []
     return [Package("pip", pip.filename.split("-")[1], file=pip, requested=True)]
 
@@ -128,12 +136,12 @@ def _wheel(package: Package) -> Artifact:
     return package.file
 
 
-def _add(package: Package, wheels: dict[Artifact, "Unpacked"], stage: "Stage", context: Context) -> None:
+def _add(package: Package, wheels: dict[Artifact, "Unpacked"], stage: "Stage", rules: Rules) -> None:
     metadata = {"INSTALLER": b"gpuresolve\n"} | ({"REQUESTED": b""} if package.requested else {})
     if package.source == "local":
         from gpuresolve.host.local.links import stand_in_files
 
-        stage.add_files(*stand_in_files(package, context.rules), metadata)
+        stage.add_files(*stand_in_files(package, rules), metadata)
         return
     file = _wheel(package)
     metadata[ORIGIN] = origin_text(file, wheels[file].sha256)

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.build.permission import check_plan_builds
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python, without_gpus
@@ -30,7 +30,7 @@ _NEWER_PYTHONS = 8
 
 def read_foreign(
     lock: Lock,
-    context: Context,
+    session: Session,
     python: Path | None,
     extras: Sequence[str],
     groups: Sequence[str],
@@ -40,8 +40,8 @@ def read_foreign(
     _check_declared(
         "group", groups, [*(lock.standard.dependency_groups or ()), *(lock.standard.default_groups or ())], lock
     )
-    targets = choose_targets(context, python=python)
-    is_open = python is None and not names_python(context.settings)
+    targets = choose_targets(session, python=python)
+    is_open = python is None and not names_python(session.settings)
     errors = []
     for candidates in _with_each_python(targets) if is_open else [targets]:
         try:
@@ -50,15 +50,15 @@ def read_foreign(
             errors.append(Cause("wrong-platform", f"{error}."))
         else:
             plan = Plan(candidates, None, packages)
-            check_plan_builds(plan, context.settings)
-            return _judged(relocate(plan, context, installed), lock, context)
+            check_plan_builds(plan, session.settings)
+            return _judged(relocate(plan, session, installed), lock, session)
     raise Refusal(f"{lock.path} does not suit {without_gpus(narrowest(targets))}", errors[:1])
 
 
-def _judged(plan: Plan, lock: Lock, context: Context) -> Plan:
+def _judged(plan: Plan, lock: Lock, session: Session) -> Plan:
     """The plan with the facts that the lock lacks, once they show that it runs."""
-    settings, rules = context.settings, context.rules
-    packages = tuple(_with_build(package, plan.targets[0], context) for package in plan.packages)
+    settings, rules = session.settings, session.rules
+    packages = tuple(_with_build(package, plan.targets[0], session) for package in plan.packages)
     roles = {package.name: found[1].role for package in packages if (found := library_in(package, rules))}
     # Frameworks lead a refusal and decide the runtime: a CPU torch is one even with a GPU library beside it.
     ordered = sorted(packages, key=lambda package: (roles.get(package.name) != "framework", package.variant == "cpu"))
@@ -74,8 +74,8 @@ def _judged(plan: Plan, lock: Lock, context: Context) -> Plan:
     return replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(verdict.warnings)))
 
 
-def _with_build(package: Package, target: Target, context: Context) -> Package:
-    build = facts_of_file(package.name, Version(package.version), package.file, target.platform, context).build
+def _with_build(package: Package, target: Target, session: Session) -> Package:
+    build = facts_of_file(package.name, Version(package.version), package.file, target.platform, session).build
     return replace(package, build=build, variant=build.runtime.label if build and build.runtime else None)
 
 

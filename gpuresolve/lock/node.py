@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.plan import Plan
@@ -24,13 +24,13 @@ class Node:
     asks_python: bool
 
     @classmethod
-    def find(cls, context: Context, python: Path | None) -> "Node":
+    def find(cls, session: Session, python: Path | None) -> "Node":
         """`python` is the interpreter of the environment, if that exists."""
-        settings = context.settings
+        settings = session.settings
         named = names_a_target(settings)
         # The lock names the local libraries that matter, so there is no need to search for others.
-        context = context.amended(local="never")
-        targets = choose_targets(context, python=python) if named else (_this_machine(context, python),)
+        session = session.amended(local="never")
+        targets = choose_targets(session, python=python) if named else (_this_machine(session, python),)
         return cls(targets, named, python is not None or names_python(settings), bool(settings.python))
 
     @property
@@ -55,10 +55,10 @@ class Node:
         return tuple(dict.fromkeys(replace(targets[0], **fields) for fields in gpus))
 
 
-def _this_machine(context: Context, python: Path | None) -> Target:
-    detection = detect(context, python=python)
+def _this_machine(session: Session, python: Path | None) -> Target:
+    detection = detect(session, python=python)
     for problem in detection.problems:
-        context.reporter.warn(f"this machine: {problem.message}. {problem.fix}")
+        session.reporter.warn(f"this machine: {problem.message}. {problem.fix}")
     return detection.target
 
 

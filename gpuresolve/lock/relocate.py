@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.pypi.pages import Pages
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import BadInput, Cause, Fault
@@ -19,26 +19,26 @@ from gpuresolve.util.urls import local_path
 _LOOKUPS_AT_ONCE = 8
 
 
-def relocate(plan: Plan, context: Context, installed: Container[tuple[str, str]] = ()) -> Plan:
+def relocate(plan: Plan, session: Session, installed: Container[tuple[str, str]] = ()) -> Plan:
     """The plan with each file taken from `--find-links`, a named index or channel, or a mirror, where one has it.
 
     `installed` holds the names and versions that the environment has, whose files `--no-index` can do without.
     """
-    settings = context.settings
+    settings = session.settings
     named = (settings.find_links, settings.index_url, settings.extra_index_url, settings.channel, settings.mirrors)
     if not (settings.no_index or any(named)):
         return plan
-    finder = _Finder(context)
+    finder = _Finder(session)
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
         files = list(pool.map(finder.find, plan.packages))
     if finder.failure:
-        context.reporter.warn(f"{finder.failure}; using the lock's own addresses")
+        session.reporter.warn(f"{finder.failure}; using the lock's own addresses")
     pairs = list(zip(plan.packages, files, strict=True))
     forbidden = [
         package.file.filename
         for package, file in pairs
         if settings.no_index and file is None and package.file and _is_on_an_index(package, package.file)
-        if (package.name, package.version) not in installed and not context.store.has_unpacked(package.file)
+        if (package.name, package.version) not in installed and not session.store.has_unpacked(package.file)
     ]
     if forbidden:
         raise Fault(
@@ -53,9 +53,9 @@ def _is_on_an_index(package: Package, file: Artifact) -> bool:
 
 
 class _Finder:
-    def __init__(self, context: Context) -> None:
-        self._context, self._settings = context, context.settings
-        self._pages, self._store = Pages(context, refresh=False), context.store
+    def __init__(self, session: Session) -> None:
+        self._session, self._settings = session, session.settings
+        self._pages, self._store = Pages(session, refresh=False), session.store
         #: Why the places named could not be searched. After one failure they are not tried again.
         self.failure: Exception | None = None
 
@@ -75,7 +75,7 @@ class _Finder:
     def _search(self, package: Package, locked: Artifact) -> Artifact | None:
         mismatch: Fault | None = None
         for url in self._conda_urls(package, locked) if package.source == "conda" else self._urls(package, locked):
-            self._context.network.learn(url)
+            self._session.network.learn(url)
             file = replace(locked, url=without_credentials(url))
             if local_path(url):
                 try:
@@ -89,7 +89,7 @@ class _Finder:
         if mismatch and (self._settings.no_index or self._settings.offline):
             raise mismatch
         if mismatch:
-            self._context.reporter.warn(f"{mismatch}; using the lock's own address")
+            self._session.reporter.warn(f"{mismatch}; using the lock's own address")
         return None
 
     def _urls(self, package: Package, locked: Artifact) -> Iterator[str]:
@@ -99,7 +99,7 @@ class _Finder:
                 yield from (file.url for file in self._pages.links(place, name) if file.filename == locked.filename)
         if settings.no_index or package.direct:
             return
-        for key, vendor in self._context.rules[VENDORS].items():
+        for key, vendor in self._session.rules[VENDORS].items():
             if key in settings.mirrors and locked.url != (url := vendor.mirrored(locked.url, self._mirror(key))):
                 yield url
         indexes = [_as_url(index) for index in (settings.index_url, *settings.extra_index_url) if index]
@@ -134,8 +134,8 @@ class _Finder:
             return path.is_file()
         if self._settings.offline:
             return False
-        self._context.network.learn(url)
-        with self._context.network.explaining(url), self._context.network.open(url) as response:
+        self._session.network.learn(url)
+        with self._session.network.explaining(url), self._session.network.open(url) as response:
             return response.status_code not in (404, 410)
 
 

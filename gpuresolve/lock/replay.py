@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuresolve.build.permission import check_plan_builds
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, has_gpu
 from gpuresolve.lock.relocate import relocate
@@ -20,7 +20,7 @@ from gpuresolve.util.errors import BadInput, Refusal
 
 def read_lock(
     path: Path,
-    context: Context,
+    session: Session,
     *,
     python: Path | None = None,
     extras: Sequence[str] = (),
@@ -36,27 +36,27 @@ def read_lock(
     if lock.header is None:
         from gpuresolve.lock.foreign import read_foreign
 
-        return read_foreign(lock, context, python, extras, groups, installed)
+        return read_foreign(lock, session, python, extras, groups, installed)
     if extras or groups:
         raise BadInput(f"{path} declares no extras or dependency groups")
-    trial = Trial(lock, Node.find(context, python), context)
+    trial = Trial(lock, Node.find(session, python), session)
     if trial.verdict.mismatch:
         raise trial.refusal(str(path))
     plan = trial.accepted(str(path))
-    check_plan_builds(plan, context.settings)
-    return relocate(plan, context, installed)
+    check_plan_builds(plan, session.settings)
+    return relocate(plan, session, installed)
 
 
 class Trial:
     """One of gpuresolve's locks, held against a node."""
 
-    def __init__(self, lock: Lock, node: Node, context: Context) -> None:
+    def __init__(self, lock: Lock, node: Node, session: Session) -> None:
         assert lock.header
-        settings = context.settings
-        self.lock, self.node, self._context = lock, node, context
-        self.made = with_allowed(lock.plan(context.rules), settings)
+        settings = session.settings
+        self.lock, self.node, self._session = lock, node, session
+        self.made = with_allowed(lock.plan(session.rules), settings)
         self.targets = node.targets_for(self.made, cpu=settings.cpu or lock.header.cpu)
-        self.verdict: Verdict = judge(self.made, self.targets, context.rules)
+        self.verdict: Verdict = judge(self.made, self.targets, session.rules)
 
     def refusal(self, subject: str) -> Refusal:
         assert self.verdict.mismatch
@@ -67,10 +67,10 @@ class Trial:
         """The plan to install. Says what it is installed for, and checks the local libraries that it relies on."""
         plan = replace(self.made, targets=self.targets, warnings=tuple(dict.fromkeys(self.verdict.warnings)))
         plan = replace(plan, on_cpu=is_on_cpu(plan))
-        require_runtime(plan, subject, self._context.settings)
-        made, note = gpus_of(self.made.targets), self._context.reporter.note
-        if self.node.sees_gpu and plan.on_cpu and not self._context.settings.cpu:
-            self._context.reporter.warn(f"{subject} was made with --cpu, so it was not checked against any GPU")
+        require_runtime(plan, subject, self._session.settings)
+        made, note = gpus_of(self.made.targets), self._session.reporter.note
+        if self.node.sees_gpu and plan.on_cpu and not self._session.settings.cpu:
+            self._session.reporter.warn(f"{subject} was made with --cpu, so it was not checked against any GPU")
         elif self.node.named:
             note(f"taking {subject} for {', '.join(map(str, self.targets))}")
         elif not self.node.sees_gpu and any(map(has_gpu, self.targets)):
@@ -80,7 +80,7 @@ class Trial:
         if any(package.local for package in plan.packages):
             from gpuresolve.host.local.verification import verify
 
-            verify(plan, self._context)
+            verify(plan, self._session)
         return plan
 
 

@@ -8,8 +8,8 @@ from packaging.tags import parse_tag
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.compat import incompatibilities
-from gpuresolve.compat.fit import jit_misfits, misfits
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.fit import incompatibilities_of, jit_incompatibilities
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import wheel_tags
@@ -77,7 +77,7 @@ def gpus_of(targets: Iterable[Target]) -> str:
 
 
 @dataclass(frozen=True)
-class _WrongWheel(Reason):
+class _WrongWheel(Incompatibility):
     code = "wrong-platform"
     tags: str
     libc: str
@@ -107,7 +107,7 @@ def _other_platform(made: Target, target: Target) -> tuple[str, str] | None:
     return None
 
 
-def _objections(plan: Plan, target: Target, rules: Rules) -> Iterator[tuple[Package, Library | None, Reason]]:
+def _objections(plan: Plan, target: Target, rules: Rules) -> Iterator[tuple[Package, Library | None, Incompatibility]]:
     """The system's objections first, then those to what was asked for: they make the better headline."""
     packages = sorted(plan.packages, key=lambda package: not package.requested)
     tags = frozenset(wheel_tags(target))
@@ -122,9 +122,9 @@ def _objections(plan: Plan, target: Target, rules: Rules) -> Iterator[tuple[Pack
     compilers = {key for found in libraries.values() if found for key in found[1].driver_jit}
     for package in packages:
         key, library = libraries[package.source, package.name] or (None, None)
-        found = list(_gpu_misfits(package, library, plan, target, rules))
+        found = list(_gpu_incompatibilities(package, library, plan, target, rules))
         if key in compilers and not found and package.build and package.build.runtime:
-            found += jit_misfits(package.build.runtime, target, rules)
+            found += jit_incompatibilities(package.build.runtime, target, rules)
         yield from ((package, library, reason) for reason in found)
 
 
@@ -134,7 +134,7 @@ def _wheel_tags(filename: str) -> str:
     return "-".join((parts[1:] if parts and parts[0][:1].isdigit() else parts)[:3])
 
 
-def _conda_libc(package: Package, target: Target) -> Iterator[Reason]:
+def _conda_libc(package: Package, target: Target) -> Iterator[Incompatibility]:
     for spec in (package.record or {}).get("depends", ()):
         if found := re.match(r"__glibc\s*>=\s*(\d+(?:\.\d+)*)", str(spec)):
             if target.musl:
@@ -143,9 +143,9 @@ def _conda_libc(package: Package, target: Target) -> Iterator[Reason]:
                 yield incompatibilities.GlibcTooOld(Version(found[1]), target.glibc)
 
 
-def _gpu_misfits(
+def _gpu_incompatibilities(
     package: Package, library: Library | None, plan: Plan, target: Target, rules: Rules
-) -> Iterator[Reason]:
+) -> Iterator[Incompatibility]:
     locked_gfx = {gfx for made in plan.targets for gfx in made.gfx}
     if any(re.search(rf"-gfx{re.escape(gfx)}\b", package.name) for gfx in locked_gfx):
         # One of a set of packages that each hold the code for one AMD GPU: only the set can cover a node.
@@ -161,7 +161,7 @@ def _gpu_misfits(
     if plan.runtime and build.runtime and plan.runtime != CPU and not build.runtime.agrees(plan.runtime.line):
         return
     version = _version(package.local.version if package.local else package.version)
-    yield from misfits(build, target, rules, library=library, version=version)
+    yield from incompatibilities_of(build, target, rules, library=library, version=version)
 
 
 def _version(text: str) -> Version | None:
@@ -176,14 +176,14 @@ def _libc(target: Target) -> str:
     return next((f"{name}+{version}" for name, version in fields.items() if version), target.platform)
 
 
-def _mismatch(reason: Reason, made: Sequence[Target], target: Target) -> tuple[str, str]:
+def _mismatch(reason: Incompatibility, made: Sequence[Target], target: Target) -> tuple[str, str]:
     def named(values: Iterable[object]) -> str:
         return " and ".join(dict.fromkeys(str(value) for value in values if value)) or gpus_of(made)
 
     if reason.code in _UNLOADABLE:
         return named(map(_libc, made)), _libc(target)
     if isinstance(reason, incompatibilities.DriverTooOld):
-        return named(f"driver+{one.driver}" if one.driver else one.cuda for one in made), reason.blocker
+        return named(f"driver+{target.driver}" if target.driver else target.cuda for target in made), reason.blocker
     if isinstance(reason, incompatibilities.NeedsSystemRocm):
         return str(reason.needed), str(target.rocm or "no ROCm")
     return gpus_of(made), gpus_of([target])

@@ -10,10 +10,11 @@ from packaging.pylock import is_valid_pylock_path
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Header, LocalEntry, Notes, place_of
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
@@ -22,33 +23,33 @@ from gpuresolve.util.schema import encode
 from gpuresolve.util.urls import local_path
 
 
-def write_lock(plan: Plan, path: Path, context: Context) -> None:
+def write_lock(plan: Plan, path: Path, session: Session) -> None:
     """Write the lock. Files whose index states no SHA-256 are fetched to compute it."""
-    write_atomically(path, lock_text(with_hashes(plan, context), path.parent, context))
+    write_atomically(path, lock_text(with_hashes(plan, session), path.parent, session.settings))
     if guarded := sorted(package.name for package in plan.packages if package.file and has_token(package.file.url)):
-        context.reporter.warn(
+        session.reporter.warn(
             f"{path} leaves out the token in the address of {', '.join(guarded)}; "
             "to install it, give the token in --index-url or --find-links"
         )
     if not is_valid_pylock_path(path):
-        context.reporter.note(
+        session.reporter.note(
             f"pip and uv read a lock only under the name pylock.toml or pylock.NAME.toml, not {path.name}"
         )
     if others := sorted({package.source for package in plan.packages} - {"index"}):
         kinds = " and ".join("conda packages" if source == "conda" else "local libraries" for source in others)
-        context.reporter.note(f"{path} relies on {kinds}, so only gpuresolve can install all of it")
+        session.reporter.note(f"{path} relies on {kinds}, so only gpuresolve can install all of it")
 
 
-def with_hashes(plan: Plan, context: Context) -> Plan:
+def with_hashes(plan: Plan, session: Session) -> Plan:
     unhashed = [package.file for package in plan.packages if package.file and not package.file.sha256]
     if not unhashed:
         return plan
-    hashed = dict(zip(unhashed, context.store.fetch_all(unhashed), strict=True))
+    hashed = dict(zip(unhashed, session.store.fetch_all(unhashed), strict=True))
     packages = (replace(p, file=hashed[p.file]) if p.file in hashed else p for p in plan.packages)
     return replace(plan, packages=tuple(packages))
 
 
-def lock_text(plan: Plan, folder: Path, context: Context) -> str:
+def lock_text(plan: Plan, folder: Path, settings: Settings) -> str:
     """The lock of a plan whose files all have hashes, with local files given relative to `folder`."""
     folder = folder.resolve()
     packages = sorted(plan.packages, key=lambda package: canonicalize_name(package.name))
@@ -56,7 +57,7 @@ def lock_text(plan: Plan, folder: Path, context: Context) -> str:
         format=FORMAT,
         targets=tuple(map(str, plan.targets)),
         runtime=plan.runtime,
-        cpu=context.settings.cpu,
+        cpu=settings.cpu,
         partial=plan.partial,
         requirements=plan.requirements,
         allowed=tuple(sorted(plan.allowed)),

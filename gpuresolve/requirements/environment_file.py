@@ -15,7 +15,7 @@ _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms",
 
 
 @dataclass(frozen=True)
-class CondaSpec:
+class EnvironmentFile:
     channels: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
     #: The `pip:` section, as lines of a requirements file that lies beside the environment file.
@@ -28,7 +28,7 @@ def is_environment_file(path: Path) -> bool:
     return path.suffix.lower() in (".yml", ".yaml")
 
 
-def read_environment_file(path: Path) -> CondaSpec:
+def read_environment_file(path: Path) -> EnvironmentFile:
     document = _load(path)
     if not isinstance(document, dict):
         raise BadInput(f"{path} is not an environment file: it should have a `dependencies:` list")
@@ -48,7 +48,7 @@ def read_environment_file(path: Path) -> CondaSpec:
             dependencies += _texts([item], path, "dependencies")
     channels = (_beside(path, os.path.expandvars(name)) for name in _texts(document.get("channels"), path, "channels"))
     variables = document.get("variables")
-    return CondaSpec(tuple(channels), tuple(dependencies), tuple(pip), tuple(variables) if variables else ())
+    return EnvironmentFile(tuple(channels), tuple(dependencies), tuple(pip), tuple(variables) if variables else ())
 
 
 def _load(path: Path) -> object:

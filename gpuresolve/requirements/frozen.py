@@ -13,8 +13,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from gpuresolve.fetch.session import Context
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry
 from gpuresolve.requirements.locations import file_name
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
@@ -72,13 +72,13 @@ def retarget_entries(entries: list[Entry], rules: Rules, *, in_a_list: bool = Fa
     return kept, list(dict.fromkeys(notes))
 
 
-def retarget_settings(changes: dict[str, Any], context: Context) -> list[str]:
+def retarget_settings(changes: dict[str, Any], settings: Settings) -> list[str]:
     """Take out of a file's options each index that serves a single runtime. Returns a line for each."""
     dropped = []
     if Runtime.from_url(changes.get("index_url", "")):
         dropped.append(changes.pop("index_url"))
     for name in sorted(changes.keys() & {"extra_index_url", "find_links"}):
-        given = getattr(context.settings, name)
+        given = getattr(settings, name)
         dropped += [url for url in changes[name] if url not in given and "://" in url and Runtime.from_url(url)]
         changes[name] = tuple(url for url in changes[name] if url not in dropped)
     return [f"dropped the index {without_credentials(url)}, which serves one runtime" for url in dropped]

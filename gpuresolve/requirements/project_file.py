@@ -10,7 +10,7 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.util.errors import BadInput
@@ -24,8 +24,8 @@ MAX_EXTRAS = 1000
 class ProjectFile:
     """A pyproject.toml, setup.py or setup.cfg. Where it does not spell its dependencies out, its back end is asked."""
 
-    def __init__(self, path: Path, context: Context) -> None:
-        self._path, self._context = path, context
+    def __init__(self, path: Path, session: Session) -> None:
+        self._path, self._session = path, session
         self._document = read_toml(path) if path.suffix.lower() == ".toml" else {}
         self._project = self._table("project")
         self._name = canonicalize_name(decode(str, self._project.get("name", ""), path, "project.name"))
@@ -78,7 +78,7 @@ class ProjectFile:
         folder = self._path.absolute().parent
         if not self.is_package:
             raise BadInput(f"{self._path} has no [project] table; to take only a dependency group, use --group")
-        fields = parse_email(project_metadata(DirectSource("directory", folder.as_uri()), self._context))[0]
+        fields = parse_email(project_metadata(DirectSource("directory", folder.as_uri()), self._session))[0]
         self._name = canonicalize_name(fields.get("name", ""))
         entries = self._entries(fields.get("requires_dist", []), "dependencies")
         extras = ["", *map(canonicalize_name, fields.get("provides_extra", []))]
@@ -114,7 +114,7 @@ class ProjectFile:
         uv = decode(dict[str, Any], self._table("tool").get("uv", {}), self._path, "tool.uv")
         sources = decode(dict[str, Any], uv.get("sources", {}), self._path, "tool.uv.sources")
         if names := sorted({entry.name for entry in entries} & set(map(canonicalize_name, sources))):
-            self._context.reporter.warn(f"{self._path}: [tool.uv.sources] is not read for {', '.join(names)}")
+            self._session.reporter.warn(f"{self._path}: [tool.uv.sources] is not read for {', '.join(names)}")
 
     def _entries(self, items: object, key: str) -> list[Entry]:
         where = f"{self._path}: {key}"

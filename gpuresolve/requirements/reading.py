@@ -11,16 +11,19 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.requirements.frozen import retarget_entries, retarget_settings
 from gpuresolve.requirements.locations import MissingPath
 from gpuresolve.requirements.project_file import ProjectFile
 from gpuresolve.requirements.requirements_file import RequirementsReader
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
+from gpuresolve.util.reporter import Reporter
 
 Markers = Mapping[str, str]
 
@@ -41,13 +44,13 @@ class Parsed:
     require_hashes: bool = False
 
 
-def read(inputs: Inputs, context: Context, markers: Markers | None = None) -> Parsed:
+def read(inputs: Inputs, session: Session, markers: Markers | None = None) -> Parsed:
     """Read all inputs. With the target's marker values, what does not apply to it is left out."""
     if lock := next(filter(_is_lock, inputs.files), None):
         if inputs.requirements or inputs.editables or inputs.constraints or len(inputs.files) > 1:
             raise BadInput(f"{lock} is a lock, which is installed as it is: give it without other requirements")
         return Parsed(lock=lock)
-    reader = RequirementsReader(context)
+    reader = RequirementsReader(session)
     reader.entries += [parse_entry(text) for text in inputs.requirements]
     reader.entries += [parse_entry(text, editable=True) for text in inputs.editables]
     projects = [path for path in inputs.files if _is_project(path)]
@@ -59,17 +62,17 @@ def read(inputs: Inputs, context: Context, markers: Markers | None = None) -> Pa
     for path in inputs.constraints:
         reader.read_file(_place(path), constraint=True)
     if projects or inputs.extras or inputs.groups:
-        reader.entries += _project_entries(projects, inputs, reader.context)
+        reader.entries += _project_entries(projects, inputs, reader.session)
     if all(entry.constraint for entry in reader.entries):
-        context.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
-    return _gathered(reader, context, markers)
+        session.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
+    return _gathered(reader, session.settings, session.rules, session.reporter, markers)
 
 
-def read_lines(lines: Iterable[str], origin: Path, context: Context, markers: Markers | None = None) -> Parsed:
+def read_lines(lines: Iterable[str], origin: Path, session: Session, markers: Markers | None = None) -> Parsed:
     """Read lines of a requirements file that stand inside another file, like the `pip:` list of environment.yml."""
-    reader = RequirementsReader(context)
+    reader = RequirementsReader(session)
     reader.read_text("\n".join(lines), str(origin), numbered=False)
-    return _gathered(reader, context, markers)
+    return _gathered(reader, session.settings, session.rules, session.reporter, markers)
 
 
 def _is_lock(path: Path) -> bool:
@@ -87,14 +90,14 @@ def _place(path: Path) -> str:
     return re.sub(r"^(https?:)[/\\]", r"\1//", str(path))
 
 
-def _project_entries(paths: list[Path], inputs: Inputs, context: Context) -> list[Entry]:
+def _project_entries(paths: list[Path], inputs: Inputs, session: Session) -> list[Entry]:
     if len(paths) > 1 and (inputs.extras or inputs.groups):
         raise BadInput("--extra and --group need a single project file, and several were given")
     if not paths and not Path("pyproject.toml").is_file():
         raise BadInput("--extra and --group need a pyproject.toml: there is none here, and none was given with -r")
     entries: list[Entry] = []
     for path in paths or [Path("pyproject.toml")]:
-        project = ProjectFile(path, context)
+        project = ProjectFile(path, session)
         if inputs.extras or (paths and (project.is_package or not inputs.groups)):
             entries += project.dependencies([name for text in inputs.extras for name in text.split(",")])
         for group in inputs.groups:
@@ -102,12 +105,14 @@ def _project_entries(paths: list[Path], inputs: Inputs, context: Context) -> lis
     return entries
 
 
-def _gathered(reader: RequirementsReader, context: Context, markers: Markers | None) -> Parsed:
-    entries = [entry for entry in reader.entries if _applies(entry, markers, context)]
+def _gathered(
+    reader: RequirementsReader, settings: Settings, rules: Rules, reporter: Reporter, markers: Markers | None
+) -> Parsed:
+    entries = [entry for entry in reader.entries if _applies(entry, markers, reporter)]
     notes: list[str] = []
-    if context.settings.retarget:
-        entries, notes = retarget_entries(entries, context.rules)
-        notes += retarget_settings(reader.settings, context)
+    if settings.retarget:
+        entries, notes = retarget_entries(entries, rules)
+        notes += retarget_settings(reader.settings, settings)
     requirements: list[Requirement] = []
     constraints: list[Requirement] = []
     direct: dict[str, DirectSource] = {}
@@ -123,23 +128,27 @@ def _gathered(reader: RequirementsReader, context: Context, markers: Markers | N
                     raise BadInput(f"{entry.name} is listed twice, with no hash in common")
         (constraints if entry.constraint else requirements).append(entry.requirement)
     if reader.requires_hashes:
-        _demand_hashes(requirements, hashes, reader.requires_hashes, context)
+        _demand_hashes(requirements, hashes, reader.requires_hashes, settings)
     unique = tuple(dict.fromkeys(requirements)), tuple(dict.fromkeys(constraints))
     return Parsed(
         *unique, direct, hashes, reader.settings, notes=tuple(notes), require_hashes=bool(reader.requires_hashes)
     )
 
 
-def _demand_hashes(requirements: list[Requirement], hashed: Container[str], where: str, context: Context) -> None:
-    if bare := list(dict.fromkeys(one.name for one in requirements if canonicalize_name(one.name) not in hashed)):
+def _demand_hashes(requirements: list[Requirement], hashed: Container[str], where: str, settings: Settings) -> None:
+    if bare := list(
+        dict.fromkeys(
+            requirement.name for requirement in requirements if canonicalize_name(requirement.name) not in hashed
+        )
+    ):
         more = f" and {len(bare) - 1} more" if bare[1:] else ""
-        why = "; --retarget drops the hashes of GPU builds" if context.settings.retarget else ""
+        why = "; --retarget drops the hashes of GPU builds" if settings.retarget else ""
         raise BadInput(f"{where}: --require-hashes is set, and there is no hash for {bare[0]}{more}{why}")
 
 
-def _applies(entry: Entry, markers: Markers | None, context: Context) -> bool:
+def _applies(entry: Entry, markers: Markers | None, reporter: Reporter) -> bool:
     if entry.name == "pkg-resources" and str(entry.requirement.specifier) == "==0.0.0":
-        context.reporter.note(f"{entry.where}: left out pkg-resources==0.0.0, which old Debian pips froze by mistake")
+        reporter.note(f"{entry.where}: left out pkg-resources==0.0.0, which old Debian pips froze by mistake")
         return False
     if markers is None or entry.requirement.marker is None:
         return True
@@ -162,7 +171,7 @@ def _located(entry: Entry, reader: RequirementsReader) -> tuple[Entry, DirectSou
     if not entry.named:
         from gpuresolve.build.metadata import project_name
 
-        entry = entry.called(project_name(source, reader.context))
+        entry = entry.called(project_name(source, reader.session))
     return entry, source
 
 

@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry, refuse_command
 from gpuresolve.requirements.locations import URL
 from gpuresolve.requirements.pip_config import pip_settings
@@ -54,20 +54,20 @@ _KNOWN = {*_ALIASES.values(), *_LISTS, *_FORMATS, *_NEEDLESS, *_UNSUPPORTED, *_F
 class RequirementsReader:
     """Gathers the entries and options of some files, and of those that they include."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, session: Session) -> None:
         self.entries: list[Entry] = []
         #: Changes to `context.settings`.
         self.settings: dict[str, Any] = {}
         #: Where `--require-hashes` stands, if it does.
         self.requires_hashes = ""
-        self._context = context
+        self._session = session
         self._open: list[str] = []
         self._done: set[tuple[str, bool]] = set()
 
     @property
-    def context(self) -> Context:
+    def session(self) -> Session:
         """For what must be fetched or built while reading: under the options so far, and pip's configuration."""
-        amended = self._context.amended(**self.settings)
+        amended = self._session.amended(**self.settings)
         return amended.amended(**pip_settings(amended.settings))
 
     def read_file(self, place: str, *, constraint: bool, named_at: str = "") -> None:
@@ -128,22 +128,22 @@ class RequirementsReader:
             if URL.match(beside := _beside(place, value)) or os.path.exists(beside):
                 value = beside
         if option in (*_LISTS, *_FORMATS):
-            earlier = self.settings.get(name, getattr(self._context.settings, name))
+            earlier = self.settings.get(name, getattr(self._session.settings, name))
             values = [canonicalize_name(one) for one in value.split(",")] if option in _FORMATS else [value]
             self.settings[name] = () if value == ":none:" else tuple(dict.fromkeys((*earlier, *values)))
         elif option == "--index-url":
-            if self.settings.get(name, self._context.settings.index_url) not in (None, value):
-                self._context.reporter.note(f"{where}: its --index-url replaces the one named earlier")
+            if self.settings.get(name, self._session.settings.index_url) not in (None, value):
+                self._session.reporter.note(f"{where}: its --index-url replaces the one named earlier")
             self.settings[name] = value
         elif option in ("--no-index", "--pre"):
             self.settings[name] = True
         elif option == "--require-hashes":
             self.requires_hashes = where
         elif option in _UNSUPPORTED:
-            self._context.reporter.warn(f"{where}: {option} is not supported, and was ignored")
+            self._session.reporter.warn(f"{where}: {option} is not supported, and was ignored")
 
     def _download(self, url: str) -> str:
-        reply = self.context.network.get(url, limit=MAX_TEXT_BYTES)
+        reply = self.session.network.get(url, limit=MAX_TEXT_BYTES)
         if reply.status != 200:
             raise BadInput(f"cannot read {without_credentials(url)}: the server answered {reply.status}")
         return reply.body.decode("utf-8-sig", errors="replace")

@@ -7,47 +7,47 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.pypi.refusal import Unsolvable
-from gpuresolve.resolver.suggestions import Proposal, last_resorts, proposals
+from gpuresolve.resolver.suggestions import Suggestion, last_resorts, proposals
 from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import GpuresolveError, Refusal, WayOut
 from gpuresolve.util.redaction import redact
 
 #: Plans a proposal from the start, exactly as its command would.
-Attempt = Callable[[Proposal], Plan]
+Attempt = Callable[[Suggestion], Plan]
 
 MAX_WAYS_OUT = 3
 _UNFLAGGED = ("targets", "mirrors", "rules", "variant_index", "base_image")
 
 
-def find_ways_out(refusal: Refusal, request: Request, context: Context, attempt: Attempt) -> list[WayOut]:
+def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt: Attempt) -> list[WayOut]:
     """`context` has the settings as the user gave them, before any file's options."""
     obstacles, nearest = (refusal.obstacles, refusal.nearest) if isinstance(refusal, Unsolvable) else ((), {})
     own = refusal.proposals if isinstance(refusal, Unsolvable) else ()
-    groups = chain(own, proposals(request, context, obstacles, nearest))
-    search = _Search(request, context, attempt)
+    groups = chain(own, proposals(request, session.settings, session.rules, obstacles, nearest))
+    search = _Search(request, session, attempt)
     found = [
         *search.split(),
         *islice(search.first_of_each(groups), MAX_WAYS_OUT),
     ]
     if len(found) < 2:
-        found += islice(search.first_of_each(last_resorts(request, context, obstacles)), 1)
-    if any(word != redact(word) for word in _flags(context.settings, context.configured)):
+        found += islice(search.first_of_each(last_resorts(request, session, obstacles)), 1)
+    if any(word != redact(word) for word in _flags(session.settings, session.configured)):
         found = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in found]
     return found[:MAX_WAYS_OUT]
 
 
 class _Search:
-    def __init__(self, request: Request, context: Context, attempt: Attempt) -> None:
-        self._request, self._settings, self._attempt = request, context.settings, attempt
-        self._configured = context.configured
+    def __init__(self, request: Request, session: Session, attempt: Attempt) -> None:
+        self._request, self._settings, self._attempt = request, session.settings, attempt
+        self._configured = session.configured
 
-    def first_of_each(self, groups: Iterable[Iterable[Proposal]]) -> Iterator[WayOut]:
+    def first_of_each(self, groups: Iterable[Iterable[Suggestion]]) -> Iterator[WayOut]:
         for group in groups:
             yield from islice(filter(None, map(self._way_out, group)), 1)
 
@@ -68,30 +68,30 @@ class _Search:
             commands = [self._command(self._for(group), name) for group, name in zip(groups, names, strict=True)]
             yield WayOut(f"split the targets: {listed(names)}", " && ".join(commands))
 
-    def _way_out(self, proposal: Proposal) -> WayOut | None:
-        plan = self._solved(proposal)
+    def _way_out(self, suggestion: Suggestion) -> WayOut | None:
+        plan = self._solved(suggestion)
         if plan is None:
             return None
-        sharper = proposal.sharpen(plan)
+        sharper = suggestion.sharpen(plan)
         if sharper and (sharper_plan := self._solved(sharper)):
-            proposal, plan = sharper, sharper_plan
-        summary = proposal.summary(plan)
-        return WayOut(summary, self._command(proposal)) if summary else None
+            suggestion, plan = sharper, sharper_plan
+        summary = suggestion.summary(plan)
+        return WayOut(summary, self._command(suggestion)) if summary else None
 
-    def _solved(self, proposal: Proposal) -> Plan | None:
+    def _solved(self, suggestion: Suggestion) -> Plan | None:
         try:
-            return self._attempt(proposal)
+            return self._attempt(suggestion)
         except GpuresolveError:
             return None
 
-    def _for(self, targets: Sequence[Target]) -> Proposal:
+    def _for(self, targets: Sequence[Target]) -> Suggestion:
         settings = {"target": tuple(map(str, targets)), "gpu": (), "driver": None, "glibc": None}
-        return Proposal(str, self._request.inputs, settings)
+        return Suggestion(str, self._request.inputs, settings)
 
-    def _command(self, proposal: Proposal, part: str | None = None) -> str:
+    def _command(self, suggestion: Suggestion, part: str | None = None) -> str:
         """`part` names one of several environments, each of which needs a place of its own."""
         command, *rest = shlex.split(self._request.command)
-        settings = replace(self._settings, **proposal.settings)
+        settings = replace(self._settings, **suggestion.settings)
         suffix = part and part.replace("+", "").replace(",", "-")
         if suffix and command == "install":
             place = settings.prefix or Path(".venv")
@@ -99,7 +99,7 @@ class _Search:
         elif suffix and rest:
             place = Path(rest[-1])
             rest[-1] = str(place.with_name(f"{place.stem}.{suffix}{place.suffix}"))
-        words = ["gpuresolve", command, *proposal.inputs.arguments, *_flags(settings, self._configured), *rest]
+        words = ["gpuresolve", command, *suggestion.inputs.arguments, *_flags(settings, self._configured), *rest]
         return shlex.join(map(redact, words))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from gpuresolve.compat.incompatibilities import ArchUnsupported, Reason
+from gpuresolve.compat.incompatibilities import ArchUnsupported, Incompatibility
 from gpuresolve.model.target import Target
 from gpuresolve.util.errors import Cause
 
@@ -18,12 +18,12 @@ class Rejection(NamedTuple):
     version: Version
     #: Its build, such as "cu130".
     label: str | None
-    reason: Reason
+    reason: Incompatibility
 
 
 def sentences(rejections: Iterable[Rejection], limit: int | None = None) -> list[Cause]:
     """One sentence for all the builds that share a reason, those about the newest releases first."""
-    groups: dict[tuple[str, Reason], list[Rejection]] = {}
+    groups: dict[tuple[str, Incompatibility], list[Rejection]] = {}
     for rejection in sorted(rejections, key=lambda one: one.version, reverse=True):
         groups.setdefault((rejection.title, rejection.reason), []).append(rejection)
     ordered = list(groups.values())
@@ -61,7 +61,9 @@ def blockers(rejections: Iterable[Rejection]) -> str:
 
 def spelt_out(blocked: str, targets: Sequence[Target]) -> str:
     """A bare `cuda` or `rocm` says less than the GPUs do."""
-    gpus = [f"sm+{sm}" for one in targets for sm in one.sm] + [f"gfx+{gfx}" for one in targets for gfx in one.gfx]
+    gpus = [f"sm+{sm}" for target in targets for sm in target.sm] + [
+        f"gfx+{gfx}" for target in targets for gfx in target.gfx
+    ]
     if blocked == "cpu":
         return "the CPU" if gpus else "a machine with no GPU"
     return listed(list(dict.fromkeys(gpus))) if blocked in ("cuda", "rocm") and gpus else blocked

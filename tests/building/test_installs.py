@@ -26,10 +26,10 @@ def test_an_sdist_is_built_with_its_own_tools_and_only_once(install, links, eval
     assert (evaluate("demo", prefix="again"), calls()) == (1, [])
 
 
-def test_a_damaged_wheel_or_other_compiler_flags_mean_a_new_build(install, links, context, monkeypatch):
+def test_a_damaged_wheel_or_other_compiler_flags_mean_a_new_build(install, links, session, monkeypatch):
     make_sdist(links, "demo", "1", pkg_info=metadata("demo", "1"))
     install("demo", prefix="first")
-    (wheel,) = context.cache_dir.glob("built/*/*.whl")
+    (wheel,) = session.cache_dir.glob("built/*/*.whl")
     wheel.write_bytes(b"damaged")
     install("demo", prefix="second")
     monkeypatch.setenv("CMAKE_ARGS", "-DGGML_CUDA=on")
@@ -116,7 +116,7 @@ def test_an_editable_checkout_outlives_the_cache(install, repository, evaluate):
     assert evaluate("demo") == 1
 
 
-def test_a_token_reaches_its_server_and_no_file(cli, install, repository, httpserver, context, monkeypatch):
+def test_a_token_reaches_its_server_and_no_file(cli, install, repository, httpserver, session, monkeypatch):
     git(repository, "update-server-info")
 
     def serve(request):
@@ -133,7 +133,7 @@ def test_a_token_reaches_its_server_and_no_file(cli, install, repository, httpse
     said = install("-r", "r.txt", "-v").err
     httpserver.clear()
     assert cli("resolve", "-r", "r.txt", "--offline", "-o", "pylock.toml").code == 0
-    written = [*context.cache_dir.glob("built/**/*"), *Path("env").glob("lib/*/*/demo*/*"), Path("pylock.toml")]
+    written = [*session.cache_dir.glob("built/**/*"), *Path("env").glob("lib/*/*/demo*/*"), Path("pylock.toml")]
     assert "s3cret" not in said
     assert [path for path in written if path.is_file() and b"s3cret" in path.read_bytes()] == []
 

@@ -20,12 +20,12 @@ IMPORTS_TORCH = "import torch\nfrom setuptools import setup\n"
 
 
 @pytest.fixture
-def read(context):
+def read(session):
     def call(path, gpu="sm+80"):
         url = path.absolute().as_uri()
         source = DirectSource("directory", url) if path.is_dir() else Artifact(path.name, url)
-        target = parse_target(f"linux-x86_64-glibc+2.28-python+3.11-{gpu}", context.rules)
-        return Metadata.parse(source_metadata(source, [target], context)[0])
+        target = parse_target(f"linux-x86_64-glibc+2.28-python+3.11-{gpu}", session.rules)
+        return Metadata.parse(source_metadata(source, [target], session)[0])
 
     return call
 

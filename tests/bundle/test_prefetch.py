@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.commands.bundle.layout import Shelf
+from gpuresolve.commands.bundle.layout import BundleLayout
 from gpuresolve.host.targets import host_target
 from gpuresolve.model.detection import Detection
 from gpuresolve.model.plan import Package
@@ -38,13 +38,13 @@ def prefetch(cli):
 
 
 @pytest.fixture
-def node(context, monkeypatch):
+def node(session, monkeypatch):
     """Gives this machine other GPUs, or none."""
-    system = str(host_target(context.amended(local="never"))).split("-driver")[0]
+    system = str(host_target(session.amended(local="never"))).split("-driver")[0]
 
     def become(gpus=""):
-        target = parse_target(f"{system}-{gpus}".rstrip("-"), context.rules)
-        monkeypatch.setattr("gpuresolve.lock.node.detect", lambda context, python: Detection(target))
+        target = parse_target(f"{system}-{gpus}".rstrip("-"), session.rules)
+        monkeypatch.setattr("gpuresolve.lock.node.detect", lambda session, python: Detection(target))
 
     become()
     return become
@@ -154,7 +154,7 @@ def test_an_interrupted_bundle_says_so_and_resumes(prefetch, cli, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
+    with monkeypatch.session() as patch:
         patch.setattr("gpuresolve.commands.bundle.prefetch.write_atomically", interrupt)
         assert cli("prefetch", "small", "-o", BUNDLE).code == 130
     unfinished = cli("install", "--from", BUNDLE)
@@ -184,12 +184,12 @@ def test_a_lock_can_be_gathered_as_it_is(prefetch, cli, index, node):
     assert cli("prefetch", "-r", "pylock.toml", *on(BLACKWELL), "-o", BUNDLE).code == 1
 
 
-def test_two_builds_under_one_name_are_kept_apart(context):
+def test_two_builds_under_one_name_are_kept_apart(session):
     wheels = [make_wheel(Path(label).absolute(), "same", "1.0", files={"same.py": label}) for label in ("a", "b")]
-    shelf = Shelf(BUNDLE)
+    layout = BundleLayout(BUNDLE)
     for wheel in wheels:
-        shelf.place(plan(Package("same", "1.0", file=file_of(wheel))), lambda package: "wheels")
-    shelf.fill(context)
+        layout.place(plan(Package("same", "1.0", file=file_of(wheel))), lambda package: "wheels")
+    layout.fill(session)
     assert {path.read_bytes() for path in BUNDLE.rglob("*.whl")} == {wheel.read_bytes() for wheel in wheels}
 
 

@@ -214,7 +214,7 @@ def test_an_interrupt_is_undone_at_once_and_a_kill_by_the_next_install(own, inst
 
     install("tool=1", "--cpu")
     before = snapshot()
-    with monkeypatch.context() as patch:
+    with monkeypatch.session() as patch:
         patch.setattr(Transaction, "finish", interrupt)
         install("tool=3", "--cpu", code=130)
         assert snapshot() == before
@@ -231,7 +231,7 @@ def test_a_kill_is_undone_before_the_next_plan_is_made(install, cli, index, monk
 
     index.add("numpy", "2.0")
     install("python", "--cpu")
-    with monkeypatch.context() as patch:
+    with monkeypatch.session() as patch:
         patch.setattr(Transaction, "finish", interrupt)
         patch.setattr(Transaction, "settle", lambda self: False)
         install("numpy", "--cpu", code=130)
@@ -255,14 +255,14 @@ def test_a_journal_of_format_1_is_reported_and_undone(own, install, cli):
     assert snapshot() == before | {Path("env/model.ckpt"): b"precious"}
 
 
-def test_a_provided_python_lives_outside_the_cache(context):
-    python = provide_python(PYTHON, context)
+def test_a_provided_python_lives_outside_the_cache(session):
+    python = provide_python(PYTHON, session)
     assert python.is_relative_to(os.environ["XDG_DATA_HOME"])
-    shutil.rmtree(context.cache_dir)
-    assert provide_python(PYTHON, context.amended(offline=True)) == python
+    shutil.rmtree(session.cache_dir)
+    assert provide_python(PYTHON, session.amended(offline=True)) == python
     assert subprocess.check_output([python, "-c", "print(6 * 7)"], text=True) == "42\n"
     with pytest.raises(Refusal, match=r"this machine has no Python 3\.7"):
-        provide_python("3.7", context.amended())
+        provide_python("3.7", session.amended())
 
 
 @pytest.fixture

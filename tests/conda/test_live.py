@@ -31,8 +31,8 @@ def test_an_environment_file_with_a_pip_section_installs_and_imports(install, ev
 
 
 @pytest.mark.live
-def test_a_missing_python_comes_from_conda(context):
-    python = provide_python("3.10", context)
+def test_a_missing_python_comes_from_conda(session):
+    python = provide_python("3.10", session)
     assert subprocess.check_output([python, "-c", "import ssl, sys; print(sys.version[:4])"], text=True) == "3.10\n"
 
 

@@ -72,7 +72,7 @@ def test_files_saved_after_a_kill_survive_the_rollback(own, install, monkeypatch
     own.publish()
     install("tool", "--cpu")
     before = snapshot("env")
-    with monkeypatch.context() as patch:
+    with monkeypatch.session() as patch:
         patch.setattr(Transaction, "finish", interrupt)
         patch.setattr(Transaction, "settle", lambda _: False)
         install("big", "--cpu", code=130)
@@ -119,9 +119,9 @@ def test_an_installed_record_cannot_remove_what_is_outside(own, install):
 
 
 @pytest.mark.parametrize("damage", [lambda file: file.write_text("edited"), Path.unlink])
-def test_a_damaged_cache_entry_is_unpacked_again(own, install, context, damage):
+def test_a_damaged_cache_entry_is_unpacked_again(own, install, session, damage):
     install("tool", "--cpu")
-    (cached,) = context.cache_dir.glob("conda/pkgs/*/package/bin/tool")
+    (cached,) = session.cache_dir.glob("conda/pkgs/*/package/bin/tool")
     damage(cached)
     assert "bin/tool was changed" in install("tool", "--cpu", prefix="later").err
     assert Path("later/bin/tool").read_text() == "one"

@@ -3,7 +3,7 @@
 import pytest
 from packaging.version import Version
 
-from gpuresolve.compat.fit import is_native, misfits
+from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.tags import parse_target
@@ -55,18 +55,20 @@ def target(rules, gpu, libc="glibc+2.28"):
     ],
 )
 def test_reasons(rules, built, gpu, codes):
-    assert [reason.code for reason in misfits(built, target(rules, gpu), rules)] == codes
+    assert [reason.code for reason in incompatibilities_of(built, target(rules, gpu), rules)] == codes
 
 
 def test_gpu_code_needs_glibc(rules):
-    (reason,) = misfits(build("cuda+12.8", "80"), target(rules, "driver+570-sm+80", "musl+1.2"), rules)
+    (reason,) = incompatibilities_of(build("cuda+12.8", "80"), target(rules, "driver+570-sm+80", "musl+1.2"), rules)
     assert reason.about("torch") == "torch needs glibc; the target has musl"
 
 
 @pytest.mark.parametrize(("version", "fits"), [("9.10.2.21", True), ("9.11.0.98", False)])
 def test_vendors_statement_wins_over_the_binaries(rules, version, fits):
     facts = {"library": rules[LIBRARIES]["cudnn"], "version": Version(version)}
-    assert (not misfits(build("cuda+12.9", "70 80"), target(rules, "driver+580-sm+70"), rules, **facts)) is fits
+    assert (
+        not incompatibilities_of(build("cuda+12.9", "70 80"), target(rules, "driver+580-sm+70"), rules, **facts)
+    ) is fits
 
 
 def test_native_code_is_told_from_ptx(rules):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.pypi.builds import facts_of_file
 from support.plans import file_of
@@ -20,6 +20,6 @@ def test_a_changed_rule_probes_again(tmp_path):
     labels = []
     for key in ("old", "new"):
         Path("rules.toml").write_text(RULE.format(key=key))
-        context = Context(Settings.load(rules=[Path("rules.toml")]))
-        labels.append(facts_of_file("torch", Version("99.0"), wheel, "linux-x86_64", context).build.runtime.label)
+        session = Session(Settings.load(rules=[Path("rules.toml")]))
+        labels.append(facts_of_file("torch", Version("99.0"), wheel, "linux-x86_64", session).build.runtime.label)
     assert labels == ["cu118", "cu126"]

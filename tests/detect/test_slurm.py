@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.host_facts import source_of
 from gpuresolve.host.interpreter import find_python
 from gpuresolve.host.targets import choose_targets
@@ -43,7 +43,7 @@ def test_a_partition_becomes_a_named_target(cli, cluster):
     cluster.set(SLURM_JOB_ID=77)
     result = cli("detect", "--slurm", "big", "--save", "a100", "--python", "3.12")
     assert result.code == 0, result.err
-    (target,) = choose_targets(Context(Settings.load(target="a100")))
+    (target,) = choose_targets(Session(Settings.load(target="a100")))
     assert str(target).endswith("-python+3.12-driver+550.54.15-cuda+12.4-sm+80")
     arguments = Path("srun-arguments").read_text()
     assert "--partition=big" in arguments and "--gres=gpu:1" in arguments and arguments.endswith("job=\n")
@@ -76,7 +76,7 @@ def test_without_gpuresolve_on_the_node_only_shared_installs_are_carried(cli, cl
     libraries = tuple(LocalLibrary(name, "9.1", str(tmp_path / name)) for name in ("cudnn", "nccl"))
     for library in libraries:
         Path(library.path).write_text("code")
-    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda context: libraries)
+    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda session: libraries)
     monkeypatch.setattr("sys.executable", "/only/on/the/login/node")
     away = SRUN.replace('exec "$@"', '"$@"')
     add_program(monkeypatch, "srun", f"mv nccl away{away}mv away nccl")
@@ -176,7 +176,7 @@ def test_a_real_slurm(cli, slurm, machine, monkeypatch):
     assert result.code == 0, result.err
     assert result.json["facts"][0]["found_via"] == "srun in partition gpu"
     assert "does not run on" not in result.err
-    (target,) = choose_targets(Context(Settings.load(target="a100")))
+    (target,) = choose_targets(Session(Settings.load(target="a100")))
     assert (target.driver, target.sm, target.python.minor) == ("550.54.15", (80,), sys.version_info.minor)
 
     result = cli("detect", "--slurm", "absent")

@@ -73,11 +73,11 @@ def test_a_healthy_conda_prefix(made, examine):
     assert "cupy" in examine(prefix, "--target", "driver+470-sm+80").messages("driver-too-old")
 
 
-def test_the_model_has_every_library_that_importing_torch_loads(made, context):
+def test_the_model_has_every_library_that_importing_torch_loads(made, session):
     prefix = made(*TORCH_12)
     maps = python(prefix, "import torch; print(open('/proc/self/maps').read())").stdout
     real = {word for word in maps.split() if "/nvidia/" in word or "/torch/lib/" in word}
-    (torch, *_) = play(Inventory(Environment(prefix), [host_target(context)], context))
+    (torch, *_) = play(Inventory(Environment(prefix), [host_target(session)], session))
     assert len(real) > 20
     assert real <= {loaded.file.path for loaded in torch.process.loaded.values()}
 

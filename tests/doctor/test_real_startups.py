@@ -24,13 +24,13 @@ CODE = {
 TORCH_RELEASES = ("2.5.1", "2.6.0", "2.8.0", "2.9.0", "2.10.0", "2.10.0-3", "2.11.0", "2.14.1", "2.15.0", "2.16.0")
 
 
-def wheel_of(name, version, context):
+def wheel_of(name, version, session):
     """`2.10.0-3` is a version with a build tag."""
     files = (
-        file for file in Indexes(context).files(name) if re.search(rf"-{re.escape(version)}-(cp|py)", file.filename)
+        file for file in Indexes(session).files(name) if re.search(rf"-{re.escape(version)}-(cp|py)", file.filename)
     )
     wheel = next(file for file in files if re.search(r"linux.*x86_64\.whl", file.filename))
-    return open_wheel(wheel.artifact, context, download=False)
+    return open_wheel(wheel.artifact, session, download=False)
 
 
 def steps_of(key, version, rules):
@@ -54,9 +54,9 @@ def libraries_in(node):
         *(("onnxruntime-gpu", version) for version in ("1.20.2", "1.21.1", "1.32.0")),
     ],
 )
-def test_preloads_are_those_in_the_source_and_in_its_order(key, version, context, rules, tmp_path):
+def test_preloads_are_those_in_the_source_and_in_its_order(key, version, session, rules, tmp_path):
     name, member, preloaders = CODE[key]
-    with wheel_of(name, version, context) as wheel:
+    with wheel_of(name, version, session) as wheel:
         tree = ast.parse(Path(wheel.extract(member, tmp_path)).read_bytes())
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name in preloaders]
     in_source = dict.fromkeys(library for function in functions for library in libraries_in(function))
@@ -74,8 +74,8 @@ def test_preloads_are_those_in_the_source_and_in_its_order(key, version, context
         ("onnxruntime-gpu", "onnxruntime-gpu", "1.32.0"),
     ],
 )
-def test_the_files_that_a_start_loads_are_in_the_wheel(key, name, version, context, rules):
-    with wheel_of(name, version, context) as wheel:
+def test_the_files_that_a_start_loads_are_in_the_wheel(key, name, version, session, rules):
+    with wheel_of(name, version, session) as wheel:
         members = wheel.namelist()
     patterns = {pattern for step in steps_of(key, version, rules) for pattern in step.loads}
     assert patterns

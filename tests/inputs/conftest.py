@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.reading import read as read_inputs
@@ -41,7 +41,7 @@ def read(heard):
 
     def call(*requirements, files=(), constraints=(), markers=None, settings=None, **others):
         named = Inputs(requirements, tuple(map(Path, files)), tuple(map(Path, constraints)), **others)
-        return read_inputs(named, Context(settings or Settings(), heard), markers)
+        return read_inputs(named, Session(settings or Settings(), heard), markers)
 
     return call
 

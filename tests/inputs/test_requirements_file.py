@@ -173,9 +173,9 @@ def test_utf16_without_a_mark_is_named(read_text):
         read_text("alpha\n".encode("utf-16-le"))
 
 
-def test_lines_inside_another_file(context, write):
+def test_lines_inside_another_file(session, write):
     write("env/extra.txt", "beta")
-    parsed = read_lines(["alpha", "-r file:extra.txt"], Path("env/environment.yml"), context)
+    parsed = read_lines(["alpha", "-r file:extra.txt"], Path("env/environment.yml"), session)
     assert names(parsed.requirements) == ["alpha", "beta"]
 
 

@@ -30,7 +30,7 @@ def test_where_the_environment_goes(monkeypatch, prefix, variables, expected):
     assert environment.installed() == ()
 
 
-def test_older_and_broken_records_are_read_or_passed_over(context):
+def test_older_and_broken_records_are_read_or_passed_over(session):
     env = empty_venv()
     site = env.site_packages
     (site / "Old_One-2.0.egg-info").mkdir()
@@ -40,25 +40,25 @@ def test_older_and_broken_records_are_read_or_passed_over(context):
     (found,) = env.installed()
     assert (found.name, str(found.version), found.requires) == ("old-one", "2.0", ("six", 'numpy; extra == "fast"'))
     with pytest.raises(BadInput, match="does not list its files"):
-        install(plan_of(package("old-one", "3.0")), env, context)
+        install(plan_of(package("old-one", "3.0")), env, session)
 
 
-def test_a_venv_whose_python_is_gone_is_named(context):
+def test_a_venv_whose_python_is_gone_is_named(session):
     env = empty_venv()
     for link in env.prefix.glob("bin/python*"):
         link.unlink()
     with pytest.raises(BadInput, match="is gone"):
-        install(plan_of(), env, context)
+        install(plan_of(), env, session)
 
 
-def test_a_new_environment_sees_the_sites_framework_when_local_installs_are_preferred(context):
+def test_a_new_environment_sees_the_sites_framework_when_local_installs_are_preferred(session):
     site = empty_venv("site")
-    install(plan_of(package("torch", "2.5.0"), package("numpy", "1.0")), site, context)
+    install(plan_of(package("torch", "2.5.0"), package("numpy", "1.0")), site, session)
     assert locate(Settings(python=str(site.python))).installed() == ()
-    context = context_with(python=str(site.python), local="prefer")
-    env = locate(context.settings)
+    session = context_with(python=str(site.python), local="prefer")
+    env = locate(session.settings)
     assert {one.name: one.inherited for one in env.installed()} == {"numpy": True, "torch": True}
-    install(plan_of(package("numpy", "2.0")), env, context)
+    install(plan_of(package("numpy", "2.0")), env, session)
     assert (
         output_of(env.python, "-c", "import numpy, torch; print(numpy.__version__, torch.__version__)") == "2.0 2.5.0"
     )

@@ -41,13 +41,13 @@ def demo(version):
 @pytest.mark.parametrize("place", ["cache", "prefix", "both"])
 def test_a_disk_that_fills_at_any_point_leaves_the_environment_whole(small_disk, place):
     env = empty_venv("env" if place == "cache" else small_disk / "env")
-    context = context_with(cache_dir=Path("cache") if place == "prefix" else small_disk / "cache")
-    install(demo("1"), env, context)
+    session = context_with(cache_dir=Path("cache") if place == "prefix" else small_disk / "cache")
+    install(demo("1"), env, session)
     old, upgrade = snapshot(env.prefix), demo("2")
     for blocks in range(0, 200, 3):
         fill(small_disk, leaving=blocks * 4096)
         try:
-            install(upgrade, env, context)
+            install(upgrade, env, session)
             break
         except Fault as error:
             assert "space" in str(error) and str(small_disk) in str(error)
@@ -59,12 +59,12 @@ def test_a_disk_that_fills_at_any_point_leaves_the_environment_whole(small_disk,
 
 def test_prune_works_on_a_full_disk(small_disk, monkeypatch):
     monkeypatch.setattr("gpuresolve.fetch.cache.digests._SETTLED_SECONDS", -9)
-    context = context_with(cache_dir=small_disk / "cache")
-    context.store.unpack_all([demo(version).packages[0].file for version in "123"])
-    context.store.close()
+    session = context_with(cache_dir=small_disk / "cache")
+    session.store.unpack_all([demo(version).packages[0].file for version in "123"])
+    session.store.close()
     fill(small_disk)
-    prune(context)
-    assert not list((context.cache_dir / "wheels").iterdir())
+    prune(session)
+    assert not list((session.cache_dir / "wheels").iterdir())
 
 
 def test_two_users_share_a_group_cache_and_a_read_only_source(monkeypatch):
@@ -77,11 +77,11 @@ def test_two_users_share_a_group_cache_and_a_read_only_source(monkeypatch):
         os.chown(".", 0, 4000)
         os.chmod(".", 0o2775)
         plan = plan_of(package("demo"), target=target)
-        context = context_with(cache_dir=Path("cache"))
+        session = context_with(cache_dir=Path("cache"))
         os.chmod("wheels", 0o555)
         # The other users may be unable to read this Python's modules, so all are loaded first.
         install(plan, Environment(Path("first")), context_with(cache_dir=Path("own")), python=python)
-        assert context.rules
+        assert session.rules
 
         def as_user(user, work):
             def switched():
@@ -93,7 +93,7 @@ def test_two_users_share_a_group_cache_and_a_read_only_source(monkeypatch):
             assert finish(start(switched)) == 0
 
         def installing(name):
-            return lambda: install(plan, Environment(Path(name)), context, python=python)
+            return lambda: install(plan, Environment(Path(name)), session, python=python)
 
         as_user(4001, installing("one"))
         as_user(4002, installing("two"))
@@ -102,20 +102,20 @@ def test_two_users_share_a_group_cache_and_a_read_only_source(monkeypatch):
         as_user(4002, installing("three"))
         for name in ("two", "three"):
             assert "edited" not in (Environment(Path(name)).site_packages / "demo/__init__.py").read_text()
-        as_user(4001, lambda: prune(context, everything=True))
+        as_user(4001, lambda: prune(session, everything=True))
         assert not list(Path("cache/wheels").iterdir()) and not list(Path("cache/jobs").iterdir())
 
 
 def test_a_lock_left_on_another_host_expires():
     """It takes the 30 seconds of a lease."""
-    env, context = empty_venv(), context_with()
+    env, session = empty_venv(), context_with()
 
     def die_holding_it():
-        with env.locked(context.reporter):
+        with env.locked(session.reporter):
             os._exit(0)
 
     finish(start(die_holding_it))
     lock = env.prefix / ".gpuresolve-lock"
     lock.write_text(lock.read_text().replace(os.uname().nodename, "another-node"))
-    assert install(demo("1"), env, context)
-    assert "waiting for another install" in context.reporter.heard[0]
+    assert install(demo("1"), env, session)
+    assert "waiting for another install" in session.reporter.heard[0]

@@ -35,9 +35,9 @@ def tool(version="1.0", **fields):
     )
 
 
-def test_a_new_environment_works_and_has_pip(context):
+def test_a_new_environment_works_and_has_pip(session):
     env = Environment(Path("deep/it's new"))
-    assert install(plan_of(tool(requested=True), package("helper")), env, context).created
+    assert install(plan_of(tool(requested=True), package("helper")), env, session).created
     assert output_of(env.prefix / "bin/tool") == "1.0"
     assert output_of(env.prefix / "bin/plain") == str(env.prefix)
     assert output_of(env.python, "-m", "pip", "check") == "No broken requirements found."
@@ -46,16 +46,16 @@ def test_a_new_environment_works_and_has_pip(context):
     assert not list(env.prefix.glob(".gpuresolve*"))
 
 
-def test_activation_names_the_final_place(context):
+def test_activation_names_the_final_place(session):
     env = Environment(Path("new env"))
-    install(plan_of(), env, context)
+    install(plan_of(), env, session)
     assert output_of("sh", "-c", '. "new env/bin/activate" && command -v python') == str(env.python)
     assert not any(b".gpuresolve" in data for data in snapshot(env.prefix / "bin").values() if type(data) is bytes)
 
 
-def test_record_lists_every_file_truly(env, context):
+def test_record_lists_every_file_truly(env, session):
     before = snapshot(env.prefix)
-    install(plan_of(tool()), env, context)
+    install(plan_of(tool()), env, session)
     site = env.site_packages
     rows = parse_record_file((site / "tool-1.0.dist-info/RECORD").read_text().splitlines())
     records = {os.path.relpath(site / row[0], env.prefix): RecordEntry.from_elements(*row) for row in rows}
@@ -67,64 +67,64 @@ def test_record_lists_every_file_truly(env, context):
 
 
 def test_files_are_linked_and_an_edit_does_not_reach_later_installs(env):
-    plan, context = plan_of(package("demo")), context_with()
-    install(plan, env, context)
+    plan, session = plan_of(package("demo")), context_with()
+    install(plan, env, session)
     edited = env.site_packages / "demo/__init__.py"
     assert edited.stat().st_nlink == 2
     with edited.open("a") as stream:
         stream.write("print('debugging')\n")
     later = empty_venv("later")
-    install(plan, later, context)
+    install(plan, later, session)
     assert (later.site_packages / "demo/__init__.py").read_text() == "__version__ = '1.0'\n"
     assert "debugging" in edited.read_text()
-    assert "demo/__init__.py was changed" in context.reporter.heard[0]
+    assert "demo/__init__.py was changed" in session.reporter.heard[0]
 
 
-def test_files_are_copied_across_filesystems(env, context, monkeypatch):
+def test_files_are_copied_across_filesystems(env, session, monkeypatch):
     def elsewhere(source, target):
         raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
 
     monkeypatch.setattr(os, "link", elsewhere)
-    install(plan_of(tool()), env, context)
+    install(plan_of(tool()), env, session)
     assert (env.site_packages / "tool/__init__.py").stat().st_nlink == 1
     assert output_of(env.prefix / "bin/tool") == "1.0"
 
 
-def test_an_upgrade_leaves_just_what_a_fresh_install_would(env, context):
+def test_an_upgrade_leaves_just_what_a_fresh_install_would(env, session):
     new = plan_of(tool("2.0"))
-    install(new, env, context)
+    install(new, env, session)
     fresh = snapshot(env.prefix)
     shutil.rmtree(env.prefix)
     empty_venv()
-    install(plan_of(tool(), package("gone")), env, context)
+    install(plan_of(tool(), package("gone")), env, session)
     output_of(env.python, "-m", "compileall", env.site_packages)
-    changes = install(dataclasses.replace(new, removed=("Gone", "never-there")), env, context)
+    changes = install(dataclasses.replace(new, removed=("Gone", "never-there")), env, session)
     assert [one.name for one in changes.removed] == ["gone", "tool"]
     assert snapshot(env.prefix) == fresh
 
 
-def test_a_folder_may_become_a_file_and_back(env, context):
+def test_a_folder_may_become_a_file_and_back(env, session):
     for version, path in (("1", "demo/part/x"), ("2", "demo/part"), ("3", "demo/part/x")):
-        install(plan_of(package("demo", version, files={path: version})), env, context)
+        install(plan_of(package("demo", version, files={path: version})), env, session)
         assert (env.site_packages / path).read_text() == version
 
 
-def test_what_already_fits_is_left_alone_even_without_its_wheel(env, context):
+def test_what_already_fits_is_left_alone_even_without_its_wheel(env, session):
     plan = plan_of(tool())
-    install(plan, env, context)
+    install(plan, env, session)
     shutil.rmtree("wheels")
-    shutil.rmtree(context.cache_dir)
-    assert not install(plan, env, context)
+    shutil.rmtree(session.cache_dir)
+    assert not install(plan, env, session)
 
 
-def test_the_same_version_from_another_file_is_replaced(env, context):
+def test_the_same_version_from_another_file_is_replaced(env, session):
     for text in ("first", "second"):
-        install(plan_of(package("demo", files={"demo.py": text})), env, context)
+        install(plan_of(package("demo", files={"demo.py": text})), env, session)
     assert (env.site_packages / "demo.py").read_text() == "second"
 
 
-def test_kept_and_conda_packages_are_not_touched(env, context):
-    assert not install(plan_of(Package("a", "1", kept=True), Package("b", "1!x", source="conda")), env, context)
+def test_kept_and_conda_packages_are_not_touched(env, session):
+    assert not install(plan_of(Package("a", "1", kept=True), Package("b", "1!x", source="conda")), env, session)
 
 
 def cudnn(major):
@@ -134,49 +134,49 @@ def cudnn(major):
 @pytest.mark.parametrize("order", [(12, 13), (13, 12)])
 @pytest.mark.parametrize("cached", [True, False])
 def test_removing_one_of_two_builds_that_share_files_leaves_the_other_whole(env, order, cached):
-    context, alone = context_with(find_links="wheels"), empty_venv("alone")
-    install(plan_of(cudnn(12)), alone, context)
+    session, alone = context_with(find_links="wheels"), empty_venv("alone")
+    install(plan_of(cudnn(12)), alone, session)
     for major in order:
-        install(plan_of(cudnn(major)), env, context)
+        install(plan_of(cudnn(major)), env, session)
     if not cached:
-        shutil.rmtree(context.cache_dir)
-    install(plan_of(removed=("cudnn-cu13",)), env, context)
+        shutil.rmtree(session.cache_dir)
+    install(plan_of(removed=("cudnn-cu13",)), env, session)
     assert snapshot(env.site_packages) == snapshot(alone.site_packages)
 
 
-def test_nothing_is_removed_if_the_survivor_cannot_be_restored(env, context):
-    install(plan_of(cudnn(12), cudnn(13)), env, context)
-    shutil.rmtree(context.cache_dir)
+def test_nothing_is_removed_if_the_survivor_cannot_be_restored(env, session):
+    install(plan_of(cudnn(12), cudnn(13)), env, session)
+    shutil.rmtree(session.cache_dir)
     before = snapshot(env.prefix)
     with pytest.raises(Fault, match=r"cudnn-cu12 1\.0 shares files"):
-        install(plan_of(removed=("cudnn-cu13",)), env, context)
+        install(plan_of(removed=("cudnn-cu13",)), env, session)
     assert snapshot(env.prefix) == before
 
 
-def test_a_record_cannot_remove_anything_outside(env, context, tmp_path):
-    install(plan_of(package("demo")), env, context)
+def test_a_record_cannot_remove_anything_outside(env, session, tmp_path):
+    install(plan_of(package("demo")), env, session)
     (tmp_path / "outside").mkdir()
     (precious := tmp_path / "outside/file").write_text("precious")
     (env.site_packages / "door").symlink_to(precious.parent)
     with (env.site_packages / "demo-1.0.dist-info/RECORD").open("a") as record:
         record.write(f"{precious},,\n../../../../outside/file,,\ndoor/file,,\n")
-    install(plan_of(removed=("demo",)), env, context)
+    install(plan_of(removed=("demo",)), env, session)
     assert precious.read_text() == "precious"
     assert not versions(env)
 
 
-def test_nothing_is_written_through_a_link(env, context, tmp_path):
+def test_nothing_is_written_through_a_link(env, session, tmp_path):
     (tmp_path / "outside").mkdir()
     (env.site_packages / "demo").symlink_to(tmp_path / "outside")
     with pytest.raises(BadInput, match="leads out of the environment"):
-        install(plan_of(package("demo")), env, context)
+        install(plan_of(package("demo")), env, session)
     assert not snapshot(tmp_path / "outside")
 
 
 @pytest.mark.parametrize("path", ["scripts/python3", "data/pyvenv.cfg", "data/.gpuresolve-lock"])
-def test_a_wheel_cannot_replace_the_environment_itself(env, context, path):
+def test_a_wheel_cannot_replace_the_environment_itself(env, session, path):
     with pytest.raises(Fault, match="belongs to the environment itself"):
-        install(plan_of(package("demo", files={f"demo-1.0.data/{path}": "x"})), env, context)
+        install(plan_of(package("demo", files={f"demo-1.0.data/{path}": "x"})), env, session)
 
 
 @pytest.mark.parametrize(
@@ -197,43 +197,43 @@ def test_a_wheel_cannot_replace_the_environment_itself(env, context, path):
         (DirectSource("archive", "file:///a.tar.gz"), {"url": "file:///a.tar.gz", "archive_info": {}}),
     ],
 )
-def test_a_direct_source_is_recorded(env, context, source, expected):
-    install(plan_of(package("demo")), env, context)
-    assert install(plan_of(package("demo", direct=source)), env, context)
+def test_a_direct_source_is_recorded(env, session, source, expected):
+    install(plan_of(package("demo")), env, session)
+    assert install(plan_of(package("demo", direct=source)), env, session)
     assert json.loads((env.site_packages / "demo-1.0.dist-info/direct_url.json").read_text()) == expected
 
 
-def test_an_origin_of_format_1_is_read(env, context):
-    install(plan_of(demo := package("demo")), env, context)
+def test_an_origin_of_format_1_is_read(env, session):
+    install(plan_of(demo := package("demo")), env, session)
     origin = '{"format": 1, "filename": "demo-1.0-py3-none-any.whl", "sha256": "00"}'
     (env.site_packages / "demo-1.0.dist-info/gpuresolve.json").write_text(origin)
-    assert install(plan_of(demo), env, context).added == (demo,)
+    assert install(plan_of(demo), env, session).added == (demo,)
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"damaged")])
-def test_a_missing_or_damaged_file_is_named_and_nothing_is_made(context, harm):
+def test_a_missing_or_damaged_file_is_named_and_nothing_is_made(session, harm):
     plan = plan_of(package("good"), package("bad"))
     harm(Path("wheels/bad-1.0-py3-none-any.whl"))
     with pytest.raises(Fault, match=r"bad-1\.0-py3-none-any\.whl is (missing|damaged)"):
-        install(plan, Environment(Path("deep/env")), context)
+        install(plan, Environment(Path("deep/env")), session)
     assert not Path("deep").exists()
 
 
 @pytest.mark.parametrize("change", [{"os": "windows"}, {"cpu": "ppc64le"}, {"musl": Version("1.2")}])
-def test_a_target_that_cannot_run_here_is_refused(context, change):
+def test_a_target_that_cannot_run_here_is_refused(session, change):
     with pytest.raises(Refusal, match=r"cannot install for .* on this machine.*prefetch"):
-        install(plan_of(target=dataclasses.replace(HERE, **change)), Environment(Path("env")), context)
+        install(plan_of(target=dataclasses.replace(HERE, **change)), Environment(Path("env")), session)
 
 
-def test_an_environment_of_another_python_is_refused(env, context):
+def test_an_environment_of_another_python_is_refused(env, session):
     with pytest.raises(Refusal, match=r"the plan is for Python 3\.9"):
-        install(plan_of(target=dataclasses.replace(HERE, python=Version("3.9"))), env, context)
+        install(plan_of(target=dataclasses.replace(HERE, python=Version("3.9"))), env, session)
 
 
-def test_a_folder_of_other_things_is_not_made_an_environment(context, tmp_path):
+def test_a_folder_of_other_things_is_not_made_an_environment(session, tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(BadInput, match="neither empty nor a Python environment"):
-        install(plan_of(), Environment(tmp_path), context)
+        install(plan_of(), Environment(tmp_path), session)
 
 
 def python_installation(prefix):
@@ -248,20 +248,20 @@ def python_installation(prefix):
     return Environment(Path(prefix))
 
 
-def test_an_externally_managed_python_is_refused(context):
+def test_an_externally_managed_python_is_refused(session):
     env = python_installation("system")
     (env.prefix / "lib" / f"python{HERE.python_minor}" / "EXTERNALLY-MANAGED").touch()
     with pytest.raises(BadInput, match="externally managed"):
-        install(plan_of(package("demo")), env, context)
+        install(plan_of(package("demo")), env, session)
 
 
-def test_in_a_conda_prefix_what_conda_owns_stays(context):
+def test_in_a_conda_prefix_what_conda_owns_stays(session):
     env = python_installation("conda")
-    install(plan_of(package("owned")), env, context)
+    install(plan_of(package("owned")), env, session)
     (env.prefix / "conda-meta").mkdir()
     files = [f"lib/python{HERE.python_minor}/site-packages/owned-1.0.dist-info/METADATA"]
     (env.prefix / "conda-meta/owned-1.0-0.json").write_text(json.dumps({"files": files}))
-    install(plan_of(package("demo")), env, context)
+    install(plan_of(package("demo")), env, session)
     assert {one.name: one.fixed for one in env.installed()} == {"demo": False, "owned": True}
     with pytest.raises(Refusal, match="installed by conda"):
-        install(plan_of(package("owned", "2.0")), env, context)
+        install(plan_of(package("owned", "2.0")), env, session)

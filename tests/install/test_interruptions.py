@@ -59,36 +59,36 @@ def snapshot_without_lock(env):
 
 
 @pytest.mark.parametrize(("stop", "code"), [(kill, -signal.SIGKILL), (press_ctrl_c, 130), (fill_the_disk, 3)])
-def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(context, stop, code):
+def test_an_upgrade_stopped_at_any_step_leaves_the_old_or_the_new(session, stop, code):
     env, upgrade = empty_venv(), plan_of(package("demo", "2.0", files={"demo/new/a.py": "", "demo/b.py": "2"}))
-    install(plan_of(package("demo", files={"demo/old/a.py": "", "demo/b.py": "1"})), env, context)
+    install(plan_of(package("demo", files={"demo/old/a.py": "", "demo/b.py": "1"})), env, session)
     shutil.copytree("env", "before", symlinks=True)
     old = snapshot("env")
-    install(upgrade, env, context)
+    install(upgrade, env, session)
     new = snapshot("env")
     for step in itertools.count():
         shutil.rmtree("env")
-        shutil.rmtree(context.cache_dir)
+        shutil.rmtree(session.cache_dir)
         shutil.copytree("before", "env", symlinks=True)
-        ended = stopped_at(step, stop, lambda: install(upgrade, env, context))
+        ended = stopped_at(step, stop, lambda: install(upgrade, env, session))
         if ended == 0:
             break
         assert ended == code
         assert (recover(env) if stop is kill else snapshot("env")) in (old, new)
         if stop is kill:
-            install(upgrade, env, context)
+            install(upgrade, env, session)
             assert snapshot("env") == new
     assert step > 12
 
 
-def test_a_kill_during_recovery_is_recovered_too(context):
+def test_a_kill_during_recovery_is_recovered_too(session):
     env = empty_venv()
-    install(plan_of(package("demo")), env, context)
+    install(plan_of(package("demo")), env, session)
     old, upgrade = snapshot("env"), plan_of(package("demo", "2.0"))
 
     def kill_before_the_last_rename():
         sys.addaudithook(lambda event, names: event == "os.rename" and str(names[1]).endswith("done.json") and kill())
-        install(upgrade, env, context)
+        install(upgrade, env, session)
 
     assert finish(start(kill_before_the_last_rename)) == -signal.SIGKILL
     assert env.is_interrupted
@@ -99,16 +99,16 @@ def test_a_kill_during_recovery_is_recovered_too(context):
     assert snapshot("env") == old
 
 
-def test_a_half_made_environment_is_made_again(context):
+def test_a_half_made_environment_is_made_again(session):
     env, plan = Environment(Path("env")), plan_of(package("demo"))
 
     def kill_when_only_the_interpreter_is_there():
         sys.addaudithook(lambda event, names: event == "os.rename" and str(names[1]).endswith("env/lib") and kill())
-        install(plan, env, context)
+        install(plan, env, session)
 
     assert finish(start(kill_when_only_the_interpreter_is_there)) == -signal.SIGKILL
     assert env.python
-    assert install(plan, env, context).created
+    assert install(plan, env, session).created
     assert versions(env).keys() == {"demo", "pip"}
 
 

@@ -20,13 +20,13 @@ def is_last_rename(event, arguments):
     return event == "os.rename" and str(arguments[1]).endswith("done.json")
 
 
-def test_a_file_saved_after_a_kill_survives_the_rollback(context):
+def test_a_file_saved_after_a_kill_survives_the_rollback(session):
     env = empty_venv()
     before = snapshot(env.site_packages)
 
     def killed():
         sys.addaudithook(lambda *event: is_last_rename(*event) and os.kill(os.getpid(), signal.SIGKILL))
-        install(plan_of(package("demo")), env, context)
+        install(plan_of(package("demo")), env, session)
 
     assert finish(start(killed)) == -signal.SIGKILL
     (env.site_packages / "demo/model.ckpt").write_text("mine")
@@ -48,9 +48,9 @@ def test_a_journal_of_format_2_is_undone():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_further_signals_do_not_interrupt_a_rollback(context, number):
+def test_further_signals_do_not_interrupt_a_rollback(session, number):
     env = empty_venv()
-    install(plan_of(package("demo")), env, context)
+    install(plan_of(package("demo")), env, session)
     before, pressed = snapshot("env"), []
 
     def press_again_and_again(event, arguments):
@@ -61,13 +61,13 @@ def test_further_signals_do_not_interrupt_a_rollback(context, number):
     def interrupted():
         signal.signal(number, signal.default_int_handler)
         sys.addaudithook(press_again_and_again)
-        install(plan_of(package("demo", "2.0")), env, context)
+        install(plan_of(package("demo", "2.0")), env, session)
 
     assert finish(start(interrupted)) == 130
     assert snapshot("env") == before
 
 
-def test_files_and_journal_are_flushed_before_the_first_rename_and_the_renames_before_the_end(context, monkeypatch):
+def test_files_and_journal_are_flushed_before_the_first_rename_and_the_renames_before_the_end(session, monkeypatch):
     env, flushes = empty_venv(), []
 
     def note(kind):
@@ -76,7 +76,7 @@ def test_files_and_journal_are_flushed_before_the_first_rename_and_the_renames_b
 
     monkeypatch.setattr(transaction, "flush_filesystem", lambda _: note("all"))
     monkeypatch.setattr(transaction, "flush_folders", lambda _: note("folders"))
-    install(plan_of(package("demo")), env, context)
+    install(plan_of(package("demo")), env, session)
     assert flushes == [
         ("all", [], False),
         ("folders", ["journal.json"], False),
@@ -85,12 +85,12 @@ def test_files_and_journal_are_flushed_before_the_first_rename_and_the_renames_b
     ]
 
 
-def test_a_record_cannot_remove_the_interpreter(context):
+def test_a_record_cannot_remove_the_interpreter(session):
     env = empty_venv()
     (env.site_packages / "door").symlink_to("../../../bin")
     (env.site_packages.parent / "os.py").touch()
     before = snapshot("env")
-    install(plan_of(package("demo")), env, context)
+    install(plan_of(package("demo")), env, session)
     paths = [
         "../../../bin/python",
         "../../../pyvenv.cfg",
@@ -101,7 +101,7 @@ def test_a_record_cannot_remove_the_interpreter(context):
     ]
     with (env.site_packages / "demo-1.0.dist-info/RECORD").open("a") as record:
         record.writelines(f"{path},,\n" for path in paths)
-    install(plan_of(removed=("demo",)), env, context)
+    install(plan_of(removed=("demo",)), env, session)
     assert snapshot("env") == before
 
 
@@ -126,10 +126,10 @@ def test_reinstall_mends_an_environment_even_if_size_and_time_hide_the_edit(cli,
     assert snapshot("env") == before
 
 
-def test_a_prefix_stays_text_in_activate_and_in_scripts(context):
+def test_a_prefix_stays_text_in_activate_and_in_scripts(session):
     env = Environment(Path("""it's "$(touch ran)" `touch ran` !x \\N"""))
     files = {"demo-1.0.data/scripts/script": "#!python\nprint('script')\n"}
-    install(plan_of(package("demo", files=files)), env, context)
+    install(plan_of(package("demo", files=files)), env, session)
     assert output_of(env.prefix / "bin/script") == "script"
     assert output_of(env.prefix / "bin/pip", "--version").startswith("pip")
     for shell, script in (("bash", "activate"), ("fish", "activate.fish"), ("tcsh", "activate.csh")):

@@ -40,19 +40,19 @@ def site(bare_machine, tmp_path, monkeypatch):
         ("cublas", 70, 12, "libs/cuda/12.4"),
     ],
 )
-def test_the_newest_module_that_would_do_is_named(key, gpu, cuda, module, context):
-    said = explain_absence(key, context, runtime=Runtime("cuda", (cuda,)), targets=[target(f"driver+580-sm+{gpu}")])
+def test_the_newest_module_that_would_do_is_named(key, gpu, cuda, module, session):
+    said = explain_absence(key, session, runtime=Runtime("cuda", (cuda,)), targets=[target(f"driver+580-sm+{gpu}")])
     assert said.startswith("No local ")
     assert said.endswith(f"which would do: module load {module}")
 
 
-def test_no_module_is_named_when_none_would_do(context):
-    assert "module" not in explain_absence("cudnn", context, wanted=SpecifierSet(">=9.20"))
-    assert "module" not in explain_absence("cutensor", context)
+def test_no_module_is_named_when_none_would_do(session):
+    assert "module" not in explain_absence("cudnn", session, wanted=SpecifierSet(">=9.20"))
+    assert "module" not in explain_absence("cutensor", session)
 
 
-def test_a_module_older_than_a_pin_is_named_with_a_reservation(context):
-    said = explain_absence("cublas", context, wanted=SpecifierSet("==12.8.4.1"))
+def test_a_module_older_than_a_pin_is_named_with_a_reservation(session):
+    said = explain_absence("cublas", session, wanted=SpecifierSet("==12.8.4.1"))
     assert said.endswith("cuBLAS 12.4.5.8, which may suit a release with another pin: module load libs/cuda/12.4")
 
 
@@ -70,6 +70,6 @@ def test_the_advice_works(tmp_path):
 
 
 @pytest.mark.parametrize("variable", ["LMOD_REDIRECT", "LMOD_COLORIZE"])
-def test_a_sites_way_of_showing_modules_hides_none(context, monkeypatch, variable):
+def test_a_sites_way_of_showing_modules_hides_none(session, monkeypatch, variable):
     monkeypatch.setenv(variable, "yes")
-    assert explain_absence("cudnn", context).endswith("module load cuDNN/9.14.0")
+    assert explain_absence("cudnn", session).endswith("module load cuDNN/9.14.0")

@@ -48,8 +48,8 @@ def succeed(*command, **options):
 
 
 @pytest.fixture
-def cudnn(cli, context):
-    found = [library for library in find_libraries(context) if library.soname == "libcudnn.so.9"]
+def cudnn(cli, session):
+    found = [library for library in find_libraries(session) if library.soname == "libcudnn.so.9"]
     if not found:
         pytest.skip("needs an installed cuDNN 9")
     result = cli("install", "--local", "only", "--offline", "cudnn")

@@ -92,11 +92,11 @@ def test_frameworks_and_metadata_stay_downloads(rules):
 
 
 @pytest.fixture
-def fedora(tmp_path, context):
+def fedora(tmp_path, session):
     installs.rocm(tmp_path / "usr", release=None, gfx=(), lib="lib64")
     installs.rocblas(tmp_path / "usr/lib64/rocm/gfx9/lib", ["906", "90a"])
     installs.rocblas(tmp_path / "usr/lib64/rocm/gfx11/lib", ["1100", "1101"])
-    return find_libraries(context, tmp_path)
+    return find_libraries(session, tmp_path)
 
 
 def test_rocm_is_offered_once_with_each_family_of_rocblas(fedora, rules):
@@ -107,13 +107,13 @@ def test_rocm_is_offered_once_with_each_family_of_rocblas(fedora, rules):
     }
 
 
-def test_it_is_said_when_no_family_covers_all_gpus(fedora, rules, context):
+def test_it_is_said_when_no_family_covers_all_gpus(fedora, rules, session):
     assert problems(having(*fedora, on=target("gfx+906,90a")), rules) == []
     mixed = having(*fedora, on=target("gfx+90a,1100"))
     (problem,) = problems(mixed, rules)
     assert problem.startswith("no local rocBLAS covers all of gfx+90a,1100: ")
     assert "gfx9/lib/librocblas.so.4 has no code for gfx+1100" in problem
-    assert "has no code for gfx+90a" in explain_absence("rocblas", context, targets=[mixed])
+    assert "has no code for gfx+90a" in explain_absence("rocblas", session, targets=[mixed])
 
 
 @pytest.mark.parametrize(
@@ -130,14 +130,14 @@ def test_it_is_said_when_no_family_covers_all_gpus(fedora, rules, context):
         ),
     ],
 )
-def test_absence_is_explained(libraries, wanted, said, context):
+def test_absence_is_explained(libraries, wanted, said, session):
     needs = {"wanted": SpecifierSet(wanted), "runtime": CUDA_12, "targets": [having(*libraries)]}
-    assert explain_absence("cudnn", context, **needs) == said
-    assert explain_absence("cudnn", context.amended(local="never"), **needs) is None
+    assert explain_absence("cudnn", session, **needs) == said
+    assert explain_absence("cudnn", session.amended(local="never"), **needs) is None
 
 
-def test_a_library_that_only_some_machines_have_is_explained(tmp_path, context, monkeypatch):
+def test_a_library_that_only_some_machines_have_is_explained(tmp_path, session, monkeypatch):
     some = [having(local("cudnn", "9.10.2")), V100]
-    assert explain_absence("cudnn", context, targets=some).endswith("not every target has it at that path.")
+    assert explain_absence("cudnn", session, targets=some).endswith("not every target has it at that path.")
     monkeypatch.setenv("CUDNN_ROOT", str(installs.cudnn(tmp_path / "cudnn")))
-    assert "--local prefer" in explain_absence("cudnn", context, targets=[V100])
+    assert "--local prefer" in explain_absence("cudnn", session, targets=[V100])

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.lock.replay import read_lock
 from gpuresolve.lock.write import write_lock
 from gpuresolve.model.detection import Detection
@@ -22,13 +22,13 @@ def heard():
 
 
 @pytest.fixture
-def replay(context, heard, monkeypatch):
+def replay(session, heard, monkeypatch):
     """Lock a plan, then read the lock on the machine `node` under the given settings."""
 
     def call(plan, node=None, *, python=None, locked_with=None, **settings):
-        write_lock(plan, Path("pylock.toml"), context.amended(**locked_with or {}))
+        write_lock(plan, Path("pylock.toml"), session.amended(**locked_with or {}))
         if node:
-            monkeypatch.setattr("gpuresolve.lock.node.detect", lambda context, python: Detection(node))
-        return read_lock(Path("pylock.toml"), Context(Settings.load(**settings), heard), python=python)
+            monkeypatch.setattr("gpuresolve.lock.node.detect", lambda session, python: Detection(node))
+        return read_lock(Path("pylock.toml"), Session(Settings.load(**settings), heard), python=python)
 
     return call

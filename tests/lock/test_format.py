@@ -43,9 +43,9 @@ def test_the_first_format_is_still_read(rules):
     assert Lock.load(FROZEN).plan(rules) == of_every_kind()
 
 
-def test_the_same_plan_in_any_order_gives_the_same_bytes(context):
+def test_the_same_plan_in_any_order_gives_the_same_bytes(session):
     made = of_every_kind()
-    write_lock(replace(made, packages=made.packages[::-1], warnings=("of the moment",)), LOCK, context)
+    write_lock(replace(made, packages=made.packages[::-1], warnings=("of the moment",)), LOCK, session)
     assert LOCK.read_bytes() == FROZEN.read_bytes()
     assert len(Pylock.from_dict(tomllib.loads(LOCK.read_text())).packages) == 4
 
@@ -56,7 +56,7 @@ def test_the_locked_versions_of_every_kind():
     assert locked_versions(FROZEN) == {name: Version(text) for name, text in expected.items()}
 
 
-def test_no_credential_is_written(context):
+def test_no_credential_is_written(session):
     private = conda("private")
     url = "https://channel.example/t/SECRET-1/main/linux-64/private-1.0-0.conda"
     made = plan(
@@ -65,33 +65,33 @@ def test_no_credential_is_written(context):
         Package("b", "1", direct=DirectSource("git", "https://SECRET@code.example/b", commit="b" * 40)),
         requirements=("b @ git+https://SECRET@code.example/b", "c @ git+ssh://git:SECRET@code.example/c"),
     )
-    write_lock(made, LOCK, context)
+    write_lock(made, LOCK, session)
     assert "SECRET" not in LOCK.read_text()
     assert "https://channel.example/main/linux-64/private-1.0-0.conda" in LOCK.read_text()
 
 
-def test_local_files_are_hashed_and_move_with_the_lock(context, tmp_path):
+def test_local_files_are_hashed_and_move_with_the_lock(session, tmp_path):
     path = make_wheel(tmp_path / "project" / "my wheels", "a", "1.0+cu128")
     unhashed = Package("a", "1.0+cu128", file=Artifact(path.name, path.as_uri()), index=path.parent.as_uri())
     tree = Package("b", "2.0", direct=DirectSource("directory", (tmp_path / "project").as_uri(), editable=True))
-    write_lock(plan(unhashed, tree), tmp_path / "project" / LOCK, context)
+    write_lock(plan(unhashed, tree), tmp_path / "project" / LOCK, session)
     moved = (tmp_path / "project").rename(tmp_path / "moved")
     assert str(tmp_path) not in (moved / LOCK).read_text()
-    a, b = Lock.load(moved / LOCK).plan(context.rules).packages
+    a, b = Lock.load(moved / LOCK).plan(session.rules).packages
     assert a.file == file_of(moved / "my wheels" / path.name)
     assert (b.version, b.direct) == ("2.0", DirectSource("directory", moved.as_uri(), editable=True))
 
 
-def test_a_variant_wheel_keeps_its_label(context):
+def test_a_variant_wheel_keeps_its_label(session):
     made = plan(wheel("a", tag="py3-none-any-cu128", index="https://index.example/simple"))
-    write_lock(made, LOCK, context)
-    assert Lock.load(LOCK).plan(context.rules) == made
+    write_lock(made, LOCK, session)
+    assert Lock.load(LOCK).plan(session.rules) == made
 
 
-def test_uv_installs_from_it(context, tmp_path):
+def test_uv_installs_from_it(session, tmp_path):
     uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent) or pytest.skip("needs uv")
     a = Package("a", "1.0", file=file_of(make_wheel(tmp_path / "wheels", "a", "1.0")), build=cuda("12.8", 70))
-    write_lock(plan(a, system=str(host_target(context)).split("-driver")[0]), LOCK, context)
+    write_lock(plan(a, system=str(host_target(session)).split("-driver")[0]), LOCK, session)
     subprocess.run(
         [uv, "pip", "install", "-q", "--offline", "-p", sys.executable, "--target=site", "-r", LOCK], check=True
     )

@@ -5,7 +5,7 @@ import pytest
 
 from gpuresolve.binary.coverage import coverage
 from gpuresolve.binary.report import FileReport
-from gpuresolve.compat.fit import misfits
+from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.fetch.probes import measure_files, measure_package
 from gpuresolve.rules.tags import parse_target
 from support import device_code as made
@@ -26,7 +26,7 @@ def test_nvidia_coverage(case, rules):
     build = measure_files(paths, None, rules)
     tag = "linux-x86_64-glibc+2.28-python+3.12-driver+580-sm+{}"
     targets = {sm: parse_target(tag.format(sm), rules) for sm in case["fits"] + case["misses"]}
-    assert [sm for sm, target in targets.items() if not misfits(build, target, rules)] == case["fits"]
+    assert [sm for sm, target in targets.items() if not incompatibilities_of(build, target, rules)] == case["fits"]
 
 
 def test_a_rule_names_the_files_that_count(rules):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.compat.fit import misfits
+from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.fetch.probes import measure_files
 from gpuresolve.host.targets import host_target
 
@@ -42,12 +42,12 @@ def compiled(codes):
 
 
 @pytest.mark.parametrize("codes", SPREAD)
-def test_a_kernel_launches_if_and_only_if_it_fits(codes, context):
+def test_a_kernel_launches_if_and_only_if_it_fits(codes, session):
     library = compiled(codes.split())
-    build = measure_files([library], None, context.rules)
+    build = measure_files([library], None, session.rules)
     assert [f"sm_{code}" for code in build.sass] + [f"compute_{code}" for code in build.ptx] == codes.split()
     script = f"import ctypes; print(ctypes.CDLL({str(library)!r}).launch())"
     status = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
-    reasons = misfits(build, host_target(context), context.rules)
+    reasons = incompatibilities_of(build, host_target(session), session.rules)
     print(codes, status, [reason.code for reason in reasons])
     assert status == (NO_IMAGE_FOR_DEVICE if reasons else 0)

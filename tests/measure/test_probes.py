@@ -113,29 +113,29 @@ def test_macos_has_no_gpu_builds(rules):
     assert probed(rules, "torchvision", "1.0", {}, platform="macos-arm64")["runtime"] == "cpu"
 
 
-def installed(context, name, version, files, **options):
+def installed(session, name, version, files, **options):
     with zipfile.ZipFile(make_wheel(Path("wheels"), name, version, files=files)) as archive:
         archive.extractall("site")
     (info,) = Path("site").glob("*.dist-info")
-    return probe_installed(info, name, Version(version), "linux-x86_64", context, **options)
+    return probe_installed(info, name, Version(version), "linux-x86_64", session, **options)
 
 
-def test_an_installed_builds_own_word_beats_the_index(context):
-    build = installed(context, "torch", "2.10.0", version_py("2.10.0+cpu"))
+def test_an_installed_builds_own_word_beats_the_index(session):
+    build = installed(session, "torch", "2.10.0", version_py("2.10.0+cpu"))
     assert str(build.runtime) == "cpu"
 
 
-def test_the_index_completes_an_installed_build(context):
-    build = installed(context, "torch", "2.10.0", version_py("2.10.0+cu128", cuda="12.8"))
+def test_the_index_completes_an_installed_build(session):
+    build = installed(session, "torch", "2.10.0", version_py("2.10.0+cu128", cuda="12.8"))
     assert (build.sass[0], build.origin) == ("70", "measured")
 
 
-def test_an_installed_build_for_another_runtime_is_not_the_indexed_one(context):
-    build = installed(context, "torch", "2.10.0", version_py("2.10.0", cuda="12.6"))
+def test_an_installed_build_for_another_runtime_is_not_the_indexed_one(session):
+    build = installed(session, "torch", "2.10.0", version_py("2.10.0", cuda="12.6"))
     assert (str(build.runtime), build.sass[0], build.origin) == ("cuda+12.6", "50", "inferred")
 
 
 @pytest.mark.parametrize(("deep", "lowest"), [(False, "75"), (True, "90")])
-def test_an_installed_librarys_binaries_are_read_on_demand(context, deep, lowest):
+def test_an_installed_librarys_binaries_are_read_on_demand(session, deep, lowest):
     files = {"nvidia/cudnn/lib/libcudnn_ops.so.9": made.cuda_library("90")}
-    assert installed(context, "nvidia-cudnn-cu12", "9.11.0.98", files, deep=deep).sass[0] == lowest
+    assert installed(session, "nvidia-cudnn-cu12", "9.11.0.98", files, deep=deep).sass[0] == lowest

@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from gpuresolve.commands.index.indexing import stated_records
-from gpuresolve.compat.fit import misfits
+from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import shipped
@@ -46,7 +46,9 @@ def test_known_builds(rules, release, runtime, fits, misses):
         sm: parse_target(f"linux-x86_64-glibc+2.35-python+3.12-driver+580-sm+{sm}", rules) for sm in fits + misses
     }
     assert str(build.runtime) == runtime
-    assert [sm for sm, t in targets.items() if not misfits(build, t, rules, library=library, version=version)] == fits
+    assert [
+        sm for sm, t in targets.items() if not incompatibilities_of(build, t, rules, library=library, version=version)
+    ] == fits
 
 
 @pytest.mark.parametrize(

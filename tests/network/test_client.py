@@ -174,7 +174,7 @@ def test_a_private_authority_must_be_named(authority, tmp_path, monkeypatch):
         assert get(url, cert=tmp_path / "ca.pem").body == b"contents"
         assert get(url, trusted_host=("127.0.0.1",)).body == b"contents"
         for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
-            with monkeypatch.context() as patch:
+            with monkeypatch.session() as patch:
                 patch.setenv(variable, str(tmp_path / "ca.pem"))
                 assert get(url).body == b"contents"
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.pypi import provider
@@ -60,11 +60,11 @@ def test_solves_exactly_what_can_be_solved(rules, random):
     with tempfile.TemporaryDirectory() as folder:
         for (name, version), needs in packages.items():
             make_wheel(Path(folder), name, version, requires=needs)
-        context = Context(Settings(no_index=True, find_links=(folder,), cache_dir=Path(folder, "cache")))
-        context.rules = rules
+        session = Session(Settings(no_index=True, find_links=(folder,), cache_dir=Path(folder, "cache")))
+        session.rules = rules
         target = parse_target("linux-x86_64-glibc+2.28-python+3.12", rules)
         try:
-            plan = resolve(Request(tuple(map(Requirement, roots)), (target,)), context)
+            plan = resolve(Request(tuple(map(Requirement, roots)), (target,)), session)
         except Refusal as refusal:
             assert not solvable
             assert refusal.reasons

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from gpuresolve.fetch.http import transport
 from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.vendor_indexes import VENDORS
@@ -150,7 +150,7 @@ def test_mirrors_take_links_to_other_hosts(vendors, monkeypatch, name, link, mir
     vendors.add_torch("2.14.0+rocm7.14", "rocm7.14", ["942"])
     wheel = vendors.add(name, "7.14.0", folder="whl/rocm7.14")
     vendors.entries[-1].href = f"{link}/{wheel.name}"
-    indexes = Indexes(Context(Settings.load()))
+    indexes = Indexes(Session(Settings.load()))
     # Only PyTorch's look-alike is asked, so that no request leaves this machine.
     del indexes.vendors["amd"]
     (file,) = indexes.files(name, Runtime.parse("rocm+7"))
@@ -165,9 +165,9 @@ def test_mirrors_take_links_to_other_hosts(vendors, monkeypatch, name, link, mir
         ("rocm 10.0.0", {"gfx908"}, {"gfx900", "gfx906"}),
     ],
 )
-def test_stated_amd_targets(context, release, has, lacks):
+def test_stated_amd_targets(session, release, has, lacks):
     name, version = release.split()
-    assert set(context.index.find(name, Version(version), "linux-x86_64").gfx) & (has | lacks) == has
+    assert set(session.index.find(name, Version(version), "linux-x86_64").gfx) & (has | lacks) == has
 
 
 def test_upgrading_torch_moves_a_torchvision_that_pins_none(vendors, cli):

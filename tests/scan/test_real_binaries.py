@@ -16,14 +16,14 @@ pytestmark = pytest.mark.live
 heavy = pytest.mark.heavy
 
 
-def wheel(context, name, version):
-    files = (file for file in Indexes(context).files(name) if file.version == version)
-    return context.store.fetch(next(f for f in files if re.search(r"linux.*x86_64\.whl", f.filename)).artifact)
+def wheel(session, name, version):
+    files = (file for file in Indexes(session).files(name) if file.version == version)
+    return session.store.fetch(next(f for f in files if re.search(r"linux.*x86_64\.whl", f.filename)).artifact)
 
 
 @pytest.fixture
-def cuobjdump(context):
-    with zipfile.ZipFile(wheel(context, "nvidia-cuda-cuobjdump", "13.2.78")) as archive:
+def cuobjdump(session):
+    with zipfile.ZipFile(wheel(session, "nvidia-cuda-cuobjdump", "13.2.78")) as archive:
         tool = Path(archive.extract(next(name for name in archive.namelist() if name.endswith("bin/cuobjdump"))))
     tool.chmod(0o755)
     return tool
@@ -41,8 +41,8 @@ def cuobjdump(context):
         pytest.param("nvidia-cublas-cu12 12.8.4.1", marks=heavy),
     ],
 )
-def test_it_agrees_with_cuobjdump(context, cuobjdump, release):
-    path = wheel(context, *release.split())
+def test_it_agrees_with_cuobjdump(session, cuobjdump, release):
+    path = wheel(session, *release.split())
     reports = [report for report in scan(path, opened=False) if report.sass or report.ptx]
     assert reports
     with zipfile.ZipFile(path) as archive:
@@ -59,21 +59,21 @@ def targets_in(reports):
     return {target.removeprefix("gfx") for report in reports for target in report.gfx}
 
 
-def test_compressed_bundles_of_jax(context):
+def test_compressed_bundles_of_jax(session):
     expected = "900 906 908 90a 90c 942 950 1010 1011 1012 1030 1031 1032 1033 1034 1035 1036 1100 1101 1102 1103"
-    found = targets_in(scan(wheel(context, "jax-rocm7-plugin", "0.10.2")))
+    found = targets_in(scan(wheel(session, "jax-rocm7-plugin", "0.10.2")))
     assert found == {*expected.split(), "1150", "1151", "1152", "1153", "1200", "1201"}
 
 
 @heavy
-def test_many_compressed_bundles_in_a_row(context):
-    (report,) = (report for report in scan(wheel(context, "jax-rocm7-pjrt", "0.12.0")) if report.gfx)
+def test_many_compressed_bundles_in_a_row(session):
+    (report,) = (report for report in scan(wheel(session, "jax-rocm7-pjrt", "0.12.0")) if report.gfx)
     assert (set(report.gfx.values()), "gfx1250" in report.gfx, "gfx90c" in report.gfx) == ({45}, True, False)
 
 
 @heavy
-def test_plain_bundles_of_cupy(context):
-    reports = [report for report in scan(wheel(context, "cupy-rocm-7-0", "14.2.0")) if report.gfx]
+def test_plain_bundles_of_cupy(session):
+    reports = [report for report in scan(wheel(session, "cupy-rocm-7-0", "14.2.0")) if report.gfx]
     assert len(reports) == 3
     assert targets_in(reports) == {"908", "90a", "942", "950", "1030", "1100", "1101", "1200", "1201"}
 

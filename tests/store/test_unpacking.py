@@ -15,8 +15,8 @@ from support.environments import artifact_of, context_with, package
 from support.wheels import make_wheel
 
 
-def unpack(file, context=None):
-    return (context or context_with()).store.unpack_all([file])[0]
+def unpack(file, session=None):
+    return (session or context_with()).store.unpack_all([file])[0]
 
 
 def wheel_with(*members):
@@ -137,12 +137,12 @@ def test_a_damaged_entry_is_unpacked_again(harm):
 
 
 def test_changed_times_alone_are_no_damage():
-    file, context = package("demo").file, context_with()
+    file, session = package("demo").file, context_with()
     module = unpack(file).folder / "purelib/demo/__init__.py"
     os.utime(module, (5, 5))
-    unpack(file, context)
+    unpack(file, session)
     assert module.stat().st_mtime == 5
-    assert not context.reporter.heard
+    assert not session.reporter.heard
 
 
 def test_a_manifest_of_format_1_is_read(tmp_path):

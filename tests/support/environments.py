@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.settings import Settings
@@ -30,7 +30,7 @@ class Listener(Reporter):
 
 
 def context_with(**settings):
-    return Context(Settings.load(**settings), Listener())
+    return Session(Settings.load(**settings), Listener())
 
 
 def artifact_of(path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.host.detect.host_facts import take_survey
+from gpuresolve.host.detect.host_facts import gather_host_facts
 from gpuresolve.host.targets import SCHEDULERS
 
 # One source serves as both libraries. The FAKE_* variables steer it, and a list of GPUs is "name=sm;name=sm;".
@@ -143,15 +143,15 @@ class Machine:
     def boot(self):
         """From now on this machine's files are the folder's. The libraries are loaded for real."""
 
-        def survey(root, environ=None):
-            files = take_survey(root or self.root)
+        def host_facts(root, environ=None):
+            files = gather_host_facts(root or self.root)
             return (
                 files
                 if root
-                else replace(take_survey(None, environ), files=files.files, pci=files.pci, devices=files.devices)
+                else replace(gather_host_facts(None, environ), files=files.files, pci=files.pci, devices=files.devices)
             )
 
-        self._monkeypatch.setattr("gpuresolve.host.detect.machine.take_survey", survey)
+        self._monkeypatch.setattr("gpuresolve.host.detect.machine.gather_host_facts", host_facts)
         return self
 
     @property

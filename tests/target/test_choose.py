@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, host_target
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary
@@ -25,7 +25,7 @@ class Heard(Reporter):
 
 
 def choose(environment=None, reporter=None, **flags):
-    return choose_targets(Context(Settings.load(**flags), reporter), python=environment)
+    return choose_targets(Session(Settings.load(**flags), reporter), python=environment)
 
 
 @pytest.fixture
@@ -47,8 +47,8 @@ def hopper(machine):
         ({"driver": "550.54.15"}, "-driver+550.54.15-cuda+12.4-sm+90"),
     ],
 )
-def test_the_platform_comes_from_the_host_and_its_gpus_only_when_none_is_named(hopper, context, flags, gpu_fields):
-    platform = str(host_target(context)).partition("-driver")[0]
+def test_the_platform_comes_from_the_host_and_its_gpus_only_when_none_is_named(hopper, session, flags, gpu_fields):
+    platform = str(host_target(session)).partition("-driver")[0]
     assert list(map(str, choose(**flags))) == [platform + gpu_fields]
 
 
@@ -135,7 +135,7 @@ def test_a_plain_machine_without_a_gpu_is_a_cpu_target(machine):
 
 
 @pytest.mark.parametrize("sign", ["sbatch", "qsub", "NVIDIA_REQUIRE_CUDA"])
-def test_a_login_node_or_an_image_build_is_asked_for_its_target(machine, monkeypatch, context, sign):
+def test_a_login_node_or_an_image_build_is_asked_for_its_target(machine, monkeypatch, session, sign):
     machine.boot()
     machine.set(NVIDIA_REQUIRE_CUDA="cuda>=12.4") if sign.isupper() else add_program(monkeypatch, sign, "")
     for flags in ({}, {"python": "3.12"}, {"glibc": "2.28"}):
@@ -144,7 +144,7 @@ def test_a_login_node_or_an_image_build_is_asked_for_its_target(machine, monkeyp
     for flags in ({"cpu": True}, {"cuda": "12.4"}, {"rocm": "6.4"}):
         assert not choose(**flags)[0].sm
     assert choose(gpu="V100")[0].sm == (70,)
-    assert not host_target(context).sm
+    assert not host_target(session).sm
 
 
 def test_a_gpu_node_of_a_cluster_is_not_asked(hopper, monkeypatch):
@@ -152,7 +152,7 @@ def test_a_gpu_node_of_a_cluster_is_not_asked(hopper, monkeypatch):
     assert choose()[0].sm == (90,)
 
 
-def test_a_broken_driver_stops_a_plan_for_this_machine(hopper, context):
+def test_a_broken_driver_stops_a_plan_for_this_machine(hopper, session):
     hopper.set(FAKE_NVML_INIT=18, FAKE_CU_INIT=803)
     with pytest.raises(BadInput, match="the NVIDIA driver is broken") as stop:
         choose()
@@ -161,7 +161,7 @@ def test_a_broken_driver_stops_a_plan_for_this_machine(hopper, context):
     assert choose(reporter=heard, cuda="12.8")[0].sm == (90,)
     assert "driver is broken" in heard.lines[0]
     assert choose(gpu="V100")[0].sm == (70,)
-    assert host_target(context).sm == (90,)
+    assert host_target(session).sm == (90,)
 
 
 def test_hidden_gpus_do_not_bring_cpu_builds_unasked(hopper):
@@ -194,7 +194,7 @@ def test_a_target_saved_from_a_driverless_machine_is_not_a_cpu_target(cli, machi
 def test_whose_local_installs_a_target_carries(hopper, monkeypatch, flags, seen):
     searches = []
     own = (LocalLibrary("nccl", "2.28.3", "/usr/lib/libnccl.so.2"),)
-    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda context: searches.append(context) or own)
+    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda session: searches.append(session) or own)
     assert [library.name for library in choose(**flags)[0].local] == seen
     assert bool(searches) == (seen == ["nccl"])
 
@@ -208,6 +208,6 @@ def test_whose_local_installs_a_target_carries(hopper, monkeypatch, flags, seen)
     ],
 )
 def test_the_rocm_flag_is_also_the_rocm_of_a_machine_that_flags_describe(flags, ending):
-    (target,) = choose_targets(Context(Settings.load(**flags)))
+    (target,) = choose_targets(Session(Settings.load(**flags)))
     assert str(target).endswith(ending)
-    assert choose_targets(Context(Settings.load(target=str(target))))[0].rocm == target.rocm
+    assert choose_targets(Session(Settings.load(target=str(target))))[0].rocm == target.rocm

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
@@ -18,7 +18,7 @@ TABLE = (HERE / "pasted/driver-470.txt").read_text()
 
 
 def target_of(name, **flags):
-    (target,) = choose_targets(Context(Settings.load(target=str(name), **flags)))
+    (target,) = choose_targets(Session(Settings.load(target=str(name), **flags)))
     return target
 
 

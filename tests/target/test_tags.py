@@ -100,8 +100,8 @@ def test_a_wrong_tag_is_explained(tag, words, rules):
         parse_target(tag, rules)
 
 
-def test_this_machines_target_takes_the_wheels_that_its_python_does(context):
-    assert set(wheel_tags(host_target(context.amended(local="never")))) == set(sys_tags())
+def test_this_machines_target_takes_the_wheels_that_its_python_does(session):
+    assert set(wheel_tags(host_target(session.amended(local="never")))) == set(sys_tags())
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.manifest import Manifest
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part
 from gpuresolve.model.build import CPU
@@ -24,17 +24,17 @@ _BY_NAME = re.compile(r"(?!.*\.(whl|zip|tar\.gz)$)(?:[\w-]+::)?(?P<name>\w[\w.-]
 
 
 class Addition:
-    def __init__(self, folder: Path, manifest: Manifest, inputs: Inputs, context: Context) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, inputs: Inputs, session: Session) -> None:
         try:
             locks = [Lock.load(folder / offer.lock) for offer in manifest.environments]
             if not all(lock.header for lock in locks):
                 raise BadInput("one of its locks was not written by gpuresolve")
-            self._plans = [lock.plan(context.rules) for lock in locks]
-            context.store.fetch_all(package.file for package in self._packages(self._plans) if package.file)
+            self._plans = [lock.plan(session.rules) for lock in locks]
+            session.store.fetch_all(package.file for package in self._packages(self._plans) if package.file)
         except (BadInput, Fault) as error:
             raise Fault(f"cannot add to {folder}: {error}; run its prefetch command again to mend it") from error
         self.targets = tuple(target for plan in self._plans for target in plan.targets)
-        self.context = self._with_earlier_settings(folder, locks, context)
+        self.session = self._with_earlier_settings(folder, locks, session)
 
         # What is named again takes the place of the earlier requirement.
         named = {_name_in(word) for word in inputs.requirements}
@@ -56,25 +56,25 @@ class Addition:
         )
         self.inputs = replace(inputs, requirements=(*kept, *inputs.requirements))
 
-    def solve(self, request: Request, context: Context, *, ways_out: bool) -> Plan:
+    def solve(self, request: Request, session: Session, *, ways_out: bool) -> Plan:
         """With the bundle's own files if they suit the new requirements, else with the changes that those need."""
         earlier = [plan for plan in self._plans if _shares_a_target(plan, request.targets)]
         portable = [package for package in self._frozen if package.file and package.file.filename.endswith("-any.whl")]
         frozen = [*portable, *(package for package in self._packages(earlier) if package in self._frozen)]
-        if len(earlier) == 1 and not context.settings.upgrade:
+        if len(earlier) == 1 and not session.settings.upgrade:
             unchanged = [package for package in earlier[0].packages if package.name not in self._named]
             runtime = earlier[0].runtime if has_conda_part(earlier[0]) and earlier[0].runtime != CPU else None
             try:
-                return self._solve(replace(request, runtime=request.runtime or runtime), unchanged, context, False)
+                return self._solve(replace(request, runtime=request.runtime or runtime), unchanged, session, False)
             except Refusal:
-                context.reporter.detail("the bundle's versions do not suit what is added; choosing again")
-        return self._solve(request, frozen, context, ways_out)
+                session.reporter.detail("the bundle's versions do not suit what is added; choosing again")
+        return self._solve(request, frozen, session, ways_out)
 
-    def _solve(self, request: Request, fixed: Sequence[Package], context: Context, ways_out: bool) -> Plan:
+    def _solve(self, request: Request, fixed: Sequence[Package], session: Session, ways_out: bool) -> Plan:
         wheels = {package.name: package for package in fixed if package.source == "index" and package.file}
         direct = {name: DirectSource("archive", wheel.file.url) for name, wheel in wheels.items() if wheel.file}
         request = replace(request, direct=direct | dict(request.direct))
-        plan = planning.solve(request, context, ways_out=ways_out)
+        plan = planning.solve(request, session, ways_out=ways_out)
         # A lock does not say which extras a file asked for, but it does say what they brought.
         chosen = {package.name: package for package in plan.packages}
         lost = {
@@ -86,23 +86,23 @@ class Addition:
         }
         if lost:
             requirements = (*request.requirements, *map(Requirement, sorted(lost)))
-            plan = planning.solve(replace(request, requirements=requirements), context, ways_out=ways_out)
+            plan = planning.solve(replace(request, requirements=requirements), session, ways_out=ways_out)
         packages = (_as_before(package, wheels.get(package.name)) for package in plan.packages)
         return replace(plan, packages=tuple(packages), requirements=self._recorded)
 
     def _requirement_for(self, package: Package) -> str:
         """Under conda a bare name would be a conda package's."""
-        if package.source == "index" and package.file and self.context.settings.backend == "conda":
+        if package.source == "index" and package.file and self.session.settings.backend == "conda":
             return f"{package.name} @ {package.file.url}"
         return package.name
 
-    def _with_earlier_settings(self, folder: Path, locks: Sequence[Lock], context: Context) -> Context:
-        settings = context.settings
+    def _with_earlier_settings(self, folder: Path, locks: Sequence[Lock], session: Session) -> Session:
+        settings = session.settings
         backend = "conda" if any(map(has_conda_part, self._plans)) else "pip"
         if settings.backend not in (None, backend):
             raise BadInput(f"{folder} was made with the {backend} back end, so --add cannot use {settings.backend}")
         was_cpu = all(lock.header and (lock.header.cpu or lock.header.runtime == CPU) for lock in locks)
-        return context.amended(
+        return session.amended(
             backend=backend,
             cpu=settings.cpu or (was_cpu and not (settings.runtime or settings.gpu or settings.target)),
             python=settings.python or (self.targets[0].python_minor if settings.gpu else None),

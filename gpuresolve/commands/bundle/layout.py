@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
 
 
-class Shelf:
+class BundleLayout:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         #: By path within the folder: where each file comes from.
@@ -18,13 +18,13 @@ class Shelf:
         """The plan with each hashed file moved to the subfolder that `where` names, if it names one."""
         return replace(plan, packages=tuple(self._place(package, where(package)) for package in plan.packages))
 
-    def fill(self, context: Context) -> None:
+    def fill(self, session: Session) -> None:
         """Fetch what the folder does not already hold intact."""
         folders: dict[PurePosixPath, list[Artifact]] = {}
         for name, artifact in self.files.items():
             folders.setdefault(PurePosixPath(name).parent, []).append(artifact)
         for folder, artifacts in folders.items():
-            context.store.export(artifacts, self._folder / folder)
+            session.store.export(artifacts, self._folder / folder)
 
     def _place(self, package: Package, subfolder: str | None) -> Package:
         file = package.file

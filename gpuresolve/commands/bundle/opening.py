@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.commands.bundle.manifest import BUNDLE, Manifest, Offer
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.interpreter import find_python, is_version
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, gpu_tag, has_conda_part, has_gpu
@@ -14,33 +14,34 @@ from gpuresolve.lock.replay import Trial
 from gpuresolve.lock.validate import gpus_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Fault, Refusal, WayOut
 from gpuresolve.util.urls import local_path
 
 _MEND = "copy the bundle again, or run its prefetch command again"
 
 
-def open_bundle(path: Path, context: Context, *, python: Path | None = None) -> tuple[Plan, Context]:
+def open_bundle(path: Path, session: Session, *, python: Path | None = None) -> tuple[Plan, Session]:
     """The plan for this node, and the offline context to install it in.
 
     Every file is checked to be there at its full size. Hashes are left to the installer, which checks them as it
     unpacks, before it touches the environment. `python` is the interpreter of the environment, if that exists.
     """
     manifest = _manifest(path)
-    context = context.amended(offline=True, targets=manifest.names | context.settings.targets)
-    node = Node.find(context, python)
-    trials = {Trial(_lock(path / offer.lock), node, context): offer for offer in manifest.environments}
-    trial = _choose(list(trials), node, path, cpu=context.settings.cpu)
+    session = session.amended(offline=True, targets=manifest.names | session.settings.targets)
+    node = Node.find(session, python)
+    trials = {Trial(_lock(path / offer.lock), node, session): offer for offer in manifest.environments}
+    trial = _choose(list(trials), node, path, cpu=session.settings.cpu)
     plan = trial.accepted(str(path))
     if len(trials) > 1:
-        context.reporter.note(f"of the bundle's {len(trials)} environments, using {trial.lock.path.name}")
-    asked = context.settings.python
+        session.reporter.note(f"of the bundle's {len(trials)} environments, using {trial.lock.path.name}")
+    asked = session.settings.python
     if python is None and (asked is None or is_version(asked)):
-        plan = _with_python(plan, trials[trial], path, context)
+        plan = _with_python(plan, trials[trial], path, session.rules)
     if problems := [problem for p in plan.packages if p.file and (problem := _check(p, p.file))]:
         more = f", and {len(problems) - 1} more files are missing or damaged" if problems[1:] else ""
         raise Fault(f"{problems[0].message}{more}; {_MEND}", problems[1:])
-    return plan, context
+    return plan, session
 
 
 def _manifest(path: Path) -> Manifest:
@@ -80,13 +81,17 @@ def _choose(trials: Sequence[Trial], node: Node, path: Path, *, cpu: bool) -> Tr
         return (without_gpu or suited)[0]
     install = ("gpuresolve", "install", "--from", str(path), "--target")
     ways = [
-        WayOut(f"for {gpus_of([t])}", shlex.join([*install, gpu_tag(t)])) for one in suited for t in one.made.targets
+        WayOut(f"for {gpus_of([t])}", shlex.join([*install, gpu_tag(t)]))
+        for trial in suited
+        for t in trial.made.targets
     ]
     raise BadInput(f"no GPU in sight, and {path} holds {len(suited)} environments; name the target", ways_out=ways)
 
 
 def _made_for(trial: Trial) -> bool:
-    return any((made.sm, made.gfx) == (one.sm, one.gfx) for made in trial.made.targets for one in trial.targets)
+    return any(
+        (made.sm, made.gfx) == (target.sm, target.gfx) for made in trial.made.targets for target in trial.targets
+    )
 
 
 def _refusal(trials: Sequence[Trial], node: Node, path: Path) -> Refusal:
@@ -102,10 +107,10 @@ def _refusal(trials: Sequence[Trial], node: Node, path: Path) -> Refusal:
     return Refusal(f"{path} was made for {' or '.join(made)}, {node.title} has {' and '.join(found)}", causes)
 
 
-def _with_python(plan: Plan, offer: Offer, path: Path, context: Context) -> Plan:
+def _with_python(plan: Plan, offer: Offer, path: Path, rules: Rules) -> Plan:
     """A carried Python goes into the environment, which then needs neither the bundle nor the node's Python."""
     if offer.python:
-        return replace(plan, packages=(*_lock(path / offer.python).plan(context.rules).packages, *plan.packages))
+        return replace(plan, packages=(*_lock(path / offer.python).plan(rules).packages, *plan.packages))
     wanted = plan.targets[0].python_minor
     if not has_conda_part(plan) and find_python(wanted) is None:
         advice = "Load that Python's module, give its path with --python, or run prefetch again with --with-python."

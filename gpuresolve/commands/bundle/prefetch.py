@@ -11,7 +11,7 @@ from packaging.version import Version
 from gpuresolve.build.wheels import build_wheels
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.adding import Addition
-from gpuresolve.commands.bundle.layout import Shelf
+from gpuresolve.commands.bundle.layout import BundleLayout
 from gpuresolve.commands.bundle.manifest import BUNDLE, FORMAT, Manifest, Offer, replacing
 from gpuresolve.commands.bundle.python import python_plan
 from gpuresolve.commands.bundle.split import by_platform, fewest_environments
@@ -24,7 +24,7 @@ from gpuresolve.commands.bundle.targets import (
     require_target,
 )
 from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.node import has_conda_part
@@ -33,10 +33,12 @@ from gpuresolve.lock.write import lock_text, with_hashes
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.products import identify
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
 
 
@@ -55,7 +57,7 @@ class Bundle:
 def prefetch(
     inputs: Inputs,
     folder: Path,
-    context: Context,
+    session: Session,
     *,
     with_gpuresolve: bool = False,
     with_python: bool = False,
@@ -68,40 +70,40 @@ def prefetch(
     add = add and bool(earlier.environments)
     with_gpuresolve |= add and LAUNCHER in earlier.files
     with_python |= add and any(offer.python for offer in earlier.environments)
-    plans, targets, context = _plans(inputs, folder, earlier, command, context, add=add)
+    plans, targets, session = _plans(inputs, folder, earlier, command, session, add=add)
     for plan in plans:
-        require_target(plan, context)
+        require_target(plan, session.settings)
     environments = dict(zip(_lock_names(plans), plans, strict=True))
-    changes = _changes(folder, earlier, plans, context, with_gpuresolve=with_gpuresolve, with_python=with_python)
-    if context.settings.dry_run:
-        _warn_of_losses(changes, folder, context, add=add)
+    changes = _changes(folder, earlier, plans, session, with_gpuresolve=with_gpuresolve, with_python=with_python)
+    if session.settings.dry_run:
+        _warn_of_losses(changes, folder, session.settings, session.reporter, add=add)
         return Bundle(environments, None, changes, with_gpuresolve)
 
-    pythons = earlier_versions(sorted(folder.glob("python/pylock*.toml")), context)
-    shelf, texts, offers = Shelf(folder), {}, []
+    pythons = earlier_versions(sorted(folder.glob("python/pylock*.toml")), session.settings, session.reporter)
+    layout, texts, offers = BundleLayout(folder), {}, []
     for name, plan in environments.items():
-        environments[name] = plan = with_hashes(build_wheels(plan, context, python=None), context)
-        placed = shelf.place(plan, _subfolder)
-        texts[name] = lock_text(placed, folder, context)
+        environments[name] = plan = with_hashes(build_wheels(plan, session, python=None), session)
+        placed = layout.place(plan, _subfolder)
+        texts[name] = lock_text(placed, folder, session.settings)
         offer = Offer(name, tuple(map(str, plan.targets)))
         if not has_conda_part(plan):
             texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, folder)
         if with_python and not has_conda_part(plan):
             offer = replace(offer, python=f"python/{name}")
-            python = shelf.place(python_plan(narrowest(plan.targets), context, pythons), _subfolder)
-            texts[f"python/{name}"] = lock_text(python, folder / "python", context)
+            python = layout.place(python_plan(narrowest(plan.targets), session, pythons), _subfolder)
+            texts[f"python/{name}"] = lock_text(python, folder / "python", session.settings)
         offers.append(offer)
-    tools = _tools(plans, context, pythons, with_python) if with_gpuresolve else []
-    files = sorted({*shelf.files, *texts, *(name for tool in tools for name in (tool.name, LAUNCHER))})
+    tools = _tools(plans, session, pythons, with_python) if with_gpuresolve else []
+    files = sorted({*layout.files, *texts, *(name for tool in tools for name in (tool.name, LAUNCHER))})
 
-    names = (earlier.names if add else {}) | _names(targets, context)
-    with replacing(folder / BUNDLE, Manifest(FORMAT, tuple(offers), names, tuple(files)), context.reporter):
-        shelf.fill(context)
+    names = (earlier.names if add else {}) | _names(targets, session.settings)
+    with replacing(folder / BUNDLE, Manifest(FORMAT, tuple(offers), names, tuple(files)), session.reporter):
+        layout.fill(session)
         if tools:
-            write_tools(tools, folder, context)
+            write_tools(tools, folder, session)
         for name, text in texts.items():
             write_atomically(folder / name, text)
-    _warn_of_losses(changes, folder, context, add=add)
+    _warn_of_losses(changes, folder, session.settings, session.reporter, add=add)
     return Bundle(environments, sum((folder / name).stat().st_size for name in files), changes, with_gpuresolve)
 
 
@@ -109,7 +111,7 @@ def _changes(
     folder: Path,
     earlier: Manifest,
     plans: Sequence[Plan],
-    context: Context,
+    session: Session,
     *,
     with_gpuresolve: bool,
     with_python: bool,
@@ -118,7 +120,7 @@ def _changes(
         return None
     had_python = any(offer.python for offer in earlier.environments)
     old = _carried(LAUNCHER in earlier.files, had_python)
-    old |= earlier_contents((folder / offer.lock for offer in earlier.environments), context)
+    old |= earlier_contents((folder / offer.lock for offer in earlier.environments), session)
     new = _carried(with_gpuresolve, with_python and not all(map(has_conda_part, plans)))
     for plan in plans:
         new |= Contents.of_plan(plan)
@@ -129,49 +131,53 @@ def _carried(launcher: bool, python: bool) -> Contents:
     return Contents(carried=frozenset([*["the launcher"] * launcher, *["the carried Python"] * python]))
 
 
-def _warn_of_losses(changes: Changes | None, folder: Path, context: Context, *, add: bool) -> None:
-    if changes and (warning := changes.warning(folder, dry_run=context.settings.dry_run)):
-        context.reporter.warn(warning + ("" if add else "; prefetch --add keeps what a bundle holds"))
+def _warn_of_losses(
+    changes: Changes | None, folder: Path, settings: Settings, reporter: Reporter, *, add: bool
+) -> None:
+    if changes and (warning := changes.warning(folder, dry_run=settings.dry_run)):
+        reporter.warn(warning + ("" if add else "; prefetch --add keeps what a bundle holds"))
 
 
 def _plans(
-    inputs: Inputs, folder: Path, earlier: Manifest, command: str, context: Context, *, add: bool
-) -> tuple[list[Plan], tuple[Target, ...], Context]:
+    inputs: Inputs, folder: Path, earlier: Manifest, command: str, session: Session, *, add: bool
+) -> tuple[list[Plan], tuple[Target, ...], Session]:
     if lock := lock_among(inputs):
         if add:
             raise BadInput(f"{lock} is a whole environment, so it cannot be added to a bundle; leave out --add")
-        targets, context = locked_targets(lock, context)
-        return [plan_of_lock(lock, inputs, alike, context) for alike in by_platform(targets)], targets, context
-    addition = Addition(folder, earlier, inputs, context) if add else None
+        targets, session = locked_targets(lock, session)
+        return [plan_of_lock(lock, inputs, alike, session) for alike in by_platform(targets)], targets, session
+    addition = Addition(folder, earlier, inputs, session) if add else None
     if addition:
-        inputs, context = addition.inputs, addition.context
-    nodes = _kinds_of_node(context)
-    named = nodes or (() if addition and not names_a_target(context.settings) else choose_targets(context))
+        inputs, session = addition.inputs, addition.session
+    nodes = _kinds_of_node(session)
+    named = nodes or (() if addition and not names_a_target(session.settings) else choose_targets(session))
     by_tag = {str(target): target for target in (*addition.targets, *named)} if addition else {}
-    request, context = planning.make_request(
-        inputs, context, command=command, for_lock=True, targets=tuple(by_tag.values()) or named
+    request, session = planning.make_request(
+        inputs, session, command=command, for_lock=True, targets=tuple(by_tag.values()) or named
     )
 
     def solve(group: tuple[Target, ...]) -> Plan:
-        offers = [offer for offer in earlier.environments if any(str(one) in offer.targets for one in group)]
+        offers = [offer for offer in earlier.environments if any(str(target) in offer.targets for target in group)]
         part = replace(
-            request, targets=group, preferred=earlier_versions((folder / one.lock for one in offers), context)
+            request,
+            targets=group,
+            preferred=earlier_versions((folder / offer.lock for offer in offers), session.settings, session.reporter),
         )
         # A group that is refused is split, so only a single target's refusal is ever shown.
-        return (addition.solve if addition else planning.solve)(part, context, ways_out=len(group) == 1)
+        return (addition.solve if addition else planning.solve)(part, session, ways_out=len(group) == 1)
 
     # A name stands for no one of the nodes that --gpu made of it.
-    return fewest_environments(request.targets, solve), () if nodes else named, context
+    return fewest_environments(request.targets, solve), () if nodes else named, session
 
 
-def _kinds_of_node(context: Context) -> tuple[Target, ...]:
+def _kinds_of_node(session: Session) -> tuple[Target, ...]:
     """Several `--gpu` flags name a cluster's kinds of node, each with the driver and processor that its GPU implies."""
-    settings = context.settings
+    settings = session.settings
     names = [name for value in settings.gpu for name in value.split(",")]
     nodes: list[Target] = []
     for name in names if names[1:] else ():
-        driver = settings.driver if identify(name, context.rules).arch.startswith("sm_") else None
-        nodes += choose_targets(context.amended(gpu=(name,), driver=driver))
+        driver = settings.driver if identify(name, session.rules).arch.startswith("sm_") else None
+        nodes += choose_targets(session.amended(gpu=(name,), driver=driver))
     return tuple(dict.fromkeys(nodes))
 
 
@@ -198,20 +204,20 @@ def _for_pip(plan: Plan, folder: Path) -> str:
     return "\n".join(["--no-index", *(f"--find-links {name}" for name in folders), *pins, ""])
 
 
-def _tools(plans: Sequence[Plan], context: Context, pythons: dict[str, Version], with_python: bool) -> list[Tool]:
+def _tools(plans: Sequence[Plan], session: Session, pythons: dict[str, Version], with_python: bool) -> list[Tool]:
     """One for each kind of machine. It brings a Python if the node cannot be expected to have one that runs it."""
     with_python = with_python or any(map(has_conda_part, plans))
     return [
         Tool.plan(
-            target, context, pythons, with_python=with_python or target.python < OLDEST_PYTHON or target.free_threaded
+            target, session, pythons, with_python=with_python or target.python < OLDEST_PYTHON or target.free_threaded
         )
         for target in map(narrowest, by_platform(target for plan in plans for target in plan.targets))
     ]
 
 
-def _names(targets: Sequence[Target], context: Context) -> dict[str, str]:
+def _names(targets: Sequence[Target], settings: Settings) -> dict[str, str]:
     """So that `--target NAME` works on a node that does not see the login node's configuration."""
-    given = context.settings.target
+    given = settings.target
     if len(given) != len(targets):
         return {}
     pairs = zip(given, targets, strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.lock.node import without_gpus
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Plan
@@ -20,11 +20,11 @@ UNSET = {
 }
 
 
-def python_plan(target: Target, context: Context, preferred: Mapping[str, Version]) -> Plan:
+def python_plan(target: Target, session: Session, preferred: Mapping[str, Version]) -> Plan:
     from gpuresolve.resolver.conda.planning import solve as solve_conda
 
     if target.musl:
         raise BadInput(f"conda has no Python for musl+{target.musl}, so none can be carried; use the system's")
-    context = context.amended(**UNSET, local="never", python=target.python_minor)
+    session = session.amended(**UNSET, local="never", python=target.python_minor)
     request = Request((), (without_gpus(target),), preferred=preferred, for_lock=True, inputs=Inputs(("python",)))
-    return with_hashes(solve_conda(request, context), context)
+    return with_hashes(solve_conda(request, session), session)

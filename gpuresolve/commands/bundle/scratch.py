@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 
 
 @contextmanager
-def temporary_cache(prefix: Path | None, context: Context) -> Iterator[Context]:
+def temporary_cache(prefix: Path | None, session: Session) -> Iterator[Session]:
     """It lies beside the prefix where it can, so that files are hard-linked into place and written only once.
 
     The caller holds the prefix's lock, so any other such folder was left by an install that was killed.
@@ -23,7 +23,7 @@ def temporary_cache(prefix: Path | None, context: Context) -> Iterator[Context]:
         for stale in parent.glob(f"{glob.escape(stem)}*"):
             shutil.rmtree(stale, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=stem, dir=parent, ignore_cleanup_errors=True) as folder:
-        yield context.amended(cache_dir=Path(folder), no_cache=True)
+        yield session.amended(cache_dir=Path(folder), no_cache=True)
 
 
 def _can_link_from_parent(prefix: Path) -> bool:

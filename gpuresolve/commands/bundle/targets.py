@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Contents
 from gpuresolve.lock.load import Lock, locked_versions
@@ -15,9 +15,11 @@ from gpuresolve.lock.node import has_gpu
 from gpuresolve.lock.replay import read_lock
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.util.errors import BadInput, Cause
+from gpuresolve.util.reporter import Reporter
 
 
 def lock_among(inputs: Inputs) -> Path | None:
@@ -28,46 +30,45 @@ def lock_among(inputs: Inputs) -> Path | None:
     return locks[0] if locks else None
 
 
-def locked_targets(path: Path, context: Context) -> tuple[tuple[Target, ...], Context]:
+def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Session]:
     """The machines to take a lock to: those named, else those it was made for. And the context to fetch it in."""
     lock = Lock.load(path)
-    context = context.amended(**pip_settings(context.settings, context.reporter))
+    session = session.amended(**pip_settings(session.settings, session.reporter))
     if lock.header is None:
-        return choose_targets(context), context
-    made, settings = lock.plan(context.rules).targets, context.settings
-    context = context.amended(cpu=settings.cpu or lock.header.cpu, python=settings.python or made[0].python_minor)
-    return (choose_targets(context) if names_a_target(settings) else made), context
+        return choose_targets(session), session
+    made, settings = lock.plan(session.rules).targets, session.settings
+    session = session.amended(cpu=settings.cpu or lock.header.cpu, python=settings.python or made[0].python_minor)
+    return (choose_targets(session) if names_a_target(settings) else made), session
 
 
-def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], context: Context) -> Plan:
-    named = context.amended(target=tuple(map(str, targets)), gpu=(), driver=None, glibc=None, python=None)
+def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], session: Session) -> Plan:
+    named = session.amended(target=tuple(map(str, targets)), gpu=(), driver=None, glibc=None, python=None)
     return read_lock(path, named, extras=inputs.extras, groups=inputs.groups)
 
 
-def require_target(plan: Plan, context: Context) -> None:
+def require_target(plan: Plan, settings: Settings) -> None:
     """That this machine has no GPU says nothing about those that will run the result."""
-    settings = context.settings
     chosen = settings.runtime or names_a_target(settings)
     if plan.runtime and not chosen and not any(map(has_gpu, plan.targets)):
         ways = "Name them with --target (see `gpuresolve detect --save`) or --gpu, or pass --cpu for CPU builds."
         raise BadInput("no GPU in sight: which GPUs is this for?", [Cause("no-target", ways)])
 
 
-def earlier_contents(locks: Iterable[Path], context: Context) -> Contents:
+def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:
     """A lock that is missing or damaged counts as empty, since the run that compares with it is mending it."""
     contents = Contents()
     for lock in locks:
         with suppress(BadInput):
-            contents |= Contents.of_lock(lock, context)
+            contents |= Contents.of_lock(lock, session)
     return contents
 
 
-def earlier_versions(locks: Iterable[Path], context: Context) -> dict[str, Version]:
+def earlier_versions(locks: Iterable[Path], settings: Settings, reporter: Reporter) -> dict[str, Version]:
     """A second run keeps the versions of the first where they still fit, so that little is fetched or rebuilt."""
     preferred: dict[str, Version] = {}
-    for lock in () if context.settings.upgrade else filter(Path.exists, locks):
+    for lock in () if settings.upgrade else filter(Path.exists, locks):
         try:
             preferred |= locked_versions(lock)
         except BadInput as error:
-            context.reporter.note(f"{error}; writing it anew")
+            reporter.note(f"{error}; writing it anew")
     return preferred

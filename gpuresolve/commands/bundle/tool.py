@@ -20,7 +20,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.commands.bundle.python import UNSET, python_plan
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.lock.node import without_gpus
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Artifact, Plan
@@ -46,13 +46,13 @@ class Tool:
     python: tuple[Artifact, ...]
 
     @classmethod
-    def plan(cls, target: Target, context: Context, preferred: Mapping[str, Version], *, with_python: bool) -> "Tool":
+    def plan(cls, target: Target, session: Session, preferred: Mapping[str, Version], *, with_python: bool) -> "Tool":
         if target.os not in _SYSTEMS:
             raise BadInput(f"gpuresolve cannot be carried for {target.os}: it is started by a shell script")
         python = max(Version(target.python_minor.removesuffix("t")), OLDEST_PYTHON)
         target = replace(without_gpus(target), python=python, free_threaded=False, local=())
-        interpreter = _files(python_plan(target, context, preferred)) if with_python else ()
-        return cls(target, _files(_dependencies(target, context)), interpreter)
+        interpreter = _files(python_plan(target, session, preferred)) if with_python else ()
+        return cls(target, _files(_dependencies(target, session)), interpreter)
 
     @property
     def name(self) -> str:
@@ -62,28 +62,28 @@ class Tool:
             digest.update(name.encode() + hashlib.sha256(data).digest())
         return f"tool/{self.target.platform}-python{self.target.python_minor}-{digest.hexdigest()[:12]}.tar.gz"
 
-    def pack(self, context: Context) -> bytes:
+    def pack(self, session: Session) -> bytes:
         """The same inputs give the same bytes, which keeps an image's layers cached."""
-        context.store.fetch_all([*self.wheels, *self.python])
+        session.store.fetch_all([*self.wheels, *self.python])
         packed = io.BytesIO()
         with gzip.GzipFile("", "wb", 1, packed, mtime=0) as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
             for name, data in _own_files().items():
                 _add(archive, f"site/{name}", data)
             for wheel in self.wheels:
-                for name, data in _importable(context.store.fetch(wheel)):
+                for name, data in _importable(session.store.fetch(wheel)):
                     _add(archive, f"site/{name}", data)
             for package in self.python:
-                _add_conda_package(archive, context.store.fetch(package))
+                _add_conda_package(archive, session.store.fetch(package))
         return packed.getvalue()
 
 
-def write_tools(tools: Sequence[Tool], folder: Path, context: Context) -> None:
+def write_tools(tools: Sequence[Tool], folder: Path, session: Session) -> None:
     """Write the archives, and the script that picks the node's and starts it."""
     offers = []
     for tool in tools:
         archive, target = folder / tool.name, tool.target
         if not _is_intact(archive):
-            write_atomically(archive, tool.pack(context))
+            write_atomically(archive, tool.pack(session))
         digest = hashlib.sha256(archive.read_bytes()).hexdigest()
         system, python = f"{_SYSTEMS[target.os]} {target.cpu}", "carried" if tool.python else "found"
         offers.append(shlex.join(["offer", system, target.python_minor, python, tool.name, digest]))
@@ -94,7 +94,7 @@ def write_tools(tools: Sequence[Tool], folder: Path, context: Context) -> None:
 
 
 def _files(plan: Plan) -> tuple[Artifact, ...]:
-    return tuple(package.file for package in sorted(plan.packages, key=lambda one: one.name) if package.file)
+    return tuple(package.file for package in sorted(plan.packages, key=lambda package: package.name) if package.file)
 
 
 def _installation() -> metadata.Distribution:
@@ -110,27 +110,27 @@ def _requirements() -> list[str]:
     return _installation().requires or []
 
 
-def _dependencies(target: Target, context: Context) -> Plan:
+def _dependencies(target: Target, session: Session) -> Plan:
     """The versions that run here where the target has them, so that a new release changes nothing unasked."""
     from gpuresolve.resolver.pypi.entry import resolve
 
     declared = map(Requirement, _requirements())
-    requirements = tuple(one for one in declared if "extra" not in str(one.marker or ""))
-    context = context.amended(**UNSET, local="never", no_vendor_indexes=True)
+    requirements = tuple(requirement for requirement in declared if "extra" not in str(requirement.marker or ""))
+    session = session.amended(**UNSET, local="never", no_vendor_indexes=True)
     request = Request(requirements, (target,), for_lock=True)
     installed = {one.name: one.version for one in reversed(list(metadata.distributions())) if one.name}
     pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items())
     try:
-        plan = resolve(replace(request, constraints=pins), context)
+        plan = resolve(replace(request, constraints=pins), session)
     except Refusal:
         try:
-            plan = resolve(request, context)
+            plan = resolve(request, session)
         except Refusal as error:
             causes = (Cause("no-tool", str(error)), *error.reasons)
             raise Refusal(f"gpuresolve's own dependencies cannot be had for {target}", causes) from error
     if unbuilt := [package.name for package in plan.packages if package.needs_building]:
         raise Refusal(f"gpuresolve cannot be carried for {target}: there is no wheel of {', '.join(unbuilt)}")
-    return with_hashes(plan, context)
+    return with_hashes(plan, session)
 
 
 @cache

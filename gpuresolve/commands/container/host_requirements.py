@@ -27,7 +27,7 @@ def host_needs(plan: Plan, rules: Rules) -> tuple[dict[str, str], dict[str, str]
     ceilings = [target.cuda for target in plan.targets if target.cuda]
     if ceilings and any(package.source == "conda" and package.build for package in plan.packages):
         # Without it, a conda command in an image built on this one sees no driver and swaps in CPU builds.
-        variables["CONDA_OVERRIDE_CUDA"] = min(ceilings, key=lambda one: one.release).number
+        variables["CONDA_OVERRIDE_CUDA"] = min(ceilings, key=lambda runtime: runtime.release).number
     drivers = filter(None, (driver_for(cuda, rules), driver_floor(plan.runtime, rules)))
     driver = max(drivers, key=lambda text: tuple(map(int, text.split("."))), default=None)
     return variables, labels | ({"gpuresolve.driver": f">={driver}"} if driver else {})

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
 
 _NAME = re.compile(r"[A-Za-z0-9./][\w./:@+-]{0,300}", re.ASCII)
 
@@ -65,9 +66,8 @@ class Image:
         return str(self.python) == target.python_minor
 
 
-def choose_image(target: Target, context: Context, *, needs_python: bool) -> Image:
+def choose_image(target: Target, settings: Settings, rules: Rules, reporter: Reporter, *, needs_python: bool) -> Image:
     """The configured base image, else a default. What its name does not tell is taken from `target`, with a warning."""
-    settings, rules = context.settings, context.rules
     if target.os != "linux":
         raise BadInput(f"a container runs Linux, not {target.os}; name a linux target")
     default = rules[DEFAULT_IMAGES]["python" if needs_python and not target.free_threaded else "bare"]
@@ -85,7 +85,7 @@ def choose_image(target: Target, context: Context, *, needs_python: bool) -> Ima
         image = replace(image, python=Version(target.python_minor.removesuffix("t")))
         assumed += [] if settings.python else [f"Python {image.python} (--python, or --with-python if it has none)"]
     if assumed:
-        context.reporter.warn(f"assuming that {name} has {' and '.join(assumed)}; the build fails if that will not do")
+        reporter.warn(f"assuming that {name} has {' and '.join(assumed)}; the build fails if that will not do")
     return image
 
 

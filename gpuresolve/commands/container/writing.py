@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from gpuresolve.build.wheels import build_wheels
 from gpuresolve.commands import planning
-from gpuresolve.commands.bundle.layout import Shelf
+from gpuresolve.commands.bundle.layout import BundleLayout
 from gpuresolve.commands.bundle.manifest import FORMAT, Manifest, replacing
 from gpuresolve.commands.bundle.python import python_plan
 from gpuresolve.commands.bundle.targets import (
@@ -25,7 +25,7 @@ from gpuresolve.commands.container.host_requirements import host_needs
 from gpuresolve.commands.container.images import Image, choose_image
 from gpuresolve.commands.container.layers import Layer, early_layers, plan_up_to
 from gpuresolve.commands.container.recipes import Recipe, Step
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part, with_python_of, without_gpus
@@ -33,10 +33,13 @@ from gpuresolve.lock.write import lock_text, with_hashes
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Refusal
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.redaction import has_token
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
 
 LOCK = "pylock.toml"
@@ -56,90 +59,105 @@ class BuildContext:
 
 
 def write_context(
-    inputs: Inputs, folder: Path, context: Context, *, format: Format = "containerfile", with_python: bool = False
+    inputs: Inputs, folder: Path, session: Session, *, format: Format = "containerfile", with_python: bool = False
 ) -> BuildContext:
     """Solve for the configured targets' GPUs inside the base image, and write a recipe that needs no GPU to build."""
-    settings = context.settings
+    settings = session.settings
     if settings.local == "only":
         raise BadInput("an image cannot use this machine's libraries, so container does not take --local only")
     flags = [*["--with-python"] * with_python, *(["--base-image", settings.base_image] if settings.base_image else [])]
     command = shlex.join(["container", *flags, *["--format", format] * (format == "apptainer"), "-o", str(folder)])
-    plan, image, context = _plan(inputs, folder, command, context.amended(local="never"), with_python)
-    require_target(plan, context)
+    plan, image, session = _plan(inputs, folder, command, session.amended(local="never"), with_python)
+    require_target(plan, session.settings)
     target = narrowest(plan.targets)
     if not has_conda_part(plan) and (with_python or not image.has_python_of(target)):
-        context.reporter.note(f"taking Python {target.python_minor} from conda, not from {image.name}")
-        python = python_plan(target, context, earlier_versions([folder / LOCK], context))
+        session.reporter.note(f"taking Python {target.python_minor} from conda, not from {image.name}")
+        python = python_plan(target, session, earlier_versions([folder / LOCK], session.settings, session.reporter))
         plan = replace(plan, packages=(*python.packages, *plan.packages))
-    earlier = earlier_contents([folder / LOCK], context)
+    earlier = earlier_contents([folder / LOCK], session)
     changes = compare(earlier, Contents.of_plan(plan)) if earlier.pins else None
-    if not context.settings.dry_run:
-        _write(with_hashes(_built_ahead(plan, context), context), image, folder, format, context)
-    if changes and (warning := changes.warning(folder, dry_run=context.settings.dry_run)):
+    if not session.settings.dry_run:
+        _write(with_hashes(_built_ahead(plan, session), session), image, folder, format, session)
+    if changes and (warning := changes.warning(folder, dry_run=session.settings.dry_run)):
         plan = replace(plan, warnings=(*plan.warnings, warning))
     return BuildContext(plan, image.name, folder / RECIPES[format], changes)
 
 
 def _plan(
-    inputs: Inputs, folder: Path, command: str, context: Context, with_python: bool
-) -> tuple[Plan, Image, Context]:
+    inputs: Inputs, folder: Path, command: str, session: Session, with_python: bool
+) -> tuple[Plan, Image, Session]:
     if lock := lock_among(inputs):
-        targets, context = locked_targets(lock, context)
+        targets, session = locked_targets(lock, session)
         header = Lock.load(lock).header
         if header and header.local:
             raise Refusal(f"{lock} relies on local libraries, which an image does not have; resolve with --local never")
-        image, targets = _in_image(targets, context, from_conda=with_python or bool(header and header.conda))
-        return plan_of_lock(lock, inputs, targets, context), image, context
-    request, context = planning.make_request(inputs, context, command=command, for_lock=True)
-    image, targets = _in_image(request.targets, context, from_conda=with_python or context.settings.backend == "conda")
-    request = replace(request, targets=targets, preferred=earlier_versions([folder / LOCK], context))
-    return planning.solve(request, context), image, context
+        image, targets = _in_image(
+            targets,
+            session.settings,
+            session.rules,
+            session.reporter,
+            from_conda=with_python or bool(header and header.conda),
+        )
+        return plan_of_lock(lock, inputs, targets, session), image, session
+    request, session = planning.make_request(inputs, session, command=command, for_lock=True)
+    image, targets = _in_image(
+        request.targets,
+        session.settings,
+        session.rules,
+        session.reporter,
+        from_conda=with_python or session.settings.backend == "conda",
+    )
+    request = replace(
+        request, targets=targets, preferred=earlier_versions([folder / LOCK], session.settings, session.reporter)
+    )
+    return planning.solve(request, session), image, session
 
 
-def _in_image(targets: tuple[Target, ...], context: Context, *, from_conda: bool) -> tuple[Image, tuple[Target, ...]]:
-    settings = context.settings
-    image = choose_image(targets[0], context, needs_python=not from_conda)
+def _in_image(
+    targets: tuple[Target, ...], settings: Settings, rules: Rules, reporter: Reporter, *, from_conda: bool
+) -> tuple[Image, tuple[Target, ...]]:
+    image = choose_image(targets[0], settings, rules, reporter, needs_python=not from_conda)
     # The nodes' own Pythons may differ, and none of them matters.
     hosts = (with_python_of(targets[0], without_gpus(target) if settings.cpu else target) for target in targets)
     keep_python = from_conda or bool(settings.python) or image.python is None
     return image, tuple(dict.fromkeys(image.around(host, keep_python=keep_python) for host in hosts))
 
 
-def _built_ahead(plan: Plan, context: Context) -> Plan:
+def _built_ahead(plan: Plan, session: Session) -> Plan:
     """Pure Python is built here. Anything else is left to the image, if the image can get at its source."""
     packages = []
     for package in plan.packages:
         try:
             if package.needs_building:
-                (package,) = build_wheels(replace(plan, packages=(package,)), context, python=None).packages
+                (package,) = build_wheels(replace(plan, packages=(package,)), session, python=None).packages
         except Refusal:
             if package.file is None and package.direct and local_path(package.direct.url):
                 raise
-            context.reporter.warn(f"{package.name} will be built in the image, so the base image needs its build tools")
+            session.reporter.warn(f"{package.name} will be built in the image, so the base image needs its build tools")
         packages.append(package)
     return replace(plan, packages=tuple(packages))
 
 
-def _write(plan: Plan, image: Image, folder: Path, format: Format, context: Context) -> None:
-    layers = early_layers(plan, context.rules) if format == "containerfile" else []
-    shelf = Shelf(folder)
-    plan = shelf.place(plan, lambda package: _subfolder(package, layers))
+def _write(plan: Plan, image: Image, folder: Path, format: Format, session: Session) -> None:
+    layers = early_layers(plan, session.rules) if format == "containerfile" else []
+    layout = BundleLayout(folder)
+    plan = layout.place(plan, lambda package: _subfolder(package, layers))
     placed = {(package.source, package.name): package for package in plan.packages}
     layers = [replace(layer, adds=tuple(placed[p.source, p.name] for p in layer.adds)) for layer in layers]
     locks = {f"layers/pylock.{layer.name}.toml": plan_up_to(layers[:n], plan) for n, layer in enumerate(layers, 1)}
     locks[LOCK] = plan
-    texts = {name: lock_text(part, (folder / name).parent, context) for name, part in locks.items()}
+    texts = {name: lock_text(part, (folder / name).parent, session.settings) for name, part in locks.items()}
     steps = [Step(name, _local_folders(part, folder)) for name, part in locks.items()]
-    recipe = Recipe(image.name, plan, steps, *host_needs(plan, context.rules))
+    recipe = Recipe(image.name, plan, steps, *host_needs(plan, session.rules))
     texts[RECIPES[format]] = recipe.containerfile() if format == "containerfile" else recipe.apptainer()
-    tool = _tool(plan, image, earlier_versions([folder / LOCK], context), context)
+    tool = _tool(plan, image, earlier_versions([folder / LOCK], session.settings, session.reporter), session)
     with replacing(
         folder / MANIFEST,
-        Manifest(FORMAT, files=tuple(sorted({*texts, *shelf.files, tool.name, LAUNCHER}))),
-        context.reporter,
+        Manifest(FORMAT, files=tuple(sorted({*texts, *layout.files, tool.name, LAUNCHER}))),
+        session.reporter,
     ):
-        shelf.fill(context)
-        write_tools([tool], folder, context)
+        layout.fill(session)
+        write_tools([tool], folder, session)
         for name, text in texts.items():
             write_atomically(folder / name, text)
 
@@ -156,10 +174,10 @@ def _local_folders(plan: Plan, folder: Path) -> tuple[str, ...]:
     return tuple(sorted({path.parent.relative_to(folder.resolve()).as_posix() for path in paths}))
 
 
-def _tool(plan: Plan, image: Image, preferred: dict[str, Version], context: Context) -> Tool:
+def _tool(plan: Plan, image: Image, preferred: dict[str, Version], session: Session) -> Tool:
     target = narrowest(plan.targets)
     if image.python and image.python >= OLDEST_PYTHON:
         return Tool.plan(
-            replace(target, python=image.python, free_threaded=False), context, preferred, with_python=False
+            replace(target, python=image.python, free_threaded=False), session, preferred, with_python=False
         )
-    return Tool.plan(target, context, preferred, with_python=True)
+    return Tool.plan(target, session, preferred, with_python=True)

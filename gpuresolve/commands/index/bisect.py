@@ -15,7 +15,7 @@ from gpuresolve.commands.index.releases import Release
 from gpuresolve.compat.arch import ptx_compiles, sass_runs
 from gpuresolve.fetch.pypi.metadata import identity
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.rules.index import Record
 from gpuresolve.util.errors import Fault
@@ -38,10 +38,10 @@ class Survey:
     """The records of one project on one platform."""
 
     def __init__(
-        self, name: str, releases: Sequence[Release], shipped_with: Mapping[Version, Runtime], context: Context
+        self, name: str, releases: Sequence[Release], shipped_with: Mapping[Version, Runtime], session: Session
     ) -> None:
-        self._name, self._releases, self._context = name, releases, context
-        self._subjects = [Subject.of_release(name, r.version, r.platform, context.rules) for r in releases]
+        self._name, self._releases, self._session = name, releases, session
+        self._subjects = [Subject.of_release(name, r.version, r.platform, session.rules) for r in releases]
         #: Runtimes that are known exactly without a scan, by position.
         self._runtimes = {n: found for n, r in enumerate(releases) if (found := _shipped(r.version, shipped_with))}
         self._builds: dict[int, Build | None] = {}
@@ -123,7 +123,7 @@ class Survey:
 
     def _reach(self, build: Build) -> object:
         """Builds compare by the GPUs that they serve. Extra code for sm_86 beside sm_80's makes no difference."""
-        rules = self._context.rules
+        rules = self._session.rules
         devices = [*known_sm(self._releases[0].platform, rules), FUTURE_SM]
         native = {sm for sm in devices for code in build.sass if sass_runs(code, sm, build.runtime, rules)}
         compiled = {sm for sm in devices for code in build.ptx if ptx_compiles(code, sm)}
@@ -139,17 +139,17 @@ class Survey:
 
     def _evidence(self, n: int, *, deep: bool) -> Evidence | None:
         """Kept in the cache, so that a run that was interrupted, or a change of rule, downloads nothing again."""
-        artifact, method, context = self._releases[n].sample.artifact, self._subjects[n].method, self._context
+        artifact, method, session = self._releases[n].sample.artifact, self._subjects[n].method, self._session
         method = dataclasses.replace(method, files=method.sample or method.files)
-        memo = Memo(context.cache_dir / "probes")
+        memo = Memo(session.cache_dir / "probes")
         key = f"evidence 1 {identity(artifact)} {deep} {method.files} {method.clues}"
         if (cached := memo.get(key)) is not None:
             return decode(Evidence, cached, "the cache")
-        context.reporter.detail(f"{'scanning' if deep else 'probing'} {artifact.filename}")
+        session.reporter.detail(f"{'scanning' if deep else 'probing'} {artifact.filename}")
         try:
             with (
-                context.network.explaining(artifact.url),
-                open_wheel(artifact, context) as archive,
+                session.network.explaining(artifact.url),
+                open_wheel(artifact, session) as archive,
                 readable_archive(artifact.filename),
             ):
                 evidence = gather(zip_members(archive), method, deep=deep)

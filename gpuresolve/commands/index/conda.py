@@ -11,7 +11,7 @@ from rattler import RepoDataRecord
 from gpuresolve.fetch.conda.channels import Catalog, choose_channels
 from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.fetch.probes import measure_package
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.resolver.conda.virtual_packages import subdir_of
 from gpuresolve.rules.conda import CONDA, library_keys
@@ -24,18 +24,18 @@ from gpuresolve.util.errors import BadInput
 Release = list[RepoDataRecord]
 
 
-def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], context: Context) -> list[Path]:
+def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], session: Session) -> list[Path]:
     """Add what is missing for these packages or libraries, by default all listed ones. Returns the files written."""
-    rules = context.rules[CONDA]
+    rules = session.rules[CONDA]
     holders = [held for name in names or rules for held in (rules[name].code_in if name in rules else (name,))]
     written = []
     for platform in platforms:
-        catalog = Catalog(choose_channels((), context), subdir_of(platform), context)
+        catalog = Catalog(choose_channels((), session.settings, session.rules), subdir_of(platform), session)
         catalog.load(holders, recursive=False)
         if unknown := [name for name in names if name not in rules and not catalog.records(name)]:
             raise BadInput(f"{catalog.title} has no package {unknown[0]} for {catalog.subdir}")
         for name in holders:
-            survey = _Survey(name, platform, record_file(folder, name, "conda"), context)
+            survey = _Survey(name, platform, record_file(folder, name, "conda"), session)
             for series in survey.series(catalog.records(name)):
                 survey.cover(series)
             written += [survey.file] if survey.changed else []
@@ -45,9 +45,9 @@ def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], co
 class _Survey:
     """The index records of one package on one platform."""
 
-    def __init__(self, name: str, platform: str, file: Path, context: Context) -> None:
-        self.name, self.platform, self.file, self._context = name, platform, file, context
-        self._key = library_keys(context.rules).get(name)
+    def __init__(self, name: str, platform: str, file: Path, session: Session) -> None:
+        self.name, self.platform, self.file, self._session = name, platform, file, session
+        self._key = library_keys(session.rules).get(name)
         self._records = list(read_records(file))
         self.changed = False
 
@@ -76,7 +76,7 @@ class _Survey:
                 self._add(release, replace(first, runtime=declared_runtime(release[0]), origin="inferred"))
 
     def _is_wanted(self, record: RepoDataRecord, runtime: Runtime) -> bool:
-        rules = self._context.rules
+        rules = self._session.rules
         if runtime.kind == "cuda" and runtime.release < next(iter(cuda_releases(rules))).line.release:
             return False
         if self._key is None:
@@ -97,7 +97,7 @@ class _Survey:
         record, declared = release[0], declared_runtime(release[0])
         assert declared
         # Each download goes when it has been read: together they are many gigabytes.
-        with self._context.amended(no_cache=True).running() as scratch:
+        with self._session.amended(no_cache=True).running() as scratch:
             build = measure_package(scratch.store.fetch(artifact_of(record)), self._key, scratch.rules)
             scratch.store.close()
         is_finer = (
@@ -105,7 +105,7 @@ class _Survey:
         )
         # glibc is left out, since every record states it.
         build = replace(build, runtime=build.runtime if is_finer else declared, glibc=None)
-        self._context.reporter.detail(f"{name_of(record)} {record.version} {record.build}: sm {' '.join(build.sass)}")
+        self._session.reporter.detail(f"{name_of(record)} {record.version} {record.build}: sm {' '.join(build.sass)}")
         self._add(release, build)
         return build
 

@@ -19,8 +19,9 @@ from gpuresolve.commands.index.releases import Release, releases_by_platform
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.settings import Settings
 from gpuresolve.rules.index import ANY_PLATFORM, Record, read_records, record_file, write_records
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
@@ -43,7 +44,7 @@ class Outcome:
     failures: tuple[str, ...]
 
 
-def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], context: Context) -> Iterator[Outcome]:
+def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], session: Session) -> Iterator[Outcome]:
     """Without names: the projects in the `find_links` folders if there are any, else every library in the rules.
 
     A name is a distribution's or a library's. A platform is `linux-aarch64`, or just `windows`.
@@ -51,11 +52,11 @@ def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], co
     for platform in platforms:
         if not re.fullmatch(r"(linux|windows|macos)(-\w+)?", platform):
             raise BadInput(f"{platform!r:.40} is not a platform such as linux-aarch64 or windows")
-    wanted = [one for name in names for one in distributions_of(name, context.rules)]
-    work = partial(_index_project, folder=folder, platforms=platforms, indexes=Indexes(context), context=context)
+    wanted = [one for name in names for one in distributions_of(name, session.rules)]
+    work = partial(_index_project, folder=folder, platforms=platforms, indexes=Indexes(session), session=session)
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        yield from pool.map(work, dict.fromkeys(wanted or _everything(context)))
+        yield from pool.map(work, dict.fromkeys(wanted or _everything(session.settings, session.rules)))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -74,30 +75,30 @@ def distributions_of(name: str, rules: Rules) -> list[str]:
     return own or list(dict.fromkeys(requested))
 
 
-def _everything(context: Context) -> list[str]:
-    folders = [Path(place) for place in context.settings.find_links if Path(place).is_dir()]
+def _everything(settings: Settings, rules: Rules) -> list[str]:
+    folders = [Path(place) for place in settings.find_links if Path(place).is_dir()]
     if folders:
         wheels = [wheel for folder in folders for wheel in folder.glob("*.whl")]
         if not wheels:
             raise BadInput(f"there are no wheels in {', '.join(map(str, folders))}")
         return sorted({canonicalize_name(wheel.name.partition("-")[0]) for wheel in wheels})
-    distributions = (pair for library in context.rules[LIBRARIES].values() for pair in library.distributions.items())
+    distributions = (pair for library in rules[LIBRARIES].values() for pair in library.distributions.items())
     return [name for name, runtime in distributions if runtime != "none"]
 
 
-def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: Indexes, context: Context) -> Outcome:
+def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: Indexes, session: Session) -> Outcome:
     """The file is written after each platform, so an interrupted run keeps what it has."""
-    file, subject = record_file(folder, name), Subject.of_release(name, Version("0"), "", context.rules)
+    file, subject = record_file(folder, name), Subject.of_release(name, Version("0"), "", session.rules)
     records = [record for record in read_records(file) if record.build.origin != "vendor"]
-    stated = [] if context.settings.no_index else list(stated_records(name, context.rules))
-    available = releases_by_platform(_files(name, indexes, context))
+    stated = [] if session.settings.no_index else list(stated_records(name, session.rules))
+    available = releases_by_platform(_files(name, indexes, session.settings, session.rules))
     if not (available or subject.library):
-        raise BadInput(f"there are no wheels of {name}{did_you_mean(name, context.rules[LIBRARIES])}")
-    shipped_with = _shipped_with(name, subject.method.shipped_in, indexes, context)
+        raise BadInput(f"there are no wheels of {name}{did_you_mean(name, session.rules[LIBRARIES])}")
+    shipped_with = _shipped_with(name, subject.method.shipped_in, indexes, session)
     scans, failures = 0, list[str]()
     for platform in sorted(available, reverse=True):
         releases = [release for release in available[platform] if _in_scope(release, subject, platforms)]
-        survey = Survey(name, releases, shipped_with, context)
+        survey = Survey(name, releases, shipped_with, session)
         fresh = survey.run(record for record in records if record.platform == platform)
         records = _updated(records, [record for record in fresh if record.build.runtime])
         scans, failures = scans + survey.scans, failures + survey.failures
@@ -110,10 +111,9 @@ def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: I
     return Outcome(name, dict(Counter(record.build.origin for record in records)), scans, tuple(failures))
 
 
-def _files(name: str, indexes: Indexes, context: Context) -> Sequence[RemoteFile]:
+def _files(name: str, indexes: Indexes, settings: Settings, rules: Rules) -> Sequence[RemoteFile]:
     """What the default index has under a name that only a vendor publishes is somebody else's."""
-    settings = context.settings
-    elsewhere = any(vendor.alone_serves(name) for vendor in context.rules[VENDORS].values())
+    elsewhere = any(vendor.alone_serves(name) for vendor in rules[VENDORS].values())
     if elsewhere and not (settings.index_url or settings.no_index):
         return ()
     return indexes.files(name)
@@ -140,15 +140,15 @@ def _updated(old: Sequence[Record], fresh: Sequence[Record]) -> list[Record]:
     return list(joined.values())
 
 
-def _shipped_with(name: str, meta: str | None, indexes: Indexes, context: Context) -> dict[Version, Runtime]:
+def _shipped_with(name: str, meta: str | None, indexes: Indexes, session: Session) -> dict[Version, Runtime]:
     """Each version that a release of the meta-package pins, to the first runtime release that does."""
     found: dict[Version, Runtime] = {}
-    owner = library_of(meta, context.rules) if meta else None
+    owner = library_of(meta, session.rules) if meta else None
     if not (meta and owner):
         return found
     for release in releases_by_platform(indexes.files(meta)).get(ANY_PLATFORM, ()):
         runtime = owner[1].implied_runtime(meta, release.version)
-        for requirement in map(Requirement, read_metadata(release.sample.artifact, context).requires):
+        for requirement in map(Requirement, read_metadata(release.sample.artifact, session).requires):
             if runtime and canonicalize_name(requirement.name) == name:
                 for pin in (pin for pin in requirement.specifier if pin.operator in ("==", ">=")):
                     found.setdefault(Version(pin.version.removesuffix(".*")), runtime)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from gpuresolve.binary.coverage import known_sm
-from gpuresolve.compat.fit import is_native, misfits
+from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.hardware import driver_floor, driver_for
@@ -69,7 +69,11 @@ def _support(record: Record, library: Library | None, rules: Rules) -> Support:
         processors = dict.fromkeys(code.partition(":")[0] for code in build.gfx)
         return Support(runtime, gfx=tuple(processors), glibc=build.glibc)
     targets = {sm: Target("linux", "", Version("3"), sm=(sm,)) for sm in known_sm(record.platform, rules)}
-    fits = [sm for sm, t in targets.items() if not misfits(build, t, rules, library=library, version=record.version)]
+    fits = [
+        sm
+        for sm, t in targets.items()
+        if not incompatibilities_of(build, t, rules, library=library, version=record.version)
+    ]
     native = tuple(sm for sm in fits if is_native(build, targets[sm], rules))
     # Where the name holds the major and any minor will do, the minor would only split the table.
     shown = runtime.line if library and not library.exact and "" not in library.distributions.values() else runtime

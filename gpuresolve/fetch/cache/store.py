@@ -22,7 +22,7 @@ from gpuresolve.util.files import make_folder
 from gpuresolve.util.urls import local_path
 
 if TYPE_CHECKING:
-    from gpuresolve.fetch.session import Context
+    from gpuresolve.fetch.session import Session
 
 T = TypeVar("T")
 
@@ -38,10 +38,10 @@ class _Stopped(Exception):
 class Store:
     """What it hands out is safe from `cache prune` until `close`, or until the store is dropped."""
 
-    def __init__(self, context: "Context") -> None:
-        self._cache, self._reporter = context.cache_dir, context.reporter
-        self._archives = Archives(self._cache, context.network, offline=context.settings.offline)
-        self._reinstalling = context.settings.reinstall or bool(context.settings.reinstall_package)
+    def __init__(self, session: "Session") -> None:
+        self._cache, self._reporter = session.cache_dir, session.reporter
+        self._archives = Archives(self._cache, session.network, offline=session.settings.offline)
+        self._reinstalling = session.settings.reinstall or bool(session.settings.reinstall_package)
         self._writer = Writer()
         self._job: Job | None = None
         self._starting = threading.Lock()
@@ -63,7 +63,9 @@ class Store:
         """The same artifacts, now in the cache, with hash and size filled in."""
         wanted = list(artifacts)
         pairs = zip(wanted, self._fetch(wanted), strict=True)
-        return [dataclasses.replace(one, sha256=digest, size=path.stat().st_size) for one, (path, digest) in pairs]
+        return [
+            dataclasses.replace(artifact, sha256=digest, size=path.stat().st_size) for artifact, (path, digest) in pairs
+        ]
 
     def export(self, artifacts: Iterable[Artifact], folder: Path) -> None:
         """Copy the files into `folder`, except those that it already holds intact."""
@@ -115,7 +117,7 @@ class Store:
     def _fetch(self, artifacts: Sequence[Artifact]) -> list[tuple[Path, str]]:
         self._check_first(artifacts, unpacking=False)
         verb = None if all(map(self.has, artifacts)) else "Downloading"
-        return self._each(artifacts, verb, lambda one, advance: self._archives.fetch(one, self.job, advance))
+        return self._each(artifacts, verb, lambda artifact, advance: self._archives.fetch(artifact, self.job, advance))
 
     def _check_first(self, artifacts: Sequence[Artifact], *, unpacking: bool) -> None:
         """Faults that can be seen before any long work."""
@@ -204,7 +206,9 @@ class Store:
         # A wheel's tags would leave no room for the bar.
         name = re.sub(r"(-[^-]+){3}\.whl$", "", artifacts[0].filename)
         what = name if len(artifacts) == 1 else f"{len(artifacts)} files"
-        with self._reporter.progress(f"{verb} {what}", sum(one.size or 0 for one in artifacts) or None) as report:
+        with self._reporter.progress(
+            f"{verb} {what}", sum(artifact.size or 0 for artifact in artifacts) or None
+        ) as report:
             yield report
 
 

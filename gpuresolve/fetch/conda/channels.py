@@ -17,8 +17,10 @@ from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.certificates import make_client
 from gpuresolve.fetch.conda.logins import ChannelLogins
 from gpuresolve.fetch.conda.records import name_of
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
+from gpuresolve.model.settings import Settings
 from gpuresolve.rules.conda import REPLACED_CHANNELS
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import BadInput, Unreachable
 from gpuresolve.util.redaction import redact
@@ -29,9 +31,9 @@ DEFAULT = "conda-forge"
 _TIMEOUT_FACTOR = 20
 
 
-def replaced(channel: str, context: Context) -> str | None:
+def replaced(channel: str, settings: Settings, rules: Rules) -> str | None:
     """Why the default channel is read in place of this one, if it is."""
-    if channel.startswith(("/", ".", "~")) or _mirrored(channel, context) != channel:
+    if channel.startswith(("/", ".", "~")) or _mirrored(channel, settings, rules) != channel:
         return None
     if "://" in channel:
         # Exported files spell well-known channels as addresses, on the host of the default channel.
@@ -39,22 +41,22 @@ def replaced(channel: str, context: Context) -> str | None:
         if parts.hostname != urlsplit(Channel(DEFAULT).base_url).hostname:
             return None
         channel = parts.path.lstrip("/")
-    rule = context.rules[REPLACED_CHANNELS].get(channel.partition("/")[0])
+    rule = rules[REPLACED_CHANNELS].get(channel.partition("/")[0])
     return rule.why if rule else None
 
 
-def _mirrored(channel: str, context: Context) -> str:
+def _mirrored(channel: str, settings: Settings, rules: Rules) -> str:
     """`mirrors.pytorch` names a copy of PyTorch's wheel index, not of the channel of that name."""
-    mirror = context.settings.mirrors.get(channel)
-    return mirror if mirror and channel not in context.rules[VENDORS] else channel
+    mirror = settings.mirrors.get(channel)
+    return mirror if mirror and channel not in rules[VENDORS] else channel
 
 
-def choose_channels(listed: Sequence[str], context: Context) -> tuple[str, ...]:
+def choose_channels(listed: Sequence[str], settings: Settings, rules: Rules) -> tuple[str, ...]:
     """The channels of an environment file, in which the `channel` setting stands wherever the default would."""
-    own = context.settings.channel or (DEFAULT,)
+    own = settings.channel or (DEFAULT,)
     others = [name for name in listed if name != "nodefaults"]
-    kept = [name for name in others if not replaced(name, context)]
-    if DEFAULT not in kept and (context.settings.channel or not others or kept != others):
+    kept = [name for name in others if not replaced(name, settings, rules)]
+    if DEFAULT not in kept and (settings.channel or not others or kept != others):
         kept.append(DEFAULT)
     return tuple(dict.fromkeys(name for entry in kept for name in (own if entry == DEFAULT else (entry,))))
 
@@ -62,19 +64,19 @@ def choose_channels(listed: Sequence[str], context: Context) -> tuple[str, ...]:
 class Catalog:
     """The records of some channels for one platform. A name comes from the first channel that has it."""
 
-    def __init__(self, channels: Sequence[str], subdir: str, context: Context, *, refresh: bool = True) -> None:
+    def __init__(self, channels: Sequence[str], subdir: str, session: Session, *, refresh: bool = True) -> None:
         """Without `refresh` the cached listings are taken as they are, and must be there."""
         self.subdir = subdir
-        self._cached_only = context.settings.offline or not refresh
-        self._context = context
-        self._logins = ChannelLogins(_mirrored(name, context) for name in channels)
+        self._cached_only = session.settings.offline or not refresh
+        self._session = session
+        self._logins = ChannelLogins(_mirrored(name, session.settings, session.rules) for name in channels)
         self.channels = [self.channel(name) for name in channels]
         self.title = ", ".join(map(redact, channels))
         self._records: dict[str, list[RepoDataRecord]] = {}
 
     def channel(self, name: str) -> Channel:
-        address = os.path.expanduser(_mirrored(name, self._context))
-        self._context.network.learn(address)
+        address = os.path.expanduser(_mirrored(name, self._session.settings, self._session.rules))
+        self._session.network.learn(address)
         try:
             channel = Channel(os.path.abspath(address) if address.startswith(".") else address)
         except InvalidChannelError as error:
@@ -134,7 +136,7 @@ class Catalog:
         try:
             yield
         except GatewayError as error:
-            if self._context.settings.offline:
+            if self._session.settings.offline:
                 message = f"{self.title} ({self.subdir}) is not in the cache, and --offline forbids fetching it"
                 raise Unreachable(message) from error
             cause = re.sub(r"\s*(Caused by:|\n)\s*", ": ", redact(str(error)).strip()).replace(": : ", ": ")
@@ -142,15 +144,15 @@ class Catalog:
 
     @cached_property
     def gateway(self) -> rattler.Gateway:
-        self._context.store.hold("conda")
+        self._session.store.hold("conda")
         source = rattler.SourceConfig(cache_action="force-cache-only" if self._cached_only else "cache-or-fetch")
-        cache = self._logins.private_folder if self._logins.in_address else self._context.cache_dir
+        cache = self._logins.private_folder if self._logins.in_address else self._session.cache_dir
         return rattler.Gateway(cache / "conda" / "repodata", source, client=self._client())
 
     def _client(self) -> rattler.Client:
-        settings, config = self._context.settings, self._logins.config()
+        settings, config = self._session.settings, self._logins.config()
         if settings.client_cert:
-            self._context.reporter.warn("conda channels are listed without the client certificate")
+            self._session.reporter.warn("conda channels are listed without the client certificate")
         hosts = {urlsplit(channel.base_url).hostname for channel in self.channels} - {None}
         if hosts and hosts <= {host.partition(":")[0] for host in settings.trusted_host}:
             config.set("tls-no-verify", "true")

@@ -13,7 +13,7 @@ from gpuresolve.fetch.cache.disk import holding, writing_to
 from gpuresolve.fetch.cache.unpacked import File, Unpacked, crc_of
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.certificates import make_client
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.files import make_folder
@@ -25,21 +25,21 @@ _UNPACKERS = 8
 _REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
 
 
-def unpack_all(artifacts: Sequence[Artifact], context: Context, *, read_all: bool) -> list[Path]:
+def unpack_all(artifacts: Sequence[Artifact], session: Session, *, read_all: bool) -> list[Path]:
     """The folder of each package, verified and unpacked. With `read_all`, no cached file is trusted for its time."""
-    context.store.hold("conda")
-    files = context.store.fetch_all(artifacts)
-    archives = [context.store.fetch(file) for file in files]
+    session.store.hold("conda")
+    files = session.store.fetch_all(artifacts)
+    archives = [session.store.fetch(file) for file in files]
     client, pool = make_client(rattler.Client), ThreadPoolExecutor(_UNPACKERS)
 
     def unpack(file: Artifact, archive: Path) -> Path:
-        folder, job = context.cache_dir / "conda" / "pkgs" / str(file.sha256), context.store.job
+        folder, job = session.cache_dir / "conda" / "pkgs" / str(file.sha256), session.store.job
         with holding(job.lock_path(folder.name), lambda: None):
             if cached := Unpacked.load(folder):
                 damaged = cached.damaged_file(read_all=read_all) or _missing_link(folder)
                 if damaged is None:
                     return folder / _PACKAGE
-                context.reporter.warn(
+                session.reporter.warn(
                     f"{damaged} was changed in the cache or in an environment linked to it;"
                     f" unpacking {file.filename} again"
                 )
@@ -50,7 +50,7 @@ def unpack_all(artifacts: Sequence[Artifact], context: Context, *, read_all: boo
             return draft.rename(folder) / _PACKAGE
 
     try:
-        with context.reporter.progress("Unpacking conda packages", None), writing_to(context.cache_dir, _REMEDY):
+        with session.reporter.progress("Unpacking conda packages", None), writing_to(session.cache_dir, _REMEDY):
             return list(pool.map(unpack, files, archives))
     finally:
         pool.shutdown(cancel_futures=True)

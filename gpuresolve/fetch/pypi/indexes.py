@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuresolve.fetch.pypi.pages import Denied, Pages
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.vendor_indexes import VENDORS, Vendor, folder_runtime
 from gpuresolve.util.errors import BadInput, Fault, Unreachable
@@ -21,10 +21,10 @@ from gpuresolve.util.urls import local_path
 class Indexes:
     """Each page is fetched once, by whichever thread asks first."""
 
-    def __init__(self, context: Context, *, refresh: bool = False, platform: str = "") -> None:
-        self._settings = settings = context.settings
-        self.pages = Pages(context, refresh=refresh or settings.upgrade)
-        self._known = known = {key: vendor.on_platform(platform) for key, vendor in context.rules[VENDORS].items()}
+    def __init__(self, session: Session, *, refresh: bool = False, platform: str = "") -> None:
+        self._settings = settings = session.settings
+        self.pages = Pages(session, refresh=refresh or settings.upgrade)
+        self._known = known = {key: vendor.on_platform(platform) for key, vendor in session.rules[VENDORS].items()}
         # Any other key is a conda channel, unless it looks like a vendor's name mistyped.
         for key in settings.mirrors.keys() - known.keys() - set(settings.channel):
             if hint := did_you_mean(key, known):

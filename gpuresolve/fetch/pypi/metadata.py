@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from typing import Self
 
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.limits import TOO_LONG, has_long_number
@@ -38,14 +38,14 @@ class Metadata:
         return cls(name, version, requires_python, *lists)
 
 
-def read_metadata(artifact: Artifact, context: Context, *, sidecar: str | None = None) -> Metadata:
+def read_metadata(artifact: Artifact, session: Session, *, sidecar: str | None = None) -> Metadata:
     """`sidecar` is as in RemoteFile. Wheels of one version can differ, so the cache is keyed by file."""
-    memo, key = Memo(context.cache_dir / "metadata"), f"1 {identity(artifact)}"
+    memo, key = Memo(session.cache_dir / "metadata"), f"1 {identity(artifact)}"
     if cached := memo.get(key):
         return Metadata(cached[0], cached[1], cached[2], tuple(cached[3]), tuple(cached[4]))
-    data = None if sidecar is None else _sidecar(artifact, sidecar, context)
+    data = None if sidecar is None else _sidecar(artifact, sidecar, session)
     if data is None:
-        with open_wheel(artifact, context) as archive:
+        with open_wheel(artifact, session) as archive:
             data = read_info(archive, "METADATA", artifact.filename)
     metadata = Metadata.parse(data)
     memo.put(key, astuple(metadata))
@@ -71,10 +71,10 @@ def read_info(archive: zipfile.ZipFile, member: str, filename: str) -> bytes:
     return archive.read(found[0])
 
 
-def _sidecar(artifact: Artifact, digest: str, context: Context) -> bytes | None:
+def _sidecar(artifact: Artifact, digest: str, session: Session) -> bytes | None:
     """None if it is missing or fails its hash, both of which happen on real indexes."""
-    if context.settings.offline or local_path(artifact.url):
+    if session.settings.offline or local_path(artifact.url):
         return None
     address, mark, query = artifact.url.partition("?")
-    reply = context.network.get(f"{address}.metadata{mark}{query}", limit=MAX_METADATA_BYTES)
+    reply = session.network.get(f"{address}.metadata{mark}{query}", limit=MAX_METADATA_BYTES)
     return reply.body if reply.status == 200 and digest in ("", hashlib.sha256(reply.body).hexdigest()) else None

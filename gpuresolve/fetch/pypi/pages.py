@@ -10,7 +10,7 @@ from typing import Any
 from gpuresolve.fetch.http.client import Reply
 from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
 from gpuresolve.fetch.pypi.simple import ACCEPT, parse_page
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.util.errors import BadInput, Fault, Unreachable
 from gpuresolve.util.memo import Memo
 from gpuresolve.util.once import Once
@@ -27,10 +27,10 @@ class Denied(Fault):
 
 
 class Pages:
-    def __init__(self, context: Context, *, refresh: bool) -> None:
-        self._context = context
+    def __init__(self, session: Session, *, refresh: bool) -> None:
+        self._session = session
         self._refresh = refresh
-        self._memo = Memo(context.cache_dir / "pages")
+        self._memo = Memo(session.cache_dir / "pages")
         self._once = Once()
         #: Whether any answer came from the cache without the server being asked.
         self.trusted_cache = False
@@ -44,7 +44,7 @@ class Pages:
             return self._local(folder / name, name)
         key = f"2 {without_credentials(index or 'default').rstrip('/')} {name}"
         cached = self._memo.get(key)
-        offline = self._context.settings.offline
+        offline = self._session.settings.offline
         if cached and (offline or (not self._refresh and time.time() < cached["expires"])):
             self.trusted_cache = self.trusted_cache or not offline
         elif offline:
@@ -62,9 +62,9 @@ class Pages:
                 raise BadInput(f"--find-links {without_credentials(place)} does not exist")
             return self._local(path, name)
         key = f"2 links {without_credentials(place)} {name}"
-        if self._context.settings.offline and (cached := self._memo.get(key)) is not None:
+        if self._session.settings.offline and (cached := self._memo.get(key)) is not None:
             return [RemoteFile(*row) for row in cached]
-        reply = self._once(place, partial(self._context.network.get, place, limit=MAX_PAGE_BYTES))
+        reply = self._once(place, partial(self._session.network.get, place, limit=MAX_PAGE_BYTES))
         if reply.status != 200:
             raise Fault(f"--find-links {reply.url} answered {reply.status}")
         files = parse_page(name, reply.body, "text/html", reply.url)
@@ -76,7 +76,7 @@ class Pages:
     ) -> dict[str, Any]:
         headers = {"Accept": ACCEPT, **(cached["validators"] if cached else {})}
         url = f"{(index or default_index()).rstrip('/')}/{name}/"
-        reply = self._context.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
+        reply = self._session.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
         expires = time.time() + _lifetime(reply, public=vendor or index is None)
         if reply.status == 304 and cached:
             return cached | {"expires": expires}

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.urls import local_path
@@ -16,24 +16,24 @@ class NoRanges(Fault):
 
 
 @contextmanager
-def open_wheel(artifact: Artifact, context: Context, *, download: bool = True) -> Iterator[zipfile.ZipFile]:
+def open_wheel(artifact: Artifact, session: Session, *, download: bool = True) -> Iterator[zipfile.ZipFile]:
     """From the disk if it is there, else by range requests, else by downloading it if `download` allows."""
     try:
-        with _open(artifact, context, download) as archive:
+        with _open(artifact, session, download) as archive:
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise Fault(f"{artifact.filename} is not a readable wheel: {error}") from error
 
 
-def _open(artifact: Artifact, context: Context, download: bool) -> zipfile.ZipFile:
+def _open(artifact: Artifact, session: Session, download: bool) -> zipfile.ZipFile:
     if path := local_path(artifact.url):
         return zipfile.ZipFile(path)
-    if not context.settings.offline:
+    if not session.settings.offline:
         from gpuresolve.fetch.pypi.ranges import open_by_ranges
 
         try:
-            return open_by_ranges(artifact, context.network)
+            return open_by_ranges(artifact, session.network)
         except NoRanges:
-            if not download and not context.store.has(artifact):
+            if not download and not session.store.has(artifact):
                 raise
-    return zipfile.ZipFile(context.store.fetch(artifact))
+    return zipfile.ZipFile(session.store.fetch(artifact))

@@ -2,32 +2,32 @@
 
 import re
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.memo import Memo
 
 
-def remote_size(artifact: Artifact, context: Context) -> int | None:
+def remote_size(artifact: Artifact, session: Session) -> int | None:
     """None if the server does not tell. Only a file with a hash is remembered, since any other may be replaced."""
-    memo, key = Memo(context.cache_dir / "metadata"), f"1 size {artifact.sha256}"
+    memo, key = Memo(session.cache_dir / "metadata"), f"1 size {artifact.sha256}"
     size: int | None = memo.get(key) if artifact.sha256 else None
-    if size is None and not context.settings.offline:
-        size = _ask(artifact, context)
+    if size is None and not session.settings.offline:
+        size = _ask(artifact, session)
         if size and artifact.sha256:
             memo.put(key, size)
     return size
 
 
-def _ask(artifact: Artifact, context: Context) -> int | None:
+def _ask(artifact: Artifact, session: Session) -> int | None:
     # Signed links and some proxies refuse HEAD, so this asks for the first byte and leaves the body unread.
     headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
     try:
-        with context.network.open(artifact.url, headers=headers) as response:
+        with session.network.open(artifact.url, headers=headers) as response:
             header = {206: "Content-Range", 200: "Content-Length"}.get(response.status_code)
             stated = response.headers.get(header, "") if header and "Content-Encoding" not in response.headers else ""
     except Fault as error:
-        context.reporter.detail(f"cannot learn the size of {artifact.filename}: {error}")
+        session.reporter.detail(f"cannot learn the size of {artifact.filename}: {error}")
         return None
     total = re.fullmatch(r"(?:bytes \d+-\d+/)?(\d{1,15})", stated)
     return int(total[1]) if total else None

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from gpuresolve.host.detect.host_facts import Survey
+from gpuresolve.host.detect.host_facts import HostFacts
 from gpuresolve.host.detect.visible import hide_others, select
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Findings, Gpu, Problem
@@ -20,25 +20,27 @@ _HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
-def describe_amd(survey: Survey, rules: Rules, *, beside_nvidia: bool) -> Findings:
+def describe_amd(host_facts: HostFacts, rules: Rules, *, beside_nvidia: bool) -> Findings:
     found = Findings()
-    nodes = _from_topology(survey, rules)
+    nodes = _from_topology(host_facts, rules)
     gpus = list(nodes.values())
     if not gpus:
-        found.problems += _without_topology(survey) if not beside_nvidia else []
+        found.problems += _without_topology(host_facts) if not beside_nvidia else []
         return found
-    shown = select(gpus, survey.variables[_BASE_VARIABLE]) if _BASE_VARIABLE in survey.variables else gpus
+    shown = select(gpus, host_facts.variables[_BASE_VARIABLE]) if _BASE_VARIABLE in host_facts.variables else gpus
     found.gpus = hide_others(gpus, shown, _BASE_VARIABLE)
-    if variable := next((name for name in _HIP_VARIABLES if name in survey.variables), None):
-        shown = select(shown, survey.variables[variable])
+    if variable := next((name for name in _HIP_VARIABLES if name in host_facts.variables), None):
+        shown = select(shown, host_facts.variables[variable])
         found.gpus = hide_others(found.gpus, shown, variable)
     if beside_nvidia or not all(gpu.integrated for gpu in shown):
         _leave_out_integrated(found, shown)
     if any(not gpu.left_out for gpu in found.gpus):
-        found.gpus = [_overridden(gpu, node, survey, rules, found) for node, gpu in zip(nodes, found.gpus, strict=True)]
+        found.gpus = [
+            _overridden(gpu, node, host_facts, rules, found) for node, gpu in zip(nodes, found.gpus, strict=True)
+        ]
         found.problems = list(dict.fromkeys(found.problems))
-        _add_rocm(survey, found)
-        found.problems += _unusable(survey, found.gpus)
+        _add_rocm(host_facts, found)
+        found.problems += _unusable(host_facts, found.gpus)
     return found
 
 
@@ -47,12 +49,12 @@ def gfx_name(version: int) -> str:
     return f"gfx{version // 10000 % 100}{version // 100 % 100:x}{version % 100:x}"
 
 
-def _overridden(gpu: Gpu, node: int, survey: Survey, rules: Rules, findings: Findings) -> Gpu:
+def _overridden(gpu: Gpu, node: int, host_facts: HostFacts, rules: Rules, findings: Findings) -> Gpu:
     """The GPU as the runtime presents it, which is the architecture that programs then need code for."""
-    variable = next((name for name in (f"{_OVERRIDE}_{node}", _OVERRIDE) if name in survey.variables), None)
+    variable = next((name for name in (f"{_OVERRIDE}_{node}", _OVERRIDE) if name in host_facts.variables), None)
     if variable is None or gpu.left_out:
         return gpu
-    value = survey.variables[variable]
+    value = host_facts.variables[variable]
     numbers = re.fullmatch(r"([1-9]\d?)\.(\d|1[0-5])\.(\d|1[0-5])", value.lstrip(), re.ASCII)
     if not numbers:
         message = f"{variable} is {value!r:.40}, which names no architecture, so ROCm cannot use the GPU"
@@ -70,14 +72,14 @@ def _overridden(gpu: Gpu, node: int, survey: Survey, rules: Rules, findings: Fin
     return replace(gpu, arch=arch, found_via=f"{variable}={value}; {gpu.arch or 'unknown'} in {gpu.found_via}")
 
 
-def _from_topology(survey: Survey, rules: Rules) -> dict[int, Gpu]:
+def _from_topology(host_facts: HostFacts, rules: Rules) -> dict[int, Gpu]:
     """By the runtime's node numbers, which count processors too, but not the GPUs that a container was not given."""
-    nodes = {int(path.split("/")[-2]): path for path in survey.matching(r".*/topology/nodes/\d+/properties")}
-    render_nodes = [path for path in survey.devices if "renderD" in path]
+    nodes = {int(path.split("/")[-2]): path for path in host_facts.matching(r".*/topology/nodes/\d+/properties")}
+    render_nodes = [path for path in host_facts.devices if "renderD" in path]
     gpus: dict[int, Gpu] = {}
     node = 0
     for _, path in sorted(nodes.items()):
-        values = {name: int(value) for name, value in re.findall(r"(?m)^(\w+) +(\d{1,20})\s*$", survey.files[path])}
+        values = {name: int(value) for name, value in re.findall(r"(?m)^(\w+) +(\d{1,20})\s*$", host_facts.files[path])}
         render = f"renderD{values.get('drm_render_minor')}"
         # A container's /sys lists the host's GPUs, and its /dev only those that it was given.
         withheld = render_nodes and "drm_render_minor" in values and f"/dev/dri/{render}" not in render_nodes
@@ -85,8 +87,8 @@ def _from_topology(survey: Survey, rules: Rules) -> dict[int, Gpu]:
         if is_gpu and withheld:
             continue
         if is_gpu:
-            _, chip = survey.first(path.removesuffix("properties") + "name")
-            _, product = survey.first(f"/sys/class/drm/{render}/device/product_name")
+            _, chip = host_facts.first(path.removesuffix("properties") + "name")
+            _, product = host_facts.first(f"/sys/class/drm/{render}/device/product_name")
             arch = _arch(values.get("gfx_target_version"), chip, rules)
             uuid = f"GPU-{values['unique_id']:016x}" if values.get("unique_id") else ""
             name = product or f"AMD device 1002:{values.get('device_id', 0):04x}"
@@ -115,12 +117,12 @@ def _leave_out_integrated(found: Findings, shown: list[Gpu]) -> None:
         found.problems.append(Problem("integrated-gpu", message, fix, "warning"))
 
 
-def _unusable(survey: Survey, gpus: list[Gpu]) -> list[Problem]:
+def _unusable(host_facts: HostFacts, gpus: list[Gpu]) -> list[Problem]:
     if unknown := [gpu for gpu in gpus if not gpu.arch and not gpu.left_out]:
         message = f"the kernel does not give the architecture of {unknown[0].name}"
         return [Problem("unknown-gpu", message, "Name the architecture, as in --gpu gfx90a.")]
-    if survey.live and not survey.devices.get("/dev/kfd"):
-        if "/dev/kfd" in survey.devices:
+    if host_facts.live and not host_facts.devices.get("/dev/kfd"):
+        if "/dev/kfd" in host_facts.devices:
             message, fix = "this user may not open /dev/kfd", "Join the groups render and video, then log in again."
         else:
             message, fix = "/dev/kfd is missing", "Start a container with --device /dev/kfd --device /dev/dri."
@@ -128,9 +130,9 @@ def _unusable(survey: Survey, gpus: list[Gpu]) -> list[Problem]:
     return []
 
 
-def _without_topology(survey: Survey) -> list[Problem]:
+def _without_topology(host_facts: HostFacts) -> list[Problem]:
     # Cards under the `radeon` driver are from before ROCm.
-    devices = [device for device in survey.pci if device.vendor == "0x1002" and device.driver in ("", "amdgpu")]
+    devices = [device for device in host_facts.pci if device.vendor == "0x1002" and device.driver in ("", "amdgpu")]
     if not devices:
         return []
     message = f"the AMD GPU at {devices[0].address} ({devices[0].identity}) is not offered for computing by the kernel"
@@ -138,10 +140,12 @@ def _without_topology(survey: Survey) -> list[Problem]:
     return [Problem("driver-not-loaded", message, fix, "warning")]
 
 
-def _add_rocm(survey: Survey, found: Findings) -> None:
+def _add_rocm(host_facts: HostFacts, found: Findings) -> None:
     """The release that ROCM_PATH or /opt/rocm leads to, else the newest that is installed."""
-    releases = {path: release for path, text in survey.files.items() if (release := _rocm_release(path, text))}
-    defaults = (f"{root}/.info/version" for root in (survey.variables.get("ROCM_PATH"), "/opt/rocm", "/opt/rocm/core"))
+    releases = {path: release for path, text in host_facts.files.items() if (release := _rocm_release(path, text))}
+    defaults = (
+        f"{root}/.info/version" for root in (host_facts.variables.get("ROCM_PATH"), "/opt/rocm", "/opt/rocm/core")
+    )
     newest = sorted(releases, key=releases.__getitem__, reverse=True)
     if path := next((path for path in (*defaults, *newest) if path in releases), None):
         found.record("rocm", Runtime("rocm", releases[path]), path)

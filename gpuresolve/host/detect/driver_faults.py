@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from packaging.version import Version
 
 from gpuresolve.host.detect import probe
-from gpuresolve.host.detect.host_facts import LibraryFile, PciDevice, Survey
+from gpuresolve.host.detect.host_facts import HostFacts, LibraryFile, PciDevice
 from gpuresolve.model.detection import Problem
 
 _NVML_NO_PERMISSION, _NVML_NOT_LOADED, _NVML_MISMATCH = 4, 9, 18
@@ -17,45 +17,47 @@ _RESTART = "Look for Xid errors in `dmesg`, then reboot, or ask the machine's ad
 _OFF_THE_PATH = "out of LD_LIBRARY_PATH, or out of /etc/ld.so.conf.d and run ldconfig."
 
 
-def kernel_driver(survey: Survey) -> tuple[str | None, str]:
+def kernel_driver(host_facts: HostFacts) -> tuple[str | None, str]:
     """The version of the running driver, and where that was read."""
-    sources = {"NVML": survey.answer.nvml_driver}
+    sources = {"NVML": host_facts.answer.nvml_driver}
     sources |= {
-        path: survey.files.get(path, "") for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
+        path: host_facts.files.get(path, "") for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
     }
     versions = ((re.search(_VERSION, text.partition("\n")[0]), via) for via, text in sources.items())
     return next(((found[0], via) for found, via in versions if found), (None, ""))
 
 
-def loaded_libcuda(survey: Survey) -> LibraryFile | None:
+def loaded_libcuda(host_facts: HostFacts) -> LibraryFile | None:
     """The libcuda that a program gets."""
-    if real := survey.answer.cuda_file:
-        return next((library for library in survey.cuda if library.real == real), LibraryFile(real, real))
-    return survey.cuda[0] if survey.cuda else None
+    if real := host_facts.answer.cuda_file:
+        return next((library for library in host_facts.cuda if library.real == real), LibraryFile(real, real))
+    return host_facts.cuda[0] if host_facts.cuda else None
 
 
-def unclaimed_devices(survey: Survey) -> list[PciDevice]:
+def unclaimed_devices(host_facts: HostFacts) -> list[PciDevice]:
     """NVIDIA's GPUs on the PCI bus, less those set aside for virtual machines."""
     return [
-        device for device in survey.pci if device.vendor == "0x10de" and device.driver not in ("vfio-pci", "pci-stub")
+        device
+        for device in host_facts.pci
+        if device.vendor == "0x10de" and device.driver not in ("vfio-pci", "pci-stub")
     ]
 
 
-def driver_problems(survey: Survey) -> list[Problem]:
+def driver_problems(host_facts: HostFacts) -> list[Problem]:
     """The first fault that applies, since each also brings on the symptoms of those after it."""
     checks = (_stalled, _stub, _linux_driver_in_wsl, _compat, _mismatch, _not_loaded, _unreachable, _failed, _nvml_only)
-    return next(([problem] for check in checks if (problem := check(survey))), [])
+    return next(([problem] for check in checks if (problem := check(host_facts))), [])
 
 
-def _has_gpu(survey: Survey) -> bool:
-    listed = survey.answer.nvml_gpus or survey.answer.cuda_gpus or unclaimed_devices(survey)
-    return bool(listed or kernel_driver(survey)[0] or survey.jetson)
+def _has_gpu(host_facts: HostFacts) -> bool:
+    listed = host_facts.answer.nvml_gpus or host_facts.answer.cuda_gpus or unclaimed_devices(host_facts)
+    return bool(listed or kernel_driver(host_facts)[0] or host_facts.jetson)
 
 
-def _stalled(survey: Survey) -> Problem | None:
-    answer = survey.answer
-    if answer.hung or survey.stuck_file:
-        step = answer.busy if answer.hung else f"reading {survey.stuck_file}"
+def _stalled(host_facts: HostFacts) -> Problem | None:
+    answer = host_facts.answer
+    if answer.hung or host_facts.stuck_file:
+        step = answer.busy if answer.hung else f"reading {host_facts.stuck_file}"
         seconds = probe.DRIVER_SECONDS if answer.hung else probe.PROC_SECONDS
         return Problem("driver-hangs", f"the NVIDIA driver hangs: {step} did not return in {seconds:g} s", _RESTART)
     if answer.busy:
@@ -63,23 +65,27 @@ def _stalled(survey: Survey) -> Problem | None:
     return None
 
 
-def _stub(survey: Survey) -> Problem | None:
-    library = loaded_libcuda(survey)
-    if library and (survey.answer.cuda_status == _CUDA_STUB or _in_folder(library, "stubs")):
+def _stub(host_facts: HostFacts) -> Problem | None:
+    library = loaded_libcuda(host_facts)
+    if library and (host_facts.answer.cuda_status == _CUDA_STUB or _in_folder(library, "stubs")):
         message = f"{library.path} is the CUDA toolkit's stub, not a driver, and the loader takes it first"
         fix = f"Take {PurePosixPath(library.path).parent} {_OFF_THE_PATH}"
-        return Problem("stub-library", message, fix, "error" if _has_gpu(survey) else "warning")
+        return Problem("stub-library", message, fix, "error" if _has_gpu(host_facts) else "warning")
     return None
 
 
-def _linux_driver_in_wsl(survey: Survey) -> Problem | None:
-    linux = [library for library in survey.cuda if library.version and not _in_folder(library, "wsl")]
-    loaded = loaded_libcuda(survey)
-    if not (survey.wsl and loaded and (loaded in linux or [one for one in linux if not _in_folder(one, "compat")])):
+def _linux_driver_in_wsl(host_facts: HostFacts) -> Problem | None:
+    linux = [library for library in host_facts.cuda if library.version and not _in_folder(library, "wsl")]
+    loaded = loaded_libcuda(host_facts)
+    if not (
+        host_facts.wsl
+        and loaded
+        and (loaded in linux or [library_file for library_file in linux if not _in_folder(library_file, "compat")])
+    ):
         return None
-    if survey.answer.cuda_status == 0 and loaded in linux:
+    if host_facts.answer.cuda_status == 0 and loaded in linux:
         return None
-    copies = ", ".join(library.real + (" (loads)" if library == loaded else "") for library in survey.cuda)
+    copies = ", ".join(library.real + (" (loads)" if library == loaded else "") for library in host_facts.cuda)
     return Problem(
         "wsl-linux-driver",
         f"a Linux NVIDIA driver is installed inside WSL2, where only the libcuda from Windows works; found {copies}",
@@ -89,12 +95,12 @@ def _linux_driver_in_wsl(survey: Survey) -> Problem | None:
     )
 
 
-def _compat(survey: Survey) -> Problem | None:
+def _compat(host_facts: HostFacts) -> Problem | None:
     """A forward-compatibility libcuda, or any other that is not the kernel module's own, which does not start."""
-    library, (driver, _), status = loaded_libcuda(survey), kernel_driver(survey), survey.answer.cuda_status
+    library, (driver, _), status = loaded_libcuda(host_facts), kernel_driver(host_facts), host_facts.answer.cuda_status
     if not (library and driver) or library.version == driver or status == 0:
         return None
-    if not (_in_folder(library, "compat") or (status == _CUDA_NO_COMPAT and survey.answer.nvml_status == 0)):
+    if not (_in_folder(library, "compat") or (status == _CUDA_NO_COMPAT and host_facts.answer.nvml_status == 0)):
         return None
     fix = f"Take {PurePosixPath(library.path).parent} {_OFF_THE_PATH}"
     subject = f"the forward-compatibility library {library.real}"
@@ -106,29 +112,29 @@ def _compat(survey: Survey) -> Problem | None:
     return None
 
 
-def _mismatch(survey: Survey) -> Problem | None:
-    answer, (driver, _), loaded = survey.answer, kernel_driver(survey), loaded_libcuda(survey)
-    own = [library for library in (loaded, *survey.nvml[:1]) if library and not _in_folder(library, "compat")]
+def _mismatch(host_facts: HostFacts) -> Problem | None:
+    answer, (driver, _), loaded = host_facts.answer, kernel_driver(host_facts), loaded_libcuda(host_facts)
+    own = [library for library in (loaded, *host_facts.nvml[:1]) if library and not _in_folder(library, "compat")]
     other = next((library for library in own if library.version not in (None, driver)), None)
     refused = answer.nvml_status == _NVML_MISMATCH or answer.cuda_status in (_CUDA_MISMATCH, _CUDA_NO_COMPAT)
-    if not (refused or (driver and other and not survey.live and not survey.jetson)):
+    if not (refused or (driver and other and not host_facts.live and not host_facts.jetson)):
         return None
     libraries = f"its libraries are {other.version} ({other.real})" if other else "its libraries are another version"
     message = f"the NVIDIA driver is broken: the kernel module is {driver or 'one version'}, and {libraries}"
-    if other and driver and any(library.version == driver for library in survey.cuda):
+    if other and driver and any(library.version == driver for library in host_facts.cuda):
         fix = f"The right libraries are installed too. Take {PurePosixPath(other.path).parent} {_OFF_THE_PATH}"
-    elif other and survey.module_on_disk == other.version:
+    elif other and host_facts.module_on_disk == other.version:
         fix = f"Reboot: the kernel module on disk is already {other.version}."
-    elif survey.module_on_disk:
-        fix = f"Reinstall the driver's packages at one version: the module on disk is {survey.module_on_disk}."
+    elif host_facts.module_on_disk:
+        fix = f"Reinstall the driver's packages at one version: the module on disk is {host_facts.module_on_disk}."
     else:
         fix = "Reboot if `modinfo nvidia` shows the libraries' version; otherwise reinstall the driver's packages."
     return Problem("driver-mismatch", message, fix, "warning" if answer.cuda_status == 0 else "error")
 
 
-def _not_loaded(survey: Survey) -> Problem | None:
-    answer, devices = survey.answer, unclaimed_devices(survey)
-    if kernel_driver(survey)[0] or answer.nvml_gpus or answer.cuda_gpus or survey.jetson:
+def _not_loaded(host_facts: HostFacts) -> Problem | None:
+    answer, devices = host_facts.answer, unclaimed_devices(host_facts)
+    if kernel_driver(host_facts)[0] or answer.nvml_gpus or answer.cuda_gpus or host_facts.jetson:
         return None
     if devices:
         holder = f"is driven by {devices[0].driver}" if devices[0].driver else "has no driver loaded"
@@ -141,28 +147,28 @@ def _not_loaded(survey: Survey) -> Problem | None:
     return None
 
 
-def _unreachable(survey: Survey) -> Problem | None:
-    if not (survey.live and _has_gpu(survey) and survey.answer.cuda_version is None):
+def _unreachable(host_facts: HostFacts) -> Problem | None:
+    if not (host_facts.live and _has_gpu(host_facts) and host_facts.answer.cuda_version is None):
         return None
-    if survey.cuda and not survey.answer.cuda_error:
+    if host_facts.cuda and not host_facts.answer.cuda_error:
         return None
-    cause = f"does not load ({survey.answer.cuda_error})" if survey.cuda else "is not on the loader's path"
+    cause = f"does not load ({host_facts.answer.cuda_error})" if host_facts.cuda else "is not on the loader's path"
     return Problem(
         "no-driver-library",
         f"this machine has an NVIDIA GPU, but {probe.CUDA} {cause}",
         "Start a container with its GPUs (--gpus all, --nv) and `compute` in NVIDIA_DRIVER_CAPABILITIES. "
         "Elsewhere, install the driver's libraries.",
         # With NVML's answer the target is known, so an environment can be made and the library mended later.
-        "warning" if survey.answer.nvml_gpus else "error",
+        "warning" if host_facts.answer.nvml_gpus else "error",
     )
 
 
-def _failed(survey: Survey) -> Problem | None:
-    answer = survey.answer
+def _failed(host_facts: HostFacts) -> Problem | None:
+    answer = host_facts.answer
     if answer.nvml_lost:
         message = f"the NVIDIA driver has lost a GPU (NVML error {answer.nvml_lost})"
         return Problem("driver-fails", message, _RESTART, "warning" if answer.nvml_gpus else "error")
-    hidden = answer.cuda_status == CUDA_NO_DEVICE and "CUDA_VISIBLE_DEVICES" in survey.variables
+    hidden = answer.cuda_status == CUDA_NO_DEVICE and "CUDA_VISIBLE_DEVICES" in host_facts.variables
     if answer.cuda_status and not hidden:
         call = f"cuInit gives error {answer.cuda_status}"
     elif answer.nvml_status and answer.cuda_status is None:
@@ -178,10 +184,10 @@ def _failed(survey: Survey) -> Problem | None:
     return Problem("driver-fails", f"the NVIDIA driver does not start: {call}", fix)
 
 
-def _nvml_only(survey: Survey) -> Problem | None:
+def _nvml_only(host_facts: HostFacts) -> Problem | None:
     """CUDA programs can do without NVML, but NCCL cannot. Older Jetsons have none."""
-    answer = survey.answer
-    if survey.nvml and not survey.jetson and (answer.nvml_error or answer.nvml_status):
+    answer = host_facts.answer
+    if host_facts.nvml and not host_facts.jetson and (answer.nvml_error or answer.nvml_status):
         cause = answer.nvml_error or f"nvmlInit gives error {answer.nvml_status}"
         return Problem("nvml-fails", f"NVML does not work: {cause}", "Reinstall the driver's libraries.", "warning")
     return None

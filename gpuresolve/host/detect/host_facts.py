@@ -66,7 +66,7 @@ class PciDevice:
 
 
 @dataclass(frozen=True)
-class Survey:
+class HostFacts:
     #: False for a folder, of which nothing was run or loaded.
     live: bool
     system: str
@@ -110,6 +110,6 @@ def source_of(module: str) -> str:
     return Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
 
 
-def take_survey(root: Path | None, environ: Mapping[str, str] | None = None) -> Survey:
+def gather_host_facts(root: Path | None, environ: Mapping[str, str] | None = None) -> HostFacts:
     folder, variables = str(root.absolute()) if root else None, None if environ is None else dict(environ)
-    return decode(Survey, probe.gather(folder, source_of("ask_driver"), variables), "the probe")
+    return decode(HostFacts, probe.gather(folder, source_of("ask_driver"), variables), "the probe")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.amd import describe_amd
-from gpuresolve.host.detect.host_facts import Survey, take_survey
+from gpuresolve.host.detect.host_facts import HostFacts, gather_host_facts
 from gpuresolve.host.detect.nvidia import describe_nvidia
 from gpuresolve.host.detect.system import describe_system
 from gpuresolve.host.interpreter import python_fields
@@ -19,7 +19,7 @@ from gpuresolve.util.errors import BadInput
 
 
 def detect(
-    context: Context, root: Path | None = None, *, python: Path | None = None, coverage: bool = True
+    session: Session, root: Path | None = None, *, python: Path | None = None, coverage: bool = True
 ) -> Detection:
     """Describe this machine, or the one whose `sys/`, `proc/` and `etc/` are under `root`.
 
@@ -28,22 +28,22 @@ def detect(
     """
     if root and not root.is_dir():
         raise BadInput(f"{root} is not a folder")
-    described_python = python_fields(context.settings.python, python)
-    detection = detect_platform(context.rules, described_python, root, context.child_variables)
-    if context.settings.local == "never":
+    described_python = python_fields(session.settings.python, python)
+    detection = detect_platform(session.rules, described_python, root, session.child_variables)
+    if session.settings.local == "never":
         return detection
     from gpuresolve.host.local.find import find_libraries
 
     # Whether any rocBLAS covers an AMD machine's GPUs is part of the report.
-    local = find_libraries(context, root, coverage=coverage or detection.target.has_amd)
-    return with_local(detection, local, context.rules)
+    local = find_libraries(session, root, coverage=coverage or detection.target.has_amd)
+    return with_local(detection, local, session.rules)
 
 
 def detect_platform(
     rules: Rules, python: tuple[Fields, str], root: Path | None = None, environ: Mapping[str, str] | None = None
 ) -> Detection:
     """All but the local installs. `python` is a result of `python_fields`."""
-    return interpret(take_survey(root, environ), python, rules)
+    return interpret(gather_host_facts(root, environ), python, rules)
 
 
 def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rules) -> Detection:
@@ -61,12 +61,12 @@ def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rul
     return Detection(target, detection.gpus, facts, (*detection.problems, *found))
 
 
-def interpret(survey: Survey, python: tuple[Fields, str], rules: Rules) -> Detection:
+def interpret(host_facts: HostFacts, python: tuple[Fields, str], rules: Rules) -> Detection:
     """What a survey means. It looks at nothing else, so a cluster node's survey is judged on the login node."""
-    nvidia = describe_nvidia(survey, rules)
-    amd = describe_amd(survey, rules, beside_nvidia=bool(nvidia.gpus))
+    nvidia = describe_nvidia(host_facts, rules)
+    amd = describe_amd(host_facts, rules, beside_nvidia=bool(nvidia.gpus))
     interpreter = Findings(python[0], [Fact("python", str(python[0]["python"]), python[1])])
-    parts = (describe_system(survey), interpreter, nvidia, amd)
+    parts = (describe_system(host_facts), interpreter, nvidia, amd)
     gpus, problems = (*nvidia.gpus, *amd.gpus), [*nvidia.problems, *amd.problems]
     fields = {name: value for part in parts for name, value in part.fields.items()}
     fields |= arch_fields(gpu.arch for gpu in gpus if gpu.arch and not gpu.left_out)

@@ -14,7 +14,7 @@ from gpuresolve.host.detect.driver_faults import (
     loaded_libcuda,
     unclaimed_devices,
 )
-from gpuresolve.host.detect.host_facts import Device, Survey
+from gpuresolve.host.detect.host_facts import Device, HostFacts
 from gpuresolve.host.detect.visible import hide_others, select
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Fact, Findings, Gpu, Problem
@@ -26,31 +26,31 @@ from gpuresolve.util.errors import BadInput
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
-def describe_nvidia(survey: Survey, rules: Rules) -> Findings:
-    found = Findings(gpus=_gpus(survey, rules), problems=driver_problems(survey))
-    driver, via = kernel_driver(survey)
+def describe_nvidia(host_facts: HostFacts, rules: Rules) -> Findings:
+    found = Findings(gpus=_gpus(host_facts, rules), problems=driver_problems(host_facts))
+    driver, via = kernel_driver(host_facts)
     # A Jetson's driver number says nothing about CUDA, and R35's is too short for a tag.
-    if driver and not survey.jetson:
+    if driver and not host_facts.jetson:
         found.record("driver", driver, via)
-    _add_ceiling(survey, found, rules)
-    if library := loaded_libcuda(survey):
-        found.facts.append(Fact("libcuda", library.real, "the loader" if survey.answer.cuda_file else "file names"))
+    _add_ceiling(host_facts, found, rules)
+    if library := loaded_libcuda(host_facts):
+        found.facts.append(Fact("libcuda", library.real, "the loader" if host_facts.answer.cuda_file else "file names"))
     if not found.problems and (unknown := [gpu for gpu in found.gpus if not gpu.arch and not gpu.left_out]):
         message = f"the architecture of the GPU {unknown[0].name!r} is not known, and the driver did not say"
         found.problems.append(Problem("unknown-gpu", message, "Name the architecture, as in --gpu sm_90."))
     return found
 
 
-def _gpus(survey: Survey, rules: Rules) -> list[Gpu]:
-    answer = survey.answer
+def _gpus(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
+    answer = host_facts.answer
     nvml, cuda = _listed(answer.nvml_gpus, "NVML", rules), _listed(answer.cuda_gpus, "libcuda", rules)
     if cuda and not (nvml and all(device.sm for device in answer.nvml_gpus)):
         return cuda
-    gpus = nvml or _from_proc(survey, rules) or _from_device_tree(survey, rules)
+    gpus = nvml or _from_proc(host_facts, rules) or _from_device_tree(host_facts, rules)
     if not gpus:
-        names = (f"NVIDIA device {device.identity}" for device in unclaimed_devices(survey))
+        names = (f"NVIDIA device {device.identity}" for device in unclaimed_devices(host_facts))
         return [Gpu(name, None, "/sys/bus/pci", index) for index, name in enumerate(names)]
-    return _visible(gpus, cuda, survey.variables)
+    return _visible(gpus, cuda, host_facts.variables)
 
 
 def _listed(devices: Sequence[Device], via: str, rules: Rules) -> list[Gpu]:
@@ -69,10 +69,10 @@ def _by_name(name: str, via: str, rules: Rules) -> Gpu:
     return Gpu(name, None, via)
 
 
-def _from_proc(survey: Survey, rules: Rules) -> list[Gpu]:
+def _from_proc(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
     gpus: list[Gpu] = []
-    nodes = [path for path in survey.devices if path.startswith("/dev/nvidia")]
-    for _, text in sorted(survey.matching("/proc/driver/nvidia/gpus/.*").items()):
+    nodes = [path for path in host_facts.devices if path.startswith("/dev/nvidia")]
+    for _, text in sorted(host_facts.matching("/proc/driver/nvidia/gpus/.*").items()):
         info = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
         # A container's /proc lists the host's GPUs, and its /dev only those that it was given.
         withheld = nodes and "Device Minor" in info and f"/dev/nvidia{info['Device Minor']}" not in nodes
@@ -82,12 +82,12 @@ def _from_proc(survey: Survey, rules: Rules) -> list[Gpu]:
     return gpus
 
 
-def _from_device_tree(survey: Survey, rules: Rules) -> list[Gpu]:
+def _from_device_tree(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
     """A Jetson's GPU is not on the PCI bus. Its chip names it, or else the board does."""
-    if not survey.jetson:
+    if not host_facts.jetson:
         return []
-    _, model = survey.first(*survey.matching(".*/model"))
-    chips = re.findall(r"nvidia,(tegra\d+)", " ".join(survey.matching(".*/compatible").values()))
+    _, model = host_facts.first(*host_facts.matching(".*/model"))
+    chips = re.findall(r"nvidia,(tegra\d+)", " ".join(host_facts.matching(".*/compatible").values()))
     name = model.rstrip("\0") or "Jetson"
     guesses = [_by_name(text, "the device tree", rules) for text in (*chips, name)]
     return [replace(next((gpu for gpu in guesses if gpu.arch), guesses[-1]), name=name)]
@@ -105,9 +105,9 @@ def _visible(gpus: list[Gpu], seen_by_cuda: list[Gpu], variables: dict[str, str]
     return hide_others(gpus, shown, _VARIABLE)
 
 
-def _add_ceiling(survey: Survey, found: Findings, rules: Rules) -> None:
+def _add_ceiling(host_facts: HostFacts, found: Findings, rules: Rules) -> None:
     """Another release's libcuda counts only once it has started: NVML repeats that library's claim unchecked."""
-    answer, library, driver = survey.answer, loaded_libcuda(survey), found.fields.get("driver")
+    answer, library, driver = host_facts.answer, loaded_libcuda(host_facts), found.fields.get("driver")
     foreign = bool(library and library.version and driver and library.version != driver)
     running = driver or answer.nvml_status == 0
     trusted = answer.cuda_status == 0 or (running and not foreign and answer.cuda_status in (None, CUDA_NO_DEVICE))
@@ -118,15 +118,15 @@ def _add_ceiling(survey: Survey, found: Findings, rules: Rules) -> None:
         found.record("cuda", _release(number), "NVML" if answer.nvml_cuda else "libcuda")
     elif driver and (ceiling := ceiling_of(driver, rules)):
         found.record("cuda", ceiling, "the table of drivers")
-    if survey.jetson:
-        _add_jetson(survey, found, rules)
+    if host_facts.jetson:
+        _add_jetson(host_facts, found, rules)
 
 
-def _add_jetson(survey: Survey, found: Findings, rules: Rules) -> None:
-    path, text = survey.first("/etc/nv_tegra_release")
+def _add_jetson(host_facts: HostFacts, found: Findings, rules: Rules) -> None:
+    path, text = host_facts.first("/etc/nv_tegra_release")
     named = re.search(r"R(\d+) \(release\), REVISION: (\d+(?:\.\d+)*)", text)
     release = Version(f"{named[1]}.{named[2]}") if named else None
-    found.facts.append(Fact("jetson", f"Jetson Linux {release or ''}".strip(), path or str(survey.jetson)))
+    found.facts.append(Fact("jetson", f"Jetson Linux {release or ''}".strip(), path or str(host_facts.jetson)))
     earlier = [key for key in rules[JETSON_LINUX] if release and Version(key) <= release]
     if earlier and "cuda" not in found.fields:
         found.record("cuda", rules[JETSON_LINUX][max(earlier, key=Version)].cuda, "the table of Jetson releases")

@@ -83,7 +83,7 @@ def gather(root: "str | None", question: str, environ: "dict[str, str] | None" =
     search = environ.get("LD_LIBRARY_PATH", "") if root is None else ""
     variables = {name: value for name, value in os.environ.items() if _VARIABLES.match(name)}
     rocm = [glob.escape(variables["ROCM_PATH"]) + "/.info/version"] if variables.get("ROCM_PATH") else []
-    survey: Any = {
+    host_facts: Any = {
         **(running_system() if root is None else folder_system(tree)),
         "variables": variables,
         "files": {path: tree.text(path) for path in tree.find(*_FILES, *rocm)},
@@ -92,12 +92,12 @@ def gather(root: "str | None", question: str, environ: "dict[str, str] | None" =
         "nvml": libraries(tree, NVML, search),
         "cuda": libraries(tree, CUDA, search),
     }
-    if root is None and (survey["nvml"] or survey["cuda"]):
-        survey["answer"] = ask_driver(question, environ)
-    if not survey.get("answer", {}).get("nvml_gpus"):
-        survey["module_on_disk"] = module_on_disk(environ) if root is None and survey["cuda"] else ""
-        read_driver_files(tree, survey)
-    return dict(survey)
+    if root is None and (host_facts["nvml"] or host_facts["cuda"]):
+        host_facts["answer"] = ask_driver(question, environ)
+    if not host_facts.get("answer", {}).get("nvml_gpus"):
+        host_facts["module_on_disk"] = module_on_disk(environ) if root is None and host_facts["cuda"] else ""
+        read_driver_files(tree, host_facts)
+    return dict(host_facts)
 
 
 def running_system() -> "dict[str, Any]":
@@ -188,7 +188,7 @@ def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
         child.kill()
 
 
-def read_driver_files(tree: Tree, survey: "dict[str, Any]") -> None:
+def read_driver_files(tree: Tree, host_facts: "dict[str, Any]") -> None:
     """The kernel module answers these reads itself, so they can hang too."""
     progress: Any = {}
 
@@ -202,9 +202,9 @@ def read_driver_files(tree: Tree, survey: "dict[str, Any]") -> None:
     reader.join(PROC_SECONDS)
     for path, text in list(progress.items()):
         if text is None:
-            survey["stuck_file"] = path
+            host_facts["stuck_file"] = path
         else:
-            survey["files"][path] = text
+            host_facts["files"][path] = text
 
 
 def module_on_disk(environ: "dict[str, str]") -> str:

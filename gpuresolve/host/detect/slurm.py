@@ -9,15 +9,16 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect import probe
-from gpuresolve.host.detect.host_facts import Survey, source_of
+from gpuresolve.host.detect.host_facts import HostFacts, source_of
 from gpuresolve.host.detect.machine import interpret, with_local
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.saved_targets import read_saved
 from gpuresolve.model.detection import Detection, Fact
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import decode
 
 # The login node's first python3 may be missing on the node. Red Hat 8 always has the last of these.
@@ -35,40 +36,40 @@ _OF_THIS_JOB = re.compile(r"SLURM_(JOB|STEP|NODELIST|NNODES|NPROCS|NTASKS|TASKS|
 @dataclass(frozen=True)
 class _Report:
     node: str
-    survey: Survey
+    host_facts: HostFacts
     finder: str
     sizes: dict[str, int]
 
 
-def detect_partition(partition: str, context: Context) -> Detection:
+def detect_partition(partition: str, session: Session) -> Detection:
     """Describe one node of a partition. The Python is this side's, since the node's own only runs the probe."""
     if not re.fullmatch(r"\w[\w.+@-]*", partition):
         raise BadInput(f"{partition!r:.80} is not the name of one Slurm partition")
     if not shutil.which("srun"):
         raise BadInput("--slurm needs srun, which is not on PATH; run this on a login node")
-    python, own = python_fields(context.settings.python), _own_libraries(context)
-    finder = [] if context.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
+    python, own = python_fields(session.settings.python), _own_libraries(session)
+    finder = [] if session.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
     files = [file for library in own for file in (library.path, *library.files)]
     call = f"report({source_of('ask_driver')!a}, {finder!a}, {files!a})"
-    report = _run(partition, f"{source_of('probe')}\n{call}\n", context)
+    report = _run(partition, f"{source_of('probe')}\n{call}\n", session.reporter)
     # The job was shown one GPU, and later jobs may be given any of the node's.
-    variables = {name: value for name, value in report.survey.variables.items() if not re.search("DEVICE", name)}
-    detection = interpret(replace(report.survey, variables=variables), python, context.rules)
-    local = _local_of(report, own, context) if finder else ()
+    variables = {name: value for name, value in report.host_facts.variables.items() if not re.search("DEVICE", name)}
+    detection = interpret(replace(report.host_facts, variables=variables), python, session.rules)
+    local = _local_of(report, own, session.reporter) if finder else ()
     facts = (Fact("node", report.node, f"srun in partition {partition}"), *detection.facts)
-    return with_local(replace(detection, facts=facts), local, context.rules)
+    return with_local(replace(detection, facts=facts), local, session.rules)
 
 
-def _own_libraries(context: Context) -> tuple[LocalLibrary, ...]:
+def _own_libraries(session: Session) -> tuple[LocalLibrary, ...]:
     from gpuresolve.host.local.find import find_libraries
 
-    return () if context.settings.local == "never" else find_libraries(context)
+    return () if session.settings.local == "never" else find_libraries(session)
 
 
-def _run(partition: str, program: str, context: Context) -> _Report:
+def _run(partition: str, program: str, reporter: Reporter) -> _Report:
     options = [f"--partition={partition}", "--nodes=1", "--ntasks=1", "--time=5", "--job-name=gpuresolve"]
-    command = ["srun", *options, *_gpu_options(partition, context), "/bin/sh", "-c", _START]
-    context.reporter.note(f"waiting for a node of {partition}")
+    command = ["srun", *options, *_gpu_options(partition, reporter), "/bin/sh", "-c", _START]
+    reporter.note(f"waiting for a node of {partition}")
     variables = {name: value for name, value in os.environ.items() if not _OF_THIS_JOB.match(name)}
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, errors="replace") as srun:
@@ -85,23 +86,23 @@ def _run(partition: str, program: str, context: Context) -> _Report:
     raise kind(f"could not probe partition {partition}: {said:.500}")
 
 
-def _gpu_options(partition: str, context: Context) -> list[str]:
+def _gpu_options(partition: str, reporter: Reporter) -> list[str]:
     """Ask for a GPU where the partition has any: many sites hide the GPUs from a job that asked for none."""
     listing = probe.output_of(["sinfo", "--noheader", f"--partition={partition}", "--format=%G"], 30)
     kinds = sorted(set(re.findall(r"\bgpu:([^:,(\s]+):\d", listing)))
     if len(kinds) > 1:
-        context.reporter.warn(
+        reporter.warn(
             f"{partition} has several kinds of GPU ({', '.join(kinds)}), and only one node is looked at; "
             f"choose with SLURM_GRES=gpu:{kinds[0]}:1 and save a target for each"
         )
     return ["--gres=gpu:1"] if re.search(r"\bgpu:", listing) and "SLURM_GRES" not in os.environ else []
 
 
-def _local_of(report: _Report, own: tuple[LocalLibrary, ...], context: Context) -> tuple[LocalLibrary, ...]:
+def _local_of(report: _Report, own: tuple[LocalLibrary, ...], reporter: Reporter) -> tuple[LocalLibrary, ...]:
     """What gpuresolve found on the node; where it does not run there, this node's libraries that the other shares."""
     if found := re.search(r"(?ms)^\{$.*^\}$", report.finder):
         return read_saved(found[0], Path(report.node)).local
-    context.reporter.note(
+    reporter.note(
         f"gpuresolve does not run on {report.node}, so its local installs are only those that it shares with this node"
     )
     return tuple(library for library in own if all(_is_shared(file, report) for file in (library.path, *library.files)))

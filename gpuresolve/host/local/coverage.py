@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuresolve.binary.elf import opened_by_name, read_elf
-from gpuresolve.fetch.session import Context
 from gpuresolve.host.local.places import expand
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
@@ -19,6 +18,7 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_json, write_atomically
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import decode, encode
 
 # Part of each cache key, so that a change in what is measured leaves the old entries unused.
@@ -26,15 +26,17 @@ _FORMAT = 1
 
 
 def with_coverage(
-    libraries: Sequence[LocalLibrary], environ: Mapping[str, str], context: Context
+    libraries: Sequence[LocalLibrary], environ: Mapping[str, str], rules: Rules, reporter: Reporter, cache_dir: Path
 ) -> list[LocalLibrary]:
     """A library that cannot be read through is left out, with a warning."""
     found = []
     for library in libraries:
         try:
-            found.append(_measured(library, environ, context) if _needs_reading(library, context.rules) else library)
+            found.append(
+                _measured(library, environ, rules, reporter, cache_dir) if _needs_reading(library, rules) else library
+            )
         except (BadInput, OSError) as error:
-            context.reporter.warn(f"ignoring the {library.name} at {library.path}: {error}")
+            reporter.warn(f"ignoring the {library.name} at {library.path}: {error}")
     return found
 
 
@@ -43,18 +45,20 @@ def _needs_reading(library: LocalLibrary, rules: Rules) -> bool:
     return bool(library.soname and rule and rule.role == "library")
 
 
-def _measured(library: LocalLibrary, environ: Mapping[str, str], context: Context) -> LocalLibrary:
-    layout = context.rules[LAYOUTS][library.name]
+def _measured(
+    library: LocalLibrary, environ: Mapping[str, str], rules: Rules, reporter: Reporter, cache_dir: Path
+) -> LocalLibrary:
+    layout = rules[LAYOUTS][library.name]
     files = list(dict.fromkeys(Path(os.path.realpath(file)) for file in library.files))
-    paths = [*files, *_kernel_folders(library, layout, environ, context.rules)]
+    paths = [*files, *_kernel_folders(library, layout, environ, rules)]
     identity = [(str(path), (s := path.stat()).st_ino, s.st_size, s.st_mtime_ns) for path in paths]
-    key = hashlib.sha256(json.dumps([_FORMAT, context.rules.digest, library.name, identity]).encode()).hexdigest()
-    entry = context.cache_dir / "local" / f"{key}.json"
+    key = hashlib.sha256(json.dumps([_FORMAT, rules.digest, library.name, identity]).encode()).hexdigest()
+    entry = cache_dir / "local" / f"{key}.json"
     try:
         build = decode(Build, read_json(entry), entry)
     except BadInput:
-        context.reporter.detail(f"reading the GPU code of {library.path}")
-        build = _read(library.name, files, paths, context.rules)
+        reporter.detail(f"reading the GPU code of {library.path}")
+        build = _read(library.name, files, paths, rules)
         with contextlib.suppress(OSError):
             write_atomically(entry, json.dumps(encode(build)))
     # The toolkit around a part says which release it belongs to; its compiler may have been a later one.

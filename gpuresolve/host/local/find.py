@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuresolve.binary.loader_path import LoaderPath, is_stub
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.local.identify import Identifier
 from gpuresolve.host.local.places import Place, Search, loaded_module
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.loader import Rules
 
 
 def find_libraries(
-    context: Context,
+    session: Session,
     root: Path | None = None,
     *,
     coverage: bool = True,
@@ -27,10 +28,12 @@ def find_libraries(
     Without `coverage` no device code is read, and a `build` holds at most the runtime.
     """
     loader = LoaderPath(root and Path(os.path.realpath(root)), environ)
-    search = Search(loader, context.rules)
-    identifier = Identifier(search, context.rules)
+    search = Search(loader, session.rules)
+    identifier = Identifier(search, session.rules)
     distinct: dict[tuple[str, str, str], LocalLibrary] = {}
-    for place in _outside_environment(search.places(first, () if root else _in_use(context)), context):
+    for place in _outside_environment(
+        search.places(first, () if root else _in_use(session.settings)), session.settings, session.cache_dir
+    ):
         module = loaded_module(place.prefix, loader.environ)
         for library in identifier.libraries(dataclasses.replace(place, via=f"module {module}") if module else place):
             version = "" if library.soname else library.version
@@ -39,19 +42,19 @@ def find_libraries(
     if coverage and found:
         from gpuresolve.host.local.coverage import with_coverage
 
-        found = with_coverage(found, loader.environ, context)
+        found = with_coverage(found, loader.environ, session.rules, session.reporter, session.cache_dir)
     return tuple(_without_root(library, loader.root) if root else library for library in found)
 
 
-def _environments(context: Context) -> list[str]:
+def _environments(settings: Settings) -> list[str]:
     """The prefixes that a command may mean, the likeliest first."""
-    prefixes = (context.settings.prefix, os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv")
+    prefixes = (settings.prefix, os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv")
     return [os.path.realpath(prefix) for prefix in prefixes if prefix]
 
 
-def _in_use(context: Context) -> Iterator[Path]:
+def _in_use(settings: Settings) -> Iterator[Path]:
     """The folders that the environment's stand-ins link to, so that they stay when their module is not loaded."""
-    for prefix in _environments(context)[: 1 if context.settings.prefix else None]:
+    for prefix in _environments(settings)[: 1 if settings.prefix else None]:
         for info in sorted(glob.glob("lib/python3*/site-packages/*+local.dist-info", root_dir=prefix)):
             from gpuresolve.host.local.links import recorded_library
 
@@ -64,10 +67,10 @@ def _folders(libraries: Iterable[LocalLibrary]) -> list[Path]:
     return list(map(Path, dict.fromkeys(map(os.path.dirname, files))))
 
 
-def _outside_environment(places: list[Place], context: Context) -> Iterator[Place]:
+def _outside_environment(places: list[Place], settings: Settings, cache_dir: Path) -> Iterator[Place]:
     """`env` puts the environment's own wheels on the search paths. They must not come to stand in for themselves."""
-    own = _environments(context)
-    linker_names = os.path.realpath(context.cache_dir / "local")
+    own = _environments(settings)
+    linker_names = os.path.realpath(cache_dir / "local")
     for place in places:
         in_wheel = "site-packages" in place.folder.parts and any(map(place.folder.is_relative_to, own))
         if not (in_wheel or is_stub(place.folder) or place.folder.is_relative_to(linker_names)):
@@ -86,9 +89,9 @@ def _without_root(library: LocalLibrary, root: Path) -> LocalLibrary:
     )
 
 
-def find_with(known: Iterable[LocalLibrary], context: Context, *prefixes: Path) -> tuple[LocalLibrary, ...]:
+def find_with(known: Iterable[LocalLibrary], session: Session, *prefixes: Path) -> tuple[LocalLibrary, ...]:
     """This machine's libraries, looking first where `known` were found: their modules may not be loaded now."""
-    return find_libraries(context, first=[*prefixes, *_folders(known)])
+    return find_libraries(session, first=[*prefixes, *_folders(known)])
 
 
 def problems(target: Target, rules: Rules) -> list[str]:
@@ -96,9 +99,9 @@ def problems(target: Target, rules: Rules) -> list[str]:
     builds = [library for library in target.local if library.name == "rocblas" and library.build.gfx]
     if not (target.gfx and builds):
         return []
-    from gpuresolve.host.local.absence import local_misfits
+    from gpuresolve.host.local.absence import local_incompatibilities
 
-    judged = {library.path: local_misfits(library, [target], rules) for library in builds}
+    judged = {library.path: local_incompatibilities(library, [target], rules) for library in builds}
     if not all(judged.values()):
         return []
     lacking = "; ".join(reasons[0].about(path) for path, reasons in judged.items())

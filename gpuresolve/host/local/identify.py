@@ -87,7 +87,7 @@ class Identifier:
             return None
         runtime = self._runtime(layout, main, place)
         version, include = self._version(key, layout, main, place, runtime)
-        files = tuple(str(place.folder / one.soname) for one in (main, *others))
+        files = tuple(str(place.folder / library.soname) for library in (main, *others))
         headers = str(include) if include else None
         return LocalLibrary(key, str(version), files[0], place.via, main.soname, Build(runtime), files, headers)
 
@@ -114,8 +114,12 @@ class Identifier:
         """Where two majors share a folder, each takes the files that are numbered like it."""
         found = self._objects(folder, layout.also)
         rivals = {other.major for other in self._objects(folder, [main.stem])} - {main.major}
-        numbered = {*layout.complete_with, *(one.stem for one in found if one.major == main.major)}
-        return [one for one in found if one.major == main.major or not (one.major in rivals or one.stem in numbered)]
+        numbered = {*layout.complete_with, *(library.stem for library in found if library.major == main.major)}
+        return [
+            library
+            for library in found
+            if library.major == main.major or not (library.major in rivals or library.stem in numbered)
+        ]
 
     def _runtime(self, layout: Layout, main: _SharedObject, place: Place) -> Runtime | None:
         if not layout.part and layout.toolkit == "cuda":

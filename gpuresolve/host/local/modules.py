@@ -6,8 +6,8 @@ import subprocess
 import time
 from collections.abc import Collection, Iterator
 
-from gpuresolve.fetch.session import Context
 from gpuresolve.host.local.places import natural_order
+from gpuresolve.util.reporter import Reporter
 
 _COMMANDS = ("LMOD_CMD", "MODULES_CMD")
 _SECONDS = 20
@@ -17,7 +17,7 @@ _PLAIN_OUTPUT = {"LMOD_REDIRECT": "no", "LMOD_COLORIZE": "no", "MODULES_REDIRECT
 _LOAD = 'code=$("$0" sh load "$1") && eval "$code" >&2 && command -p env -0'
 
 
-def available_modules(names: Collection[str], context: Context) -> Iterator[tuple[str, dict[str, str]]]:
+def available_modules(names: Collection[str], reporter: Reporter) -> Iterator[tuple[str, dict[str, str]]]:
     """Each module that is called by one of `names`, with the variables that loading it would give.
 
     They come in the order of `names`, and the newest first, until the time that this is worth has passed.
@@ -34,7 +34,7 @@ def available_modules(names: Collection[str], context: Context) -> Iterator[tupl
                 pairs = (entry.partition("=") for entry in os.fsdecode(loaded.stdout).split("\0") if entry)
                 yield module, {name: value for name, _, value in pairs}
     except (OSError, subprocess.TimeoutExpired) as error:
-        context.reporter.note(f"could not look through the available modules: {error}")
+        reporter.note(f"could not look through the available modules: {error}")
 
 
 def _run(arguments: list[str], deadline: float) -> subprocess.CompletedProcess[bytes]:

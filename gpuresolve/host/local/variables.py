@@ -8,21 +8,23 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from gpuresolve.compat.fit import misfits
-from gpuresolve.compat.incompatibilities import Reason
-from gpuresolve.fetch.session import Context
+from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import SCRIPTS, Environment, locate
-from gpuresolve.host.local.absence import describe, local_misfits
+from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.find import find_with
 from gpuresolve.host.local.links import recorded_library
 from gpuresolve.host.local.places import expand
 from gpuresolve.host.local.stand_in import serves
 from gpuresolve.host.targets import choose_targets, host_target, names_a_target
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
 
 _SYSTEM_PREFIXES = (Path("/usr"), Path("/usr/local"))
 _HOW_TO_GET_ONE = "to compile, load a module or install a toolkit of that major"
@@ -60,7 +62,7 @@ class _Folders:
             "CMAKE_LIBRARY_PATH": self.linked,
             "LD_LIBRARY_PATH": self.loaded,
         }
-        wanted = {name: [str(one) for one in folders if _is_worth_adding(one)] for name, folders in paths.items()}
+        wanted = {name: [str(path) for path in folders if _is_worth_adding(path)] for name, folders in paths.items()}
         return {name: _prepended(name, folders) for name, folders in wanted.items() if folders}
 
 
@@ -74,38 +76,38 @@ def _prepended(name: str, folders: Iterable[str]) -> str:
     return os.pathsep.join(dict.fromkeys([*folders, *filter(None, os.environ.get(name, "").split(os.pathsep))]))
 
 
-def variables(environment: Environment, targets: Sequence[Target], context: Context) -> dict[str, str]:
+def variables(environment: Environment, targets: Sequence[Target], session: Session) -> dict[str, str]:
     """Whole values, to be laid over this process's. A search path keeps its present entries, after the new ones."""
     if os.pathsep in str(environment.prefix):
         raise BadInput(f"no search path can hold {environment.prefix}, since it has a '{os.pathsep}' in it")
-    setup = _Setup(environment, targets, context)
+    setup = _Setup(environment, targets, session)
     for runtime in setup.runtimes():
         setup.add(runtime)
     return setup.values | setup.folders.variables() | arch_lists(targets)
 
 
-def variables_here(context: Context) -> dict[str, str]:
+def variables_here(session: Session) -> dict[str, str]:
     """Those of the environment and the targets that the settings name, or else of this machine."""
-    environment, settings = locate(context.settings), context.settings
+    environment, settings = locate(session.settings), session.settings
     if not environment.exists and settings.prefix:
         raise BadInput(f"{environment.prefix} holds no environment; `gpuresolve install` makes one")
     if not environment.exists:
-        context.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
-    bare = context.amended(local="never")
+        session.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
+    bare = session.amended(local="never")
     targets = choose_targets(bare) if names_a_target(settings) else (host_target(bare),)
     if not arch_lists(targets):
-        context.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
-    return variables(environment, targets, context)
+        session.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
+    return variables(environment, targets, session)
 
 
 class _Setup:
-    def __init__(self, environment: Environment, targets: Sequence[Target], context: Context) -> None:
-        self._targets, self._context, self._rules = targets, context, context.rules
+    def __init__(self, environment: Environment, targets: Sequence[Target], session: Session) -> None:
+        self._targets, self._session, self._rules = targets, session, session.rules
         self._prefix = Path(os.path.realpath(environment.prefix))
         self._packages = sorted(environment.installed() if environment.python else (), key=lambda p: p.inherited)
         self._infos = [package.info for package in self._packages if package.info]
         stand_ins = filter(None, map(recorded_library, self._infos))
-        self._here = find_with(stand_ins, context, *([self._prefix] if environment.is_conda else []))
+        self._here = find_with(stand_ins, session, *([self._prefix] if environment.is_conda else []))
         self.values: dict[str, str] = {}
         self.folders = _Folders()
         if environment.exists:
@@ -131,7 +133,7 @@ class _Setup:
                 from gpuresolve.fetch.probes import probe_installed
 
                 build = probe_installed(
-                    package.info, package.name, package.version, self._targets[0].platform, self._context
+                    package.info, package.name, package.version, self._targets[0].platform, self._session
                 )
                 yield build.runtime if build else None
 
@@ -146,7 +148,7 @@ class _Setup:
             self.values |= dict.fromkeys(toolkit.sets_compiler, str(home / "bin" / toolkit.compiler))
             self.folders.programs.append(home / "bin")
         elif homes or runtime.release:
-            self._context.reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
+            self._session.reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
         header = self._rules[LAYOUTS][toolkit.anchor].header or ""
         if home := home or next((home for home in homes if (home / "include" / header).is_file()), None):
             self.values |= dict.fromkeys(toolkit.sets, str(home))
@@ -158,31 +160,40 @@ class _Setup:
         compiler = self._rules[TOOLKITS][runtime.kind].compiler
         rule = self._rules[LIBRARIES].get(compiler)
 
-        def objections(toolkit: LocalLibrary) -> list[Reason]:
-            return [reason for t in self._targets for reason in misfits(toolkit.build, t, self._rules, library=rule)]
+        def objections(toolkit: LocalLibrary) -> list[Incompatibility]:
+            return [
+                reason
+                for t in self._targets
+                for reason in incompatibilities_of(toolkit.build, t, self._rules, library=rule)
+            ]
 
         found = [library for library in self._here if library.name == runtime.kind and serves(library, runtime)]
         best = min(
             found, key=lambda t: (not Path(t.path, "bin", compiler).is_file(), bool(objections(t))), default=None
         )
         if best and (reasons := objections(best)):
-            self._context.reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
+            self._session.reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
         return best
 
     def _add_wheels(self, roots: Sequence[Path]) -> None:
         libraries = [root / "lib" for root in roots]
         self.folders.includes += [root / "include" for root in roots]
         self.folders.loaded += libraries
-        self.folders.linked += [*libraries, *_linker_names(libraries, self._prefix, self._context)]
+        self.folders.linked += [
+            *libraries,
+            *_linker_names(
+                libraries, self._prefix, self._session.settings, self._session.reporter, self._session.cache_dir
+            ),
+        ]
 
     def _add_local(self, runtime: Runtime, toolkit: LocalLibrary | None) -> None:
         """One copy of each library: the toolkit's own where it has one, and one that suits the GPUs."""
         layouts = self._rules[LAYOUTS]
-        own = [one for one in self._here if one.files and runtime.release and serves(one, runtime)]
+        own = [library for library in self._here if library.files and runtime.release and serves(library, runtime)]
 
         def rank(library: LocalLibrary) -> tuple[bool, bool]:
             is_foreign = layouts[library.name].part and library.build.runtime != runtime
-            return is_foreign, bool(local_misfits(library, self._targets, self._rules))
+            return is_foreign, bool(local_incompatibilities(library, self._targets, self._rules))
 
         chosen: dict[str, LocalLibrary] = {}
         for library in sorted(own, key=rank):
@@ -198,13 +209,15 @@ class _Setup:
             self.folders.linked.append(Path(toolkit.path, "lib64", "stubs"))
 
 
-def _linker_names(folders: Sequence[Path], prefix: Path, context: Context) -> list[Path]:
+def _linker_names(
+    folders: Sequence[Path], prefix: Path, settings: Settings, reporter: Reporter, cache_dir: Path
+) -> list[Path]:
     """A folder of the `libcudart.so` links that `-lcudart` needs and wheels lack. Nothing needs it once it is built."""
     links: dict[str, Path] = {}
     for file in (file for folder in folders for file in sorted(folder.glob("lib*.so.*"), key=lambda f: len(f.name))):
         links.setdefault(f"{stem_of(file)}.so", file)
     # A temporary cache is gone by the time that the compiler runs.
-    home = prefix / "share" / "gpuresolve" if context.settings.no_cache else context.cache_dir / "local"
+    home = prefix / "share" / "gpuresolve" if settings.no_cache else cache_dir / "local"
     folder = home / f"links-{hashlib.sha256(ascii(links).encode()).hexdigest()[:16]}"
     try:
         for name, file in links.items():
@@ -212,7 +225,5 @@ def _linker_names(folders: Sequence[Path], prefix: Path, context: Context) -> li
             with contextlib.suppress(FileExistsError):
                 (folder / name).symlink_to(file)
     except OSError as error:
-        context.reporter.warn(
-            f"flags such as -lcudart will not find the wheels: cannot write {folder}: {error.strerror}"
-        )
+        reporter.warn(f"flags such as -lcudart will not find the wheels: cannot write {folder}: {error.strerror}")
     return [folder]

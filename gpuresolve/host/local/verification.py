@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
-from gpuresolve.host.local.absence import describe, local_misfits
+from gpuresolve.fetch.session import Session
+from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.find import find_with
 from gpuresolve.host.local.stand_in import installed, serves, version_for
 from gpuresolve.model.plan import Package, Plan
@@ -16,29 +16,30 @@ from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, distribution_for, stem_of, title_of
 from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.reporter import Reporter
 
 
-def verify(plan: Plan, context: Context) -> None:
+def verify(plan: Plan, session: Session) -> None:
     """Raise Refusal unless each is at its path, can still stand in for its package, and fits the plan's targets.
 
     No module need be loaded for this. A library that was updated in place is taken, with a note.
     """
     relied_on = [(package, package.local) for package in plan.packages if package.local]
-    here = find_with((library for _, library in relied_on), context) if relied_on else ()
-    causes = [cause for package, library in relied_on for cause in _check(package, library, here, plan, context)]
-    causes += _mixed_toolkits(plan, context.rules)
+    here = find_with((library for _, library in relied_on), session) if relied_on else ()
+    causes = [cause for package, library in relied_on for cause in _check(package, library, here, plan, session)]
+    causes += _mixed_toolkits(plan, session.rules)
     if causes:
         remedy = Cause("local", "Resolve again on this machine, or with --local never to use downloads alone.")
         raise Refusal("the local libraries that this plan relies on do not suit this machine", [*causes, remedy])
 
 
 def _check(
-    package: Package, recorded: LocalLibrary, here: Sequence[LocalLibrary], plan: Plan, context: Context
+    package: Package, recorded: LocalLibrary, here: Sequence[LocalLibrary], plan: Plan, session: Session
 ) -> Iterator[Cause]:
-    rules, subject = context.rules, describe(recorded, context.rules)
+    rules, subject = session.rules, describe(recorded, session.rules)
     found = _found_again(recorded, here, rules)
-    if found is None and _saved_targets_have(recorded, context):
-        context.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
+    if found is None and _saved_targets_have(recorded, session):
+        session.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
         return
     missing = next((path for path in (recorded.path, *recorded.files) if not os.path.exists(path)), None)
     if found is None or missing:
@@ -50,12 +51,14 @@ def _check(
     if not stands_in or (found.version != recorded.version and _stems(found) != _stems(recorded)):
         now = f"{found.version} for {found.build.runtime.line.title if found.build.runtime else 'an unknown runtime'}"
         yield Cause("local-changed", f"{package.name} relies on {subject}, which is now {now}.", package.name)
-    elif (reasons := local_misfits(found, plan.targets, rules)) and not _is_waived(package, found, plan, rules):
+    elif (reasons := local_incompatibilities(found, plan.targets, rules)) and not _is_waived(
+        package, found, plan, rules
+    ):
         yield Cause(reasons[0].code, f"{reasons[0].about(describe(found, rules))}.", package.name)
     elif found.version != recorded.version:
-        context.reporter.note(f"{subject} is now {found.version}, which also fits")
+        session.reporter.note(f"{subject} is now {found.version}, which also fits")
     if package.name == "rocm":
-        _warn_of_gaps(found, context)
+        _warn_of_gaps(found, session.rules, session.reporter)
 
 
 def _stems(library: LocalLibrary) -> set[str]:
@@ -64,17 +67,21 @@ def _stems(library: LocalLibrary) -> set[str]:
 
 def _found_again(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Rules) -> LocalLibrary | None:
     libraries = installed(here, recorded.name, rules) if recorded.name in rules[LAYOUTS] else ()
-    return next((one for one in libraries if os.path.realpath(one.path) == os.path.realpath(recorded.path)), None)
+    return next(
+        (library for library in libraries if os.path.realpath(library.path) == os.path.realpath(recorded.path)), None
+    )
 
 
-def _saved_targets_have(recorded: LocalLibrary, context: Context) -> bool:
+def _saved_targets_have(recorded: LocalLibrary, session: Session) -> bool:
     """A login node installs for nodes whose libraries it does not have."""
-    if not context.settings.target:
+    if not session.settings.target:
         return False
     from gpuresolve.host.targets import choose_targets
 
-    theirs = [installed(target.local, recorded.name, context.rules) for target in choose_targets(context)]
-    return all((recorded.path, recorded.version) in ((one.path, one.version) for one in own) for own in theirs)
+    theirs = [installed(target.local, recorded.name, session.rules) for target in choose_targets(session)]
+    return all(
+        (recorded.path, recorded.version) in ((library.path, library.version) for library in own) for own in theirs
+    )
 
 
 def _is_waived(package: Package, library: LocalLibrary, plan: Plan, rules: Rules) -> bool:
@@ -82,12 +89,12 @@ def _is_waived(package: Package, library: LocalLibrary, plan: Plan, rules: Rules
     return is_optional or bool({package.name, library.name} & set(plan.allowed))
 
 
-def _warn_of_gaps(rocm: LocalLibrary, context: Context) -> None:
+def _warn_of_gaps(rocm: LocalLibrary, rules: Rules, reporter: Reporter) -> None:
     stems = _stems(rocm)
-    layouts = context.rules[LAYOUTS].items()
-    gaps = [title_of(key, context.rules) for key, one in layouts if one.toolkit == "rocm" and one.stem not in stems]
+    layouts = rules[LAYOUTS].items()
+    gaps = [title_of(key, rules) for key, layout in layouts if layout.toolkit == "rocm" and layout.stem not in stems]
     if gaps:
-        context.reporter.warn(f"the local {describe(rocm, context.rules)} has no {', '.join(gaps)}")
+        reporter.warn(f"the local {describe(rocm, rules)} has no {', '.join(gaps)}")
 
 
 def _mixed_toolkits(plan: Plan, rules: Rules) -> Iterator[Cause]:

@@ -13,7 +13,7 @@ from gpuresolve.fetch.cache.disk import writing_to
 from gpuresolve.fetch.conda.contents import Contents, check_links, check_record, is_contained, read_contents
 from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import artifact_of, name_of, restore, stored_form, version_of
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.conda_prefix import META, bystanders, installed_records, record_stem
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.installer.conda import stage
@@ -22,40 +22,41 @@ from gpuresolve.installer.transaction import REMEDY, Transaction, is_within, rea
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.resolver.conda.stand_ins import link_stand_in
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
 
 
-def install(plan: Plan, environment: Environment, context: Context, *, reinstall: Collection[str] = ()) -> bool:
-    with installing(plan, environment, context, reinstall=reinstall) as changed:
+def install(plan: Plan, environment: Environment, session: Session, *, reinstall: Collection[str] = ()) -> bool:
+    with installing(plan, environment, session, reinstall=reinstall) as changed:
         return changed
 
 
 @contextmanager
 def installing(
-    plan: Plan, environment: Environment, context: Context, *, reinstall: Collection[str] = ()
+    plan: Plan, environment: Environment, session: Session, *, reinstall: Collection[str] = ()
 ) -> Iterator[bool]:
     """Yields whether anything changed. The block sees the new conda packages, and its failure takes them out again."""
     prefix = environment.prefix
     if environment.exists and not environment.is_conda:
         raise BadInput(f"{prefix} is not a conda prefix, so it cannot hold conda packages; name another with --prefix")
-    with environment.locked(context.reporter):
+    with environment.locked(session.reporter):
         planned = {package.name: package for package in plan.packages if package.record is not None}
         present = {name_of(record): record for record in installed_records(prefix)}
         staying = {name for name in planned if name not in reinstall and _is_present(planned[name], present)}
-        staying |= bystanders(prefix, restore(planned.values()), context.rules)
+        staying |= bystanders(prefix, restore(planned.values()), session.rules)
         if staying == present.keys() and staying >= planned.keys():
             yield False
             return
-        with _changing(planned, present, staying, environment, context, read_all=bool(reinstall)) as linked:
+        with _changing(planned, present, staying, environment, session, read_all=bool(reinstall)) as linked:
             yield True
-    _report_scripts(linked, prefix, context)
+    _report_scripts(linked, prefix, session.reporter)
 
 
-def reinstall_all(environment: Environment, context: Context) -> None:
+def reinstall_all(environment: Environment, session: Session) -> None:
     """Link the prefix's packages again, from the files that its records name."""
     present = {name_of(record): record for record in installed_records(environment.prefix)}
     stand_ins = {name for name, record in present.items() if str(record.build).startswith("local_")}
     planned = {name: _package_of(record) for name, record in present.items() if name not in stand_ins}
-    with _changing(planned, present, stand_ins, environment, context, read_all=True):
+    with _changing(planned, present, stand_ins, environment, session, read_all=True):
         pass
 
 
@@ -65,7 +66,7 @@ def _changing(
     present: Mapping[str, PrefixRecord],
     staying: set[str],
     environment: Environment,
-    context: Context,
+    session: Session,
     *,
     read_all: bool,
 ) -> Iterator[list[Package]]:
@@ -80,7 +81,7 @@ def _changing(
     while True:
         incoming = [package for name, package in planned.items() if name not in staying]
         fresh = [package for package in incoming if package.file and package.name not in unpacked]
-        unpacked |= _unpack(fresh, site_packages, context, read_all)
+        unpacked |= _unpack(fresh, site_packages, session, read_all)
         touched = {path for name in present.keys() - staying for path in owned[name]}
         touched.update(*(contents.paths for contents in unpacked.values()))
         # Packages that have a path in common are linked together, so that rattler decides whose file it is.
@@ -96,10 +97,10 @@ def _changing(
     try:
         with transaction(prefix) as change:
             title = f"Linking {len(incoming)} conda package{'s' * (len(incoming) != 1)}"
-            with context.reporter.progress(title, None), writing_to(prefix, REMEDY):
+            with session.reporter.progress(title, None), writing_to(prefix, REMEDY):
                 (change.new / META).mkdir()
                 stage.link(
-                    list(unpacked.values()), python if "python" in staying else None, change.new, prefix, context
+                    list(unpacked.values()), python if "python" in staying else None, change.new, prefix, session
                 )
                 pasted = []
                 for package in incoming:
@@ -110,7 +111,7 @@ def _changing(
                             package = replace(package, requested=True)
                         pasted += stage.finish(package, unpacked[package.name], change.new, prefix)
                 if pasted:
-                    context.reporter.warn(
+                    session.reporter.warn(
                         f"conda packages write the prefix unquoted into {pasted[0]}"
                         f"{f' and {len(pasted) - 1} more files' * (len(pasted) > 1)}, where its quotes, backslashes"
                         " or $ may be misread; a plainer --prefix avoids that"
@@ -151,13 +152,13 @@ def _site_packages(python: RepoDataRecord | None) -> str:
     return python.python_site_packages_path or usual
 
 
-def _unpack(packages: Sequence[Package], site_packages: str, context: Context, read_all: bool) -> dict[str, Contents]:
+def _unpack(packages: Sequence[Package], site_packages: str, session: Session, read_all: bool) -> dict[str, Contents]:
     if not packages:
         return {}
     records, files = restore(packages), [package.file for package in packages if package.file]
     for record in records:
         check_record(record)
-    folders = unpack_all(files, context, read_all=read_all)
+    folders = unpack_all(files, session, read_all=read_all)
     for record, file, folder in zip(records, files, folders, strict=True):
         # rattler links from the checked folder or not at all: this address leads nowhere.
         record.url = (folder.parent / file.filename).as_uri()
@@ -207,6 +208,6 @@ def _save_records(change: Transaction) -> None:
             shutil.copy(record, change.work / META)
 
 
-def _report_scripts(packages: Sequence[Package], prefix: Path, context: Context) -> None:
+def _report_scripts(packages: Sequence[Package], prefix: Path, reporter: Reporter) -> None:
     if skipped := [p.name for p in packages if (prefix / "bin" / f".{p.name}-post-link.sh").exists()]:
-        context.reporter.note(f"the post-link scripts of {', '.join(skipped)} were not run; they are in {prefix}/bin")
+        reporter.note(f"the post-link scripts of {', '.join(skipped)} were not run; they are in {prefix}/bin")

@@ -6,7 +6,7 @@ from pathlib import Path
 import platformdirs
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.targets import host_target
 from gpuresolve.installer.conda.install import install
@@ -15,18 +15,18 @@ from gpuresolve.resolver.conda.planning import solve
 from gpuresolve.util.errors import Cause, Refusal, Unreachable
 
 
-def provide_python(version: str, context: Context) -> Path:
+def provide_python(version: str, session: Session) -> Path:
     """`version` is `3.12`, `3.12.4` or `3.13t`. Environments link to the result for life, so it is not in the cache."""
-    host = host_target(context)
+    host = host_target(session)
     number = version.removesuffix("t")
     target = replace(host, python=Version(number), free_threaded=number != version)
     environment = Environment(platformdirs.user_data_path("gpuresolve") / "python" / f"{version}-{host.platform}")
-    context = context.amended(python=version, exclude_newer=None, upgrade=False, local="never")
-    with environment.locked(context.reporter):
+    session = session.amended(python=version, exclude_newer=None, upgrade=False, local="never")
+    with environment.locked(session.reporter):
         if environment.python is None or environment.is_interrupted:
-            context.reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
+            session.reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
             try:
-                install(solve(Request((), (target,), inputs=Inputs(("python",))), context), environment, context)
+                install(solve(Request((), (target,), inputs=Inputs(("python",))), session), environment, session)
             except (Refusal, Unreachable) as error:
                 message = f"this machine has no Python {version}, and none could be had from conda"
                 raise type(error)(message, [Cause("no-python", str(error)), *error.reasons]) from error

@@ -8,12 +8,13 @@ from rattler import PrefixRecord, RepoDataRecord
 
 from gpuresolve.compat.arch import compiler_knows, split_sm
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
-from gpuresolve.fetch.session import Context
 from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.rules.conda import CONDA, library_keys
 from gpuresolve.rules.hardware import SM
+from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, Library
+from gpuresolve.rules.loader import Rules
 
 # conda-forge marks the builds that are made with Jetson's own toolkit by a dependency on this package.
 _ARM_VARIANT = "arm-variant"
@@ -22,11 +23,11 @@ _ARM_VARIANT = "arm-variant"
 class Builds:
     """For one platform, such as `linux-x86_64`. It needs no network, so it serves installed records too."""
 
-    def __init__(self, platform: str, context: Context) -> None:
-        self._platform, self._index, self._rules = platform, context.index, context.rules
-        self.keys = library_keys(context.rules)
+    def __init__(self, platform: str, rules: Rules, index: VariantIndex) -> None:
+        self._platform, self._index, self._rules = platform, index, rules
+        self.keys = library_keys(rules)
         #: The packages of which more can be known than their runtime.
-        self.names = {*self.keys, *context.index.names("conda")}
+        self.names = {*self.keys, *index.names("conda")}
         #: By file: the release whose measurement stands for one that has none.
         self.inferred_from: dict[str, Version] = {}
         self._known: dict[str, Build | None] = {}
@@ -121,7 +122,9 @@ class Builds:
         return replace(build, sass=sass or build.sass, glibc=None)
 
 
-def installed_builds(prefix: Path, platform: str, context: Context) -> list[tuple[PrefixRecord, Build | None]]:
+def installed_builds(
+    prefix: Path, platform: str, rules: Rules, index: VariantIndex
+) -> list[tuple[PrefixRecord, Build | None]]:
     """Each conda package in a prefix, with its GPU facts."""
-    builds = Builds(platform, context)
+    builds = Builds(platform, rules, index)
     return [(record, builds.of(record)) for record in installed_records(prefix)]

@@ -9,26 +9,26 @@ from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import name_in, name_of
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host import conda_prefix
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.conda.decisions import Judge
-from gpuresolve.resolver.conda.request import Order
-from gpuresolve.resolver.conda.specs import Want
+from gpuresolve.resolver.conda.request import CondaRequest
+from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.stand_ins import StandIns
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, library_keys
 from gpuresolve.rules.libraries import LIBRARIES
 
 
 class Candidates:
-    def __init__(self, order: Order, request: Request, context: Context, catalog: Catalog) -> None:
-        self.order, self.request, self.context, self.catalog = order, request, context, catalog
+    def __init__(self, order: CondaRequest, request: Request, session: Session, catalog: Catalog) -> None:
+        self.order, self.request, self.session, self.catalog = order, request, session, catalog
         records = conda_prefix.installed_records(request.prefix)
         self.installed: dict[str, RepoDataRecord] = {name_of(record): record for record in records}
         #: The prefix's other packages, which must still be there afterwards.
-        self.kept = conda_prefix.names_to_keep(request.prefix, records, context.rules) if request.prefix else []
-        self._cutoff = context.settings.cutoff
+        self.kept = conda_prefix.names_to_keep(request.prefix, records, session.rules) if request.prefix else []
+        self._cutoff = session.settings.cutoff
         self._by_name: dict[str, list[RepoDataRecord]] = {}
         self._needs: dict[str, set[str]] = {}
         for want in order.wants:
@@ -41,8 +41,17 @@ class Candidates:
         if catalog.records("python"):
             catalog.load(["pip"])
         self.wants = [self._servable(want) for want in order.wants]
-        self.judge = Judge(request.targets, catalog, context, names, records, self._plain_packages())
-        self.stand_ins = StandIns(request.targets, catalog, self.judge, context)
+        self.judge = Judge(
+            request.targets,
+            catalog,
+            session.settings,
+            session.rules,
+            session.index,
+            names,
+            records,
+            self._plain_packages(),
+        )
+        self.stand_ins = StandIns(request.targets, catalog, self.judge, session.settings, session.rules)
 
     def records(self, name: str) -> list[RepoDataRecord]:
         """Before any is judged."""
@@ -74,7 +83,7 @@ class Candidates:
 
     def favoured(self, fitting: Sequence[RepoDataRecord]) -> dict[str, RepoDataRecord]:
         """By name, the record that the solver should take wherever it can."""
-        settings = self.context.settings
+        settings = self.session.settings
         found: dict[str, RepoDataRecord] = {}
         for record in fitting:
             name = name_of(record)
@@ -100,7 +109,7 @@ class Candidates:
 
     def _plain_packages(self) -> set[str]:
         """Those like `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""
-        rules = self.context.rules
+        rules = self.session.rules
         pip_words = [*self.order.pip_inputs.requirements, *chain(*self.order.pip_sections.values())]
         for_gpu = {want.library for want in self.wants}
         for_gpu |= {re.split(r"[^\w.-]", word)[0].lower().replace("_", "-") for word in pip_words}
@@ -123,13 +132,13 @@ class Candidates:
         names = [name for name in self.catalog.loaded if name not in self.judge.builds.names]
         return [record for name in names for record in self.records(name)]
 
-    def _servable(self, want: Want) -> Want:
+    def _servable(self, want: CondaSpec) -> CondaSpec:
         """A build string from a channel that was replaced means nothing in the one that replaces it."""
         if not (self.order.foreign_builds and want.file and want.build):
             return want
-        spec = want.spec(self.order.runtime, self.context.rules)
+        spec = want.spec(self.order.runtime, self.session.rules)
         return want if any(map(spec.matches, self.records(want.name))) else want.without_build()
 
 
-def is_same(one: RepoDataRecord, other: RepoDataRecord) -> bool:
-    return str(one.build) == str(other.build) and one.version == other.version
+def is_same(record: RepoDataRecord, other: RepoDataRecord) -> bool:
+    return str(record.build) == str(other.build) and record.version == other.version

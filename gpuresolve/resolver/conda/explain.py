@@ -10,7 +10,7 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.conda.incompatibilities import Needs, Obstacles, without_cpu_twins
 from gpuresolve.resolver.conda.refusal import telling
 from gpuresolve.resolver.conda.solver import Solution, Solver
-from gpuresolve.resolver.conda.specs import Want, translate
+from gpuresolve.resolver.conda.specs import CondaSpec, translate
 from gpuresolve.resolver.explanation import Explanation, describe_build
 from gpuresolve.resolver.pypi.explain import Outranked
 from gpuresolve.resolver.wording import Rejection, sentences
@@ -18,8 +18,8 @@ from gpuresolve.resolver.wording import Rejection, sentences
 
 def chosen_name(word: str, solution: Solution, solver: Solver) -> str | None:
     """The conda package in the solution that a user's word means."""
-    rules = solver.candidates.context.rules
-    wants = (item for item in translate(word, rules) if isinstance(item, Want))
+    rules = solver.candidates.session.rules
+    wants = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
     names = [name_in(str(want.spec(solution.runtime, rules))) for want in wants]
     kin = [name for name in sorted(solution.records) if solver.judge.key(name) == word]
     # `jax` is only Python, and `jaxlib` is what differs between builds.
@@ -69,7 +69,7 @@ class _Rivals:
         return record.version, build.runtime.line.release if build and build.runtime else ()
 
     def _against(self, record: RepoDataRecord) -> list[Rejection]:
-        name, rules = name_of(record), self._solver.candidates.context.rules
+        name, rules = name_of(record), self._solver.candidates.session.rules
         for want in self._solver.candidates.wants:
             if want.name == name and not want.spec(self._solution.runtime, rules).matches(record):
                 return [self._here.rejection(record, Outranked("are", f"outside {want.typed}"))]
@@ -86,7 +86,7 @@ class _Rivals:
             return f"not for {solution.runtime.title}, which the rest of the plan uses"
         if self._solver.candidates.stand_ins.library(solution.records[name]):
             return "passed over for the local library"
-        if name in self._solver.candidates.installed and not self._solver.candidates.context.settings.upgrade:
+        if name in self._solver.candidates.installed and not self._solver.candidates.session.settings.upgrade:
             return "newer than what is installed, which stays without --upgrade"
         for other, spec in _needs(name, solution):
             if not MatchSpec(spec).matches(record) and self._solver.judge.key(other) != self._solver.judge.key(name):

@@ -7,12 +7,12 @@ import rattler
 from packaging.version import Version
 from rattler import MatchSpec, RepoDataRecord
 
-from gpuresolve.compat.incompatibilities import GlibcTooOld, Reason
+from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility
 from gpuresolve.compat.unavailable import NotLocal, WrongPython
 from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.resolver.conda.solver import Solver
-from gpuresolve.resolver.conda.specs import Want
+from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
 from gpuresolve.resolver.wording import Rejection
 
@@ -20,7 +20,7 @@ _NONE = Version("0")
 
 
 @dataclass(frozen=True)
-class Needs(Reason):
+class Needs(Incompatibility):
     """A dependency that cannot be had. Those on the same package are equal, so that they make one line."""
 
     code = "unmet-dependency"
@@ -38,9 +38,9 @@ class Needs(Reason):
 class Obstacles:
     """Within one runtime, which may be just `cuda`. Each dependency is looked at alone, so a clash of two is missed."""
 
-    def __init__(self, solver: Solver, runtime: Runtime, without: Want | None = None) -> None:
+    def __init__(self, solver: Solver, runtime: Runtime, without: CondaSpec | None = None) -> None:
         self._candidates, self._judge, self._runtime = solver.candidates, solver.judge, runtime
-        rules = self._candidates.context.rules
+        rules = self._candidates.session.rules
         self._virtual = virtual_versions(self._candidates.request.targets, runtime)
         self._bounds: dict[str, list[tuple[MatchSpec, str]]] = {}
         for want in self._candidates.wants:
@@ -48,7 +48,7 @@ class Obstacles:
                 self._bound(want.spec(runtime, rules), want.typed)
         for text in solver.constraints:
             self._bound(MatchSpec(text), text)
-        self._by_spec: dict[str, list[Rejection] | Reason] = {}
+        self._by_spec: dict[str, list[Rejection] | Incompatibility] = {}
 
     def against(self, record: RepoDataRecord) -> list[Rejection]:
         """Nothing, if the record could be installed."""
@@ -58,7 +58,7 @@ class Obstacles:
             return [self.rejection(record, reason) for reason in reasons]
         found = [self._unmet(spec) for spec in sorted(record.depends, key=lambda spec: not spec.startswith("__"))]
         # What is wrong with the record itself is easier to act on than what is wrong further down.
-        own = (reason for reason in found if isinstance(reason, Reason))
+        own = (reason for reason in found if isinstance(reason, Incompatibility))
         if reason := max(own, key=lambda reason: bool(reason.blocker), default=None):
             return [self.rejection(record, reason)]
         deeper = (rejections for rejections in found if isinstance(rejections, list) and rejections)
@@ -73,7 +73,7 @@ class Obstacles:
             found += rejections
         return without_cpu_twins(found)
 
-    def rejection(self, record: RepoDataRecord, reason: Reason) -> Rejection:
+    def rejection(self, record: RepoDataRecord, reason: Incompatibility) -> Rejection:
         name, label = name_of(record), self._judge.builds.label(record)
         local = "The local " if self._candidates.stand_ins.library(record) else ""
         return Rejection(local + self._judge.title(name), name, version_of(record), label, reason)
@@ -81,14 +81,14 @@ class Obstacles:
     def _bound(self, spec: MatchSpec, words: str) -> None:
         self._bounds.setdefault(name_in(str(spec)), []).append((spec, words))
 
-    def _unmet(self, text: str) -> list[Rejection] | Reason:
+    def _unmet(self, text: str) -> list[Rejection] | Incompatibility:
         """A reason against whoever has this dependency, or the rejections of all that could meet it."""
         if text not in self._by_spec:
             self._by_spec[text] = []  # A cycle proves nothing.
             self._by_spec[text] = self._unmet_virtual(text) if text.startswith("__") else self._unmet_package(text)
         return self._by_spec[text]
 
-    def _unmet_package(self, text: str) -> list[Rejection] | Reason:
+    def _unmet_package(self, text: str) -> list[Rejection] | Incompatibility:
         name = name_in(text)
         records = self._candidates.matching(MatchSpec(text), self._runtime)
         if not records:
@@ -101,7 +101,7 @@ class Obstacles:
                 return Needs(name, f"{_brief(text)}, against {words}")
         return self.against_all(records)
 
-    def _unmet_virtual(self, text: str) -> list[Rejection] | Reason:
+    def _unmet_virtual(self, text: str) -> list[Rejection] | Incompatibility:
         name, wanted = name_in(text), MatchSpec(text).version
         present = self._virtual.get(name)
         if name == "__archspec" or (present and (not wanted or _allows(wanted, present))):
@@ -115,9 +115,16 @@ class Obstacles:
 
 def without_cpu_twins(rejections: Sequence[Rejection]) -> list[Rejection]:
     """Most releases have a CPU build too. It is news only of those that are newer than every GPU build."""
-    with_gpu = [one for one in rejections if one.label != CPU.label and one.reason.code != "wrong-runtime"]
+    with_gpu = [
+        rejection
+        for rejection in rejections
+        if rejection.label != CPU.label and rejection.reason.code != "wrong-runtime"
+    ]
     newest = {one.package: one.version for one in sorted(with_gpu, key=lambda one: one.version)}
-    is_twin = (one.reason.code == "cpu-build" and one.version <= newest.get(one.package, _NONE) for one in rejections)
+    is_twin = (
+        rejection.reason.code == "cpu-build" and rejection.version <= newest.get(rejection.package, _NONE)
+        for rejection in rejections
+    )
     return list(dict.fromkeys(one for one, twin in zip(rejections, is_twin, strict=True) if not twin))
 
 

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in, name_of, version_of
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.platform import marker_environment
@@ -15,7 +15,7 @@ from gpuresolve.model.request import Installed, Request
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.requirements.reading import Parsed, read, read_lines
 from gpuresolve.resolver.conda.candidates import Candidates
-from gpuresolve.resolver.conda.request import Order
+from gpuresolve.resolver.conda.request import CondaRequest
 from gpuresolve.resolver.conda.solver import Solution
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
@@ -24,19 +24,19 @@ from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
 
-def read_pip_part(order: Order, plan: Plan, context: Context) -> tuple[Parsed, Context]:
+def read_pip_part(order: CondaRequest, plan: Plan, session: Session) -> tuple[Parsed, Session]:
     """The requirements for the Python that conda chose, and the context as their index options change it."""
     markers = marker_environment(plan.targets[0])
-    reading = context.amended()
+    reading = session.amended()
     if not order.has_pip_inputs:
         reading.reporter = Reporter()  # It would warn that no package is named.
     whole = read(order.pip_inputs, reading, markers)
     if whole.lock:
         raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
-    context = context.amended(**whole.settings)
+    session = session.amended(**whole.settings)
     for file, lines in order.pip_sections.items():
-        part = read_lines(lines, file, context, markers)
-        context = context.amended(**part.settings)
+        part = read_lines(lines, file, session, markers)
+        session = session.amended(**part.settings)
         whole = Parsed(
             (*whole.requirements, *part.requirements),
             (*whole.constraints, *part.constraints),
@@ -46,8 +46,8 @@ def read_pip_part(order: Order, plan: Plan, context: Context) -> tuple[Parsed, C
             require_hashes=whole.require_hashes or part.require_hashes,
         )
     if whole.requirements:
-        context = context.amended(**pip_settings(context.settings, context.reporter))
-    return whole, context
+        session = session.amended(**pip_settings(session.settings, session.reporter))
+    return whole, session
 
 
 def distributions_in(record: RepoDataRecord, rules: Rules) -> tuple[str, ...]:
@@ -72,8 +72,8 @@ def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
 
 def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Candidates) -> Request:
     """What to ask the solver for wheels."""
-    conda = {one.name: one for one in _from_conda(solution, candidates)}
-    present = {one.name: one for one in _still_there(solution, candidates)}
+    conda = {installed.name: installed for installed in _from_conda(solution, candidates)}
+    present = {installed.name: installed for installed in _still_there(solution, candidates)}
     return replace(
         candidates.request,
         requirements=parsed.requirements,
@@ -91,7 +91,7 @@ def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Cand
 
 def joined(conda: Plan, wheels: Plan, request: Request) -> Plan:
     """Both parts in one plan. `request` is the one that gave `wheels`."""
-    from_conda = {one.name for one in request.installed if one.fixed}
+    from_conda = {installed.name for installed in request.installed if installed.fixed}
     return replace(
         conda,
         runtime=wheels.runtime or conda.runtime if conda.runtime in (None, CPU) else conda.runtime,
@@ -106,8 +106,12 @@ def joined(conda: Plan, wheels: Plan, request: Request) -> Plan:
 
 def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
     """Warnings for what pip installed and conda is about to write over. A second GPU framework is refused."""
-    rules = candidates.context.rules
-    by_pip = {one.name: one for one in candidates.request.installed if not one.fixed and not one.inherited}
+    rules = candidates.session.rules
+    by_pip = {
+        installed.name: installed
+        for installed in candidates.request.installed
+        if not installed.fixed and not installed.inherited
+    }
     warnings = []
     for name in sorted(solution.records.keys() - candidates.installed.keys()):
         for one in filter(None, map(by_pip.get, distributions_in(solution.records[name], rules))):
@@ -124,7 +128,9 @@ def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
 def left_behind(plan: Plan, solution: Solution, candidates: Candidates) -> list[str]:
     """A warning for what pip installed for a Python that is being replaced, unless the plan brings it again."""
     old, new = candidates.installed.get("python"), solution.records.get("python")
-    by_pip = {one.name for one in candidates.request.installed if not one.fixed and not one.inherited}
+    by_pip = {
+        installed.name for installed in candidates.request.installed if not installed.fixed and not installed.inherited
+    }
     lost = sorted(by_pip - {package.name for package in plan.packages})
     if old and new and lost and version_of(old).release[:2] != version_of(new).release[:2]:
         return [f"Python {new.version} will not see what pip installed for {old.version}: {', '.join(lost)}"]
@@ -141,13 +147,13 @@ def _still_there(solution: Solution, candidates: Candidates) -> list[Installed]:
 
 def _from_conda(solution: Solution, candidates: Candidates) -> Iterator[Installed]:
     for record in solution.records.values():
-        for name in distributions_in(record, candidates.context.rules):
+        for name in distributions_in(record, candidates.session.rules):
             yield Installed(name, version_of(record), fixed=True, build=candidates.judge.builds.of(record))
 
 
 def _provided(solution: Solution, candidates: Candidates, distributions: set[str]) -> Iterator[str]:
     """The libraries whose wheels are not needed. Those that conda has as distributions are checked by version."""
-    rules = candidates.context.rules
+    rules = candidates.session.rules
     keys = {candidates.judge.key(name) for name in solution.records if name in candidates.judge.builds.keys}
     if BUNDLE in solution.records:
         keys |= {key for key, rule in rules[CONDA].items() if rule.bundled}

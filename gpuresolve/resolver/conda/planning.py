@@ -6,14 +6,14 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.conda.channels import Catalog
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.conda import pip_part
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import chosen_name, explain_choice
 from gpuresolve.resolver.conda.refusal import refuse
-from gpuresolve.resolver.conda.request import read_order
+from gpuresolve.resolver.conda.request import read_request
 from gpuresolve.resolver.conda.sharing import resolve_beside
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.summary import plan_of
@@ -24,13 +24,13 @@ from gpuresolve.util.errors import BadInput, Refusal
 from gpuresolve.util.schema import did_you_mean
 
 
-def solve(request: Request, context: Context) -> Plan:
+def solve(request: Request, session: Session) -> Plan:
     """Reads `request.inputs`, since conda specs are not Python requirements. Raises Refusal if nothing can work."""
-    return _Answer.best(request, context).plan
+    return _Answer.best(request, session).plan
 
 
-def explain(name: str, request: Request, context: Context) -> Explanation:
-    answer = _Answer.best(request, context)
+def explain(name: str, request: Request, session: Session) -> Explanation:
+    answer = _Answer.best(request, session)
     if chosen := chosen_name(name, answer.solution, answer.solver):
         return explain_choice(chosen, answer.solution, answer.solver, answer.plan)
     if answer.wheels is None:
@@ -42,10 +42,10 @@ class _Answer:
     """One conda solution, completed by its pip part."""
 
     def __init__(self, solution: Solution, solver: Solver) -> None:
-        candidates, context = solver.candidates, solver.candidates.context
+        candidates, session = solver.candidates, solver.candidates.session
         plan = plan_of(solution, solver)
-        parsed, for_pip = pip_part.read_pip_part(candidates.order, plan, context)
-        if bounds := pip_part.unmet_bounds(parsed, solution, context.rules):
+        parsed, for_pip = pip_part.read_pip_part(candidates.order, plan, session)
+        if bounds := pip_part.unmet_bounds(parsed, solution, session.rules):
             # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
             solver = Solver(candidates, bounds)
             bounded = solver.solve(solution.runtime)
@@ -55,7 +55,7 @@ class _Answer:
         self.solution, self.solver = solution, solver
         self.plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
         #: The request for the pip part, with its context.
-        self.wheels: tuple[Request, Context] | None = None
+        self.wheels: tuple[Request, Session] | None = None
         if parsed.requirements:
             wheels, request = resolve_beside(plan, pip_part.request_for(plan, solution, parsed, candidates), for_pip)
             self.wheels = request, for_pip
@@ -64,12 +64,12 @@ class _Answer:
         self.plan = replace(self.plan, warnings=(*self.plan.warnings, *lost))
 
     @classmethod
-    def best(cls, request: Request, context: Context) -> "_Answer":
-        order = read_order(request, context)
+    def best(cls, request: Request, session: Session) -> "_Answer":
+        order = read_request(request, session.settings, session.rules, session.reporter)
         if not order.wants:
             raise BadInput("nothing to install: name a conda package, or list some under `dependencies:`")
-        catalog = Catalog(order.channels, subdir(request.targets[0]), context, refresh=request.may_refresh)
-        solver = Solver(Candidates(order, request, context, catalog))
+        catalog = Catalog(order.channels, subdir(request.targets[0]), session, refresh=request.may_refresh)
+        solver = Solver(Candidates(order, request, session, catalog))
         failure = None
         try:
             for solution in _solutions(solver):
@@ -81,7 +81,7 @@ class _Answer:
         except Refusal:
             # A plan would have carried these, and they may well be why there is none.
             for warning in order.warnings:
-                context.reporter.warn(warning)
+                session.reporter.warn(warning)
             raise
 
 

@@ -10,7 +10,7 @@ from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.conda.incompatibilities import Obstacles
 from gpuresolve.resolver.conda.solver import Solver
-from gpuresolve.resolver.conda.specs import Want
+from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.suggestions import propose
 from gpuresolve.resolver.pypi.refusal import MAX_LINES, Unsolvable
 from gpuresolve.resolver.wording import Rejection, blockers, listed, sentences, spelt_out
@@ -22,7 +22,7 @@ from gpuresolve.util.schema import did_you_mean
 
 def refuse(solver: Solver) -> Unsolvable:
     for runtime, tree in solver.trees.items():
-        solver.candidates.context.reporter.detail(f"With {runtime.title}: {tree}")
+        solver.candidates.session.reporter.detail(f"With {runtime.title}: {tree}")
     explainer = _Explainer(solver)
     refusal = explainer.absent() or explainer.absent_runtime() or explainer.unfit_alone() or explainer.clash()
     propose(refusal, solver)
@@ -31,13 +31,13 @@ def refuse(solver: Solver) -> Unsolvable:
 
 def telling(rejections: Sequence[Rejection]) -> list[Rejection]:
     """Those that name a part of the platform first, and CPU builds last: they are seldom the news."""
-    about_gpus = [one for one in rejections if one.reason.code != "cpu-build"]
-    return [one for one in about_gpus if one.reason.blocker] or about_gpus or list(rejections)
+    about_gpus = [rejection for rejection in rejections if rejection.reason.code != "cpu-build"]
+    return [about_gpu for about_gpu in about_gpus if about_gpu.reason.blocker] or about_gpus or list(rejections)
 
 
 class _Explainer:
     def __init__(self, solver: Solver) -> None:
-        self._solver, self._candidates, self._context = solver, solver.candidates, solver.candidates.context
+        self._solver, self._candidates, self._session = solver, solver.candidates, solver.candidates.session
         self._runtime = solver.broad_runtime()
 
     def absent(self) -> Unsolvable | None:
@@ -46,13 +46,13 @@ class _Explainer:
         for want in self._candidates.wants:
             if self._matching(want, self._runtime):
                 continue
-            spec = want.spec(self._runtime, self._context.rules)
+            spec = want.spec(self._runtime, self._session.rules)
             name = name_in(str(spec))
             everything = self._candidates.records(name)
             if any(map(spec.matches, catalog.records(name))):
                 return Unsolvable(f"every build of {self._subject(want)} is later than --exclude-newer", [])
             if not everything:
-                hint = did_you_mean(name, [*catalog.all_names(), *self._context.rules[STACKS]])
+                hint = did_you_mean(name, [*catalog.all_names(), *self._session.rules[STACKS]])
                 return Unsolvable(f"{catalog.title} has no package {name} for {catalog.subdir}{hint}", [])
             versions = [str(version) for version in sorted({record.version for record in everything})]
             span = listed(versions) if len(versions) <= MAX_LINES else f"{versions[0]} to {versions[-1]}"
@@ -94,7 +94,7 @@ class _Explainer:
         keep = bool(self._candidates.kept) and self._solves(self._candidates.wants, keep=False)
         wants = self._culprits(keep=keep)
         subjects = [*dict.fromkeys(map(self._subject, wants)), *(["what is installed"] if keep else [])]
-        suspects = [*wants, *map(Want, self._candidates.kept if keep else ())]
+        suspects = [*wants, *map(CondaSpec, self._candidates.kept if keep else ())]
         causes: list[Cause] = []
         reasons = []
         for runtime in self._solver.runtimes():
@@ -108,12 +108,12 @@ class _Explainer:
         return Unsolvable(f"{listed(subjects)} cannot be installed{together}", causes, reasons)
 
     def _unfit(
-        self, wants: Sequence[Want], obstacles: Obstacles, runtime: Runtime
-    ) -> list[tuple[Want, list[Rejection]]]:
+        self, wants: Sequence[CondaSpec], obstacles: Obstacles, runtime: Runtime
+    ) -> list[tuple[CondaSpec, list[Rejection]]]:
         found = ((want, obstacles.against_all(self._matching(want, runtime))) for want in wants)
         return [(want, rejections) for want, rejections in found if rejections]
 
-    def _culprits(self, *, keep: bool) -> list[Want]:
+    def _culprits(self, *, keep: bool) -> list[CondaSpec]:
         """A smallest set that still fails. Halves go first, since an exported file has hundreds of lines."""
         wants = list(self._candidates.wants)
         step = len(wants)
@@ -125,18 +125,18 @@ class _Explainer:
                     wants = rest
         return wants
 
-    def _solves(self, wants: Sequence[Want], *, keep: bool) -> bool:
+    def _solves(self, wants: Sequence[CondaSpec], *, keep: bool) -> bool:
         return any(self._solver.solve(runtime, wants, keep=keep) for runtime in self._solver.runtimes())
 
-    def _matching(self, want: Want, runtime: Runtime) -> list[RepoDataRecord]:
-        return self._candidates.matching(want.spec(runtime, self._context.rules), runtime)
+    def _matching(self, want: CondaSpec, runtime: Runtime) -> list[RepoDataRecord]:
+        return self._candidates.matching(want.spec(runtime, self._session.rules), runtime)
 
-    def _subject(self, want: Want) -> str:
+    def _subject(self, want: CondaSpec) -> str:
         return f"{self._solver.judge.title(want.name)} {want.rest.strip()}".strip()
 
-    def _lines(self, want: Want, rejections: Sequence[Rejection], limit: int) -> list[Cause]:
+    def _lines(self, want: CondaSpec, rejections: Sequence[Rejection], limit: int) -> list[Cause]:
         first = telling(rejections)
-        lines = [*sentences(first), *sentences(one for one in rejections if one not in first)][:limit]
+        lines = [*sentences(first), *sentences(rejection for rejection in rejections if rejection not in first)][:limit]
         key = self._solver.judge.key
         for place, line in enumerate(lines):
             if key(line.package or "") != key(want.name):
@@ -145,14 +145,14 @@ class _Explainer:
 
     def _about_local(self, name: str) -> list[Cause]:
         stand_ins, key = self._candidates.stand_ins, self._solver.judge.key(name)
-        mode = self._context.settings.local
+        mode = self._session.settings.local
         if mode == "never" or not stand_ins.is_library(name):
             return []
         if not stand_ins.is_replaceable(name):
             line = f"No local library can stand in for the conda package {name}."
             return [Cause("no-local", line, name)] if mode == "only" else []
-        if stand_ins.records(name, self._runtime) or key not in self._context.rules[CONDA]:
+        if stand_ins.records(name, self._runtime) or key not in self._session.rules[CONDA]:
             return []
         runtime = self._runtime if self._runtime.release else None
-        absence = explain_absence(key, self._context, runtime=runtime, targets=self._candidates.request.targets)
+        absence = explain_absence(key, self._session, runtime=runtime, targets=self._candidates.request.targets)
         return [Cause("no-local", absence, name)] if absence else []

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.fetch.pypi.metadata import read_metadata
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.local.stand_in import version_for
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
@@ -24,20 +24,20 @@ from gpuresolve.util.errors import Cause, Refusal
 MAX_STEPS_BACK = 30
 
 
-def resolve_beside(conda: Plan, request: Request, context: Context) -> tuple[Plan, Request]:
+def resolve_beside(conda: Plan, request: Request, session: Session) -> tuple[Plan, Request]:
     """The wheels, and the request as it had to be narrowed for them."""
-    wheels = resolve(request, context)
-    first = next(_unserved(wheels, conda, request, context), None)
+    wheels = resolve(request, session)
+    first = next(_unserved(wheels, conda, request, session), None)
     if first is None:
         return wheels, request
     for _ in range(MAX_STEPS_BACK):
-        unserved = [package for package, _ in _unserved(wheels, conda, request, context)]
+        unserved = [package for package, _ in _unserved(wheels, conda, request, session)]
         if not unserved:
             return replace(wheels, notes=(*wheels.notes, first[1])), request
         ruled_out = (Requirement(f"{package.name}!={package.version}") for package in unserved)
         request = replace(request, constraints=(*request.constraints, *ruled_out))
         try:
-            wheels = resolve(request, context)
+            wheels = resolve(request, session)
         except Refusal:
             break
     advice = "Take the library out of the conda part, so that the wheel brings its own, or take both from conda."
@@ -45,12 +45,12 @@ def resolve_beside(conda: Plan, request: Request, context: Context) -> tuple[Pla
     raise Refusal(f"no release of {first[0].name} can use the CUDA libraries that conda brings", causes)
 
 
-def _unserved(wheels: Plan, conda: Plan, request: Request, context: Context) -> Iterator[tuple[Package, str]]:
+def _unserved(wheels: Plan, conda: Plan, request: Request, session: Session) -> Iterator[tuple[Package, str]]:
     """conda's library serves a pin as a local one does: with the same soname, and not older."""
-    rules, keys = context.rules, library_keys(context.rules)
+    rules, keys = session.rules, library_keys(session.rules)
     versions = {keys[package.name]: package.version for package in conda.packages if package.name in keys}
     shared = request.provided & versions.keys() & rules[LAYOUTS].keys()
-    for package, requirement in _requirements(wheels, request, context) if shared else ():
+    for package, requirement in _requirements(wheels, request, session) if shared else ():
         key, library = library_of(requirement.name, rules) or ("", None)
         if library and key in shared:
             own = LocalLibrary(key, Version(versions[key]).public, "")
@@ -59,15 +59,15 @@ def _unserved(wheels: Plan, conda: Plan, request: Request, context: Context) -> 
                 yield package, f"{needs}, and conda brings {own.version}"
 
 
-def _requirements(wheels: Plan, request: Request, context: Context) -> Iterator[tuple[Package, Requirement]]:
+def _requirements(wheels: Plan, request: Request, session: Session) -> Iterator[tuple[Package, Requirement]]:
     """Those of each wheel that apply to the target, with the extras that anyone asks of it."""
     declared = {
-        package.name: [Requirement(line) for line in read_metadata(package.file, context).requires]
+        package.name: [Requirement(line) for line in read_metadata(package.file, session).requires]
         for package in wheels.packages
         if package.file and not package.needs_building
     }
     extras: dict[str, set[str]] = defaultdict(lambda: {""})
-    for requirement in (*request.requirements, *(one for ones in declared.values() for one in ones)):
+    for requirement in (*request.requirements, *(requirement for ones in declared.values() for requirement in ones)):
         extras[canonicalize_name(requirement.name)] |= requirement.extras
     markers = marker_environment(request.targets[0])
     for package in wheels.packages:

@@ -7,13 +7,13 @@ import rattler
 from rattler import MatchSpec, RepoDataRecord
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-from gpuresolve.compat.fit import is_native, misfits
+from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of
 from gpuresolve.host import conda_prefix
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
-from gpuresolve.resolver.conda.specs import Want
+from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
 from gpuresolve.resolver.pypi.runtimes import gpu_kinds, known_runtimes
 from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, ROCM_VERSION
@@ -31,7 +31,7 @@ class Solution:
 class Solver:
     def __init__(self, candidates: Candidates, constraints: Sequence[str] = ()) -> None:
         self.candidates, self.judge = candidates, candidates.judge
-        self._targets, self._context = candidates.request.targets, candidates.context
+        self._targets, self._session = candidates.request.targets, candidates.session
         self.constraints = [*constraints, *conda_prefix.pins(candidates.request.prefix)]
         self.constraints += filter(None, [candidates.order.python_pin])
         # The solver settles each at its newest in turn, and a newer NumPy is not worth an older framework.
@@ -43,11 +43,15 @@ class Solver:
 
     def runtimes(self) -> list[Runtime]:
         """Newest first. If the targets can run none, one is tried all the same: the request may need no GPU."""
-        fixed, rules = self.broad_runtime(), self._context.rules
+        fixed, rules = self.broad_runtime(), self._session.rules
         if fixed.release or fixed.kind != "cuda":
             return [fixed]
         lines = known_runtimes("cuda", rules)
-        usable = [line for line in lines if not any(misfits(Build(line), target, rules) for target in self._targets)]
+        usable = [
+            line
+            for line in lines
+            if not any(incompatibilities_of(Build(line), target, rules) for target in self._targets)
+        ]
         return lines if self.judge.is_allowed(CUDA_VERSION) else usable or lines[-1:]
 
     def broad_runtime(self) -> Runtime:
@@ -72,9 +76,11 @@ class Solver:
                     waiting.append(solution)
         yield from sorted(waiting, key=self._rank, reverse=True)
 
-    def solve(self, runtime: Runtime, wants: Sequence[Want] | None = None, *, keep: bool = True) -> Solution | None:
+    def solve(
+        self, runtime: Runtime, wants: Sequence[CondaSpec] | None = None, *, keep: bool = True
+    ) -> Solution | None:
         """With `wants`, for only that part of the request."""
-        specs = [want.spec(runtime, self._context.rules) for want in (self._wants if wants is None else wants)]
+        specs = [want.spec(runtime, self._session.rules) for want in (self._wants if wants is None else wants)]
         specs += map(MatchSpec, self.candidates.kept if keep else ())
         try:
             solution = self._run(runtime, specs, [])
@@ -111,7 +117,7 @@ class Solver:
         if ceiling is None or len(ceiling) < 2:
             return []
         libraries = filter(None, map(self.judge.builds.library, solution.records))
-        rules = [self._context.rules[CONDA].get(key) for library in libraries for key in library.driver_jit]
+        rules = [self._session.rules[CONDA].get(key) for library in libraries for key in library.driver_jit]
         names = {name for rule in rules if rule for name in (*rule.packages, *([BUNDLE] if rule.bundled else []))}
         built = {name: declared_runtime(solution.records[name]) for name in sorted(names & solution.records.keys())}
         limit = f"{ceiling[0]}.{ceiling[1] + 1}"
@@ -151,7 +157,7 @@ class Solver:
 
     def asked(self, solution: Solution) -> list[RepoDataRecord]:
         """Dependents before their dependencies."""
-        specs = (want.spec(solution.runtime, self._context.rules) for want in self._wants)
+        specs = (want.spec(solution.runtime, self._session.rules) for want in self._wants)
         return [solution.records[name_in(str(spec))] for spec in specs]
 
     def _valued(self, solution: Solution) -> list[RepoDataRecord]:
@@ -166,7 +172,7 @@ class Solver:
         return newest and self._is_native(solution) and not self._changes(solution) and not self._prefers_local()
 
     def _prefers_local(self) -> bool:
-        return any(target.local for target in self._targets) and self._context.settings.local == "prefer"
+        return any(target.local for target in self._targets) and self._session.settings.local == "prefer"
 
     def _rank(self, solution: Solution) -> tuple[object, ...]:
         """Higher is better. An existing prefix moves to another runtime only when it must, or with --upgrade."""
@@ -188,10 +194,10 @@ class Solver:
         builds = (
             self.judge.builds.of(record) for name, record in solution.records.items() if name in self.judge.builds.names
         )
-        return all(is_native(b, target, self._context.rules) for b in builds if b for target in self._targets)
+        return all(is_native(b, target, self._session.rules) for b in builds if b for target in self._targets)
 
     def _changes(self, solution: Solution) -> int:
-        if self._context.settings.upgrade:
+        if self._session.settings.upgrade:
             return 0
         new = solution.records
         return sum(name not in new or not is_same(new[name], old) for name, old in self.candidates.installed.items())

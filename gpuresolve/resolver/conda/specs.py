@@ -23,7 +23,7 @@ MAX_SPEC_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
-class Want:
+class CondaSpec:
     """One package that was asked for."""
 
     name: str
@@ -56,7 +56,7 @@ class Want:
     def in_any_build(self) -> MatchSpec:
         return MatchSpec(self.name + self.without_build().rest)
 
-    def without_build(self) -> "Want":
+    def without_build(self) -> "CondaSpec":
         return replace(self, rest=f" {self.version}" if self.version else "")
 
 
@@ -66,12 +66,12 @@ class RuntimeWish:
     typed: str
 
 
-def translate(typed: str, rules: Rules, file: Path | None = None) -> Iterator[Want | RuntimeWish]:
+def translate(typed: str, rules: Rules, file: Path | None = None) -> Iterator[CondaSpec | RuntimeWish]:
     """What one spec, library name or stack name stands for."""
     yield from _expand(*_parse(typed, file), rules, ())
 
 
-def _parse(typed: str, file: Path | None) -> tuple[Want, str]:
+def _parse(typed: str, file: Path | None) -> tuple[CondaSpec, str]:
     where = f"{file}: " if file else ""
     found = _SPEC.fullmatch(typed.strip()) if len(typed) <= MAX_SPEC_CHARACTERS else None
     if not found:
@@ -82,10 +82,10 @@ def _parse(typed: str, file: Path | None) -> tuple[Want, str]:
         MatchSpec(name + rest)
     except (InvalidMatchSpecError, PackageNameMatcherParseError) as error:
         raise BadInput(f"{where}{typed!r:.80} is not a conda spec such as numpy=2.1: {error}") from error
-    return Want(name, rest, found["channel"], typed, file), found["extras"] or ""
+    return CondaSpec(name, rest, found["channel"], typed, file), found["extras"] or ""
 
 
-def _expand(want: Want, extras: str, rules: Rules, stacks: tuple[str, ...]) -> Iterator[Want | RuntimeWish]:
+def _expand(want: CondaSpec, extras: str, rules: Rules, stacks: tuple[str, ...]) -> Iterator[CondaSpec | RuntimeWish]:
     if want.name in rules[STACKS] and want.name not in stacks:
         for position, member in enumerate(rules[STACKS][want.name].requires):
             part, part_extras = _parse(member, want.file)
@@ -117,7 +117,7 @@ def _library_key(name: str, rules: Rules) -> str | None:
     return found[0] if found and found[0] in rules[CONDA] and name not in library_keys(rules) else None
 
 
-def _wished_runtime(want: Want, extras: str, rules: Rules) -> Runtime | None:
+def _wished_runtime(want: CondaSpec, extras: str, rules: Rules) -> Runtime | None:
     wish = rules[WISHES].get(want.name)
     if wish and wish.runtime:
         pinned = re.fullmatch(r"(?:==)?(\d+)(?:\.(\d+))?[.\d*]*", want.version or "") if wish.versioned else None

@@ -11,14 +11,15 @@ from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import from_fields, name_of, stand_in_file, version_of
-from gpuresolve.fetch.session import Context
 from gpuresolve.host.conda_prefix import META
 from gpuresolve.host.local.stand_in import can_stand_in, serves, shared_by
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Package
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.resolver.conda.decisions import Judge
 from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, is_bundled
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.files import write_atomically
 
@@ -27,9 +28,17 @@ _HOLDS_LINKS = "gpuresolve-links"
 
 
 class StandIns:
-    def __init__(self, targets: Sequence[Target], catalog: Catalog, judge: Judge, context: Context) -> None:
-        self._targets, self._catalog, self._judge, self._context = targets, catalog, judge, context
-        self._rules = context.rules
+    def __init__(
+        self, targets: Sequence[Target], catalog: Catalog, judge: Judge, settings: Settings, rules: Rules
+    ) -> None:
+        self._targets, self._catalog, self._judge, self._settings, self._rules = (
+            targets,
+            catalog,
+            judge,
+            settings,
+            rules,
+        )
+        self._rules = rules
         self._libraries: dict[str, LocalLibrary] = {}
         # What a local library links may be something that no package in the request needs.
         here = {library.name for library in targets[0].local} & self._rules[LAYOUTS].keys()
@@ -53,10 +62,10 @@ class StandIns:
 
     def forbids(self, record: RepoDataRecord) -> bool:
         """Whether `--local only` rules the record out."""
-        return self._context.settings.local == "only" and not self.library(record) and self.is_library(name_of(record))
+        return self._settings.local == "only" and not self.library(record) and self.is_library(name_of(record))
 
     def records(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
-        if self._context.settings.local == "never" or not self.is_replaceable(name):
+        if self._settings.local == "never" or not self.is_replaceable(name):
             return []
         key = self._judge.builds.keys[name]
         libraries = [found for found in shared_by(self._targets, key, self._rules) if serves(found, runtime)]

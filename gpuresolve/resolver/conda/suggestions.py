@@ -14,10 +14,10 @@ from gpuresolve.model.request import Inputs
 from gpuresolve.resolver.conda.incompatibilities import Obstacles
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.solver import Solver
-from gpuresolve.resolver.conda.specs import Want
+from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.pypi.refusal import Unsolvable
 from gpuresolve.resolver.pypi.runtimes import gpu_kinds, known_runtimes
-from gpuresolve.resolver.suggestions import Proposal
+from gpuresolve.resolver.suggestions import Suggestion
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
 
@@ -28,8 +28,8 @@ def propose(refusal: Unsolvable, solver: Solver) -> None:
     """Give a refusal its groups of alternatives, of each of which the first that solves is offered."""
     candidates = solver.candidates
     inputs, groups = candidates.request.inputs, []
-    if candidates.context.settings.local == "only":
-        groups.append([_proposal("download what is not installed", inputs, local="prefer")])
+    if candidates.session.settings.local == "only":
+        groups.append([_suggestion("download what is not installed", inputs, local="prefer")])
     groups.append(list(_other_runtimes(solver)))
     for want in (want for want in candidates.wants if want.rest and want.typed in inputs.requirements):
         nearest = _nearest(want, solver)
@@ -38,20 +38,20 @@ def propose(refusal: Unsolvable, solver: Solver) -> None:
         else:
             groups.append([_other_release(want, version, solver) for version in nearest])
     # A misspelt name must not be sent on to another registry.
-    is_library = all(want.library or want.name in candidates.context.rules[LIBRARIES] for want in candidates.wants)
+    is_library = all(want.library or want.name in candidates.session.rules[LIBRARIES] for want in candidates.wants)
     if not any(want.file for want in candidates.wants) and (refusal.obstacles or is_library):
         groups.append(list(_as_wheels(solver)))
     refusal.proposals = tuple(map(tuple, groups))
 
 
-def _proposal(summary: str, inputs: Inputs, **settings: Any) -> Proposal:
-    return Proposal(lambda plan: summary, inputs, settings)
+def _suggestion(summary: str, inputs: Inputs, **settings: Any) -> Suggestion:
+    return Suggestion(lambda plan: summary, inputs, settings)
 
 
-def _as_wheels(solver: Solver) -> Iterator[Proposal]:
+def _as_wheels(solver: Solver) -> Iterator[Suggestion]:
     """The same request in pip's names. PyPI's package of a conda name may be a placeholder, or a stranger's."""
     candidates = solver.candidates
-    inputs, rules = candidates.request.inputs, candidates.context.rules
+    inputs, rules = candidates.request.inputs, candidates.session.rules
     words = []
     for typed in inputs.requirements:
         wants = [want for want in candidates.wants if want.typed == typed]
@@ -68,12 +68,12 @@ def _as_wheels(solver: Solver) -> Iterator[Proposal]:
     if (runtime := candidates.order.runtime) and not candidates.request.runtime:
         settings |= {"cpu": True} if runtime == CPU else {runtime.kind: runtime.number or None}
     if words:
-        yield _proposal("use wheels", replace(inputs, requirements=tuple(words)), **settings)
+        yield _suggestion("use wheels", replace(inputs, requirements=tuple(words)), **settings)
 
 
-def _distribution(want: Want, solver: Solver) -> str | None:
+def _distribution(want: CondaSpec, solver: Solver) -> str | None:
     """The name under which pip gets the same thing, if there is one."""
-    rules, typed = solver.candidates.context.rules, name_in(want.typed)
+    rules, typed = solver.candidates.session.rules, name_in(want.typed)
     if library_of(typed, rules):
         return typed
     key = want.library or library_keys(rules).get(want.name)
@@ -84,25 +84,25 @@ def _distribution(want: Want, solver: Solver) -> str | None:
     return next((name for record in records for name in distributions_in(record, rules)), None)
 
 
-def _as_requirement(name: str, want: Want) -> str:
+def _as_requirement(name: str, want: CondaSpec) -> str:
     """conda's `=2.5` is pip's `==2.5.*`."""
     clauses = (want.version or "").split(",") if want.version not in (None, "*") else []
     return name + ",".join(f"=={clause}" if clause[:1].isdigit() else clause for clause in clauses)
 
 
-def _other_runtimes(solver: Solver) -> Iterator[Proposal]:
+def _other_runtimes(solver: Solver) -> Iterator[Suggestion]:
     """A flag sets a wish such as `cudatoolkit=11.1` aside."""
     order, request = solver.candidates.order, solver.candidates.request
     if order.wish is None or request.runtime:
         return
     for kind in gpu_kinds(request):
-        for runtime in known_runtimes(kind, solver.candidates.context.rules):
+        for runtime in known_runtimes(kind, solver.candidates.session.rules):
             if not (order.runtime and order.runtime.agrees(runtime)):
-                yield _proposal(f"use {runtime.title}", request.inputs, **{kind: runtime.number})
-    yield _proposal("choose builds for this target", request.inputs, retarget=True)
+                yield _suggestion(f"use {runtime.title}", request.inputs, **{kind: runtime.number})
+    yield _suggestion("choose builds for this target", request.inputs, retarget=True)
 
 
-def _nearest(want: Want, solver: Solver) -> list[Version]:
+def _nearest(want: CondaSpec, solver: Solver) -> list[Version]:
     """The releases that could be installed, closest to those asked for first."""
     records = solver.candidates.records(want.name)
     obstacles = Obstacles(solver, solver.broad_runtime(), without=want)
@@ -111,10 +111,12 @@ def _nearest(want: Want, solver: Solver) -> list[Version]:
     bounds = map(Version, re.findall(r"\d+(?:\.\d+)*", want.version or "0"))
     asked = asked or {sum(version < bound for version in places) for bound in bounds} or {len(places)}
     fitting = {version_of(record) for record in records if not obstacles.against(record)}
-    return sorted(fitting, key=lambda one: (min(abs(places[one] - place) for place in asked), -places[one]))[:2]
+    return sorted(
+        fitting, key=lambda version: (min(abs(places[version] - place) for place in asked), -places[version])
+    )[:2]
 
 
-def _other_release(want: Want, version: Version, solver: Solver) -> Proposal:
+def _other_release(want: CondaSpec, version: Version, solver: Solver) -> Suggestion:
     inputs, word = solver.candidates.request.inputs, f"{name_in(want.typed)}={version}"
     words = tuple(word if typed == want.typed else typed for typed in inputs.requirements)
-    return _proposal(f"use {solver.judge.title(want.name)} {version}", replace(inputs, requirements=words))
+    return _suggestion(f"use {solver.judge.title(want.name)} {version}", replace(inputs, requirements=words))

@@ -25,7 +25,11 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     records = [solution.records[name] for name in sorted(solution.records)]
     packages = tuple(_package(record, solution, candidates, name_of(record) in asked) for record in records)
     runtime = _runtime(solution, candidates)
-    warnings = [*candidates.order.warnings, *_misfits(solution, candidates), *_doubts(solution, solver, runtime)]
+    warnings = [
+        *candidates.order.warnings,
+        *_incompatibilities(solution, candidates),
+        *_doubts(solution, solver, runtime),
+    ]
     return Plan(
         targets=tuple(_with_python(target, solution) for target in candidates.request.targets),
         runtime=runtime,
@@ -93,16 +97,16 @@ def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[Rep
     return list(found.values())
 
 
-def _misfits(solution: Solution, candidates: Candidates) -> Iterator[str]:
+def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[str]:
     """Those that did not reject a record: it is optional, was allowed, or was there already."""
     judge, targets = candidates.judge, candidates.request.targets
     for record in _one_of_each_library(solution, candidates):
         library, build = judge.builds.library(name_of(record)), judge.builds.of(record)
-        reasons = judge.misfits(record, solution.runtime)
+        reasons = judge.incompatibilities_of(record, solution.runtime)
         for reason in reasons:
             lost = f"; it serves only {library.optional}" if library and library.optional else ""
             yield reason.about(subject(record, candidates)) + lost
-        if build and not reasons and not all(is_native(build, target, candidates.context.rules) for target in targets):
+        if build and not reasons and not all(is_native(build, target, candidates.session.rules) for target in targets):
             yield f"{subject(record, candidates)} runs from PTX, which the driver compiles at the first launch"
 
 
@@ -150,18 +154,18 @@ def _savings(solution: Solution, candidates: Candidates) -> Iterator[str]:
 
 
 def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:
-    if candidates.context.settings.local != "prefer":
+    if candidates.session.settings.local != "prefer":
         return
     stand_ins, judge = candidates.stand_ins, candidates.judge
     for record in _one_of_each_library(solution, candidates):
         name = name_of(record)
-        found = shared_by(candidates.request.targets, judge.key(name), candidates.context.rules)
+        found = shared_by(candidates.request.targets, judge.key(name), candidates.session.rules)
         if not found or stand_ins.library(record) or not (stand_ins.is_library(name)):
             continue
         library = judge.builds.library(name)
         what = f"the local {library.title if library else name} {found[0].version}"
         own = stand_ins.records(name, None)
-        if reasons := [reason for stand_in in own for reason in judge.misfits(stand_in, solution.runtime)]:
+        if reasons := [reason for stand_in in own for reason in judge.incompatibilities_of(stand_in, solution.runtime)]:
             yield f"{reasons[0].about(what)}, so {name} is downloaded"
         else:
             why = "other conda packages need their own build of it" if own else "conda packages need its whole layout"

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution, ResolutionImpossible
 from resolvelib.structs import State, build_iter_view
 
-from gpuresolve.resolver.pypi.backtrack_guard import Dodges
+from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.model import Candidate, Need, identify
 from gpuresolve.resolver.pypi.provider import MAX_ATTEMPTS, Link, Provider, Watcher
 
 _Criterion = Criterion[Need, Candidate]
 
 
-def decide(needs: Sequence[Need], provider: Provider, watcher: Watcher, dodges: Dodges) -> list[Candidate]:
+def decide(needs: Sequence[Need], provider: Provider, watcher: Watcher, guard: BacktrackGuard) -> list[Candidate]:
     """The candidates that meet all needs. Raises ResolutionImpossible, with the clash to tell the user of."""
-    state = _Search(provider, watcher, dodges).resolve(needs, max_rounds=10 * MAX_ATTEMPTS)
+    state = _Search(provider, watcher, guard).resolve(needs, max_rounds=10 * MAX_ATTEMPTS)
     # What only a displaced choice needed is still in the state.
     used: dict[str, Candidate] = {}
     pending = list(needs)
@@ -27,7 +27,7 @@ def decide(needs: Sequence[Need], provider: Provider, watcher: Watcher, dodges: 
         if (name := identify(need)) not in used:
             used[name] = state.mapping[name]
             pending += provider.get_dependencies(used[name])
-    dodges.check_solution(used, pending)
+    guard.check_solution(used, pending)
     return list(used.values())
 
 
@@ -39,10 +39,10 @@ class _Blame(NamedTuple):
 
 
 class _Search(Resolution[Need, Candidate, str]):
-    def __init__(self, provider: Provider, watcher: Watcher, dodges: Dodges) -> None:
+    def __init__(self, provider: Provider, watcher: Watcher, guard: BacktrackGuard) -> None:
         super().__init__(provider, watcher)
         self._optimistic_backjumping_ratio = 0
-        self._provider, self._dodges = provider, dodges
+        self._provider, self._guard = provider, guard
         #: Each choice so far, with the state before it.
         self._trail: dict[Candidate, State[Need, Candidate, str]] = {}
         #: Why each candidate that a backjump ruled out cannot be used.
@@ -61,16 +61,18 @@ class _Search(Resolution[Need, Candidate, str]):
         self._provider.note_pins(before.mapping)
         links, excluded = self._links(name, criteria[name]), criteria[name].incompatibilities
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
-        displaced = [one for one in self._trail if identify(one) == name] if name in self._displaced else []
+        displaced = (
+            [candidate for candidate in self._trail if identify(candidate) == name] if name in self._displaced else []
+        )
         candidates = build_iter_view(self._provider.matches(_needs(links), {*excluded, *displaced}))
         criteria[name] = Criterion(candidates, criteria[name].information, excluded)
         clashes = super()._attempt_to_pin_criterion(name)
         if candidates and not clashes:
             self._trail[self.state.mapping[name]] = before
-            self._dodges.check_choice(self.state.mapping[name], _needs(links))
+            self._guard.check_choice(self.state.mapping[name], _needs(links))
             return []
-        blames = [*(self._ruled_out[one] for one in excluded), *map(self._blame_for_clash, clashes)]
-        blames += [_Blame(self._since(one), ()) for one in displaced]
+        blames = [*(self._ruled_out[candidate] for candidate in excluded), *map(self._blame_for_clash, clashes)]
+        blames += [_Blame(self._since(candidate), ()) for candidate in displaced]
         needed = self._essential(links, {*excluded, *displaced, *candidates})
         choices, clash = _joined([*blames, _Blame(_parents(needed), needed)])
         self._failure = _Blame(choices.intersection(self._trail), clash)
@@ -80,7 +82,7 @@ class _Search(Resolution[Need, Candidate, str]):
         try:
             return super()._get_updated_criteria(candidate)
         except RequirementsConflicted as conflict:
-            self._dodges.note_failure(candidate, list(conflict.criterion.information))
+            self._guard.note_failure(candidate, list(conflict.criterion.information))
             raise
 
     def _backjump(self, causes: list[Link]) -> bool:
@@ -89,7 +91,7 @@ class _Search(Resolution[Need, Candidate, str]):
         while self._trail:
             choice, before = self._trail.popitem()
             if choice in blame.choices:
-                self._dodges.note_failure(choice, blame.clash)
+                self._guard.note_failure(choice, blame.clash)
                 self._ruled_out[choice] = _Blame(blame.choices - {choice}, blame.clash)
                 old = before.criteria[identify(choice)]
                 excluded = [*old.incompatibilities, choice]
@@ -116,9 +118,13 @@ class _Search(Resolution[Need, Candidate, str]):
         *_, newest = criterion.information
         others = [link for link in self._links(identify(newest.requirement), criterion) if link is not newest]
         needed = self._essential([newest, *others], set(criterion.incompatibilities), keep_first=True)
-        relevant = [one for one in criterion.incompatibilities if all(link.requirement.accepts(one) for link in needed)]
+        relevant = [
+            candidate
+            for candidate in criterion.incompatibilities
+            if all(link.requirement.accepts(candidate) for link in needed)
+        ]
         own = _Blame(_parents(needed), [*needed[1:], newest])
-        return _joined([*(self._ruled_out[one] for one in relevant), own])
+        return _joined([*(self._ruled_out[candidate] for candidate in relevant), own])
 
     def _essential(self, links: list[Link], known: set[Candidate], *, keep_first: bool = False) -> list[Link]:
         """As few of the needs, and as early ones, as still admit nothing beyond the `known` candidates."""

@@ -15,7 +15,7 @@ from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.rules.libraries import LIBRARIES
 
 
-class Dodges:
+class BacktrackGuard:
     """Its methods raise ResolutionImpossible, with the clash that was being dodged."""
 
     def __init__(self, catalog: Catalog, finder: Finder, dependencies: Dependencies) -> None:
@@ -60,13 +60,13 @@ class Dodges:
         return needs
 
     def _framework(self, need: Need) -> str | None:
-        libraries = self._catalog.context.rules[LIBRARIES]
+        libraries = self._catalog.session.rules[LIBRARIES]
         titled = (key for key, library in libraries.items() if need.name == f"<{library.title}>")
         key = self._catalog.library_key(need.name) or next(titled, need.name if need.name in libraries else None)
         return key if key and libraries[key].rule_for(need.name).role in ("framework", "extension") else None
 
     def _is_hopeless(self, need: Need, key: str) -> bool:
         """No release of the framework fits this runtime, so no release of what needs it can help."""
-        library, runtime = self._catalog.context.rules[LIBRARIES][key], self._finder.line.runtime
+        library, runtime = self._catalog.session.rules[LIBRARIES][key], self._finder.line.runtime
         names = [] if need.objection else [need.name, *library.distributions_for(runtime)]
         return not any(next(self._finder.matches(name, [Need(name)]), None) for name in names)

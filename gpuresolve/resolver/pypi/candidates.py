@@ -8,9 +8,9 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Candidate, Line, Need, names_a_prerelease
+from gpuresolve.resolver.pypi.model import Candidate, Need, RuntimeFork, names_a_prerelease
 from gpuresolve.resolver.pypi.runtimes import known_runtimes
-from gpuresolve.resolver.pypi.solver import Solver, Wishes
+from gpuresolve.resolver.pypi.solver import RootRequirements, Solver
 from gpuresolve.resolver.wording import Rejection
 from gpuresolve.rules.libraries import LIBRARIES
 
@@ -19,22 +19,22 @@ def survey(requirement: Requirement, solver: Solver, *, all_vendor_pages: bool =
     """Newest first. The builds are judged against the targets, and against a runtime only if the user fixed one."""
     catalog, line = solver.catalog, solver.line
     kind = line.runtime.kind
-    loose = line if catalog.request.runtime or line.on_cpu else Line(Runtime(kind))
-    judge = Solver(catalog, loose, replace(solver.wishes, asked=(), neighbours=()))
-    lines = [line] if line.on_cpu else [Line(runtime) for runtime in known_runtimes(kind, catalog.context.rules)]
-    pages = [one.wanted for one in lines] if all_vendor_pages else [line.wanted]
+    loose = line if catalog.request.runtime or line.on_cpu else RuntimeFork(Runtime(kind))
+    judge = Solver(catalog, loose, replace(solver.root_requirements, asked=(), neighbours=()))
+    lines = [line] if line.on_cpu else [RuntimeFork(runtime) for runtime in known_runtimes(kind, catalog.session.rules)]
+    pages = [fork.wanted for fork in lines] if all_vendor_pages else [line.wanted]
     found: list[Candidate] = []
-    for need in {need.name: need for one in lines for need in _gpu_need(requirement, catalog, one)}.values():
+    for need in {need.name: need for fork in lines for need in _gpu_need(requirement, catalog, fork)}.values():
         found += judge.finder.survey(need.name, [need], pages)
     # Placeholders that reserve a name are pre-releases, and only distract from the real releases.
     if not (catalog.settings.pre or names_a_prerelease(requirement.specifier)):
-        found = [one for one in found if not one.version.is_prerelease] or found
+        found = [candidate for candidate in found if not candidate.version.is_prerelease] or found
     return sorted(found, key=lambda candidate: candidate.public, reverse=True)
 
 
-def _gpu_need(requirement: Requirement, catalog: Catalog, line: Line) -> Iterator[Need]:
+def _gpu_need(requirement: Requirement, catalog: Catalog, line: RuntimeFork) -> Iterator[Need]:
     """Of the distributions that a name maps to, the one with the GPU code: JAX's plug-in, not jax."""
-    needs = Solver(catalog, line, Wishes((requirement,))).names.needs(requirement, asked=True)
+    needs = Solver(catalog, line, RootRequirements((requirement,))).names.needs(requirement, asked=True)
     if needs and not needs[0].objection:
         key = canonicalize_name(requirement.name)
         own = next((need for need in needs if catalog.library_key(need.name) == key), needs[0])
@@ -43,18 +43,22 @@ def _gpu_need(requirement: Requirement, catalog: Catalog, line: Line) -> Iterato
 
 def title_of(name: str, catalog: Catalog) -> str:
     """`cuTENSOR` for `cutensor` and for `cutensor-cu12`."""
-    library = catalog.context.rules[LIBRARIES].get(name) or catalog.library(name)
+    library = catalog.session.rules[LIBRARIES].get(name) or catalog.library(name)
     return library.title if library and library.distributions.get(name) != "none" else name
 
 
 def rejections(candidates: Sequence[Candidate], catalog: Catalog) -> list[Rejection]:
     """That one source lacks a wheel for the platform is not worth saying of a release that another source has."""
-    present = {one.public for one in candidates if all(reason.code != "wrong-platform" for reason in one.objections)}
+    present = {
+        candidate.public
+        for candidate in candidates
+        if all(reason.code != "wrong-platform" for reason in candidate.objections)
+    }
     return [
-        Rejection(title_of(one.name, catalog), one.name, one.public, one.label, reason)
-        for one in candidates
-        for reason in one.objections
-        if reason.code != "wrong-platform" or one.public not in present
+        Rejection(title_of(candidate.name, catalog), candidate.name, candidate.public, candidate.label, reason)
+        for candidate in candidates
+        for reason in candidate.objections
+        if reason.code != "wrong-platform" or candidate.public not in present
     ]
 
 
@@ -76,8 +80,8 @@ def missing_locally(need: Need, solver: Solver) -> list[str]:
 
     catalog = solver.catalog
     key, targets = catalog.library_key(need.name), catalog.request.targets
-    if not key or catalog.settings.local == "never" or not can_stand_in(key, catalog.context.rules):
+    if not key or catalog.settings.local == "never" or not can_stand_in(key, catalog.session.rules):
         return []
     runtime = solver.line.runtime
-    line = explain_absence(key, catalog.context, wanted=need.specifier, runtime=runtime, targets=targets)
+    line = explain_absence(key, catalog.session, wanted=need.specifier, runtime=runtime, targets=targets)
     return [line] if line else []

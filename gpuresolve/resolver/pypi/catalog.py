@@ -11,12 +11,12 @@ from packaging.version import InvalidVersion, Version
 from gpuresolve.build.permission import format_control
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info, read_metadata
 from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.platform import marker_environment, narrowest
@@ -41,21 +41,21 @@ class Release(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, request: Request, context: Context, *, refresh: bool = False) -> None:
-        self.request, self.context, self.settings = request, context, context.settings
+    def __init__(self, request: Request, session: Session, *, refresh: bool = False) -> None:
+        self.request, self.session, self.settings = request, session, session.settings
         self.platform = narrowest(request.targets)
         self.markers = marker_environment(self.platform)
-        self.indexes = Indexes(context, refresh=refresh, platform=self.platform.platform)
+        self.indexes = Indexes(session, refresh=refresh, platform=self.platform.platform)
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         self.chooser = FileChooser(self.platform, self.settings.cutoff)
-        self._keys = {name: key for key, rule in context.rules[LIBRARIES].items() for name in rule.distributions}
+        self._keys = {name: key for key, rule in session.rules[LIBRARIES].items() for name in rule.distributions}
         self._once = Once()
 
     def library_key(self, name: str) -> str | None:
         return self._keys.get(name)
 
     def library(self, name: str) -> Library | None:
-        return self.context.rules[LIBRARIES][self._keys[name]].rule_for(name) if name in self._keys else None
+        return self.session.rules[LIBRARIES][self._keys[name]].rule_for(name) if name in self._keys else None
 
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
         """Newest first. Raises if an index that may have the project cannot be reached."""
@@ -68,7 +68,7 @@ class Catalog:
 
     def installed_candidate(self, installed: Installed) -> Candidate:
         facts = self._once(
-            ("installed", installed.name), partial(facts_of_installed, installed, self.platform.platform, self.context)
+            ("installed", installed.name), partial(facts_of_installed, installed, self.platform.platform, self.session)
         )
         return Candidate(installed.name, installed.version, "installed", installed=installed, build=facts.build)
 
@@ -86,11 +86,11 @@ class Catalog:
         file = candidate.file
         assert file
         if file.is_wheel:
-            return read_metadata(file.artifact, self.context, sidecar=file.sidecar)
+            return read_metadata(file.artifact, self.session, sidecar=file.sidecar)
         from gpuresolve.build.metadata import source_metadata
 
         text, _ = source_metadata(
-            file.artifact, self.request.targets, self.context, name=candidate.name, request=self.request
+            file.artifact, self.request.targets, self.session, name=candidate.name, request=self.request
         )
         return Metadata.parse(text)
 
@@ -106,19 +106,19 @@ class Catalog:
             text, archive = source_metadata(
                 archive,
                 self.request.targets,
-                self.context,
+                self.session,
                 name=name,
                 subdirectory=source.subdirectory,
                 request=self.request,
             )
         else:
-            text, source = source_metadata(source, self.request.targets, self.context, name=name, request=self.request)
+            text, source = source_metadata(source, self.request.targets, self.session, name=name, request=self.request)
         metadata = self._once(("metadata", f"direct {name} {source.url}"), partial(Metadata.parse, text))
         try:
             version = Version(metadata.version)
         except InvalidVersion:
             raise BadInput(f"{name} has the invalid version {metadata.version!r}") from None
-        facts = facts_of_file(name, version, archive, self.platform.platform, self.context)
+        facts = facts_of_file(name, version, archive, self.platform.platform, self.session)
         candidate = Candidate(name, version, f"direct {name} {source.url}", direct=source, **facts._asdict())
         if archive is None:
             return candidate
@@ -134,7 +134,7 @@ class Catalog:
         if form == "no_binary":
             return built
         ranked = sorted(self._wheels(name, release), key=lambda pair: self._merit(*pair), reverse=True)
-        built = [one.objecting(unavailable.SourceOnly()) for one in built] if form else built
+        built = [candidate.objecting(unavailable.SourceOnly()) for candidate in built] if form else built
         return [candidate for candidate, _ in ranked] + built
 
     def _wheels(self, name: str, release: Release) -> Iterator[tuple[Candidate, Variant]]:
@@ -162,10 +162,10 @@ class Catalog:
         candidate = Candidate(name, version, file.url, file=file, objections=(reason,) if reason else ())
         if reason and not isinstance(reason, unavailable.Yanked):
             return candidate
-        facts = facts_of_file(name, version, file.artifact, self.platform.platform, self.context)
+        facts = facts_of_file(name, version, file.artifact, self.platform.platform, self.session)
         return replace(candidate, build=facts.build, judged_by=facts.judged_by)
 
-    def _chosen(self, name: str, files: Sequence[RemoteFile]) -> tuple[RemoteFile, Reason | None]:
+    def _chosen(self, name: str, files: Sequence[RemoteFile]) -> tuple[RemoteFile, Incompatibility | None]:
         """Where only certain hashes are allowed and the source states none, the file is fetched to learn it."""
         hashes = self.request.hashes.get(name, ())
         file, reason = self.chooser.choose(files, hashes)
@@ -173,14 +173,14 @@ class Catalog:
         if others and (not file.sha256 or isinstance(reason, unavailable.UnlistedHash)):
             return self._chosen_by_contents(files, hashes, others)
         if hashes and not file.sha256 and (not reason or isinstance(reason, unavailable.Yanked)):
-            (fetched,) = self.context.store.fetch_all([file.artifact])
+            (fetched,) = self.session.store.fetch_all([file.artifact])
             hashed = file._replace(sha256=fetched.sha256, size=fetched.size)
             return self._chosen(name, [hashed if other is file else other for other in files])
         return file, reason
 
     def _chosen_by_contents(
         self, files: Sequence[RemoteFile], hashes: Collection[str], others: Sequence[str]
-    ) -> tuple[RemoteFile, Reason | None]:
+    ) -> tuple[RemoteFile, Incompatibility | None]:
         """For allowed hashes other than SHA-256, which indexes seldom state: the best file that has one."""
         remaining = list(files)
         while remaining:
@@ -189,7 +189,7 @@ class Catalog:
                 if len(remaining) == len(files):
                     return file, reason
                 break
-            actual = file_hashes(self.context.store.fetch(file.artifact), ["sha256", *others])
+            actual = file_hashes(self.session.store.fetch(file.artifact), ["sha256", *others])
             if actual["sha256"] in hashes or any(":".join(pair) in others for pair in actual.items()):
                 return file._replace(sha256=actual["sha256"]), reason
             remaining.remove(file)
@@ -197,7 +197,7 @@ class Catalog:
 
     def _merit(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
         """Native code, a variant's own order, a named folder, the default index, then the newer runtime."""
-        build, rules = candidate.build, self.context.rules
+        build, rules = candidate.build, self.session.rules
         native = build is None or all(is_native(build, target, rules) for target in self.request.targets)
         order = tuple(tuple(-number for number in triple) for triple in variant.rank)
         from_vendor = bool(candidate.file and candidate.file.vendor)
@@ -226,19 +226,19 @@ class Catalog:
         return self._read_variants(candidate.file.artifact)
 
     def _read_variants(self, file: Artifact) -> Any:
-        memo, key = Memo(self.context.cache_dir / "metadata"), f"1 variants {identity(file)}"
+        memo, key = Memo(self.session.cache_dir / "metadata"), f"1 variants {identity(file)}"
         if (document := memo.get(key)) is not None:
             return document
         try:
             if file.filename.endswith(".whl"):
-                with open_wheel(file, self.context) as archive:
+                with open_wheel(file, self.session) as archive:
                     data = read_info(archive, "variant.json", file.filename)
             else:
-                with self.context.store.fetch(file).open("rb") as stream:
+                with self.session.store.fetch(file).open("rb") as stream:
                     data = stream.read(MAX_METADATA_BYTES)
             document = json.loads(data)
         except (ValueError, RecursionError, Fault) as error:
-            self.context.reporter.warn(f"cannot read the variants of {file.filename}: {error}")
+            self.session.reporter.warn(f"cannot read the variants of {file.filename}: {error}")
             return None
         memo.put(key, document)
         return document

@@ -7,11 +7,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities, unavailable
-from gpuresolve.compat.fit import jit_misfits, misfits
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.fit import incompatibilities_of, jit_incompatibilities
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Candidate, Line
+from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 
 _ABOUT_THE_GPU = (incompatibilities.ArchUnsupported, incompatibilities.DriverTooOld)
 _WAIVABLE = (
@@ -22,7 +22,7 @@ _WAIVABLE = (
 )
 
 
-class Standing(enum.Enum):
+class Decision(enum.Enum):
     FITS = enum.auto()
     #: Usable with a warning, once everything that fits has been tried.
     RESERVE = enum.auto()
@@ -30,7 +30,7 @@ class Standing(enum.Enum):
 
 
 class Verdicts:
-    def __init__(self, catalog: Catalog, line: Line, *, capped: frozenset[str] = frozenset()) -> None:
+    def __init__(self, catalog: Catalog, line: RuntimeFork, *, capped: frozenset[str] = frozenset()) -> None:
         """`capped` are the keys of compiler libraries whose PTX some package hands to the driver."""
         self._catalog, self.line, self._capped = catalog, line, capped
         self._allowed = set(map(canonicalize_name, catalog.settings.allow))
@@ -45,26 +45,28 @@ class Verdicts:
         self.consulted = True
         runtime = self.line.runtime.line if any_minor else self.line.runtime
         if (candidate, runtime) not in self._judged:
-            self._judged[candidate, runtime] = candidate.objecting(*dict.fromkeys(self._misfits(candidate, runtime)))
+            self._judged[candidate, runtime] = candidate.objecting(
+                *dict.fromkeys(self._incompatibilities(candidate, runtime))
+            )
         return self._judged[candidate, runtime]
 
     def is_allowed(self, name: str) -> bool:
         return name in self._allowed or self._catalog.library_key(name) in self._allowed
 
-    def standing(self, candidate: Candidate, *, asked: bool, pinned: bool, lenient: bool) -> Standing:
+    def standing(self, candidate: Candidate, *, asked: bool, pinned: bool, lenient: bool) -> Decision:
         library = self._catalog.library(candidate.name)
-        against = [one for one in candidate.objections if not (pinned and isinstance(one, unavailable.Yanked))]
+        against = [reason for reason in candidate.objections if not (pinned and isinstance(reason, unavailable.Yanked))]
         if not against:
-            return Standing.RESERVE if self._stands_in_for_cpu_build(candidate) else Standing.FITS
+            return Decision.RESERVE if self._stands_in_for_cpu_build(candidate) else Decision.FITS
         if candidate.build is None or not all(isinstance(reason, _WAIVABLE) for reason in against):
-            return Standing.REJECTED
+            return Decision.REJECTED
         if self.is_allowed(candidate.name):
-            return Standing.RESERVE if candidate.runtime == CPU else Standing.FITS
+            return Decision.RESERVE if candidate.runtime == CPU else Decision.FITS
         if lenient or (library and library.follows and self.is_allowed(library.follows)):
-            return Standing.RESERVE
-        if library and library.optional and not asked and all(isinstance(one, _ABOUT_THE_GPU) for one in against):
-            return Standing.FITS if candidate.installed else Standing.RESERVE
-        return Standing.REJECTED
+            return Decision.RESERVE
+        if library and library.optional and not asked and all(isinstance(reason, _ABOUT_THE_GPU) for reason in against):
+            return Decision.FITS if candidate.installed else Decision.RESERVE
+        return Decision.REJECTED
 
     def _stands_in_for_cpu_build(self, candidate: Candidate) -> bool:
         """A CUDA build on a machine with no GPU. One that is already installed stays, unless `--cpu` says otherwise."""
@@ -77,7 +79,7 @@ class Verdicts:
             return False
         return not candidate.installed or self._catalog.request.runtime == CPU
 
-    def _misfits(self, candidate: Candidate, runtime: Runtime) -> list[Reason]:
+    def _incompatibilities(self, candidate: Candidate, runtime: Runtime) -> list[Incompatibility]:
         assert candidate.build
         catalog, build = self._catalog, candidate.build
         library, targets = catalog.library(candidate.name), catalog.request.targets
@@ -87,12 +89,12 @@ class Verdicts:
             # A framework that runs on the CPU is bound only by the libraries that it pins.
             is_free = build.runtime == CPU or bool(library and library.role in ("framework", "extension"))
             runtime = build.runtime if is_free and build.runtime and build.runtime.kind != "rocm" else runtime
-        rules = catalog.context.rules
+        rules = catalog.session.rules
         found = [
             reason
             for target in targets
-            for reason in misfits(build, target, rules, library=library, version=version, runtime=runtime)
+            for reason in incompatibilities_of(build, target, rules, library=library, version=version, runtime=runtime)
         ]
         if catalog.library_key(candidate.name) in self._capped and build.runtime:
-            found += [reason for target in targets for reason in jit_misfits(build.runtime, target, rules)]
+            found += [reason for target in targets for reason in jit_incompatibilities(build.runtime, target, rules)]
         return found

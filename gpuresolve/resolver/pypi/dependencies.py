@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.compat import incompatibilities, unavailable
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Verdicts
@@ -93,7 +93,9 @@ class Dependencies:
         if candidate.extras:
             yield Need(candidate.name, candidate=replace(candidate, extras=frozenset()))
             always = self.declared(candidate)
-            found = [one for extra in sorted(candidate.extras) for one in self.declared(candidate, extra)]
+            found = [
+                requirement for extra in sorted(candidate.extras) for requirement in self.declared(candidate, extra)
+            ]
             requirements = [requirement for requirement in dict.fromkeys(found) if requirement not in always]
         else:
             requirements = self.declared(candidate)
@@ -140,7 +142,7 @@ class Dependencies:
         prefix = library.device_extra.replace("{gfx}", "gfx")
         return frozenset(extra for extra in _extras(self._catalog.metadata(candidate)) if extra.startswith(prefix))
 
-    def _objection(self, candidate: Candidate) -> Reason | None:
+    def _objection(self, candidate: Candidate) -> Incompatibility | None:
         """What only the metadata shows."""
         catalog, metadata = self._catalog, self._catalog.metadata(candidate)
         if (canonicalize_name(metadata.name), Version(metadata.version).public) != (
@@ -160,7 +162,7 @@ class Dependencies:
             return incompatibilities.ArchUnsupported(f"gfx+{unserved[0]}", f"only gfx+{','.join(served)}")
         return None
 
-    def _ruled_out(self, candidate: Candidate, reason: Reason) -> Need:
+    def _ruled_out(self, candidate: Candidate, reason: Incompatibility) -> Need:
         return Need(f"<usable {candidate.name}>", objection=reason)
 
 

@@ -8,43 +8,45 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Context
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.resolver.pypi.candidates import missing_locally
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import applies
-from gpuresolve.resolver.pypi.installed import Neighbours
+from gpuresolve.resolver.pypi.installed import InstalledPackages
 from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the_index
 from gpuresolve.resolver.pypi.names import unstacked
-from gpuresolve.resolver.pypi.runtimes import best_solution, lines_for
-from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver, Wishes
+from gpuresolve.resolver.pypi.runtimes import best_solution, forks_for
+from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.summary import make_plan
 from gpuresolve.util.errors import BadInput, Cause, Unreachable
 
 _FETCHERS = 16
 
 
-def resolve(request: Request, context: Context) -> Plan:
+def resolve(request: Request, session: Session) -> Plan:
     """Choose wheels for a request. Raises Refusal if none can work."""
-    solution = _solve(request, context)
-    unhashed = sorted(name for name, one in solution.chosen.items() if one.file and name not in request.hashes)
+    solution = _solve(request, session)
+    unhashed = sorted(
+        name for name, candidate in solution.chosen.items() if candidate.file and name not in request.hashes
+    )
     if request.require_hashes and unhashed:
         raise BadInput(f"--require-hashes is set, and there is no hash for the dependency {', '.join(unhashed)}")
-    return make_plan(solution, Neighbours(solution).removed)
+    return make_plan(solution, InstalledPackages(solution).removed)
 
 
-def explain(name: str, request: Request, context: Context) -> Explanation:
+def explain(name: str, request: Request, session: Session) -> Explanation:
     """Resolve, and say why `name` got the build that it did."""
     from gpuresolve.resolver.pypi.explain import explain_choice
 
-    solution = _solve(request, context)
+    solution = _solve(request, session)
     return explain_choice(name, solution, make_plan(solution, frozenset()))
 
 
-def _solve(request: Request, context: Context) -> Solution:
-    catalog = Catalog(request, context)
+def _solve(request: Request, session: Session) -> Solution:
+    catalog = Catalog(request, session)
     try:
         result = _among_neighbours(catalog)
     except Unreachable as error:
@@ -52,7 +54,7 @@ def _solve(request: Request, context: Context) -> Solution:
         raise
     if isinstance(result, list) and catalog.indexes.pages.trusted_cache and request.may_refresh:
         # What is missing may have been published since the pages were cached.
-        catalog = Catalog(request, context, refresh=True)
+        catalog = Catalog(request, session, refresh=True)
         result = _among_neighbours(catalog)
     outages = dict(catalog.indexes.outages)
     if isinstance(result, list):
@@ -68,22 +70,22 @@ def _solve(request: Request, context: Context) -> Solution:
             raise Unreachable(message, [*refusal.reasons, *causes])
         raise refusal
     if outages:
-        _check_outage(result, " and ".join(outages), [Cause("unreachable", f"{one}.") for one in outages.values()])
+        _check_outage(result, " and ".join(outages), [Cause("unreachable", f"{fault}.") for fault in outages.values()])
     return result
 
 
 def _absent_locally(catalog: Catalog) -> tuple[Cause, ...]:
     """With no network, what matters next is why the machine's own libraries would not do."""
-    wishes = _wishes(catalog)
-    solver = Solver(catalog, lines_for(catalog, wishes)[0], wishes)
+    root_requirements = _root_requirements(catalog)
+    solver = Solver(catalog, forks_for(catalog, root_requirements)[0], root_requirements)
     return tuple(Cause("no-local", line, root.name) for root in solver.roots for line in missing_locally(root, solver))
 
 
-def _wishes(catalog: Catalog) -> Wishes:
+def _root_requirements(catalog: Catalog) -> RootRequirements:
     request = catalog.request
-    asked = tuple(unstacked(_applicable(request.requirements, catalog), catalog.context.rules))
-    constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.context.rules))
-    return Wishes(_applicable(asked, catalog), constraints)
+    asked = tuple(unstacked(_applicable(request.requirements, catalog), catalog.session.rules))
+    constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.session.rules))
+    return RootRequirements(_applicable(asked, catalog), constraints)
 
 
 def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
@@ -102,24 +104,28 @@ def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
 
 def _among_neighbours(catalog: Catalog) -> Solution | list[Failure]:
     """Solve, and then again with each installed package that the answer would break, until it breaks none."""
-    wishes, pool = _wishes(catalog), ThreadPoolExecutor(_FETCHERS)
+    root_requirements, pool = _root_requirements(catalog), ThreadPoolExecutor(_FETCHERS)
     try:
         result: Solution | list[Failure] = []
         if pins := _site_frameworks(catalog):
-            result = best_solution(catalog, replace(wishes, constraints=wishes.constraints + pins), pool)
+            result = best_solution(
+                catalog, replace(root_requirements, constraints=root_requirements.constraints + pins), pool
+            )
         if not isinstance(result, Solution):
-            result = best_solution(catalog, wishes, pool)
+            result = best_solution(catalog, root_requirements, pool)
         disturbed: dict[str, tuple[Requirement, Requirement]] = {}
         while isinstance(result, Solution):
             fresh = {
-                free.name: (kept, free) for kept, free in Neighbours(result).disturbed() if free.name not in disturbed
+                free.name: (kept, free)
+                for kept, free in InstalledPackages(result).disturbed()
+                if free.name not in disturbed
             }
             if not fresh:
                 break
             disturbed |= fresh
             # Holding the request back is better than changing what nobody asked to change.
             for neighbours in zip(*disturbed.values(), strict=True):
-                result = best_solution(catalog, replace(wishes, neighbours=neighbours), pool)
+                result = best_solution(catalog, replace(root_requirements, neighbours=neighbours), pool)
                 if isinstance(result, Solution):
                     break
         return result
@@ -132,9 +138,11 @@ def _site_frameworks(catalog: Catalog) -> tuple[Requirement, ...]:
     """Pins that keep a site's or base image's frameworks, so that others are chosen to suit them."""
     if catalog.settings.local not in ("prefer", "only") or catalog.settings.upgrade:
         return ()
-    inherited = ((one, catalog.library(one.name)) for one in catalog.installed.values() if one.inherited)
-    frameworks = (one for one, library in inherited if library and library.role == "framework")
-    return tuple(Requirement(f"{one.name}=={one.version.public}") for one in frameworks)
+    inherited = (
+        (installed, catalog.library(installed.name)) for installed in catalog.installed.values() if installed.inherited
+    )
+    frameworks = (installed for installed, library in inherited if library and library.role == "framework")
+    return tuple(Requirement(f"{installed.name}=={installed.version.public}") for installed in frameworks)
 
 
 def _applicable(requirements: tuple[Requirement, ...], catalog: Catalog) -> tuple[Requirement, ...]:

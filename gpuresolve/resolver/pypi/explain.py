@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, is_normalized_name
 
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.explanation import Explanation, describe_build
 from gpuresolve.resolver.pypi.candidates import rejections, survey
@@ -19,7 +19,7 @@ from gpuresolve.util.schema import did_you_mean
 
 
 @dataclass(frozen=True)
-class Outranked(Reason):
+class Outranked(Incompatibility):
     """A build that would run, but that the rest of the plan rules out."""
 
     code = "conflict"
@@ -39,7 +39,7 @@ def explain_choice(name: str, solution: Solution, plan: Plan) -> Explanation:
     catalog = solver.catalog
     if not is_normalized_name(name):
         raise BadInput("explain takes the name of a package, library or stack")
-    name = canonicalize_name(next(unstacked([Requirement(name)], catalog.context.rules), Requirement(name)).name)
+    name = canonicalize_name(next(unstacked([Requirement(name)], catalog.session.rules), Requirement(name)).name)
     members = [one for one in solution.chosen if catalog.library_key(one) == name]
     mapped = [need.name for need in solver.names.needs(Requirement(name)) if need.name in solution.chosen]
     chosen_name = next(iter(members or mapped), None)
@@ -50,11 +50,22 @@ def explain_choice(name: str, solution: Solution, plan: Plan) -> Explanation:
     key = catalog.library_key(chosen_name)
     library = catalog.library(chosen_name)
     family = key if key and library and library.request else chosen_name
-    rivals = [one for one in survey(Requirement(f"{family}>={chosen.public}"), solver) if one.key != chosen.key]
+    rivals = [
+        candidate
+        for candidate in survey(Requirement(f"{family}>={chosen.public}"), solver)
+        if candidate.key != chosen.key
+    ]
     # An equal release for an older runtime lost nothing worth telling.
     release = chosen.runtime.release[:1] if chosen.runtime else ()
-    rivals = [one for one in rivals if one.public > chosen.public or (one.runtime and one.runtime.release >= release)]
-    judged = [one if one.objections else one.objecting(_why_not(one, chosen, wants, solution)) for one in rivals]
+    rivals = [
+        candidate
+        for candidate in rivals
+        if candidate.public > chosen.public or (candidate.runtime and candidate.runtime.release >= release)
+    ]
+    judged = [
+        candidate if candidate.objections else candidate.objecting(_why_not(candidate, chosen, wants, solution))
+        for candidate in rivals
+    ]
     package = next(package for package in plan.packages if package.name == chosen_name)
     why = [_sentence(who, need) for who, need in wants]
     return Explanation(
@@ -71,7 +82,7 @@ def _sentence(who: str, need: Need) -> str:
 def _wants(name: str, solution: Solution) -> Iterator[tuple[str, Need]]:
     solver = solution.solver
     yield from (("You", need) for need in solver.needs if need.name == name and not need.extras)
-    for requirement in solver.wishes.constraints:
+    for requirement in solver.root_requirements.constraints:
         yield from (("A constraint", need) for need in solver.names.needs(requirement)[:1] if need.name == name)
     for pin in solution.pins:
         if pin.name != name:
@@ -80,7 +91,7 @@ def _wants(name: str, solution: Solution) -> Iterator[tuple[str, Need]]:
             )
 
 
-def _why_not(rival: Candidate, chosen: Candidate, wants: list[tuple[str, Need]], solution: Solution) -> Reason:
+def _why_not(rival: Candidate, chosen: Candidate, wants: list[tuple[str, Need]], solution: Solution) -> Incompatibility:
     solver = solution.solver
     if rival.runtime and chosen.runtime and not rival.runtime.agrees(chosen.runtime.line):
         runtimes = rival.runtime.line.title, chosen.runtime.line.title

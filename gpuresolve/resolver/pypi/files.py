@@ -10,7 +10,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities, unavailable
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.model.platform import wheel_tags
 from gpuresolve.model.target import Target
@@ -47,12 +47,12 @@ class FileChooser:
         self._pythons = {tag[:2] for tag in tags}
         self._platforms = {tag[2] for tag in tags}
 
-    def choose(self, files: Sequence[RemoteFile], hashes: Collection[str]) -> tuple[RemoteFile, Reason | None]:
+    def choose(self, files: Sequence[RemoteFile], hashes: Collection[str]) -> tuple[RemoteFile, Incompatibility | None]:
         """The best of some wheels, or of some source distributions; else one of them, and why none will do."""
         fitting = [file for file in files if not file.is_wheel or self._tag_rank(file) is not None]
         if not fitting:
             return files[0], self._mismatch(files)
-        tests: list[tuple[Callable[[RemoteFile], bool], Reason]] = [
+        tests: list[tuple[Callable[[RemoteFile], bool], Incompatibility]] = [
             (self._old_enough, unavailable.TooRecent()),
             (lambda file: self.runs(file.requires_python), unavailable.WrongPython(self._platform.python_minor)),
             (lambda file: not hashes or not file.sha256 or file.sha256 in hashes, unavailable.UnlistedHash()),
@@ -84,7 +84,7 @@ class FileChooser:
             return True
         return uploaded.replace(tzinfo=uploaded.tzinfo or UTC) <= self._newest
 
-    def _mismatch(self, wheels: Sequence[RemoteFile]) -> Reason:
+    def _mismatch(self, wheels: Sequence[RemoteFile]) -> Incompatibility:
         """The part of the platform that keeps all these wheels out."""
         target = self._platform
         tags = [tag for wheel in wheels for tag in wheel_name(wheel.filename).tags]

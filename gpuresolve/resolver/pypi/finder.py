@@ -11,8 +11,8 @@ from packaging.version import Version
 from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog, Release
-from gpuresolve.resolver.pypi.decisions import Standing, Verdicts
-from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Line, Need, names_a_prerelease
+from gpuresolve.resolver.pypi.decisions import Decision, Verdicts
+from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Need, RuntimeFork, names_a_prerelease
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
 
@@ -47,7 +47,7 @@ class Finder:
         self.asked_vendors = False
 
     @property
-    def line(self) -> Line:
+    def line(self) -> RuntimeFork:
         return self._verdicts.line
 
     def matches(self, name: str, needs: Sequence[Need]) -> Iterator[Candidate]:
@@ -178,9 +178,9 @@ class Finder:
             if all(need.accepts(offer) for need in query.needs):
                 candidate = self._verdicts.judged(offer, any_minor=any(need.vouched for need in query.needs))
                 standing = self._verdicts.standing(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
-                if standing is Standing.FITS:
+                if standing is Decision.FITS:
                     yield candidate
-                elif standing is Standing.RESERVE:
+                elif standing is Decision.RESERVE:
                     query.reserves.append(candidate)
 
     def _unfavoured(self, candidate: Candidate) -> bool:
@@ -202,7 +202,7 @@ class Finder:
             return False
         from gpuresolve.host.local.stand_in import can_stand_in
 
-        return can_stand_in(key, self._catalog.context.rules)
+        return can_stand_in(key, self._catalog.session.rules)
 
     def _stand_ins(self, query: _Query) -> list[Candidate]:
         targets = self._catalog.request.targets
@@ -210,7 +210,7 @@ class Finder:
             return []
         from gpuresolve.host.local.stand_in import stand_ins
 
-        found = stand_ins(query.name, query.specifier, self.line.runtime, targets, self._catalog.context.rules)
+        found = stand_ins(query.name, query.specifier, self.line.runtime, targets, self._catalog.session.rules)
         return [
             Candidate(query.name, one.version, one.library.path, stand_in=one, build=one.library.build) for one in found
         ]

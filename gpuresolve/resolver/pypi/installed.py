@@ -13,12 +13,16 @@ from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.rules.libraries import LIBRARIES, provided_name
 
 
-class Neighbours:
+class InstalledPackages:
     def __init__(self, solution: Solution) -> None:
         self._solution, self._catalog = solution, solution.solver.catalog
-        self._others = {name: one for name, one in self._catalog.installed.items() if name not in solution.chosen}
+        self._others = {
+            name: installed for name, installed in self._catalog.installed.items() if name not in solution.chosen
+        }
         self._replaced = {
-            name for name, one in solution.chosen.items() if name in self._catalog.installed and not one.installed
+            name
+            for name, candidate in solution.chosen.items()
+            if name in self._catalog.installed and not candidate.installed
         }
 
     def disturbed(self) -> list[tuple[Requirement, Requirement]]:
@@ -43,7 +47,9 @@ class Neighbours:
     @functools.cached_property
     def _clashing(self) -> frozenset[str]:
         catalog, chosen = self._catalog, self._solution.chosen
-        lines = {one.runtime.line for one in chosen.values() if one.runtime and one.runtime.release}
+        lines = {
+            candidate.runtime.line for candidate in chosen.values() if candidate.runtime and candidate.runtime.release
+        }
         claimed = {catalog.library_key(name) for name in chosen}
 
         def clashes(name: str) -> bool:
@@ -67,7 +73,7 @@ class Neighbours:
 
     def _successor(self, name: str) -> str:
         key = self._catalog.library_key(name)
-        return key if key and self._catalog.context.rules[LIBRARIES][key].request else name
+        return key if key and self._catalog.session.rules[LIBRARIES][key].request else name
 
     def _is_orphan(self, name: str, gone: set[str]) -> bool:
         library = self._catalog.library(name)
@@ -118,7 +124,7 @@ class Neighbours:
 
     @functools.cached_property
     def _installed_substitutes(self) -> dict[str | None, str]:
-        return {provided_name(name, self._catalog.context.rules): name for name in self._catalog.installed}
+        return {provided_name(name, self._catalog.session.rules): name for name in self._catalog.installed}
 
     def _always_applies(self, requirement: Requirement) -> bool:
         try:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.plan import DirectSource
@@ -19,7 +19,7 @@ ANY_VERSION = SpecifierSet()
 
 
 @dataclass(frozen=True)
-class Line:
+class RuntimeFork:
     """The runtime that one solve keeps to."""
 
     runtime: Runtime
@@ -50,7 +50,7 @@ class Candidate:
     #: A wheel variant's label, and the properties of it that the targets support.
     variant: tuple[str, frozenset[str]] = field(default=("", frozenset()), compare=False)
     #: Why it does not fit. A candidate that is used all the same has had them waived.
-    objections: tuple[Reason, ...] = field(default=(), compare=False)
+    objections: tuple[Incompatibility, ...] = field(default=(), compare=False)
 
     @property
     def runtime(self) -> Runtime | None:
@@ -66,7 +66,7 @@ class Candidate:
         """The version without its label, since `+cu92` sorts above `+cu128`."""
         return Version(self.version.public) if self.version.local else self.version
 
-    def objecting(self, *reasons: Reason) -> "Candidate":
+    def objecting(self, *reasons: Incompatibility) -> "Candidate":
         return replace(self, objections=self.objections + reasons)
 
     def __str__(self) -> str:
@@ -96,7 +96,7 @@ class Need:
     #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
     vouched: bool = False
     #: Nothing can meet it. This is how a candidate whose metadata rules it out is turned down.
-    objection: Reason | None = None
+    objection: Incompatibility | None = None
 
     @property
     def is_pin(self) -> bool:

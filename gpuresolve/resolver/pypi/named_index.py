@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.suggestions import Proposal
+from gpuresolve.resolver.suggestions import Suggestion
 from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import Cause
 
@@ -19,13 +19,13 @@ def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[C
     return (Cause("fixed-by-index", message, fixed[0]),)
 
 
-def without_the_index(catalog: Catalog) -> Iterator[Proposal]:
+def without_the_index(catalog: Catalog) -> Iterator[Suggestion]:
     """A command can undo a flag or a requirements file's option, but not a configured setting."""
     request = catalog.request
     if request.settings and request.settings.index_url == catalog.settings.index_url:
-        yield Proposal(lambda plan: "leave --index-url out", request.inputs, {"index_url": Settings.load().index_url})
+        yield Suggestion(lambda plan: "leave --index-url out", request.inputs, {"index_url": Settings.load().index_url})
     elif request.inputs.files:
-        yield Proposal(lambda plan: "choose builds for this target", request.inputs, {"retarget": True})
+        yield Suggestion(lambda plan: "choose builds for this target", request.inputs, {"retarget": True})
 
 
 def fixed_build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:

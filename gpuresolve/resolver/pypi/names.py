@@ -13,7 +13,7 @@ from packaging.version import Version
 from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Line, Need
+from gpuresolve.resolver.pypi.model import Need, RuntimeFork
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
@@ -53,14 +53,18 @@ def extras_of(requirement: Requirement) -> frozenset[str]:
 
 
 class Names:
-    def __init__(self, catalog: Catalog, line: Line, asked: Sequence[Requirement]) -> None:
+    def __init__(self, catalog: Catalog, line: RuntimeFork, asked: Sequence[Requirement]) -> None:
         self._catalog, self._line = catalog, line
-        self._libraries = catalog.context.rules[LIBRARIES]
+        self._libraries = catalog.session.rules[LIBRARIES]
         #: Names to take as they are: the user has said where they come from, or which runtime they use.
         self._literal = {*catalog.request.direct, *(name for name, known in catalog.installed.items() if known.fixed)}
-        self._literal |= {canonicalize_name(one.name) for one in asked if self._runtime_extras(one)}
+        self._literal |= {
+            canonicalize_name(requirement.name) for requirement in asked if self._runtime_extras(requirement)
+        }
         self.gfx = tuple(dict.fromkeys(gfx for target in catalog.request.targets for gfx in target.gfx))
-        roles = (library.role for one in asked if (library := catalog.library(canonicalize_name(one.name))))
+        roles = (
+            library.role for requirement in asked if (library := catalog.library(canonicalize_name(requirement.name)))
+        )
         self._has_framework = "framework" in roles
         #: For a distribution, the one that was asked for and provides it.
         self._substitutes = {
@@ -133,7 +137,10 @@ class Names:
         runtime = pinned_runtime(requirement) if asked and library else None
         if runtime and any(clause.version.endswith(f"+{runtime.label}") for clause in requirement.specifier):
             # The default index has the same build without the label.
-            clauses = (f"=={Version(one.version).public}" if "+" in one.version else str(one) for one in need.specifier)
+            clauses = (
+                f"=={Version(specifier.version).public}" if "+" in specifier.version else str(specifier)
+                for specifier in need.specifier
+            )
             need = replace(need, specifier=SpecifierSet(",".join(clauses)), runtime=runtime)
         return need
 
@@ -141,4 +148,6 @@ class Names:
         """The extras by which a requirement chooses the runtime itself."""
         library = self._libraries.get(canonicalize_name(requirement.name))
         patterns = library.runtime_extras if library else ()
-        return frozenset(extra for extra in extras_of(requirement) for one in patterns if fnmatchcase(extra, one))
+        return frozenset(
+            extra for extra in extras_of(requirement) for pattern in patterns if fnmatchcase(extra, pattern)
+        )

@@ -28,11 +28,11 @@ _STAGES = {"extension": 1, "framework": 2}
 
 class Provider(AbstractProvider[Need, Candidate, str]):
     def __init__(
-        self, catalog: Catalog, finder: Finder, dependencies: Dependencies, leaders: Sequence[str], pool: Executor
+        self, catalog: Catalog, finder: Finder, dependencies: Dependencies, dependents: Sequence[str], pool: Executor
     ) -> None:
         """`leaders` are the packages to decide first, in that order."""
         self._catalog, self._finder, self._dependencies, self._pool = catalog, finder, dependencies, pool
-        self._leaders = {name: place for place, name in enumerate(leaders)}
+        self._dependents = {name: place for place, name in enumerate(dependents)}
         self._substitutes = Substitutes(catalog, finder)
         self._pinned: Mapping[str, Candidate] = {}
         self._resumed: str | None = None
@@ -53,14 +53,14 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         name = identifier.partition("[")[0]
         needs = [link.requirement for link in information[identifier]]
         library = self._catalog.library(name)
-        stage = 0 if name in self._leaders else _STAGES.get(library.role if library else "", 3)
+        stage = 0 if name in self._dependents else _STAGES.get(library.role if library else "", 3)
         capped = any(clause.operator in ("<", "<=", "~=", "==") for need in needs for clause in need.specifier)
         return (
             # Last, when it is known whether something else has brought a substitute.
             self._substitutes.exist_for(name),
             not any(need.is_pin for need in needs),
             stage,
-            self._leaders.get(name, 0),
+            self._dependents.get(name, 0),
             not capped,
             name,
             name == identifier,
@@ -103,7 +103,9 @@ class Provider(AbstractProvider[Need, Candidate, str]):
 
         def matches() -> Iterator[Candidate]:
             found = () if any(need.objection for need in needs) else self._candidates(name, needs)
-            extended = (one if one.extras == extras else replace(one, extras=extras) for one in found)
+            extended = (
+                candidate if candidate.extras == extras else replace(candidate, extras=extras) for candidate in found
+            )
             return (candidate for candidate in extended if candidate not in excluded)
 
         return matches

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.compat.incompatibilities import Reason
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Build
 from gpuresolve.resolver.pypi.candidates import missing_locally, rejections, survey, title_of, unfit_installed
 from gpuresolve.resolver.pypi.model import Candidate, Need, is_virtual
@@ -24,7 +24,7 @@ from gpuresolve.util.errors import Cause, Fault, Refusal
 from gpuresolve.util.schema import did_you_mean
 
 if TYPE_CHECKING:
-    from gpuresolve.resolver.suggestions import Proposal
+    from gpuresolve.resolver.suggestions import Suggestion
 
 MAX_LINES = 5
 
@@ -33,13 +33,13 @@ class Unsolvable(Refusal):
     """A refusal that keeps its grounds as data, so that ways out can be looked for."""
 
     #: Groups of changes to try first, from a back end that knows better than the general search.
-    proposals: tuple[tuple["Proposal", ...], ...] = ()
+    proposals: tuple[tuple["Suggestion", ...], ...] = ()
 
     def __init__(
         self,
         message: str,
         reasons: Sequence[Cause],
-        obstacles: Sequence[Reason] = (),
+        obstacles: Sequence[Incompatibility] = (),
         nearest: Mapping[str, Sequence[Version]] | None = None,
     ) -> None:
         super().__init__(message, reasons)
@@ -52,7 +52,7 @@ class Unsolvable(Refusal):
 class _Story:
     headline: str
     causes: list[Cause]
-    obstacles: list[Reason] = field(default_factory=list)
+    obstacles: list[Incompatibility] = field(default_factory=list)
     #: The need that nothing meets, when that is the whole trouble.
     blocked: Need | None = None
 
@@ -63,7 +63,7 @@ class _Story:
 
 def refuse(failures: Sequence[Failure]) -> Unsolvable:
     solver = failures[0].solver
-    for requirement in solver.wishes.asked:
+    for requirement in solver.root_requirements.asked:
         if refusal := _unfit_alone(requirement, failures):
             return refusal
     stories = [(failure, _story(failure)) for failure in failures]
@@ -84,15 +84,19 @@ def _unfit_alone(requirement: Requirement, failures: Sequence[Failure]) -> Unsol
     """The refusal for something asked for that has no usable build, whatever else is wanted."""
     solver = failures[0].solver
     catalog, name = solver.catalog, canonicalize_name(requirement.name)
-    mapped = [(one.solver, one.solver.names.needs(requirement, asked=True)) for one in failures]
+    mapped = [(failure.solver, failure.solver.names.needs(requirement, asked=True)) for failure in failures]
     if any(all(each.best(need) for need in needs) for each, needs in mapped):
         return None
     found = survey(requirement, solver)
     first = mapped[0][1][0]
-    if any(not one.objections and (not first.runtime or first.accepts(one)) for one in found):
+    if any(not candidate.objections and (not first.runtime or first.accepts(candidate)) for candidate in found):
         return None
     subject = f"{title_of(name, catalog)} {requirement.specifier}".strip()
-    matching = [one for one in found if not first.runtime or not one.runtime or first.runtime.agrees(one.runtime)]
+    matching = [
+        candidate
+        for candidate in found
+        if not first.runtime or not candidate.runtime or first.runtime.agrees(candidate.runtime)
+    ]
     story = _nothing_fits(subject, first, matching, solver)
     if len(gpu_kinds(catalog.request)) > 1 and story.is_about_runtime:
         story.causes = [Cause("wrong-runtime", "A build is for CUDA or for ROCm, and these targets need both.", name)]
@@ -114,7 +118,7 @@ def _nothing_fits(subject: str, need: Need, found: Sequence[Candidate], solver: 
     elif against or any(catalog.releases(need.name, solver.line.wanted)):
         headline = f"no usable release of {subject}"
     else:
-        known = [*catalog.context.rules[STACKS], *catalog.context.rules[LIBRARIES]]
+        known = [*catalog.session.rules[STACKS], *catalog.session.rules[LIBRARIES]]
         hint = "" if need.name in known else did_you_mean(need.name, known)
         headline = f"no package named {need.name} was found{hint}"
     reasons = [one.reason for one in sorted(against, key=lambda one: one.version, reverse=True)]
@@ -145,7 +149,7 @@ def _elsewhere(need: Need, solver: Solver) -> list[Cause]:
     key, settings = catalog.library_key(need.name), catalog.settings
     causes += [Cause("installed", f"T{line[1:]}.", need.name) for line in unfit_installed(need.name, solver)]
     causes += [Cause("no-local", line, need.name) for line in missing_locally(need, solver)]
-    unused = [vendor.title for vendor in catalog.context.rules[VENDORS].values() if vendor.serves(need.name)]
+    unused = [vendor.title for vendor in catalog.session.rules[VENDORS].values() if vendor.serves(need.name)]
     if settings.no_vendor_indexes and unused and not catalog.platform.musl:
         title = unused[-1] if solver.line.runtime.kind == "rocm" and key == "rocm" else unused[0]
         causes.append(Cause("vendor-off", f"{title} has other builds, but --no-vendor-indexes is set.", need.name))
@@ -153,7 +157,7 @@ def _elsewhere(need: Need, solver: Solver) -> list[Cause]:
 
 
 def _on_offer(title: str, in_range: Sequence[Candidate], everything: Sequence[Candidate]) -> Cause:
-    if labels := sorted({one.label for one in in_range if one.label}):
+    if labels := sorted({candidate.label for candidate in in_range if candidate.label}):
         return Cause(
             "no-such-release", f"That release of {title} is on offer only as {listed(labels)}.", in_range[0].name
         )
@@ -163,13 +167,13 @@ def _on_offer(title: str, in_range: Sequence[Candidate], everything: Sequence[Ca
 
 def _nearest(wanted: SpecifierSet, everything: Sequence[Candidate]) -> list[Version]:
     """The releases that fit and lie closest to the range asked for."""
-    versions = sorted({one.public for one in everything})
+    versions = sorted({candidate.public for candidate in everything})
     bounds = []
     for clause in wanted:
         with contextlib.suppress(ValueError):
             bounds.append(Version(Version(clause.version.removesuffix(".*")).public))
     places = [sum(version < bound for version in versions) for bound in bounds]
-    fitting = {one.public for one in everything if not one.objections}
+    fitting = {candidate.public for candidate in everything if not candidate.objections}
 
     def distance(version: Version) -> tuple[int, int]:
         return min(abs(versions.index(version) - place) for place in places), -versions.index(version)
@@ -189,7 +193,9 @@ def _story(failure: Failure) -> _Story:
             return _blocked(link, failure)
     lines = list(dict.fromkeys(_wants(link, failure) for link in links if not link.requirement.is_open))
     lines += [
-        f"A constraint asks for {one}." for one in solver.wishes.constraints if canonicalize_name(one.name) == need.name
+        f"A constraint asks for {requirement}."
+        for requirement in solver.root_requirements.constraints
+        if canonicalize_name(requirement.name) == need.name
     ]
     against = rejections(solver.finder.survey(need.name, [link.requirement for link in links]), catalog)
     causes = [Cause("conflict", line, need.name) for line in lines] + sentences(against, 2)
@@ -204,18 +210,30 @@ def _story(failure: Failure) -> _Story:
 
 def _blocked(link: Link, failure: Failure) -> _Story:
     solver, need = failure.solver, link.requirement
-    found = [one for one in solver.finder.survey(need.name, [need]) if need.accepts(one) or one.build is None]
+    found = [
+        candidate
+        for candidate in solver.finder.survey(need.name, [need])
+        if need.accepts(candidate) or candidate.build is None
+    ]
     if solver.catalog.request.runtime is None:
-        found = [_without_runtime(one) for one in found]
+        found = [_without_runtime(candidate) for candidate in found]
     subject = f"{title_of(need.name, solver.catalog)} {need.specifier}".strip()
     story = _nothing_fits(subject, need, found, solver)
     if solver.catalog.library(need.name):
         # Older dependents may accept older releases, so what stops those can be a way out too.
-        story.obstacles += [reason for one in solver.finder.survey(need.name, []) for reason in one.objections]
+        story.obstacles += [
+            reason for candidate in solver.finder.survey(need.name, []) for reason in candidate.objections
+        ]
     if need.runtime and not found:
         story.headline = f"no usable release of {need}"
-    constrained = [one for one in solver.wishes.constraints if canonicalize_name(one.name) == need.name]
-    story.causes[:0] = [Cause("conflict", f"A constraint asks for {one}.", need.name) for one in constrained]
+    constrained = [
+        requirement
+        for requirement in solver.root_requirements.constraints
+        if canonicalize_name(requirement.name) == need.name
+    ]
+    story.causes[:0] = [
+        Cause("conflict", f"A constraint asks for {requirement}.", need.name) for requirement in constrained
+    ]
     story.causes.insert(0, Cause("needed-by", _wants(link, failure), need.name))
     return story
 
@@ -246,7 +264,7 @@ def _ruled_out(need: Need, parent: Candidate | None, failure: Failure) -> _Story
 
 
 def _same_files(claimants: Sequence[Candidate], failure: Failure) -> _Story:
-    names = list(dict.fromkeys(one.name for one in claimants))
+    names = list(dict.fromkeys(candidate.name for candidate in claimants))
     causes = [Cause("same-files", _wants(Link(Need(name), failure.parents.get(name)), failure), name) for name in names]
     return _Story(f"{listed(names)} write the same files, so an environment can hold only one", causes)
 
@@ -254,7 +272,10 @@ def _same_files(claimants: Sequence[Candidate], failure: Failure) -> _Story:
 def _wants(link: Link, failure: Failure) -> str:
     need, parent = link
     if parent is None:
-        is_neighbour = any(canonicalize_name(one.name) == need.name for one in failure.solver.wishes.neighbours)
+        is_neighbour = any(
+            canonicalize_name(requirement.name) == need.name
+            for requirement in failure.solver.root_requirements.neighbours
+        )
         return f"{need} is installed, and must go on working." if is_neighbour else f"You asked for {need}."
     origin = _origin(parent, failure)
     aside = " (installed)" if parent.installed else f" (needed by {origin})" if origin != parent.name else ""
@@ -294,5 +315,5 @@ def _by_runtime(stories: Sequence[tuple[Failure, _Story]]) -> list[Cause]:
     return [
         replace(cause, message=f"With {failure.solver.line.runtime.title}: {cause.message}")
         for failure, story in stories
-        for cause in [one for one in story.causes if one.code not in ("no-local", "vendor-off")][:3]
+        for cause in [cause for cause in story.causes if cause.code not in ("no-local", "vendor-off")][:3]
     ]

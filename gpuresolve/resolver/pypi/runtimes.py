@@ -6,13 +6,13 @@ from concurrent.futures import Executor
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.compat.fit import is_native, misfits
+from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Candidate, Line, Need
+from gpuresolve.resolver.pypi.model import Candidate, Need, RuntimeFork
 from gpuresolve.resolver.pypi.names import pinned_runtime
-from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver, Wishes
+from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.rules.hardware import ROCM, cuda_releases
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
@@ -30,32 +30,38 @@ def gpu_kinds(request: Request) -> list[str]:
     return [kind for kind, present in (("cuda", nvidia), ("rocm", amd)) if present]
 
 
-def lines_for(catalog: Catalog, wishes: Wishes) -> list[Line]:
+def forks_for(catalog: Catalog, root_requirements: RootRequirements) -> list[RuntimeFork]:
     """The lines worth solving in, best first. There is always one, if only to learn why it fails."""
-    request, rules = catalog.request, catalog.context.rules
-    pins = (one for one in (*wishes.asked, *wishes.constraints) if catalog.library(canonicalize_name(one.name)))
+    request, rules = catalog.request, catalog.session.rules
+    pins = (
+        requirement
+        for requirement in (*root_requirements.asked, *root_requirements.constraints)
+        if catalog.library(canonicalize_name(requirement.name))
+    )
     pinned = next(filter(None, map(pinned_runtime, pins)), None)
     indexes = catalog.indexes
     is_cpu_index = indexes.named_folders.get(indexes.main_folder or "") == CPU
     fixed = request.runtime or (pinned and pinned.line) or (CPU if is_cpu_index else None)
     if fixed == CPU or not (fixed or gpu_kinds(request)):
-        return [Line(runtime, on_cpu=True) for runtime in known_runtimes("cuda", rules)]
+        return [RuntimeFork(runtime, on_cpu=True) for runtime in known_runtimes("cuda", rules)]
     if fixed:
-        return [Line(fixed)]
+        return [RuntimeFork(fixed)]
     every = [runtime for kind in gpu_kinds(request) for runtime in known_runtimes(kind, rules)]
     # The first line wins a tie.
     every.sort(key=lambda runtime: not any(map(runtime.agrees, indexes.named_folders.values())))
     runnable = [
-        runtime for runtime in every if not any(misfits(Build(runtime), target, rules) for target in request.targets)
+        runtime
+        for runtime in every
+        if not any(incompatibilities_of(Build(runtime), target, rules) for target in request.targets)
     ]
-    return [Line(runtime) for runtime in (every if catalog.settings.allow else runnable or every[:1])]
+    return [RuntimeFork(runtime) for runtime in (every if catalog.settings.allow else runnable or every[:1])]
 
 
-def best_solution(catalog: Catalog, wishes: Wishes, pool: Executor) -> Solution | list[Failure]:
+def best_solution(catalog: Catalog, root_requirements: RootRequirements, pool: Executor) -> Solution | list[Failure]:
     best: Solution | None = None
     failures: list[Failure] = []
-    for line in sorted(lines_for(catalog, wishes), key=lambda line: _upheaval(catalog, line)):
-        solver = Solver(catalog, line, wishes)
+    for line in sorted(forks_for(catalog, root_requirements), key=lambda line: _upheaval(catalog, line)):
+        solver = Solver(catalog, line, root_requirements)
         if best and not _may_beat(solver, best):
             continue
         result = solver.solve(pool)
@@ -67,18 +73,20 @@ def best_solution(catalog: Catalog, wishes: Wishes, pool: Executor) -> Solution 
             break
     faults = [failure.fault for failure in failures if failure.fault]
     # An outage must not quietly change the runtime, unless the machine's own libraries are what is left.
-    excused = best and (catalog.settings.offline or any(one.stand_in for one in best.chosen.values()))
+    excused = best and (catalog.settings.offline or any(candidate.stand_in for candidate in best.chosen.values()))
     if faults and not excused:
         raise faults[0]
     return best or failures
 
 
-def _upheaval(catalog: Catalog, line: Line) -> int:
+def _upheaval(catalog: Catalog, line: RuntimeFork) -> int:
     """How many installed or locked GPU packages belong to another runtime."""
     if catalog.settings.upgrade:
         return 0
     runtimes = [
-        catalog.installed_candidate(one).runtime for one in catalog.installed.values() if catalog.library(one.name)
+        catalog.installed_candidate(installed).runtime
+        for installed in catalog.installed.values()
+        if catalog.library(installed.name)
     ]
     for name, version in catalog.request.preferred.items():
         if library := catalog.library(name):
@@ -93,13 +101,13 @@ def _score(solution: Solution, rival: Solution) -> Score:
     """Higher is better. `rival` fixes which packages are compared, and in what order."""
     solver = solution.solver
     native = all(
-        is_native(candidate.build, target, solver.catalog.context.rules)
+        is_native(candidate.build, target, solver.catalog.session.rules)
         for candidate in solution.chosen.values()
         for target in solver.catalog.request.targets
         if candidate.build
     )
-    by_library = {solver.catalog.library_key(name): one for name, one in solution.chosen.items()}
-    uses_local = any(one.stand_in for one in solution.chosen.values())
+    by_library = {solver.catalog.library_key(name): candidate for name, candidate in solution.chosen.items()}
+    uses_local = any(candidate.stand_in for candidate in solution.chosen.values())
     roots = [solution.chosen[root.name] for root in solver.roots]
     return *_merits(solver, roots, by_library.get, rival), native, uses_local and _prefers_local(solver)
 
@@ -110,7 +118,7 @@ def _may_beat(solver: Solver, best: Solution) -> bool:
         return False
 
     def newest(key: str | None) -> Candidate | None:
-        names = solver.catalog.context.rules[LIBRARIES][key or ""].distributions_for(solver.line.runtime)
+        names = solver.catalog.session.rules[LIBRARIES][key or ""].distributions_for(solver.line.runtime)
         return solver.best(Need(names[0])) if names else None
 
     try:
@@ -146,11 +154,17 @@ def _merits(
     """The versions of what was asked for, dependents first, and then of the frameworks that they bring."""
     catalog, order = solver.catalog, _ranking(rival)
     brought = [
-        (catalog.library_key(name), one) for name, one in sorted(rival.chosen.items()) if _is_framework(catalog, name)
+        (catalog.library_key(name), candidate)
+        for name, candidate in sorted(rival.chosen.items())
+        if _is_framework(catalog, name)
     ]
     local = sum(bool(root.stand_in) for root in roots) if _prefers_local(solver) else 0
     # A line that does without a framework is neither better nor worse for it.
-    return local, _versions(roots[place] for place in order), _versions(framework(key) or one for key, one in brought)
+    return (
+        local,
+        _versions(roots[place] for place in order),
+        _versions(framework(key) or candidate for key, candidate in brought),
+    )
 
 
 def _versions(candidates: Iterable[Candidate]) -> list[tuple[bool, Version]]:

@@ -9,19 +9,19 @@ from resolvelib import ResolutionImpossible
 
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.resolver.pypi.backjumping import decide
-from gpuresolve.resolver.pypi.backtrack_guard import Dodges
+from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Verdicts
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import Candidate, Line, Need, is_virtual
+from gpuresolve.resolver.pypi.model import Candidate, Need, RuntimeFork, is_virtual
 from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
 from gpuresolve.util.errors import Fault
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RootRequirements:
     """What a solve is for."""
 
     asked: tuple[Requirement, ...]
@@ -65,21 +65,27 @@ class Failure:
 
 
 class Solver:
-    def __init__(self, catalog: Catalog, line: Line, wishes: Wishes, capped: frozenset[str] = frozenset()) -> None:
-        self.catalog, self.line, self.wishes, self._capped = catalog, line, wishes, capped
-        self.names = Names(catalog, line, wishes.asked)
+    def __init__(
+        self,
+        catalog: Catalog,
+        line: RuntimeFork,
+        root_requirements: RootRequirements,
+        capped: frozenset[str] = frozenset(),
+    ) -> None:
+        self.catalog, self.line, self.root_requirements, self._capped = catalog, line, root_requirements, capped
+        self.names = Names(catalog, line, root_requirements.asked)
         self.verdicts = Verdicts(catalog, line, capped=capped)
-        self.dependencies = Dependencies(catalog, self.names, self.verdicts, wishes.partners)
+        self.dependencies = Dependencies(catalog, self.names, self.verdicts, root_requirements.partners)
         constraints: dict[str, list[Need]] = {}
-        for requirement in wishes.constraints:
+        for requirement in root_requirements.constraints:
             for need in self.names.needs(requirement, asked=True)[:1]:
                 constraints.setdefault(need.name, []).append(replace(need, asked=None))
         self.names.mapped = False
         self.finder = Finder(catalog, self.verdicts, constraints)
-        mapped = [self.names.needs(requirement, asked=True) for requirement in wishes.asked]
+        mapped = [self.names.needs(requirement, asked=True) for requirement in root_requirements.asked]
         #: One need for each thing asked for, in the order asked.
         self.roots = self._asked = [needs[0] for needs in mapped if needs]
-        mapped += map(self._neighbour, wishes.neighbours)
+        mapped += map(self._neighbour, root_requirements.neighbours)
         self.needs = [need for needs in mapped for need in self.dependencies.with_bases(needs)]
 
     def _neighbour(self, requirement: Requirement) -> list[Need]:
@@ -112,10 +118,10 @@ class Solver:
             for wanted in self.dependencies.partners(candidate)
             if wanted.name in asked and asked[wanted.name].version not in wanted.specifier
         }
-        if unusable.keys() <= self.wishes.partners:
+        if unusable.keys() <= self.root_requirements.partners:
             return solution
-        wishes = replace(self.wishes, partners=self.wishes.partners.union(unusable))
-        stricter = Solver(self.catalog, self.line, wishes, self._capped).solve(pool)
+        root_requirements = replace(self.root_requirements, partners=self.root_requirements.partners.union(unusable))
+        stricter = Solver(self.catalog, self.line, root_requirements, self._capped).solve(pool)
         return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
 
     def _refined(self, pool: Executor) -> Solution | Failure:
@@ -128,7 +134,7 @@ class Solver:
         libraries = filter(None, map(self.catalog.library, result.chosen))
         capped = frozenset(key for library in libraries for key in library.driver_jit)
         if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
-            return Solver(self.catalog, self.line, self.wishes, capped).solve(pool)
+            return Solver(self.catalog, self.line, self.root_requirements, capped).solve(pool)
         indirect = self.followers(result) - followers
         self.finder.favoured = self._leading_runtime(result)
         if self.finder.favoured or (
@@ -175,11 +181,13 @@ class Solver:
         return None
 
     def _attempt(self, followers: set[str], pool: Executor) -> Solution | Failure:
-        leaders = [root.name for root in self.roots if root.name not in followers]
-        provider, watcher = Provider(self.catalog, self.finder, self.dependencies, leaders, pool), Watcher()
+        dependents = [root.name for root in self.roots if root.name not in followers]
+        provider, watcher = Provider(self.catalog, self.finder, self.dependencies, dependents, pool), Watcher()
         provider.foresee(self.needs)
         try:
-            decided = decide(self.needs, provider, watcher, Dodges(self.catalog, self.finder, self.dependencies))
+            decided = decide(
+                self.needs, provider, watcher, BacktrackGuard(self.catalog, self.finder, self.dependencies)
+            )
         except ResolutionImpossible as impossible:
             return Failure(self, list(impossible.causes), watcher.parents)
         finally:

@@ -27,15 +27,21 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     solver = solution.solver
     request, asked = solver.catalog.request, {root.name for root in solver.roots}
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
-    waived = [one for one in chosen if _gpu_objections(one) and (one.name in asked or not _is_optional(one, solution))]
+    waived = [
+        candidate
+        for candidate in chosen
+        if _gpu_objections(candidate) and (candidate.name in asked or not _is_optional(candidate, solution))
+    ]
     notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *_passed_over(solution, chosen)]
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
-        packages=with_sizes([_package(one, solution, one.name in asked) for one in chosen], solver.catalog),
+        packages=with_sizes(
+            [_package(candidate, solution, candidate.name in asked) for candidate in chosen], solver.catalog
+        ),
         requirements=request.inputs.arguments,
         removed=tuple(sorted(removed)),
-        allowed=tuple(one.name for one in waived),
+        allowed=tuple(candidate.name for candidate in waived),
         on_cpu=solver.line.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
         notes=tuple(dict.fromkeys([*notes, *_savings(solution, chosen)])),
@@ -63,7 +69,7 @@ def _package(candidate: Candidate, solution: Solution, requested: bool) -> Packa
 def _runtime(solution: Solution) -> Runtime | None:
     """The release that the toolkit's libraries and torch come from, else the newest that anything was built with."""
     catalog, line = solution.solver.catalog, solution.solver.line
-    gpu = [one for one in solution.chosen.values() if one.runtime and one.runtime.release]
+    gpu = [candidate for candidate in solution.chosen.values() if candidate.runtime and candidate.runtime.release]
     if not gpu:
         return line.wanted if solution.solver.depends_on_runtime else None
     if len(line.runtime.release) > 1:
@@ -78,7 +84,9 @@ def _runtime(solution: Solution) -> Runtime | None:
 
 
 def _gpu_objections(candidate: Candidate) -> list[str]:
-    return [one.about(str(candidate)) for one in candidate.objections if not isinstance(one, unavailable.Yanked)]
+    return [
+        reason.about(str(candidate)) for reason in candidate.objections if not isinstance(reason, unavailable.Yanked)
+    ]
 
 
 def _is_optional(candidate: Candidate, solution: Solution) -> bool:
@@ -89,7 +97,9 @@ def _is_optional(candidate: Candidate, solution: Solution) -> bool:
 def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     solver = solution.solver
     catalog = solver.catalog
-    if solver.line.on_cpu and (heavy := [one for one in chosen if one.runtime not in (None, CPU) and one.file]):
+    if solver.line.on_cpu and (
+        heavy := [candidate for candidate in chosen if candidate.runtime not in (None, CPU) and candidate.file]
+    ):
         yield _cuda_on_cpu(heavy, solution)
     yield from unused_folder_warnings(chosen, catalog)
     for title, fault in catalog.indexes.outages.items():
@@ -101,21 +111,29 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
                 yield f"{sentence}; it serves only {library.optional}"
             else:
                 yield f"{sentence}; --allow lets it through"
-        yield from (one.about(str(candidate)) for one in candidate.objections if isinstance(one, unavailable.Yanked))
+        yield from (
+            reason.about(str(candidate)) for reason in candidate.objections if isinstance(reason, unavailable.Yanked)
+        )
         yield from _unusable_partners(candidate, solution)
         if candidate.judged_by:
             basis = "another file of that release" if candidate.judged_by == candidate.version else candidate.judged_by
             yield f"{candidate} was never measured; its GPU support is inferred from {basis}"
         if candidate.build and not all(
-            is_native(candidate.build, one, catalog.context.rules) for one in catalog.request.targets
+            is_native(candidate.build, target, catalog.session.rules) for target in catalog.request.targets
         ):
             yield f"{candidate} has only PTX for this GPU, which the driver compiles at the first launch"
     for pin in solution.pins:
         yield from (f"{pin} has no extra named {extra}" for extra in solver.dependencies.missing_extras(pin))
-    unhashed = [one.name for one in chosen if one.file and one.name not in catalog.request.hashes]
-    if unhashed and any(not one.direct for one in chosen if one.name in catalog.request.hashes):
+    unhashed = [
+        candidate.name for candidate in chosen if candidate.file and candidate.name not in catalog.request.hashes
+    ]
+    if unhashed and any(not candidate.direct for candidate in chosen if candidate.name in catalog.request.hashes):
         yield f"the requirements give no hash for {listed(unhashed)}, so only the index vouches for the files"
-    undated = [one.name for one in chosen if one.file and not one.file.uploaded and one.file.url.startswith("http")]
+    undated = [
+        candidate.name
+        for candidate in chosen
+        if candidate.file and not candidate.file.uploaded and candidate.file.url.startswith("http")
+    ]
     if catalog.settings.exclude_newer and undated:
         undated.sort(key=lambda name: _ROLE_ORDER.get(getattr(catalog.library(name), "role", ""), len(_ROLE_ORDER)))
         shown = undated if len(undated) <= 6 else [*undated[:5], f"{len(undated) - 5} more"]
@@ -132,12 +150,12 @@ def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str
 
 def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
     catalog, asked = solution.solver.catalog, {root.name for root in solution.solver.roots}
-    libraries = {one.name: library for one in heavy if (library := catalog.library(one.name))}
+    libraries = {candidate.name: library for candidate in heavy if (library := catalog.library(candidate.name))}
     able = [name for name, library in libraries.items() if library.runs_on_cpu and library.role == "framework"]
     unable = [name for name in libraries if name in asked and not libraries[name].runs_on_cpu]
     subject = listed(list(dict.fromkeys(title_of(name, catalog) for name in unable or able or [heavy[0].name])))
     runs = "runs on the CPU too" if able and not unable else "needs a GPU to do its work"
-    cost = sum(one.file.size or 0 for one in heavy if one.file)
+    cost = sum(candidate.file.size or 0 for candidate in heavy if candidate.file)
     costs = f"; the GPU packages are a download of {size(cost)}" if cost else ""
     return f"no source has a CPU build of {subject}, so this is the CUDA build, which {runs}{costs}"
 
@@ -174,8 +192,12 @@ def _newer(requirement: Requirement, chosen: Candidate, solution: Solution) -> l
     )
     # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
     release = chosen.runtime.release if chosen.runtime else ()
-    rebuilt = [one for one in found if one.name == chosen.name and one.runtime and one.runtime.release > release]
-    return [one for one in found if one.public > chosen.public or one in rebuilt]
+    rebuilt = [
+        candidate
+        for candidate in found
+        if candidate.name == chosen.name and candidate.runtime and candidate.runtime.release > release
+    ]
+    return [candidate for candidate in found if candidate.public > chosen.public or candidate in rebuilt]
 
 
 def _with_main_objection(candidate: Candidate) -> Candidate:
@@ -186,16 +208,16 @@ def _with_main_objection(candidate: Candidate) -> Candidate:
 
 def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     catalog = solution.solver.catalog
-    if local := [one for one in chosen if one.stand_in]:
-        sizes = [_download_size(one, catalog) for one in local]
-        titles = list(dict.fromkeys(title_of(one.name, catalog) for one in local))
+    if local := [candidate for candidate in chosen if candidate.stand_in]:
+        sizes = [_download_size(candidate, catalog) for candidate in local]
+        titles = list(dict.fromkeys(title_of(candidate.name, catalog) for candidate in local))
         saved = f", which saves a download of {'about' if all(sizes) else 'at least'} {size(sum(sizes))}"
         yield f"using the local {listed(titles)}{saved if any(sizes) else ''}"
 
 
 def _download_size(candidate: Candidate, catalog: Catalog) -> int:
     """The size of the wheel that a local library replaces, or of the nearest one that the variant index knows."""
-    records = catalog.context.index.records(candidate.name)
-    records = tuple(one for one in records if one.platform == catalog.platform.platform and one.files)
-    earlier = [one for one in records if one.version <= candidate.public] or records
-    return max(max(earlier, key=lambda one: one.version).files.values()) if earlier else 0
+    records = catalog.session.index.records(candidate.name)
+    records = tuple(record for record in records if record.platform == catalog.platform.platform and record.files)
+    earlier = [record for record in records if record.version <= candidate.public] or records
+    return max(max(earlier, key=lambda record: record.version).files.values()) if earlier else 0
