@@ -72,6 +72,9 @@ def mismatched_libraries(
             ):
                 continue
             if (built := inventory.runtime_of(distribution)) and not built.agrees(wanted.line):
-                message = f"{framework} is built for {wanted.title}, and loads {file.path} of {distribution}, for {built.title}."
+                message = (
+                    f"{framework} is built for {wanted.title}, and loads {file.path} of {distribution}, "
+                    f"for {built.title}."
+                )
                 fix = fixes.install(inventory, [framework.release, distribution.request], wanted.line)
                 yield Finding(CODE, error_if(not distribution.optional), message, fix, (distribution.name,))

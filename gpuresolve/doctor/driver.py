@@ -70,7 +70,8 @@ def _against_driver(
         if too_old := [reason for reason in found if isinstance(reason, incompatibilities.DriverTooOld)]:
             reason = too_old[-1]
             message = (
-                f"{reason.about(str(distribution))}. It hands the driver PTX from {where}, and minor-version compatibility "
+                f"{reason.about(str(distribution))}. It hands the driver PTX from {where}, "
+                "and minor-version compatibility "
                 f"does not extend to PTX. Use compiler parts no newer than {reason.ceiling.title}, a newer driver, "
                 f"or {jit.replaced_by}, which links the PTX itself."
             )

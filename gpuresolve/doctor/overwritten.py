@@ -76,7 +76,8 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
     } - {CPU}
     if len(majors) > 1:
         removal = fixes.pip(inventory, "uninstall", "-y", winner.name, loser.name)
-        fix = f"{removal} && {fixes.install(inventory, [distribution.request for distribution in inventory.frameworks.values()])}"
+        requests = [framework.request for framework in inventory.frameworks.values()]
+        fix = f"{removal} && {fixes.install(inventory, requests)}"
         message += " The frameworks here are built for different CUDA majors, and must be brought onto one."
     else:
         keep, drop = sorted((winner, loser), key=lambda distribution: not _suits(distribution, inventory))

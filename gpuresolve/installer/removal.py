@@ -118,7 +118,8 @@ def _files(installed: Installed, is_reinstalled: bool) -> dict[str, str]:
         files = {}  # The wheel's files are written over whatever is there.
     if installed.info is None or files is None:
         raise BadInput(
-            f"cannot remove {installed.name} {installed.version}: {installed.info} does not list its files; remove it with the tool"
+            f"cannot remove {installed.name} {installed.version}: {installed.info} does not list its files; "
+            "remove it with the tool"
             " that installed it"
         )
     return {os.path.join(folder, name): "" for folder, _, names in os.walk(installed.info) for name in names} | files

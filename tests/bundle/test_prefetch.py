@@ -154,7 +154,7 @@ def test_an_interrupted_bundle_says_so_and_resumes(prefetch, cli, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    with monkeypatch.session() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr("gpuresolve.commands.bundle.prefetch.write_atomically", interrupt)
         assert cli("prefetch", "small", "-o", BUNDLE).code == 130
     unfinished = cli("install", "--from", BUNDLE)

@@ -214,7 +214,7 @@ def test_an_interrupt_is_undone_at_once_and_a_kill_by_the_next_install(own, inst
 
     install("tool=1", "--cpu")
     before = snapshot()
-    with monkeypatch.session() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr(Transaction, "finish", interrupt)
         install("tool=3", "--cpu", code=130)
         assert snapshot() == before
@@ -231,7 +231,7 @@ def test_a_kill_is_undone_before_the_next_plan_is_made(install, cli, index, monk
 
     index.add("numpy", "2.0")
     install("python", "--cpu")
-    with monkeypatch.session() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr(Transaction, "finish", interrupt)
         patch.setattr(Transaction, "settle", lambda self: False)
         install("numpy", "--cpu", code=130)

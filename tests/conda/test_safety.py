@@ -72,7 +72,7 @@ def test_files_saved_after_a_kill_survive_the_rollback(own, install, monkeypatch
     own.publish()
     install("tool", "--cpu")
     before = snapshot("env")
-    with monkeypatch.session() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr(Transaction, "finish", interrupt)
         patch.setattr(Transaction, "settle", lambda _: False)
         install("big", "--cpu", code=130)

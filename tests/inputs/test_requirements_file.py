@@ -153,7 +153,7 @@ def test_what_is_ignored_is_said(read_text, heard):
         ("-r requirements.txt", "includes itself"),
         ("-i https://${NO_SUCH_TOKEN}@a.test", "NO_SUCH_TOKEN is not set"),
         (f"--hash=sha256:{A}", "follows no requirement"),
-        ("beta==1 --hash=sha256:abc", "not a SHA-256 digest"),
+        ("beta==1 --hash=sha256:abc", "not a valid SHA-256 digest"),
         ("beta==1 --hash=md5:abc", "not a valid MD5 digest"),
         ("./absent", "absent does not exist"),
         ("beta @ file:///no/such/work", "--retarget finds beta by name"),

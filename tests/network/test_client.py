@@ -174,7 +174,7 @@ def test_a_private_authority_must_be_named(authority, tmp_path, monkeypatch):
         assert get(url, cert=tmp_path / "ca.pem").body == b"contents"
         assert get(url, trusted_host=("127.0.0.1",)).body == b"contents"
         for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
-            with monkeypatch.session() as patch:
+            with monkeypatch.context() as patch:
                 patch.setenv(variable, str(tmp_path / "ca.pem"))
                 assert get(url).body == b"contents"
 
@@ -203,5 +203,5 @@ def test_an_unusable_certificate_file_is_bad_input(server, tmp_path, setting):
 
 
 def test_requests_is_imported_only_for_a_request():
-    code = "import sys, gpuresolve.network, gpuresolve.store; sys.exit('requests' in sys.modules)"
+    code = "import sys, gpuresolve.fetch.http.client, gpuresolve.fetch.cache.store; sys.exit('requests' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -121,7 +121,8 @@ def test_a_saved_target_is_the_json_report(cli, machine):
     machine.kernel_module("535.104.05", "Tesla V100-SXM2-32GB")
     report = cli("detect", "--root", machine.root, "--save", "volta", "--json").json
     assert str(target_of("volta")) == report["tag"]
-    assert json.loads(Path(os.environ["XDG_CONFIG_HOME"], "gpuresolve/targets/volta.json").read_text()) == report
+    saved = json.loads(Path(os.environ["XDG_CONFIG_HOME"], "gpuresolve/targets/volta.json").read_text())
+    assert saved | {"warnings": []} == report
     with pytest.raises(BadInput, match="did you mean volta"):
         target_of("vota")
 

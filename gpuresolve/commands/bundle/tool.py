@@ -136,7 +136,7 @@ def _dependencies(target: Target, session: Session) -> Plan:
 @cache
 def _own_files() -> dict[str, bytes]:
     """As in gpuresolve's wheel, also when it runs from a checkout. It is never fetched: no index has it."""
-    roots = {"gpuresolve": Path(__file__).parent.parent}
+    roots = {"gpuresolve": Path(__file__).parents[2]}
     roots |= {f"gpuresolve/data/{name}": shipped(name) for name in ("variants", "index")}
     files = {
         f"{prefix}/{path.relative_to(root).as_posix()}": path.read_bytes()

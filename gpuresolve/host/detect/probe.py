@@ -1,4 +1,4 @@
-"""Gathers the raw facts of a machine, and judges none of them. `survey.Survey` describes the result.
+"""Gathers the raw facts of a machine, and judges none of them. `host_facts.HostFacts` describes the result.
 
 This file is also sent to cluster nodes, so it needs only Python 3.6 and its standard library. That is why it has its
 own short search for the driver's libraries.
@@ -228,7 +228,7 @@ def report(question: str, finder: "list[str]", files: "list[str]") -> None:
     """On a cluster node: print the survey, what the command `finder` says, and the sizes of `files`."""
     answer = {
         "node": platform.node(),
-        "survey": gather(None, question),
+        "host_facts": gather(None, question),
         "finder": output_of(finder, 120) if finder else "",
         "sizes": {path: os.path.getsize(path) for path in files if os.path.exists(path)},
     }
