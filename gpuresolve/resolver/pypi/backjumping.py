@@ -11,20 +11,22 @@ from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution, 
 from resolvelib.structs import State, build_iter_view
 
 from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
-from gpuresolve.resolver.pypi.model import Candidate, Need, identify
+from gpuresolve.resolver.pypi.model import Candidate, Requirement, identify
 from gpuresolve.resolver.pypi.provider import MAX_ATTEMPTS, Link, Provider, Watcher
 
-_Criterion = Criterion[Need, Candidate]
+_Criterion = Criterion[Requirement, Candidate]
 
 
-def decide(needs: Sequence[Need], provider: Provider, watcher: Watcher, guard: BacktrackGuard) -> list[Candidate]:
+def decide(
+    requirements: Sequence[Requirement], provider: Provider, watcher: Watcher, guard: BacktrackGuard
+) -> list[Candidate]:
     """The candidates that meet all needs. Raises ResolutionImpossible, with the clash to tell the user of."""
-    state = _Search(provider, watcher, guard).resolve(needs, max_rounds=10 * MAX_ATTEMPTS)
+    state = _Search(provider, watcher, guard).resolve(requirements, max_rounds=10 * MAX_ATTEMPTS)
     # What only a displaced choice needed is still in the state.
     used: dict[str, Candidate] = {}
-    pending = list(needs)
-    for need in pending:
-        if (name := identify(need)) not in used:
+    pending = list(requirements)
+    for requirement in pending:
+        if (name := identify(requirement)) not in used:
             used[name] = state.mapping[name]
             pending += provider.get_dependencies(used[name])
     guard.check_solution(used, pending)
@@ -38,13 +40,13 @@ class _Blame(NamedTuple):
     clash: Sequence[Link]
 
 
-class _Search(Resolution[Need, Candidate, str]):
+class _Search(Resolution[Requirement, Candidate, str]):
     def __init__(self, provider: Provider, watcher: Watcher, guard: BacktrackGuard) -> None:
         super().__init__(provider, watcher)
         self._optimistic_backjumping_ratio = 0
         self._provider, self._guard = provider, guard
         #: Each choice so far, with the state before it.
-        self._trail: dict[Candidate, State[Need, Candidate, str]] = {}
+        self._trail: dict[Candidate, State[Requirement, Candidate, str]] = {}
         #: Why each candidate that a backjump ruled out cannot be used.
         self._ruled_out: dict[Candidate, _Blame] = {}
         self._displaced: set[str] = set()
@@ -59,17 +61,17 @@ class _Search(Resolution[Need, Candidate, str]):
         criteria = self.state.criteria
         before = State(self.state.mapping.copy(), criteria.copy(), [])
         self._provider.note_pins(before.mapping)
-        links, excluded = self._links(name, criteria[name]), criteria[name].incompatibilities
+        links, excluded = self._links(name, criteria[name]), criteria[name].objections
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
         displaced = (
             [candidate for candidate in self._trail if identify(candidate) == name] if name in self._displaced else []
         )
-        candidates = build_iter_view(self._provider.matches(_needs(links), {*excluded, *displaced}))
+        candidates = build_iter_view(self._provider.matches(_requirements(links), {*excluded, *displaced}))
         criteria[name] = Criterion(candidates, criteria[name].information, excluded)
         clashes = super()._attempt_to_pin_criterion(name)
         if candidates and not clashes:
             self._trail[self.state.mapping[name]] = before
-            self._guard.check_choice(self.state.mapping[name], _needs(links))
+            self._guard.check_choice(self.state.mapping[name], _requirements(links))
             return []
         blames = [*(self._ruled_out[candidate] for candidate in excluded), *map(self._blame_for_clash, clashes)]
         blames += [_Blame(self._since(candidate), ()) for candidate in displaced]
@@ -94,7 +96,7 @@ class _Search(Resolution[Need, Candidate, str]):
                 self._guard.note_failure(choice, blame.clash)
                 self._ruled_out[choice] = _Blame(blame.choices - {choice}, blame.clash)
                 old = before.criteria[identify(choice)]
-                excluded = [*old.incompatibilities, choice]
+                excluded = [*old.objections, choice]
                 before.criteria[identify(choice)] = Criterion(old.candidates, old.information, excluded)
                 self._states[-1] = before
                 self._provider.note_backjump(identify(choice))
@@ -117,10 +119,10 @@ class _Search(Resolution[Need, Candidate, str]):
         """`criterion` has no candidate left, now that its last need has been added."""
         *_, newest = criterion.information
         others = [link for link in self._links(identify(newest.requirement), criterion) if link is not newest]
-        needed = self._essential([newest, *others], set(criterion.incompatibilities), keep_first=True)
+        needed = self._essential([newest, *others], set(criterion.objections), keep_first=True)
         relevant = [
             candidate
-            for candidate in criterion.incompatibilities
+            for candidate in criterion.objections
             if all(link.requirement.accepts(candidate) for link in needed)
         ]
         own = _Blame(_parents(needed), [*needed[1:], newest])
@@ -132,7 +134,9 @@ class _Search(Resolution[Need, Candidate, str]):
         for link in reversed(links[1:] if keep_first else links):
             rest = [other for other in kept if other is not link]
             if rest and identify(rest[0].requirement) == node and not link.requirement.direct:
-                admits_more = not link.requirement.is_open and next(self._provider.matches(_needs(rest), known)(), None)
+                admits_more = not link.requirement.is_open and next(
+                    self._provider.matches(_requirements(rest), known)(), None
+                )
                 kept = kept if admits_more else rest
         return kept
 
@@ -156,7 +160,7 @@ class _Search(Resolution[Need, Candidate, str]):
         return known[1]
 
 
-def _needs(links: Iterable[Link]) -> list[Need]:
+def _requirements(links: Iterable[Link]) -> list[Requirement]:
     return [link.requirement for link in links]
 
 

@@ -10,7 +10,7 @@ from resolvelib.resolvers import ResolutionImpossible
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import Candidate, Need, identify, is_virtual
+from gpuresolve.resolver.pypi.model import Candidate, Requirement, identify, is_virtual
 from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.rules.libraries import LIBRARIES
 
@@ -24,49 +24,57 @@ class BacktrackGuard:
         self._failed: dict[str, tuple[Candidate, str, Sequence[Link]]] = {}
 
     def note_failure(self, candidate: Candidate, clash: Sequence[Link]) -> None:
-        need, parent = clash[-1]
-        key = self._framework(need) or (parent and need.candidate and self._framework(Need(parent.name)))
+        requirement, parent = clash[-1]
+        key = self._framework(requirement) or (
+            parent and requirement.candidate and self._framework(Requirement(parent.name))
+        )
         if not key or self._catalog.library_key(candidate.name) == key:
             return
-        if identify(candidate) not in self._failed and self._framework(need) and self._is_hopeless(need, key):
+        if (
+            identify(candidate) not in self._failed
+            and self._framework(requirement)
+            and self._is_hopeless(requirement, key)
+        ):
             raise ResolutionImpossible(list(clash))
         self._failed.setdefault(identify(candidate), (candidate, key, clash))
 
-    def check_choice(self, choice: Candidate, needs: Iterable[Need]) -> None:
+    def check_choice(self, choice: Candidate, requirements: Iterable[Requirement]) -> None:
         """Early, for a package that needed the framework directly. `needs` are those on the package."""
         if identify(choice) in self._failed:
             failed, key, _ = self._failed[identify(choice)]
             if key in map(self._framework, self._dependencies.of(failed)):
-                self._check(choice, needs, self._dependencies.of(choice))
+                self._check(choice, requirements, self._dependencies.of(choice))
 
-    def check_solution(self, choices: dict[str, Candidate], needs: Sequence[Need]) -> None:
+    def check_solution(self, choices: dict[str, Candidate], requirements: Sequence[Requirement]) -> None:
         """`needs` are all that the solution meets."""
         for name in filter(choices.__contains__, self._failed):
-            own = (need for need in needs if identify(need) == name)
+            own = (requirement for requirement in requirements if identify(requirement) == name)
             self._check(choices[name], own, self._below(choices[name], choices))
 
-    def _check(self, choice: Candidate, needs: Iterable[Need], brought: Iterable[Need]) -> None:
+    def _check(self, choice: Candidate, requirements: Iterable[Requirement], brought: Iterable[Requirement]) -> None:
         failed, key, clash = self._failed[identify(choice)]
-        was_wanted = all(need.accepts(failed) for need in needs if not need.candidate)
+        was_wanted = all(requirement.accepts(failed) for requirement in requirements if not requirement.candidate)
         if was_wanted and choice.version < failed.version and key not in map(self._framework, brought):
             raise ResolutionImpossible(list(clash))
 
-    def _below(self, choice: Candidate, choices: dict[str, Candidate]) -> list[Need]:
-        needs, seen = list(self._dependencies.of(choice)), {identify(choice)}
-        for need in needs:
-            if identify(need) not in seen and not is_virtual(need.name):
-                seen.add(identify(need))
-                needs += self._dependencies.of(choices[identify(need)])
-        return needs
+    def _below(self, choice: Candidate, choices: dict[str, Candidate]) -> list[Requirement]:
+        requirements, seen = list(self._dependencies.of(choice)), {identify(choice)}
+        for requirement in requirements:
+            if identify(requirement) not in seen and not is_virtual(requirement.name):
+                seen.add(identify(requirement))
+                requirements += self._dependencies.of(choices[identify(requirement)])
+        return requirements
 
-    def _framework(self, need: Need) -> str | None:
+    def _framework(self, requirement: Requirement) -> str | None:
         libraries = self._catalog.session.rules[LIBRARIES]
-        titled = (key for key, library in libraries.items() if need.name == f"<{library.title}>")
-        key = self._catalog.library_key(need.name) or next(titled, need.name if need.name in libraries else None)
-        return key if key and libraries[key].rule_for(need.name).role in ("framework", "extension") else None
+        titled = (key for key, library in libraries.items() if requirement.name == f"<{library.title}>")
+        key = self._catalog.library_key(requirement.name) or next(
+            titled, requirement.name if requirement.name in libraries else None
+        )
+        return key if key and libraries[key].rule_for(requirement.name).role in ("framework", "extension") else None
 
-    def _is_hopeless(self, need: Need, key: str) -> bool:
+    def _is_hopeless(self, requirement: Requirement, key: str) -> bool:
         """No release of the framework fits this runtime, so no release of what needs it can help."""
-        library, runtime = self._catalog.session.rules[LIBRARIES][key], self._finder.line.runtime
-        names = [] if need.objection else [need.name, *library.distributions_for(runtime)]
-        return not any(next(self._finder.matches(name, [Need(name)]), None) for name in names)
+        library, runtime = self._catalog.session.rules[LIBRARIES][key], self._finder.fork.runtime
+        names = [] if requirement.incompatibility else [requirement.name, *library.distributions_for(runtime)]
+        return not any(next(self._finder.matches(name, [Requirement(name)]), None) for name in names)

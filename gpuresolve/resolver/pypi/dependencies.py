@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as PackagingRequirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -17,7 +18,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Verdicts
-from gpuresolve.resolver.pypi.model import Candidate, Need
+from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
 from gpuresolve.resolver.pypi.variants import settle_markers
 from gpuresolve.rules.libraries import Library
@@ -27,43 +28,45 @@ _INVALID = (InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEn
 _EXTRA = r"""extra\s*==\s*["']([^"']+)"""
 
 
-def applies(requirement: Requirement, catalog: Catalog, extra: str = "") -> bool:
+def applies(requirement: PackagingRequirement, catalog: Catalog, extra: str = "") -> bool:
     return requirement.marker is None or requirement.marker.evaluate({**catalog.markers, "extra": extra})
 
 
 class Dependencies:
-    def __init__(self, catalog: Catalog, names: Names, verdicts: Verdicts, partners: Collection[str] = ()) -> None:
+    def __init__(self, catalog: Catalog, names: Names, decisions: Verdicts, partners: Collection[str] = ()) -> None:
         """`partners` are the keys of libraries on which a `partners` rule counts as a requirement."""
-        self._catalog, self._names, self._verdicts, self._partners = catalog, names, verdicts, partners
-        self._known: dict[Candidate, list[Need]] = {}
+        self._catalog, self._names, self._decisions, self._partners = catalog, names, decisions, partners
+        self._known: dict[Candidate, list[Requirement]] = {}
         #: Extras that bring a package's GPU support, by package.
         self.vital_extras: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
 
-    def of(self, candidate: Candidate) -> list[Need]:
+    def of(self, candidate: Candidate) -> list[Requirement]:
         if candidate not in self._known:
             try:
-                needs = list(self._needs(candidate))
+                requirements = list(self._requirements(candidate))
             except _INVALID as error:
-                needs = [self._ruled_out(candidate, unavailable.BadMetadata(str(error).splitlines()[0]))]
+                requirements = [self._ruled_out(candidate, unavailable.BadMetadata(str(error).splitlines()[0]))]
             except Unreachable:
                 if not self._catalog.settings.offline:
                     raise
-                needs = [self._ruled_out(candidate, unavailable.NotCached())]
-            if self._verdicts.is_allowed(candidate.name) or candidate.objections:
-                needs = [replace(need, lenient=bool(self._catalog.settings.allow)) for need in needs]
+                requirements = [self._ruled_out(candidate, unavailable.NotCached())]
+            if self._decisions.is_allowed(candidate.name) or candidate.objections:
+                requirements = [
+                    replace(requirement, lenient=bool(self._catalog.settings.allow)) for requirement in requirements
+                ]
             if (library := self._catalog.library(candidate.name)) and library.exact and library.role == "framework":
-                needs = [replace(need, vouched=need.is_pin) for need in needs]
-            self._known[candidate] = needs
+                requirements = [replace(requirement, vouched=requirement.is_pin) for requirement in requirements]
+            self._known[candidate] = requirements
         return self._known[candidate]
 
-    def declared(self, candidate: Candidate, extra: str = "") -> list[Requirement]:
+    def declared(self, candidate: Candidate, extra: str = "") -> list[PackagingRequirement]:
         lines = self._catalog.metadata(candidate).requires
         # Most lines of a large package belong to extras, and parsing them all would dominate a warm resolve.
         wanted = (line for line in lines if _only_for(line) in (None, canonicalize_name(extra)))
-        parsed = (Requirement(settle_markers(line, *candidate.variant)) for line in wanted)
+        parsed = (PackagingRequirement(settle_markers(line, *candidate.variant)) for line in wanted)
         return [requirement for requirement in parsed if applies(requirement, self._catalog, extra)]
 
-    def partners(self, candidate: Candidate) -> list[Requirement]:
+    def partners(self, candidate: Candidate) -> list[PackagingRequirement]:
         """The releases of other libraries that it can use, if those libraries are there."""
         library = self._catalog.library(candidate.name)
         clauses = library.partners if library else ()
@@ -82,21 +85,19 @@ class Dependencies:
             return []
         return sorted(candidate.extras - _extras(self._catalog.metadata(candidate)))
 
-    def _needs(self, candidate: Candidate) -> Iterator[Need]:
+    def _requirements(self, candidate: Candidate) -> Iterator[Requirement]:
         if candidate.provided_by:
-            pin = Need(candidate.provided_by, SpecifierSet(f"=={candidate.version}"), candidate.extras)
+            pin = Requirement(candidate.provided_by, SpecifierSet(f"=={candidate.version}"), candidate.extras)
             yield from self.with_bases([pin])
             return
-        if reason := self._objection(candidate):
+        if reason := self._incompatibility(candidate):
             yield self._ruled_out(candidate, reason)
             return
         if candidate.extras:
-            yield Need(candidate.name, candidate=replace(candidate, extras=frozenset()))
+            yield Requirement(candidate.name, candidate=replace(candidate, extras=frozenset()))
             always = self.declared(candidate)
-            found = [
-                requirement for extra in sorted(candidate.extras) for requirement in self.declared(candidate, extra)
-            ]
-            requirements = [requirement for requirement in dict.fromkeys(found) if requirement not in always]
+            found = [parsed for extra in sorted(candidate.extras) for parsed in self.declared(candidate, extra)]
+            requirements = [parsed for parsed in dict.fromkeys(found) if parsed not in always]
         else:
             requirements = self.declared(candidate)
             library = self._catalog.library(candidate.name)
@@ -108,32 +109,36 @@ class Dependencies:
                 from_rules = (rule for rule in map(rule_requirement, added) if rule.name not in stated)
                 requirements += [rule for rule in from_rules if applies(rule, self._catalog)]
                 requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
-        for requirement in requirements:
-            for need in self.with_bases(self._names.needs(requirement, parent=candidate.name)):
-                if need.name != candidate.name:
-                    yield need
-                elif need.extras:
-                    yield Need(need.name, extras=need.extras, candidate=replace(candidate, extras=need.extras))
+        for parsed in requirements:
+            for requirement in self.with_bases(self._names.requirements(parsed, parent=candidate.name)):
+                if requirement.name != candidate.name:
+                    yield requirement
+                elif requirement.extras:
+                    yield Requirement(
+                        requirement.name,
+                        extras=requirement.extras,
+                        candidate=replace(candidate, extras=requirement.extras),
+                    )
 
-    def with_bases(self, needs: list[Need]) -> Iterator[Need]:
+    def with_bases(self, requirements: list[Requirement]) -> Iterator[Requirement]:
         """A need with extras also binds the package itself."""
-        for need in needs:
-            self.vital_extras[need.name] |= need.vital_extras
-            if need.extras:
-                yield replace(need, extras=frozenset())
-            yield need
+        for requirement in requirements:
+            self.vital_extras[requirement.name] |= requirement.vital_extras
+            if requirement.extras:
+                yield replace(requirement, extras=frozenset())
+            yield requirement
 
-    def _from_rules(self, candidate: Candidate, library: Library) -> Iterator[Need]:
+    def _from_rules(self, candidate: Candidate, library: Library) -> Iterator[Requirement]:
         if library.exclusive:
             claim = f"<files of {library.title}>"
-            yield Need(claim, candidate=Candidate(claim, Version("0"), candidate.name))
+            yield Requirement(claim, candidate=Candidate(claim, Version("0"), candidate.name))
         if library.follows and candidate.runtime:
             loosely = library.follows_loosely is not None and library.follows_loosely.contains(candidate.version)
-            yield Need(library.follows, runtime=candidate.runtime.line if loosely else candidate.runtime)
+            yield Requirement(library.follows, runtime=candidate.runtime.line if loosely else candidate.runtime)
         if self._device_extras(candidate) and library.device_extra:
             extras = frozenset(self._names.device_extras(library.device_extra)) & self._device_extras(candidate)
             if extras:
-                yield Need(candidate.name, extras=extras, candidate=replace(candidate, extras=extras))
+                yield Requirement(candidate.name, extras=extras, candidate=replace(candidate, extras=extras))
 
     def _device_extras(self, candidate: Candidate) -> frozenset[str]:
         library = self._catalog.library(candidate.name)
@@ -142,7 +147,7 @@ class Dependencies:
         prefix = library.device_extra.replace("{gfx}", "gfx")
         return frozenset(extra for extra in _extras(self._catalog.metadata(candidate)) if extra.startswith(prefix))
 
-    def _objection(self, candidate: Candidate) -> Incompatibility | None:
+    def _incompatibility(self, candidate: Candidate) -> Incompatibility | None:
         """What only the metadata shows."""
         catalog, metadata = self._catalog, self._catalog.metadata(candidate)
         if (canonicalize_name(metadata.name), Version(metadata.version).public) != (
@@ -152,7 +157,7 @@ class Dependencies:
             return unavailable.BadMetadata(f"it calls itself {metadata.name} {metadata.version}")
         if not catalog.chooser.runs(metadata.requires_python):
             return unavailable.WrongPython(catalog.platform.python_minor)
-        if self._verdicts.is_allowed(candidate.name):
+        if self._decisions.is_allowed(candidate.name):
             return None
         lacking = self.vital_extras[candidate.name].intersection(self.missing_extras(candidate))
         if lacking:
@@ -162,8 +167,8 @@ class Dependencies:
             return incompatibilities.ArchUnsupported(f"gfx+{unserved[0]}", f"only gfx+{','.join(served)}")
         return None
 
-    def _ruled_out(self, candidate: Candidate, reason: Incompatibility) -> Need:
-        return Need(f"<usable {candidate.name}>", objection=reason)
+    def _ruled_out(self, candidate: Candidate, reason: Incompatibility) -> Requirement:
+        return Requirement(f"<usable {candidate.name}>", incompatibility=reason)
 
 
 @functools.cache

@@ -48,14 +48,14 @@ def explain(name: str, request: Request, session: Session) -> Explanation:
 def _solve(request: Request, session: Session) -> Solution:
     catalog = Catalog(request, session)
     try:
-        result = _among_neighbours(catalog)
+        result = _solve_with_installed(catalog)
     except Unreachable as error:
         error.reasons += _absent_locally(catalog)
         raise
     if isinstance(result, list) and catalog.indexes.pages.trusted_cache and request.may_refresh:
         # What is missing may have been published since the pages were cached.
         catalog = Catalog(request, session, refresh=True)
-        result = _among_neighbours(catalog)
+        result = _solve_with_installed(catalog)
     outages = dict(catalog.indexes.outages)
     if isinstance(result, list):
         from gpuresolve.resolver.pypi.refusal import refuse
@@ -102,7 +102,7 @@ def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
             )
 
 
-def _among_neighbours(catalog: Catalog) -> Solution | list[Failure]:
+def _solve_with_installed(catalog: Catalog) -> Solution | list[Failure]:
     """Solve, and then again with each installed package that the answer would break, until it breaks none."""
     root_requirements, pool = _root_requirements(catalog), ThreadPoolExecutor(_FETCHERS)
     try:
@@ -124,8 +124,8 @@ def _among_neighbours(catalog: Catalog) -> Solution | list[Failure]:
                 break
             disturbed |= fresh
             # Holding the request back is better than changing what nobody asked to change.
-            for neighbours in zip(*disturbed.values(), strict=True):
-                result = best_solution(catalog, replace(root_requirements, neighbours=neighbours), pool)
+            for installed in zip(*disturbed.values(), strict=True):
+                result = best_solution(catalog, replace(root_requirements, installed=installed), pool)
                 if isinstance(result, Solution):
                     break
         return result

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as PackagingRequirement
 from packaging.utils import canonicalize_name, is_normalized_name
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.explanation import Explanation, describe_build
 from gpuresolve.resolver.pypi.candidates import rejections, survey
-from gpuresolve.resolver.pypi.model import Candidate, Need
+from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.wording import sentences
@@ -39,9 +39,15 @@ def explain_choice(name: str, solution: Solution, plan: Plan) -> Explanation:
     catalog = solver.catalog
     if not is_normalized_name(name):
         raise BadInput("explain takes the name of a package, library or stack")
-    name = canonicalize_name(next(unstacked([Requirement(name)], catalog.session.rules), Requirement(name)).name)
+    name = canonicalize_name(
+        next(unstacked([PackagingRequirement(name)], catalog.session.rules), PackagingRequirement(name)).name
+    )
     members = [one for one in solution.chosen if catalog.library_key(one) == name]
-    mapped = [need.name for need in solver.names.needs(Requirement(name)) if need.name in solution.chosen]
+    mapped = [
+        requirement.name
+        for requirement in solver.names.requirements(PackagingRequirement(name))
+        if requirement.name in solution.chosen
+    ]
     chosen_name = next(iter(members or mapped), None)
     if chosen_name is None:
         raise BadInput(f"{name} is not in the plan{did_you_mean(name, solution.chosen)}")
@@ -52,7 +58,7 @@ def explain_choice(name: str, solution: Solution, plan: Plan) -> Explanation:
     family = key if key and library and library.request else chosen_name
     rivals = [
         candidate
-        for candidate in survey(Requirement(f"{family}>={chosen.public}"), solver)
+        for candidate in survey(PackagingRequirement(f"{family}>={chosen.public}"), solver)
         if candidate.key != chosen.key
     ]
     # An equal release for an older runtime lost nothing worth telling.
@@ -67,53 +73,71 @@ def explain_choice(name: str, solution: Solution, plan: Plan) -> Explanation:
         for candidate in rivals
     ]
     package = next(package for package in plan.packages if package.name == chosen_name)
-    why = [_sentence(who, need) for who, need in wants]
+    why = [_sentence(who, requirement) for who, requirement in wants]
     return Explanation(
         package, plan, (*dict.fromkeys(why), *describe_build(package)), tuple(sentences(rejections(judged, catalog)))
     )
 
 
-def _sentence(who: str, need: Need) -> str:
+def _sentence(who: str, requirement: Requirement) -> str:
     if who != "You":
-        return f"{who} needs {need}."
-    return f"You asked for {need}." if need.asked in (None, need.name) else f"You asked for {need.asked}, here {need}."
+        return f"{who} needs {requirement}."
+    return (
+        f"You asked for {requirement}."
+        if requirement.asked in (None, requirement.name)
+        else f"You asked for {requirement.asked}, here {requirement}."
+    )
 
 
-def _wants(name: str, solution: Solution) -> Iterator[tuple[str, Need]]:
+def _wants(name: str, solution: Solution) -> Iterator[tuple[str, Requirement]]:
     solver = solution.solver
-    yield from (("You", need) for need in solver.needs if need.name == name and not need.extras)
-    for requirement in solver.root_requirements.constraints:
-        yield from (("A constraint", need) for need in solver.names.needs(requirement)[:1] if need.name == name)
+    yield from (
+        ("You", requirement)
+        for requirement in solver.requirements
+        if requirement.name == name and not requirement.extras
+    )
+    for parsed in solver.root_requirements.constraints:
+        yield from (
+            ("A constraint", requirement)
+            for requirement in solver.names.requirements(parsed)[:1]
+            if requirement.name == name
+        )
     for pin in solution.pins:
         if pin.name != name:
             yield from (
-                (str(pin), need) for need in solver.dependencies.of(pin) if need.name == name and not need.extras
+                (str(pin), requirement)
+                for requirement in solver.dependencies.of(pin)
+                if requirement.name == name and not requirement.extras
             )
 
 
-def _why_not(rival: Candidate, chosen: Candidate, wants: list[tuple[str, Need]], solution: Solution) -> Incompatibility:
+def _why_not(
+    rival: Candidate, chosen: Candidate, wants: list[tuple[str, Requirement]], solution: Solution
+) -> Incompatibility:
     solver = solution.solver
     if rival.runtime and chosen.runtime and not rival.runtime.agrees(chosen.runtime.line):
         runtimes = rival.runtime.line.title, chosen.runtime.line.title
         return Outranked("are", "built for {}, and the request as a whole does best on {}".format(*runtimes))
-    for who, need in wants:
-        if not need.accepts(rival):
-            return Outranked("are", f"ruled out, as {who.replace('You', 'you').replace('A c', 'a c')} asked for {need}")
+    for who, requirement in wants:
+        if not requirement.accepts(rival):
+            return Outranked(
+                "are", f"ruled out, as {who.replace('You', 'you').replace('A c', 'a c')} asked for {requirement}"
+            )
     if chosen.installed or chosen.stand_in:
         return Outranked("are", "not needed, since what is installed fits (--upgrade takes the newest)")
     if rival.public == chosen.public:
         return Outranked("rank", "lower: native code goes first, then the default index, then the newer runtime")
     if rival.file and rival.file.is_wheel:
-        for need in solver.dependencies.of(
+        for requirement in solver.dependencies.of(
             replace(rival, extras=_extras_used(chosen.name, solution))
         ) + solver.dependencies.of(rival):
-            if need.objection:
-                return need.objection
-            other = solution.chosen.get(need.name)
-            if need.name != rival.name and not need.candidate and solver.best(need) is None:
-                return Outranked("need", f"a build of {need.name} that does not fit the target")
-            if other and need.name != rival.name and not need.accepts(other):
-                return Outranked("need", f"another {need.name} than the plan's {other.version}")
+            if requirement.incompatibility:
+                return requirement.incompatibility
+            other = solution.chosen.get(requirement.name)
+            if requirement.name != rival.name and not requirement.candidate and solver.best(requirement) is None:
+                return Outranked("need", f"a build of {requirement.name} that does not fit the target")
+            if other and requirement.name != rival.name and not requirement.accepts(other):
+                return Outranked("need", f"another {requirement.name} than the plan's {other.version}")
     return Outranked("conflict", "with the rest of the request")
 
 

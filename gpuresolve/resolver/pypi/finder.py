@@ -12,7 +12,7 @@ from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog, Release
 from gpuresolve.resolver.pypi.decisions import Decision, Verdicts
-from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Need, RuntimeFork, names_a_prerelease
+from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
 
@@ -20,7 +20,7 @@ from gpuresolve.util.errors import Unreachable
 @dataclass(frozen=True)
 class _Query:
     name: str
-    needs: Sequence[Need]
+    requirements: Sequence[Requirement]
     specifier: SpecifierSet
     library: Library | None
     #: Candidates that do not fit, to be used only if none does.
@@ -28,7 +28,7 @@ class _Query:
 
     @property
     def asked(self) -> bool:
-        return any(need.asked and not need.incidental for need in self.needs)
+        return any(requirement.asked and not requirement.incidental for requirement in self.requirements)
 
     def admits(self, release: Release) -> bool:
         if self.specifier.contains(release.version, prereleases=True):
@@ -38,8 +38,8 @@ class _Query:
 
 
 class Finder:
-    def __init__(self, catalog: Catalog, verdicts: Verdicts, constraints: Mapping[str, Sequence[Need]]) -> None:
-        self._catalog, self._verdicts, self._constraints = catalog, verdicts, constraints
+    def __init__(self, catalog: Catalog, decisions: Verdicts, constraints: Mapping[str, Sequence[Requirement]]) -> None:
+        self._catalog, self._decisions, self._constraints = catalog, decisions, constraints
         self._settings = catalog.settings
         #: Among the builds of one version, those for this runtime go first.
         self.favoured: Runtime | None = None
@@ -47,14 +47,14 @@ class Finder:
         self.asked_vendors = False
 
     @property
-    def line(self) -> RuntimeFork:
-        return self._verdicts.line
+    def fork(self) -> RuntimeFork:
+        return self._decisions.line
 
-    def matches(self, name: str, needs: Sequence[Need]) -> Iterator[Candidate]:
+    def matches(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
         """Lazy: an index is asked only when nothing at hand will do, and a release is judged only when reached."""
-        query = self._query(name, needs)
-        if exact := next((need.candidate for need in needs if need.candidate), None):
-            if all(need.accepts(exact) for need in query.needs):
+        query = self._query(name, requirements)
+        if exact := next((requirement.candidate for requirement in requirements if requirement.candidate), None):
+            if all(requirement.accepts(exact) for requirement in query.requirements):
                 yield exact
             return
         seen = set()
@@ -63,28 +63,32 @@ class Finder:
                 seen.add(candidate)
                 yield candidate
 
-    def survey(self, name: str, needs: Sequence[Need], runtimes: Iterable[Runtime] = ()) -> list[Candidate]:
+    def survey(
+        self, name: str, requirements: Sequence[Requirement], runtimes: Iterable[Runtime] = ()
+    ) -> list[Candidate]:
         """Every build in range, newest first, each with what speaks against it. For explanations."""
-        query = self._query(name, needs)
+        query = self._query(name, requirements)
         if (sole := self._sole(query)) is not None:
-            return [self._verdicts.judged(sole)]
+            return [self._decisions.judged(sole)]
         if self._local_only(query):
             fallback = Candidate(name, Version("0"), "local", objections=(unavailable.NotLocal(),))
-            return [self._verdicts.judged(found) for found in self._stand_ins(query)] or [fallback]
+            return [self._decisions.judged(found) for found in self._stand_ins(query)] or [fallback]
         found: dict[Candidate, Candidate] = {}
-        for runtime in runtimes or [self.line.wanted]:
+        for runtime in runtimes or [self.fork.wanted]:
             for release in next(filter(None, self._tiers(query, runtime)), []):
                 offers = self._catalog.offers(name, release)
                 for offer in [offer for offer in offers if offer.file and offer.file.is_wheel] or offers:
                     if query.specifier.contains(offer.version, prereleases=True):
-                        found[offer] = self._verdicts.judged(self._with_source_policy(offer, query))
+                        found[offer] = self._decisions.judged(self._with_source_policy(offer, query))
         return sorted(found.values(), key=lambda candidate: candidate.public, reverse=True)
 
-    def _query(self, name: str, needs: Sequence[Need]) -> _Query:
+    def _query(self, name: str, requirements: Sequence[Requirement]) -> _Query:
         self.asked_vendors = self.asked_vendors or self._catalog.indexes.has_vendor(name)
-        needs = [*needs, *self._constraints.get(name, ())]
-        specifier = functools.reduce(operator.and_, (need.specifier for need in needs), ANY_VERSION)
-        return _Query(name, needs, specifier, self._catalog.library(name))
+        requirements = [*requirements, *self._constraints.get(name, ())]
+        specifier = functools.reduce(
+            operator.and_, (requirement.specifier for requirement in requirements), ANY_VERSION
+        )
+        return _Query(name, requirements, specifier, self._catalog.library(name))
 
     def _in_order(self, query: _Query) -> Iterator[Candidate]:
         if (sole := self._sole(query)) is not None:
@@ -98,7 +102,10 @@ class Finder:
         installed = self._catalog.installed.get(query.name)
         if installed and installed.fixed:
             return self._catalog.installed_candidate(installed)
-        sources = (self._catalog.request.direct.get(query.name), *(need.direct for need in query.needs))
+        sources = (
+            self._catalog.request.direct.get(query.name),
+            *(requirement.direct for requirement in query.requirements),
+        )
         source = next(filter(None, sources), None)
         return self._catalog.direct_candidate(query.name, source) if source else None
 
@@ -123,7 +130,7 @@ class Finder:
 
     def _from_indexes(self, query: _Query, kept: list[Candidate]) -> Iterator[Candidate]:
         """`kept` is the installed build under `--upgrade`, which only a newer release goes before."""
-        for tier in self._tiers(query, self.line.wanted):
+        for tier in self._tiers(query, self.fork.wanted):
             found = False
             for candidate in self._from_releases(self._locked_first(tier, query), query):
                 if kept and candidate.public <= kept[0].public:
@@ -172,12 +179,14 @@ class Finder:
             yield from list(self._fitting(unbuilt, query))[:1]
 
     def _fitting(self, candidates: Iterable[Candidate], query: _Query) -> Iterator[Candidate]:
-        pinned = any(need.is_pin for need in query.needs)
-        lenient = any(need.lenient for need in query.needs)
+        pinned = any(requirement.is_pin for requirement in query.requirements)
+        lenient = any(requirement.lenient for requirement in query.requirements)
         for offer in candidates:
-            if all(need.accepts(offer) for need in query.needs):
-                candidate = self._verdicts.judged(offer, any_minor=any(need.vouched for need in query.needs))
-                standing = self._verdicts.standing(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
+            if all(requirement.accepts(offer) for requirement in query.requirements):
+                candidate = self._decisions.judged(
+                    offer, any_minor=any(requirement.vouched for requirement in query.requirements)
+                )
+                standing = self._decisions.standing(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
                 if standing is Decision.FITS:
                     yield candidate
                 elif standing is Decision.RESERVE:
@@ -210,7 +219,7 @@ class Finder:
             return []
         from gpuresolve.host.local.stand_in import stand_ins
 
-        found = stand_ins(query.name, query.specifier, self.line.runtime, targets, self._catalog.session.rules)
+        found = stand_ins(query.name, query.specifier, self.fork.runtime, targets, self._catalog.session.rules)
         return [
             Candidate(query.name, one.version, one.library.path, stand_in=one, build=one.library.build) for one in found
         ]

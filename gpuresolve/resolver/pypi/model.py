@@ -74,7 +74,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, eq=False)
-class Need:
+class Requirement:
     """A requirement, after names have been mapped to distributions."""
 
     name: str
@@ -96,7 +96,7 @@ class Need:
     #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
     vouched: bool = False
     #: Nothing can meet it. This is how a candidate whose metadata rules it out is turned down.
-    objection: Incompatibility | None = None
+    incompatibility: Incompatibility | None = None
 
     @property
     def is_pin(self) -> bool:
@@ -106,7 +106,7 @@ class Need:
     @property
     def is_open(self) -> bool:
         """Any build of any release will do."""
-        return not (self.specifier or self.runtime or self.candidate or self.direct or self.objection)
+        return not (self.specifier or self.runtime or self.candidate or self.direct or self.incompatibility)
 
     def accepts(self, candidate: Candidate) -> bool:
         if self.candidate:
@@ -126,7 +126,7 @@ def names_a_prerelease(specifier: SpecifierSet) -> bool:
     return any(clause.prereleases for clause in specifier if clause.operator not in ("<", "!="))
 
 
-def identify(item: Need | Candidate) -> str:
+def identify(item: Requirement | Candidate) -> str:
     """resolvelib knows nothing of extras, so `name[extra]` is a package that depends on the very same `name`."""
     return f"{item.name}[{','.join(sorted(item.extras))}]" if item.extras else item.name
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as PackagingRequirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -13,20 +14,22 @@ from packaging.version import Version
 from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Need, RuntimeFork
+from gpuresolve.resolver.pypi.model import Requirement, RuntimeFork
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 
 
-def rule_requirement(text: str) -> Requirement:
+def rule_requirement(text: str) -> PackagingRequirement:
     try:
-        return Requirement(text)
+        return PackagingRequirement(text)
     except InvalidRequirement as error:
         raise BadInput(f"a rule holds the invalid requirement {text!r}; run gpuresolve index check") from error
 
 
-def unstacked(requirements: Iterable[Requirement], rules: Rules, inside: tuple[str, ...] = ()) -> Iterator[Requirement]:
+def unstacked(
+    requirements: Iterable[PackagingRequirement], rules: Rules, inside: tuple[str, ...] = ()
+) -> Iterator[PackagingRequirement]:
     """Stacks replaced by their members. A stack's version and extras go to its first member."""
     for requirement in requirements:
         name = canonicalize_name(requirement.name)
@@ -42,19 +45,19 @@ def unstacked(requirements: Iterable[Requirement], rules: Rules, inside: tuple[s
         yield from unstacked(members, rules, (*inside, name))
 
 
-def pinned_runtime(requirement: Requirement) -> Runtime | None:
+def pinned_runtime(requirement: PackagingRequirement) -> Runtime | None:
     """The runtime that a pin such as `==2.7.0+cu118` names."""
     labels = (clause.version.partition("+")[2] for clause in requirement.specifier if clause.operator == "==")
     return next(filter(None, map(Runtime.from_label, labels)), None)
 
 
-def extras_of(requirement: Requirement) -> frozenset[str]:
+def extras_of(requirement: PackagingRequirement) -> frozenset[str]:
     return frozenset(map(canonicalize_name, requirement.extras))
 
 
 class Names:
-    def __init__(self, catalog: Catalog, line: RuntimeFork, asked: Sequence[Requirement]) -> None:
-        self._catalog, self._line = catalog, line
+    def __init__(self, catalog: Catalog, fork: RuntimeFork, asked: Sequence[PackagingRequirement]) -> None:
+        self._catalog, self._fork = catalog, fork
         self._libraries = catalog.session.rules[LIBRARIES]
         #: Names to take as they are: the user has said where they come from, or which runtime they use.
         self._literal = {*catalog.request.direct, *(name for name, known in catalog.installed.items() if known.fixed)}
@@ -75,38 +78,40 @@ class Names:
         #: Whether anything so far has depended on the runtime.
         self.mapped = False
 
-    def needs(self, requirement: Requirement, *, asked: bool = False, parent: str | None = None) -> list[Need]:
+    def requirements(
+        self, parsed: PackagingRequirement, *, asked: bool = False, parent: str | None = None
+    ) -> list[Requirement]:
         """The first need is the one that carries the requirement's version."""
-        name = canonicalize_name(requirement.name)
+        name = canonicalize_name(parsed.name)
         library, provided = self._libraries.get(name), self._catalog.request.provided
         if name not in self._catalog.installed and (self._catalog.library_key(name) or name) in provided:
             return []
-        need = self._need(requirement, asked)
-        if name in self._substitutes and not (name in self._literal or need.direct):
-            return [replace(need, name=self._substitutes[name])]
-        if library and (chosen := self._runtime_extras(requirement)):
-            return [replace(need, vital_extras=chosen - {"cpu"}) if library.role == "framework" else need]
+        requirement = self._requirement(parsed, asked)
+        if name in self._substitutes and not (name in self._literal or requirement.direct):
+            return [replace(requirement, name=self._substitutes[name])]
+        if library and (chosen := self._runtime_extras(parsed)):
+            return [replace(requirement, vital_extras=chosen - {"cpu"}) if library.role == "framework" else requirement]
         if not (library and library.request) or name in (*self._literal, parent):
-            return [need]
+            return [requirement]
         self.mapped = True
         templates = self.templates(library)
         if templates is None:
             served = ", ".join(Runtime.parse(runtime).title for runtime in library.request if runtime != "cpu")
-            reason = unavailable.NotForRuntime(self._line.wanted, f"only for {served}")
-            return [Need(f"<{library.title}>", asked=need.asked, objection=reason)]
-        first, *rest = (self._need(rule_requirement(self._filled(text)), False) for text in templates)
+            reason = unavailable.NotForRuntime(self._fork.wanted, f"only for {served}")
+            return [Requirement(f"<{library.title}>", asked=requirement.asked, incompatibility=reason)]
+        first, *rest = (self._requirement(rule_requirement(self._filled(text)), False) for text in templates)
         main = replace(
             first,
-            specifier=first.specifier & need.specifier,
-            extras=first.extras | need.extras,
+            specifier=first.specifier & requirement.specifier,
+            extras=first.extras | requirement.extras,
             vital_extras=first.extras if library.role == "framework" else frozenset(),
-            runtime=need.runtime,
-            asked=need.asked,
+            runtime=requirement.runtime,
+            asked=requirement.asked,
         )
         return [main, *(other for other in rest if self._catalog.library_key(other.name) not in provided)]
 
     def templates(self, library: Library) -> tuple[str, ...] | None:
-        for wanted in (self._line.wanted, self._line.runtime):
+        for wanted in (self._fork.wanted, self._fork.runtime):
             for runtime, templates in library.request.items():
                 if Runtime.parse(runtime).agrees(wanted):
                     return templates
@@ -120,31 +125,33 @@ class Names:
         filled = re.sub(r"[\w-]*\{gfx\}[\w-]*", lambda found: ",".join(self.device_extras(found[0])), template)
         return filled.replace(",]", "]")
 
-    def _need(self, requirement: Requirement, asked: bool) -> Need:
-        name = canonicalize_name(requirement.name)
-        need = Need(name, requirement.specifier, extras_of(requirement), asked=name if asked else None)
-        if requirement.url and name not in self._catalog.request.direct:
+    def _requirement(self, parsed: PackagingRequirement, asked: bool) -> Requirement:
+        name = canonicalize_name(parsed.name)
+        requirement = Requirement(name, parsed.specifier, extras_of(parsed), asked=name if asked else None)
+        if parsed.url and name not in self._catalog.request.direct:
             from gpuresolve.requirements.locations import direct_source
 
-            return replace(need, direct=direct_source(requirement.url))
+            return replace(requirement, direct=direct_source(parsed.url))
         library = self._catalog.library(name)
-        if asked and library and library.optional and need.is_pin and self._has_framework:
+        if asked and library and library.optional and requirement.is_pin and self._has_framework:
             typed = (re.split(r"[^\w.-]", word)[0] for word in self._catalog.request.inputs.requirements)
-            need = replace(need, incidental=name not in map(canonicalize_name, typed))
+            requirement = replace(requirement, incidental=name not in map(canonicalize_name, typed))
         if library and library.device_extra and self.gfx:
             # The targets' own device extras are added later, once the release is known to have them.
-            need = replace(need, extras=need.extras - {library.device_extra.replace("{gfx}", "all")})
-        runtime = pinned_runtime(requirement) if asked and library else None
-        if runtime and any(clause.version.endswith(f"+{runtime.label}") for clause in requirement.specifier):
+            requirement = replace(
+                requirement, extras=requirement.extras - {library.device_extra.replace("{gfx}", "all")}
+            )
+        runtime = pinned_runtime(parsed) if asked and library else None
+        if runtime and any(clause.version.endswith(f"+{runtime.label}") for clause in parsed.specifier):
             # The default index has the same build without the label.
             clauses = (
                 f"=={Version(specifier.version).public}" if "+" in specifier.version else str(specifier)
-                for specifier in need.specifier
+                for specifier in requirement.specifier
             )
-            need = replace(need, specifier=SpecifierSet(",".join(clauses)), runtime=runtime)
-        return need
+            requirement = replace(requirement, specifier=SpecifierSet(",".join(clauses)), runtime=runtime)
+        return requirement
 
-    def _runtime_extras(self, requirement: Requirement) -> frozenset[str]:
+    def _runtime_extras(self, requirement: PackagingRequirement) -> frozenset[str]:
         """The extras by which a requirement chooses the runtime itself."""
         library = self._libraries.get(canonicalize_name(requirement.name))
         patterns = library.runtime_extras if library else ()

@@ -14,11 +14,11 @@ from resolvelib.structs import RequirementInformation
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import Candidate, Need, identify, is_virtual
+from gpuresolve.resolver.pypi.model import Candidate, Requirement, identify, is_virtual
 from gpuresolve.resolver.pypi.substitutes import Substitutes
 from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
 
-Link = RequirementInformation[Need, Candidate]
+Link = RequirementInformation[Requirement, Candidate]
 
 #: The limit on a solve's effort: how many candidates it may try.
 MAX_ATTEMPTS = 20_000
@@ -26,7 +26,7 @@ MAX_ATTEMPTS = 20_000
 _STAGES = {"extension": 1, "framework": 2}
 
 
-class Provider(AbstractProvider[Need, Candidate, str]):
+class Provider(AbstractProvider[Requirement, Candidate, str]):
     def __init__(
         self, catalog: Catalog, finder: Finder, dependencies: Dependencies, dependents: Sequence[str], pool: Executor
     ) -> None:
@@ -39,7 +39,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         self._foreseen: set[tuple[str, object]] = set()
         self.finished = False
 
-    def identify(self, requirement_or_candidate: Need | Candidate) -> str:
+    def identify(self, requirement_or_candidate: Requirement | Candidate) -> str:
         return identify(requirement_or_candidate)
 
     def get_preference(
@@ -51,14 +51,18 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         backtrack_causes: Sequence[Link],
     ) -> Any:
         name = identifier.partition("[")[0]
-        needs = [link.requirement for link in information[identifier]]
+        requirements = [link.requirement for link in information[identifier]]
         library = self._catalog.library(name)
         stage = 0 if name in self._dependents else _STAGES.get(library.role if library else "", 3)
-        capped = any(clause.operator in ("<", "<=", "~=", "==") for need in needs for clause in need.specifier)
+        capped = any(
+            clause.operator in ("<", "<=", "~=", "==")
+            for requirement in requirements
+            for clause in requirement.specifier
+        )
         return (
             # Last, when it is known whether something else has brought a substitute.
             self._substitutes.exist_for(name),
-            not any(need.is_pin for need in needs),
+            not any(requirement.is_pin for requirement in requirements),
             stage,
             self._dependents.get(name, 0),
             not capped,
@@ -89,20 +93,26 @@ class Provider(AbstractProvider[Need, Candidate, str]):
     def find_matches(
         self,
         identifier: str,
-        requirements: Mapping[str, Iterator[Need]],
-        incompatibilities: Mapping[str, Iterator[Candidate]],
+        requirements: Mapping[str, Iterator[Requirement]],
+        objections: Mapping[str, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
-        needs = list(requirements[identifier])
-        if needs[0].extras and needs[0].name in requirements:
-            needs += requirements[needs[0].name]
-        return self.matches(needs, set(incompatibilities[identifier]))
+        combined = list(requirements[identifier])
+        if combined[0].extras and combined[0].name in requirements:
+            combined += requirements[combined[0].name]
+        return self.matches(combined, set(incompatibilities[identifier]))
 
-    def matches(self, needs: Sequence[Need], excluded: Collection[Candidate]) -> Callable[[], Iterator[Candidate]]:
+    def matches(
+        self, requirements: Sequence[Requirement], excluded: Collection[Candidate]
+    ) -> Callable[[], Iterator[Candidate]]:
         """The candidates for the first need's package, with its extras, that meet all the needs."""
-        name, extras = needs[0].name, needs[0].extras
+        name, extras = requirements[0].name, requirements[0].extras
 
         def matches() -> Iterator[Candidate]:
-            found = () if any(need.objection for need in needs) else self._candidates(name, needs)
+            found = (
+                ()
+                if any(requirement.incompatibility for requirement in requirements)
+                else self._candidates(name, requirements)
+            )
             extended = (
                 candidate if candidate.extras == extras else replace(candidate, extras=extras) for candidate in found
             )
@@ -110,38 +120,40 @@ class Provider(AbstractProvider[Need, Candidate, str]):
 
         return matches
 
-    def _candidates(self, name: str, needs: Sequence[Need]) -> Iterator[Candidate]:
+    def _candidates(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
         if self._substitutes.exist_for(name):
-            return self._substitutes.matches(name, needs, self._pinned)
-        return self._finder.matches(name, needs)
+            return self._substitutes.matches(name, requirements, self._pinned)
+        return self._finder.matches(name, requirements)
 
-    def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
+    def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
         return requirement.accepts(candidate)
 
-    def get_dependencies(self, candidate: Candidate) -> Iterable[Need]:
-        needs = [] if is_virtual(candidate.name) else self._dependencies.of(candidate)
-        self.foresee(needs)
-        return needs
+    def get_dependencies(self, candidate: Candidate) -> Iterable[Requirement]:
+        requirements = [] if is_virtual(candidate.name) else self._dependencies.of(candidate)
+        self.foresee(requirements)
+        return requirements
 
-    def foresee(self, needs: Iterable[Need]) -> None:
+    def foresee(self, requirements: Iterable[Requirement]) -> None:
         """Fetch in the background what these needs are likely to come to."""
-        for need in needs:
-            key = (identify(need), need.specifier)
-            if key not in self._foreseen and not (self.finished or need.candidate or need.direct or need.objection):
+        for requirement in requirements:
+            key = (identify(requirement), requirement.specifier)
+            if key not in self._foreseen and not (
+                self.finished or requirement.candidate or requirement.direct or requirement.incompatibility
+            ):
                 self._foreseen.add(key)
-                self._pool.submit(self._look_ahead, need)
+                self._pool.submit(self._look_ahead, requirement)
 
-    def _look_ahead(self, need: Need) -> None:
-        if self.finished or need.name in self._catalog.request.direct:
+    def _look_ahead(self, requirement: Requirement) -> None:
+        if self.finished or requirement.name in self._catalog.request.direct:
             return
         # The solve meets any fault again if it matters.
         with contextlib.suppress(GpuresolveError, OSError):
-            likely = next(self._finder.matches(need.name, [need]), None)
+            likely = next(self._finder.matches(requirement.name, [requirement]), None)
             if likely and not (likely.file and likely.file.is_source):
-                self.foresee(self._dependencies.of(replace(likely, extras=need.extras)))
+                self.foresee(self._dependencies.of(replace(likely, extras=requirement.extras)))
 
 
-class Watcher(BaseReporter[Need, Candidate, str]):
+class Watcher(BaseReporter[Requirement, Candidate, str]):
     """Notes who brought each package, and stops a solve that takes too much effort."""
 
     def __init__(self) -> None:
@@ -149,14 +161,16 @@ class Watcher(BaseReporter[Need, Candidate, str]):
         self._attempts: list[str] = []
         self._first_clash: list[Cause] = []
 
-    def adding_requirement(self, requirement: Need, parent: Candidate | None) -> None:
+    def adding_requirement(self, requirement: Requirement, parent: Candidate | None) -> None:
         if parent is None or parent.name != requirement.name:
             self.parents.setdefault(requirement.name, parent)
 
-    def rejecting_candidate(self, criterion: Criterion[Need, Candidate], candidate: Candidate) -> None:
+    def rejecting_candidate(self, criterion: Criterion[Requirement, Candidate], candidate: Candidate) -> None:
         if not self._first_clash:
             links = (link for link in criterion.information if not link.requirement.is_open)
-            self._first_clash = [Cause("conflict", f"{by or 'The request'} needs {need}.") for need, by in links][-4:]
+            self._first_clash = [
+                Cause("conflict", f"{by or 'The request'} needs {requirement}.") for requirement, by in links
+            ][-4:]
         self.pinning(candidate)
 
     def pinning(self, candidate: Candidate) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as PackagingRequirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -13,7 +13,7 @@ from packaging.version import Version
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Build
 from gpuresolve.resolver.pypi.candidates import missing_locally, rejections, survey, title_of, unfit_installed
-from gpuresolve.resolver.pypi.model import Candidate, Need, is_virtual
+from gpuresolve.resolver.pypi.model import Candidate, Requirement, is_virtual
 from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.resolver.pypi.runtimes import gpu_kinds
 from gpuresolve.resolver.pypi.solver import Failure, Solver
@@ -54,7 +54,7 @@ class _Story:
     causes: list[Cause]
     obstacles: list[Incompatibility] = field(default_factory=list)
     #: The need that nothing meets, when that is the whole trouble.
-    blocked: Need | None = None
+    blocked: Requirement | None = None
 
     @property
     def is_about_runtime(self) -> bool:
@@ -69,7 +69,7 @@ def refuse(failures: Sequence[Failure]) -> Unsolvable:
     stories = [(failure, _story(failure)) for failure in failures]
     telling = [pair for pair in stories if not pair[1].is_about_runtime]
     obstacles = [reason for _, story in stories for reason in story.obstacles]
-    if len(stories) == 1 or (telling and solver.line.on_cpu):
+    if len(stories) == 1 or (telling and solver.fork.on_cpu):
         story = (telling or stories)[0][1]
         return Unsolvable(story.headline, story.causes[: MAX_LINES + 1], obstacles)
     if not telling:
@@ -80,18 +80,18 @@ def refuse(failures: Sequence[Failure]) -> Unsolvable:
     return Unsolvable(story.headline, causes, obstacles)
 
 
-def _unfit_alone(requirement: Requirement, failures: Sequence[Failure]) -> Unsolvable | None:
+def _unfit_alone(parsed: PackagingRequirement, failures: Sequence[Failure]) -> Unsolvable | None:
     """The refusal for something asked for that has no usable build, whatever else is wanted."""
     solver = failures[0].solver
-    catalog, name = solver.catalog, canonicalize_name(requirement.name)
-    mapped = [(failure.solver, failure.solver.names.needs(requirement, asked=True)) for failure in failures]
-    if any(all(each.best(need) for need in needs) for each, needs in mapped):
+    catalog, name = solver.catalog, canonicalize_name(parsed.name)
+    mapped = [(failure.solver, failure.solver.names.requirements(parsed, asked=True)) for failure in failures]
+    if any(all(each.best(requirement) for requirement in requirements) for each, requirements in mapped):
         return None
-    found = survey(requirement, solver)
+    found = survey(parsed, solver)
     first = mapped[0][1][0]
     if any(not candidate.objections and (not first.runtime or first.accepts(candidate)) for candidate in found):
         return None
-    subject = f"{title_of(name, catalog)} {requirement.specifier}".strip()
+    subject = f"{title_of(name, catalog)} {parsed.specifier}".strip()
     matching = [
         candidate
         for candidate in found
@@ -100,34 +100,38 @@ def _unfit_alone(requirement: Requirement, failures: Sequence[Failure]) -> Unsol
     story = _nothing_fits(subject, first, matching, solver)
     if len(gpu_kinds(catalog.request)) > 1 and story.is_about_runtime:
         story.causes = [Cause("wrong-runtime", "A build is for CUDA or for ROCm, and these targets need both.", name)]
-    everything = survey(Requirement(name), solver) if requirement.specifier else found
-    if not matching and everything and not first.objection:
+    everything = survey(PackagingRequirement(name), solver) if parsed.specifier else found
+    if not matching and everything and not first.incompatibility:
         story.causes.insert(0, _on_offer(title_of(name, catalog), found, everything))
-    nearest = _nearest(requirement.specifier, everything)
+    nearest = _nearest(parsed.specifier, everything)
     return Unsolvable(story.headline, story.causes, story.obstacles, {name: nearest} if nearest else None)
 
 
-def _nothing_fits(subject: str, need: Need, found: Sequence[Candidate], solver: Solver) -> _Story:
+def _nothing_fits(subject: str, requirement: Requirement, found: Sequence[Candidate], solver: Solver) -> _Story:
     catalog = solver.catalog
     against = rejections([_in_any_python(candidate, solver) for candidate in found], catalog)
-    if need.objection and not against:
-        against = [Rejection(need.name.strip("<>"), need.asked or "", Version("0"), None, need.objection)]
+    if requirement.incompatibility and not against:
+        against = [
+            Rejection(
+                requirement.name.strip("<>"), requirement.asked or "", Version("0"), None, requirement.incompatibility
+            )
+        ]
     causes = sentences(against, MAX_LINES - 1)
     if blocked := blockers(against):
         headline = f"{subject} unsupported on {spelt_out(blocked, catalog.request.targets)}"
-    elif against or any(catalog.releases(need.name, solver.line.wanted)):
+    elif against or any(catalog.releases(requirement.name, solver.fork.wanted)):
         headline = f"no usable release of {subject}"
     else:
         known = [*catalog.session.rules[STACKS], *catalog.session.rules[LIBRARIES]]
-        hint = "" if need.name in known else did_you_mean(need.name, known)
-        headline = f"no package named {need.name} was found{hint}"
+        hint = "" if requirement.name in known else did_you_mean(requirement.name, known)
+        headline = f"no package named {requirement.name} was found{hint}"
     reasons = [one.reason for one in sorted(against, key=lambda one: one.version, reverse=True)]
     reasons += [reason for candidate in found for reason in candidate.objections if reason.code == "wrong-python"]
-    elsewhere = _elsewhere(need, solver)
+    elsewhere = _elsewhere(requirement, solver)
     if catalog.settings.local == "only" and any(cause.code == "no-local" for cause in elsewhere):
         # That line says all there is to say about the machine's own copies.
         causes = []
-    return _Story(headline, causes + elsewhere, reasons, need)
+    return _Story(headline, causes + elsewhere, reasons, requirement)
 
 
 def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
@@ -138,21 +142,25 @@ def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
     runtime = library.implied_runtime(candidate.name, candidate.version)
     if runtime is None:
         return candidate
-    judged = solver.verdicts.judged(replace(candidate, build=Build(runtime), objections=()))
+    judged = solver.decisions.judged(replace(candidate, build=Build(runtime), objections=()))
     lasting = tuple(reason for reason in judged.objections if reason.code != "wrong-runtime")
     return replace(judged, objections=lasting) if lasting else candidate
 
 
-def _elsewhere(need: Need, solver: Solver) -> list[Cause]:
+def _elsewhere(requirement: Requirement, solver: Solver) -> list[Cause]:
     """What the sources that were not used might hold."""
     catalog, causes = solver.catalog, []
-    key, settings = catalog.library_key(need.name), catalog.settings
-    causes += [Cause("installed", f"T{line[1:]}.", need.name) for line in unfit_installed(need.name, solver)]
-    causes += [Cause("no-local", line, need.name) for line in missing_locally(need, solver)]
-    unused = [vendor.title for vendor in catalog.session.rules[VENDORS].values() if vendor.serves(need.name)]
+    key, settings = catalog.library_key(requirement.name), catalog.settings
+    causes += [
+        Cause("installed", f"T{line[1:]}.", requirement.name) for line in unfit_installed(requirement.name, solver)
+    ]
+    causes += [Cause("no-local", line, requirement.name) for line in missing_locally(requirement, solver)]
+    unused = [vendor.title for vendor in catalog.session.rules[VENDORS].values() if vendor.serves(requirement.name)]
     if settings.no_vendor_indexes and unused and not catalog.platform.musl:
-        title = unused[-1] if solver.line.runtime.kind == "rocm" and key == "rocm" else unused[0]
-        causes.append(Cause("vendor-off", f"{title} has other builds, but --no-vendor-indexes is set.", need.name))
+        title = unused[-1] if solver.fork.runtime.kind == "rocm" and key == "rocm" else unused[0]
+        causes.append(
+            Cause("vendor-off", f"{title} has other builds, but --no-vendor-indexes is set.", requirement.name)
+        )
     return causes
 
 
@@ -183,58 +191,60 @@ def _nearest(wanted: SpecifierSet, everything: Sequence[Candidate]) -> list[Vers
 
 def _story(failure: Failure) -> _Story:
     solver, links = failure.solver, failure.conflict
-    catalog, (need, parent) = solver.catalog, links[-1]
-    if need.objection:
-        return _ruled_out(need, parent, failure)
-    if is_virtual(need.name):
+    catalog, (requirement, parent) = solver.catalog, links[-1]
+    if requirement.incompatibility:
+        return _ruled_out(requirement, parent, failure)
+    if is_virtual(requirement.name):
         return _same_files([link.parent for link in links if link.parent], failure)
     for link in links:
         if solver.best(link.requirement) is None:
             return _blocked(link, failure)
     lines = list(dict.fromkeys(_wants(link, failure) for link in links if not link.requirement.is_open))
     lines += [
-        f"A constraint asks for {requirement}."
-        for requirement in solver.root_requirements.constraints
-        if canonicalize_name(requirement.name) == need.name
+        f"A constraint asks for {parsed}."
+        for parsed in solver.root_requirements.constraints
+        if canonicalize_name(parsed.name) == requirement.name
     ]
-    against = rejections(solver.finder.survey(need.name, [link.requirement for link in links]), catalog)
-    causes = [Cause("conflict", line, need.name) for line in lines] + sentences(against, 2)
+    against = rejections(solver.finder.survey(requirement.name, [link.requirement for link in links]), catalog)
+    causes = [Cause("conflict", line, requirement.name) for line in lines] + sentences(against, 2)
     roots = list(
-        dict.fromkeys(_origin(link.parent, failure) or need.name for link in links if not link.requirement.is_open)
+        dict.fromkeys(
+            _origin(link.parent, failure) or requirement.name for link in links if not link.requirement.is_open
+        )
     )
     order = [root.name for root in solver.roots]
     roots.sort(key=lambda name: order.index(name) if name in order else len(order))
     who = listed(roots) if len(roots) > 1 else "the requirements"
-    return _Story(f"{who} disagree about {title_of(need.name, catalog)}", causes, [one.reason for one in against])
+    return _Story(
+        f"{who} disagree about {title_of(requirement.name, catalog)}", causes, [one.reason for one in against]
+    )
 
 
 def _blocked(link: Link, failure: Failure) -> _Story:
-    solver, need = failure.solver, link.requirement
+    solver, requirement = failure.solver, link.requirement
     found = [
         candidate
-        for candidate in solver.finder.survey(need.name, [need])
-        if need.accepts(candidate) or candidate.build is None
+        for candidate in solver.finder.survey(requirement.name, [requirement])
+        if requirement.accepts(candidate) or candidate.build is None
     ]
     if solver.catalog.request.runtime is None:
         found = [_without_runtime(candidate) for candidate in found]
-    subject = f"{title_of(need.name, solver.catalog)} {need.specifier}".strip()
-    story = _nothing_fits(subject, need, found, solver)
-    if solver.catalog.library(need.name):
+    subject = f"{title_of(requirement.name, solver.catalog)} {requirement.specifier}".strip()
+    story = _nothing_fits(subject, requirement, found, solver)
+    if solver.catalog.library(requirement.name):
         # Older dependents may accept older releases, so what stops those can be a way out too.
         story.obstacles += [
-            reason for candidate in solver.finder.survey(need.name, []) for reason in candidate.objections
+            reason for candidate in solver.finder.survey(requirement.name, []) for reason in candidate.objections
         ]
-    if need.runtime and not found:
-        story.headline = f"no usable release of {need}"
+    if requirement.runtime and not found:
+        story.headline = f"no usable release of {requirement}"
     constrained = [
-        requirement
-        for requirement in solver.root_requirements.constraints
-        if canonicalize_name(requirement.name) == need.name
+        parsed for parsed in solver.root_requirements.constraints if canonicalize_name(parsed.name) == requirement.name
     ]
     story.causes[:0] = [
-        Cause("conflict", f"A constraint asks for {requirement}.", need.name) for requirement in constrained
+        Cause("conflict", f"A constraint asks for {parsed}.", requirement.name) for parsed in constrained
     ]
-    story.causes.insert(0, Cause("needed-by", _wants(link, failure), need.name))
+    story.causes.insert(0, Cause("needed-by", _wants(link, failure), requirement.name))
     return story
 
 
@@ -244,42 +254,47 @@ def _without_runtime(candidate: Candidate) -> Candidate:
     return replace(candidate, objections=others or candidate.objections)
 
 
-def _ruled_out(need: Need, parent: Candidate | None, failure: Failure) -> _Story:
-    assert need.objection
+def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Failure) -> _Story:
+    assert requirement.incompatibility
     catalog = failure.solver.catalog
-    if need.objection.code == "not-cached":
-        raise Fault(f"{need.objection.about(str(parent))}")
-    if parent and need.name == f"<usable {parent.name}>":
+    if requirement.incompatibility.code == "not-cached":
+        raise Fault(f"{requirement.incompatibility.about(str(parent))}")
+    if parent and requirement.name == f"<usable {parent.name}>":
         root = next((root.asked for root in failure.solver.roots if root.name == parent.name), None)
         title = title_of(root or parent.name, catalog)
-        causes = sentences(rejections([replace(parent, objections=(need.objection,))], catalog))
+        causes = sentences(rejections([replace(parent, objections=(requirement.incompatibility,))], catalog))
         causes += [] if root else [Cause("needed-by", f"{_origin(parent, failure)} needs {title}.", parent.name)]
     else:
-        title = need.name.strip("<>")
-        causes = [Cause(need.objection.code, f"{need.objection.about(title)}.", need.asked)]
+        title = requirement.name.strip("<>")
+        causes = [
+            Cause(requirement.incompatibility.code, f"{requirement.incompatibility.about(title)}.", requirement.asked)
+        ]
         causes += [Cause("needed-by", f"{parent} needs {title}.", parent.name)] if parent else []
-    blocked = spelt_out(need.objection.blocker, catalog.request.targets)
+    blocked = spelt_out(requirement.incompatibility.blocker, catalog.request.targets)
     headline = f"{title} unsupported on {blocked}" if blocked else f"no usable release of {title}"
-    return _Story(headline, causes, [need.objection], need)
+    return _Story(headline, causes, [requirement.incompatibility], requirement)
 
 
 def _same_files(claimants: Sequence[Candidate], failure: Failure) -> _Story:
     names = list(dict.fromkeys(candidate.name for candidate in claimants))
-    causes = [Cause("same-files", _wants(Link(Need(name), failure.parents.get(name)), failure), name) for name in names]
+    causes = [
+        Cause("same-files", _wants(Link(Requirement(name), failure.parents.get(name)), failure), name) for name in names
+    ]
     return _Story(f"{listed(names)} write the same files, so an environment can hold only one", causes)
 
 
 def _wants(link: Link, failure: Failure) -> str:
-    need, parent = link
+    requirement, parent = link
     if parent is None:
-        is_neighbour = any(
-            canonicalize_name(requirement.name) == need.name
-            for requirement in failure.solver.root_requirements.neighbours
+        is_installed = any(
+            canonicalize_name(parsed.name) == requirement.name for parsed in failure.solver.root_requirements.installed
         )
-        return f"{need} is installed, and must go on working." if is_neighbour else f"You asked for {need}."
+        return (
+            f"{requirement} is installed, and must go on working." if is_installed else f"You asked for {requirement}."
+        )
     origin = _origin(parent, failure)
     aside = " (installed)" if parent.installed else f" (needed by {origin})" if origin != parent.name else ""
-    return f"{parent}{aside} needs {need}."
+    return f"{parent}{aside} needs {requirement}."
 
 
 def _origin(candidate: Candidate | None, failure: Failure) -> str | None:
@@ -313,7 +328,7 @@ def _bound(story: _Story) -> Cause:
 
 def _by_runtime(stories: Sequence[tuple[Failure, _Story]]) -> list[Cause]:
     return [
-        replace(cause, message=f"With {failure.solver.line.runtime.title}: {cause.message}")
+        replace(cause, message=f"With {failure.solver.fork.runtime.title}: {cause.message}")
         for failure, story in stories
         for cause in [cause for cause in story.causes if cause.code not in ("no-local", "vendor-off")][:3]
     ]

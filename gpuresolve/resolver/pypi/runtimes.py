@@ -10,7 +10,7 @@ from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Candidate, Need, RuntimeFork
+from gpuresolve.resolver.pypi.model import Candidate, Requirement, RuntimeFork
 from gpuresolve.resolver.pypi.names import pinned_runtime
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.rules.hardware import ROCM, cuda_releases
@@ -60,8 +60,8 @@ def forks_for(catalog: Catalog, root_requirements: RootRequirements) -> list[Run
 def best_solution(catalog: Catalog, root_requirements: RootRequirements, pool: Executor) -> Solution | list[Failure]:
     best: Solution | None = None
     failures: list[Failure] = []
-    for line in sorted(forks_for(catalog, root_requirements), key=lambda line: _upheaval(catalog, line)):
-        solver = Solver(catalog, line, root_requirements)
+    for fork in sorted(forks_for(catalog, root_requirements), key=lambda fork: _upheaval(catalog, fork)):
+        solver = Solver(catalog, fork, root_requirements)
         if best and not _may_beat(solver, best):
             continue
         result = solver.solve(pool)
@@ -79,7 +79,7 @@ def best_solution(catalog: Catalog, root_requirements: RootRequirements, pool: E
     return best or failures
 
 
-def _upheaval(catalog: Catalog, line: RuntimeFork) -> int:
+def _upheaval(catalog: Catalog, fork: RuntimeFork) -> int:
     """How many installed or locked GPU packages belong to another runtime."""
     if catalog.settings.upgrade:
         return 0
@@ -91,7 +91,7 @@ def _upheaval(catalog: Catalog, line: RuntimeFork) -> int:
     for name, version in catalog.request.preferred.items():
         if library := catalog.library(name):
             runtimes.append(library.implied_runtime(name, version))
-    return sum(1 for runtime in runtimes if runtime and runtime != CPU and not runtime.agrees(line.runtime.line))
+    return sum(1 for runtime in runtimes if runtime and runtime != CPU and not runtime.agrees(fork.runtime.line))
 
 
 Score = tuple[object, ...]
@@ -114,12 +114,12 @@ def _score(solution: Solution, rival: Solution) -> Score:
 
 def _may_beat(solver: Solver, best: Solution) -> bool:
     """Whether a line could win even if each package got its newest build there."""
-    if _upheaval(solver.catalog, solver.line) > _upheaval(solver.catalog, best.solver.line):
+    if _upheaval(solver.catalog, solver.fork) > _upheaval(solver.catalog, best.solver.fork):
         return False
 
     def newest(key: str | None) -> Candidate | None:
-        names = solver.catalog.session.rules[LIBRARIES][key or ""].distributions_for(solver.line.runtime)
-        return solver.best(Need(names[0])) if names else None
+        names = solver.catalog.session.rules[LIBRARIES][key or ""].distributions_for(solver.fork.runtime)
+        return solver.best(Requirement(names[0])) if names else None
 
     try:
         if _trails_at_once(solver, best):
@@ -144,8 +144,8 @@ def _trails_at_once(solver: Solver, best: Solution) -> bool:
 
 def _ranking(solution: Solution) -> list[int]:
     """The places of what was asked for, dependents first."""
-    roots, followers = solution.solver.roots, solution.solver.followers(solution)
-    return sorted(range(len(roots)), key=lambda place: roots[place].name in followers)
+    roots, depended_on = solution.solver.roots, solution.solver.depended_on(solution)
+    return sorted(range(len(roots)), key=lambda place: roots[place].name in depended_on)
 
 
 def _merits(

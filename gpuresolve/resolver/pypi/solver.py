@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as PackagingRequirement
 from resolvelib import ResolutionImpossible
 
 from gpuresolve.model.build import CPU, Runtime
@@ -14,7 +14,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Verdicts
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import Candidate, Need, RuntimeFork, is_virtual
+from gpuresolve.resolver.pypi.model import Candidate, Requirement, RuntimeFork, is_virtual
 from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
 from gpuresolve.util.errors import Fault
@@ -24,10 +24,10 @@ from gpuresolve.util.errors import Fault
 class RootRequirements:
     """What a solve is for."""
 
-    asked: tuple[Requirement, ...]
-    constraints: tuple[Requirement, ...] = ()
+    asked: tuple[PackagingRequirement, ...]
+    constraints: tuple[PackagingRequirement, ...] = ()
     #: Installed packages that were not asked for, but must go on working.
-    neighbours: tuple[Requirement, ...] = ()
+    installed: tuple[PackagingRequirement, ...] = ()
     #: Keys of libraries that were asked for, and that the packages which can use them must be able to use.
     partners: frozenset[str] = frozenset()
 
@@ -68,39 +68,41 @@ class Solver:
     def __init__(
         self,
         catalog: Catalog,
-        line: RuntimeFork,
+        fork: RuntimeFork,
         root_requirements: RootRequirements,
         capped: frozenset[str] = frozenset(),
     ) -> None:
-        self.catalog, self.line, self.root_requirements, self._capped = catalog, line, root_requirements, capped
-        self.names = Names(catalog, line, root_requirements.asked)
-        self.verdicts = Verdicts(catalog, line, capped=capped)
-        self.dependencies = Dependencies(catalog, self.names, self.verdicts, root_requirements.partners)
-        constraints: dict[str, list[Need]] = {}
-        for requirement in root_requirements.constraints:
-            for need in self.names.needs(requirement, asked=True)[:1]:
-                constraints.setdefault(need.name, []).append(replace(need, asked=None))
+        self.catalog, self.fork, self.root_requirements, self._capped = catalog, fork, root_requirements, capped
+        self.names = Names(catalog, fork, root_requirements.asked)
+        self.decisions = Verdicts(catalog, fork, capped=capped)
+        self.dependencies = Dependencies(catalog, self.names, self.decisions, root_requirements.partners)
+        constraints: dict[str, list[Requirement]] = {}
+        for parsed in root_requirements.constraints:
+            for requirement in self.names.requirements(parsed, asked=True)[:1]:
+                constraints.setdefault(requirement.name, []).append(replace(requirement, asked=None))
         self.names.mapped = False
-        self.finder = Finder(catalog, self.verdicts, constraints)
-        mapped = [self.names.needs(requirement, asked=True) for requirement in root_requirements.asked]
+        self.finder = Finder(catalog, self.decisions, constraints)
+        mapped = [self.names.requirements(parsed, asked=True) for parsed in root_requirements.asked]
         #: One need for each thing asked for, in the order asked.
-        self.roots = self._asked = [needs[0] for needs in mapped if needs]
-        mapped += map(self._neighbour, root_requirements.neighbours)
-        self.needs = [need for needs in mapped for need in self.dependencies.with_bases(needs)]
+        self.roots = self._asked = [requirements[0] for requirements in mapped if requirements]
+        mapped += map(self._installed_requirements, root_requirements.installed)
+        self.requirements = [
+            requirement for requirements in mapped for requirement in self.dependencies.with_bases(requirements)
+        ]
 
-    def _neighbour(self, requirement: Requirement) -> list[Need]:
+    def _installed_requirements(self, requirement: PackagingRequirement) -> list[Requirement]:
         installed = self.catalog.installed.get(requirement.name)
         if installed and installed.is_direct and not self.catalog.library(installed.name):
-            return [Need(installed.name, candidate=self.catalog.installed_candidate(installed))]
-        return self.names.needs(requirement)
+            return [Requirement(installed.name, candidate=self.catalog.installed_candidate(installed))]
+        return self.names.requirements(requirement)
 
     @property
     def depends_on_runtime(self) -> bool:
-        return self.names.mapped or self.verdicts.consulted or self.finder.asked_vendors
+        return self.names.mapped or self.decisions.consulted or self.finder.asked_vendors
 
-    def best(self, need: Need) -> Candidate | None:
+    def best(self, requirement: Requirement) -> Candidate | None:
         """The candidate that a need would get if nothing else mattered."""
-        return None if need.objection else next(self.finder.matches(need.name, [need]), None)
+        return None if requirement.incompatibility else next(self.finder.matches(requirement.name, [requirement]), None)
 
     def solve(self, pool: Executor) -> Solution | Failure:
         try:
@@ -121,26 +123,26 @@ class Solver:
         if unusable.keys() <= self.root_requirements.partners:
             return solution
         root_requirements = replace(self.root_requirements, partners=self.root_requirements.partners.union(unusable))
-        stricter = Solver(self.catalog, self.line, root_requirements, self._capped).solve(pool)
+        stricter = Solver(self.catalog, self.fork, root_requirements, self._capped).solve(pool)
         return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
 
     def _refined(self, pool: Executor) -> Solution | Failure:
         """Some wishes depend on what a first solution holds."""
         self._keep_gpu_extras()
-        followers = self._directly_needed(pool)
-        result = self._attempt(followers, pool)
+        depended_on = self._directly_needed(pool)
+        result = self._attempt(depended_on, pool)
         if isinstance(result, Failure):
             return result
         libraries = filter(None, map(self.catalog.library, result.chosen))
         capped = frozenset(key for library in libraries for key in library.driver_jit)
         if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
-            return Solver(self.catalog, self.line, self.root_requirements, capped).solve(pool)
-        indirect = self.followers(result) - followers
+            return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)
+        indirect = self.depended_on(result) - depended_on
         self.finder.favoured = self._leading_runtime(result)
         if self.finder.favoured or (
             indirect and any(self.best(root) != result.chosen[root.name] for root in self.roots)
         ):
-            again = self._attempt(followers | indirect, pool)
+            again = self._attempt(depended_on | indirect, pool)
             return again if isinstance(again, Solution) else result
         return result
 
@@ -153,7 +155,7 @@ class Solver:
                 if self.dependencies.brings_gpu_package(best, extra):
                     self.dependencies.vital_extras[root.name] |= {extra}
 
-    def followers(self, solution: Solution) -> set[str]:
+    def depended_on(self, solution: Solution) -> set[str]:
         """The packages asked for that another of them depends on."""
         below = {root.name: solution.below(root.name) for root in self.roots}
         return {name for name in below for other in below if name in below[other] and other not in below[name]}
@@ -161,13 +163,13 @@ class Solver:
     def _directly_needed(self, pool: Executor) -> set[str]:
         """The same, as far as the newest releases' own requirements show."""
 
-        def needed(root: Need) -> set[str]:
+        def needed(root: Requirement) -> set[str]:
             if root.name in self.catalog.request.direct:
                 return set()
             best = self.best(root)
             if best is None or (best.file and best.file.is_source):
                 return set()
-            return {need.name for need in self.dependencies.of(best)} - {root.name}
+            return {requirement.name for requirement in self.dependencies.of(best)} - {root.name}
 
         return set().union(*pool.map(needed, self.roots)) if len(self.roots) > 1 else set()
 
@@ -180,13 +182,13 @@ class Solver:
                 return leader.runtime
         return None
 
-    def _attempt(self, followers: set[str], pool: Executor) -> Solution | Failure:
-        dependents = [root.name for root in self.roots if root.name not in followers]
+    def _attempt(self, depended_on: set[str], pool: Executor) -> Solution | Failure:
+        dependents = [root.name for root in self.roots if root.name not in depended_on]
         provider, watcher = Provider(self.catalog, self.finder, self.dependencies, dependents, pool), Watcher()
-        provider.foresee(self.needs)
+        provider.foresee(self.requirements)
         try:
             decided = decide(
-                self.needs, provider, watcher, BacktrackGuard(self.catalog, self.finder, self.dependencies)
+                self.requirements, provider, watcher, BacktrackGuard(self.catalog, self.finder, self.dependencies)
             )
         except ResolutionImpossible as impossible:
             return Failure(self, list(impossible.causes), watcher.parents)
@@ -197,7 +199,9 @@ class Solver:
         pins = [candidate for candidate in decided if not (is_virtual(candidate.name) or candidate.provided_by)]
         edges: dict[str, frozenset[str]] = {}
         for candidate in pins:
-            needed = (need.name for need in self.dependencies.of(candidate) if not is_virtual(need.name))
+            needed = (
+                requirement.name for requirement in self.dependencies.of(candidate) if not is_virtual(requirement.name)
+            )
             names = {aliases.get(name, name) for name in needed}
             edges[candidate.name] = edges.get(candidate.name, frozenset()) | names - {candidate.name}
         return Solution(self, {pin.name: pin for pin in pins if not pin.extras}, edges, tuple(pins))

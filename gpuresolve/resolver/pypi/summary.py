@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as PackagingRequirement
 
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
@@ -12,7 +12,7 @@ from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.resolver.pypi.candidates import missing_locally, rejections, survey, title_of, unfit_installed
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Candidate, Need
+from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
@@ -30,7 +30,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     waived = [
         candidate
         for candidate in chosen
-        if _gpu_objections(candidate) and (candidate.name in asked or not _is_optional(candidate, solution))
+        if _gpu_incompatibilities(candidate) and (candidate.name in asked or not _is_optional(candidate, solution))
     ]
     notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *_passed_over(solution, chosen)]
     return Plan(
@@ -42,7 +42,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
         requirements=request.inputs.arguments,
         removed=tuple(sorted(removed)),
         allowed=tuple(candidate.name for candidate in waived),
-        on_cpu=solver.line.on_cpu and solver.depends_on_runtime,
+        on_cpu=solver.fork.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
         notes=tuple(dict.fromkeys([*notes, *_savings(solution, chosen)])),
     )
@@ -68,12 +68,12 @@ def _package(candidate: Candidate, solution: Solution, requested: bool) -> Packa
 
 def _runtime(solution: Solution) -> Runtime | None:
     """The release that the toolkit's libraries and torch come from, else the newest that anything was built with."""
-    catalog, line = solution.solver.catalog, solution.solver.line
+    catalog, fork = solution.solver.catalog, solution.solver.fork
     gpu = [candidate for candidate in solution.chosen.values() if candidate.runtime and candidate.runtime.release]
     if not gpu:
-        return line.wanted if solution.solver.depends_on_runtime else None
-    if len(line.runtime.release) > 1:
-        return line.runtime
+        return fork.wanted if solution.solver.depends_on_runtime else None
+    if len(fork.runtime.release) > 1:
+        return fork.runtime
 
     def authority(candidate: Candidate) -> tuple[object, ...]:
         assert candidate.runtime
@@ -83,7 +83,7 @@ def _runtime(solution: Solution) -> Runtime | None:
     return max(gpu, key=authority).runtime
 
 
-def _gpu_objections(candidate: Candidate) -> list[str]:
+def _gpu_incompatibilities(candidate: Candidate) -> list[str]:
     return [
         reason.about(str(candidate)) for reason in candidate.objections if not isinstance(reason, unavailable.Yanked)
     ]
@@ -91,13 +91,13 @@ def _gpu_objections(candidate: Candidate) -> list[str]:
 
 def _is_optional(candidate: Candidate, solution: Solution) -> bool:
     library = solution.solver.catalog.library(candidate.name)
-    return bool(library and library.optional) and not solution.solver.verdicts.is_allowed(candidate.name)
+    return bool(library and library.optional) and not solution.solver.decisions.is_allowed(candidate.name)
 
 
 def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     solver = solution.solver
     catalog = solver.catalog
-    if solver.line.on_cpu and (
+    if solver.fork.on_cpu and (
         heavy := [candidate for candidate in chosen if candidate.runtime not in (None, CPU) and candidate.file]
     ):
         yield _cuda_on_cpu(heavy, solution)
@@ -106,7 +106,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
         library = catalog.library(candidate.name)
-        for sentence in _gpu_objections(candidate):
+        for sentence in _gpu_incompatibilities(candidate):
             if library and _is_optional(candidate, solution):
                 yield f"{sentence}; it serves only {library.optional}"
             else:
@@ -176,19 +176,23 @@ def _passed_over(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
         library, root = catalog.library(candidate.name), asked.get(candidate.name)
         if (library and library.follows in asked) or not (root or (library and library.role == "framework")):
             continue
-        requirement = Requirement(f"{root.asked}{root.specifier}" if root else candidate.name)
+        requirement = PackagingRequirement(f"{root.asked}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
-            newer = [_with_main_objection(one) for one in _newer(requirement, candidate, solution)]
+            newer = [_with_main_incompatibility(one) for one in _newer(requirement, candidate, solution)]
             against = [one for one in rejections(newer, catalog) if one.reason.blocker]
             yield from (cause.message.removesuffix(".") for cause in sentences(against, 2))
 
 
-def _newer(requirement: Requirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
+def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
     solver = solution.solver
     if not solver.catalog.library(chosen.name):
-        return solver.finder.survey(chosen.name, [Need(chosen.name, requirement.specifier & f">{chosen.public}")])
+        return solver.finder.survey(
+            chosen.name, [Requirement(chosen.name, requirement.specifier & f">{chosen.public}")]
+        )
     found = survey(
-        Requirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}"), solver, all_vendor_pages=False
+        PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}"),
+        solver,
+        all_vendor_pages=False,
     )
     # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
     release = chosen.runtime.release if chosen.runtime else ()
@@ -200,7 +204,7 @@ def _newer(requirement: Requirement, chosen: Candidate, solution: Solution) -> l
     return [candidate for candidate in found if candidate.public > chosen.public or candidate in rebuilt]
 
 
-def _with_main_objection(candidate: Candidate) -> Candidate:
+def _with_main_incompatibility(candidate: Candidate) -> Candidate:
     """The GPU before the driver, since a newer driver would not help."""
     ordered = sorted(candidate.objections, key=lambda reason: reason.code != "arch-unsupported")
     return replace(candidate, objections=tuple(ordered[:1]))
