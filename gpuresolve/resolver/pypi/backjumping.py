@@ -61,7 +61,7 @@ class _Search(Resolution[Requirement, Candidate, str]):
         criteria = self.state.criteria
         before = State(self.state.mapping.copy(), criteria.copy(), [])
         self._provider.note_pins(before.mapping)
-        links, excluded = self._links(name, criteria[name]), criteria[name].objections
+        links, excluded = self._links(name, criteria[name]), criteria[name].incompatibilities
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
         displaced = (
             [candidate for candidate in self._trail if identify(candidate) == name] if name in self._displaced else []
@@ -96,7 +96,7 @@ class _Search(Resolution[Requirement, Candidate, str]):
                 self._guard.note_failure(choice, blame.clash)
                 self._ruled_out[choice] = _Blame(blame.choices - {choice}, blame.clash)
                 old = before.criteria[identify(choice)]
-                excluded = [*old.objections, choice]
+                excluded = [*old.incompatibilities, choice]
                 before.criteria[identify(choice)] = Criterion(old.candidates, old.information, excluded)
                 self._states[-1] = before
                 self._provider.note_backjump(identify(choice))
@@ -119,10 +119,10 @@ class _Search(Resolution[Requirement, Candidate, str]):
         """`criterion` has no candidate left, now that its last need has been added."""
         *_, newest = criterion.information
         others = [link for link in self._links(identify(newest.requirement), criterion) if link is not newest]
-        needed = self._essential([newest, *others], set(criterion.objections), keep_first=True)
+        needed = self._essential([newest, *others], set(criterion.incompatibilities), keep_first=True)
         relevant = [
             candidate
-            for candidate in criterion.objections
+            for candidate in criterion.incompatibilities
             if all(link.requirement.accepts(candidate) for link in needed)
         ]
         own = _Blame(_parents(needed), [*needed[1:], newest])

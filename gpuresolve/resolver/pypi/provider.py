@@ -94,7 +94,7 @@ class Provider(AbstractProvider[Requirement, Candidate, str]):
         self,
         identifier: str,
         requirements: Mapping[str, Iterator[Requirement]],
-        objections: Mapping[str, Iterator[Candidate]],
+        incompatibilities: Mapping[str, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
         combined = list(requirements[identifier])
         if combined[0].extras and combined[0].name in requirements:
