@@ -1,11 +1,13 @@
 """From what the user typed to a plan: reads the inputs and the host, then asks a back end."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.session import Session
+from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.platform import marker_environment
@@ -31,7 +33,7 @@ def make_request(
     for_lock: bool = False,
     targets: tuple[Target, ...] | None = None,
 ) -> tuple[Request, Session]:
-    """The request, and the context under the options of its files and of pip's configuration.
+    """The request, and the session under the options of its files and of pip's configuration.
 
     `command` is the subcommand with any words that must end a way out's command line, quoted for a shell.
     """
@@ -47,6 +49,7 @@ def make_request(
         runtime=runtime,
         installed=environment.installed() if environment else (),
         prefix=environment.prefix if environment and environment.exists else None,
+        explain_absence=partial(explain_absence, session=session),
         for_lock=for_lock,
         command=command,
         inputs=inputs,
@@ -58,6 +61,10 @@ def make_request(
     if given.backend == "conda" or (
         given.backend is None and (is_conda_input or (environment and environment.is_conda))
     ):
+        from gpuresolve.host.conda_prefix import read_prefix
+
+        if request.prefix:
+            request = replace(request, conda_prefix=read_prefix(request.prefix, session.rules))
         return request, session.amended(backend="conda")
 
     parsed = read(inputs, session, marker_environment(targets[0]))

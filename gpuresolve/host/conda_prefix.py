@@ -9,6 +9,7 @@ from rattler import MatchSpec, PrefixRecord, RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.host.environment import OWN, UNDO
+from gpuresolve.model.request import CondaPrefix
 from gpuresolve.rules.conda import CUDA_VERSION, WISHES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Refusal
@@ -93,8 +94,9 @@ def _clashes(record: RepoDataRecord, final: Mapping[str, RepoDataRecord]) -> boo
     )
 
 
-def pins(prefix: Path | None) -> list[str]:
-    """The specs in conda's `pinned` file."""
-    file = prefix and prefix / META / "pinned"
-    lines = read_text(file).splitlines() if file and file.is_file() else []
-    return [spec for line in lines if (spec := line.partition("#")[0].strip())]
+def read_prefix(prefix: Path, rules: Rules) -> CondaPrefix:
+    """All that the solver needs to know of a prefix."""
+    records, pinned = installed_records(prefix), prefix / META / "pinned"
+    lines = read_text(pinned).splitlines() if pinned.is_file() else []
+    pins = tuple(spec for line in lines if (spec := line.partition("#")[0].strip()))
+    return CondaPrefix(tuple(records), tuple(names_to_keep(prefix, records, rules)), pins)

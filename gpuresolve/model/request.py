@@ -1,8 +1,9 @@
 """What a solver is asked. It holds everything that was read from the host, so solving reads nothing more."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -11,6 +12,9 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,17 @@ class Installed:
 
 
 @dataclass(frozen=True)
+class CondaPrefix:
+    """What an existing conda environment holds."""
+
+    records: tuple["RepoDataRecord", ...] = ()
+    #: The names of the packages that must still be installed afterwards.
+    kept: tuple[str, ...] = ()
+    #: The specs in conda's `pinned` file.
+    pins: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Request:
     requirements: tuple[Requirement, ...]
     targets: tuple[Target, ...]
@@ -86,6 +101,9 @@ class Request:
     preferred: Mapping[str, Version] = field(default_factory=dict)
     #: The existing environment that the answer will change.
     prefix: Path | None = None
+    conda_prefix: CondaPrefix = CondaPrefix()
+    #: Says why no local library serves. It searches the host and its modules, so the caller supplies it.
+    explain_absence: Callable[..., str | None] | None = None
     #: The answer goes into a lock or a bundle, so an index that cannot be reached stops the solve.
     for_lock: bool = False
     #: Before refusing, ask the indexes again for the pages that came from the cache.

@@ -17,10 +17,10 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.host.conda_prefix import META, bystanders, installed_records, record_stem
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.installer.conda import stage
+from gpuresolve.installer.conda.stand_ins import link_stand_in
 from gpuresolve.installer.removal import bytecode_of
 from gpuresolve.installer.transaction import REMEDY, Transaction, is_within, real_roots, transaction
 from gpuresolve.model.plan import Package, Plan
-from gpuresolve.resolver.conda.stand_ins import link_stand_in
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 

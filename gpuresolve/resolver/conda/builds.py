@@ -80,14 +80,14 @@ class Builds:
     def _of_holder(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         """The code of `pytorch` is in the `libtorch` of the same release and runtime."""
         others = (holder for holder in self._holders(name_of(record)) if holder != name_of(record))
-        for found in (found for holder in others for found in self._index.records(holder, "conda")):
-            built = found.build.runtime
+        for indexed in (indexed for holder in others for indexed in self._index.records(holder, "conda")):
+            built = indexed.build.runtime
             if (
-                (found.version, found.platform) == (version_of(record), self._platform)
+                (indexed.version, indexed.platform) == (version_of(record), self._platform)
                 and built
                 and built.agrees(runtime)
             ):
-                return found.build
+                return indexed.build
         return None
 
     def _for_boards(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
@@ -99,8 +99,8 @@ class Builds:
 
     def _stated(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         name = name_of(record)
-        measured = (found for holder in self._holders(name) for found in self._index.records(holder, "conda"))
-        if name not in self.keys or any(found.platform == self._platform for found in measured):
+        measured = (indexed for holder in self._holders(name) for indexed in self._index.records(holder, "conda"))
+        if name not in self.keys or any(indexed.platform == self._platform for indexed in measured):
             return None
         for clause in self._rules[CONDA][self.keys[name]].coverage:
             if self._platform.endswith(f"-{clause.cpu}") and clause.covers(version_of(record), runtime):
@@ -109,7 +109,11 @@ class Builds:
 
     def _inferred(self, record: RepoDataRecord, runtime: Runtime) -> Build:
         version, holders = version_of(record), self._holders(name_of(record))
-        near = [found for h in holders if (found := self._index.nearest(h, version, self._platform, runtime, "conda"))]
+        near = [
+            nearest
+            for holder in holders
+            if (nearest := self._index.nearest(holder, version, self._platform, runtime, "conda"))
+        ]
         if not near:
             return Build(runtime, origin="inferred")
         earlier = [pair for pair in near if pair[0] <= version]

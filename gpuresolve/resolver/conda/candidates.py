@@ -10,7 +10,6 @@ from rattler import MatchSpec, RepoDataRecord
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.fetch.session import Session
-from gpuresolve.host import conda_prefix
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.conda.decisions import Judge
@@ -22,25 +21,27 @@ from gpuresolve.rules.libraries import LIBRARIES
 
 
 class Candidates:
-    def __init__(self, order: CondaRequest, request: Request, session: Session, catalog: Catalog) -> None:
-        self.order, self.request, self.session, self.catalog = order, request, session, catalog
-        records = conda_prefix.installed_records(request.prefix)
+    def __init__(self, conda_request: CondaRequest, request: Request, session: Session, catalog: Catalog) -> None:
+        self.conda_request, self.request, self.session, self.catalog = conda_request, request, session, catalog
+        records = request.conda_prefix.records
         self.installed: dict[str, RepoDataRecord] = {name_of(record): record for record in records}
         #: The prefix's other packages, which must still be there afterwards.
-        self.kept = conda_prefix.names_to_keep(request.prefix, records, session.rules) if request.prefix else []
+        self.kept = request.conda_prefix.kept
         self._cutoff = session.settings.cutoff
         self._by_name: dict[str, list[RepoDataRecord]] = {}
         self._needs: dict[str, set[str]] = {}
-        for want in order.wants:
-            if want.channel:
-                catalog.load_from(want.channel, want.name)
-        names = [want.name for want in order.wants]
-        bundled = [BUNDLE, CUDA_VERSION] if any(want.library or want.name == BUNDLE for want in order.wants) else []
+        for root in conda_request.roots:
+            if root.channel:
+                catalog.load_from(root.channel, root.name)
+        names = [root.name for root in conda_request.roots]
+        bundled = (
+            [BUNDLE, CUDA_VERSION] if any(root.library or root.name == BUNDLE for root in conda_request.roots) else []
+        )
         needs = (name_in(spec) for record in records for spec in record.depends if not spec.startswith("__"))
         catalog.load([*names, *bundled, *self.kept, *self.installed, *needs])
         if catalog.records("python"):
             catalog.load(["pip"])
-        self.wants = [self._servable(want) for want in order.wants]
+        self.roots = [self._servable(root) for root in conda_request.roots]
         self.judge = Judge(
             request.targets,
             catalog,
@@ -54,20 +55,20 @@ class Candidates:
         self.stand_ins = StandIns(request.targets, catalog, self.judge, session.settings, session.rules)
 
     def records(self, name: str) -> list[RepoDataRecord]:
-        """Before any is judged."""
+        """The package's records in the channels and the prefix, whether or not they fit the targets."""
         if name not in self._by_name:
-            found = self.catalog.records(name)
+            records = self.catalog.records(name)
             if self._cutoff:
-                found = [record for record in found if not record.timestamp or record.timestamp <= self._cutoff]
+                records = [record for record in records if not record.timestamp or record.timestamp <= self._cutoff]
             if own := self.installed.get(name):
                 # The channel's copy of the record has the corrections made since the package was installed.
                 twin = next((r for r in self.catalog.records(name) if is_same(r, own)), own)
-                found = [twin, *(record for record in found if record is not twin)]
-            self._by_name[name] = found
+                records = [twin, *(record for record in records if record is not twin)]
+            self._by_name[name] = records
         return self._by_name[name]
 
     def offered(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
-        """`records`, and the local libraries that can stand in."""
+        """The package's records, and the local libraries that can stand in."""
         own = self.stand_ins.records(name, runtime)
         return [
             *own,
@@ -75,34 +76,34 @@ class Candidates:
         ]
 
     def fitting(self, runtime: Runtime | None) -> list[RepoDataRecord]:
-        found = list(self._unjudged)
+        usable = list(self._unjudged)
         for name in sorted(self.judge.builds.names):
             allowed = (record for record in self.offered(name, runtime) if not self.stand_ins.forbids(record))
-            found += (record for record in allowed if not self.judge.rejections(record, runtime))
-        return found
+            usable += (record for record in allowed if not self.judge.rejections(record, runtime))
+        return usable
 
     def favoured(self, fitting: Sequence[RepoDataRecord]) -> dict[str, RepoDataRecord]:
         """By name, the record that the solver should take wherever it can."""
         settings = self.session.settings
-        found: dict[str, RepoDataRecord] = {}
+        by_name: dict[str, RepoDataRecord] = {}
         for record in fitting:
             name = name_of(record)
             if self.stand_ins.library(record) and (settings.local != "fallback" or settings.offline):
-                found.setdefault(name, record)
+                by_name.setdefault(name, record)
             elif name in self.installed and is_same(record, self.installed[name]):
                 renewed = settings.upgrade and self.judge.is_asked(name)
-                found |= {} if renewed or name in found else {name: record}
-        return found
+                by_name |= {} if renewed or name in by_name else {name: record}
+        return by_name
 
     def needs(self, name: str) -> set[str]:
         """All that a package needs, going by the newest release of each."""
-        found: set[str] = set()
+        names: set[str] = set()
         waiting = [name]
         while waiting:
-            fresh = self._direct_needs(waiting.pop()) - found
-            found |= fresh
+            fresh = self._direct_needs(waiting.pop()) - names
+            names |= fresh
             waiting += fresh
-        return found - {name}
+        return names - {name}
 
     def matching(self, spec: MatchSpec, runtime: Runtime | None) -> list[RepoDataRecord]:
         return [record for record in self.offered(name_in(str(spec)), runtime) if spec.matches(record)]
@@ -110,10 +111,10 @@ class Candidates:
     def _plain_packages(self) -> set[str]:
         """Those like `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""
         rules = self.session.rules
-        pip_words = [*self.order.pip_inputs.requirements, *chain(*self.order.pip_sections.values())]
-        for_gpu = {want.library for want in self.wants}
+        pip_words = [*self.conda_request.pip_inputs.requirements, *chain(*self.conda_request.pip_sections.values())]
+        for_gpu = {root.library for root in self.roots}
         for_gpu |= {re.split(r"[^\w.-]", word)[0].lower().replace("_", "-") for word in pip_words}
-        with_build = {want.name for want in self.wants if want.build}
+        with_build = {root.name for root in self.roots if root.build}
         return {
             name
             for name, key in library_keys(rules).items()
@@ -132,13 +133,13 @@ class Candidates:
         names = [name for name in self.catalog.loaded if name not in self.judge.builds.names]
         return [record for name in names for record in self.records(name)]
 
-    def _servable(self, want: CondaSpec) -> CondaSpec:
+    def _servable(self, root: CondaSpec) -> CondaSpec:
         """A build string from a channel that was replaced means nothing in the one that replaces it."""
-        if not (self.order.foreign_builds and want.file and want.build):
-            return want
-        spec = want.spec(self.order.runtime, self.session.rules)
-        return want if any(map(spec.matches, self.records(want.name))) else want.without_build()
+        if not (self.conda_request.foreign_builds and root.file and root.build):
+            return root
+        spec = root.spec(self.conda_request.runtime, self.session.rules)
+        return root if any(map(spec.matches, self.records(root.name))) else root.without_build()
 
 
-def is_same(record: RepoDataRecord, other: RepoDataRecord) -> bool:
-    return str(record.build) == str(other.build) and record.version == other.version
+def is_same(first: RepoDataRecord, second: RepoDataRecord) -> bool:
+    return str(first.build) == str(second.build) and first.version == second.version

@@ -7,7 +7,7 @@ from rattler import MatchSpec, RepoDataRecord
 from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
-from gpuresolve.resolver.conda.incompatibilities import Needs, Obstacles, without_cpu_twins
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, without_cpu_twins
 from gpuresolve.resolver.conda.refusal import telling
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.specs import CondaSpec, translate
@@ -19,8 +19,8 @@ from gpuresolve.resolver.wording import Rejection, sentences
 def chosen_name(word: str, solution: Solution, solver: Solver) -> str | None:
     """The conda package in the solution that a user's word means."""
     rules = solver.candidates.session.rules
-    wants = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
-    names = [name_in(str(want.spec(solution.runtime, rules))) for want in wants]
+    roots = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
+    names = [name_in(str(root.spec(solution.runtime, rules))) for root in roots]
     kin = [name for name in sorted(solution.records) if solver.judge.key(name) == word]
     # `jax` is only Python, and `jaxlib` is what differs between builds.
     meant = sorted(names, key=lambda name: name not in solver.judge.builds.names)
@@ -29,7 +29,7 @@ def chosen_name(word: str, solution: Solution, solver: Solver) -> str | None:
 
 def explain_choice(name: str, solution: Solution, solver: Solver, plan: Plan) -> Explanation:
     package = next(package for package in plan.packages if package.name == name and package.record is not None)
-    why = [f"You asked for {want.typed}." for want in solver.candidates.wants if want.name == name]
+    why = [f"You asked for {root.typed}." for root in solver.candidates.roots if root.name == name]
     why += [f"{other} {solution.records[other].version} needs {spec}." for other, spec in _needs(name, solution)][:3]
     why += ["It is installed already."] if package.kept else []
     rejected = sentences(_Rivals(solution, solver).rejections(solution.records[name]))
@@ -55,8 +55,8 @@ def _needs(name: str, solution: Solution) -> list[tuple[str, str]]:
 class _Rivals:
     def __init__(self, solution: Solution, solver: Solver) -> None:
         self._solution, self._solver = solution, solver
-        self._anywhere = Obstacles(solver, solver.broad_runtime())
-        self._here = Obstacles(solver, solution.runtime)
+        self._anywhere = Incompatibilities(solver, solver.broad_runtime())
+        self._here = Incompatibilities(solver, solution.runtime)
 
     def rejections(self, chosen: RepoDataRecord) -> list[Rejection]:
         """Of every newer release, and of the same release for a newer runtime."""
@@ -70,14 +70,14 @@ class _Rivals:
 
     def _against(self, record: RepoDataRecord) -> list[Rejection]:
         name, rules = name_of(record), self._solver.candidates.session.rules
-        for want in self._solver.candidates.wants:
-            if want.name == name and not want.spec(self._solution.runtime, rules).matches(record):
-                return [self._here.rejection(record, Outranked("are", f"outside {want.typed}"))]
+        for root in self._solver.candidates.roots:
+            if root.name == name and not root.spec(self._solution.runtime, rules).matches(record):
+                return [self._here.rejection(record, Outranked("are", f"outside {root.typed}"))]
         if found := self._anywhere.against(record):
             if self._solver.judge.key(found[0].package) == self._solver.judge.key(name):
                 return [self._here.rejection(record, one.reason) for one in found]
             first = sentences(telling(found), 1)[0].message.removesuffix(".")
-            return [self._here.rejection(record, Needs(found[0].package, f"{found[0].package}, and {first}"))]
+            return [self._here.rejection(record, UnmetDependency(found[0].package, f"{found[0].package}, and {first}"))]
         return [self._here.rejection(record, Outranked("are", self._outranked(record)))]
 
     def _outranked(self, record: RepoDataRecord) -> str:

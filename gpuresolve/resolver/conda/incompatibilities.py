@@ -20,7 +20,7 @@ _NONE = Version("0")
 
 
 @dataclass(frozen=True)
-class Needs(Incompatibility):
+class UnmetDependency(Incompatibility):
     """A dependency that cannot be had. Those on the same package are equal, so that they make one line."""
 
     code = "unmet-dependency"
@@ -35,7 +35,7 @@ class Needs(Incompatibility):
         return "need", self.text
 
 
-class Obstacles:
+class Incompatibilities:
     """Within one runtime, which may be just `cuda`. Each dependency is looked at alone, so a clash of two is missed."""
 
     def __init__(self, solver: Solver, runtime: Runtime, without: CondaSpec | None = None) -> None:
@@ -43,9 +43,9 @@ class Obstacles:
         rules = self._candidates.session.rules
         self._virtual = virtual_versions(self._candidates.request.targets, runtime)
         self._bounds: dict[str, list[tuple[MatchSpec, str]]] = {}
-        for want in self._candidates.wants:
-            if want is not without:
-                self._bound(want.spec(runtime, rules), want.typed)
+        for root in self._candidates.roots:
+            if root is not without:
+                self._bound(root.spec(runtime, rules), root.typed)
         for text in solver.constraints:
             self._bound(MatchSpec(text), text)
         self._by_spec: dict[str, list[Rejection] | Incompatibility] = {}
@@ -56,22 +56,22 @@ class Obstacles:
             return [self.rejection(record, NotLocal())]
         if reasons := self._judge.rejections(record, self._runtime):
             return [self.rejection(record, reason) for reason in reasons]
-        found = [self._unmet(spec) for spec in sorted(record.depends, key=lambda spec: not spec.startswith("__"))]
+        unmet = [self._unmet(spec) for spec in sorted(record.depends, key=lambda spec: not spec.startswith("__"))]
         # What is wrong with the record itself is easier to act on than what is wrong further down.
-        own = (reason for reason in found if isinstance(reason, Incompatibility))
+        own = (reason for reason in unmet if isinstance(reason, Incompatibility))
         if reason := max(own, key=lambda reason: bool(reason.blocker), default=None):
             return [self.rejection(record, reason)]
-        deeper = (rejections for rejections in found if isinstance(rejections, list) and rejections)
+        deeper = (rejections for rejections in unmet if isinstance(rejections, list) and rejections)
         return max(deeper, key=lambda rejections: bool(rejections[0].reason.blocker), default=[])
 
     def against_all(self, records: Sequence[RepoDataRecord]) -> list[Rejection]:
         """Nothing, if one of them could be installed."""
-        found = []
+        excluded = []
         for record in sorted(records, key=lambda record: record.version, reverse=True):
             if not (rejections := self.against(record)):
                 return []
-            found += rejections
-        return without_cpu_twins(found)
+            excluded += rejections
+        return without_cpu_twins(excluded)
 
     def rejection(self, record: RepoDataRecord, reason: Incompatibility) -> Rejection:
         name, label = name_of(record), self._judge.builds.label(record)
@@ -92,13 +92,13 @@ class Obstacles:
         name = name_in(text)
         records = self._candidates.matching(MatchSpec(text), self._runtime)
         if not records:
-            return Needs(name, f"{_brief(text)}, which {self._candidates.catalog.title} does not have")
+            return UnmetDependency(name, f"{_brief(text)}, which {self._candidates.catalog.title} does not have")
         for bound, words in self._bounds.get(name, ()):
             records = [record for record in records if bound.matches(record)]
             if not records and name == "python":
                 return WrongPython((bound.version or "").removesuffix(".*").removeprefix("=="))
             if not records:
-                return Needs(name, f"{_brief(text)}, against {words}")
+                return UnmetDependency(name, f"{_brief(text)}, against {words}")
         return self.against_all(records)
 
     def _unmet_virtual(self, text: str) -> list[Rejection] | Incompatibility:
@@ -109,8 +109,8 @@ class Obstacles:
         if name == "__glibc" and present and (floor := next(_floors(wanted or ""), None)):
             return GlibcTooOld(floor, Version(present))
         if name == "__cuda" and not present:
-            return Needs(name, "an NVIDIA GPU, and the target has none")
-        return Needs(name, f"{_brief(text)}; the target has {present or 'none'}")
+            return UnmetDependency(name, "an NVIDIA GPU, and the target has none")
+        return UnmetDependency(name, f"{_brief(text)}; the target has {present or 'none'}")
 
 
 def without_cpu_twins(rejections: Sequence[Rejection]) -> list[Rejection]:
@@ -120,12 +120,14 @@ def without_cpu_twins(rejections: Sequence[Rejection]) -> list[Rejection]:
         for rejection in rejections
         if rejection.label != CPU.label and rejection.reason.code != "wrong-runtime"
     ]
-    newest = {one.package: one.version for one in sorted(with_gpu, key=lambda one: one.version)}
+    newest = {
+        rejection.package: rejection.version for rejection in sorted(with_gpu, key=lambda rejection: rejection.version)
+    }
     is_twin = (
         rejection.reason.code == "cpu-build" and rejection.version <= newest.get(rejection.package, _NONE)
         for rejection in rejections
     )
-    return list(dict.fromkeys(one for one, twin in zip(rejections, is_twin, strict=True) if not twin))
+    return list(dict.fromkeys(rejection for rejection, twin in zip(rejections, is_twin, strict=True) if not twin))
 
 
 def _allows(spec: str, version: str) -> bool:

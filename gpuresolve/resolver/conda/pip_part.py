@@ -24,17 +24,17 @@ from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
 
-def read_pip_part(order: CondaRequest, plan: Plan, session: Session) -> tuple[Parsed, Session]:
-    """The requirements for the Python that conda chose, and the context as their index options change it."""
+def read_pip_part(conda_request: CondaRequest, plan: Plan, session: Session) -> tuple[Parsed, Session]:
+    """The requirements for the Python that conda chose, and the session as their index options change it."""
     markers = marker_environment(plan.targets[0])
     reading = session.amended()
-    if not order.has_pip_inputs:
+    if not conda_request.has_pip_inputs:
         reading.reporter = Reporter()  # It would warn that no package is named.
-    whole = read(order.pip_inputs, reading, markers)
+    whole = read(conda_request.pip_inputs, reading, markers)
     if whole.lock:
         raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
     session = session.amended(**whole.settings)
-    for file, lines in order.pip_sections.items():
+    for file, lines in conda_request.pip_sections.items():
         part = read_lines(lines, file, session, markers)
         session = session.amended(**part.settings)
         whole = Parsed(
@@ -107,21 +107,17 @@ def joined(conda: Plan, wheels: Plan, request: Request) -> Plan:
 def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
     """Warnings for what pip installed and conda is about to write over. A second GPU framework is refused."""
     rules = candidates.session.rules
-    by_pip = {
-        installed.name: installed
-        for installed in candidates.request.installed
-        if not installed.fixed and not installed.inherited
-    }
+    by_pip = {wheel.name: wheel for wheel in candidates.request.installed if not wheel.fixed and not wheel.inherited}
     warnings = []
     for name in sorted(solution.records.keys() - candidates.installed.keys()):
-        for one in filter(None, map(by_pip.get, distributions_in(solution.records[name], rules))):
-            if library_of(one.name, rules) and candidates.judge.builds.is_framework(name):
-                advice = f"Keep to wheels here, or remove it first: pip uninstall {one.name}"
+        for wheel in filter(None, map(by_pip.get, distributions_in(solution.records[name], rules))):
+            if library_of(wheel.name, rules) and candidates.judge.builds.is_framework(name):
+                advice = f"Keep to wheels here, or remove it first: pip uninstall {wheel.name}"
                 raise Refusal(
-                    f"conda's {name} would be a second {one.name} beside the {one.version} that pip installed",
-                    [Cause("second-framework", advice, one.name)],
+                    f"conda's {name} would be a second {wheel.name} beside the {wheel.version} that pip installed",
+                    [Cause("second-framework", advice, wheel.name)],
                 )
-            warnings.append(f"conda's {name} overwrites the {one.name} {one.version} that pip installed")
+            warnings.append(f"conda's {name} overwrites the {wheel.name} {wheel.version} that pip installed")
     return warnings
 
 
@@ -164,7 +160,7 @@ def _provided(solution: Solution, candidates: Candidates, distributions: set[str
 
 
 def _runtime(plan: Plan, solution: Solution, candidates: Candidates) -> Runtime | None:
-    fixed = candidates.order.runtime
+    fixed = candidates.conda_request.runtime
     if plan.runtime in (None, CPU):
         return fixed if fixed == CPU or (fixed and fixed.release) else None
     assert plan.runtime

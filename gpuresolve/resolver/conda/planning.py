@@ -44,7 +44,7 @@ class _Answer:
     def __init__(self, solution: Solution, solver: Solver) -> None:
         candidates, session = solver.candidates, solver.candidates.session
         plan = plan_of(solution, solver)
-        parsed, for_pip = pip_part.read_pip_part(candidates.order, plan, session)
+        parsed, for_pip = pip_part.read_pip_part(candidates.conda_request, plan, session)
         if bounds := pip_part.unmet_bounds(parsed, solution, session.rules):
             # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
             solver = Solver(candidates, bounds)
@@ -65,11 +65,11 @@ class _Answer:
 
     @classmethod
     def best(cls, request: Request, session: Session) -> "_Answer":
-        order = read_request(request, session.settings, session.rules, session.reporter)
-        if not order.wants:
+        conda_request = read_request(request, session.settings, session.rules, session.reporter)
+        if not conda_request.roots:
             raise BadInput("nothing to install: name a conda package, or list some under `dependencies:`")
-        catalog = Catalog(order.channels, subdir(request.targets[0]), session, refresh=request.may_refresh)
-        solver = Solver(Candidates(order, request, session, catalog))
+        catalog = Catalog(conda_request.channels, subdir(request.targets[0]), session, refresh=request.may_refresh)
+        solver = Solver(Candidates(conda_request, request, session, catalog))
         failure = None
         try:
             for solution in _solutions(solver):
@@ -80,7 +80,7 @@ class _Answer:
             raise failure or refuse(solver)
         except Refusal:
             # A plan would have carried these, and they may well be why there is none.
-            for warning in order.warnings:
+            for warning in conda_request.warnings:
                 session.reporter.warn(warning)
             raise
 

@@ -67,10 +67,15 @@ def _requirements(wheels: Plan, request: Request, session: Session) -> Iterator[
         if package.file and not package.needs_building
     }
     extras: dict[str, set[str]] = defaultdict(lambda: {""})
-    for requirement in (*request.requirements, *(requirement for ones in declared.values() for requirement in ones)):
+    for requirement in (
+        *request.requirements,
+        *(requirement for listed in declared.values() for requirement in listed),
+    ):
         extras[canonicalize_name(requirement.name)] |= requirement.extras
     markers = marker_environment(request.targets[0])
     for package in wheels.packages:
-        for one in declared.get(package.name, ()):
-            if not one.marker or any(one.marker.evaluate({**markers, "extra": name}) for name in extras[package.name]):
-                yield package, one
+        for requirement in declared.get(package.name, ()):
+            if not requirement.marker or any(
+                requirement.marker.evaluate({**markers, "extra": name}) for name in extras[package.name]
+            ):
+                yield package, requirement

@@ -10,7 +10,6 @@ from rattler.exceptions import InvalidMatchSpecError, SolverError
 from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of
-from gpuresolve.host import conda_prefix
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.specs import CondaSpec
@@ -32,11 +31,11 @@ class Solver:
     def __init__(self, candidates: Candidates, constraints: Sequence[str] = ()) -> None:
         self.candidates, self.judge = candidates, candidates.judge
         self._targets, self._session = candidates.request.targets, candidates.session
-        self.constraints = [*constraints, *conda_prefix.pins(candidates.request.prefix)]
-        self.constraints += filter(None, [candidates.order.python_pin])
+        self.constraints = [*constraints, *candidates.request.conda_prefix.pins]
+        self.constraints += filter(None, [candidates.conda_request.python_pin])
         # The solver settles each at its newest in turn, and a newer NumPy is not worth an older framework.
-        needed = set().union(*(candidates.needs(want.name) for want in candidates.wants))
-        self._wants = sorted(candidates.wants, key=lambda want: (want.name == "python", want.name in needed))
+        needed = set().union(*(candidates.needs(root.name) for root in candidates.roots))
+        self._roots = sorted(candidates.roots, key=lambda root: (root.name == "python", root.name in needed))
         self._pools: dict[Runtime, tuple[list[RepoDataRecord], list[RepoDataRecord]]] = {}
         #: rattler's own account of each runtime that failed.
         self.trees: dict[Runtime, str] = {}
@@ -56,7 +55,7 @@ class Solver:
 
     def broad_runtime(self) -> Runtime:
         """As much of the runtime as is settled before solving; often just `cuda`."""
-        if fixed := self.candidates.order.runtime:
+        if fixed := self.candidates.conda_request.runtime:
             return fixed
         if kinds := gpu_kinds(self.candidates.request):
             return Runtime(kinds[0])
@@ -77,15 +76,15 @@ class Solver:
         yield from sorted(waiting, key=self._rank, reverse=True)
 
     def solve(
-        self, runtime: Runtime, wants: Sequence[CondaSpec] | None = None, *, keep: bool = True
+        self, runtime: Runtime, roots: Sequence[CondaSpec] | None = None, *, keep: bool = True
     ) -> Solution | None:
-        """With `wants`, for only that part of the request."""
-        specs = [want.spec(runtime, self._session.rules) for want in (self._wants if wants is None else wants)]
+        """The solution within one runtime. With `roots`, only that part of the request is solved."""
+        specs = [root.spec(runtime, self._session.rules) for root in (self._roots if roots is None else roots)]
         specs += map(MatchSpec, self.candidates.kept if keep else ())
         try:
             solution = self._run(runtime, specs, [])
         except SolverError as error:
-            if wants is None:
+            if roots is None:
                 self.trees[runtime] = redact(str(error))
             return None
         on_cpu = [f"{name} * *cpu*" for name in self._needlessly_for_gpu(solution)]
@@ -157,7 +156,7 @@ class Solver:
 
     def asked(self, solution: Solution) -> list[RepoDataRecord]:
         """Dependents before their dependencies."""
-        specs = (want.spec(solution.runtime, self._session.rules) for want in self._wants)
+        specs = (root.spec(solution.runtime, self._session.rules) for root in self._roots)
         return [solution.records[name_in(str(spec))] for spec in specs]
 
     def _valued(self, solution: Solution) -> list[RepoDataRecord]:

@@ -61,51 +61,53 @@ class CondaSpec:
 
 
 @dataclass(frozen=True)
-class RuntimeWish:
+class RuntimeHint:
+    """The runtime that a spec such as `cudatoolkit=11.8` or `cpuonly` implies."""
+
     runtime: Runtime
     typed: str
 
 
-def translate(typed: str, rules: Rules, file: Path | None = None) -> Iterator[CondaSpec | RuntimeWish]:
+def translate(typed: str, rules: Rules, file: Path | None = None) -> Iterator[CondaSpec | RuntimeHint]:
     """What one spec, library name or stack name stands for."""
     yield from _expand(*_parse(typed, file), rules, ())
 
 
 def _parse(typed: str, file: Path | None) -> tuple[CondaSpec, str]:
     where = f"{file}: " if file else ""
-    found = _SPEC.fullmatch(typed.strip()) if len(typed) <= MAX_SPEC_CHARACTERS else None
-    if not found:
+    match = _SPEC.fullmatch(typed.strip()) if len(typed) <= MAX_SPEC_CHARACTERS else None
+    if not match:
         raise BadInput(f"{where}{typed!r:.80} is not a conda spec such as numpy=2.1")
-    name, rest = found["name"].lower(), _BUILD_AFTER_RANGE.sub(r"\1 ", found["rest"])
+    name, rest = match["name"].lower(), _BUILD_AFTER_RANGE.sub(r"\1 ", match["rest"])
     rest = rest if rest.startswith("[") else f" {rest.strip()}".rstrip()
     try:
         MatchSpec(name + rest)
     except (InvalidMatchSpecError, PackageNameMatcherParseError) as error:
         raise BadInput(f"{where}{typed!r:.80} is not a conda spec such as numpy=2.1: {error}") from error
-    return CondaSpec(name, rest, found["channel"], typed, file), found["extras"] or ""
+    return CondaSpec(name, rest, match["channel"], typed, file), match["extras"] or ""
 
 
-def _expand(want: CondaSpec, extras: str, rules: Rules, stacks: tuple[str, ...]) -> Iterator[CondaSpec | RuntimeWish]:
-    if want.name in rules[STACKS] and want.name not in stacks:
-        for position, member in enumerate(rules[STACKS][want.name].requires):
-            part, part_extras = _parse(member, want.file)
-            rest = want.rest if position == 0 and want.rest else part.rest
-            yield from _expand(replace(want, name=part.name, rest=rest), part_extras, rules, (*stacks, want.name))
+def _expand(root: CondaSpec, extras: str, rules: Rules, stacks: tuple[str, ...]) -> Iterator[CondaSpec | RuntimeHint]:
+    if root.name in rules[STACKS] and root.name not in stacks:
+        for position, member in enumerate(rules[STACKS][root.name].requires):
+            part, part_extras = _parse(member, root.file)
+            rest = root.rest if position == 0 and root.rest else part.rest
+            yield from _expand(replace(root, name=part.name, rest=rest), part_extras, rules, (*stacks, root.name))
         return
-    if wished := _wished_runtime(want, extras, rules):
-        yield RuntimeWish(wished, want.typed)
-    if wish := rules[WISHES].get(want.name):
-        for name in wish.becomes:
+    if implied := _implied_runtime(root, extras, rules):
+        yield RuntimeHint(implied, root.typed)
+    if hint := rules[WISHES].get(root.name):
+        for name in hint.becomes:
             key = "cuda" if name == rules[CONDA]["cuda"].packages[0] else None
-            yield replace(want if name == want.name else want.without_build(), name=name, library=key)
-    elif key := _library_key(want.name, rules):
+            yield replace(root if name == root.name else root.without_build(), name=name, library=key)
+    elif key := _library_key(root.name, rules):
         first, *others = rules[CONDA][key].requested(None)
-        yield replace(want, name=first, library=key)
-        yield from (replace(want, name=name, rest="") for name in others)
+        yield replace(root, name=first, library=key)
+        yield from (replace(root, name=name, rest="") for name in others)
     elif extras:
-        raise BadInput(f"{want.typed}: conda packages have no extras; list it under `pip:` or name what it needs")
+        raise BadInput(f"{root.typed}: conda packages have no extras; list it under `pip:` or name what it needs")
     else:
-        yield want
+        yield root
 
 
 def _library_key(name: str, rules: Rules) -> str | None:
@@ -113,33 +115,33 @@ def _library_key(name: str, rules: Rules) -> str | None:
     library = rules[LIBRARIES].get(name)
     if library and (library.request or name in library.distributions):
         return name if name in rules[CONDA] else None
-    found = library_of(name, rules)
-    return found[0] if found and found[0] in rules[CONDA] and name not in library_keys(rules) else None
+    owner = library_of(name, rules)
+    return owner[0] if owner and owner[0] in rules[CONDA] and name not in library_keys(rules) else None
 
 
-def _wished_runtime(want: CondaSpec, extras: str, rules: Rules) -> Runtime | None:
-    wish = rules[WISHES].get(want.name)
-    if wish and wish.runtime:
-        pinned = re.fullmatch(r"(?:==)?(\d+)(?:\.(\d+))?[.\d*]*", want.version or "") if wish.versioned else None
-        return Runtime(wish.runtime.kind, tuple(int(n) for n in pinned.groups() if n)) if pinned else wish.runtime
-    if wish or want.name in library_keys(rules) or _library_key(want.name, rules):
-        if spelt := runtime_in_build(want.build or extras):
+def _implied_runtime(root: CondaSpec, extras: str, rules: Rules) -> Runtime | None:
+    hint = rules[WISHES].get(root.name)
+    if hint and hint.runtime:
+        pinned = re.fullmatch(r"(?:==)?(\d+)(?:\.(\d+))?[.\d*]*", root.version or "") if hint.versioned else None
+        return Runtime(hint.runtime.kind, tuple(int(n) for n in pinned.groups() if n)) if pinned else hint.runtime
+    if hint or root.name in library_keys(rules) or _library_key(root.name, rules):
+        if spelt := runtime_in_build(root.build or extras):
             # The release in a build string is the oldest that the build takes, so it fixes only the line.
             return spelt.line
-        found = library_of(want.name, rules)
-        if found and "{" not in found[1].distributions.get(want.name, "{"):
-            return found[1].implied_runtime(want.name, Version("0"))
+        owner = library_of(root.name, rules)
+        if owner and "{" not in owner[1].distributions.get(root.name, "{"):
+            return owner[1].implied_runtime(root.name, Version("0"))
     return None
 
 
-def combine(wishes: Sequence[RuntimeWish]) -> RuntimeWish | None:
-    """The one runtime that all wishes allow."""
-    best = max(wishes, key=lambda wish: len(wish.runtime.release), default=None)
-    for wish in wishes:
+def combine(hints: Sequence[RuntimeHint]) -> RuntimeHint | None:
+    """The one runtime that all the hints allow."""
+    best = max(hints, key=lambda hint: len(hint.runtime.release), default=None)
+    for hint in hints:
         assert best
-        if not wish.runtime.agrees(best.runtime):
+        if not hint.runtime.agrees(best.runtime):
             raise BadInput(
-                f"{best.typed} asks for {best.runtime.title} and {wish.typed} for {wish.runtime.title}; "
+                f"{best.typed} asks for {best.runtime.title} and {hint.typed} for {hint.runtime.title}; "
                 "remove one, or choose with --cuda or --cpu"
             )
     return best

@@ -1,44 +1,33 @@
-"""Libraries that are installed on the target, dressed as conda packages that hold only links to them."""
+"""Presents the libraries installed on the target as conda packages that hold only links to them."""
 
 import hashlib
 import json
-import os
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from packaging.version import Version
 from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import from_fields, name_of, stand_in_file, version_of
-from gpuresolve.host.conda_prefix import META
 from gpuresolve.host.local.stand_in import can_stand_in, serves, shared_by
 from gpuresolve.model.build import Runtime
-from gpuresolve.model.plan import Package
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.resolver.conda.decisions import Judge
 from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, is_bundled
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS
-from gpuresolve.util.files import write_atomically
 
 #: In a stand-in's record: it is the one of its library's packages that holds the links.
-_HOLDS_LINKS = "gpuresolve-links"
+HOLDS_LINKS = "gpuresolve-links"
 
 
 class StandIns:
     def __init__(
         self, targets: Sequence[Target], catalog: Catalog, judge: Judge, settings: Settings, rules: Rules
     ) -> None:
-        self._targets, self._catalog, self._judge, self._settings, self._rules = (
-            targets,
-            catalog,
-            judge,
-            settings,
-            rules,
-        )
-        self._rules = rules
+        self._targets, self._catalog, self._judge = targets, catalog, judge
+        self._settings, self._rules = settings, rules
         self._libraries: dict[str, LocalLibrary] = {}
         # What a local library links may be something that no package in the request needs.
         here = {library.name for library in targets[0].local} & self._rules[LAYOUTS].keys()
@@ -68,11 +57,13 @@ class StandIns:
         if self._settings.local == "never" or not self.is_replaceable(name):
             return []
         key = self._judge.builds.keys[name]
-        libraries = [found for found in shared_by(self._targets, key, self._rules) if serves(found, runtime)]
+        libraries = [library for library in shared_by(self._targets, key, self._rules) if serves(library, runtime)]
         # The toolkit's parts have no packages of their own in the releases that came as one bundle.
         separate = not self._rules[CONDA][key].bundled
         return [
-            self._record(name, key, found) for found in libraries if separate or not is_bundled(found.build.runtime)
+            self._record(name, key, library)
+            for library in libraries
+            if separate or not is_bundled(library.build.runtime)
         ]
 
     def _record(self, name: str, key: str, library: LocalLibrary) -> RepoDataRecord:
@@ -90,10 +81,10 @@ class StandIns:
             "build_number": 0,
             "subdir": self._catalog.subdir,
             "depends": own if name == holder else [f"{holder} {version} {build}"],
-            "constrains": [f"{other} * {build}" for other in rule.packages if other != name],
+            "constrains": [f"{sibling} * {build}" for sibling in rule.packages if sibling != name],
             # A tracked feature makes the solver try every download first, which is what `fallback` means.
             "track_features": "local",
-            **({"features": _HOLDS_LINKS} if name == holder else {}),
+            **({"features": HOLDS_LINKS} if name == holder else {}),
         }
         file = stand_in_file(fields)
         record = from_fields(fields, file.filename, file.url, None)
@@ -111,25 +102,3 @@ class StandIns:
         listed = (version_of(record) for name in packages for record in self._catalog.records(name))
         longer = [version for version in listed if version.release[: len(own.release)] == own.release]
         return str(max(longer) if longer and len(own.release) > 1 else own)
-
-
-def link_stand_in(package: Package, prefix: Path, *, taken: Collection[str] = ()) -> None:
-    """Write the links, except at paths that are `taken`, and the record by which conda can remove them again."""
-    assert package.local and package.record
-    record, paths = dict(package.record), []
-    for path in package.local.files if record.get("features") == _HOLDS_LINKS else ():
-        link = prefix / "lib" / os.path.basename(path)
-        link.parent.mkdir(exist_ok=True)
-        if not os.path.lexists(link) and f"lib/{link.name}" not in taken:
-            link.symlink_to(path)
-            paths.append(f"lib/{link.name}")
-    file = stand_in_file(record)
-    record |= {
-        "fn": file.filename,
-        "url": file.url,
-        "channel": file.url.rsplit("/", 2)[0],
-        "files": paths,
-        "paths_data": {"paths_version": 1, "paths": [{"_path": path, "path_type": "softlink"} for path in paths]},
-        "requested_specs": [package.name] if package.requested else [],
-    }
-    write_atomically(prefix / META / Path(file.filename).with_suffix(".json"), json.dumps(record, indent=2))

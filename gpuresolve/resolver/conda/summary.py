@@ -26,7 +26,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     packages = tuple(_package(record, solution, candidates, name_of(record) in asked) for record in records)
     runtime = _runtime(solution, candidates)
     warnings = [
-        *candidates.order.warnings,
+        *candidates.conda_request.warnings,
         *_incompatibilities(solution, candidates),
         *_doubts(solution, solver, runtime),
     ]
@@ -91,10 +91,10 @@ def subject(record: RepoDataRecord, candidates: Candidates) -> str:
 def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[RepoDataRecord]:
     """cudnn speaks for libcudnn and libcudnn-dev too."""
     judge = candidates.judge
-    found: dict[str, RepoDataRecord] = {}
+    by_library: dict[str, RepoDataRecord] = {}
     for name in sorted(judge.builds.names & solution.records.keys(), key=lambda name: (name.startswith("lib"), name)):
-        found.setdefault(judge.key(name), solution.records[name])
-    return list(found.values())
+        by_library.setdefault(judge.key(name), solution.records[name])
+    return list(by_library.values())
 
 
 def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[str]:
@@ -113,21 +113,21 @@ def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[s
 def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iterator[str]:
     candidates = solver.candidates
     on_gpu = any(target.has_nvidia or target.has_amd for target in candidates.request.targets)
-    if runtime and runtime != CPU and not on_gpu and candidates.order.wish:
+    if runtime and runtime != CPU and not on_gpu and candidates.conda_request.hint:
         yield (
-            f"{candidates.order.wish} asks for GPU builds, and no GPU is in sight to check them against; "
+            f"{candidates.conda_request.hint} asks for GPU builds, and no GPU is in sight to check them against; "
             "name the GPU machine with --target, or pass --cpu"
         )
-    if solution.runtime == CPU and on_gpu and candidates.order.wish:
-        yield f"{candidates.order.wish} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
+    if solution.runtime == CPU and on_gpu and candidates.conda_request.hint:
+        yield f"{candidates.conda_request.hint} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
     if runtime and runtime != CPU and solution.runtime == CPU:
         yield f"{candidates.catalog.title} has only {runtime.line.title} builds of some of these, which need a GPU"
     for cap in solver.ptx_caps(solution):
         yield f"{name_in(cap)} is newer than the driver, which will refuse the PTX that it writes"
     for record in solver.asked(solution) if solution.runtime != CPU else ():
         name = name_of(record)
-        others = (declared_runtime(other) for other in candidates.records(name))
-        if not candidates.judge.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in others):
+        runtimes = (declared_runtime(build) for build in candidates.records(name))
+        if not candidates.judge.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in runtimes):
             yield f"{name} {record.version} is a CPU build; '{name}=*=*{solution.runtime.kind}*' asks for a GPU one"
 
 
@@ -159,11 +159,11 @@ def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:
     stand_ins, judge = candidates.stand_ins, candidates.judge
     for record in _one_of_each_library(solution, candidates):
         name = name_of(record)
-        found = shared_by(candidates.request.targets, judge.key(name), candidates.session.rules)
-        if not found or stand_ins.library(record) or not (stand_ins.is_library(name)):
+        copies = shared_by(candidates.request.targets, judge.key(name), candidates.session.rules)
+        if not copies or stand_ins.library(record) or not (stand_ins.is_library(name)):
             continue
         library = judge.builds.library(name)
-        what = f"the local {library.title if library else name} {found[0].version}"
+        what = f"the local {library.title if library else name} {copies[0].version}"
         own = stand_ins.records(name, None)
         if reasons := [reason for stand_in in own for reason in judge.incompatibilities_of(stand_in, solution.runtime)]:
             yield f"{reasons[0].about(what)}, so {name} is downloaded"
