@@ -6,7 +6,7 @@ import click
 
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
-from gpuresolve.commands import operations
+from gpuresolve.commands.explain import explain
 
 
 @click.command("explain")
@@ -19,7 +19,7 @@ def command(name: str, as_json: bool, **flags: Any) -> None:
     The requirements default to NAME itself.
     """
     session = options.session_of(flags)
-    explanation = operations.explain(name, options.inputs_of(flags), session)
+    explanation = explain(name, options.inputs_of(flags), session)
     if as_json:
         print_json(explanation.to_json())
         return

@@ -12,7 +12,7 @@ import click
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.cli.plans import print_plan, report_remarks
-from gpuresolve.commands import operations
+from gpuresolve.commands.install import install
 
 if TYPE_CHECKING:
     from gpuresolve.commands.deploy import Installation
@@ -36,7 +36,7 @@ def command(lock: Path | None, bundle: Path | None, as_json: bool, **flags: Any)
     """
     session = options.session_of(flags)
     show = partial(report_remarks if as_json else print_plan, session=session)
-    done = operations.install(options.inputs_of(flags), session, lock=lock, bundle=bundle, on_plan=show)
+    done = install(options.inputs_of(flags), session, lock=lock, bundle=bundle, on_plan=show)
     if as_json:
         print_json(done.to_json())
     elif not session.settings.dry_run:

@@ -9,7 +9,7 @@ from gpuresolve.cli import options
 from gpuresolve.cli.changes import changes_json, print_changes
 from gpuresolve.cli.output import print_json
 from gpuresolve.cli.plans import print_plan, report_remarks
-from gpuresolve.commands import operations
+from gpuresolve.commands.resolve import resolve_and_compare
 
 
 @click.command("resolve")
@@ -22,7 +22,7 @@ def command(output: Path | None, as_json: bool, **flags: Any) -> None:
     REQ is a stack (torch-stack), a library (cudnn, cupy, jax) or any requirement that pip takes.
     """
     session = options.session_of(flags)
-    plan, changes = operations.resolve_and_compare(options.inputs_of(flags), session, lock=output)
+    plan, changes = resolve_and_compare(options.inputs_of(flags), session, lock=output)
     if as_json:
         print_json(plan.to_json() | (changes_json(changes) if output else {}))
         report_remarks(plan, session)

@@ -15,7 +15,6 @@ from gpuresolve.fetch.cache.archives import Advance, Archives, check
 from gpuresolve.fetch.cache.disk import holding, require_space, writing_to
 from gpuresolve.fetch.cache.jobs import Job
 from gpuresolve.fetch.cache.unpacked import Unpacked
-from gpuresolve.fetch.cache.writer import Writer
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Cause, Fault
 from gpuresolve.util.files import make_folder
@@ -42,7 +41,6 @@ class Store:
         self._cache, self._reporter = session.cache_dir, session.reporter
         self._archives = Archives(self._cache, session.network, offline=session.settings.offline)
         self._reinstalling = session.settings.reinstall or bool(session.settings.reinstall_package)
-        self._writer = Writer()
         self._job: Job | None = None
         self._starting = threading.Lock()
 
@@ -168,9 +166,7 @@ class Store:
                 return unpacked
             path = path or self._archives.fetch(wheel, job, lambda count: advance(count // 2))[0]
             half = (wheel.size or 0) / 2
-            unpacked = unpack(
-                path, wheel.filename, job.scratch(), workers, self._writer, lambda share: advance(int(share * half))
-            )
+            unpacked = unpack(path, wheel.filename, job.scratch(), workers, lambda share: advance(int(share * half)))
             folder = make_folder(self._cache / "wheels") / digest
             job.discard(folder)
             self._reporter.detail(f"unpacked {wheel.filename}")

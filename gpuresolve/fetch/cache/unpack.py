@@ -7,6 +7,7 @@ import struct
 import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -15,7 +16,6 @@ from isal import igzip_lib, isal_zlib
 from gpuresolve.fetch.cache.disk import require_space
 from gpuresolve.fetch.cache.layout import MALFORMED, Layout, Member, read_layout
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
-from gpuresolve.fetch.cache.writer import Writer
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.files import make_folder
 
@@ -29,9 +29,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 Batch = list[tuple[tuple[str, str], Member]]
 
 
-def unpack(
-    wheel: Path, filename: str, folder: Path, workers: Executor, writer: Writer, advance: Callable[[float], None]
-) -> Unpacked:
+def unpack(wheel: Path, filename: str, folder: Path, workers: Executor, advance: Callable[[float], None]) -> Unpacked:
     """Fill the new `folder`. `advance` hears each finished share of the work, and may raise to stop it."""
     try:
         with zipfile.ZipFile(wheel) as archive:
@@ -41,7 +39,7 @@ def unpack(
         for parent in sorted({f"{scheme}/{path}".rpartition("/")[0] for scheme, path in layout.members}):
             make_folder(folder / parent)
         jobs = [
-            workers.submit(_extract, wheel, batch, folder, writer, lambda count: advance(count / (total or 1)))
+            workers.submit(_extract, wheel, batch, folder, lambda count: advance(count / (total or 1)))
             for batch in _batches(layout)
         ]
         # All must be over before a failure lets the folder be removed.
@@ -73,15 +71,13 @@ def _batches(layout: Layout) -> Iterator[Batch]:
     yield batch
 
 
-def _extract(
-    wheel: Path, batch: Batch, folder: Path, writer: Writer, advance: Callable[[int], None]
-) -> list[tuple[str, File]]:
+def _extract(wheel: Path, batch: Batch, folder: Path, advance: Callable[[int], None]) -> list[tuple[str, File]]:
     advance(0)
     written = []
     with wheel.open("rb", buffering=0) as source:
         for (scheme, path), member in batch:
             target = f"{folder}/{scheme}/{path}"
-            digest = _write(_pieces(source, member.entry), target, member, writer, advance)
+            digest = _write(_pieces(source, member.entry), target, member, advance)
             # After closing, because a network filesystem sets the time when it has the last byte.
             status = os.stat(target)
             written.append(
@@ -90,12 +86,11 @@ def _extract(
     return written
 
 
-def _write(pieces: Iterator[bytes], target: str, member: Member, writer: Writer, advance: Callable[[int], None]) -> str:
+def _write(pieces: Iterator[bytes], target: str, member: Member, advance: Callable[[int], None]) -> str:
     """Returns the digest for RECORD. The wheel's own is taken if it has one: the wheel's hash already covers it."""
     entry, hasher = member.entry, None if member.digest else hashlib.sha256()
-
-    def checked() -> Iterator[bytes]:
-        crc, left = 0, entry.file_size
+    crc, left = 0, entry.file_size
+    with open(target, "wb", opener=partial(os.open, mode=0o777 if member.executable else 0o666)) as stream:
         for piece in pieces:
             left -= len(piece)
             if left < 0:
@@ -103,17 +98,10 @@ def _write(pieces: Iterator[bytes], target: str, member: Member, writer: Writer,
             crc = isal_zlib.crc32(piece, crc)
             if hasher:
                 hasher.update(piece)
-            yield piece
+            stream.write(piece)
             advance(len(piece))
-        if left or crc != entry.CRC:
-            raise ValueError(f"{entry.filename} fails its checksum")
-
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
-    descriptor = os.open(target, flags, 0o777 if member.executable else 0o666)
-    try:
-        writer.write(descriptor, checked(), entry.file_size)
-    finally:
-        os.close(descriptor)
+    if left or crc != entry.CRC:
+        raise ValueError(f"{entry.filename} fails its checksum")
     return "sha256=" + base64.urlsafe_b64encode(hasher.digest()).decode().rstrip("=") if hasher else member.digest
 
 

@@ -1,0 +1,82 @@
+"""`install`: makes a plan from requirements, a lock or a bundle, and installs it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuresolve.fetch.session import Session
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.request import Inputs
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
+
+if TYPE_CHECKING:
+    from gpuresolve.commands.deploy import Installation
+    from gpuresolve.host.environment import Environment
+
+
+def install(
+    inputs: Inputs,
+    session: Session,
+    *,
+    lock: Path | None = None,
+    bundle: Path | None = None,
+    on_plan: Callable[[Plan], None] = lambda plan: None,
+) -> "Installation":
+    """From requirements, a lock or a bundle. `on_plan` sees the plan before anything is downloaded."""
+    from gpuresolve.commands.deploy import Installation, deploy
+    from gpuresolve.host.environment import locate
+    from gpuresolve.installer.reinstall import mend_interpreter, with_reinstalls
+
+    if len(inputs.files) == 1 and inputs.files[0].match("pylock*.toml") and not lock:
+        lock, inputs = inputs.files[0], replace(inputs, files=())
+    if (lock and bundle) or ((lock or bundle) and replace(inputs, extras=(), groups=()).arguments):
+        raise BadInput("give requirements, a lock or a bundle, but only one of these")
+    environment = locate(session.settings)
+    if session.settings.dry_run:
+        with _cache_for(bundle, None, session) as session:
+            plan, session = _plan(inputs, lock, bundle, environment, session)
+            plan = with_reinstalls(plan, environment, session)
+        on_plan(plan)
+        return Installation(plan, environment.prefix)
+    # A plan rests on what the environment holds, so it is made under the lock too.
+    with environment.locked(session.reporter), _cache_for(bundle, environment.prefix, session) as session:
+        mend_interpreter(environment, session)
+        plan, session = _plan(inputs, lock, bundle, environment, session)
+        plan = with_reinstalls(plan, environment, session)
+        on_plan(plan)
+        return deploy(plan, environment, session)
+
+
+def _cache_for(bundle: Path | None, prefix: Path | None, session: Session) -> AbstractContextManager[Session]:
+    """A bundle has every file already, and a second copy in the home folder would only use up a quota."""
+    if bundle is None or session.settings.cache_dir:
+        return nullcontext(session)
+    from gpuresolve.commands.bundle.scratch import temporary_cache
+
+    return temporary_cache(prefix, session)
+
+
+def _plan(
+    inputs: Inputs, lock: Path | None, bundle: Path | None, environment: "Environment", session: Session
+) -> tuple[Plan, Session]:
+    if bundle:
+        from gpuresolve.commands.bundle.opening import open_bundle
+
+        return open_bundle(bundle, session, python=environment.python)
+    if lock:
+        from gpuresolve.lock.replay import read_lock
+        from gpuresolve.requirements.pip_config import pip_settings
+
+        session = session.amended(**pip_settings(session.settings, Reporter()))
+        installed = {(distribution.name, str(distribution.version)) for distribution in environment.installed()}
+        plan = read_lock(
+            lock, session, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
+        )
+        return plan, session
+    from gpuresolve.commands import planning
+
+    request, session = planning.make_request(inputs, session, command="install", environment=environment)
+    return planning.solve(request, session), session

@@ -1,0 +1,72 @@
+"""`resolve`: makes a plan without installing it, and writes its lock."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuresolve.fetch.session import Session
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.request import Inputs
+from gpuresolve.util.errors import BadInput
+
+if TYPE_CHECKING:
+    from gpuresolve.lock.compare import Changes, Contents
+
+
+def resolve(inputs: Inputs, session: Session, *, lock: Path | None = None) -> Plan:
+    """A `lock` whose name ends in .txt is written as conda's explicit file."""
+    return resolve_and_compare(inputs, session, lock=lock)[0]
+
+
+def resolve_and_compare(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Plan, "Changes | None"]:
+    """The same, with how the plan differs from the lock that it replaces, if there is one."""
+    from gpuresolve.commands import planning
+
+    command = shlex.join(["resolve", *(["-o", str(lock)] if lock else [])])
+    request, session = planning.make_request(inputs, session, command=command, for_lock=lock is not None)
+    is_explicit = lock is not None and lock.suffix == ".txt"
+    if is_explicit and session.settings.backend != "conda":
+        raise BadInput(f"{lock}: only the conda back end writes a .txt file; name the lock pylock.toml")
+    earlier = _contents(lock, session, is_explicit) if lock else None
+    if lock and earlier and not is_explicit and not session.settings.upgrade:
+        from gpuresolve.lock.load import locked_versions
+
+        request = replace(request, preferred=locked_versions(lock))
+    plan = planning.solve(request, session)
+    if lock and not session.settings.dry_run:
+        _write(plan, lock, session, is_explicit)
+    if not (lock and earlier):
+        return plan, None
+    from gpuresolve.lock.compare import Contents, compare
+
+    written = tuple(package for package in plan.packages if package.source == "conda" or not is_explicit)
+    changes = compare(earlier, Contents.of_plan(replace(plan, packages=written)))
+    if warning := changes.warning(lock, dry_run=session.settings.dry_run):
+        plan = replace(plan, warnings=(*plan.warnings, f"{warning}; a lock holds only what its last command named"))
+    return plan, changes
+
+
+def _contents(path: Path, session: Session, is_explicit: bool) -> "Contents | None":
+    """What the file to be replaced holds. One that is no lock is refused, but `--upgrade` rewrites a damaged lock."""
+    from gpuresolve.lock.compare import Contents
+
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    try:
+        return Contents.of_explicit_file(path) if is_explicit else Contents.of_lock(path, session)
+    except BadInput as error:
+        if not (session.settings.upgrade and path.match("pylock*.toml")):
+            raise BadInput(f"{error}; it is left as it is, so move it or name another file") from error
+        session.reporter.warn(f"{error}; all that it holds is replaced")
+        return None
+
+
+def _write(plan: Plan, path: Path, session: Session, is_explicit: bool) -> None:
+    from gpuresolve.lock.explicit import write_explicit
+    from gpuresolve.lock.write import write_lock
+
+    if is_explicit:
+        write_explicit(plan, path)
+    else:
+        write_lock(plan, path, session)
