@@ -72,22 +72,24 @@ def bystanders(prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules) ->
     """The installed packages that stay although a plan does not list them, as a lock's plan does not."""
     records = installed_records(prefix)
     final = {name_of(record): record for record in (*records, *planned)}
-    others = final.keys() - set(map(name_of, planned))
-    staying = others & set(names_to_keep(prefix, records, rules))
-    while needed := others & {name_in(spec) for name in staying for spec in final[name].depends} - staying:
+    unplanned = final.keys() - set(map(name_of, planned))
+    staying = unplanned & set(names_to_keep(prefix, records, rules))
+    while needed := unplanned & {name_in(spec) for name in staying for spec in final[name].depends} - staying:
         staying |= needed
-    final = {name: record for name, record in final.items() if name in staying or name not in others}
+    final = {name: record for name, record in final.items() if name in staying or name not in unplanned}
     while broken := {name for name in staying if _clashes(final[name], final)}:
         staying -= broken
         final = {name: record for name, record in final.items() if name not in broken}
-    if lost := sorted(others & own_names(prefix, records, rules) - staying):
+    if lost := sorted(unplanned & own_names(prefix, records, rules) - staying):
         raise Refusal(f"the lock would break {', '.join(lost)} in {prefix}; install it into a new prefix")
     return staying
 
 
 def _clashes(record: RepoDataRecord, final: Mapping[str, RepoDataRecord]) -> bool:
     needs = [spec for spec in record.depends if not spec.startswith("__")]
-    against = (spec for other in final.values() for spec in other.constrains if name_in(spec) == name_of(record))
+    against = (
+        spec for neighbour in final.values() for spec in neighbour.constrains if name_in(spec) == name_of(record)
+    )
     bounds = [spec for spec in (*needs, *record.constrains, *against) if name_in(spec) in final]
     return any(name_in(spec) not in final for spec in needs) or not all(
         MatchSpec(spec).matches(final[name_in(spec)]) for spec in bounds

@@ -68,8 +68,8 @@ class Environment:
     @property
     def site_packages(self) -> Path:
         """Found without asking about the interpreter where the layout leaves no doubt."""
-        found = site_folders(self.prefix) if self.is_venv or self.is_conda else []
-        return found[0] if len(found) == 1 else self.path("platlib")
+        folders = site_folders(self.prefix) if self.is_venv or self.is_conda else []
+        return folders[0] if len(folders) == 1 else self.path("platlib")
 
     def path(self, kind: str) -> Path:
         """One of sysconfig's paths, spelt in one way: from this prefix, and with a `lib64` link resolved."""
@@ -152,13 +152,15 @@ def _site_python(settings: Settings) -> Interpreter | None:
     if (python := find_python(settings.python)) is None:
         return None
     interpreter, rules = inspect_python(python), Rules(settings.rules)
-    found = (library_of(installed.name, rules) for installed in _distributions((), interpreter.sys_path, frozenset()))
-    return interpreter if any(library and library[1].role == "framework" for library in found) else None
+    libraries = (
+        library_of(installed.name, rules) for installed in _distributions((), interpreter.sys_path, frozenset())
+    )
+    return interpreter if any(library and library[1].role == "framework" for library in libraries) else None
 
 
 def _distributions(own: tuple[Path, ...], path: tuple[Path, ...], conda: frozenset[str]) -> tuple[Installed, ...]:
-    found: dict[str, Installed] = {}
+    by_name: dict[str, Installed] = {}
     for folder in dict.fromkeys((*own, *path)):
         for installed in distributions.read_folder(folder, conda, inherited=folder not in own):
-            found.setdefault(installed.name, installed)
-    return tuple(found[name] for name in sorted(found))
+            by_name.setdefault(installed.name, installed)
+    return tuple(by_name[name] for name in sorted(by_name))

@@ -136,8 +136,8 @@ def find_python(wanted: str) -> Path | None:
     if not is_version(wanted):
         path = Path(os.path.expanduser(wanted))
         places = (path, path / "bin" / "python", path / "Scripts" / "python.exe", path / "python.exe")
-        found = next(filter(os.path.isfile, places), None) or shutil.which(wanted)
-        return Path(found).absolute() if found else None
+        program = next(filter(os.path.isfile, places), None) or shutil.which(wanted)
+        return Path(program).absolute() if program else None
     fields = parse_field("python", wanted, "--python")
     version, free_threaded = fields["python"], fields["free_threaded"]
     for candidate in _candidates(f"{version.major}.{version.minor}", free_threaded):
@@ -163,10 +163,10 @@ def _candidates(minor: str, free_threaded: bool) -> Iterator[Path]:
     if minor == f"{sys.version_info.major}.{sys.version_info.minor}" and (own := own_python()):
         yield own
     for folder in _program_folders():
-        if found := shutil.which(name if os.name == "posix" else "python", path=folder):
-            yield Path(found)
+        if program := shutil.which(name if os.name == "posix" else "python", path=folder):
+            yield Path(program)
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv")) / "versions"
     uv = Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or os.path.expanduser("~/.local/share/uv/python"))
     for store in (pyenv, uv):
-        found_here = store.glob(f"*/bin/{name}")
-        yield from sorted(found_here, key=lambda path: [int(n) for n in re.findall(r"\d+", path.parts[-3])])[::-1]
+        managed = store.glob(f"*/bin/{name}")
+        yield from sorted(managed, key=lambda path: [int(n) for n in re.findall(r"\d+", path.parts[-3])])[::-1]

@@ -111,8 +111,8 @@ def _under_header(header: list[str], rows: list[list[str]], file: object) -> Ite
 
 def _guess_columns(row: list[str]) -> dict[str, str]:
     """Under `noheader` a cell is known by its form. A bare `9.0` could be any number, so it needs company."""
-    found = {name: [cell for cell in row if re.fullmatch(form, cell)] for name, form in _FORMS.items()}
-    record = {name: cells[0] for name, cells in found.items() if len(cells) == 1}
+    matching = {name: [cell for cell in row if re.fullmatch(form, cell)] for name, form in _FORMS.items()}
+    record = {name: cells[0] for name, cells in matching.items() if len(cells) == 1}
     return record if record.keys() & {"name", "driver"} else {}
 
 

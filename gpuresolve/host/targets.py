@@ -62,8 +62,8 @@ class _Chooser:
             describe(text, self.session.settings, self.session.rules, self.session.reporter)
             for text in self.settings.target
         ]
-        for text, one in zip(self.settings.target, described, strict=True):
-            self._heed(one, text)
+        for text, description in zip(self.settings.target, described, strict=True):
+            self._heed(description, text)
         return described
 
     def amended(self, base: Described) -> Iterator[Described]:

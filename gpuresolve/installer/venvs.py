@@ -62,16 +62,16 @@ def choose_python(plan: Plan, environment: Environment, session: Session, python
         return python
     wanted = session.settings.python
     if wanted and not is_version(wanted):
-        if (found := find_python(wanted)) is None:
+        if (executable := find_python(wanted)) is None:
             raise BadInput(f"--python {wanted}: no such interpreter")
-        _check_version(inspect_python(found), target, str(found), "name another with --python")
-        return found
+        _check_version(inspect_python(executable), target, str(executable), "name another with --python")
+        return executable
     is_alike = _minor(sys.version_info[:2], "t" in getattr(sys, "abiflags", "")) == target.python_minor
     if not wanted and is_alike and (own := own_python()):
         return own
     version = wanted if wanted and wanted.count(".") > 1 else target.python_minor
-    if found := find_python(version):
-        return found
+    if executable := find_python(version):
+        return executable
     from gpuresolve.installer.conda.interpreter import provide_python
 
     return provide_python(version, session)
@@ -142,9 +142,9 @@ def _check_existing(environment: Environment, target: Target) -> None:
 
 
 def _check_version(interpreter: Interpreter, target: Target, what: str, remedy: str) -> None:
-    found = _minor(interpreter.version.release, interpreter.free_threaded)
-    if found != target.python_minor:
-        raise Refusal(f"{what} has Python {found}, and the plan is for Python {target.python_minor}; {remedy}")
+    actual = _minor(interpreter.version.release, interpreter.free_threaded)
+    if actual != target.python_minor:
+        raise Refusal(f"{what} has Python {actual}, and the plan is for Python {target.python_minor}; {remedy}")
 
 
 def _check_empty(prefix: Path) -> None:

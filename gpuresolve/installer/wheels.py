@@ -38,7 +38,7 @@ def install(
     with environment.locked(session.reporter):
         python = choose_python(plan, environment, session, python)
         installed = environment.installed()
-        own = {one.name: one for one in installed if not one.inherited}
+        own = {distribution.name: distribution for distribution in installed if not distribution.inherited}
         changes = dataclasses.replace(compare(plan, own, session.rules, reinstall), created=not environment.exists)
         staying = [distribution for distribution in installed if distribution not in changes.removed]
         aliases = read_aliases(environment)
@@ -100,9 +100,9 @@ def _apply(
         with writing_to(prefix, REMEDY):
             stage = Stage(change.new, scheme, session.reporter)
             stage.check_space(wheels.values())
-            for one, file in survivors.items():
-                session.reporter.note(f"restoring the files of {one.name} that a removed package had overwritten")
-                stage.restore(one.name, wheels[file], removal.restore[one])
+            for survivor, file in survivors.items():
+                session.reporter.note(f"restoring the files of {survivor.name} that a removed package had overwritten")
+                stage.restore(survivor.name, wheels[file], removal.restore[survivor])
             # Stand-ins come last, so that no wheel's file is written through one of their links.
             for package in sorted(added, key=lambda package: package.source == "local"):
                 _add(package, wheels, stage, session.rules)

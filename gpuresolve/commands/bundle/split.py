@@ -49,9 +49,9 @@ class _Search:
         for position, group in enumerate([*groups, frozenset[Target]()][:limit]):
             joined = group | {left[0]}
             if self._can_share(joined) and (
-                found := self._assign(left[1:], [*groups[:position], joined, *groups[position + 1 :]], limit)
+                assignment := self._assign(left[1:], [*groups[:position], joined, *groups[position + 1 :]], limit)
             ):
-                return found
+                return assignment
         return None
 
     def _can_share(self, group: frozenset[Target]) -> bool:

@@ -91,8 +91,8 @@ def choose_image(target: Target, settings: Settings, rules: Rules, reporter: Rep
 
 def describe(name: str, rules: Rules) -> tuple[Image, bool]:
     """What the rules say about an image, and whether it is known to have no Python."""
-    matches = [(rule, found) for rule in rules[IMAGES].values() if (found := re.search(rule.pattern, name))]
-    groups = {key: value for _, found in matches for key, value in found.groupdict().items() if value}
+    matches = [(rule, match) for rule in rules[IMAGES].values() if (match := re.search(rule.pattern, name))]
+    groups = {key: value for _, match in matches for key, value in match.groupdict().items() if value}
     musl = next((rule.musl for rule, _ in matches if rule.musl), None)
     glibc = None if musl else max((rule.glibc for rule, _ in matches if rule.glibc), default=None)
     try:

@@ -45,8 +45,8 @@ class Archives:
         if local_path(artifact.url) is None:
             return expected
         path = self.path(artifact)
-        found = self.digests.known(path) if path else None
-        return found if expected in (None, found) else None
+        actual = self.digests.known(path) if path else None
+        return actual if expected in (None, actual) else None
 
     def fetch(self, artifact: Artifact, job: Job, advance: Advance) -> tuple[Path, str]:
         """The verified file and its digest."""

@@ -56,13 +56,13 @@ class Job:
         now = self.folder.stat().st_mtime
         jobs = (path.stem for path in self.folder.parent.iterdir() if _NAME.fullmatch(path.name))
         for name in set(jobs) - {self.folder.name}:
-            other = self.folder.with_name(name)
+            folder = self.folder.with_name(name)
             with suppress(OSError):
-                if _lease_of(other).exists() and now - _lease_of(other).stat().st_mtime > SILENCE:
-                    _lease_of(other).unlink()
-                lock = lease(_lease_of(other))
+                if _lease_of(folder).exists() and now - _lease_of(folder).stat().st_mtime > SILENCE:
+                    _lease_of(folder).unlink()
+                lock = lease(_lease_of(folder))
                 if take(lock):
-                    _end(other, lock)
+                    _end(folder, lock)
 
 
 def _lease_of(folder: Path) -> Path:

@@ -83,15 +83,15 @@ class Store:
     def unpack_all(self, wheels: Sequence[Artifact]) -> list[Unpacked]:
         """Each wheel, verified and unpacked. One is unpacked while others still download."""
         with writing_to(self._cache, _REMEDY):
-            found = {wheel: self._ready(wheel) for wheel in wheels}
-        if missing := [wheel for wheel, unpacked in found.items() if unpacked is None]:
+            ready = {wheel: self._ready(wheel) for wheel in wheels}
+        if missing := [wheel for wheel, unpacked in ready.items() if unpacked is None]:
             self._check_first(missing, unpacking=True)
             # Some of the threads are always waiting for the disk.
             with _threads(min(_cores() + 2, _MAX_UNPACKERS)) as workers:
                 verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
                 results = self._each(missing, verb, lambda wheel, advance: self._unpack(wheel, workers, advance))
-            found |= zip(missing, results, strict=True)
-        return [unpacked for wheel in wheels if (unpacked := found[wheel])]
+            ready |= zip(missing, results, strict=True)
+        return [unpacked for wheel in wheels if (unpacked := ready[wheel])]
 
     def hold(self, key: str) -> None:
         """Keep `cache prune` away from an entry, or from a whole folder of the cache such as "conda"."""

@@ -93,12 +93,12 @@ class Catalog:
     def load(self, names: Iterable[str], *, recursive: bool = True) -> None:
         """Read the records of these packages and of all that they may need."""
         if missing := sorted(set(names) - self._records.keys()):
-            found: dict[str, list[RepoDataRecord]] = {}
+            loaded: dict[str, list[RepoDataRecord]] = {}
             for name, records in self._query(self.channels, missing, recursive).items():
                 present = {record.channel for record in records}
                 first = next((c.base_url for c in self.channels if c.base_url in present), None)
-                found[name] = records if len(present) == 1 else [r for r in records if r.channel == first] or records
-            self._records = dict.fromkeys(missing, []) | found | self._records  # noqa: RUF024
+                loaded[name] = records if len(present) == 1 else [r for r in records if r.channel == first] or records
+            self._records = dict.fromkeys(missing, []) | loaded | self._records  # noqa: RUF024
 
     def load_from(self, channel: str, name: str) -> None:
         """Take one package from a channel of its own, as `channel::name` asks."""
@@ -125,11 +125,11 @@ class Catalog:
         platforms = [rattler.Subdir(self.subdir), rattler.Subdir("noarch")]
         with self._explaining():
             parts = event_loop.run(self.gateway.query(channels, platforms, names, recursive=recursive))
-        found = defaultdict(list)
+        by_name = defaultdict(list)
         for part in parts:
             for record in part:
-                found[name_of(record)].append(record)
-        return found
+                by_name[name_of(record)].append(record)
+        return by_name
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -29,7 +29,7 @@ class ChannelLogins:
         login = {"username": unquote(parts.username or ""), "password": unquote(parts.password or "")}
         # rattler keeps one login for each host, whatever the port.
         if "@" in parts.netloc:
-            is_shared = any(other[1] == host for other in self._origins - {origin(url)})
+            is_shared = any(known[1] == host for known in self._origins - {origin(url)})
             if is_shared or self._logins.setdefault(host, login) != login:
                 self.in_address = True
                 return url

@@ -26,9 +26,9 @@ _NOT_STORED = ("url", "fn", "channel")
 
 def name_in(spec: str) -> str:
     """The package that an entry of `depends` names."""
-    found = _NAME.match(spec)
-    assert found
-    return found[0]
+    match = _NAME.match(spec)
+    assert match
+    return match[0]
 
 
 def name_of(record: RepoDataRecord) -> str:
@@ -49,8 +49,8 @@ def runtime_in_build(build: str) -> Runtime | None:
     """The runtime that a build string, or a pattern for one, spells out."""
     if re.search(r"no_?(cuda|gpu)|cuda_?None", build):
         return CPU
-    if found := _CUDA_BUILD.search(build):
-        return Runtime("cuda", tuple(int(number) for number in found.groups() if number))
+    if match := _CUDA_BUILD.search(build):
+        return Runtime("cuda", tuple(int(number) for number in match.groups() if number))
     if re.search(r"rocm|(?<![a-z])hip", build):
         return Runtime("rocm")
     return CPU if "cpu" in build else None
@@ -85,19 +85,19 @@ def admits(record: RepoDataRecord, runtime: Runtime) -> bool:
 
 def _lowest(spec: str) -> tuple[int, ...]:
     """The oldest release that a spec takes; nothing if it spans several lines."""
-    found = _RELEASE.search(spec.removeprefix(name_in(spec))) if _is_one_line(spec) else None
-    return tuple(int(number) for number in found.groups() if number) if found else ()
+    match = _RELEASE.search(spec.removeprefix(name_in(spec))) if _is_one_line(spec) else None
+    return tuple(int(number) for number in match.groups() if number) if match else ()
 
 
 def _is_one_line(spec: str) -> bool:
-    if found := re.search(r">=?(\d+)[.\d]*,<(\d+)(?:\.(\d+))?", spec):
-        return (int(found[2]), int(found[3] or 0)) <= (int(found[1]) + 1, 0)
+    if match := re.search(r">=?(\d+)[.\d]*,<(\d+)(?:\.(\d+))?", spec):
+        return (int(match[2]), int(match[3] or 0)) <= (int(match[1]) + 1, 0)
     return not re.search("[<>!]", spec) and spec.removeprefix(name_in(spec)).strip() not in ("", "*")
 
 
 def artifact_of(record: RepoDataRecord) -> Artifact:
-    sha256, others = record.sha256.hex() if record.sha256 else None, (f"md5:{record.md5.hex()}",) if record.md5 else ()
-    return Artifact(record.file_name, without_credentials(record.url), sha256, record.size, others)
+    sha256, hashes = record.sha256.hex() if record.sha256 else None, (f"md5:{record.md5.hex()}",) if record.md5 else ()
+    return Artifact(record.file_name, without_credentials(record.url), sha256, record.size, hashes)
 
 
 def stored_form(record: RepoDataRecord) -> dict[str, Any]:

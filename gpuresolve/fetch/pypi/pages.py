@@ -96,8 +96,8 @@ class Pages:
         if page.suffix in (".html", ".htm") and page.is_file():
             return [_sized(file) for file in parse_page(name, page.read_bytes(), "text/html", page.as_uri())]
         entries = self._once(path, partial(_by_first_word, path)).get(_first_word(name), ())
-        found = ((entry, version_in(entry.name, name)) for entry in entries)
-        return [_sized(RemoteFile(entry.name, entry.as_uri(), version)) for entry, version in found if version]
+        versioned = ((entry, version_in(entry.name, name)) for entry in entries)
+        return [_sized(RemoteFile(entry.name, entry.as_uri(), version)) for entry, version in versioned if version]
 
 
 def default_index() -> str:

@@ -21,27 +21,27 @@ _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def describe_amd(host_facts: HostFacts, rules: Rules, *, beside_nvidia: bool) -> Findings:
-    found = Findings()
+    findings = Findings()
     nodes = _from_topology(host_facts, rules)
     gpus = list(nodes.values())
     if not gpus:
-        found.problems += _without_topology(host_facts) if not beside_nvidia else []
-        return found
+        findings.problems += _without_topology(host_facts) if not beside_nvidia else []
+        return findings
     shown = select(gpus, host_facts.variables[_BASE_VARIABLE]) if _BASE_VARIABLE in host_facts.variables else gpus
-    found.gpus = hide_others(gpus, shown, _BASE_VARIABLE)
+    findings.gpus = hide_others(gpus, shown, _BASE_VARIABLE)
     if variable := next((name for name in _HIP_VARIABLES if name in host_facts.variables), None):
         shown = select(shown, host_facts.variables[variable])
-        found.gpus = hide_others(found.gpus, shown, variable)
+        findings.gpus = hide_others(findings.gpus, shown, variable)
     if beside_nvidia or not all(gpu.integrated for gpu in shown):
-        _leave_out_integrated(found, shown)
-    if any(not gpu.left_out for gpu in found.gpus):
-        found.gpus = [
-            _overridden(gpu, node, host_facts, rules, found) for node, gpu in zip(nodes, found.gpus, strict=True)
+        _leave_out_integrated(findings, shown)
+    if any(not gpu.left_out for gpu in findings.gpus):
+        findings.gpus = [
+            _overridden(gpu, node, host_facts, rules, findings) for node, gpu in zip(nodes, findings.gpus, strict=True)
         ]
-        found.problems = list(dict.fromkeys(found.problems))
-        _add_rocm(host_facts, found)
-        found.problems += _unusable(host_facts, found.gpus)
-    return found
+        findings.problems = list(dict.fromkeys(findings.problems))
+        _add_rocm(host_facts, findings)
+        findings.problems += _unusable(host_facts, findings.gpus)
+    return findings
 
 
 def gfx_name(version: int) -> str:
@@ -106,15 +106,15 @@ def _arch(version: int | None, chip: str, rules: Rules) -> str | None:
     return None
 
 
-def _leave_out_integrated(found: Findings, shown: list[Gpu]) -> None:
+def _leave_out_integrated(findings: Findings, shown: list[Gpu]) -> None:
     reason = "integrated, beside a separate card"
-    found.gpus = [replace(gpu, left_out=reason) if gpu.integrated and gpu in shown else gpu for gpu in found.gpus]
+    findings.gpus = [replace(gpu, left_out=reason) if gpu.integrated and gpu in shown else gpu for gpu in findings.gpus]
     cards = [gpu for gpu in shown if not gpu.integrated]
     if cards and (integrated := next((gpu for gpu in shown if gpu.integrated), None)):
         numbers = ",".join(str(gpu.index) for gpu in cards)
         message = f"GPU {integrated.index} ({integrated.arch}) is integrated, and programs fail if they pick it"
         fix = f"Set either {_BASE_VARIABLE}={numbers} or {_HIP_VARIABLES[0]}={numbers}, and no other such variable."
-        found.problems.append(Problem("integrated-gpu", message, fix, "warning"))
+        findings.problems.append(Problem("integrated-gpu", message, fix, "warning"))
 
 
 def _unusable(host_facts: HostFacts, gpus: list[Gpu]) -> list[Problem]:
@@ -140,7 +140,7 @@ def _without_topology(host_facts: HostFacts) -> list[Problem]:
     return [Problem("driver-not-loaded", message, fix, "warning")]
 
 
-def _add_rocm(host_facts: HostFacts, found: Findings) -> None:
+def _add_rocm(host_facts: HostFacts, findings: Findings) -> None:
     """The release that ROCM_PATH or /opt/rocm leads to, else the newest that is installed."""
     releases = {path: release for path, text in host_facts.files.items() if (release := _rocm_release(path, text))}
     defaults = (
@@ -148,12 +148,12 @@ def _add_rocm(host_facts: HostFacts, found: Findings) -> None:
     )
     newest = sorted(releases, key=releases.__getitem__, reverse=True)
     if path := next((path for path in (*defaults, *newest) if path in releases), None):
-        found.record("rocm", Runtime("rocm", releases[path]), path)
+        findings.record("rocm", Runtime("rocm", releases[path]), path)
 
 
 def _rocm_release(path: str, text: str) -> tuple[int, ...]:
     if path.endswith("rocm_version.h"):
-        found = re.search(r"(?s)define +ROCM_VERSION_MAJOR +(\d\d?).*?define +ROCM_VERSION_MINOR +(\d\d?)", text)
+        match = re.search(r"(?s)define +ROCM_VERSION_MAJOR +(\d\d?).*?define +ROCM_VERSION_MINOR +(\d\d?)", text)
     else:
-        found = re.match(r"(\d\d?)\.(\d\d?)\b", text) if path.endswith(".info/version") else None
-    return tuple(map(int, found.groups())) if found else ()
+        match = re.match(r"(\d\d?)\.(\d\d?)\b", text) if path.endswith(".info/version") else None
+    return tuple(map(int, match.groups())) if match else ()

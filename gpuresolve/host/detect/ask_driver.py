@@ -46,8 +46,8 @@ def ask_nvml(name: str) -> "tuple[str, list[int | None]]":
     ceiling = nvml.number("nvmlSystemGetCudaDriverVersion_v2 nvmlSystemGetCudaDriverVersion")
     tell(nvml_driver=decoded(driver.value), nvml_cuda=ceiling)
     count = nvml.number("nvmlDeviceGetCount_v2 nvmlDeviceGetCount") or 0
-    found = [nvml_gpu(nvml, index) for index in range(count)]
-    return decoded(driver.value), [sm for sm in found if sm != 0]
+    nvml_gpus = [nvml_gpu(nvml, index) for index in range(count)]
+    return decoded(driver.value), [sm for sm in nvml_gpus if sm != 0]
 
 
 def nvml_gpu(nvml: Library, index: int) -> "int | None":

@@ -115,16 +115,20 @@ def _compat(host_facts: HostFacts) -> Problem | None:
 def _mismatch(host_facts: HostFacts) -> Problem | None:
     answer, (driver, _), loaded = host_facts.answer, kernel_driver(host_facts), loaded_libcuda(host_facts)
     own = [library for library in (loaded, *host_facts.nvml[:1]) if library and not _in_folder(library, "compat")]
-    other = next((library for library in own if library.version not in (None, driver)), None)
+    mismatched = next((library for library in own if library.version not in (None, driver)), None)
     refused = answer.nvml_status == _NVML_MISMATCH or answer.cuda_status in (_CUDA_MISMATCH, _CUDA_NO_COMPAT)
-    if not (refused or (driver and other and not host_facts.live and not host_facts.jetson)):
+    if not (refused or (driver and mismatched and not host_facts.live and not host_facts.jetson)):
         return None
-    libraries = f"its libraries are {other.version} ({other.real})" if other else "its libraries are another version"
+    libraries = (
+        f"its libraries are {mismatched.version} ({mismatched.real})"
+        if mismatched
+        else "its libraries are another version"
+    )
     message = f"the NVIDIA driver is broken: the kernel module is {driver or 'one version'}, and {libraries}"
-    if other and driver and any(library.version == driver for library in host_facts.cuda):
-        fix = f"The right libraries are installed too. Take {PurePosixPath(other.path).parent} {_OFF_THE_PATH}"
-    elif other and host_facts.module_on_disk == other.version:
-        fix = f"Reboot: the kernel module on disk is already {other.version}."
+    if mismatched and driver and any(library.version == driver for library in host_facts.cuda):
+        fix = f"The right libraries are installed too. Take {PurePosixPath(mismatched.path).parent} {_OFF_THE_PATH}"
+    elif mismatched and host_facts.module_on_disk == mismatched.version:
+        fix = f"Reboot: the kernel module on disk is already {mismatched.version}."
     elif host_facts.module_on_disk:
         fix = f"Reinstall the driver's packages at one version: the module on disk is {host_facts.module_on_disk}."
     else:

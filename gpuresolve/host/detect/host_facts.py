@@ -49,8 +49,8 @@ class LibraryFile:
     @property
     def version(self) -> str | None:
         """The driver release that the file is named for."""
-        found = re.search(r"\.so\.(\d{3,4}(?:\.\d+){1,2})$", self.real)
-        return found[1] if found else None
+        match = re.search(r"\.so\.(\d{3,4}(?:\.\d+){1,2})$", self.real)
+        return match[1] if match else None
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,8 @@ def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rul
     if rocm and target.gfx and not target.rocm and (runtime := Runtime.from_label(f"rocm{rocm.version}")):
         target, facts = replace(target, rocm=runtime), (*facts, Fact("rocm", runtime.number, rocm.path))
     fix = "Load a build that covers them, or let gpuresolve download one."
-    found = (Problem("local-coverage", message, fix, "warning") for message in problems(target, rules))
-    return Detection(target, detection.gpus, facts, (*detection.problems, *found))
+    uncovered = (Problem("local-coverage", message, fix, "warning") for message in problems(target, rules))
+    return Detection(target, detection.gpus, facts, (*detection.problems, *uncovered))
 
 
 def interpret(host_facts: HostFacts, python: tuple[Fields, str], rules: Rules) -> Detection:

@@ -27,18 +27,20 @@ _VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
 def describe_nvidia(host_facts: HostFacts, rules: Rules) -> Findings:
-    found = Findings(gpus=_gpus(host_facts, rules), problems=driver_problems(host_facts))
+    findings = Findings(gpus=_gpus(host_facts, rules), problems=driver_problems(host_facts))
     driver, via = kernel_driver(host_facts)
     # A Jetson's driver number says nothing about CUDA, and R35's is too short for a tag.
     if driver and not host_facts.jetson:
-        found.record("driver", driver, via)
-    _add_ceiling(host_facts, found, rules)
+        findings.record("driver", driver, via)
+    _add_ceiling(host_facts, findings, rules)
     if library := loaded_libcuda(host_facts):
-        found.facts.append(Fact("libcuda", library.real, "the loader" if host_facts.answer.cuda_file else "file names"))
-    if not found.problems and (unknown := [gpu for gpu in found.gpus if not gpu.arch and not gpu.left_out]):
+        findings.facts.append(
+            Fact("libcuda", library.real, "the loader" if host_facts.answer.cuda_file else "file names")
+        )
+    if not findings.problems and (unknown := [gpu for gpu in findings.gpus if not gpu.arch and not gpu.left_out]):
         message = f"the architecture of the GPU {unknown[0].name!r} is not known, and the driver did not say"
-        found.problems.append(Problem("unknown-gpu", message, "Name the architecture, as in --gpu sm_90."))
-    return found
+        findings.problems.append(Problem("unknown-gpu", message, "Name the architecture, as in --gpu sm_90."))
+    return findings
 
 
 def _gpus(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
@@ -105,31 +107,31 @@ def _visible(gpus: list[Gpu], seen_by_cuda: list[Gpu], variables: dict[str, str]
     return hide_others(gpus, shown, _VARIABLE)
 
 
-def _add_ceiling(host_facts: HostFacts, found: Findings, rules: Rules) -> None:
+def _add_ceiling(host_facts: HostFacts, findings: Findings, rules: Rules) -> None:
     """Another release's libcuda counts only once it has started: NVML repeats that library's claim unchecked."""
-    answer, library, driver = host_facts.answer, loaded_libcuda(host_facts), found.fields.get("driver")
+    answer, library, driver = host_facts.answer, loaded_libcuda(host_facts), findings.fields.get("driver")
     foreign = bool(library and library.version and driver and library.version != driver)
     running = driver or answer.nvml_status == 0
     trusted = answer.cuda_status == 0 or (running and not foreign and answer.cuda_status in (None, CUDA_NO_DEVICE))
     if answer.cuda_version and answer.cuda_status == 0 and (foreign or answer.cuda_version != answer.nvml_cuda):
         via = f"forward compatibility: {library.real} started" if library and foreign else "libcuda"
-        found.record("cuda", _release(answer.cuda_version), via)
+        findings.record("cuda", _release(answer.cuda_version), via)
     elif trusted and (number := answer.nvml_cuda or answer.cuda_version):
-        found.record("cuda", _release(number), "NVML" if answer.nvml_cuda else "libcuda")
+        findings.record("cuda", _release(number), "NVML" if answer.nvml_cuda else "libcuda")
     elif driver and (ceiling := ceiling_of(driver, rules)):
-        found.record("cuda", ceiling, "the table of drivers")
+        findings.record("cuda", ceiling, "the table of drivers")
     if host_facts.jetson:
-        _add_jetson(host_facts, found, rules)
+        _add_jetson(host_facts, findings, rules)
 
 
-def _add_jetson(host_facts: HostFacts, found: Findings, rules: Rules) -> None:
+def _add_jetson(host_facts: HostFacts, findings: Findings, rules: Rules) -> None:
     path, text = host_facts.first("/etc/nv_tegra_release")
     named = re.search(r"R(\d+) \(release\), REVISION: (\d+(?:\.\d+)*)", text)
     release = Version(f"{named[1]}.{named[2]}") if named else None
-    found.facts.append(Fact("jetson", f"Jetson Linux {release or ''}".strip(), path or str(host_facts.jetson)))
+    findings.facts.append(Fact("jetson", f"Jetson Linux {release or ''}".strip(), path or str(host_facts.jetson)))
     earlier = [key for key in rules[JETSON_LINUX] if release and Version(key) <= release]
-    if earlier and "cuda" not in found.fields:
-        found.record("cuda", rules[JETSON_LINUX][max(earlier, key=Version)].cuda, "the table of Jetson releases")
+    if earlier and "cuda" not in findings.fields:
+        findings.record("cuda", rules[JETSON_LINUX][max(earlier, key=Version)].cuda, "the table of Jetson releases")
 
 
 def _release(number: int) -> Runtime:

@@ -56,8 +56,8 @@ class Tree:
         self.root = root.rstrip("/")
 
     def find(self, *patterns: str) -> "list[str]":
-        found = (sorted(glob.glob(glob.escape(self.root) + pattern)) for pattern in patterns)
-        return [path[len(self.root) :] for paths in found for path in paths]
+        matches = (sorted(glob.glob(glob.escape(self.root) + pattern)) for pattern in patterns)
+        return [path[len(self.root) :] for paths in matches for path in paths]
 
     def read(self, path: str, limit: int) -> bytes:
         try:
@@ -115,15 +115,15 @@ def running_libc() -> str:
         return os.confstr("CS_GNU_LIBC_VERSION") or ""
     except (AttributeError, OSError, ValueError):
         loaders = glob.glob("/lib/ld-musl-*.so.1")
-        found = re.search(r"Version (\d[\d.]*)", output_of(loaders[:1])) if loaders else None
-        return "musl " + found.group(1) if found else ""
+        match = re.search(r"Version (\d[\d.]*)", output_of(loaders[:1])) if loaders else None
+        return "musl " + match.group(1) if match else ""
 
 
 def libc_under(tree: Tree) -> str:
     for path in tree.find(*(folder + "/libc.so.6" for folder in _LIBRARY_FOLDERS)):
-        found = re.search(rb"GNU C Library [^\n]* version (2\.\d+)", tree.read(path, 1 << 25))
-        if found:
-            return "glibc " + found.group(1).decode()
+        match = re.search(rb"GNU C Library [^\n]* version (2\.\d+)", tree.read(path, 1 << 25))
+        if match:
+            return "glibc " + match.group(1).decode()
     return "musl 1.2" if tree.find("/lib/ld-musl-*.so.1", "/etc/alpine-release") else ""
 
 
@@ -133,15 +133,15 @@ def device_nodes(tree: Tree) -> "list[str]":
 
 def pci_devices(tree: Tree) -> "list[dict[str, str]]":
     """NVIDIA's and AMD's display and compute devices, with the kernel driver that each is bound to."""
-    found = []
+    devices = []
     for folder in tree.find("/sys/bus/pci/devices/*"):
         vendor = tree.text(folder + "/vendor")
         if vendor in _GPU_VENDORS and tree.text(folder + "/class").startswith(("0x03", "0x12")):
             bound = os.path.lexists(tree.root + folder + "/driver")
             driver = os.path.basename(tree.real(folder + "/driver")) if bound else ""
             device = tree.text(folder + "/device")
-            found.append({"address": os.path.basename(folder), "vendor": vendor, "device": device, "driver": driver})
-    return found
+            devices.append({"address": os.path.basename(folder), "vendor": vendor, "device": device, "driver": driver})
+    return devices
 
 
 def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
@@ -211,8 +211,8 @@ def module_on_disk(environ: "dict[str, str]") -> str:
     """The version of the kernel module that the next boot would load."""
     folders = [folder for folder in os.get_exec_path(environ) if os.path.isabs(folder)]
     environ = dict(environ, PATH=os.pathsep.join([*folders, "/sbin"]))
-    found = re.match(r"\d+\.[\d.]+$", output_of(["modinfo", "-F", "version", "nvidia"], environ=environ).strip())
-    return found.group() if found else ""
+    match = re.match(r"\d+\.[\d.]+$", output_of(["modinfo", "-F", "version", "nvidia"], environ=environ).strip())
+    return match.group() if match else ""
 
 
 def output_of(command: "list[str]", seconds: float = PROC_SECONDS, environ: "dict[str, str] | None" = None) -> str:

@@ -21,18 +21,18 @@ def host_fields() -> Fields:
 def describe_system(host_facts: HostFacts) -> Findings:
     if host_facts.system not in _SYSTEMS:
         raise BadInput(f"{host_facts.system} is not a system that gpuresolve knows; name a whole tag with --target")
-    system, found = _SYSTEMS[host_facts.system], Findings()
-    found.record("os", system, "the running system" if host_facts.live else "assumed for a folder")
+    system, findings = _SYSTEMS[host_facts.system], Findings()
+    findings.record("os", system, "the running system" if host_facts.live else "assumed for a folder")
     machine, via = _machine(host_facts)
-    found.record("cpu", cpu_name(machine, system), via)
+    findings.record("cpu", cpu_name(machine, system), via)
     if host_facts.macos:
-        found.record("macos", Version(".".join(host_facts.macos.split(".")[:2])), "the running system")
+        findings.record("macos", Version(".".join(host_facts.macos.split(".")[:2])), "the running system")
     if system == "linux":
-        _add_libc(host_facts, found)
+        _add_libc(host_facts, findings)
     if host_facts.wsl:
-        found.facts.append(Fact("wsl", "WSL2", host_facts.wsl))
-    found.facts += [Fact(name, value, "the environment") for name, value in sorted(host_facts.variables.items())]
-    return found
+        findings.facts.append(Fact("wsl", "WSL2", host_facts.wsl))
+    findings.facts += [Fact(name, value, "the environment") for name, value in sorted(host_facts.variables.items())]
+    return findings
 
 
 def _machine(host_facts: HostFacts) -> tuple[str, str]:
@@ -48,9 +48,9 @@ def _machine(host_facts: HostFacts) -> tuple[str, str]:
     )
 
 
-def _add_libc(host_facts: HostFacts, found: Findings) -> None:
+def _add_libc(host_facts: HostFacts, findings: Findings) -> None:
     libc, via = host_facts.libc, "the C library in use" if host_facts.live else "the folder's files"
     if not libc and not host_facts.live:
         libc, via = probe.running_libc(), "this machine; the folder does not say"
     if named := re.match(r"(glibc|musl) (\d+\.\d+)", libc):
-        found.record(named[1], Version(named[2]), via)
+        findings.record(named[1], Version(named[2]), via)

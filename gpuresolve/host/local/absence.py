@@ -44,7 +44,9 @@ class _Need:
         return reasons[0].about(subject) if reasons else None
 
     def is_met_by(self, libraries: Sequence[LocalLibrary]) -> LocalLibrary | None:
-        return next((found for found in installed(libraries, self.key, self.rules) if not self.objection(found)), None)
+        return next(
+            (library for library in installed(libraries, self.key, self.rules) if not self.objection(library)), None
+        )
 
 
 def describe(library: LocalLibrary, rules: Rules) -> str:
@@ -87,7 +89,9 @@ def explain_absence(
 
 
 def _unused(fitting: Sequence[LocalLibrary], need: _Need, settings: Settings) -> str | None:
-    if not need.targets or any(not need.objection(found) for found in shared_by(need.targets, need.key, need.rules)):
+    if not need.targets or any(
+        not need.objection(library) for library in shared_by(need.targets, need.key, need.rules)
+    ):
         return None
     subject = f"The local {describe(fitting[0], need.rules)}"
     if settings.local == "fallback" and not any(target.local for target in need.targets):

@@ -38,12 +38,12 @@ def find_libraries(
         for library in identifier.libraries(dataclasses.replace(place, via=f"module {module}") if module else place):
             version = "" if library.soname else library.version
             distinct.setdefault((library.name, os.path.realpath(library.path), version), library)
-    found = list(distinct.values())
-    if coverage and found:
+    libraries = list(distinct.values())
+    if coverage and libraries:
         from gpuresolve.host.local.coverage import with_coverage
 
-        found = with_coverage(found, loader.environ, session.rules, session.reporter, session.cache_dir)
-    return tuple(_without_root(library, loader.root) if root else library for library in found)
+        libraries = with_coverage(libraries, loader.environ, session.rules, session.reporter, session.cache_dir)
+    return tuple(_without_root(library, loader.root) if root else library for library in libraries)
 
 
 def _environments(settings: Settings) -> list[str]:

@@ -82,12 +82,12 @@ class Identifier:
                 yield LocalLibrary(key, str(version), str(path), place.via, build=Build(runtime))
 
     def _library(self, key: str, layout: Layout, main: _SharedObject, place: Place) -> LocalLibrary | None:
-        others = self._companions(place.folder, layout, main)
-        if main.major is None or set(layout.complete_with) - {other.stem for other in others}:
+        companions = self._companions(place.folder, layout, main)
+        if main.major is None or set(layout.complete_with) - {companion.stem for companion in companions}:
             return None
         runtime = self._runtime(layout, main, place)
         version, include = self._version(key, layout, main, place, runtime)
-        files = tuple(str(place.folder / library.soname) for library in (main, *others))
+        files = tuple(str(place.folder / library.soname) for library in (main, *companions))
         headers = str(include) if include else None
         return LocalLibrary(key, str(version), files[0], place.via, main.soname, Build(runtime), files, headers)
 
@@ -102,23 +102,23 @@ class Identifier:
                     with contextlib.suppress(OSError):
                         if stat.S_ISREG((status := os.stat(os.path.join(folder, name))).st_mode):
                             names[status.st_dev, status.st_ino].append(name)
-        found = []
+        objects = []
         for spellings in names.values():
             numbered = sorted((name for name in spellings if not name.endswith(".so")), key=len) or spellings
-            found.append(_SharedObject(numbered[0], numbered[-1]))
-        sonames = [item.soname for item in found]
-        kept = [item for item in found if not any(_is_spare(item.soname, other) for other in sonames)]
+            objects.append(_SharedObject(numbered[0], numbered[-1]))
+        sonames = [item.soname for item in objects]
+        kept = [item for item in objects if not any(_is_spare(item.soname, soname) for soname in sonames)]
         return sorted(kept, key=lambda item: (-(item.major or 0), item.soname))
 
     def _companions(self, folder: Path, layout: Layout, main: _SharedObject) -> list[_SharedObject]:
         """Where two majors share a folder, each takes the files that are numbered like it."""
-        found = self._objects(folder, layout.also)
-        rivals = {other.major for other in self._objects(folder, [main.stem])} - {main.major}
-        numbered = {*layout.complete_with, *(library.stem for library in found if library.major == main.major)}
+        objects = self._objects(folder, layout.also)
+        other_majors = {sibling.major for sibling in self._objects(folder, [main.stem])} - {main.major}
+        numbered = {*layout.complete_with, *(library.stem for library in objects if library.major == main.major)}
         return [
             library
-            for library in found
-            if library.major == main.major or not (library.major in rivals or library.stem in numbered)
+            for library in objects
+            if library.major == main.major or not (library.major in other_majors or library.stem in numbered)
         ]
 
     def _runtime(self, layout: Layout, main: _SharedObject, place: Place) -> Runtime | None:
@@ -180,9 +180,9 @@ class Identifier:
             yield from ((include / name, include) for name in sorted(glob.glob(layout.header or "", root_dir=include)))
 
 
-def _is_spare(name: str, other: str) -> bool:
+def _is_spare(name: str, sibling: str) -> bool:
     """Whether `name` is an older or unnumbered copy that lies beside `other`."""
-    return other.startswith(f"{name}.") if name.endswith(".so") else name.startswith(f"{other}.")
+    return sibling.startswith(f"{name}.") if name.endswith(".so") else name.startswith(f"{sibling}.")
 
 
 def _runtime(kind: str, release: Version) -> Runtime:

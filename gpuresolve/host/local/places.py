@@ -124,8 +124,8 @@ class Search:
         """Spack's packages carry their own search paths, so they work without being loaded."""
         for root in self._paths("SPACK_ROOT"):
             names = {*self._layouts, *(name for toolkit in self._toolkits.values() for name in toolkit.packages)}
-            found = (path for tree in _SPACK_TREES for path in glob.glob(f"{tree}/*-[0-9]*", root_dir=root))
-            for path in sorted(found, key=natural_order, reverse=True):
+            prefixes = (path for tree in _SPACK_TREES for path in glob.glob(f"{tree}/*-[0-9]*", root_dir=root))
+            for path in sorted(prefixes, key=natural_order, reverse=True):
                 if re.split(r"-[0-9]", os.path.basename(path))[0] in names:
                     yield from self._in_prefix(root / path, "Spack")
 
@@ -145,8 +145,8 @@ class Search:
         for toolkit in self._toolkits.values():
             yield from (Place(folder, prefix, via) for folder in expand(prefix, toolkit.folders, toolkit))
         for toolkit in self._toolkits.values():
-            for other in expand(prefix, toolkit.related, toolkit):
-                yield from self._in_prefix(other, via)
+            for related in expand(prefix, toolkit.related, toolkit):
+                yield from self._in_prefix(related, via)
 
     def _in_folder(self, named: Path, via: str) -> Iterator[Place]:
         """A library folder leads to the rest of its prefix: CUPTI, for one, is never on the loader's path."""

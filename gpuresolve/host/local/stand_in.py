@@ -36,12 +36,12 @@ def stand_ins(
     key, _ = library_of(distribution, rules) or ("", None)
     if not can_stand_in(key, rules):
         return []
-    name, found = canonicalize_name(distribution), []
+    name, offers = canonicalize_name(distribution), []
     for library in shared_by(targets, key, rules):
         version = version_for(library, wanted, rules[LAYOUTS][key])
         if version and serves(library, runtime) and _is_named(name, library, rules):
-            found.append(StandIn(version, library, requirements(name, version, library, rules)))
-    return found
+            offers.append(StandIn(version, library, requirements(name, version, library, rules)))
+    return offers
 
 
 def shared_by(targets: Sequence[Target], key: str, rules: Rules) -> list[LocalLibrary]:
@@ -120,9 +120,9 @@ def requirements(distribution: str, version: Version, library: LocalLibrary, rul
     # A toolkit's part may use symbols of its own release's nvJitLink. One that meets a pin cannot ask for that, since
     # the same pins hold nvJitLink back; there the local nvJitLink stands in too, and `verify` makes sure of it.
     is_itself = _may_be(Version(library.version), version)
-    found = []
+    lines = []
     for key in layout.needs:
         if name := distribution_for(key, runtime.release[0], rules):
             floor = layout.part and is_itself and rules[LIBRARIES][key].role == "compiler"
-            found.append(f"{name}>={runtime.number}" if floor else name)
-    return tuple(found)
+            lines.append(f"{name}>={runtime.number}" if floor else name)
+    return tuple(lines)

@@ -126,7 +126,11 @@ class _Setup:
 
     def _package_runtimes(self) -> Iterator[Runtime | None]:
         """Names tell it for most. A site's own torch has to be asked."""
-        ruled = [(p, found[1]) for p in self._packages if (found := library_of(p.name, self._rules))]
+        ruled = [
+            (distribution, entry[1])
+            for distribution in self._packages
+            if (entry := library_of(distribution.name, self._rules))
+        ]
         yield from (rule.implied_runtime(package.name, package.version) for package, rule in ruled)
         for package, rule in ruled:
             if rule.role == "framework" and package.info and self._targets:
@@ -163,13 +167,15 @@ class _Setup:
         def objections(toolkit: LocalLibrary) -> list[Incompatibility]:
             return [
                 reason
-                for t in self._targets
-                for reason in incompatibilities_of(toolkit.build, t, self._rules, library=rule)
+                for candidate in self._targets
+                for reason in incompatibilities_of(toolkit.build, candidate, self._rules, library=rule)
             ]
 
-        found = [library for library in self._here if library.name == runtime.kind and serves(library, runtime)]
+        toolkits = [library for library in self._here if library.name == runtime.kind and serves(library, runtime)]
         best = min(
-            found, key=lambda t: (not Path(t.path, "bin", compiler).is_file(), bool(objections(t))), default=None
+            toolkits,
+            key=lambda candidate: (not Path(candidate.path, "bin", compiler).is_file(), bool(objections(candidate))),
+            default=None,
         )
         if best and (reasons := objections(best)):
             self._session.reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))

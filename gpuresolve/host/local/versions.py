@@ -26,14 +26,14 @@ def _text(path: Path) -> str:
 
 
 def _first_number(text: str) -> Version | None:
-    found = re.search(_NUMBER, text)
-    return Version(found[0]) if found else None
+    match = re.search(_NUMBER, text)
+    return Version(match[0]) if match else None
 
 
 def in_name(name: str) -> Version | None:
     """13.1.0.3 for `libcublas.so.13.1.0.3`."""
-    found = re.search(rf"\.so\.({_NUMBER})$", name)
-    return Version(found[1]) if found else None
+    match = re.search(rf"\.so\.({_NUMBER})$", name)
+    return Version(match[1]) if match else None
 
 
 def in_manifest(prefix: Path, entry: str | None) -> Version | None:
