@@ -1,4 +1,4 @@
-"""What one build of a package needs and holds."""
+"""GPU runtimes, and the facts about a build of a package that decide where it runs."""
 
 import re
 from dataclasses import dataclass
@@ -7,26 +7,29 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
-# A major is 10 to 29 or 3 to 9, which tells `cu92` (9.2) from `cu12`. AMD's development builds say `devrocm`.
-_LABEL = re.compile(
-    r"(?<![a-z])(?:(?P<plain>cpu|xpu)(?![a-z])|(?:(?P<rocm>(?:dev)?rocm)|cuda|cu)[-_.]?"
-    r"(?P<major>[12]\d|[3-9])(?P<packed>\d{0,2})(?!\d)(?:[-_.](?P<minor>\d\d?)(?!\d))?)"
-)
+from gpuresolve.model.vendors import VENDOR_NAMES
+
+
+def _label_pattern() -> str:
+    """A major release is 10 to 29 or 3 to 9, which tells `cu92` (9.2) from `cu12`."""
+    words = "|".join(f"(?P<{kind}>{names.label_pattern})" for kind, names in VENDOR_NAMES.items())
+    release = r"(?P<major>[12]\d|[3-9])(?P<packed>\d{0,2})(?!\d)(?:[-_.](?P<minor>\d\d?)(?!\d))?"
+    return rf"(?<![a-z])(?:(?P<plain>cpu|xpu)(?![a-z])|(?:{words})[-_.]?{release})"
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """`cuda+12.8`, `rocm+7.2` or `cpu`. With fewer numbers (`cuda+12`, `rocm`) it stands for a whole line."""
+    """`cuda+12.8`, `rocm+7.2` or `cpu`. With fewer numbers (`cuda+12`, `rocm`) it stands for every such release."""
 
     kind: str
     release: tuple[int, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        found = re.fullmatch(r"(cpu|xpu)|(cuda|rocm)(?:\+(\d{1,4}(?:\.\d{1,6})*))?", text)
-        if not found:
+        match = re.fullmatch(r"(cpu|xpu)|([a-z]+)(?:\+(\d{1,4}(?:\.\d{1,6})*))?", text)
+        if not match or not (match[1] or match[2] in VENDOR_NAMES):
             raise ValueError(f"{text!r} is not a runtime such as cuda+12.8, rocm+7.2 or cpu")
-        return cls(found[1] or found[2], tuple(map(int, found[3].split(".")[:2])) if found[3] else ())
+        return cls(match[1] or match[2], tuple(map(int, match[3].split(".")[:2])) if match[3] else ())
 
     @classmethod
     def from_label(cls, label: str | None) -> Self | None:
@@ -34,12 +37,12 @@ class Runtime:
 
         `cu128`, `pt210cu130`, `git4cff872c.rocm10.0.0`, `cpu`, `cudf-cu13` and `cupy-cuda12x` each name one.
         """
-        match = _LABEL.search((label or "").lower())
+        match = re.search(_label_pattern(), (label or "").lower())
         if not match:
             return None
         if match["plain"]:
             return cls(match["plain"])
-        kind, packed = "rocm" if match["rocm"] else "cuda", match["packed"]
+        kind, packed = next(kind for kind in VENDOR_NAMES if match[kind]), match["packed"]
         # vLLM packs a patch number too, so `rocm714` could be 7.1.4 or 7.14.
         is_ambiguous = kind == "rocm" and len(packed) > 1 and packed.startswith("1")
         minor = None if is_ambiguous else packed[:1] or match["minor"]
@@ -48,7 +51,7 @@ class Runtime:
     @classmethod
     def from_folder(cls, name: str) -> Self | None:
         """`rocm6.2.4` and `cpu` are named for a runtime alone; `cu121.with.pypi.cudnn` says more, and gives None."""
-        return cls.from_label(name) if re.fullmatch(rf"(?:{_LABEL.pattern})(?:\.\d+)*", name) else None
+        return cls.from_label(name) if re.fullmatch(rf"(?:{_label_pattern()})(?:\.\d+)*", name) else None
 
     @classmethod
     def from_url(cls, url: str) -> Self | None:
@@ -66,7 +69,12 @@ class Runtime:
     @property
     def title(self) -> str:
         """For prose: `CUDA 12.8`."""
-        return f"{'ROCm' if self.kind == 'rocm' else self.kind.upper()} {self.number}".strip()
+        return f"{VENDOR_NAMES[self.kind].title if self.is_gpu else self.kind.upper()} {self.number}".strip()
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether this is the runtime of a supported GPU vendor."""
+        return self.kind in VENDOR_NAMES
 
     @property
     def label(self) -> str:
@@ -79,7 +87,7 @@ class Runtime:
         return Runtime(self.kind, self.release[:1])
 
     def agrees(self, other: "Runtime") -> bool:
-        """Whether the two are the same as far as both are spelt out."""
+        """Whether the two match in every number that both give: `cuda+12` agrees with `cuda+12.8`."""
         return self.kind == other.kind and all(a == b for a, b in zip(self.release, other.release, strict=False))
 
 
@@ -93,7 +101,7 @@ class Build:
     """The facts that decide where a build runs. An empty field sets no limit."""
 
     runtime: Runtime | None = None
-    #: Targets with full machine code ("80", "90a", "100f") and with full PTX. These are coverage, not a union.
+    #: NVIDIA architectures ("80", "90a", "100f") for which the whole build has machine code, and PTX.
     sass: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
     #: AMD target IDs: "gfx90a", "gfx906:xnack-", "gfx11-generic".
@@ -102,3 +110,14 @@ class Build:
     compilers: tuple[Runtime, ...] = ()
     glibc: Version | None = None
     origin: Origin = "measured"
+    #: The architectures that it has code for, if its vendor has no field above.
+    archs: tuple[str, ...] = ()
+
+    @property
+    def has_device_code(self) -> bool:
+        return bool(self.sass or self.ptx or self.gfx or self.archs)
+
+    @property
+    def limits_gpus(self) -> bool:
+        """Whether its device code or its compilers say which GPUs it supports."""
+        return self.has_device_code or bool(self.compilers)

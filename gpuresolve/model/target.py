@@ -1,11 +1,28 @@
-"""The target value. Nothing here looks at the host."""
+"""Describes the machine that an environment is for. Nothing here looks at the host."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.vendors import VENDOR_NAMES, gpu_fields
+
+
+class GpuArch(NamedTuple):
+    """A GPU architecture. `str()` spells it as a tag does: `sm+70`."""
+
+    kind: str
+    value: Any
+
+    def __str__(self) -> str:
+        return f"{VENDOR_NAMES[self.kind].arch_field}+{self.value}"
+
+    @property
+    def name(self) -> str:
+        """As compilers spell it: `sm_70`, `gfx90a`."""
+        return f"{VENDOR_NAMES[self.kind].arch_prefix}{self.value}"
 
 
 @dataclass(frozen=True)
@@ -47,14 +64,50 @@ class Target:
     #: Without the prefix: "90a", "1100".
     gfx: tuple[str, ...] = ()
     local: tuple[LocalLibrary, ...] = ()
+    #: The tag fields, by name, of vendors that have no attributes above. Read them with `get`.
+    vendor_fields: tuple[tuple[str, Any], ...] = ()
+
+    def get(self, name: str) -> Any:
+        """The value of any vendor's tag field, or None."""
+        return dict(self.vendor_fields).get(name, getattr(self, name, None))
+
+    def updated(self, fields: Mapping[str, Any]) -> "Target":
+        """A copy with these fields replaced, whichever vendor they belong to."""
+        own = {name: value for name, value in fields.items() if name in self.__dataclass_fields__}
+        rest = dict(own.pop("vendor_fields", self.vendor_fields)) | {
+            n: fields[n] for n in fields if not hasattr(self, n)
+        }
+        return replace(self, **own, vendor_fields=tuple(sorted(pair for pair in rest.items() if pair[1])))
+
+    @property
+    def gpus(self) -> list[GpuArch]:
+        return [
+            GpuArch(kind, arch) for kind, names in VENDOR_NAMES.items() for arch in self.get(names.arch_field) or ()
+        ]
+
+    @property
+    def kinds(self) -> list[str]:
+        """The `Runtime.kind` of each vendor whose GPU, driver or runtime the machine has. Empty on a CPU machine."""
+        return [kind for kind, names in VENDOR_NAMES.items() if self.get(kind) or self.get(names.arch_field)]
+
+    @property
+    def runtimes(self) -> list[Runtime]:
+        """Each vendor's runtime release, where it is known."""
+        return list(filter(None, map(self.get, VENDOR_NAMES)))
+
+    def with_only(self, gpu: GpuArch) -> "Target":
+        """The same machine with this one GPU, and without the other vendors' drivers and runtimes."""
+        cleared = {name: None for name in gpu_fields() if name not in gpu_fields(gpu.kind)}
+        no_gpus = {names.arch_field: () for names in VENDOR_NAMES.values()}
+        return self.updated(cleared | no_gpus | {VENDOR_NAMES[gpu.kind].arch_field: (gpu.value,)})
 
     @property
     def has_nvidia(self) -> bool:
-        return bool(self.sm or self.cuda)
+        return "cuda" in self.kinds
 
     @property
     def has_amd(self) -> bool:
-        return bool(self.gfx or self.rocm)
+        return "rocm" in self.kinds
 
     @property
     def platform(self) -> str:
@@ -67,15 +120,25 @@ class Target:
         return f"{self.python.major}.{self.python.minor}{'t' if self.free_threaded else ''}"
 
     def __str__(self) -> str:
-        fields = {
-            "glibc": self.glibc,
-            "musl": self.musl,
-            "python": self.python_minor,
-            "driver": self.driver,
-            "cuda": self.cuda and self.cuda.number,
-            "sm": ",".join(map(str, self.sm)),
-            "rocm": self.rocm and self.rocm.number,
-            "gfx": ",".join(self.gfx),
-        }
+        fields = {"glibc": self.glibc, "musl": self.musl, "python": self.python_minor}
+        fields |= {name: _tag_value(self.get(name)) for name in gpu_fields()}
         system = f"macos+{self.macos}" if self.macos else self.os
         return "-".join([system, self.cpu, *(f"{name}+{value}" for name, value in fields.items() if value)])
+
+
+def _tag_value(value: Runtime | tuple[object, ...] | str | None) -> str | None:
+    return (
+        value.number if isinstance(value, Runtime) else ",".join(map(str, value)) if isinstance(value, tuple) else value
+    )
+
+
+def gpus_in(targets: Iterable[Target]) -> list[GpuArch]:
+    """Each GPU architecture of these targets once, grouped by vendor."""
+    gpus = dict.fromkeys(gpu for target in targets for gpu in target.gpus)
+    return [gpu for kind in VENDOR_NAMES for gpu in gpus if gpu.kind == kind]
+
+
+def kinds_in(targets: Iterable[Target]) -> list[str]:
+    """The `Runtime.kind` of each vendor that one of these targets has."""
+    kinds = {kind for target in targets for kind in target.kinds}
+    return [kind for kind in VENDOR_NAMES if kind in kinds]

@@ -1,4 +1,4 @@
-"""What a driver version says about CUDA, and which driver to assume when none is named."""
+"""Works out the newest CUDA that an NVIDIA driver supports, and which driver to assume when none is named."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ from gpuresolve.util.errors import BadInput
 
 @dataclass(frozen=True)
 class RetiredCuda:
-    """A release from before those that builds are chosen for. It only names an old driver's ceiling."""
+    """A CUDA release too old to choose builds for. It is only used to say what an old driver supports."""
 
     branch: int
     source: str

@@ -1,4 +1,4 @@
-"""Rules on CUDA releases, drivers and GPU architectures, and the questions that they answer."""
+"""The rules on CUDA and ROCm releases and GPU architectures, and which driver each CUDA release needs."""
 
 from dataclasses import dataclass
 
@@ -62,8 +62,8 @@ ROCM = Section("rocm", RocmLine)
 
 def cuda_releases(rules: Rules) -> dict[Runtime, CudaRelease]:
     """Every known release, oldest first."""
-    found = {Runtime.parse(f"cuda+{number}"): release for number, release in rules[CUDA].items()}
-    return dict(sorted(found.items(), key=lambda pair: pair[0].release))
+    releases = {Runtime.parse(f"cuda+{number}"): release for number, release in rules[CUDA].items()}
+    return dict(sorted(releases.items(), key=lambda pair: pair[0].release))
 
 
 def cuda_ceiling(driver: str, rules: Rules) -> Runtime | None:

@@ -1,14 +1,15 @@
-"""Reading platform tags. `str(target)` writes them."""
+"""Parses platform tags. `str(target)` writes them."""
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.model.vendors import VENDOR_NAMES, VendorNames
 from gpuresolve.rules.drivers import with_implied_driver
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
@@ -30,38 +31,37 @@ def _python(text: str) -> Fields:
     return {"python": Version(text.removesuffix("t")), "free_threaded": text.endswith("t")}
 
 
-def _cuda(text: str) -> Fields:
-    # A ceiling is always one release, and a driver for "CUDA 12" is only known to reach 12.0.
-    return {"cuda": Runtime.parse(f"cuda+{text}.0")}
+def _release(kind: str, text: str) -> Fields:
+    # A driver for "CUDA 12" is only known to reach 12.0.
+    return {kind: Runtime.parse(f"{kind}+{text}{'.0' if kind == 'cuda' else ''}")}
 
 
-def _sm(numbers: Iterable[str]) -> Fields:
-    return {"sm": tuple(sorted(set(map(int, numbers))))}
+def _archs(names: VendorNames, text: str) -> Fields:
+    values = sorted(set(text.split(",")) - {""}, key=lambda value: (len(value), value))
+    return {names.arch_field: tuple(map(names.arch_type, values))}
 
 
-def _gfx(names: Iterable[str]) -> Fields:
-    return {"gfx": tuple(sorted(set(names), key=lambda name: int(name, 16)))}
-
-
-_SM, _GFX = r"[1-9]\d{1,2}", r"[1-9]\d?[0-9a-f]{2}"
 _RELEASE = r"[1-9]\d?(\.\d{1,2}){0,2}"
 
-#: A field's name to the form of its value, an example, and its meaning.
-_FIELDS: dict[str, tuple[str, str, Callable[[str], Fields]]] = {
-    "macos": (_RELEASE, "14.0", lambda text: {"os": "macos", "macos": Version(text)}),
-    "glibc": (r"2\.\d{1,2}", "2.28", lambda text: {"glibc": Version(text)}),
-    "musl": (r"1\.\d(\.\d{1,2})?", "1.2", lambda text: {"musl": Version(text[:3])}),
-    "python": (r"3\.\d{1,2}(\.\d{1,2})?t?", "3.12", _python),
-    "driver": (r"[1-9]\d{2,3}(\.\d{1,4}){0,2}", "535 or 535.104.05", lambda text: {"driver": text}),
-    "cuda": (_RELEASE, "12.2", _cuda),
-    "sm": (rf"{_SM}(,{_SM})*", "70 or 70,80", lambda text: _sm(text.split(","))),
-    "rocm": (_RELEASE, "6.4", lambda text: {"rocm": Runtime.parse(f"rocm+{text}")}),
-    "gfx": (rf"{_GFX}(,{_GFX})*", "90a or 90a,1100", lambda text: _gfx(text.split(","))),
-}
+
+def _grammar() -> dict[str, tuple[str, str, Callable[[str], Fields]]]:
+    """For each tag field: a regular expression for its value, an example, and the function that parses it."""
+    grammar: dict[str, tuple[str, str, Callable[[str], Fields]]] = {
+        "macos": (_RELEASE, "14.0", lambda text: {"os": "macos", "macos": Version(text)}),
+        "glibc": (r"2\.\d{1,2}", "2.28", lambda text: {"glibc": Version(text)}),
+        "musl": (r"1\.\d(\.\d{1,2})?", "1.2", lambda text: {"musl": Version(text[:3])}),
+        "python": (r"3\.\d{1,2}(\.\d{1,2})?t?", "3.12", _python),
+        "driver": (r"[1-9]\d{2,3}(\.\d{1,4}){0,2}", "535 or 535.104.05", lambda text: {"driver": text}),
+    }
+    for kind, names in VENDOR_NAMES.items():
+        grammar[kind] = _RELEASE, names.release_example, partial(_release, kind)
+        pattern, example = names.arch_pattern, f"{names.arch_examples[0]} or {','.join(names.arch_examples)}"
+        grammar[names.arch_field] = rf"{pattern}(,{pattern})*", example, partial(_archs, names)
+    return grammar
 
 
 def parse_target(text: str, rules: Rules) -> Target:
-    """The target of a complete tag."""
+    """Parses a complete tag."""
     fields = parse_fields(text)
     missing = [name for name in ("os", "cpu", "python") if name not in fields]
     if fields.get("os") == "linux" and not fields.keys() & {"glibc", "musl"}:
@@ -73,7 +73,7 @@ def parse_target(text: str, rules: Rules) -> Target:
 
 def make_target(fields: Fields, rules: Rules) -> Target:
     """The target with these fields, in which `driver` and `cuda` imply each other."""
-    target = replace(Target(**fields), cpu=cpu_name(fields["cpu"], fields["os"]))
+    target = Target(fields["os"], "", fields["python"]).updated(fields | {"cpu": cpu_name(fields["cpu"], fields["os"])})
     if target.os != "linux" and (target.glibc or target.musl):
         raise BadInput(f"a {target.os} target has no {'glibc' if target.glibc else 'musl'}")
     if target.os == "macos" and (target.driver or target.has_nvidia or target.has_amd):
@@ -82,33 +82,36 @@ def make_target(fields: Fields, rules: Rules) -> Target:
 
 
 def parse_fields(text: str) -> Fields:
-    """What a tag says, which may be only a part. Case and order do not matter."""
+    """Parses a tag that may be incomplete. Case and order do not matter."""
     if len(text) > MAX_LENGTH:
         raise BadInput(f"a tag is at most {MAX_LENGTH} characters long")
     fields: Fields = {}
     for part in text.strip().lower().replace("x86-64", "x86_64").split("-"):
-        found = _parse_part(part, text)
-        if twice := [name for name in found if fields.get(name, found[name]) != found[name]]:
+        parsed = _parse_part(part, text)
+        if twice := [name for name in parsed if fields.get(name, parsed[name]) != parsed[name]]:
             raise BadInput(f"the tag {text!r} gives {twice[0]} twice")
-        fields |= found
+        fields |= parsed
     if {"glibc", "musl"} <= fields.keys():
         raise BadInput(f"the tag {text!r} gives both glibc and musl")
     return fields
 
 
 def parse_field(name: str, value: str, where: str) -> Fields:
-    """One field's value, from a tag, a flag or a file."""
-    pattern, example, meaning = _FIELDS[name]
+    """Parses one field's value, from a tag, a flag or a file."""
+    pattern, example, parse = _grammar()[name]
     if not re.fullmatch(pattern, value, re.ASCII):
         raise BadInput(f"{where}: {name} should be like {example}, not {value!r:.40}")
-    return meaning(value)
+    return parse(value)
 
 
 def arch_fields(archs: Iterable[str]) -> Fields:
-    """`sm` and `gfx` for GPUs given as `sm_70` and `gfx90a`."""
-    names = set(archs)
-    nvidia = {name for name in names if name.startswith("sm_")}
-    return _sm(name[3:] for name in nvidia) | _gfx(name[3:] for name in names - nvidia)
+    """Every vendor's architecture field, for GPUs given as `sm_70` and `gfx90a`."""
+    archs = set(archs)
+    fields: Fields = {}
+    for names in VENDOR_NAMES.values():
+        values = (arch.removeprefix(names.arch_prefix) for arch in archs if arch.startswith(names.arch_prefix))
+        fields |= _archs(names, ",".join(values))
+    return fields
 
 
 def looks_like_tag(text: str) -> bool:
@@ -129,7 +132,7 @@ def _parse_part(part: str, tag: str) -> Fields:
         return {"os": _SYSTEMS[part]}
     if part in _CPUS:
         return {"cpu": _CPUS[part]}
-    if name in _FIELDS:
+    if name in _grammar():
         return parse_field(name, value, f"the tag {tag!r}")
-    hint = did_you_mean(name, [*_FIELDS, *_SYSTEMS, *_CPUS]) or f"; a tag reads {EXAMPLE}"
+    hint = did_you_mean(name, [*_grammar(), *_SYSTEMS, *_CPUS]) or f"; a tag reads {EXAMPLE}"
     raise BadInput(f"the tag {tag!r} has an unknown part {part!r}{hint}")

@@ -1,0 +1,102 @@
+"""Decides which CUDA builds run on NVIDIA's GPUs and drivers."""
+
+from collections.abc import Iterator, Sequence
+
+from packaging.version import Version
+
+from gpuresolve.compat.arch import compiler_knows, ptx_compiles, sass_runs, split_sm
+from gpuresolve.compat.incompatibilities import (
+    ArchUnsupported,
+    CompilerLacksArch,
+    DriverTooOld,
+    Incompatibility,
+    VendorDropped,
+)
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.target import Target
+from gpuresolve.rules.hardware import SM, cuda_releases, driver_floor, driver_for
+from gpuresolve.rules.libraries import Limit
+from gpuresolve.rules.loader import Rules
+
+
+def majors(rules: Rules) -> set[int]:
+    return {cuda.release[0] for cuda in cuda_releases(rules)}
+
+
+def check(build: Build, target: Target, rules: Rules, limits: Sequence[Limit]) -> Iterator[Incompatibility]:
+    assert build.runtime
+    yield from _driver(build.runtime, limits, target, rules)
+    yield from filter(None, (_gpu(build, limits, sm, target, rules) for sm in target.sm))
+
+
+def workarounds(
+    targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
+) -> Iterator[tuple[str, dict[str, object]]]:
+    needed = {reason.needed for reason in reasons if isinstance(reason, DriverTooOld) and reason.needed}
+    ceiling = min((target.cuda.release for target in targets if target.cuda), default=None)
+    if ceiling and any(reason.code == "wrong-runtime" for reason in reasons):
+        later = (Runtime("cuda", (major,)) for major in majors(rules) if (major,) > ceiling)
+        needed |= {branch for runtime in later if (branch := _branch(driver_for(runtime, rules)))}
+    for driver in sorted(needed, key=Version):
+        yield f"update the driver to {driver}", {"driver": driver}
+
+
+def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> list[Incompatibility]:
+    """A compiler whose PTX is handed to the driver must not be newer than that driver."""
+    if target.cuda is None or compiler.release <= target.cuda.release:
+        return []
+    needed = _branch(driver_for(compiler, rules))
+    return [DriverTooOld("the PTX that it writes", needed, target.driver, target.cuda)]
+
+
+def _driver(built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Incompatibility]:
+    if target.cuda is None:
+        return
+    floor = driver_floor(built, rules)
+    if built.release[:1] > target.cuda.release[:1]:
+        yield DriverTooOld(built.line.title, _branch(floor), target.driver, target.cuda)
+    elif built.release > target.cuda.release and floor and _below(target, floor):
+        yield DriverTooOld(built.title, floor, target.driver, target.cuda)
+    for needed in (limit.driver_cuda for limit in limits):
+        if needed and needed.release > target.cuda.release:
+            yield DriverTooOld(needed.title, _branch(driver_for(needed, rules)), target.driver, target.cuda)
+
+
+def _below(target: Target, floor: str) -> bool:
+    """Compares only within one driver branch. Across branches `target.cuda` decides, as compat packages raise it."""
+    installed, needed = Version(target.driver or "0"), Version(floor)
+    return (
+        target.os == "linux" and len(installed.release) > 1 and installed.major == needed.major and installed < needed
+    )
+
+
+def _branch(driver: str | None) -> str | None:
+    return driver and driver.partition(".")[0]
+
+
+def has_sass(build: Build, sm: int, rules: Rules) -> bool:
+    return any(sass_runs(code, sm, build.runtime, rules) for code in build.sass)
+
+
+def _gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, rules: Rules) -> Incompatibility | None:
+    assert build.runtime
+    arch, device = f"sm+{sm}", rules[SM].get(str(sm))
+    if (lowest := max((limit.min_sm or 0 for limit in limits), default=0)) > sm:
+        return VendorDropped(arch, f"the vendor's floor is sm+{lowest}")
+    if build.compilers and not any(compiler_knows(compiler, sm, rules) for compiler in build.compilers):
+        return CompilerLacksArch(arch, ", ".join(compiler.title for compiler in build.compilers))
+    needs_jit = bool(build.sass or build.ptx) and not has_sass(build, sm, rules)
+    if needs_jit and not any(ptx_compiles(code, sm) for code in build.ptx):
+        covered = sorted({split_sm(code)[0] for code in build.sass or build.ptx})
+        return ArchUnsupported(arch, f"only sm+{','.join(map(str, covered))}")
+    if device and device.last and build.runtime.release[:1] > device.last.release:
+        return VendorDropped(arch, f"{device.last.title} is the last for {device.generation}")
+    if target.cuda is None:
+        return None
+    # Minor-version compatibility covers machine code only: the driver reads no PTX that is newer than itself.
+    if needs_jit and build.runtime.release > target.cuda.release:
+        needed = _branch(driver_for(build.runtime, rules))
+        return DriverTooOld(f"the PTX that serves {arch}", needed, target.driver, target.cuda)
+    if device and not device.also and device.first.release > target.cuda.release:
+        return DriverTooOld(arch, _branch(driver_for(device.first, rules)), target.driver, target.cuda)
+    return None

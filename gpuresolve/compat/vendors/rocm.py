@@ -1,0 +1,40 @@
+"""Decides which ROCm builds run on AMD's GPUs."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuresolve.compat.arch import gfx_runs
+from gpuresolve.compat.incompatibilities import (
+    ArchUnsupported,
+    Incompatibility,
+    NeedsSystemRocm,
+)
+from gpuresolve.model.build import Build
+from gpuresolve.model.target import Target
+from gpuresolve.rules.hardware import GFX_OVERRIDE, ROCM
+from gpuresolve.rules.libraries import Limit
+from gpuresolve.rules.loader import Rules
+
+
+def majors(rules: Rules) -> set[int]:
+    return set(map(int, rules[ROCM]))
+
+
+def check(build: Build, target: Target, rules: Rules, limits: Sequence[Limit]) -> Iterator[Incompatibility]:
+    assert build.runtime
+    if any(limit.system_rocm for limit in limits) and not (target.rocm and target.rocm.agrees(build.runtime.line)):
+        yield NeedsSystemRocm(build.runtime.line, target.rocm)
+    for gfx in target.gfx:
+        if build.gfx and not any(gfx_runs(code, gfx, rules) for code in build.gfx):
+            covered = dict.fromkeys(code.partition(":")[0].removeprefix("gfx") for code in build.gfx)
+            yield ArchUnsupported(f"gfx+{gfx}", f"only gfx+{','.join(covered)}")
+
+
+def workarounds(
+    targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
+) -> Iterator[tuple[str, dict[str, object]]]:
+    """The variable acts on every GPU of a machine, so all of them must be able to run as the same one."""
+    gpus = {gfx for target in targets for gfx in target.gfx}
+    for gfx, override in rules[GFX_OVERRIDE].items():
+        if gpus <= {gfx, override.runs_as} and any(reason.blocker == f"gfx+{gfx}" for reason in reasons):
+            summary = f"run with HSA_OVERRIDE_GFX_VERSION={override.value} (unofficial)"
+            yield summary, {"gpu": (f"gfx{override.runs_as}",)}
