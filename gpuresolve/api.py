@@ -19,6 +19,8 @@ from gpuresolve.commands.bundle.prefetch import Bundle
 from gpuresolve.commands.bundle.prefetch import prefetch as _prefetch
 from gpuresolve.commands.container.writing import BuildContext, write_context
 from gpuresolve.commands.deploy import Installation
+from gpuresolve.commands.index.updating import IndexUpdate
+from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.doctor.examination import examine
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.fetch.session import Session
@@ -48,6 +50,7 @@ __all__ = [
     "Fault",
     "FileReport",
     "GpuresolveError",
+    "IndexUpdate",
     "Inputs",
     "Installation",
     "Package",
@@ -67,6 +70,7 @@ __all__ = [
     "prefetch",
     "resolve",
     "scan",
+    "update_index",
 ]
 
 #: One requirement, several, or `Inputs` for files and editable projects.
@@ -160,6 +164,18 @@ def env(*, settings: Settings | None = None, reporter: Reporter | None = None) -
 def scan(path: str | Path) -> list[FileReport]:
     """The GPU code in a library, wheel, conda package or folder."""
     return _scan(Path(path))
+
+
+def update_index(
+    source: str | Path | None = None,
+    *,
+    sha256: str | None = None,
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> IndexUpdate:
+    """Take a newer variant index from an address or a file, or else from the `index_source` setting."""
+    with _running(settings, reporter) as session:
+        return _update_index(str(source) if source else None, sha256, session)
 
 
 def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractContextManager[Session]:

@@ -15,7 +15,8 @@ from gpuresolve.binary.report import FileReport
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.measure import METHODS, WHOLE, Method
+from gpuresolve.rules.measure import METHODS, PROJECTS, WHOLE, Method, Projects, method_of
+from gpuresolve.rules.sonames import SONAMES, without_runtime_suffix
 
 # An auditwheel copy has a hash in its name. HIP's soname stopped following ROCm's major with ROCm 10.
 _CUDART = re.compile(r"libcudart[\w.-]*\.so\.(\d\d)\b")
@@ -33,6 +34,7 @@ class Subject:
     #: The runtime that its name and version give away.
     implied: Runtime | None = None
     platform: str = ""
+    name: str = ""
 
     @classmethod
     def of_library(cls, key: str | None, rules: Rules) -> Self:
@@ -40,14 +42,34 @@ class Subject:
 
     @classmethod
     def of_release(cls, name: str, version: Version, platform: str, rules: Rules) -> Self:
+        name = canonicalize_name(name)
         key, library = library_of(name, rules) or (None, None)
-        named = library.implied_runtime(canonicalize_name(name), version) if library else None
+        named = library.implied_runtime(name, version) if library else None
         implied = named or Runtime.from_label(version.local)
-        return dataclasses.replace(cls.of_library(key, rules), implied=implied, platform=platform)
+        return cls(rules, library, method_of(name, key, rules), implied, platform, name)
 
     @property
     def holds_kernels(self) -> bool:
         return not (self.library and self.library.role in ("binding", "compiler"))
+
+    @property
+    def listing(self) -> Projects | None:
+        return next((rule for rule in self.rules[PROJECTS].values() if self.name in rule.distributions), None)
+
+    @property
+    def is_judged_by_rule(self) -> bool:
+        """Whether a library's rule says how to find its build, which often spares reading any binary."""
+        return bool(self.library and self.library.distributions.get(self.name) != "none" and not self.listing)
+
+    @property
+    def reads_links(self) -> bool:
+        """The vendors' own libraries and the frameworks are large, and declare what they link."""
+        method = self.method
+        if method.read_links or not (self.library and self.is_judged_by_rule):
+            return True
+        is_vendors = without_runtime_suffix(self.name) in {rule.distribution for rule in self.rules[SONAMES].values()}
+        is_described = method.files or method.clues or self.library.role == "framework"
+        return self.holds_kernels and not (is_vendors or is_described)
 
     def without_reading(self) -> Build | None:
         """The build, where the name settles everything that matters."""

@@ -53,6 +53,12 @@ def known_sm(platform: str, rules: Rules) -> list[int]:
     return sorted(int(sm) for sm, rule in rules[SM].items() if not rule.tegra or platform == "linux-aarch64")
 
 
+def served_sm(build: Build, rules: Rules) -> set[int]:
+    """The known GPUs, Tegra aside, that a build has machine code or PTX for."""
+    part = _Part(frozenset(build.sass), frozenset(build.ptx))
+    return {sm for sm in known_sm("", rules) if part.serves(sm, rules)}
+
+
 def sorted_sm(codes: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(codes), key=split_sm))
 

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
@@ -16,7 +17,10 @@ _MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64
 _PT_LOAD, _PT_DYNAMIC, _SHT_NOBITS, _VER_FLG_WEAK = 1, 2, 8, 2
 _NEEDED, _STRTAB, _SONAME, _RPATH, _RUNPATH, _VERDEF, _VERNEED = 1, 5, 14, 15, 29, 0x6FFFFFFC, 0x6FFFFFFE
 _MAX_LINKS = 1024
-_LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,64}\.so(?:\.(?:\d{1,4}|%[dsu])){0,4}(?=\0)")
+_MAX_SYMBOL_NAMES = 256 << 20
+_STB_WEAK = 2
+#: A name may end in a placeholder or a bare dot, where the program adds the version as it runs.
+_LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,64}\.so(?:\.(?:\d{1,4}|%[dsui]|\{\d?\})){0,4}\.?(?=\0)")
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,10 @@ class ElfFile:
 
     def sections(self) -> dict[str, Region]:
         """Those that have contents, by name."""
+        return self._sections
+
+    @cached_property
+    def _sections(self) -> dict[str, Region]:
         if not self._sections_at:
             return {}
         layout, what = self._layout("II16xQQI20x", "II8xIII12x"), "the section table"
@@ -122,6 +130,20 @@ class ElfFile:
         elf, constants = self.describe(), self.sections().get(".rodata")
         names = {found[0].decode() for _, found in constants.search(_LIBRARY_NAME)} if constants else set()
         return tuple(sorted(names - {elf.soname, *elf.needed}))
+
+    def symbol_names(self) -> bytes:
+        """The table that the offsets from `symbols` point into."""
+        names = self.sections().get(".dynstr")
+        if names and names.size > _MAX_SYMBOL_NAMES:
+            raise self.file.malformed(f"the symbol names are larger than the limit of {_MAX_SYMBOL_NAMES >> 20} MiB")
+        return names.peek(0, names.size) if names else b""
+
+    def symbols(self) -> Iterator[tuple[int, bool, bool]]:
+        """For each dynamic symbol: the offset of its name, whether the file defines it, and whether it is weak."""
+        layout, table = self._layout("IBxH16x", "I8xBxH"), self.sections().get(".dynsym")
+        if table:
+            rows = self._table(layout, table.start - self.file.start, table.size // struct.calcsize(layout), "symbols")
+            yield from ((name, section != 0, info >> 4 == _STB_WEAK) for name, info, section in rows)
 
     def _layout(self, wide: str, narrow: str) -> str:
         return self._order + (wide if self._wide else narrow)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuresolve.binary import amd
@@ -34,7 +34,17 @@ class Evidence:
         return told.runtime in (CPU, Runtime("xpu")) or bool(told.sass or told.ptx or told.gfx or told.compilers)
 
 
-def gather(members: Sequence[Member], method: Method, *, deep: bool) -> Evidence:
+def _read_in_place(members: Sequence[Member]) -> Sequence[FileReport]:
+    return report_on_members(members, opened=False)
+
+
+def gather(
+    members: Sequence[Member],
+    method: Method,
+    *,
+    deep: bool,
+    read: Callable[[Sequence[Member]], Sequence[FileReport]] = _read_in_place,
+) -> Evidence:
     """For a wheel or an installed one, where any file can be read at any time."""
     readable = (member for member in members if method.has_clue(member.path) and (deep or member.size <= SMALL))
     evidence = Evidence(_told([hit for member in readable for hit in _hits(member, method)], method))
@@ -44,7 +54,7 @@ def gather(members: Sequence[Member], method: Method, *, deep: bool) -> Evidence
     by_name = [member for member in decisive or members if amd.is_tensile(member.path.rpartition("/")[2])]
     binaries = [member for member in decisive or members if may_be_binary(member.path)]
     scanned = deep or (bool(decisive) and sum(member.size for member in binaries) <= SMALL)
-    return Evidence(evidence.told, _sound(report_on_members(by_name + binaries * scanned, opened=False)), scanned)
+    return Evidence(evidence.told, sound(read(by_name + binaries * scanned)), scanned)
 
 
 def gather_in_one_pass(members: Iterable[Member], method: Method) -> Evidence:
@@ -58,11 +68,11 @@ def gather_in_one_pass(members: Iterable[Member], method: Method) -> Evidence:
             else:
                 yield member
 
-    reports = _sound(report_on_members(others(), opened=False))
+    reports = sound(report_on_members(others(), opened=False))
     return Evidence(_told(hits, method), reports, scanned=True)
 
 
-def _sound(reports: Sequence[FileReport]) -> tuple[FileReport, ...]:
+def sound(reports: Sequence[FileReport]) -> tuple[FileReport, ...]:
     """A file that could not be read might be the one that lacks a target."""
     for report in reports:
         if report.error:

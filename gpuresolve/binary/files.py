@@ -5,6 +5,7 @@ import struct
 from gpuresolve.binary import amd, elf, nvidia
 from gpuresolve.binary.region import Region
 from gpuresolve.binary.report import FileReport
+from gpuresolve.binary.torch_symbols import read_symbols
 
 _PE_MAGIC = b"MZ\x90\0"
 #: How each kind of file that can hold GPU code begins.
@@ -45,6 +46,7 @@ def _elf(file: elf.ElfFile, path: str, opened: bool) -> FileReport:
         opened=file.opened_by_name() if opened else (),
         glibc=links.glibc,
         glibcxx=links.glibcxx,
+        **vars(read_symbols(file)),
     )
 
 

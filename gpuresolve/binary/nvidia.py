@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import zstandard
+from packaging.version import Version
 
 from gpuresolve.binary import elf
 from gpuresolve.binary.region import Malformed, Region
@@ -18,7 +19,7 @@ SECTIONS = (".nv_fatbin", ".nv_fatb")
 
 _CONTAINER = re.compile(re.escape(MAGIC))
 _PTX, _CUBIN = 1, 2
-_ENTRY, _ENTRY_SIZE = "<H2xIQI8xI8xQ", 48
+_ENTRY, _ENTRY_SIZE = "<H2xIQI4xHHI8xQ", 48
 _LZ4, _ZSTD, _SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
 _MAX_SAMPLE, _MAX_SAMPLES = 2 << 20, 64
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d\d?)\.(\d\d?)")
@@ -30,6 +31,8 @@ class Image:
     target: str
     flags: int
     payload: Region
+    #: For PTX, the version of its instruction set.
+    version: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Code:
     ptx: dict[str, int]
     toolkit: Runtime | None
     empty: tuple[str, ...] = ()
+    ptx_isa: Version | None = None
 
 
 def read_fatbins(regions: Iterable[Region]) -> Code:
@@ -45,7 +49,10 @@ def read_fatbins(regions: Iterable[Region]) -> Code:
     sass: Counter[str] = Counter()
     ptx: Counter[str] = Counter()
     smallest: dict[str, Image] = {}
+    isa_versions = set()
     for image in (image for region in regions for image in _images(region)):
+        if image.is_ptx:
+            isa_versions.add(image.version)
         (ptx if image.is_ptx else sass)[image.target] += 1
         if not image.is_ptx and image.payload.size <= smallest.get(image.target, image).payload.size:
             smallest[image.target] = image
@@ -57,7 +64,8 @@ def read_fatbins(regions: Iterable[Region]) -> Code:
         if sass[target] == 1 and cubin.startswith(elf.MAGIC) and b".text." not in cubin:
             empty.append(target)
     toolkit = max(votes, key=lambda release: (votes[release], release.release), default=None)
-    return Code(_in_order(sass), _in_order(ptx), toolkit, tuple(empty))
+    ptx_isa = Version("{}.{}".format(*max(isa_versions))) if isa_versions else None
+    return Code(_in_order(sass), _in_order(ptx), toolkit, tuple(empty), ptx_isa)
 
 
 def read_cubin(cubin: elf.ElfFile) -> Code:
@@ -83,14 +91,16 @@ def _images(region: Region) -> Iterator[Image]:
 def _entries(container: Region) -> Iterator[Image]:
     offset = 0
     while offset < container.size:
-        kind, header, size, packed_size, sm, flags = container.unpack(_ENTRY, offset, "a device image's header")
+        kind, header, size, packed_size, minor, major, sm, flags = container.unpack(
+            _ENTRY, offset, "a device image's header"
+        )
         if header < _ENTRY_SIZE or sm > 9999:
             raise container.malformed(f"a device image's header makes no sense, at byte {container.start + offset}")
         payload = container.part(offset + header, size, "a device image")
         if kind in (_PTX, _CUBIN):
             suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
             unpadded = payload.part(0, min(packed_size or size, size), "a device image")
-            yield Image(kind == _PTX, f"{sm}{suffix}", flags, unpadded)
+            yield Image(kind == _PTX, f"{sm}{suffix}", flags, unpadded, (major, minor))
         offset += header + size
 
 

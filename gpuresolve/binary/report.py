@@ -22,6 +22,8 @@ class FileReport:
     toolkit: Runtime | None = None
     #: Targets whose only cubin holds no function. nvcc's link step leaves one, for its default target if given none.
     empty: tuple[str, ...] = ()
+    #: The newest version of the PTX instruction set in it, which tells the compiler where there is no machine code.
+    ptx_isa: Version | None = None
     #: Where a split ROCm library looks for its device code.
     kpack: tuple[str, ...] = ()
     soname: str | None = None
@@ -29,6 +31,10 @@ class FileReport:
     opened: tuple[str, ...] = ()
     glibc: Version | None = None
     glibcxx: Version | None = None
+    #: As in `Symbols`.
+    is_module: bool = False
+    torch_imports: tuple[str, ...] = ()
+    torch_exports: tuple[int, ...] = ()
     #: Why it could not be read. Only a file inside a folder or a package gets this; one named directly is an error.
     error: str | None = None
 
@@ -41,5 +47,5 @@ class FileReport:
         return {target: count for target, count in counts.items() if count > 1 or target not in self.empty}
 
     def to_json(self) -> dict[str, Any]:
-        values = vars(self).items()
+        values = (pair for pair in vars(self).items() if pair[0] != "torch_exports")
         return {name: str(value) if isinstance(value, Version | Runtime) else value for name, value in values}

@@ -10,8 +10,10 @@ import click
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.fetch.session import Session
+from gpuresolve.rules.editions import describe_edition, write_edition
 from gpuresolve.rules.index import ANY_PLATFORM, Kind
-from gpuresolve.rules.loader import Rules, shipped
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.torch_exports import EXPORTS_FILE
 from gpuresolve.util.errors import BadInput, Cause, Fault
 from gpuresolve.util.schema import did_you_mean, encode
 
@@ -45,8 +47,8 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
       gpuresolve index build --no-index --find-links /srv/wheels -o /srv/variant-index
       gpuresolve index build cudnn torch -o index
 
-    Without names it covers the wheels in the --find-links folders, or else every library in the rules, which
-    downloads tens of gigabytes the first time.
+    Without names it covers the wheels in the --find-links folders, or else every library and project in the
+    rules, which downloads over a hundred gigabytes the first time.
     """
     from gpuresolve.commands.index.indexing import build_index
 
@@ -62,14 +64,39 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
 
         for file in conda.build_index(names, folder, platforms or ["linux-x86_64"], session):
             say(f"wrote {file}")
+        write_edition(folder)
         return
     failures = []
     for outcome in build_index(names, folder, platforms, session):
         scans = f" ({outcome.scans} scanned now)" if outcome.scans and outcome.counts else ""
+        session.reporter.detail(f"{outcome.name}: read {outcome.bytes_read:,} bytes of libraries")
         say(f"{outcome.name}: {_counted(outcome.counts) or 'no GPU builds'}{scans}")
         failures += [Cause("unreadable", failure, outcome.name) for failure in outcome.failures]
+    write_edition(folder)
     if failures:
         raise Fault("some releases could not be measured; run the command again to try only those", failures)
+
+
+@command.command()
+@click.argument("source", required=False)
+@click.option("--sha256", metavar="HEX", help="The hash of SOURCE. Default: the one in SOURCE.sha256.")
+@options.network_options
+@options.json_option
+@options.common_options
+def update(source: str | None, sha256: str | None, as_json: bool, **flags: Any) -> None:
+    """Take a newer index from an address or a file: a zip of an index folder. Default: the index-source setting.
+
+    It is checked, kept in your data folder, and used from then on, offline too.
+    """
+    from gpuresolve.commands.index.updating import update_index
+
+    result = update_index(source, sha256, options.session_of(flags))
+    if as_json:
+        print_json({"ok": True, "changed": result.changed, "previous": None, **encode(result)})
+    elif result.changed:
+        say(f"The index of {describe_edition(result.edition)} is now in use, from {result.folder}.")
+    else:
+        say(f"The index of {describe_edition(result.edition)} is already in use.")
 
 
 @command.command("list")
@@ -131,10 +158,10 @@ def check(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     settings = options.session_of(flags).settings
     rules = Rules([*settings.rules, *(path for path in paths if path.suffix != ".json")])
     files = [path for path in paths if path.suffix == ".json"]
-    for folder in (shipped("index"), *settings.variant_index, *filter(Path.is_dir, paths)):
+    for folder in (*options.session_of(flags).index.folders, *filter(Path.is_dir, paths)):
         if not folder.is_dir():
             raise BadInput(f"the variant index {folder} is not a folder")
-        files += sorted([*folder.glob("*.json"), *folder.glob("conda/*.json")])
+        files += sorted([*folder.glob("*.json"), *folder.glob("conda/*.json"), *folder.glob(EXPORTS_FILE)])
     result = checking.check(rules, list({file.resolve(): file for file in files}.values()))
     if count := len(result.mistakes):
         causes = [Cause("mistake", mistake) for mistake in result.mistakes]

@@ -50,6 +50,16 @@ target_options = _group(
     click.option("--python", metavar="VERSION|PATH", help="The target's Python, such as 3.12."),
 )
 
+network_options = _group(
+    _flag("--offline", help="Use only the cache and local files."),
+    click.option("--cert", type=click.Path(path_type=Path), help="The certificate authorities to trust."),
+    click.option("--client-cert", type=FILE, help="A client certificate, with its key."),
+    click.option("--proxy", metavar="URL", help="The proxy for all requests."),
+    click.option("--trusted-host", multiple=True, metavar="HOST", help="Do not check this host's certificate."),
+    click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Default: 15."),
+    click.option("--retries", type=click.IntRange(0), metavar="N", help="Default: 5."),
+)
+
 index_options = _group(
     click.option("-i", "--index-url", metavar="URL", help="The index to use in place of the default one."),
     click.option("--extra-index-url", multiple=True, metavar="URL", help="A further index; repeatable."),
@@ -58,13 +68,7 @@ index_options = _group(
     _flag("--no-vendor-indexes", help="Use only the indexes named, or the default one."),
     click.option("--channel", multiple=True, metavar="NAME", help="A conda channel. Default: conda-forge."),
     click.option("--exclude-newer", metavar="DATE", help="Ignore files uploaded after this date."),
-    _flag("--offline", help="Use only the cache and local files."),
-    click.option("--cert", type=click.Path(path_type=Path), help="The certificate authorities to trust."),
-    click.option("--client-cert", type=FILE, help="A client certificate, with its key."),
-    click.option("--proxy", metavar="URL", help="The proxy for all requests."),
-    click.option("--trusted-host", multiple=True, metavar="HOST", help="Do not check this host's certificate."),
-    click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Default: 15."),
-    click.option("--retries", type=click.IntRange(0), metavar="N", help="Default: 5."),
+    network_options,
 )
 
 #: Everything that a command needs in order to plan. `inputs_of` and `context_of` read the result.

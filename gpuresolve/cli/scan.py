@@ -1,19 +1,25 @@
 """`gpuresolve scan`."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from packaging.version import Version
 
 from gpuresolve.binary.paths import scan_path as scan
 from gpuresolve.binary.report import FileReport
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_error, print_json, print_table, say
 from gpuresolve.model.build import Build
-from gpuresolve.rules.loader import Rules
+from gpuresolve.model.linkage import BuildFacts, Linkage
+from gpuresolve.rules.index import VariantIndex
 from gpuresolve.util.errors import BadInput, Cause
 from gpuresolve.util.schema import encode
+
+#: The builds of torch that extensions are compared with.
+_PLATFORM = "linux-x86_64"
 
 
 @click.command("scan")
@@ -26,42 +32,84 @@ def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     Targets are shown with their image counts, and then the ones that are covered in full. Files of a package that
     hold no GPU code are shown with --verbose or --json.
     """
-    rules = options.session_of(flags).rules
+    from gpuresolve.binary.summary import facts_of_scan
+
+    session = options.session_of(flags)
+    rules = session.rules
     scanned = {path: scan(path) for path in paths}
-    builds = {path: _build(path, reports, rules) for path, reports in scanned.items()}
+    facts = {path: facts_of_scan(path, reports, rules) for path, reports in scanned.items()}
     damaged = [Cause("unreadable", report.error) for reports in scanned.values() for report in reports if report.error]
     summary = f"{len(damaged)} file{'s' * (len(damaged) > 1)} could not be read"
     if as_json:
         files = [report.to_json() | {"in": str(path)} for path, reports in scanned.items() for report in reports]
-        covered = [{"path": str(path), **encode(build)} for path, build in builds.items()]
+        covered = [{"path": str(path), **_to_json(facts[path], session.index)} for path in scanned]
         print_json({"ok": not damaged, **({"error": summary} if damaged else {}), "files": files, "coverage": covered})
     else:
         for path, reports in scanned.items():
-            _print(path, [report for report in reports if not report.error], builds[path], flags["verbose"])
+            _print(path, [report for report in reports if not report.error], facts[path], flags["verbose"])
+            if path.suffix == ".whl" or (facts[path].linkage or Linkage()).torch_symbols:
+                print_table([row for row in _needs(facts[path], session.index) if row[1]], indent="  ")
     if damaged:
         print_error(BadInput(summary, damaged), as_json=False)
         raise click.exceptions.Exit(BadInput.exit_code)
 
 
-def _build(path: Path, reports: Sequence[FileReport], rules: Rules) -> Build:
-    """A wheel of a known library is judged by that library's rule, as the index judges it."""
-    from gpuresolve.fetch.probes import measure_reports
-    from gpuresolve.rules.libraries import library_of
+def _to_json(facts: BuildFacts, index: VariantIndex) -> dict[str, Any]:
+    linkage = facts.linkage or Linkage()
+    fields: dict[str, Any] = encode(facts.build) | encode(linkage)
+    if linkage.variants:
+        fields["variants"] = [_to_json(variant, index) for variant in linkage.variants]
+    if linkage.torch_symbols:
+        fields["loads_with_torch"] = list(map(str, _loading(linkage, index)))
+    return fields
 
-    found = library_of(path.name.partition("-")[0], rules) if path.suffix == ".whl" else None
-    return measure_reports(reports, found and found[0], rules)
+
+def _loading(linkage: Linkage, index: VariantIndex) -> list[Version]:
+    return index.torch_exports.loading(linkage.torch_symbols, _PLATFORM)
 
 
-def _print(path: Path, reports: Sequence[FileReport], build: Build, verbose: bool) -> None:
+def _needs(facts: BuildFacts, index: VariantIndex) -> Iterator[tuple[str, str]]:
+    linkage = facts.linkage or Linkage()
+    yield "built for", facts.build.runtime.title if facts.build.runtime else ""
+    yield "requires", " ".join(linkage.requires)
+    yield "may also use", " ".join(name for name in (*linkage.links, *linkage.opens) if name not in linkage.requires)
+    yield "supplies", " ".join(linkage.supplies)
+    yield "GPU code", "only in plug-ins" * linkage.is_plugin
+    for module in linkage.narrower_modules:
+        yield "fewer GPUs", f"{module.path}: {_covered(Build(sass=module.sass, ptx=module.ptx))}"
+    for variant in linkage.variants:
+        yield (
+            f"with {variant.build.runtime.title if variant.build.runtime else ''}",
+            _covered(variant.build) or "any GPU",
+        )
+    if linkage.torch_symbols:
+        known = [build.version for build in index.torch_exports.builds if build.platform == _PLATFORM]
+        yield "loads with torch", _runs(_loading(linkage, index), known) or "no release on PyPI that the index knows"
+
+
+def _runs(chosen: Sequence[Version], known: Sequence[Version]) -> str:
+    runs = [list(run) for inside, run in itertools.groupby(known, chosen.__contains__) if inside]
+    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+
+
+def _covered(build: Build) -> str:
+    targets = (("sm", build.sass), ("PTX", build.ptx), ("AMD", build.gfx))
+    return "; ".join(f"{title} {' '.join(codes)}" for title, codes in targets if codes)
+
+
+def _print(path: Path, reports: Sequence[FileReport], facts: BuildFacts, verbose: bool) -> None:
     shown = [report for report in reports if verbose or len(reports) == 1 or report.has_device_code or report.kpack]
     for report in shown:
         say(report.path or ".")
         print_table([row for row in _details(report) if row[1]], indent="  ")
     if hidden := len(reports) - len(shown):
         say(f"{hidden} other file{'s hold' if hidden > 1 else ' holds'} no GPU code.")
-    targets = (("sm", build.sass), ("PTX", build.ptx), ("AMD", build.gfx))
-    if covered := "; ".join(f"{title} {' '.join(codes)}" for title, codes in targets if codes):
+    if covered := _covered(facts.build):
         say(f"{path.name or path} covers {covered}")
+    elif facts.linkage and facts.linkage.variants:
+        say(f"{path.name or path} holds one library for each of several runtimes, and loads one of them.")
+    elif any(report.has_device_code for report in reports):
+        say(f"{path.name or path} holds only optional GPU code, which rules out no GPU.")
     else:
         say(f"{path.name or path} holds no GPU code that a scan can see.")
 

@@ -63,7 +63,7 @@ def probe_installed(
         return recorded
     method = subject.method
     # torch lists 12,000 files, and a look at each is slow on a cluster's filesystem.
-    listed = [row[0] for row in _record(info) if row]
+    listed = recorded_files(info)
     useful = (
         path for path in listed if method.has_clue(path) or method.decisive(path) or (deep and may_be_binary(path))
     )
@@ -79,8 +79,10 @@ def probe_installed(
     return dataclasses.replace(nearest[1], glibc=probed.glibc if probed else None) if nearest else probed
 
 
-def _record(info: Path) -> list[list[str]]:
+def recorded_files(info: Path) -> list[str]:
+    """The paths in an installed distribution's RECORD, relative to the folder that holds `info`."""
     try:
-        return list(csv.reader(read_text(info / "RECORD").splitlines())) if (info / "RECORD").is_file() else []
+        lines = read_text(info / "RECORD").splitlines() if (info / "RECORD").is_file() else []
+        return [row[0] for row in csv.reader(lines) if row]
     except csv.Error:
         return []

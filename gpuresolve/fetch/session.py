@@ -69,9 +69,10 @@ class Session:
 
     @cached_property
     def index(self) -> "VariantIndex":
+        from gpuresolve.rules.editions import updates_folder
         from gpuresolve.rules.index import VariantIndex
 
-        return VariantIndex(self.settings.variant_index)
+        return VariantIndex(self.settings.variant_index, updates=updates_folder())
 
     @cached_property
     def network(self) -> "Network":

@@ -75,6 +75,7 @@ class Settings:
     base_image: str | None = None
     rules: tuple[Path, ...] = ()
     variant_index: tuple[Path, ...] = ()
+    index_source: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < 1e6 or self.retries < 0:
@@ -175,6 +176,8 @@ def _from_file(file: Path) -> dict[str, Any]:
     values = {name: _anchored(value, file.parent) for name, value in _checked(table, file).items()}
     if "index_url" in values:
         values["index_url"] = _beside(file, values["index_url"])
+    if "index_source" in values:
+        values["index_source"] = _beside(file, values["index_source"])
     for name in ("target", "find_links", "extra_index_url"):
         if name in values:
             values[name] = tuple(_beside(file, item) for item in values[name])

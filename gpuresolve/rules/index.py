@@ -13,12 +13,17 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from gpuresolve.model.build import Build, Runtime
-from gpuresolve.rules.loader import shipped
+from gpuresolve.model.linkage import BuildFacts, Linkage
+from gpuresolve.rules.editions import update_in_use
+from gpuresolve.rules.linkage_table import LinkageTable, tabulate
+from gpuresolve.rules.loader import Rules, shipped
+from gpuresolve.rules.sonames import parse_soname, without_runtime_suffix
+from gpuresolve.rules.torch_exports import TorchExports
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format, read_json, write_atomically
 from gpuresolve.util.schema import decode, encode
 
-FORMAT = 1
+FORMAT = 2
 #: Hex digits of a SHA-256 that a record keeps. They tell files apart; integrity is the lock's business.
 DIGEST_LENGTH = 12
 ANY_PLATFORM = "any"
@@ -47,6 +52,11 @@ class Record:
     build: Build
     #: The files that it describes: the start of each one's SHA-256, to its size (0 if unknown). Empty means any file.
     files: dict[str, int] = field(default_factory=dict)
+    linkage: Linkage | None = None
+
+    @property
+    def facts(self) -> BuildFacts:
+        return BuildFacts(self.build, self.linkage)
 
     def __post_init__(self) -> None:
         check_targets(self.build.sass + self.build.ptx, self.build.gfx)
@@ -65,6 +75,9 @@ class Record:
 class _Document:
     format: int
     records: tuple[Any, ...]
+    #: From format 2 on. Releases mostly share a linkage, and linkages their symbols, so each is written once.
+    linkages: Any = ()
+    symbols: Any = ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +87,7 @@ class _Row:
     file: Path
     position: int
     fields: Any
+    linkages: LinkageTable
 
     @cached_property
     def version(self) -> str:
@@ -82,7 +96,10 @@ class _Row:
 
     @cached_property
     def record(self) -> Record:
-        return decode(Record, self.fields, self.file, f"records[{self.position}]")
+        key, fields = f"records[{self.position}]", self.fields
+        if isinstance(fields, dict) and "linkage" in fields:
+            fields = fields | {"linkage": self.linkages.at(fields["linkage"], f"{key}.linkage")}
+        return decode(Record, fields, self.file, key)
 
 
 def record_file(folder: Path, name: str, kind: Kind = "wheel") -> Path:
@@ -99,30 +116,63 @@ def _read_rows(file: Path) -> list[_Row]:
         return []
     document = read_json(file)
     check_format(document.get("format") if isinstance(document, dict) else None, FORMAT, file)
-    return [_Row(file, n, fields) for n, fields in enumerate(decode(_Document, document, file).records)]
+    contents = decode(_Document, document, file)
+    linkages = LinkageTable(contents.linkages, contents.symbols, file)
+    return [_Row(file, n, fields, linkages) for n, fields in enumerate(contents.records)]
 
 
 def write_records(file: Path, records: Iterable[Record]) -> None:
     """One record to a line, in a fixed order, so that a rebuild shows as a small diff."""
     ordered = sorted(records, key=lambda record: (record.platform, record.version, str(record.build.runtime)))
-    lines = ",\n".join(json.dumps(_spelt_out(record), separators=(",", ":")) for record in ordered)
-    write_atomically(file, f'{{"format":{FORMAT},"records":[\n{lines}\n]}}\n')
+    linkages = list(dict.fromkeys(record.linkage for record in ordered if record.linkage))
+    rows, symbols = tabulate(linkages)
+    lists = {"records": [_spelt_out(record, linkages) for record in ordered], "linkages": rows, "symbols": symbols}
+    parts = (f'"{key}":[\n{_lines(items)}\n]' for key, items in lists.items() if items or key == "records")
+    # A file that needs nothing of format 2 stays readable by older releases.
+    write_atomically(file, f'{{"format":{FORMAT if linkages else 1},{",".join(parts)}}}\n')
 
 
-def _spelt_out(record: Record) -> dict[str, object]:
-    fields: dict[str, object] = encode(dataclasses.replace(record, files=dict(sorted(record.files.items()))))
-    return fields | {"build": encode(record.build) | {"origin": record.build.origin}}
+def _lines(items: Iterable[object]) -> str:
+    return ",\n".join(json.dumps(item, separators=(",", ":")) for item in items)
+
+
+def _spelt_out(record: Record, linkages: list[Linkage]) -> dict[str, object]:
+    plain = dataclasses.replace(record, files=dict(sorted(record.files.items())), linkage=None)
+    fields: dict[str, object] = encode(plain) | {"build": encode(record.build) | {"origin": record.build.origin}}
+    return fields | {"linkage": linkages.index(record.linkage)} if record.linkage else fields
 
 
 class VariantIndex:
     """The shipped index, with a site's and a project's folders laid over it. Files are read when first asked for."""
 
-    def __init__(self, extra_dirs: Iterable[Path] = ()) -> None:
-        self.folders = (shipped("index"), *extra_dirs)
+    def __init__(self, extra_dirs: Iterable[Path] = (), *, updates: Path | None = None) -> None:
+        """`updates` is where `index update` keeps what it brought. A file there replaces the shipped one."""
+        self._update = update_in_use(updates, shipped("index")) if updates else None
+        self.folders = (shipped("index"), *filter(None, [self._update]), *extra_dirs)
         for folder in self.folders[1:]:
             if not folder.is_dir():
                 raise BadInput(f"the variant index {folder} is not a folder; `gpuresolve index build -o` makes one")
         self._read: dict[tuple[str, Kind], list[_Row]] = {}
+
+    @cached_property
+    def torch_exports(self) -> TorchExports:
+        """Read when first used, which a resolve without a torch extension never does."""
+        return TorchExports(self.folders)
+
+    def suppliers(self, soname: str, platform: str, rules: Rules) -> dict[str, list[Version]]:
+        """The vendor's distributions that hold a library under this soname, each with those of its releases that do."""
+        parsed = parse_soname(soname, rules)
+        base = parsed.rule.distribution if parsed else None
+        releases = {
+            name: sorted(
+                record.version
+                for record in self.records(name)
+                if record.platform == platform and record.linkage and soname in record.linkage.supplies
+            )
+            for name in self.names()
+            if without_runtime_suffix(name) == base
+        }
+        return {name: versions for name, versions in releases.items() if versions}
 
     def names(self, kind: Kind = "wheel") -> list[str]:
         pattern = "conda/*.json" if kind == "conda" else "*.json"
@@ -134,11 +184,17 @@ class VariantIndex:
 
     def _rows(self, name: str, kind: Kind) -> list[_Row]:
         if (name, kind) not in self._read:
-            files = (record_file(folder, name, kind) for folder in reversed(self.folders))
+            is_updated = bool(self._update and record_file(self._update, name, kind).is_file())
+            files = (record_file(folder, name, kind) for folder in reversed(self.folders[is_updated:]))
             self._read[name, kind] = [row for file in files for row in _read_rows(file)]
         return self._read[name, kind]
 
-    def find(
+    def find(self, name: str, version: Version, platform: str, **file: Any) -> Build | None:
+        """The build in the record that `find_record` gives."""
+        record = self.find_record(name, version, platform, **file)
+        return record.build if record else None
+
+    def find_record(
         self,
         name: str,
         version: Version,
@@ -148,16 +204,18 @@ class VariantIndex:
         size: int | None = None,
         kind: Kind = "wheel",
         by_name: bool = True,
-    ) -> Build | None:
+    ) -> Record | None:
         """The record of this very release. A file whose hash or size is not the recorded one has none.
 
         Without `by_name`, nor has a file of which neither is known: two indexes may give different builds one name.
         """
         wanted = canonicalize_version(version)
-        for record in (row.record for row in self._rows(name, kind) if row.version == wanted):
-            if record.platform in (platform, ANY_PLATFORM) and record.describes(sha256, size, by_name=by_name):
-                return record.build
-        return None
+        records = (row.record for row in self._rows(name, kind) if row.version == wanted)
+        fitting = [
+            r for r in records if r.platform in (platform, ANY_PLATFORM) and r.describes(sha256, size, by_name=by_name)
+        ]
+        # An installer prefers a release's wheel for the platform to its pure Python one.
+        return min(fitting, key=lambda record: record.platform == ANY_PLATFORM, default=None)
 
     def nearest(
         self, name: str, version: Version, platform: str, runtime: Runtime | None, kind: Kind = "wheel"
@@ -167,7 +225,8 @@ class VariantIndex:
         That is the last release up to `version`, or else the first after it, among those built for `runtime`, or
         else for its line. A platform that has no records at all borrows those of x86_64 Linux.
         """
-        records = self.records(name, kind)
+        # A release without GPU code, such as a pure Python one, says nothing about a wheel that has some.
+        records = [record for record in self.records(name, kind) if record.build.runtime]
         pool = [record for record in records if record.platform in (platform, ANY_PLATFORM)] or [
             dataclasses.replace(record, build=dataclasses.replace(record.build, glibc=None))
             for record in records

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.index import check_targets
-from gpuresolve.rules.loader import Section
+from gpuresolve.rules.loader import Rules, Section
 
 
 def matches(path: str, *patterns: str) -> bool:
@@ -45,8 +45,12 @@ class Method:
     """`[measure.<library>]`. A library that has none is judged by all its binaries."""
 
     source: str
+    #: Shell patterns for the distributions that it is for, where the key names no library.
+    distributions: tuple[str, ...] = ()
     #: The files without which it cannot work. Only these are fetched and counted.
     files: tuple[str, ...] = ()
+    #: Files that serve some GPUs or features only, so that their kernels and add-on libraries do not count.
+    optional: tuple[str, ...] = ()
     #: Fewer still, where those are known to speak for the rest. `index build` reads only these.
     sample: tuple[str, ...] = ()
     #: The first clue that names a runtime decides it.
@@ -57,6 +61,12 @@ class Method:
     shipped_in: str | None = None
     #: A package without any of `files` holds no GPU code that counts. Otherwise all its binaries would decide.
     files_only: bool = False
+    #: `index build` reads all its libraries for what they link. Of other libraries with a rule it reads the names only.
+    read_links: bool = False
+    #: The files whose symbols `index build` records for extensions to be matched with. Only torch has any.
+    exports: tuple[str, ...] = ()
+    #: The oldest release that `index build` covers, where that is older than the library's own `since`.
+    since: Version | None = None
     #: What `index build` covers when it is given no platform. A system's name alone stands for all its processors.
     platforms: tuple[str, ...] = ("linux-x86_64", "linux-aarch64")
 
@@ -93,6 +103,32 @@ class Statement:
                 raise ValueError(f"{label!r} is not a label such as cu126, rocm7.2 or cpu")
 
 
+@dataclass(frozen=True)
+class Projects:
+    """`[projects.<any name>]`: distributions that `index build` covers, though they have no library rule."""
+
+    distributions: tuple[str, ...]
+    #: Releases uploaded before this date are left out, unless the project has no later one.
+    since: str = "2023-01-01"
+    platforms: tuple[str, ...] = ("linux-x86_64",)
+
+
+@dataclass(frozen=True)
+class CpuProjects:
+    """`[cpu_projects.<any name>]`: much-used native packages whose wheels are not worth a request while solving."""
+
+    #: Shell patterns.
+    distributions: tuple[str, ...]
+
+
+def method_of(distribution: str, library_key: str | None, rules: Rules) -> Method:
+    methods = rules[METHODS]
+    named = (rule for rule in methods.values() if any(fnmatch.fnmatchcase(distribution, p) for p in rule.distributions))
+    return methods.get(library_key or "") or next(named, WHOLE)
+
+
+PROJECTS = Section("projects", Projects)
+CPU_PROJECTS = Section("cpu_projects", CpuProjects)
 METHODS = Section("measure", Method)
 STATEMENTS = Section("stated", Statement)
 WHOLE = Method("every binary counts")

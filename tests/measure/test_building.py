@@ -9,6 +9,7 @@ from gpuresolve.binary.evidence import SMALL
 from gpuresolve.rules.index import read_records
 from support import device_code as made
 from support.index import LINUX
+from support.linking import library
 from support.wheels import make_wheel
 
 
@@ -146,3 +147,24 @@ def test_a_rebuilt_wheel_is_measured_again(cli):
 def test_bad_input(cli, arguments, message):
     result = cli("index", "build", *arguments)
     assert (result.code, message in result.err) == (2, True), result.err
+
+
+def test_a_project_without_a_rule_is_bisected_on_what_it_needs(cli, index):
+    for minor in range(5):
+        opens = ["libcublas.so.12"] if minor == 4 else []
+        index.add("demo", f"1.{minor}", tag=LINUX, files=library("demo/k.so", fatbin=made.fatbin("80"), opens=opens))
+    index.add("demo", "2.0")
+    assert origins(built(cli, "demo")) == "mmimmm"
+    pure, *native = read_records(Path("out/demo.json"))
+    assert [record.linkage.requires for record in native] == [()] * 4 + [("libcublas.so.12",)]
+    assert not pure.facts.has_gpu_code
+
+
+def test_a_change_to_the_rules_downloads_nothing_again(cli, index):
+    add(index, "1", "80", name="demo")
+    built(cli, "demo")
+    Path("out/demo.json").unlink()
+    Path("gpuresolve.toml").write_text('rules = ["rule.toml"]')
+    Path("rule.toml").write_text('[measure.x]\nsource = "x"\ndistributions = ["demo"]\noptional = ["*"]')
+    index.requests.clear()
+    assert (built(cli, "demo")["1"].sass, fetched(index)) == ((), set())

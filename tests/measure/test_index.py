@@ -73,6 +73,31 @@ def test_an_unknown_size_matches_any(index):
 
 
 def test_a_later_format_is_refused():
-    Path("demo.json").write_text('{"format": 2, "records": []}')
+    Path("demo.json").write_text('{"format": 3, "records": []}')
     with pytest.raises(BadInput, match="upgrade gpuresolve"):
         VariantIndex([Path()]).records("demo")
+
+
+def test_format_2_is_read_and_written_as_ever(index, rules):
+    records = read_records(FROZEN / "nvidia-cublas-cu99.json")
+    linkage = records[0].linkage
+    assert (linkage.torch_symbols, linkage.requires) == (("_ZN2at1aEv", "_ZN2at1bEv"), ("libcudart.so.12",))
+    assert records[2].facts.for_runtime(Runtime("cuda", (12, 8))).linkage.torch_symbols == ("_ZN2at1bEv",)
+    assert [linkage.holds(f"lib{name}") for name in ("cublas.so.99", "nvrtc.so.12", "nvrtc.so.13")] == [
+        True,
+        True,
+        False,
+    ]
+    write_records(Path("again.json"), reversed(records))
+    assert Path("again.json").read_text() == (FROZEN / "nvidia-cublas-cu99.json").read_text()
+    assert index.suppliers("libcublas.so.99", LINUX, rules) == {"nvidia-cublas-cu99": [Version("1"), Version("2")]}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [(('"linkage":1', '"linkage":7'), r"records\[2\].linkage should be a position"), (("0-1", "0-5"), "torch_symbols")],
+)
+def test_a_position_that_leads_nowhere_is_named(damage, message):
+    Path("demo.json").write_text((FROZEN / "nvidia-cublas-cu99.json").read_text().replace(*damage))
+    with pytest.raises(BadInput, match=message):
+        read_records(Path("demo.json"))

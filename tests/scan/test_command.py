@@ -1,9 +1,12 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
 
 from support import device_code as made
+from support.linking import library
+from support.wheels import make_wheel
 
 LIBRARY = made.cuda_library("70:2 75:53 80:63 90a:40", "50")
 
@@ -67,3 +70,14 @@ def test_a_missing_file_and_a_pipe(cli):
     os.mkfifo("pipe")
     assert "cannot read absent.so: No such file" in cli("scan", "absent.so").err
     assert "pipe is not a regular file" in cli("scan", "pipe").err
+
+
+def test_a_wheel_says_what_it_needs(cli):
+    files = library("demo/core.so", fatbin=made.fatbin("80"), opens=["libcublas.so.12", "libnccl.so.2"])
+    wheel = str(make_wheel(Path(), "demo", "1.0", tag="py3-none-linux_x86_64", files=files))
+    assert cli("scan", wheel).out.splitlines()[-3:] == [
+        "  built for     CUDA 12.8",
+        "  requires      libcublas.so.12",
+        "  may also use  libnccl.so.2",
+    ]
+    assert json.loads(cli("scan", wheel, "--json").out)["coverage"][0]["requires"] == ["libcublas.so.12"]

@@ -9,18 +9,17 @@ from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.coverage import FUTURE_SM, known_sm
 from gpuresolve.binary.evidence import Evidence, gather
 from gpuresolve.binary.packages import zip_members
-from gpuresolve.binary.paths import readable_archive
 from gpuresolve.binary.region import Malformed
 from gpuresolve.commands.index.releases import Release
 from gpuresolve.compat.arch import ptx_compiles, sass_runs
+from gpuresolve.fetch.facts_cache import FactsCache
 from gpuresolve.fetch.pypi.metadata import identity
-from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.wheel_reading import WheelReader
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.rules.index import Record
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Fault
-from gpuresolve.util.memo import Memo
-from gpuresolve.util.schema import decode, encode
 
 #: Coverage can change and change back. A wheel this much smaller or larger than both ends is a sign of that.
 SIZE_TOLERANCE = 1.25
@@ -32,6 +31,20 @@ def _shipped(version: Version, shipped_with: Mapping[Version, Runtime]) -> Runti
     """A patch that no toolkit pins belongs to the one before. Its binary misleads: cuBLAS 13.8 is compiled by 13.0."""
     earlier = [pinned for pinned in shipped_with if pinned <= version]
     return shipped_with[max(earlier)] if earlier else None
+
+
+def reach(build: Build, platform: str, rules: Rules) -> object:
+    """Builds compare by the GPUs that they serve. Extra code for sm_86 beside sm_80's makes no difference."""
+    devices = [*known_sm(platform, rules), FUTURE_SM]
+    native = {sm for sm in devices for code in build.sass if sass_runs(code, sm, build.runtime, rules)}
+    compiled = {sm for sm in devices for code in build.ptx if ptx_compiles(code, sm)}
+    return native, compiled - native, build.gfx, build.compilers, max(build.glibc or _OLDEST_GLIBC, _OLDEST_GLIBC)
+
+
+def sizes_agree(releases: Sequence[Release]) -> bool:
+    sizes = [release.sample.size or 1 for release in releases]
+    least, most = sorted((sizes[0], sizes[-1]))
+    return all(least / SIZE_TOLERANCE <= size <= most * SIZE_TOLERANCE for size in sizes)
 
 
 class Survey:
@@ -107,9 +120,7 @@ class Survey:
         old, new = (self._beyond_tag(n) for n in (first, last))
         if not (old and old.runtime and new) or self._reach(old) != self._reach(new):
             return None
-        sizes = [release.sample.size or 1 for release in self._releases[first : last + 1]]
-        least, most = sorted((sizes[0], sizes[-1]))
-        if not all(least / SIZE_TOLERANCE <= size <= most * SIZE_TOLERANCE for size in sizes):
+        if not sizes_agree(self._releases[first : last + 1]):
             return None
         told = [self._runtimes.get(n) for n in range(first + 1, last)]
         if any(runtime and runtime.line != old.runtime.line for runtime in told):
@@ -122,12 +133,7 @@ class Survey:
         return dataclasses.replace(old, runtime=implied) if by_name else None
 
     def _reach(self, build: Build) -> object:
-        """Builds compare by the GPUs that they serve. Extra code for sm_86 beside sm_80's makes no difference."""
-        rules = self._session.rules
-        devices = [*known_sm(self._releases[0].platform, rules), FUTURE_SM]
-        native = {sm for sm in devices for code in build.sass if sass_runs(code, sm, build.runtime, rules)}
-        compiled = {sm for sm in devices for code in build.ptx if ptx_compiles(code, sm)}
-        return native, compiled - native, build.gfx, build.compilers, max(build.glibc or _OLDEST_GLIBC, _OLDEST_GLIBC)
+        return reach(build, self._releases[0].platform, self._session.rules)
 
     def _beyond_tag(self, n: int) -> Build | None:
         """A build as inference sees it: its glibc matters only where the wheel's tag understates it."""
@@ -141,21 +147,17 @@ class Survey:
         """Kept in the cache, so that a run that was interrupted, or a change of rule, downloads nothing again."""
         artifact, method, session = self._releases[n].sample.artifact, self._subjects[n].method, self._session
         method = dataclasses.replace(method, files=method.sample or method.files)
-        memo = Memo(session.cache_dir / "probes")
-        key = f"evidence 1 {identity(artifact)} {deep} {method.files} {method.clues}"
-        if (cached := memo.get(key)) is not None:
-            return decode(Evidence, cached, "the cache")
-        session.reporter.detail(f"{'scanning' if deep else 'probing'} {artifact.filename}")
+
+        def read() -> Evidence:
+            session.reporter.detail(f"{'scanning' if deep else 'probing'} {artifact.filename}")
+            with WheelReader(artifact, session) as wheel:
+                evidence = gather(zip_members(wheel.archive), method, deep=deep, read=wheel.reports_on)
+            reports = (dataclasses.replace(report, torch_exports=()) for report in evidence.reports)
+            return dataclasses.replace(evidence, reports=tuple(reports))
+
         try:
-            with (
-                session.network.explaining(artifact.url),
-                open_wheel(artifact, session) as archive,
-                readable_archive(artifact.filename),
-            ):
-                evidence = gather(zip_members(archive), method, deep=deep)
+            return FactsCache(session.rules, session.cache_dir).remembered(Evidence, (identity(artifact), deep), read)
         except (Fault, Malformed) as error:
             self.failures.append(f"{self._name} {self._releases[n].version}: {error}")
             self._builds[n] = None
             return None
-        memo.put(key, encode(evidence))
-        return evidence

@@ -16,7 +16,8 @@ from gpuresolve.rules.hardware import CudaRelease, Sm
 from gpuresolve.rules.index import DIGEST_LENGTH, read_records
 from gpuresolve.rules.libraries import LIBRARIES, Library, Stack, numbered
 from gpuresolve.rules.loader import Rules, Section
-from gpuresolve.rules.measure import Method, Statement
+from gpuresolve.rules.measure import Method, Projects, Statement
+from gpuresolve.rules.torch_exports import EXPORTS_FILE, TorchExports
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import decode, did_you_mean
 
@@ -33,6 +34,9 @@ def check(rules: Rules, index_files: Sequence[Path]) -> Checked:
     mistakes, count = list(_rule_mistakes(rules)), 0
     for file in index_files:
         try:
+            if file.match(EXPORTS_FILE):
+                TorchExports([file.parent.parent])
+                continue
             records = read_records(file)
         except BadInput as error:
             mistakes.append(str(error))
@@ -41,7 +45,7 @@ def check(rules: Rules, index_files: Sequence[Path]) -> Checked:
         if file.stem != canonicalize_name(file.stem):
             mistakes.append(f"{file} is never read; name it {canonicalize_name(file.stem)}.json")
         for n, record in enumerate(records):
-            if record.build.runtime is None:
+            if record.build.runtime is None and record.linkage is None:
                 mistakes.append(f"{file}: records[{n}].build.runtime is missing")
             mistakes += (
                 f"{file}: records[{n}].files.{digest} should be the first {DIGEST_LENGTH} hex digits of a SHA-256"
@@ -77,7 +81,7 @@ def _rule_mistakes(rules: Rules) -> Iterator[str]:
 def _problems(key: str, entry: object, rules: Rules) -> Iterator[str]:
     """Mistakes that the types alone do not show. Each continues the entry's key."""
     libraries = rules.raw[LIBRARIES.name]
-    if isinstance(entry, Method) and key not in libraries:
+    if isinstance(entry, Method) and key not in libraries and not entry.distributions:
         yield f" names no library{did_you_mean(key, libraries)}"
     elif (isinstance(entry, Sm) and not key.isdigit()) or (isinstance(entry, CudaRelease) and not _is_release(key)):
         yield " should be named by its number, like the shipped ones"
@@ -88,7 +92,7 @@ def _problems(key: str, entry: object, rules: Rules) -> Iterator[str]:
             yield from _requirements(f".request.{runtime}", lines)
         for n, addition in enumerate(entry.adds):
             yield from _requirements(f".adds[{n}].requires", addition.requires)
-    if isinstance(entry, Library | Statement):
+    if isinstance(entry, Library | Statement | Projects):
         for name in (name for name in entry.distributions if name != canonicalize_name(name)):
             yield f".distributions: {name} is never matched; write {canonicalize_name(name)}"
 

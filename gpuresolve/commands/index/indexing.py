@@ -15,17 +15,19 @@ from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.commands.index.bisect import Survey
+from gpuresolve.commands.index.bisect_facts import FactsSurvey
 from gpuresolve.commands.index.releases import Release, releases_by_platform
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.index import ANY_PLATFORM, Record, read_records, record_file, write_records
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.measure import STATEMENTS
+from gpuresolve.rules.measure import PROJECTS, STATEMENTS
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import did_you_mean
@@ -37,15 +39,17 @@ _THREADS = 3
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    #: Records by origin.
+    #: Records of GPU builds by origin.
     counts: dict[str, int]
     #: How many wheels had their binaries read.
     scans: int
     failures: tuple[str, ...]
+    #: The packed size of the libraries that were read now, and not taken from the cache.
+    bytes_read: int = 0
 
 
 def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], session: Session) -> Iterator[Outcome]:
-    """Without names: the projects in the `find_links` folders if there are any, else every library in the rules.
+    """Without names: the projects in the `find_links` folders if there are any, else all that the rules name.
 
     A name is a distribution's or a library's. A platform is `linux-aarch64`, or just `windows`.
     """
@@ -83,7 +87,8 @@ def _everything(settings: Settings, rules: Rules) -> list[str]:
             raise BadInput(f"there are no wheels in {', '.join(map(str, folders))}")
         return sorted({canonicalize_name(wheel.name.partition("-")[0]) for wheel in wheels})
     distributions = (pair for library in rules[LIBRARIES].values() for pair in library.distributions.items())
-    return [name for name, runtime in distributions if runtime != "none"]
+    listed = (name for projects in rules[PROJECTS].values() for name in projects.distributions)
+    return [*(name for name, runtime in distributions if runtime != "none"), *listed]
 
 
 def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: Indexes, session: Session) -> Outcome:
@@ -95,20 +100,31 @@ def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: I
     if not (available or subject.library):
         raise BadInput(f"there are no wheels of {name}{did_you_mean(name, session.rules[LIBRARIES])}")
     shipped_with = _shipped_with(name, subject.method.shipped_in, indexes, session)
-    scans, failures = 0, list[str]()
+    scans, bytes_read, failures = 0, 0, list[str]()
     for platform in sorted(available, reverse=True):
-        releases = [release for release in available[platform] if _in_scope(release, subject, platforms)]
-        survey = Survey(name, releases, shipped_with, session)
-        fresh = survey.run(record for record in records if record.platform == platform)
-        records = _updated(records, [record for record in fresh if record.build.runtime])
-        scans, failures = scans + survey.scans, failures + survey.failures
+        releases = _in_scope(available[platform], subject, platforms)
+        earlier = [record for record in records if record.platform == platform]
+        survey = FactsSurvey(name, releases, session)
+        if subject.is_judged_by_rule:
+            builds = Survey(name, releases, shipped_with, session)
+            survey.record_exports(folder)
+            fresh = survey.with_linkage([record for record in builds.run(earlier) if record.build.runtime], earlier)
+            scans, failures = scans + builds.scans, failures + builds.failures
+        else:
+            fresh = survey.run(earlier)
+            scans += survey.scans
+        records = _updated(records, fresh)
+        bytes_read, failures = bytes_read + survey.bytes_read, list(dict.fromkeys(failures + survey.failures))
         if records:
             write_records(file, records + stated)
     measured = {(record.version, record.platform) for record in records}
     records += (record for record in stated if (record.version, record.platform) not in measured)
     if records:
         write_records(file, records)
-    return Outcome(name, dict(Counter(record.build.origin for record in records)), scans, tuple(failures))
+    counts = Counter[str](
+        record.build.origin for record in records if record.build.runtime or record.facts.has_gpu_code
+    )
+    return Outcome(name, dict(counts), scans, tuple(failures), bytes_read)
 
 
 def _files(name: str, indexes: Indexes, settings: Settings, rules: Rules) -> Sequence[RemoteFile]:
@@ -119,23 +135,31 @@ def _files(name: str, indexes: Indexes, settings: Settings, rules: Rules) -> Seq
     return indexes.files(name)
 
 
-def _in_scope(release: Release, subject: Subject, platforms: Sequence[str]) -> bool:
-    if release.is_local and not platforms:
-        return True
-    since = subject.library.since if subject.library else None
-    chosen = platforms or subject.method.platforms
-    wanted = chosen and {release.platform, release.platform.partition("-")[0]} & {*chosen, ANY_PLATFORM}
-    is_placeholder = not any(release.version.release) or (since and release.version < since)
-    return bool(wanted) and (release.is_local or not (release.version.is_prerelease or is_placeholder))
+def _in_scope(releases: Sequence[Release], subject: Subject, platforms: Sequence[str]) -> list[Release]:
+    listing = subject.listing
+    since = subject.method.since or (subject.library.since if subject.library else None)
+    chosen = platforms or (listing or subject.method).platforms
+
+    def is_wanted(release: Release) -> bool:
+        if release.is_local and not platforms:
+            return True
+        wanted = chosen and {release.platform, release.platform.partition("-")[0]} & {*chosen, ANY_PLATFORM}
+        is_placeholder = not any(release.version.release) or (since and release.version < since)
+        return bool(wanted) and (release.is_local or not (release.version.is_prerelease or is_placeholder))
+
+    wanted = list(filter(is_wanted, releases))
+    if listing is None:
+        return wanted
+    return [release for release in wanted if (release.sample.uploaded or listing.since) >= listing.since] or wanted[-1:]
 
 
 def _updated(old: Sequence[Record], fresh: Sequence[Record]) -> list[Record]:
     """Records of files that the server no longer lists stay: locks and mirrors still name them."""
     replaced = {(record.version, record.platform, digest) for record in fresh for digest in record.files or [""]}
     kept = [r for r in old if not any((r.version, r.platform, digest) in replaced for digest in r.files or [""])]
-    joined: dict[tuple[Version, str, Build], Record] = {}
+    joined: dict[tuple[Version, str, BuildFacts], Record] = {}
     for record in (*kept, *fresh):
-        key = (record.version, record.platform, record.build)
+        key = (record.version, record.platform, record.facts)
         joined[key] = dataclasses.replace(record, files=joined.get(key, record).files | record.files)
     return list(joined.values())
 

@@ -18,7 +18,7 @@ from gpuresolve.util.errors import Fault
 if TYPE_CHECKING:
     from gpuresolve.fetch.session import Session
 
-_NOTES = ("pages", "metadata", "probes", "local", "digests")
+_NOTES = ("pages", "metadata", "facts", "probes", "local", "digests")
 #: Each part of the cache, and its folders.
 PARTS = {
     "unpacked wheels": ("wheels",),

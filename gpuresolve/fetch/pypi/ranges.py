@@ -15,6 +15,7 @@ from gpuresolve.util.errors import Fault
 _TAIL = 256 << 10
 # Larger members are streamed, and a break in them is not retried.
 _BUFFERED = 32 << 20
+_MOST_AHEAD = 8 << 20
 
 
 def open_by_ranges(artifact: Artifact, network: Network) -> zipfile.ZipFile:
@@ -27,7 +28,8 @@ class _Fetcher(RemoteFetcher):  # type: ignore[misc]
     def __init__(self, artifact: Artifact, network: Network) -> None:
         super().__init__(artifact.url, network.session, headers={"Accept-Encoding": "identity"})
         self._artifact, self._network = artifact, network
-        self._tail = (0, b"")
+        self._tail = self._window = (0, b"")
+        self._close_reads = self._ahead = 0
 
     def fetch(self, data_range: tuple[int, int | None], stream: bool = False) -> PartialBuffer:
         first, last = data_range
@@ -40,9 +42,21 @@ class _Fetcher(RemoteFetcher):  # type: ignore[misc]
         elif last is not None and last - first > _BUFFERED and stream:
             with self._network.explaining(self._artifact.url):
                 return super().fetch(data_range, stream)
+        elif last is None:
+            start, body = self._get(f"{first}-")
         else:
-            start, body = self._get(f"{first}-{'' if last is None else last}")
+            start, body = first, self._with_read_ahead(first, last)
         return PartialBuffer(io.BytesIO(body), start, len(body), False)
+
+    def _with_read_ahead(self, first: int, last: int) -> bytes:
+        """A wheel may hold a hundred small libraries in a row. While reads keep close, each request takes more."""
+        start, body = self._window
+        if not start <= first <= last < start + len(body):
+            is_close = bool(body) and start <= first <= start + len(body) + max(self._ahead, _TAIL)
+            self._close_reads = self._close_reads + 1 if is_close else 0
+            self._ahead = min(_TAIL << self._close_reads, _MOST_AHEAD) if self._close_reads > 1 else 0
+            start, body = self._window = self._get(f"{first}-{max(last, min(last + self._ahead, self._tail[0]))}")
+        return body[first - start : last + 1 - start]
 
     def _get(self, span: str) -> tuple[int, bytes]:
         failures = 0

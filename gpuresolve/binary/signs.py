@@ -1,0 +1,57 @@
+"""Cheap signs that a wheel may hold GPU code. Each function gives the first sign that it finds, in words."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuresolve.binary.wheel_facts import is_native
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.measure import CPU_PROJECTS, PROJECTS
+from gpuresolve.rules.sonames import parse_soname
+
+#: Kernels for half a dozen GPUs make a library large. That is all that shows of CTranslate2's, at 81 MiB.
+LARGE_LIBRARY = 48 << 20
+_GPU_WORD = re.compile(r"cuda|gpu|rocm|nvidia|tensorrt|nccl|cutlass|(?<![a-z])(hip|sm_?\d\d+|gfx\d+)(?![a-z])")
+_GPU_FILE = re.compile(rf"{_GPU_WORD.pattern}|kernels?(?![a-z])|torch")
+_REQUIREMENT_NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)")
+
+
+def sign_in_metadata(name: str, version: Version, requires: Iterable[str], rules: Rules) -> str | None:
+    """From what a resolver has in hand anyway. `requires` are `Requires-Dist` lines."""
+    if _is_gpu_name(name, rules):
+        return "its name is that of a GPU package"
+    if Runtime.from_label(version.local) not in (None, CPU) or re.search(r"torch|pt\d", version.local or ""):
+        return f"its version has the label +{version.local}"
+    # Many CPU packages offer torch or CuPy as an extra.
+    lines = (line for line in requires if not (is_cpu_project(name, rules) and "extra" in line.partition(";")[2]))
+    names = (canonicalize_name(match[1]) for line in lines if (match := _REQUIREMENT_NAME.match(line)))
+    return next((f"it depends on {dependency}" for dependency in names if _is_gpu_name(dependency, rules)), None)
+
+
+def sign_in_files(sizes: Mapping[str, int], rules: Rules) -> str | None:
+    """From the zip directory: the paths of its libraries and files of kernels, each to its unpacked size."""
+    for path, size in sizes.items():
+        name = posixpath.basename(path)
+        if not is_native(path) or parse_soname(name, rules) or _GPU_FILE.search(path.lower()):
+            return f"it holds {name}"
+        if size >= LARGE_LIBRARY:
+            return f"it holds a library of {size >> 20} MiB, {name}"
+    return None
+
+
+def is_cpu_project(name: str, rules: Rules) -> bool:
+    """Whether it is one of the much-used native packages whose list of files is not worth a request."""
+    return any(fnmatch.fnmatchcase(name, p) for rule in rules[CPU_PROJECTS].values() for p in rule.distributions)
+
+
+def _is_gpu_name(name: str, rules: Rules) -> bool:
+    if is_cpu_project(name, rules) or Runtime.from_label(name) == CPU:
+        return False
+    is_listed = any(name in rule.distributions for rule in rules[PROJECTS].values())
+    return bool(is_listed or Runtime.from_label(name) or _GPU_WORD.search(name) or library_of(name, rules))

@@ -1,0 +1,43 @@
+"""The dynamic symbols that tie a library to torch and to Python."""
+
+import re
+from dataclasses import dataclass
+
+from gpuresolve.binary.elf import ElfFile
+from gpuresolve.rules.torch_exports import symbol_hash
+
+_NAMESPACES = rb"(?:3c10|4c10d|2at|5torch|6caffe2)"
+#: What torch's libraries define: their C++ namespaces (with vtables, type information and thread-local variables),
+#: the converters of its types for pybind11, the older `THP` functions, and the C functions of the stable ABI.
+_TORCH_SYMBOL = re.compile(
+    rb"_Z(?:T[VISHWT]|GV)?Z?N[KVRO]*" + _NAMESPACES + rb"|_ZNK?8pybind116detail11type_casterIN" + _NAMESPACES
+    + rb"|(?:_Z\d+)?TH(?:P|CP?)?[A-Z][a-z]|aoti_torch_|torch_[a-z]"
+)  # fmt: skip
+#: A string table with none of these is not worth walking.
+_TORCH_MARKS = (b"N3c10", b"N2at", b"N5torch", b"aoti_torch_")
+
+
+@dataclass(frozen=True)
+class Symbols:
+    #: Whether Python can import the file.
+    is_module: bool = False
+    #: The symbols of torch without which it does not load.
+    torch_imports: tuple[str, ...] = ()
+    #: The hashes of the symbols that it defines in torch's namespaces.
+    torch_exports: tuple[int, ...] = ()
+
+
+def read_symbols(file: ElfFile) -> Symbols:
+    names = file.symbol_names()
+    is_module = b"PyInit_" in names
+    if not any(mark in names for mark in _TORCH_MARKS):
+        return Symbols(is_module)
+    imports, exports = set(), set()
+    for offset, is_defined, is_weak in file.symbols():
+        if _TORCH_SYMBOL.match(names, offset):
+            name = names[offset : names.find(b"\0", offset)].decode(errors="replace")
+            if is_defined:
+                exports.add(symbol_hash(name))
+            elif not is_weak:
+                imports.add(name)
+    return Symbols(is_module, tuple(sorted(imports)), tuple(sorted(exports)))

@@ -1,0 +1,249 @@
+"""The facts of any package, and what they rest on. Solvers, the installer and `doctor` all ask here."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from packaging.version import Version
+
+from gpuresolve.binary.build_facts import Subject
+from gpuresolve.binary.evidence import gather, sound
+from gpuresolve.binary.packages import file_member, report_on_members
+from gpuresolve.binary.report import FileReport
+from gpuresolve.binary.signs import is_cpu_project, sign_in_files, sign_in_metadata
+from gpuresolve.binary.wheel_facts import is_listed, linkage_from_names, own_libraries, wheel_facts
+from gpuresolve.fetch.facts_cache import FactsCache, files_key
+from gpuresolve.fetch.library_builds import LibraryBuild, build_of_file, completed, is_pure
+from gpuresolve.fetch.probes import probe_installed, recorded_files
+from gpuresolve.fetch.pypi.metadata import identity
+from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.wheel_reading import WheelReader
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.linkage import BuildFacts, Linkage
+from gpuresolve.model.plan import Artifact
+from gpuresolve.rules.index import Record
+from gpuresolve.rules.measure import matches
+from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.reporter import size
+
+Basis = Literal["measured", "inferred", "vendor", "no-gpu-code", "no-sign", "unchecked"]
+
+#: The most packed bytes of libraries that are fetched while solving: of one wheel, and by one `Inspector` in all.
+WHEEL_BUDGET, TOTAL_BUDGET = 128 << 20, 512 << 20
+#: Libraries this small cost no more to read than the list of files did, so they are read even without a sign.
+_SMALL_LIBRARIES = 1 << 20
+#: A wheel that is tagged as pure Python may hold libraries all the same, as bitsandbytes did. Then it is not small.
+_LARGE_PURE_WHEEL = 4 << 20
+
+
+@dataclass(frozen=True)
+class Inspection:
+    basis: Basis
+    #: None if nothing is known. An unchecked wheel has the runtime that its name or label gives.
+    facts: BuildFacts | None = None
+    #: Why its binaries were not read, as a clause: "its libraries are 412 MB, over the limit of ...".
+    reason: str | None = None
+    #: The release that the facts were borrowed from.
+    judged_by: Version | None = None
+
+
+class _NotRead(Exception):
+    """The text says why."""
+
+
+class Inspector:
+    """Make one for each command, since it keeps the budget. It may be used from several threads at once."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._cache = session, FactsCache(session.rules, session.cache_dir)
+        self._budget, self._lock = TOTAL_BUDGET, threading.Lock()
+
+    def of_file(
+        self, name: str, version: Version, file: Artifact | None, platform: str, requires: Iterable[str] = ()
+    ) -> Inspection:
+        """A file on an index or on disk, while solving: from the index, else by a probe if it shows a sign.
+
+        `requires` are its `Requires-Dist` lines. Without a file, the release is looked up by its version alone.
+        """
+        subject = Subject.of_release(name, version, platform, self._session.rules)
+        sha256, length = (file.sha256, file.size) if file else (None, None)
+        record = self._session.index.find_record(name, version, platform, sha256=sha256, size=length, by_name=not file)
+        if record and not (record.build.origin == "vendor" and subject.is_judged_by_rule):
+            return _inspection(record.facts)
+        if subject.is_judged_by_rule:
+            return self._of_library_file(subject, version, file, record)
+        sign = sign_in_metadata(subject.name, version, requires, subject.rules)
+        if not (file and file.filename.endswith(".whl")):
+            return _unchecked(subject, "it has no wheel to read") if sign else Inspection("no-sign")
+        if is_pure(file) and not (sign and (file.size or 0) > _LARGE_PURE_WHEEL):
+            return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
+        if not sign and is_cpu_project(subject.name, subject.rules):
+            return Inspection("no-sign")
+        try:
+            facts = self._probe(subject, file, has_sign=bool(sign))
+        except _NotRead as reason:
+            return self._by_nearest(subject, version, file, str(reason))
+        return _inspection(facts) if facts else Inspection("no-sign")
+
+    def of_unpacked(
+        self, name: str, version: Version, platform: str, files: Mapping[str, Path], sha256: str | None = None
+    ) -> Inspection:
+        """A wheel that is unpacked on disk. `files` maps each path in the wheel to where it is. Nothing is borrowed."""
+        subject = Subject.of_release(name, version, platform, self._session.rules)
+        record = self._session.index.find_record(name, version, platform, sha256=sha256) if sha256 else None
+        if record and record.files and record.build.origin == "measured" and _is_exact(record.linkage):
+            return _inspection(record.facts)
+        # What a vendor's library covers is as well known from its neighbours, and takes seconds to read.
+        if record and record.files and subject.is_judged_by_rule and not subject.reads_links:
+            return _inspection(BuildFacts(record.build, linkage_from_names(files, subject.rules)))
+        try:
+            linked = self._scanned(subject, files, sha256)
+            if not subject.is_judged_by_rule:
+                return _inspection(linked)
+            build = self._cache.remembered(
+                Build, ("unpacked", sha256 or files_key(files.values()), platform), lambda: _by_rule(subject, files)
+            )
+        except (BadInput, OSError) as error:
+            return _unchecked(subject, str(error))
+        return _of_library(completed(build, subject, version, self._session.index, pure=True), linked.linkage, files)
+
+    def of_installed(self, name: str, version: Version, platform: str, info: Path) -> Inspection:
+        """An installed distribution, by its `.dist-info` folder. It may be anyone's build, so its files decide."""
+        subject = Subject.of_release(name, version, platform, self._session.rules)
+        listed = recorded_files(info)
+        if not listed and not subject.is_judged_by_rule:
+            sign = sign_in_metadata(subject.name, version, (), subject.rules)
+            return _unchecked(subject, "it has no record of its files") if sign else Inspection("no-sign")
+        files = {path: info.parent / path for path in listed if is_listed(path) and os.path.isfile(info.parent / path)}
+        try:
+            linked = self._scanned(subject, files, None)
+            if not subject.is_judged_by_rule:
+                return _inspection(linked)
+            pure = bool(listed) and not any(map(is_listed, listed))
+            probed = None if pure else probe_installed(info, name, version, platform, self._session)
+        except (BadInput, OSError) as error:
+            return _unchecked(subject, str(error))
+        return _of_library(completed(probed, subject, version, self._session.index, pure=pure), linked.linkage, files)
+
+    def torch_exports(self, info: Path) -> set[int] | None:
+        """What an installed torch exports, for `match_exports`; None if its libraries cannot be read."""
+        patterns = Subject.of_library("torch", self._session.rules).method.exports
+        files = {path: info.parent / path for path in recorded_files(info) if matches(path, *patterns)}
+
+        def read() -> FileReport:
+            reports = sound(report_on_members((file_member(file, path) for path, file in files.items()), opened=False))
+            return FileReport("", torch_exports=tuple({value for r in reports for value in r.torch_exports}))
+
+        try:
+            report = self._cache.remembered(FileReport, files_key(files.values()), read)
+        except (BadInput, OSError):
+            return None
+        return set(report.torch_exports) or None
+
+    def _scanned(self, subject: Subject, files: Mapping[str, Path], sha256: str | None) -> BuildFacts:
+        paths = list(filter(is_listed, files))
+        if not (paths and subject.reads_links):
+            return BuildFacts(Build(), linkage_from_names(paths, subject.rules) if paths else Linkage())
+        own = own_libraries(paths, subject)
+
+        def read() -> BuildFacts:
+            reports = report_on_members((file_member(files[path], path) for path in own), opened=True)
+            return wheel_facts(sound(reports), paths, subject)
+
+        content = sha256 or (paths, files_key(files[path] for path in own))
+        return self._cache.remembered(BuildFacts, (subject.name, subject.implied, content), read)
+
+    def _of_library_file(
+        self, subject: Subject, version: Version, file: Artifact | None, record: Record | None
+    ) -> Inspection:
+        found = build_of_file(subject, version, file, record.build if record else None, self._session)
+        if found.build is None and is_pure(file):
+            return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
+        if found.build is None:
+            return _unchecked(subject, "its files do not tell which runtime it is built for")
+        linkage, reason = None, None
+        if file and file.filename.endswith(".whl") and subject.reads_links and not is_pure(file):
+            try:
+                facts = self._probe(subject, file, has_sign=True)
+                linkage = facts.linkage if facts else None
+            except _NotRead as error:
+                reason = str(error)
+        return Inspection(found.build.origin, BuildFacts(found.build, linkage), reason, found.judged_by)
+
+    def _probe(self, subject: Subject, file: Artifact, *, has_sign: bool) -> BuildFacts | None:
+        """None if there is no sign in its list of files either."""
+        is_local = file.url.startswith("file:")
+
+        def read() -> BuildFacts | None:
+            nonlocal has_sign
+            with WheelReader(file, self._session, download=has_sign and 0 < (file.size or 0) <= 32 << 20) as wheel:
+                cost = wheel.bytes_to_read(wheel.libraries(subject))
+                has_sign = has_sign or bool(sign_in_files(wheel.contents.sizes, subject.rules))
+                if not has_sign and cost > _SMALL_LIBRARIES:
+                    return None
+                if not is_local:
+                    self._spend(cost)
+                return wheel.facts(subject)
+
+        try:
+            return self._cache.remembered(BuildFacts, (identity(file), has_sign), read)
+        except (Fault, BadInput, OSError) as error:
+            if has_sign:
+                raise _NotRead(str(error)) from error
+            return None
+
+    def _spend(self, cost: int) -> None:
+        if cost > WHEEL_BUDGET:
+            raise _NotRead(f"its libraries are {size(cost)}, and at most {size(WHEEL_BUDGET)} is read while solving")
+        with self._lock:
+            if cost > self._budget:
+                raise _NotRead(f"the {size(TOTAL_BUDGET)} that may be read while solving was spent on other wheels")
+            self._budget -= cost
+
+    def _by_nearest(self, subject: Subject, version: Version, file: Artifact, reason: str) -> Inspection:
+        """Borrow from the last release before it, if that is a wheel of the same kind: platform, label and size."""
+        earlier = [
+            record
+            for record in self._session.index.records(subject.name)
+            if record.platform == subject.platform and record.version.local == version.local
+            if record.version < version
+        ]
+        nearest = max(earlier, key=lambda record: record.version, default=None)
+        sizes = nearest.files.values() if nearest else ()
+        if not (nearest and nearest.facts.has_gpu_code and any(n / 2 <= (file.size or 0) <= n * 2 for n in sizes)):
+            return _unchecked(subject, reason)
+        # Each release is built against the torch of its day, so its imports say nothing of the next one's.
+        linkage = nearest.linkage and replace(nearest.linkage, torch_symbols=(), read_from="neighbours")
+        facts = BuildFacts(replace(nearest.build, origin="inferred"), linkage)
+        return Inspection("inferred", facts, reason, nearest.version)
+
+
+def _inspection(facts: BuildFacts) -> Inspection:
+    return Inspection(facts.build.origin if facts.build.runtime or facts.has_gpu_code else "no-gpu-code", facts)
+
+
+def _unchecked(subject: Subject, reason: str) -> Inspection:
+    runtime = subject.implied or Runtime.from_label(subject.name)
+    return Inspection("unchecked", BuildFacts(Build(runtime, origin="inferred")) if runtime else None, reason)
+
+
+def _of_library(found: LibraryBuild, linkage: Linkage | None, files: Iterable[str]) -> Inspection:
+    if found.build:
+        return Inspection(found.build.origin, BuildFacts(found.build, linkage), judged_by=found.judged_by)
+    if any(map(is_listed, files)):
+        return Inspection("unchecked", reason="its files do not tell which runtime it is built for")
+    return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
+
+
+def _by_rule(subject: Subject, files: Mapping[str, Path]) -> Build | None:
+    method = subject.method
+    useful = (path for path in files if method.has_clue(path) or method.decisive(path) or is_listed(path))
+    members = [file_member(files[path], path) for path in useful]
+    return subject.without_reading() or subject.verdict(gather(members, method, deep=True))
+
+
+def _is_exact(linkage: Linkage | None) -> bool:
+    return bool(linkage and linkage.read_from == "binaries")

@@ -1,0 +1,80 @@
+"""Rules on the GPU vendors' shared libraries: which names they are, and which runtime each version belongs to."""
+
+import fnmatch
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.loader import Rules, Section
+
+# auditwheel renames its copies to `libcudart-5a077122.so.12.0.107`, and torchvision to `libcudart.3eda8113.so.13`.
+_NAME = re.compile(r"(?P<stem>lib[\w+-]+?)(?P<hash>(?:[-.][0-9a-f]{8})*)\.so(?:\.(?P<version>.*))?")
+
+
+@dataclass(frozen=True)
+class SonameRule:
+    """`[soname.<any name>]`: the shared libraries of one product."""
+
+    source: str
+    #: Shell patterns for the part of a name before `.so`.
+    stems: tuple[str, ...]
+    #: When a wheel that uses it is taken to require it. `driver`: never, since no package supplies it. `add-on`: if
+    #: the wheel's kernels link it. `toolkit`: if any of its files does. `core`: also if its kernels open it by name.
+    role: Literal["driver", "add-on", "toolkit", "core"]
+    runtime: Literal["cuda", "rocm"] = "cuda"
+    #: The vendor's distribution that holds it, without the `-cu12` at the end.
+    distribution: str | None = None
+    #: A major release of the runtime to what follows `.so.` in it.
+    versions: dict[str, str] = field(default_factory=dict)
+    #: The library only opens those that match this pattern, so a copy of it is of no use without them.
+    front_for: str | None = None
+
+    def __post_init__(self) -> None:
+        for runtime in self.versions:
+            Runtime.parse(runtime)
+
+
+SONAMES = Section("soname", SonameRule)
+
+
+class Soname(NamedTuple):
+    """The name of a vendor's library, taken apart."""
+
+    rule: SonameRule
+    stem: str
+    #: What follows `.so.`; None if the name ends in `.so`.
+    version: str | None
+    #: Whether it has a hash in it, so that only the wheel that made the copy links it.
+    is_renamed: bool
+
+    @property
+    def runtimes(self) -> set[Runtime]:
+        """The major releases that have this version of the library; none if the version does not tell."""
+        major = (self.version or "").partition(".")[0]
+        return {Runtime.parse(line) for line, known in self.rule.versions.items() if known.partition(".")[0] == major}
+
+    def name_in(self, runtime: Runtime) -> str | None:
+        """What the library is called in a release of the runtime."""
+        version = self.rule.versions.get(str(runtime.line))
+        return f"{self.stem}.so.{version}" if version else None
+
+
+def parse_soname(name: str, rules: Rules) -> Soname | None:
+    """None for a library that is not a GPU vendor's."""
+    if match := _NAME.fullmatch(name):
+        for rule in rules[SONAMES].values():
+            if _compiled(rule.stems).match(match["stem"]):
+                return Soname(rule, match["stem"], match["version"], bool(match["hash"]))
+    return None
+
+
+def without_runtime_suffix(distribution: str) -> str:
+    """`nvidia-cublas` for `nvidia-cublas-cu12`."""
+    return re.sub(r"-cu\d+$", "", distribution)
+
+
+@functools.cache
+def _compiled(stems: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, stems)))

@@ -1,0 +1,156 @@
+"""What each build of torch exports, and so which builds an extension can load with."""
+
+import base64
+import json
+import struct
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from gpuresolve.model.build import Runtime
+from gpuresolve.rules.positions import decode_positions, encode_positions
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import check_format, read_json, write_atomically
+from gpuresolve.util.schema import decode
+
+FORMAT = 1
+#: Where the table is in an index folder.
+EXPORTS_FILE = "exports/torch.json"
+#: `c10::Device(const std::string&)`, which every release has, as the C++11 string ABI spells it.
+_CXX11_MARK = "_ZN3c106DeviceC1ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+#: PyTorch moved its builds to the C++11 ABI one by one in this release, so here the labels differ in it.
+_MIXED_ABI_RELEASE = (2, 6)
+
+
+def symbol_hash(name: str) -> int:
+    """With 32 bits, a symbol that torch lacks is taken for one that it has about once in 40,000 times."""
+    return zlib.crc32(name.encode())
+
+
+class TorchBuild(NamedTuple):
+    version: Version
+    platform: str
+
+
+@dataclass(frozen=True)
+class TorchMatch:
+    #: Whether torch exports all that the extension imports; None if this build of torch is not known.
+    #: That is needed for the extension to work, but does not prove it: the layouts of torch's types change too.
+    loads: bool | None
+    missing: tuple[str, ...] = ()
+    #: The extension was compiled with the other C++ string ABI, which is why symbols are missing.
+    abi_differs: bool = False
+    #: The release on PyPI whose exports were used in place of those of the build that was asked about.
+    judged_by: Version | None = None
+
+
+def match_exports(symbols: Collection[str], exported: Collection[int]) -> TorchMatch:
+    """Compare an extension's imports with the hashes of what one build of torch exports."""
+    missing = tuple(name for name in symbols if symbol_hash(name) not in exported)
+    abi = uses_cxx11_abi(symbols)
+    return TorchMatch(not missing, missing, bool(missing) and abi == (symbol_hash(_CXX11_MARK) not in exported))
+
+
+def uses_cxx11_abi(symbols: Collection[str]) -> bool | None:
+    """Which `std::string` an extension passes to torch; None if it passes none."""
+    if any("cxx11" in name for name in symbols):
+        return True
+    return False if any("RKSs" in name or name.endswith("ESs") for name in symbols) else None
+
+
+def uses_stable_abi(symbols: Collection[str]) -> bool:
+    """Whether it imports only the C functions that later releases of torch promise to keep."""
+    return bool(symbols) and all(name.startswith(("aoti_torch_", "torch_")) for name in symbols)
+
+
+@dataclass(frozen=True)
+class _Document:
+    format: int
+    #: Each is a version and a platform, with a space between.
+    builds: tuple[str, ...]
+    #: Positions in `builds`, such as `0-4,7`, to the hashes that just those export: 4 bytes each, in base 64.
+    symbols: dict[str, str]
+
+
+class TorchExports:
+    """The tables of some index folders. Where several have a build, the last one's counts."""
+
+    def __init__(self, folders: Iterable[Path]) -> None:
+        files = (folder / EXPORTS_FILE for folder in folders)
+        #: For each build, its file's table from a symbol's hash to the builds that export the symbol.
+        self._tables: dict[TorchBuild, dict[int, frozenset[TorchBuild]]] = {}
+        for builds, table in map(_read, filter(Path.is_file, files)):
+            self._tables.update(dict.fromkeys(builds, table))
+        self.builds: Sequence[TorchBuild] = sorted(self._tables)
+
+    def match(self, symbols: Collection[str], version: Version, platform: str) -> TorchMatch:
+        """Whether an extension that imports `symbols` loads with a build of torch."""
+        if not symbols:
+            return TorchMatch(True)
+        if (build := TorchBuild(version, platform)) in self._tables:
+            return self._match(symbols, build)
+        releases = [known.version for known in self.builds if known.platform == platform]
+        public = Version(version.public)
+        if public in releases and _is_built_like_pypis(version):
+            return replace(self._match(symbols, TorchBuild(public, platform)), judged_by=public)
+        earlier = max((release for release in releases if release <= public), default=None)
+        if earlier and uses_stable_abi(symbols) and self._match(symbols, TorchBuild(earlier, platform)).loads:
+            return TorchMatch(True, judged_by=earlier)
+        return TorchMatch(None)
+
+    def loading(self, symbols: Collection[str], platform: str) -> list[Version]:
+        """The known releases that such an extension loads with, oldest first."""
+        builds = (build for build in self.builds if build.platform == platform)
+        return [build.version for build in builds if self._match(symbols, build).loads]
+
+    def exported_by(self, build: TorchBuild) -> set[int]:
+        return {value for value, holders in self._tables[build].items() if build in holders}
+
+    def _match(self, symbols: Collection[str], build: TorchBuild) -> TorchMatch:
+        table, asked = self._tables[build], map(symbol_hash, (_CXX11_MARK, *symbols))
+        return match_exports(symbols, {value for value in asked if build in table.get(value, ())})
+
+
+def _is_built_like_pypis(version: Version) -> bool:
+    """PyTorch's own `+cu118` comes from the same sources and compiler as PyPI's build of that release."""
+    runtime = Runtime.from_folder(version.local or "")
+    if runtime is None or runtime.kind != "cuda":
+        return False
+    return version.release[:2] != _MIXED_ABI_RELEASE or runtime.release <= (12, 4)
+
+
+def write_exports(folder: Path, exports: Mapping[TorchBuild, Collection[int]]) -> None:
+    """Symbols that the same builds export share a line. Most live for a run of releases, so the lines are few."""
+    builds = sorted(exports, key=lambda build: (build.platform, build.version))
+    holders: dict[int, list[int]] = {}
+    for position, build in enumerate(builds):
+        for value in exports[build]:
+            holders.setdefault(value, []).append(position)
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for value in sorted(holders):
+        groups.setdefault(tuple(holders[value]), []).append(value)
+    symbols = {
+        encode_positions(positions): base64.b64encode(struct.pack(f"<{len(values)}I", *values)).decode()
+        for positions, values in sorted(groups.items())
+    }
+    document = _Document(FORMAT, tuple(f"{build.version} {build.platform}" for build in builds), symbols)
+    write_atomically(folder / EXPORTS_FILE, json.dumps(vars(document), indent=0, separators=(",", ":")) + "\n")
+
+
+def _read(file: Path) -> tuple[list[TorchBuild], dict[int, frozenset[TorchBuild]]]:
+    data = read_json(file)
+    check_format(data.get("format") if isinstance(data, dict) else None, FORMAT, file)
+    document, table = decode(_Document, data, file), dict[int, frozenset[TorchBuild]]()
+    try:
+        builds = [TorchBuild(Version(version), platform) for version, platform in map(str.split, document.builds)]
+        for positions, text in document.symbols.items():
+            packed = base64.b64decode(text, validate=True)
+            holders = frozenset(decode_positions(positions, builds))
+            table.update(dict.fromkeys(struct.unpack(f"<{len(packed) // 4}I", packed), holders))
+    except (ValueError, struct.error) as error:
+        raise BadInput(f"{file} is damaged: {error}") from error
+    return builds, table
