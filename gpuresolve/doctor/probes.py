@@ -4,29 +4,31 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from gpuresolve.binary.dynamic_symbols import dynamic_symbols
 from gpuresolve.binary.elf import opened_by_name
 from gpuresolve.doctor.distribution import Distribution
+from gpuresolve.fetch.facts_cache import FactsCache, files_key
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.index import record_file
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.memo import Memo
 from gpuresolve.util.reporter import Reporter
-from gpuresolve.util.schema import decode, encode
 
 # Scripts and the installer's own files differ between two environments that hold the same wheel.
 _PARTICULAR = re.compile(rb"\n(?:\.\./|[^/\n]*\.dist-info/)[^\n]*")
+
+T = TypeVar("T")
 
 
 class Probes:
     def __init__(self, platform: str, session: Session) -> None:
         self._platform, self._session = platform, session
-        self._memo = Memo(session.cache_dir / "probes")
+        self._cache = FactsCache(session.rules, session.cache_dir)
         self._builds: dict[Distribution, Build | None] = {}
 
     def of_distribution(self, distribution: Distribution) -> Build | None:
@@ -38,14 +40,10 @@ class Probes:
         return self._builds[distribution]
 
     def of_file(self, path: str) -> Build:
-        def measure() -> Any:
-            from gpuresolve.fetch.probes import measure_files
+        from gpuresolve.fetch.probes import measure_files
 
-            return encode(measure_files([Path(path)], None, self._session.rules))
-
-        return decode(
-            Build, self._remembered(("build", self._session.rules.digest), [path], measure) or {}, "the cache"
-        )
+        measure = partial(measure_files, [Path(path)], None, self._session.rules)
+        return self._remembered(Build, "build", [path], measure) or Build()
 
     def of_local(self, library: LocalLibrary) -> Build | None:
         """None if its kernels are missing or its files cannot be read."""
@@ -64,18 +62,20 @@ class Probes:
     def unmet_symbols(self, user: str, provider: str, *, prefix: str = "", other: str | None = None) -> list[str]:
         """What `user` needs and `provider` lacks, among the symbols that begin with `prefix` or that `other` has."""
 
-        def compare() -> list[str]:
+        def compare() -> tuple[str, ...]:
             (_, needed), (defined, _) = dynamic_symbols(Path(user)), dynamic_symbols(Path(provider))
             relevant = needed & dynamic_symbols(Path(other))[0] if other else needed
-            return sorted(name for name in relevant - defined if defined and name.startswith(prefix))
+            return tuple(sorted(name for name in relevant - defined if defined and name.startswith(prefix)))
 
-        return list(self._remembered(("symbols", prefix), filter(None, (user, provider, other)), compare) or ())
+        return list(
+            self._remembered(tuple[str, ...], ("symbols", prefix), filter(None, (user, provider, other)), compare) or ()
+        )
 
     def names_opened(self, path: str) -> list[str]:
-        return list(self._remembered("names", [path], lambda: opened_by_name(Path(path))) or ())
+        return list(self._remembered(tuple[str, ...], "names", [path], lambda: opened_by_name(Path(path))) or ())
 
     def _installed(self, distribution: Distribution) -> Build | None:
-        def probe() -> Any:
+        def probe() -> Build:
             from gpuresolve.fetch.probes import probe_installed
 
             arguments = (distribution.info, distribution.name, distribution.version, self._platform, self._session)
@@ -86,35 +86,24 @@ class Probes:
                 and _lacks_coverage(build)
             ):
                 build = probe_installed(*arguments, deep=True) or build
-            return encode(build or Build(distribution.implied_runtime))
+            return build or Build(distribution.implied_runtime)
 
         content = hashlib.sha256(_PARTICULAR.sub(b"", b"\n" + distribution.record)).hexdigest()
-        question = ("installed", str(distribution), self._platform, content, self._session.rules.digest)
+        question = ("installed", str(distribution), self._platform, content)
         indexes = [str(record_file(folder, distribution.name)) for folder in self._session.index.folders]
-        found = self._remembered(question, [*distribution.shared_objects, *indexes], probe)
-        return Build(distribution.implied_runtime) if found is None else decode(Build, found, "the cache")
+        build = self._remembered(Build, question, [*distribution.shared_objects, *indexes], probe)
+        return build or Build(distribution.implied_runtime)
 
-    def _remembered(self, question: object, paths: Iterable[str], answer: Callable[[], Any]) -> Any:
+    def _remembered(self, kind: type[T], question: object, paths: Iterable[str], answer: Callable[[], T]) -> T | None:
         """None for a file that is damaged past its headers, which the loader may well accept."""
-        key = repr(("doctor", question, list(map(_identity, paths))))
-        if (value := self._memo.get(key)) is None:
-            try:
-                self._memo.put(key, value := answer())
-            except BadInput as error:
-                self._session.reporter.detail(str(error))
-        return value
+        try:
+            return self._cache.remembered(kind, (question, files_key(paths)), answer)
+        except BadInput as error:
+            self._session.reporter.detail(str(error))
+            return None
 
 
 def _lacks_coverage(build: Build | None) -> bool:
     if build is None or build.runtime is None:
         return True
     return build.runtime.kind != "cpu" and not (build.sass or build.ptx or build.gfx or build.compilers)
-
-
-def _identity(path: str) -> tuple[int, ...]:
-    """Not the path, so that environments that share a file through hard links share the answer."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns

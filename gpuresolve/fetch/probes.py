@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import os
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.evidence import Evidence, gather, gather_in_one_pass
-from gpuresolve.binary.packages import file_member, may_be_binary, zip_members
-from gpuresolve.binary.paths import open_members, readable_archive
+from gpuresolve.binary.packages import file_member, may_be_binary
+from gpuresolve.binary.paths import open_members
 from gpuresolve.binary.paths import scan_path as scan
 from gpuresolve.binary.report import FileReport
 from gpuresolve.fetch.session import Session
@@ -39,22 +38,10 @@ def measure_package(path: Path, library_key: str | None, rules: Rules) -> Build:
         return subject.verdict(gather_in_one_pass(members, subject.method)) or Build()
 
 
-def probe_wheel(
-    archive: zipfile.ZipFile, name: str, version: Version, platform: str, rules: Rules, *, deep: bool
-) -> Build | None:
-    """What a wheel's small members and file names tell; with `deep`, its binaries too. None if they tell nothing.
-
-    A shallow probe may learn the runtime alone. `VariantIndex.nearest` can then supply the targets.
-    """
-    subject = Subject.of_release(name, version, platform, rules)
-    with readable_archive(f"the wheel of {name} {version}"):
-        return subject.without_reading() or subject.verdict(gather(zip_members(archive), subject.method, deep=deep))
-
-
 def probe_installed(
     info: Path, name: str, version: Version, platform: str, session: Session, *, deep: bool = False
 ) -> Build | None:
-    """The same for an installed `.dist-info`. The index answers where the files do not, or only in part."""
+    """What an installed library's small files tell, or with `deep` its binaries too. The index supplies the rest."""
     subject = Subject.of_release(name, version, platform, session.rules)
     if build := subject.without_reading():
         return build

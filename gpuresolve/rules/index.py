@@ -189,9 +189,19 @@ class VariantIndex:
             self._read[name, kind] = [row for file in files for row in _read_rows(file)]
         return self._read[name, kind]
 
-    def find(self, name: str, version: Version, platform: str, **file: Any) -> Build | None:
+    def find(
+        self,
+        name: str,
+        version: Version,
+        platform: str,
+        *,
+        sha256: str | None = None,
+        size: int | None = None,
+        kind: Kind = "wheel",
+        by_name: bool = True,
+    ) -> Build | None:
         """The build in the record that `find_record` gives."""
-        record = self.find_record(name, version, platform, **file)
+        record = self.find_record(name, version, platform, sha256=sha256, size=size, kind=kind, by_name=by_name)
         return record.build if record else None
 
     def find_record(

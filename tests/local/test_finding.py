@@ -223,6 +223,6 @@ def test_device_code_is_read_once_and_only_when_asked_for(tmp_path, session, mon
     assert reads == ["cudnn"]
     installs.cudnn(tmp_path / "cudnn", sass=(80, 90))
     assert the("cudnn", session).build.sass == ("80", "90")
-    for entry in (session.cache_dir / "local").iterdir():
+    for entry in (session.cache_dir / "facts").iterdir():
         entry.write_text("{")
     assert the("cudnn", session).build.sass == ("80", "90")

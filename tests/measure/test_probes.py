@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.fetch.probes import probe_installed, probe_wheel
+from gpuresolve.binary.build_facts import Subject
+from gpuresolve.binary.evidence import gather
+from gpuresolve.binary.packages import zip_members
+from gpuresolve.fetch.probes import probe_installed
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import encode
 from support import device_code as made
@@ -28,7 +31,8 @@ def version_py(version, **fields):
 
 def probed(rules, name, version, files, *, platform="linux-x86_64", deep=False):
     with zipfile.ZipFile(io.BytesIO(made.zipped(files))) as archive:
-        build = probe_wheel(archive, name, Version(version), platform, rules, deep=deep)
+        subject = Subject.of_release(name, Version(version), platform, rules)
+        build = subject.without_reading() or subject.verdict(gather(zip_members(archive), subject.method, deep=deep))
     return build and {key: value for key, value in encode(build).items() if key != "glibc"}
 
 

@@ -1,15 +1,13 @@
 """Adds what only a library's contents can tell. Each file is read once, until it changes."""
 
-import contextlib
 import dataclasses
-import hashlib
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuresolve.binary.elf import opened_by_name, read_elf
+from gpuresolve.fetch.facts_cache import FactsCache, files_key
 from gpuresolve.host.local.places import expand
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
@@ -17,12 +15,7 @@ from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_json, write_atomically
 from gpuresolve.util.reporter import Reporter
-from gpuresolve.util.schema import decode, encode
-
-# Part of each cache key, so that a change in what is measured leaves the old entries unused.
-_FORMAT = 1
 
 
 def with_coverage(
@@ -51,16 +44,12 @@ def _measured(
     layout = rules[LAYOUTS][library.name]
     files = list(dict.fromkeys(Path(os.path.realpath(file)) for file in library.files))
     paths = [*files, *_kernel_folders(library, layout, environ, rules)]
-    identity = [(str(path), (s := path.stat()).st_ino, s.st_size, s.st_mtime_ns) for path in paths]
-    key = hashlib.sha256(json.dumps([_FORMAT, rules.digest, library.name, identity]).encode()).hexdigest()
-    entry = cache_dir / "local" / f"{key}.json"
-    try:
-        build = decode(Build, read_json(entry), entry)
-    except BadInput:
+
+    def read() -> Build:
         reporter.detail(f"reading the GPU code of {library.path}")
-        build = _read(library.name, files, paths, rules)
-        with contextlib.suppress(OSError):
-            write_atomically(entry, json.dumps(encode(build)))
+        return _read(library.name, files, paths, rules)
+
+    build = FactsCache(rules, cache_dir).remembered(Build, ("local", library.name, files_key(paths)), read)
     # The toolkit around a part says which release it belongs to; its compiler may have been a later one.
     named, read = library.build.runtime, build.runtime
     runtime = read if named is None or (read and len(named.release) < 2 and read.agrees(named)) else named
