@@ -42,7 +42,9 @@ def build_of_file(
     # PyTorch's torchvision for aarch64 has no label up to 0.24, so only its folder tells that it is for CUDA.
     is_filed = file and file.url.startswith("http") and subject.library.role in ("framework", "extension")
     folder = folder_runtime(file.url.rpartition("/")[0]) if file and is_filed else None
-    return completed(probed, subject, version, session.index, documented=documented, folder=folder, pure=is_pure(file))
+    # An extension can drop its kernels, as xformers did. A framework's pure wheel only points to the real one.
+    pure = is_pure(file) and subject.library.role == "extension"
+    return completed(probed, subject, version, session.index, documented=documented, folder=folder, pure=pure)
 
 
 def completed(
