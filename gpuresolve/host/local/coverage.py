@@ -45,11 +45,11 @@ def _measured(
     files = list(dict.fromkeys(Path(os.path.realpath(file)) for file in library.files))
     paths = [*files, *_kernel_folders(library, layout, environ, rules)]
 
-    def read() -> Build:
+    def measure() -> Build:
         reporter.detail(f"reading the GPU code of {library.path}")
         return _read(library.name, files, paths, rules)
 
-    build = FactsCache(rules, cache_dir).remembered(Build, ("local", library.name, files_key(paths)), read)
+    build = FactsCache(rules, cache_dir).remembered(Build, ("local", library.name, files_key(paths)), measure)
     # The toolkit around a part says which release it belongs to; its compiler may have been a later one.
     named, read = library.build.runtime, build.runtime
     runtime = read if named is None or (read and len(named.release) < 2 and read.agrees(named)) else named
