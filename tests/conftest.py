@@ -3,15 +3,19 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import partialmethod
 
 import pytest
 from hypothesis import settings
+from werkzeug.serving import BaseWSGIServer
 
 from gpuresolve.cli.main import run
 from gpuresolve.fetch.session import Session
+from gpuresolve.installer import venvs
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.loader import Rules
 from support.index import serve
+from support.seed_pip import make_thin_pip
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -34,6 +38,34 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("GPURESOLVE_INDEX_URL", (home / "no-index").as_uri())
         monkeypatch.setenv("GPURESOLVE_CHANNEL", (home / "no-index").as_uri())
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_servers():
+    """A server notices that it should stop only when it polls, by default every half second."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BaseWSGIServer, "serve_forever", partialmethod(BaseWSGIServer.serve_forever, poll_interval=0.02))
+        yield
+
+
+@pytest.fixture(scope="session")
+def thin_pip(tmp_path_factory):
+    return make_thin_pip(tmp_path_factory.mktemp("pip"))
+
+
+@pytest.fixture
+def real_pip():
+    """Ask for this to have new virtual environments seeded with the interpreter's whole pip, as users' are."""
+
+
+@pytest.fixture(autouse=True)
+def seed_with_thin_pip(request, thin_pip, monkeypatch):
+    is_live = any(request.node.get_closest_marker(mark) for mark in ("live", "heavy", "system", "gpu"))
+    if thin_pip and not is_live and "real_pip" not in request.fixturenames:
+        # The script that makes a virtual environment ends by printing the path of the pip wheel to install.
+        last_line = b"\n" + bytes(thin_pip)
+        script = f"{venvs._MAKE}if wheels: sys.stdout.buffer.write({last_line!r})\n"
+        monkeypatch.setattr(venvs, "_MAKE", script)
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ def tool(version="1.0", **fields):
     )
 
 
-def test_a_new_environment_works_and_has_pip(session):
+def test_a_new_environment_works_and_has_pip(session, real_pip):
     env = Environment(Path("deep/it's new"))
     assert install(plan_of(tool(requested=True), package("helper")), env, session).created
     assert output_of(env.prefix / "bin/tool") == "1.0"

@@ -126,7 +126,7 @@ def test_reinstall_mends_an_environment_even_if_size_and_time_hide_the_edit(cli,
     assert snapshot("env") == before
 
 
-def test_a_prefix_stays_text_in_activate_and_in_scripts(session):
+def test_a_prefix_stays_text_in_activate_and_in_scripts(session, real_pip):
     env = Environment(Path("""it's "$(touch ran)" `touch ran` !x \\N"""))
     files = {"demo-1.0.data/scripts/script": "#!python\nprint('script')\n"}
     install(plan_of(package("demo", files=files)), env, session)
