@@ -13,11 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
-import tomllib
 import zipfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomli
 
 TOOLS = ("gpuresolve", "uv", "pip")
 STACK = ("torch", "torchvision", "torchaudio")
@@ -89,7 +90,7 @@ def prepare(bench: Bench) -> None:
     """A lock, the same pins and hashes as a requirements file, and a bundle of the wheels."""
     bench.run([BIN / "gpuresolve", "resolve", "torch-stack", *TARGET, "-o", "pylock.toml"])
     bench.run([BIN / "gpuresolve", "prefetch", "torch-stack", *TARGET, "-o", "bundle"])
-    packages = tomllib.loads((bench.scratch / "pylock.toml").read_text())["packages"]
+    packages = tomli.loads((bench.scratch / "pylock.toml").read_text())["packages"]
     pins = (f"{one['name']}=={one['version']} --hash=sha256:{one['wheels'][0]['hashes']['sha256']}" for one in packages)
     (bench.scratch / "pins.txt").write_text("\n".join(pins))
 

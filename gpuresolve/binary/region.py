@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from gpuresolve.util.errors import BadInput
 
@@ -32,7 +32,7 @@ class Region:
     size: int
 
     @classmethod
-    def of(cls, stream: IO[bytes], name: str) -> Self:
+    def of(cls, stream: IO[bytes], name: str) -> "Region":
         return cls(stream, name, 0, stream.seek(0, os.SEEK_END))
 
     def malformed(self, problem: str) -> Malformed:

@@ -12,6 +12,7 @@ from typing import Any
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.files import make_folder
+from gpuresolve.util.hashes import hash_stream
 from gpuresolve.util.memo import Memo
 
 FOLDER = "built"
@@ -76,7 +77,7 @@ def _text(key: object) -> str:
 
 def _digest(path: Path) -> str:
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        return hash_stream(stream, "sha256").hexdigest()
 
 
 def _artifact(path: Path, digest: str) -> Artifact:

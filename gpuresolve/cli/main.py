@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from gpuresolve import __version__
 from gpuresolve.cli.output import forget_warnings, print_error
 from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
 from gpuresolve.util.limits import refusing_long_numbers
@@ -46,7 +47,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="gpuresolve", message="%(prog)s %(version)s")
+@click.version_option(__version__, message="%(prog)s %(version)s")
 def gpuresolve() -> None:
     """A conda and pip resolver and installer that knows GPUs.
 

@@ -1,7 +1,6 @@
 """Which files go with a distribution, and what that does to others that claim the same paths."""
 
 import base64
-import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,6 +18,7 @@ from gpuresolve.installer.transaction import is_within, real_roots
 from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Installed
 from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.hashes import hash_stream
 
 _STANDARD_LIBRARY = re.compile(r"(lib(64)?/python[\d.]+t?|Lib|DLLs)(?!/(site|dist)-packages/)(/.*)?")
 
@@ -140,7 +140,7 @@ def _matches(path: str, recorded: str) -> bool:
     algorithm, _, expected = recorded.partition("=")
     try:
         with open(path, "rb") as stream:
-            digest = hashlib.file_digest(stream, algorithm).digest()
+            digest = hash_stream(stream, algorithm).digest()
     except (OSError, ValueError):
         return False
     return base64.urlsafe_b64encode(digest).decode().rstrip("=") == expected.rstrip("=")

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
@@ -25,14 +25,14 @@ class Runtime:
     release: tuple[int, ...] = ()
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str) -> "Runtime":
         match = re.fullmatch(r"(cpu|xpu)|([a-z]+)(?:\+(\d{1,4}(?:\.\d{1,6})*))?", text)
         if not match or not (match[1] or match[2] in VENDOR_NAMES):
             raise ValueError(f"{text!r} is not a runtime such as cuda+12.8, rocm+7.2 or cpu")
         return cls(match[1] or match[2], tuple(map(int, match[3].split(".")[:2])) if match[3] else ())
 
     @classmethod
-    def from_label(cls, label: str | None) -> Self | None:
+    def from_label(cls, label: str | None) -> "Runtime | None":
         """The runtime named anywhere in a local version label or a distribution's name.
 
         `cu128`, `pt210cu130`, `git4cff872c.rocm10.0.0`, `cpu`, `cudf-cu13` and `cupy-cuda12x` each name one.
@@ -49,12 +49,12 @@ class Runtime:
         return cls(kind, (int(match["major"]), int(minor)) if minor else (int(match["major"]),))
 
     @classmethod
-    def from_folder(cls, name: str) -> Self | None:
+    def from_folder(cls, name: str) -> "Runtime | None":
         """`rocm6.2.4` and `cpu` are named for a runtime alone; `cu121.with.pypi.cudnn` says more, and gives None."""
         return cls.from_label(name) if re.fullmatch(rf"(?:{_label_pattern()})(?:\.\d+)*", name) else None
 
     @classmethod
-    def from_url(cls, url: str) -> Self | None:
+    def from_url(cls, url: str) -> "Runtime | None":
         """The runtime that an address is for, as `/whl/cu121/` and `/torch-2.1.0+cu121.html` are."""
         parts = re.split(r"[/+]", unquote(urlsplit(url).path).removesuffix(".html"))
         return next(filter(None, map(cls.from_folder, reversed(parts))), None)

@@ -5,14 +5,15 @@ import re
 import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.schema import annotations, decode
+from gpuresolve.util.timestamps import parse_timestamp
 
 FILE_NAME = "gpuresolve.toml"
 
@@ -100,13 +101,13 @@ class Settings:
         if not text:
             return None
         try:
-            moment = datetime.fromisoformat(text if len(text) > 10 else f"{text}T23:59:59.999999")
+            moment = parse_timestamp(text if len(text) > 10 else f"{text}T23:59:59.999999")
         except ValueError:
             raise BadInput(f"--exclude-newer should be a date such as 2026-12-24, or a time, not {text!r}") from None
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment
 
     @classmethod
-    def load(cls, **flags: Any) -> Self:
+    def load(cls, **flags: Any) -> "Settings":
         """The settings that a command run in this folder would have. `flags` override them."""
         values: dict[str, Any] = {}
         project_file = _project_file()

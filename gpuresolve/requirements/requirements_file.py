@@ -179,7 +179,7 @@ def _expanded(line: str) -> str:
 def _split(line: str) -> tuple[str, list[tuple[str, str]]]:
     """The requirement, if any, and the options that follow it, under their long names."""
     # The quotes of a marker after -e must survive, so such a line is not split into words.
-    if editable := re.match(r"(?:-e|--editable[=\s])\s*+([^\s\"'][^;]*+;\s*+\(?[a-z_.]++\s*+[<>=!~in].*)", line):
+    if editable := re.match(r"(?:-e|--editable[=\s])\s*([^\s\"'][^;]*;\s*\(?[a-z_.]+(?![a-z_.])\s*[<>=!~in].*)", line):
         return "", [("--editable", editable[1])]
     start = re.search(r"(?<!\S)--?[A-Za-z]", line)
     if start is None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 from gpuresolve.util.errors import BadInput
@@ -17,7 +17,7 @@ _LAYOUT, _EDITION = "%Y%m%dT%H%M%SZ", re.compile(r"\d{8}T\d{6}Z")
 
 
 def edition_at(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime(_LAYOUT)
+    return moment.astimezone(timezone.utc).strftime(_LAYOUT)
 
 
 def describe_edition(edition: str) -> str:
@@ -38,7 +38,7 @@ def read_edition(folder: Path) -> str | None:
 
 
 def write_edition(folder: Path) -> None:
-    document = {"format": FORMAT, "edition": edition_at(datetime.now(UTC))}
+    document = {"format": FORMAT, "edition": edition_at(datetime.now(timezone.utc))}
     write_atomically(folder / EDITION_FILE, json.dumps(document) + "\n")
 
 

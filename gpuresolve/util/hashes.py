@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from io import BufferedIOBase, RawIOBase
 from pathlib import Path
 from typing import Any
 
@@ -44,3 +45,12 @@ def file_hashes(path: Path, like: Iterable[str]) -> dict[str, str]:
             for hasher in hashers.values():
                 hasher.update(piece)
     return {name: hasher.hexdigest() for name, hasher in hashers.items()}
+
+
+def hash_stream(stream: BufferedIOBase | RawIOBase, algorithm: str) -> "hashlib._Hash":
+    """Hash the rest of an open file, as `hashlib.file_digest` does from Python 3.11 on."""
+    hasher: hashlib._Hash = getattr(hashlib, algorithm)()
+    buffer = memoryview(bytearray(1 << 18))
+    while count := stream.readinto(buffer):
+        hasher.update(buffer[:count])
+    return hasher

@@ -4,10 +4,10 @@ import json
 import re
 import shlex
 import shutil
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomli
 
 from gpuresolve.commands.container import layers
 from support.conda import PYTHON
@@ -130,7 +130,7 @@ def test_a_conda_image_built_with_no_gpu_gets_cuda_builds(container, cli, channe
     container("python", "pytorch", "--backend", "conda", *on(HOPPER))
     assert "FROM debian:bookworm-slim" in recipe()
     assert 'CONDA_OVERRIDE_CUDA="13.0"' in recipe()
-    locked = tomllib.loads((IMAGE / "pylock.toml").read_text())["tool"]["gpuresolve"]["conda"]
+    locked = tomli.loads((IMAGE / "pylock.toml").read_text())["tool"]["gpuresolve"]["conda"]
     assert "pytorch-2.10.0-cuda130_mkl_py_0.conda" in [entry["filename"] for entry in locked]
     assert build(cli) == {}
 

@@ -4,10 +4,10 @@ import json
 import os
 import shutil
 import subprocess
-import tomllib
 import venv
 
 import pytest
+import tomli
 
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.local.links import recorded_library
@@ -191,7 +191,7 @@ def replay(cli, wheels, cudnn, toolkit, monkeypatch):
 
 
 def test_a_lock_records_what_it_relies_on(existing, replay, cudnn, tmp_path):
-    assert f"{cudnn}/lib/libcudnn.so.9" in json.dumps(tomllib.loads((tmp_path / "pylock.toml").read_text()))
+    assert f"{cudnn}/lib/libcudnn.so.9" in json.dumps(tomli.loads((tmp_path / "pylock.toml").read_text()))
     assert replay().code == 0
     assert "sw/cudnn/lib/libcudnn.so.9.10.2" in loaded_after("import demo", tmp_path)
 

@@ -3,11 +3,11 @@
 import shutil
 import subprocess
 import sys
-import tomllib
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import tomli
 from packaging.pylock import Pylock
 from packaging.version import Version
 
@@ -47,7 +47,7 @@ def test_the_same_plan_in_any_order_gives_the_same_bytes(session):
     made = of_every_kind()
     write_lock(replace(made, packages=made.packages[::-1], warnings=("of the moment",)), LOCK, session)
     assert LOCK.read_bytes() == FROZEN.read_bytes()
-    assert len(Pylock.from_dict(tomllib.loads(LOCK.read_text())).packages) == 4
+    assert len(Pylock.from_dict(tomli.loads(LOCK.read_text())).packages) == 4
 
 
 def test_the_locked_versions_of_every_kind():

@@ -1,7 +1,7 @@
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomli
 
 from gpuresolve.binary.coverage import coverage
 from gpuresolve.binary.report import FileReport
@@ -10,7 +10,7 @@ from gpuresolve.fetch.probes import measure_files, measure_package
 from gpuresolve.rules.tags import parse_target
 from support import device_code as made
 
-CASES = tomllib.loads(Path(__file__).with_name("coverage.toml").read_text())
+CASES = tomli.loads(Path(__file__).with_name("coverage.toml").read_text())
 
 
 def written(files):

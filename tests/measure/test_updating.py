@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -15,7 +15,7 @@ RECORDS = '{"format":1,"records":[{"version":"%s","platform":"linux-x86_64","bui
 
 
 def edition(hours):
-    return edition_at(datetime.now(UTC) + timedelta(hours=hours))
+    return edition_at(datetime.now(timezone.utc) + timedelta(hours=hours))
 
 
 @pytest.fixture(autouse=True)

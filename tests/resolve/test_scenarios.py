@@ -5,11 +5,11 @@ A case has `run` (a command line), `packages` and `worlds` (what the indexes hol
 """
 
 import shlex
-import tomllib
 from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
+import tomli
 from packaging.utils import canonicalize_name
 
 from support.projects import make_sdist
@@ -19,7 +19,7 @@ MACHINE = "linux-x86_64-glibc+2.28-python+3.12"
 CASES = {
     f"{file.stem}/{name}": case
     for file in sorted(HERE.glob("scenarios/*.toml"))
-    for name, case in tomllib.loads(file.read_text()).items()
+    for name, case in tomli.loads(file.read_text()).items()
 }
 
 
@@ -43,7 +43,7 @@ def test_scenario(case, index, cli, request, monkeypatch):
     if {"pytorch-index", "amd-index"} & set(worlds):
         request.getfixturevalue("vendors")
     for world in worlds:
-        publish(index, tomllib.loads((HERE / "worlds" / f"{world}.toml").read_text()))
+        publish(index, tomli.loads((HERE / "worlds" / f"{world}.toml").read_text()))
     publish(index, case.get("packages", {}))
     for name, text in case.get("files", {}).items():
         Path(name).write_text(text)

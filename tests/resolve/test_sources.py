@@ -4,10 +4,10 @@ import hashlib
 import socket
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomli
 from werkzeug import Response
 
 from gpuresolve.fetch.pypi import pages
@@ -169,7 +169,7 @@ def test_lock_computes_the_hashes_that_a_vendor_leaves_out(vendors, cli):
     vendors.hashes = False
     vendors.add_torch("2.14.1+cu126", "cu126", [70])
     assert cli("resolve", "torch", *V100, "-o", "pylock.toml").code == 0
-    (package,) = tomllib.loads(Path("pylock.toml").read_text())["packages"]
+    (package,) = tomli.loads(Path("pylock.toml").read_text())["packages"]
     assert len(package["wheels"][0]["hashes"]["sha256"]) == 64
 
 

@@ -31,7 +31,7 @@ from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
 
 LAUNCHER = "gpuresolve"
-OLDEST_PYTHON = Version("3.11")
+OLDEST_PYTHON = Version("3.10")
 
 _SYSTEMS = {"linux": "Linux", "macos": "Darwin"}
 _NOT_NEEDED = re.compile(r"(info|include|share|man|compiler_compat)/|.*\.(a|pyc)$")

@@ -1,6 +1,5 @@
 """Sorts a project's files into the units that get a record."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from packaging.version import Version
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.rules.index import ANY_PLATFORM, DIGEST_LENGTH
 from gpuresolve.rules.tags import cpu_name
+from gpuresolve.util.hashes import hash_stream
 from gpuresolve.util.urls import local_path
 
 _TAG = re.compile(r"(?:(?:many)?(linux)(?:\d+|_\d+_\d+)?|(win)|(macos)x_\d+_\d+)_(\w+)")
@@ -52,7 +52,7 @@ def releases_by_platform(files: Iterable[RemoteFile]) -> dict[str, list[Release]
             path = local_path(file.url)
             if path and not file.sha256:
                 with path.open("rb") as stream:
-                    file = file._replace(sha256=hashlib.file_digest(stream, "sha256").hexdigest())
+                    file = file._replace(sha256=hash_stream(stream, "sha256").hexdigest())
             groups.setdefault((version, platform, file.url if path else ""), []).append(file)
     found: dict[str, list[Release]] = {}
     for (version, platform, _), group in sorted(groups.items()):

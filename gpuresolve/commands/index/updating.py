@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import zipfile
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from gpuresolve.binary.paths import readable_archive
@@ -127,7 +127,7 @@ def _publish(fresh: Path, edition: str, home: Path, source: str) -> IndexUpdate:
     if previous and edition < previous:
         raise BadInput(f"{built}, and the index in use is newer ({describe_edition(previous)})")
     # It would make every later update look old.
-    if edition > edition_at(datetime.now(UTC) + timedelta(days=1)):
+    if edition > edition_at(datetime.now(timezone.utc) + timedelta(days=1)):
         raise BadInput(f"{built}, which is in the future; check the clocks")
     if edition == own:
         return IndexUpdate(edition, previous, shipped("index"))

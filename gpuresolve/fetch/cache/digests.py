@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from gpuresolve.util.files import write_atomically
+from gpuresolve.util.hashes import hash_stream
 
 # A file that changed this recently could change again within the same tick of the filesystem's clock.
 _SETTLED_SECONDS = 2
@@ -52,7 +53,7 @@ class Digests:
         with path.open("rb", buffering=0) as stream:
             status = os.fstat(stream.fileno())
             settled = time.time() - status.st_ctime > _SETTLED_SECONDS
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+            digest = hash_stream(stream, "sha256").hexdigest()
         if settled:
             self.remember(str(path), digest, _stamp(status))
         return digest

@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from gpuresolve.util.files import write_atomically
 
@@ -42,7 +42,7 @@ class Unpacked:
         return sum(file.size for files in self.files.values() for file in files)
 
     @classmethod
-    def load(cls, folder: Path) -> Self | None:
+    def load(cls, folder: Path) -> "Unpacked | None":
         """None if the entry is missing, garbled or of another format. It is then simply made again."""
         try:
             data = json.loads((folder / MANIFEST).read_bytes())

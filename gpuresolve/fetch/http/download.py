@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gpuresolve.fetch.http.client import Interrupted, Network
 from gpuresolve.fetch.http.pacing import MIN_RATE
 from gpuresolve.util.errors import Fault
+from gpuresolve.util.hashes import hash_stream
 
 if TYPE_CHECKING:
     import requests
@@ -28,7 +29,7 @@ class Download:
     ) -> None:
         self._network, self._url, self._stream, self._size, self._advance = network, url, stream, size, advance
         stream.seek(0)
-        self._hash = hashlib.file_digest(stream, "sha256")
+        self._hash = hash_stream(stream, "sha256")
         self._held = stream.tell()
         #: The server's name for this version of the file, if it gives one.
         self.validator: str | None = None

@@ -3,7 +3,6 @@
 import hashlib
 import zipfile
 from dataclasses import astuple, dataclass
-from typing import Self
 
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
@@ -27,7 +26,7 @@ class Metadata:
     extras: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, text: str | bytes) -> Self:
+    def parse(cls, text: str | bytes) -> "Metadata":
         from packaging.metadata import parse_email
 
         raw = parse_email(text)[0]

@@ -131,7 +131,7 @@ def _solve_with_installed(catalog: Catalog) -> Solution | list[Failure]:
         return result
     finally:
         # Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server.
-        pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+        pool.shutdown(wait=not isinstance(sys.exc_info()[1], KeyboardInterrupt), cancel_futures=True)
 
 
 def _site_frameworks(catalog: Catalog) -> tuple[Requirement, ...]:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -14,6 +14,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.model.platform import wheel_tags
 from gpuresolve.model.target import Target
+from gpuresolve.util.timestamps import parse_timestamp
 
 _LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
@@ -79,10 +80,10 @@ class FileChooser:
         if not (self._newest and file.uploaded):
             return True
         try:
-            uploaded = datetime.fromisoformat(file.uploaded)
+            uploaded = parse_timestamp(file.uploaded)
         except ValueError:
             return True
-        return uploaded.replace(tzinfo=uploaded.tzinfo or UTC) <= self._newest
+        return uploaded <= self._newest
 
     def _mismatch(self, wheels: Sequence[RemoteFile]) -> Incompatibility:
         """The part of the platform that keeps all these wheels out."""
