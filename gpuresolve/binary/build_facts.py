@@ -91,7 +91,7 @@ class Subject:
         if runtime is None and evidence.scanned and self.library and self.library.role in ("framework", "extension"):
             runtime = CPU
         if runtime == self.implied and covered == Build(covered.runtime) and not (evidence.scanned and reports):
-            return None if runtime and runtime.kind in ("cuda", "rocm") else Build(runtime, glibc=self._glibc_floor)
+            return None if runtime and runtime.is_gpu else Build(runtime, glibc=self._glibc_floor)
         glibc = max(filter(None, (self._glibc_floor, *(report.glibc for report in reports))), default=None)
         return dataclasses.replace(covered, runtime=runtime, glibc=glibc)
 

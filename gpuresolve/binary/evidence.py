@@ -31,7 +31,7 @@ class Evidence:
     @property
     def tells_coverage(self) -> bool:
         told = self.told
-        return told.runtime in (CPU, Runtime("xpu")) or bool(told.sass or told.ptx or told.gfx or told.compilers)
+        return told.runtime in (CPU, Runtime("xpu")) or told.limits_gpus
 
 
 def _read_in_place(members: Sequence[Member]) -> Sequence[FileReport]:

@@ -51,9 +51,7 @@ class BuildEnvironment:
         )
         self._session.reporter = _Nested(session.reporter, title)
         host = host_target(self._session, python=base)
-        gpu_fields = ("driver", "cuda", "sm", "rocm", "gfx")
-        lent = (dataclasses.replace(host, **{name: getattr(target, name) for name in gpu_fields}) for target in targets)
-        self._targets = tuple(dict.fromkeys(lent)) or (host,)
+        self._targets = tuple(dict.fromkeys(map(host.with_gpus_of, targets))) or (host,)
 
     def choose(self, frameworks: Sequence[str], request: Request | None) -> Given:
         """Frameworks to read metadata with, before there is a plan: those that the plan is likely to have."""

@@ -15,6 +15,7 @@ from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.target import gpus_in
 from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs
 from gpuresolve.util.errors import Cause, Refusal
 
@@ -105,7 +106,7 @@ class _Builder:
         identity = None if source.editable else source.identity()
         python = self._interpreter
         machine = [python.version.release[:2], python.free_threaded, python.cpu, platform.system(), platform.libc_ver()]
-        gpus = sorted({str(arch) for target in self._plan.targets for arch in (*target.sm, *target.gfx)})
+        gpus = sorted({str(gpu.value) for gpu in gpus_in(self._plan.targets)})
         frameworks = [self.packages[name] for name in self._session.rules[FRAMEWORKS] if name in self.packages]
         against: list[object] = [
             (package.name, package.version, package.variant, package.source) for package in frameworks
@@ -136,12 +137,9 @@ class _Builder:
     def _against(self, chosen: list[Package]) -> str:
         if not chosen:
             return ""
-        targets = self._plan.targets
-        gpus = [f"sm_{sm}" for target in targets for sm in target.sm] + [
-            f"gfx{gfx}" for target in targets for gfx in target.gfx
-        ]
+        gpus = [gpu.name for gpu in gpus_in(self._plan.targets)]
         names = " and ".join(f"{package.name} {package.version}" for package in chosen)
-        return f" against {names}" + (f" for {', '.join(dict.fromkeys(gpus))}" if gpus else "")
+        return f" against {names}" + (f" for {', '.join(gpus)}" if gpus else "")
 
     def _given(self, package: Package, project: "Project") -> "Given":
         """An extension expects to be built where it will run, so it also sees its own dependencies."""

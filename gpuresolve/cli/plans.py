@@ -40,7 +40,7 @@ def _total(plan: Plan) -> str:
 def _headline(plan: Plan, settings: Settings) -> str:
     targets = " and ".join(map(str, plan.targets))
     if plan.on_cpu or plan.runtime == CPU:
-        has_gpu = any(target.has_nvidia or target.has_amd for target in plan.targets)
+        has_gpu = any(target.kinds for target in plan.targets)
         builds = "CPU builds" if plan.runtime in (None, CPU) else f"{plan.runtime} builds, to run on the CPU,"
         return f"{'As asked' if has_gpu or settings.cpu else 'No GPU'}: {builds} for {targets}"
     return f"{plan.runtime} for {targets}" if plan.runtime else f"Packages for {targets}"

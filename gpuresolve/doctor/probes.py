@@ -106,4 +106,4 @@ class Probes:
 def _lacks_coverage(build: Build | None) -> bool:
     if build is None or build.runtime is None:
         return True
-    return build.runtime.kind != "cpu" and not (build.sass or build.ptx or build.gfx or build.compilers)
+    return build.runtime.kind != "cpu" and not build.limits_gpus

@@ -76,7 +76,7 @@ def completed(
 
 
 def has_targets(build: Build) -> bool:
-    return bool(build.sass or build.ptx or build.gfx or build.compilers)
+    return build.limits_gpus
 
 
 def _probe(subject: Subject, file: Artifact, session: Session) -> Build | None:

@@ -56,7 +56,7 @@ def probe_installed(
     )
     members = [file_member(info.parent / path, path) for path in useful if os.path.isfile(info.parent / path)]
     probed = subject.verdict(gather(members, method, deep=deep))
-    if probed and (probed.sass or probed.ptx or probed.gfx or probed.compilers or deep):
+    if probed and (probed.limits_gpus or deep):
         return probed
     # PyTorch's index and conda both install builds under the version that PyPI's has.
     runtime = probed.runtime if probed else subject.implied

@@ -18,6 +18,7 @@ from gpuresolve.host.target_option import Described, describe, product_fields
 from gpuresolve.model.detection import Problem
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.model.vendors import VENDOR_NAMES, arch_kind, gpu_fields
 from gpuresolve.rules.drivers import with_newest_driver
 from gpuresolve.rules.products import identify
 from gpuresolve.rules.tags import Fields, cpu_name, make_target, parse_field
@@ -75,14 +76,14 @@ class _Chooser:
             fields |= {"cuda": None} | parse_field("driver", driver.strip().lower().removeprefix("r"), "--driver")
         names = (name for value in self.settings.gpu for name in value.split(","))
         products = [identify(name, self.session.rules) for name in names]
-        nvidia = [product for product in products if product.arch.startswith("sm_")]
-        amd = [product for product in products if product not in nvidia]
-        if driver and amd and not nvidia:
+        groups = {kind: [product for product in products if arch_kind(product.arch) == kind] for kind in VENDOR_NAMES}
+        if driver and products and not groups["cuda"]:
             raise BadInput("--driver is NVIDIA's driver, and --gpu names only AMD's GPUs")
-        for group, foreign in ((nvidia, {"rocm"}), (amd, {"driver", "cuda"})):
+        for kind, group in groups.items():
             if group:
-                kept = {name: value for name, value in fields.items() if name not in {"sm", "gfx", *foreign}}
-                if group is amd and self.settings.rocm and not self.settings.target:
+                replaced = {*gpu_fields()} - {*gpu_fields(kind)} | {VENDOR_NAMES[kind].arch_field}
+                kept = {name: value for name, value in fields.items() if name not in replaced}
+                if kind == "rocm" and self.settings.rocm and not self.settings.target:
                     # The flags are all that is known of this machine, and `--rocm` is their only word on its ROCm.
                     kept["rocm"] = self.settings.runtime
                 yield replace(base, fields=product_fields(group) | kept)
@@ -112,7 +113,7 @@ class _Chooser:
         self._heed(described, "this machine")
         if self.settings.driver and target.sm:
             self.note(f"the GPUs are this machine's ({', '.join(f'sm+{sm}' for sm in target.sm)}); --gpu names others")
-        if not (target.has_nvidia or target.has_amd or self._is_decided) and (sign := _sign_of_gpus_elsewhere()):
+        if not (target.kinds or self._is_decided) and (sign := _sign_of_gpus_elsewhere()):
             raise BadInput(f"no GPU is in sight, but {sign}; {_ASK}")
         if self.settings.python and is_version(self.settings.python) and not self.python:
             # The environment will be made from this interpreter, so its patch release is the one that counts.
@@ -128,7 +129,7 @@ class _Chooser:
     def _heed(self, described: Described, machine: str) -> None:
         """Stop rather than take a GPU machine with a broken driver for one with no GPU."""
         problems = described.problems
-        has_gpus = described.fields.get("sm") or described.fields.get("gfx")
+        has_gpus = any(described.fields.get(names.arch_field) for names in VENDOR_NAMES.values())
         # A saved target's driver may have been mended since, and its tag is enough to plan for.
         is_broken = not self.settings.target and any(problem.severity == "error" for problem in problems)
         if problems and (is_broken or not has_gpus) and not self._is_decided:
@@ -140,7 +141,7 @@ class _Chooser:
         if "os" in given and "cpu" in given and (given["os"] != "linux" or given.get("glibc") or given.get("musl")):
             return given
         host = host_fields()
-        names_gpus = any(given.get(name) for name in ("driver", "cuda", "sm", "rocm", "gfx"))
+        names_gpus = any(given.get(name) for name in gpu_fields())
         needs_linux = given.get("glibc") or given.get("musl") or (names_gpus and host["os"] == "macos")
         system = given.get("os") or ("linux" if needs_linux else host["os"])
         cpu = "x86_64" if host["os"] == "macos" and system != "macos" else host["cpu"]

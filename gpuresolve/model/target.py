@@ -73,17 +73,14 @@ class Target:
 
     def updated(self, fields: Mapping[str, Any]) -> "Target":
         """A copy with these fields replaced, whichever vendor they belong to."""
-        own = {name: value for name, value in fields.items() if name in self.__dataclass_fields__}
-        rest = dict(own.pop("vendor_fields", self.vendor_fields)) | {
-            n: fields[n] for n in fields if not hasattr(self, n)
-        }
-        return replace(self, **own, vendor_fields=tuple(sorted(pair for pair in rest.items() if pair[1])))
+        changes = {name: value for name, value in fields.items() if hasattr(self, name)}
+        rest = dict(changes.pop("vendor_fields", self.vendor_fields))
+        rest |= {name: value for name, value in fields.items() if not hasattr(self, name)}
+        return replace(self, **changes, vendor_fields=tuple(sorted(pair for pair in rest.items() if pair[1])))
 
     @property
     def gpus(self) -> list[GpuArch]:
-        return [
-            GpuArch(kind, arch) for kind, names in VENDOR_NAMES.items() for arch in self.get(names.arch_field) or ()
-        ]
+        return [GpuArch(kind, arch) for kind in self.kinds for arch in self.get(VENDOR_NAMES[kind].arch_field) or ()]
 
     @property
     def kinds(self) -> list[str]:
@@ -95,11 +92,17 @@ class Target:
         """Each vendor's runtime release, where it is known."""
         return list(filter(None, map(self.get, VENDOR_NAMES)))
 
+    def with_gpus_of(self, source: "Target") -> "Target":
+        """This machine with the GPUs, drivers and runtimes of `source`."""
+        return self.updated({name: source.get(name) for name in gpu_fields()})
+
+    def without_gpus(self) -> "Target":
+        return self.with_gpus_of(Target(self.os, self.cpu, self.python))
+
     def with_only(self, gpu: GpuArch) -> "Target":
-        """The same machine with this one GPU, and without the other vendors' drivers and runtimes."""
-        cleared = {name: None for name in gpu_fields() if name not in gpu_fields(gpu.kind)}
-        no_gpus = {names.arch_field: () for names in VENDOR_NAMES.values()}
-        return self.updated(cleared | no_gpus | {VENDOR_NAMES[gpu.kind].arch_field: (gpu.value,)})
+        """This machine with one GPU, and without the other vendors' drivers and runtimes."""
+        kept = {name: self.get(name) for name in gpu_fields(gpu.kind)}
+        return self.without_gpus().updated(kept | {VENDOR_NAMES[gpu.kind].arch_field: (gpu.value,)})
 
     @property
     def has_nvidia(self) -> bool:
@@ -127,9 +130,9 @@ class Target:
 
 
 def _tag_value(value: Runtime | tuple[object, ...] | str | None) -> str | None:
-    return (
-        value.number if isinstance(value, Runtime) else ",".join(map(str, value)) if isinstance(value, tuple) else value
-    )
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return value.number if isinstance(value, Runtime) else value
 
 
 def gpus_in(targets: Iterable[Target]) -> list[GpuArch]:

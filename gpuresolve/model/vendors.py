@@ -1,5 +1,6 @@
 """How each GPU vendor's runtime and architectures are spelt. `compat.vendors` decides what runs on them."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -31,3 +32,9 @@ def gpu_fields(*kinds: str) -> list[str]:
     """The names of the tag fields that belong to these vendors, or to all vendors if none is given."""
     vendors = ((kind, VENDOR_NAMES[kind]) for kind in kinds or VENDOR_NAMES)
     return [field for kind, names in vendors for field in (*names.own_fields, kind, names.arch_field)]
+
+
+def arch_kind(arch: str) -> str | None:
+    """The runtime for an architecture such as `sm_70` or `gfx90a`, or None if it is no vendor's."""
+    patterns = {kind: names.arch_prefix + names.arch_pattern for kind, names in VENDOR_NAMES.items()}
+    return next((kind for kind, pattern in patterns.items() if re.fullmatch(pattern, arch, re.ASCII)), None)

@@ -20,7 +20,7 @@ from gpuresolve.host.local.stand_in import serves
 from gpuresolve.host.targets import choose_targets, host_target, names_a_target
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.model.target import LocalLibrary, Target, kinds_in
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
 from gpuresolve.util.errors import BadInput
@@ -121,8 +121,8 @@ class _Setup:
         for runtime in itertools.chain(in_prefix, self._package_runtimes()):
             if runtime and runtime.kind in kinds:
                 return [runtime.line]
-        present = {"cuda": any(t.has_nvidia for t in self._targets), "rocm": any(t.has_amd for t in self._targets)}
-        return [Runtime(kind) for kind in kinds if present.get(kind) or not any(present.values())]
+        present = kinds_in(self._targets)
+        return [Runtime(kind) for kind in kinds if kind in present or not present]
 
     def _package_runtimes(self) -> Iterator[Runtime | None]:
         """Names tell it for most. A site's own torch has to be asked."""
