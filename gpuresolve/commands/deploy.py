@@ -8,6 +8,7 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer import venvs
+from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.wheels import fetch_ahead, install
 from gpuresolve.model.plan import Plan
@@ -43,7 +44,7 @@ def deploy(plan: Plan, environment: Environment, session: Session) -> Installati
         from gpuresolve.host.local.verification import verify
 
         verify(plan, session)
-    with environment.locked(session.reporter):
+    with locked(environment, session.reporter):
         has_conda = any(package.record is not None for package in plan.packages)
         changed = (_both_parts if has_conda else _wheels)(plan, environment, session)
         diagnosis = None if plan.partial else _check(plan, environment, session, changed)
@@ -52,15 +53,16 @@ def deploy(plan: Plan, environment: Environment, session: Session) -> Installati
 
 def _both_parts(plan: Plan, environment: Environment, session: Session) -> bool:
     """Wheels are verified before the conda part changes. Builds need that part, so it is undone if one fails."""
-    from gpuresolve.installer.conda.install import install as install_conda
     from gpuresolve.installer.conda.install import installing as installing_conda
 
     venvs.check_platform(plan)
     reinstall = names_to_reinstall(plan, session.settings)
-    if not plan.removed and all(package.record is not None for package in plan.packages):
-        return install_conda(plan, environment, session, reinstall=reinstall)
-    fetch_ahead(plan, environment, session, reinstall=reinstall)
-    with installing_conda(plan, environment, session, reinstall=reinstall) as changed:
+    has_wheels = plan.removed or any(package.record is None for package in plan.packages)
+    if has_wheels:
+        fetch_ahead(plan, environment, session.store, session.rules, reinstall=reinstall)
+    with installing_conda(plan, environment, session.store, session.rules, reinstall=reinstall) as changed:
+        if not has_wheels:
+            return changed
         plan = _built(plan, venvs.choose_python(plan, environment, session), session)
     return bool(install(plan, environment, session, reinstall=reinstall)) or changed
 

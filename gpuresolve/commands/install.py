@@ -28,6 +28,7 @@ def install(
     """From requirements, a lock or a bundle. `on_plan` sees the plan before anything is downloaded."""
     from gpuresolve.commands.deploy import Installation, deploy
     from gpuresolve.host.environment import locate
+    from gpuresolve.installer.locking import locked
     from gpuresolve.installer.reinstall import mend_interpreter, with_reinstalls
 
     if len(inputs.files) == 1 and inputs.files[0].match("pylock*.toml") and not lock:
@@ -42,7 +43,7 @@ def install(
         on_plan(plan)
         return Installation(plan, environment.prefix)
     # A plan rests on what the environment holds, so it is made under the lock too.
-    with environment.locked(session.reporter), _cache_for(bundle, environment.prefix, session) as session:
+    with locked(environment, session.reporter), _cache_for(bundle, environment.prefix, session) as session:
         mend_interpreter(environment, session)
         plan, session = _plan(inputs, lock, bundle, environment, session)
         plan = with_reinstalls(plan, environment, session)

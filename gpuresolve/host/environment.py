@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +13,6 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.reporter import Reporter
 
 #: gpuresolve's own temporary entries in a prefix start with this.
 OWN = ".gpuresolve-"
@@ -39,7 +36,8 @@ class Environment:
     def __init__(self, prefix: Path, *, inherits: Interpreter | None = None) -> None:
         self.prefix = Path(os.path.abspath(os.path.expanduser(prefix)))
         self.inherits = inherits
-        self._locked = False
+        #: Whether this process holds the install lock. Only then may the environment's Python be run.
+        self.is_locked = False
 
     def __repr__(self) -> str:
         return f"Environment({str(self.prefix)!r})"
@@ -81,7 +79,7 @@ class Environment:
     def interpreter(self) -> Interpreter:
         """It is run only for an install. Until then it may be anyone's, so its files are read."""
         if self.python is not None:
-            return inspect_python(self.python) if self._locked else read_python(self.python)
+            return inspect_python(self.python) if self.is_locked else read_python(self.python)
         if self.is_venv:
             raise BadInput(f"the Python of {self.prefix} is gone; load it again, or delete the environment")
         raise BadInput(f"{self.prefix} holds no Python environment")
@@ -92,25 +90,6 @@ class Environment:
             return _distributions((), self.inherits.sys_path, frozenset()) if self.inherits else ()
         own = (self.path("purelib"), self.path("platlib"))
         return _distributions(own, self.interpreter.sys_path, distributions.conda_infos(self.prefix))
-
-    @contextmanager
-    def locked(self, reporter: Reporter) -> Iterator[None]:
-        """Keep other installs out, after mending what a killed one left. It may be entered again from within.
-
-        Planning belongs inside too, since a plan rests on what the environment holds.
-        """
-        if self._locked:
-            yield
-            return
-        from gpuresolve.installer.transaction import exclusively
-
-        with exclusively(self.prefix, reporter):
-            self.forget()
-            self._locked = True
-            try:
-                yield
-            finally:
-                self._locked = False
 
     def forget(self) -> None:
         """Ask the interpreter anew next time, because the environment may have changed."""

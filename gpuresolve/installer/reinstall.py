@@ -65,4 +65,4 @@ def mend_interpreter(environment: Environment, session: Session) -> None:
             from gpuresolve.installer.conda.install import reinstall_all
 
             session.reporter.note(f"the Python of {environment.prefix} does not start; reinstalling its conda packages")
-            reinstall_all(environment, session)
+            reinstall_all(environment, session.store)

@@ -11,50 +11,21 @@ import json
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from gpuresolve.fetch.cache.disk import holding, writing_to
-from gpuresolve.host.environment import OWN, UNDO
+from gpuresolve.fetch.cache.disk import writing_to
+from gpuresolve.host.environment import OWN
 from gpuresolve.installer.flushing import flush_filesystem, flush_folders
-from gpuresolve.installer.signals import one_interrupt, uninterrupted
+from gpuresolve.installer.signals import one_interrupt
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import check_format
-from gpuresolve.util.reporter import Reporter
 
 FORMAT = 2
 REMEDY = "make room there, or name another folder with --prefix"
 
 Move = tuple[str, str]
-
-
-@contextmanager
-def exclusively(prefix: Path, reporter: Reporter) -> Iterator[None]:
-    """Folders that were made only to hold the lock are taken away again."""
-    if os.path.lexists(prefix) and not prefix.is_dir():
-        raise BadInput(f"{prefix} is not a folder")
-    made = [folder for folder in (prefix, *prefix.parents) if not folder.exists()]
-    with ExitStack() as stack:
-        stack.callback(_remove_if_empty, made)
-        with writing_to(prefix, REMEDY):
-            prefix.mkdir(parents=True, exist_ok=True)
-            waiting = partial(reporter.note, f"waiting for another install into {prefix}")
-            stack.enter_context(holding(prefix / f"{OWN}lock", waiting))
-            with uninterrupted():
-                _recover(prefix, reporter)
-        yield
-
-
-def _recover(prefix: Path, reporter: Reporter) -> None:
-    for work in prefix.glob(f"{OWN}work-*"):
-        if Transaction(prefix, work).settle():
-            reporter.note(f"undid an interrupted install in {prefix}")
-    if (prefix / UNDO).is_dir():
-        from gpuresolve.installer.conda.undo import roll_back
-
-        roll_back(prefix, reporter)
 
 
 @contextmanager
@@ -154,7 +125,7 @@ class Transaction:
         for file in ours:
             os.unlink(self.prefix / file)
         if is_folder:
-            _remove_if_empty(Path(folder) for folder, _, _ in os.walk(self.prefix / path, topdown=False))
+            remove_if_empty(Path(folder) for folder, _, _ in os.walk(self.prefix / path, topdown=False))
         staged.touch()  # To a rollback that is repeated, this says that the move is undone.
 
     def _flush(self, moves: Iterable[Move]) -> None:
@@ -203,7 +174,7 @@ class Transaction:
             folder for path in set(map(os.path.dirname, removed)) for folder in (Path(path), *Path(path).parents)
         }
         inner = (folder for folder in folders if len(folder.parts) > 1 and folder.name != "site-packages")
-        _remove_if_empty(self.prefix / folder for folder in sorted(inner, reverse=True))
+        remove_if_empty(self.prefix / folder for folder in sorted(inner, reverse=True))
 
 
 def _is_record(path: str) -> bool:
@@ -227,7 +198,7 @@ def _files_below(root: Path, path: str) -> Iterator[str]:
                     yield f"{folder}/{entry.name}"
 
 
-def _remove_if_empty(folders: Iterable[Path]) -> None:
+def remove_if_empty(folders: Iterable[Path]) -> None:
     for folder in folders:
         with suppress(OSError):
             folder.rmdir()

@@ -13,6 +13,7 @@ from gpuresolve.host.distributions import ORIGIN, origin_text, read_info
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.aliases import is_stale, missing_aliases, read_aliases
 from gpuresolve.installer.changes import Changes, compare, direct_url
+from gpuresolve.installer.locking import locked
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.request import Installed
 from gpuresolve.rules.loader import Rules
@@ -20,6 +21,7 @@ from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
+    from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.cache.unpacked import Unpacked
     from gpuresolve.installer.stage import Stage
 
@@ -35,7 +37,7 @@ def install(
     """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given."""
     from gpuresolve.installer.venvs import choose_python
 
-    with environment.locked(session.reporter):
+    with locked(environment, session.reporter):
         python = choose_python(plan, environment, session, python)
         installed = environment.installed()
         own = {distribution.name: distribution for distribution in installed if not distribution.inherited}
@@ -54,7 +56,9 @@ def install(
         return changes
 
 
-def fetch_ahead(plan: Plan, environment: Environment, session: Session, *, reinstall: Collection[str] = ()) -> None:
+def fetch_ahead(
+    plan: Plan, environment: Environment, store: "Store", rules: Rules, *, reinstall: Collection[str] = ()
+) -> None:
     """Verify and unpack the wheels that `install` will need once the plan's conda part is in place."""
     keeps_site = (
         environment.python and environment.interpreter.version.release[:2] == plan.targets[0].python.release[:2]
@@ -64,10 +68,8 @@ def fetch_ahead(plan: Plan, environment: Environment, session: Session, *, reins
         for installed in environment.installed()
         if keeps_site and not (installed.inherited or installed.fixed)
     }
-    added = compare(plan, own, session.rules, reinstall).added
-    session.store.unpack_all(
-        [_wheel(package) for package in added if package.source != "local" and not package.needs_building]
-    )
+    added = compare(plan, own, rules, reinstall).added
+    store.unpack_all([_wheel(package) for package in added if package.source != "local" and not package.needs_building])
 
 
 def _apply(

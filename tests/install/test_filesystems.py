@@ -13,6 +13,7 @@ import pytest
 from gpuresolve.fetch.cache.upkeep import prune
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.interpreter import inspect_python
+from gpuresolve.installer.locking import locked
 from gpuresolve.installer.wheels import install
 from gpuresolve.util.errors import Fault
 from support.environments import HERE, context_with, empty_venv, finish, package, plan_of, snapshot, start, versions
@@ -111,7 +112,7 @@ def test_a_lock_left_on_another_host_expires():
     env, session = empty_venv(), context_with()
 
     def die_holding_it():
-        with env.locked(session.reporter):
+        with locked(env, session.reporter):
             os._exit(0)
 
     finish(start(die_holding_it))

@@ -13,6 +13,7 @@ import pytest
 
 from gpuresolve.fetch.cache.upkeep import prune
 from gpuresolve.host.environment import Environment
+from gpuresolve.installer.locking import locked
 from gpuresolve.installer.wheels import install
 from gpuresolve.model.plan import Package
 from gpuresolve.util.errors import BadInput, Fault
@@ -50,7 +51,7 @@ def stopped_at(step, stop, work):
 
 
 def recover(env):
-    with Environment(env.prefix).locked(Reporter()):
+    with locked(Environment(env.prefix), Reporter()):
         return snapshot_without_lock(env)
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer import transaction
+from gpuresolve.installer.locking import locked
 from gpuresolve.installer.wheels import install
 from gpuresolve.util.reporter import Reporter
 from support.environments import empty_venv, finish, output_of, package, plan_of, snapshot, start
@@ -30,7 +31,7 @@ def test_a_file_saved_after_a_kill_survives_the_rollback(session):
 
     assert finish(start(killed)) == -signal.SIGKILL
     (env.site_packages / "demo/model.ckpt").write_text("mine")
-    with env.locked(Reporter()):
+    with locked(env, Reporter()):
         assert snapshot(env.site_packages) == before | {"demo": True, "demo/model.ckpt": b"mine"}
 
 
@@ -43,7 +44,7 @@ def test_a_journal_of_format_2_is_undone():
     Path("env/.gpuresolve-work-1/journal.json").write_text(
         '{"format": 2, "moves": [[".gpuresolve-work-1/new/data", "data"]], "files": ["data/ours"]}'
     )
-    with env.locked(Reporter()):
+    with locked(env, Reporter()):
         assert os.listdir("env/data") == ["mine"]
 
 

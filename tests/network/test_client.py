@@ -3,6 +3,7 @@ import gzip
 import ssl
 import subprocess
 import sys
+import warnings
 
 import pytest
 import trustme
@@ -172,7 +173,11 @@ def test_a_private_authority_must_be_named(authority, tmp_path, monkeypatch):
             with pytest.raises(Unreachable, match=r"not trusted.*--cert"):
                 get(url, **settings)
         assert get(url, cert=tmp_path / "ca.pem").body == b"contents"
-        assert get(url, trusted_host=("127.0.0.1",)).body == b"contents"
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            filters = list(warnings.filters)
+            assert get(url, trusted_host=("127.0.0.1",)).body == b"contents"
+            assert warnings.filters == filters
         for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
             with monkeypatch.context() as patch:
                 patch.setenv(variable, str(tmp_path / "ca.pem"))

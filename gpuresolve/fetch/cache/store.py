@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 _FILES_AT_ONCE = 6
 _MAX_UNPACKERS = 16
-_REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
+REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
 
 
 class _Stopped(Exception):
@@ -35,11 +35,11 @@ class _Stopped(Exception):
 
 
 class Store:
-    """What it hands out is safe from `cache prune` until `close`, or until the store is dropped."""
+    """The cache folder, as one run uses it. What it hands out is safe from `cache prune` until `close`."""
 
     def __init__(self, session: "Session") -> None:
-        self._cache, self._reporter = session.cache_dir, session.reporter
-        self._archives = Archives(self._cache, session.network, offline=session.settings.offline)
+        self.folder, self.reporter = session.cache_dir, session.reporter
+        self._archives = Archives(self.folder, session.network, offline=session.settings.offline)
         self._reinstalling = session.settings.reinstall or bool(session.settings.reinstall_package)
         self._job: Job | None = None
         self._starting = threading.Lock()
@@ -82,7 +82,7 @@ class Store:
 
     def unpack_all(self, wheels: Sequence[Artifact]) -> list[Unpacked]:
         """Each wheel, verified and unpacked. One is unpacked while others still download."""
-        with writing_to(self._cache, _REMEDY):
+        with writing_to(self.folder, REMEDY):
             ready = {wheel: self._ready(wheel) for wheel in wheels}
         if missing := [wheel for wheel, unpacked in ready.items() if unpacked is None]:
             self._check_first(missing, unpacking=True)
@@ -95,7 +95,7 @@ class Store:
 
     def hold(self, key: str) -> None:
         """Keep `cache prune` away from an entry, or from a whole folder of the cache such as "conda"."""
-        with writing_to(self._cache, _REMEDY):
+        with writing_to(self.folder, REMEDY):
             self.job.pin(key)
             if os.path.exists(self.job.lock_path(key)):
                 with holding(self.job.lock_path(key), lambda: None):
@@ -108,8 +108,8 @@ class Store:
 
     @property
     def job(self) -> Job:
-        with self._starting, writing_to(self._cache, _REMEDY):
-            self._job = self._job or Job(self._cache)
+        with self._starting, writing_to(self.folder, REMEDY):
+            self._job = self._job or Job(self.folder)
             return self._job
 
     def _fetch(self, artifacts: Sequence[Artifact]) -> list[tuple[Path, str]]:
@@ -125,7 +125,7 @@ class Store:
         # Unpacked, a wheel is at least about as large as it was. Its true size is checked once that is known.
         needed = sum(artifact.size or 0 for artifact in (*absent, *(artifacts if unpacking else ())))
         if needed and self.job:
-            require_space(self._cache, needed, "the cache")
+            require_space(self.folder, needed, "the cache")
 
     def _is_exported(self, artifact: Artifact, folder: Path) -> bool:
         check(artifact)
@@ -144,9 +144,9 @@ class Store:
         return None if os.path.exists(self.job.lock_path(digest)) else self._intact(digest, wheel)
 
     def _intact(self, digest: str, wheel: Artifact) -> Unpacked | None:
-        unpacked = Unpacked.load(self._cache / "wheels" / digest)
+        unpacked = Unpacked.load(self.folder / "wheels" / digest)
         if unpacked and (path := unpacked.damaged_file(read_all=self._reinstalling)):
-            self._reporter.warn(
+            self.reporter.warn(
                 f"{path} was changed in the cache or in an environment linked to it; unpacking {wheel.filename} again"
             )
             return None
@@ -167,9 +167,9 @@ class Store:
             path = path or self._archives.fetch(wheel, job, lambda count: advance(count // 2))[0]
             half = (wheel.size or 0) / 2
             unpacked = unpack(path, wheel.filename, job.scratch(), workers, lambda share: advance(int(share * half)))
-            folder = make_folder(self._cache / "wheels") / digest
+            folder = make_folder(self.folder / "wheels") / digest
             job.discard(folder)
-            self._reporter.detail(f"unpacked {wheel.filename}")
+            self.reporter.detail(f"unpacked {wheel.filename}")
             return dataclasses.replace(unpacked, folder=unpacked.folder.rename(folder))
 
     def _each(self, artifacts: Sequence[Artifact], verb: str | None, work: Callable[[Artifact, Advance], T]) -> list[T]:
@@ -178,7 +178,7 @@ class Store:
         ordered = sorted(set(artifacts), key=lambda artifact: (-(artifact.size or 0), artifact.filename))
         with (
             self._progress(verb, ordered) as report,
-            writing_to(self._cache, _REMEDY),
+            writing_to(self.folder, REMEDY),
             _threads(_FILES_AT_ONCE) as pool,
         ):
 
@@ -202,7 +202,7 @@ class Store:
         # A wheel's tags would leave no room for the bar.
         name = re.sub(r"(-[^-]+){3}\.whl$", "", artifacts[0].filename)
         what = name if len(artifacts) == 1 else f"{len(artifacts)} files"
-        with self._reporter.progress(
+        with self.reporter.progress(
             f"{verb} {what}", sum(artifact.size or 0 for artifact in artifacts) or None
         ) as report:
             yield report

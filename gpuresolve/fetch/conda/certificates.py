@@ -1,11 +1,14 @@
 """Has rattler trust the certificate authorities that the rest of gpuresolve does."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rattler import Client
+
+_ENVIRON_LOCK = threading.Lock()
 
 
 def make_client(make: Callable[[], Client], named: Path | str | None = None) -> Client:
@@ -15,7 +18,7 @@ def make_client(make: Callable[[], Client], named: Path | str | None = None) -> 
             return make()
     from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
-    with _trusting(named or DEFAULT_CA_BUNDLE_PATH):
+    with _ENVIRON_LOCK, _trusting(named or DEFAULT_CA_BUNDLE_PATH):
         return make()
 
 

@@ -10,10 +10,10 @@ import rattler
 from rattler.package_streaming import download_and_extract
 
 from gpuresolve.fetch.cache.disk import holding, writing_to
+from gpuresolve.fetch.cache.store import REMEDY, Store
 from gpuresolve.fetch.cache.unpacked import File, Unpacked, crc_of
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.certificates import make_client
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.files import make_folder
@@ -22,24 +22,23 @@ _PACKAGE = "package"
 #: Lists the symbolic links. No prefix shares them, so they can only go missing.
 _LINKS = "links.txt"
 _UNPACKERS = 8
-_REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
 
 
-def unpack_all(artifacts: Sequence[Artifact], session: Session, *, read_all: bool) -> list[Path]:
+def unpack_all(artifacts: Sequence[Artifact], store: Store, *, read_all: bool) -> list[Path]:
     """The folder of each package, verified and unpacked. With `read_all`, no cached file is trusted for its time."""
-    session.store.hold("conda")
-    files = session.store.fetch_all(artifacts)
-    archives = [session.store.fetch(file) for file in files]
+    store.hold("conda")
+    files = store.fetch_all(artifacts)
+    archives = [store.fetch(file) for file in files]
     client, pool = make_client(rattler.Client), ThreadPoolExecutor(_UNPACKERS)
 
     def unpack(file: Artifact, archive: Path) -> Path:
-        folder, job = session.cache_dir / "conda" / "pkgs" / str(file.sha256), session.store.job
+        folder, job = store.folder / "conda" / "pkgs" / str(file.sha256), store.job
         with holding(job.lock_path(folder.name), lambda: None):
             if cached := Unpacked.load(folder):
                 damaged = cached.damaged_file(read_all=read_all) or _missing_link(folder)
                 if damaged is None:
                     return folder / _PACKAGE
-                session.reporter.warn(
+                store.reporter.warn(
                     f"{damaged} was changed in the cache or in an environment linked to it;"
                     f" unpacking {file.filename} again"
                 )
@@ -50,7 +49,7 @@ def unpack_all(artifacts: Sequence[Artifact], session: Session, *, read_all: boo
             return draft.rename(folder) / _PACKAGE
 
     try:
-        with session.reporter.progress("Unpacking conda packages", None), writing_to(session.cache_dir, _REMEDY):
+        with store.reporter.progress("Unpacking conda packages", None), writing_to(store.folder, REMEDY):
             return list(pool.map(unpack, files, archives))
     finally:
         pool.shutdown(cancel_futures=True)

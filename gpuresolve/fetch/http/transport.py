@@ -5,7 +5,6 @@ import functools
 import os
 import ssl
 import threading
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +43,14 @@ class _Retry(urllib3.Retry):
             return 0
 
 
+class _TrustedConnection(paced(urllib3.connection.HTTPSConnection)):  # type: ignore[misc]
+    """The user vouched for this host with `--trusted-host`, so urllib3 need not warn that it is unverified."""
+
+    def connect(self) -> None:
+        super().connect()
+        self.is_verified = True
+
+
 class _Adapter(HTTPAdapter):
     def __init__(self, settings: Settings, credentials: Credentials, *, patient: bool) -> None:
         # `other` covers TLS failures, which asking again does not mend.
@@ -58,8 +65,6 @@ class _Adapter(HTTPAdapter):
         super().__init__(pool_maxsize=_CONNECTIONS_PER_HOST, max_retries=retry)
         self._settings, self._credentials = settings, credentials
         self._timeout = (settings.timeout if patient else min(settings.timeout, BRIEF_TIMEOUT), settings.timeout)
-        if settings.trusted_host:
-            warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
         url, request = request.url or "", request.copy()
@@ -79,6 +84,8 @@ class _Adapter(HTTPAdapter):
     def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **options)
         pool.ConnectionCls = paced(pool.ConnectionCls)
+        if getattr(pool, "cert_reqs", None) == "CERT_NONE":
+            pool.ConnectionCls = _TrustedConnection
         return pool
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:

@@ -10,53 +10,50 @@ from pathlib import Path
 from rattler import PrefixRecord, RepoDataRecord
 
 from gpuresolve.fetch.cache.disk import writing_to
-from gpuresolve.fetch.conda.contents import Contents, check_links, check_record, is_contained, read_contents
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import artifact_of, name_of, restore, stored_form, version_of
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.conda_prefix import META, bystanders, installed_records, record_stem
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.installer.conda import stage
+from gpuresolve.installer.conda.contents import Contents, check_links, check_record, is_contained, read_contents
 from gpuresolve.installer.conda.stand_ins import link_stand_in
+from gpuresolve.installer.locking import locked
 from gpuresolve.installer.removal import bytecode_of
 from gpuresolve.installer.transaction import REMEDY, Transaction, is_within, real_roots, transaction
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 
 
-def install(plan: Plan, environment: Environment, session: Session, *, reinstall: Collection[str] = ()) -> bool:
-    with installing(plan, environment, session, reinstall=reinstall) as changed:
-        return changed
-
-
 @contextmanager
 def installing(
-    plan: Plan, environment: Environment, session: Session, *, reinstall: Collection[str] = ()
+    plan: Plan, environment: Environment, store: Store, rules: Rules, *, reinstall: Collection[str] = ()
 ) -> Iterator[bool]:
     """Yields whether anything changed. The block sees the new conda packages, and its failure takes them out again."""
     prefix = environment.prefix
     if environment.exists and not environment.is_conda:
         raise BadInput(f"{prefix} is not a conda prefix, so it cannot hold conda packages; name another with --prefix")
-    with environment.locked(session.reporter):
+    with locked(environment, store.reporter):
         planned = {package.name: package for package in plan.packages if package.record is not None}
         present = {name_of(record): record for record in installed_records(prefix)}
         staying = {name for name in planned if name not in reinstall and _is_present(planned[name], present)}
-        staying |= bystanders(prefix, restore(planned.values()), session.rules)
+        staying |= bystanders(prefix, restore(planned.values()), rules)
         if staying == present.keys() and staying >= planned.keys():
             yield False
             return
-        with _changing(planned, present, staying, environment, session, read_all=bool(reinstall)) as linked:
+        with _changing(planned, present, staying, environment, store, read_all=bool(reinstall)) as linked:
             yield True
-    _report_scripts(linked, prefix, session.reporter)
+    _report_scripts(linked, prefix, store.reporter)
 
 
-def reinstall_all(environment: Environment, session: Session) -> None:
+def reinstall_all(environment: Environment, store: Store) -> None:
     """Link the prefix's packages again, from the files that its records name."""
     present = {name_of(record): record for record in installed_records(environment.prefix)}
     stand_ins = {name for name, record in present.items() if str(record.build).startswith("local_")}
     planned = {name: _package_of(record) for name, record in present.items() if name not in stand_ins}
-    with _changing(planned, present, stand_ins, environment, session, read_all=True):
+    with _changing(planned, present, stand_ins, environment, store, read_all=True):
         pass
 
 
@@ -66,7 +63,7 @@ def _changing(
     present: Mapping[str, PrefixRecord],
     staying: set[str],
     environment: Environment,
-    session: Session,
+    store: Store,
     *,
     read_all: bool,
 ) -> Iterator[list[Package]]:
@@ -81,7 +78,7 @@ def _changing(
     while True:
         incoming = [package for name, package in planned.items() if name not in staying]
         fresh = [package for package in incoming if package.file and package.name not in unpacked]
-        unpacked |= _unpack(fresh, site_packages, session, read_all)
+        unpacked |= _unpack(fresh, site_packages, store, read_all)
         touched = {path for name in present.keys() - staying for path in owned[name]}
         touched.update(*(contents.paths for contents in unpacked.values()))
         # Packages that have a path in common are linked together, so that rattler decides whose file it is.
@@ -97,11 +94,9 @@ def _changing(
     try:
         with transaction(prefix) as change:
             title = f"Linking {len(incoming)} conda package{'s' * (len(incoming) != 1)}"
-            with session.reporter.progress(title, None), writing_to(prefix, REMEDY):
+            with store.reporter.progress(title, None), writing_to(prefix, REMEDY):
                 (change.new / META).mkdir()
-                stage.link(
-                    list(unpacked.values()), python if "python" in staying else None, change.new, prefix, session
-                )
+                stage.link(list(unpacked.values()), python if "python" in staying else None, change.new, prefix, store)
                 pasted = []
                 for package in incoming:
                     if package.local:
@@ -111,7 +106,7 @@ def _changing(
                             package = replace(package, requested=True)
                         pasted += stage.finish(package, unpacked[package.name], change.new, prefix)
                 if pasted:
-                    session.reporter.warn(
+                    store.reporter.warn(
                         f"conda packages write the prefix unquoted into {pasted[0]}"
                         f"{f' and {len(pasted) - 1} more files' * (len(pasted) > 1)}, where its quotes, backslashes"
                         " or $ may be misread; a plainer --prefix avoids that"
@@ -152,13 +147,13 @@ def _site_packages(python: RepoDataRecord | None) -> str:
     return python.python_site_packages_path or usual
 
 
-def _unpack(packages: Sequence[Package], site_packages: str, session: Session, read_all: bool) -> dict[str, Contents]:
+def _unpack(packages: Sequence[Package], site_packages: str, store: Store, read_all: bool) -> dict[str, Contents]:
     if not packages:
         return {}
     records, files = restore(packages), [package.file for package in packages if package.file]
     for record in records:
         check_record(record)
-    folders = unpack_all(files, session, read_all=read_all)
+    folders = unpack_all(files, store, read_all=read_all)
     for record, file, folder in zip(records, files, folders, strict=True):
         # rattler links from the checked folder or not at all: this address leads nowhere.
         record.url = (folder.parent / file.filename).as_uri()

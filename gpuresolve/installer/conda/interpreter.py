@@ -9,7 +9,8 @@ from packaging.version import Version
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.targets import host_target
-from gpuresolve.installer.conda.install import install
+from gpuresolve.installer.conda.install import installing
+from gpuresolve.installer.locking import locked
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.resolver.conda.planning import solve
 from gpuresolve.util.errors import Cause, Refusal, Unreachable
@@ -22,11 +23,13 @@ def provide_python(version: str, session: Session) -> Path:
     target = replace(host, python=Version(number), free_threaded=number != version)
     environment = Environment(platformdirs.user_data_path("gpuresolve") / "python" / f"{version}-{host.platform}")
     session = session.amended(python=version, exclude_newer=None, upgrade=False, local="never")
-    with environment.locked(session.reporter):
+    with locked(environment, session.reporter):
         if environment.python is None or environment.is_interrupted:
             session.reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
             try:
-                install(solve(Request((), (target,), inputs=Inputs(("python",))), session), environment, session)
+                plan = solve(Request((), (target,), inputs=Inputs(("python",))), session)
+                with installing(plan, environment, session.store, session.rules):
+                    pass
             except (Refusal, Unreachable) as error:
                 message = f"this machine has no Python {version}, and none could be had from conda"
                 raise type(error)(message, [Cause("no-python", str(error)), *error.reasons]) from error

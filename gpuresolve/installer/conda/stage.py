@@ -14,12 +14,12 @@ import rattler
 from rattler import PrefixPaths, PrefixRecord, RepoDataRecord
 from rattler.exceptions import InstallerError
 
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.certificates import make_client
-from gpuresolve.fetch.conda.contents import Contents
 from gpuresolve.fetch.conda.records import name_of
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.conda_prefix import META, record_stem
+from gpuresolve.installer.conda.contents import Contents
 from gpuresolve.installer.quoting import quote_for_shebang
 from gpuresolve.model.plan import Package
 from gpuresolve.util.errors import BadInput, Fault
@@ -31,12 +31,10 @@ _SPECIAL = re.compile(r"""['"`$\\\n]""")
 _ACTIVATION = ("etc/conda/activate.d/", "etc/conda/deactivate.d/")
 
 
-def link(
-    packages: Sequence[Contents], python: RepoDataRecord | None, staged: Path, prefix: Path, session: Session
-) -> None:
+def link(packages: Sequence[Contents], python: RepoDataRecord | None, staged: Path, prefix: Path, store: Store) -> None:
     """`python` is the prefix's, if it stays: rattler needs it to place noarch packages."""
     # rattler looks a package up by name, version and build, which two channels may share. So it gets its own view.
-    view = make_folder(session.store.job.scratch())
+    view = make_folder(store.job.scratch())
     for package in packages:
         (view / record_stem(package.record)).symlink_to(package.folder, target_is_directory=True)
         # rattler's note on an entry: a revision number, and the archive's hash. Without it, it would unpack again.
