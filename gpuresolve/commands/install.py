@@ -25,7 +25,7 @@ def install(
     bundle: Path | None = None,
     on_plan: Callable[[Plan], None] = lambda plan: None,
 ) -> "Installation":
-    """From requirements, a lock or a bundle. `on_plan` sees the plan before anything is downloaded."""
+    """Install requirements, a lock or a bundle. `on_plan` is called with the plan before anything is downloaded."""
     from gpuresolve.commands.deploy import Installation, deploy
     from gpuresolve.host.environment import locate
     from gpuresolve.installer.locking import locked

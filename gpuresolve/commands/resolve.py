@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 def resolve(inputs: Inputs, session: Session, *, lock: Path | None = None) -> Plan:
-    """A `lock` whose name ends in .txt is written as conda's explicit file."""
+    """Make a plan and write it to `lock`, if given. A name that ends in .txt gets conda's explicit format."""
     return resolve_and_compare(inputs, session, lock=lock)[0]
 
 
 def resolve_and_compare(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Plan, "Changes | None"]:
-    """The same, with how the plan differs from the lock that it replaces, if there is one."""
+    """Like `resolve`, and also return how the plan differs from the lock that it replaces, if there is one."""
     from gpuresolve.commands import planning
 
     command = shlex.join(["resolve", *(["-o", str(lock)] if lock else [])])

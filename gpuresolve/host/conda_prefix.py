@@ -19,7 +19,7 @@ META = "conda-meta"
 
 
 def installed_records(prefix: Path | None) -> list[PrefixRecord]:
-    """After an install that was killed half-way, these are the packages that the next install will restore."""
+    """The prefix's packages. After a killed install, they are those that the next install will restore."""
     if prefix is None:
         return []
     unfinished = [prefix / UNDO, *(journal.parent for journal in prefix.glob(f"{OWN}work-*/journal.json"))]
@@ -28,7 +28,7 @@ def installed_records(prefix: Path | None) -> list[PrefixRecord]:
 
 
 def record_stem(record: RepoDataRecord) -> str:
-    """Its file in conda-meta has this name, with `.json`."""
+    """The name of a package's file in conda-meta, without `.json`."""
     return f"{name_of(record)}-{record.version}-{record.build}"
 
 
@@ -53,7 +53,7 @@ def _requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
 
 
 def own_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[str]:
-    """The packages that are there for their own sake: asked for, or needed by no other."""
+    """The packages that the user asked for, or that no other package depends on."""
     needed = {name_in(spec) for record in records for spec in record.depends}
     names = _requested_names(prefix, records) | ({name_of(record) for record in records} - needed)
     # A package such as `cpuonly` holds nothing, and must not tie the prefix to its runtime.
@@ -62,7 +62,7 @@ def own_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[st
 
 
 def names_to_keep(prefix: Path, records: list[PrefixRecord], rules: Rules) -> list[str]:
-    """Those, and all that can be imported. A library that is there only for another package may go with its need."""
+    """The packages that a new solve must keep: `own_names`, and all that can be imported from Python."""
     importable = {name_of(record) for record in records if "python" in map(name_in, record.depends)}
     importable |= {"python"} & set(map(name_of, records))
     return sorted(own_names(prefix, records, rules) | (importable - rules[WISHES].keys()))

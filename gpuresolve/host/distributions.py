@@ -22,7 +22,7 @@ ALIAS = "gpuresolve-alias.json"
 
 
 def read_folder(folder: Path, conda_owned: frozenset[str] = frozenset(), *, inherited: bool) -> Iterator[Installed]:
-    """Leftovers with no usable name or version are passed over, as pip does. So are aliases."""
+    """The distributions in a site-packages folder. Aliases are skipped, and so are broken leftovers, as pip does."""
     for info in sorted((*folder.glob("*.dist-info"), *folder.glob("*.egg-info"))):
         if info.name in conda_owned or not os.path.exists(info / ALIAS):
             yield from read_info(info, conda_owned, inherited=inherited)
@@ -79,7 +79,7 @@ def recorded_files(info: Path) -> dict[str, str] | None:
 
 
 def origin_text(wheel: Artifact, sha256: str) -> bytes:
-    """The address is left out, so that a lock gives the same bytes from a bundle as from an index."""
+    """The record of which wheel was installed. It has no URL, so a bundle and an index give the same bytes."""
     return json.dumps({"format": ORIGIN_FORMAT, "filename": wheel.filename, "sha256": sha256}).encode()
 
 

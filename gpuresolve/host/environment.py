@@ -56,7 +56,7 @@ class Environment:
 
     @property
     def is_interrupted(self) -> bool:
-        """An install is changing it now, or was killed while doing so. The next install mends that."""
+        """Whether an install is changing it now, or was killed while doing so. The next install repairs that."""
         return os.path.isdir(self.prefix / UNDO) or any(self.prefix.glob(f"{OWN}work-*/journal.json"))
 
     @property
@@ -65,7 +65,7 @@ class Environment:
 
     @property
     def site_packages(self) -> Path:
-        """Found without asking about the interpreter where the layout leaves no doubt."""
+        """The folder that packages go into. The interpreter is consulted only if the layout leaves a doubt."""
         folders = site_folders(self.prefix) if self.is_venv or self.is_conda else []
         return folders[0] if len(folders) == 1 else self.path("platlib")
 
@@ -77,7 +77,7 @@ class Environment:
 
     @cached_property
     def interpreter(self) -> Interpreter:
-        """It is run only for an install. Until then it may be anyone's, so its files are read."""
+        """The environment's Python. It may be untrusted, so it is run only in an install; otherwise files are read."""
         if self.python is not None:
             return inspect_python(self.python) if self.is_locked else read_python(self.python)
         if self.is_venv:
@@ -110,7 +110,7 @@ def is_vital(path: str) -> bool:
 
 
 def site_folders(prefix: Path) -> list[Path]:
-    """Conda links python3.1 to python3.12, and such a link is no second folder."""
+    """The site-packages folders of a prefix. Conda's link from python3.1 to python3.12 does not count as one."""
     pattern = "Lib/site-packages" if os.name == "nt" else "lib/python3*/site-packages"
     return [folder for folder in prefix.glob(pattern) if not folder.parent.is_symlink()]
 

@@ -25,7 +25,7 @@ from gpuresolve.util.schema import did_you_mean
 
 @dataclass(frozen=True)
 class Described:
-    """A machine as far as it is spelt out."""
+    """A target as the user described it, which may leave fields out."""
 
     fields: Fields
     #: None where the description cannot say, as for a tag.

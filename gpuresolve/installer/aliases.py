@@ -28,7 +28,7 @@ def read_aliases(environment: Environment) -> list[Installed]:
 
 
 def is_stale(alias: Installed, staying: Sequence[Installed], added: Iterable[Package]) -> bool:
-    """Whether its substitute is gone or leaving, or its name belongs to a real distribution."""
+    """Whether an alias must go: its substitute is gone or leaving, or a real distribution has its name."""
     taken = {canonicalize_name(package.name) for package in added} | {distribution.name for distribution in staying}
     return alias.name in taken or not any(_pin(distribution) in alias.requires for distribution in staying)
 

@@ -22,7 +22,7 @@ FORMAT = 1
 
 
 def roll_back(prefix: Path, reporter: Reporter) -> None:
-    """Removes only the files that a conda record claims. Each step can be done again, so a kill here loses nothing."""
+    """Undo the install, removing only files that a conda record claims. It is safe to repeat after a kill."""
     folder = prefix / UNDO
     before, claimed = _paths_before(folder / "journal.json"), set(_claimed(prefix))
     appeared = [path for path in _paths(prefix) if path not in before]

@@ -12,7 +12,7 @@ from gpuresolve.util.errors import Fault, GpuresolveError
 
 
 def names_to_reinstall(plan: Plan, settings: Settings) -> frozenset[str]:
-    """As the plan spells them."""
+    """The packages that the settings ask to reinstall, spelt as in the plan."""
     named = set(map(canonicalize_name, settings.reinstall_package))
     return frozenset(
         package.name for package in plan.packages if settings.reinstall or canonicalize_name(package.name) in named
@@ -57,7 +57,7 @@ def with_reinstalls(plan: Plan, environment: Environment, session: Session) -> P
 
 
 def mend_interpreter(environment: Environment, session: Session) -> None:
-    """Planning runs the prefix's Python. If that no longer starts, its conda packages are reinstalled first."""
+    """Reinstall a prefix's conda packages if its Python no longer starts, since planning has to run it."""
     if (session.settings.reinstall or session.settings.reinstall_package) and environment.is_conda:
         try:
             environment.installed()

@@ -25,7 +25,7 @@ _STANDARD_LIBRARY = re.compile(r"(lib(64)?/python[\d.]+t?|Lib|DLLs)(?!/(site|dis
 
 @dataclass
 class Removal:
-    """Paths are relative to the prefix."""
+    """What uninstalling removes and what it must restore. Paths are relative to the prefix."""
 
     paths: list[str] = field(default_factory=list)
     #: Files of a staying distribution that a leaving one had overwritten. They must come from its wheel again.

@@ -46,7 +46,7 @@ class Scheme:
 
 
 class Stage:
-    """Paths are relative to the prefix. Where two packages have the same path, the later one wins."""
+    """Collects the files to install, relative to the prefix. If two packages have a path, the later one wins."""
 
     def __init__(self, root: Path, scheme: Scheme, reporter: Reporter) -> None:
         self._root, self._scheme, self._reporter = f"{root}/", scheme, reporter
@@ -55,7 +55,7 @@ class Stage:
         self._links: dict[str, str] = {}
 
     def check_space(self, wheels: Collection[Unpacked]) -> None:
-        """Links take next to no room, and copies do."""
+        """Refuse if the wheels must be copied and do not fit. Hard links take next to no room."""
         device = os.stat(self._root).st_dev
         copied = sum(wheel.size for wheel in wheels if wheel.folder.stat().st_dev != device)
         require_space(self._scheme.prefix, copied, "the environment")
@@ -76,13 +76,13 @@ class Stage:
         self._write_record(site, wheel.info, rows)
 
     def restore(self, name: str, wheel: Unpacked, paths: Collection[str]) -> None:
-        """Only some files of a wheel that is already installed."""
+        """Install again some files of a wheel that is already installed."""
         for kind, files in wheel.files.items():
             start = self._scheme.start(kind, name)
             self._place(wheel, kind, [file for file in files if start + file.path in paths], start)
 
     def add_files(self, files: Mapping[str, bytes], links: Mapping[str, str], metadata: Mapping[str, bytes]) -> None:
-        """A distribution that has no wheel. Its paths are relative to site-packages, and include a dist-info."""
+        """Add a distribution that has no wheel. Its paths are relative to site-packages, and include a dist-info."""
         site = self._scheme.start("platlib", "")
         info = next(path.partition("/")[0] for path in files if ".dist-info/" in path)
         everything = {f"{info}/{path}": data for path, data in metadata.items()} | dict(files)

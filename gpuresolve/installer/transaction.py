@@ -30,7 +30,7 @@ Move = tuple[str, str]
 
 @contextmanager
 def transaction(prefix: Path) -> Iterator["Transaction"]:
-    """Whatever was not committed by the end is undone, however often the user presses Ctrl-C."""
+    """Start a change. Whatever is not committed by the end is undone, however often the user presses Ctrl-C."""
     change = Transaction(prefix, prefix / f"{OWN}work-{os.urandom(4).hex()}")
     with one_interrupt() as defer_signals:
         try:
@@ -58,7 +58,7 @@ class Transaction:
         self.finish()
 
     def apply(self, removed: Collection[str], schemes: Iterable[Path]) -> None:
-        """The renames of a commit. They are undone unless `finish` follows."""
+        """Make the renames of a commit. They are undone unless `finish` follows."""
         if not (self.work / "old").is_dir():
             raise Fault(f"another install took {self.prefix} over while this one was suspended; run it again")
         taken, added = dict.fromkeys(removed), list[str]()

@@ -1,4 +1,4 @@
-"""`prefetch --add`: a request that holds what a bundle has already, beside what is new."""
+"""`prefetch --add`: solves for a bundle's existing requirements together with new ones."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Gives the files of plans their places in a folder, and brings them there."""
+"""Copies a plan's wheels and conda packages into a bundle."""
 
 from collections.abc import Callable
 from dataclasses import replace

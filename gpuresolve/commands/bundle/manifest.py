@@ -19,7 +19,7 @@ BUNDLE = "bundle.json"
 
 @dataclass(frozen=True)
 class Offer:
-    """One environment."""
+    """One of the environments that a bundle can install."""
 
     lock: str
     targets: tuple[str, ...]

@@ -12,7 +12,7 @@ _ANOTHER_TOOL = re.compile(rb"""^created-by *= *["'](?!gpuresolve["'])""", re.MU
 
 
 class Ownership:
-    """`listed` is what the folder's manifest names. Being listed is not enough, since a file can be swapped."""
+    """Decides which files may be replaced. Being `listed` in the manifest is not enough: a file can be swapped."""
 
     def __init__(self, folder: Path, listed: Sequence[str]) -> None:
         self._folder, self._listed = folder, frozenset(listed)

@@ -13,7 +13,7 @@ from gpuresolve.fetch.session import Session
 
 @contextmanager
 def temporary_cache(prefix: Path | None, session: Session) -> Iterator[Session]:
-    """It lies beside the prefix where it can, so that files are hard-linked into place and written only once.
+    """A session with a temporary cache, beside the prefix if possible so that files can be hard-linked.
 
     The caller holds the prefix's lock, so any other such folder was left by an install that was killed.
     """

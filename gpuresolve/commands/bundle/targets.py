@@ -31,7 +31,7 @@ def lock_among(inputs: Inputs) -> Path | None:
 
 
 def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Session]:
-    """The machines to take a lock to: those named, else those it was made for. And the context to fetch it in."""
+    """The targets that the settings name, else those the lock was made for, and the session to fetch it with."""
     lock = Lock.load(path)
     session = session.amended(**pip_settings(session.settings, session.reporter))
     if lock.header is None:
@@ -47,7 +47,7 @@ def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], session:
 
 
 def require_target(plan: Plan, settings: Settings) -> None:
-    """That this machine has no GPU says nothing about those that will run the result."""
+    """Refuse to take this machine for the target if it has no GPU, which says nothing about the real ones."""
     chosen = settings.runtime or names_a_target(settings)
     if plan.runtime and not chosen and not any(map(has_gpu, plan.targets)):
         ways = "Name them with --target (see `gpuresolve detect --save`) or --gpu, or pass --cpu for CPU builds."
@@ -55,7 +55,7 @@ def require_target(plan: Plan, settings: Settings) -> None:
 
 
 def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:
-    """A lock that is missing or damaged counts as empty, since the run that compares with it is mending it."""
+    """What a folder's existing locks hold. A missing or damaged lock counts as empty, since it is being replaced."""
     contents = Contents()
     for lock in locks:
         with suppress(BadInput):
@@ -64,7 +64,7 @@ def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:
 
 
 def earlier_versions(locks: Iterable[Path], settings: Settings, reporter: Reporter) -> dict[str, Version]:
-    """A second run keeps the versions of the first where they still fit, so that little is fetched or rebuilt."""
+    """The versions of an earlier run, which are preferred so that little is fetched or rebuilt."""
     preferred: dict[str, Version] = {}
     for lock in () if settings.upgrade else filter(Path.exists, locks):
         try:

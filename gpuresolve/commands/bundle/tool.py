@@ -56,14 +56,14 @@ class Tool:
 
     @property
     def name(self) -> str:
-        """It changes with the contents, so an archive that is already there need not be made again."""
+        """The archive's file name. It changes with the contents, so an existing archive need not be made again."""
         digest = hashlib.sha256(repr([file.sha256 for file in (*self.wheels, *self.python)]).encode())
         for name, data in _own_files().items():
             digest.update(name.encode() + hashlib.sha256(data).digest())
         return f"tool/{self.target.platform}-python{self.target.python_minor}-{digest.hexdigest()[:12]}.tar.gz"
 
     def pack(self, session: Session) -> bytes:
-        """The same inputs give the same bytes, which keeps an image's layers cached."""
+        """Write the archive. The same inputs give the same bytes, which keeps an image's layers cached."""
         session.store.fetch_all([*self.wheels, *self.python])
         packed = io.BytesIO()
         with gzip.GzipFile("", "wb", 1, packed, mtime=0) as stream, tarfile.open(fileobj=stream, mode="w|") as archive:

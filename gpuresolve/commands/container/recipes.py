@@ -65,7 +65,7 @@ class Recipe:
         return "\n".join([*lines, "", _continued(tool, self._doctor(_MOUNT)), ""])
 
     def apptainer(self) -> str:
-        """A SIF file has no layers, so one install does it all."""
+        """The text of an Apptainer definition. A SIF file has no layers, so one install does it all."""
         step = self.steps[-1]
         temporary = (LAUNCHER, "tool", *step.folders)
         exports = [f"export {name}={shlex.quote(value)}" for name, value in self._variables.items()]

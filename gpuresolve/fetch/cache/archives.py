@@ -20,7 +20,7 @@ Advance = Callable[[int], None]
 
 
 def check(artifact: Artifact) -> None:
-    """The name and the digest become parts of paths, and both come from an index or a lock."""
+    """Refuse a file name or digest that is unsafe in a path. Both come from an index or a lock."""
     if not re.fullmatch(r"[^/\\\0]{1,255}", artifact.filename) or artifact.filename in (".", ".."):
         raise BadInput(f"{artifact.filename!r:.120} is not a valid file name")
     if artifact.sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", artifact.sha256):

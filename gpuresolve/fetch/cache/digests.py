@@ -39,7 +39,7 @@ class Digests:
         write_atomically(self._folder / key_of(place), f"{digest} {stamp}")
 
     def vouch(self, path: Path, digest: str) -> None:
-        """For a file that this process has just written and hashed."""
+        """Record the digest of a file that this process has just written and hashed."""
         self._recent[str(path)] = (digest, _stamp(path.stat()))
 
     def known(self, path: Path) -> str | None:

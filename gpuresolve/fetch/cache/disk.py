@@ -1,4 +1,4 @@
-"""What a shared filesystem asks for: leases in place of locks, and a look at free space."""
+"""Locks that work on shared filesystems, and checks of free space."""
 
 import errno
 import os
@@ -50,7 +50,7 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
 
 @contextmanager
 def writing_to(folder: Path, remedy: str) -> Iterator[None]:
-    """A failed write names no file, so this says which disk is meant and what to do."""
+    """Turn a failed write, whose error names no file, into a message that says which disk and what to do."""
     try:
         yield
     except OSError as error:

@@ -36,14 +36,14 @@ class Job:
         (self.folder / f"{key}.pin").touch()
 
     def is_pinned(self, key: str) -> bool:
-        """By any job."""
+        """Whether any job has pinned this entry."""
         return any(os.path.exists(folder / f"{key}.pin") for folder in self.folder.parent.iterdir())
 
     def lock_path(self, key: str) -> Path:
         return self._cache / "locks" / key
 
     def scratch(self) -> Path:
-        """An unused name, from which a rename can publish."""
+        """An unused path in the job's folder, where a result can be prepared and then renamed into the cache."""
         return self.folder / os.urandom(6).hex()
 
     def discard(self, path: Path) -> None:

@@ -57,7 +57,7 @@ class Layout:
 
 
 def read_layout(archive: zipfile.ZipFile, filename: str) -> Layout:
-    """Raises one of `MALFORMED` for a wheel that breaks the standard."""
+    """Work out where each member goes. Raises one of `MALFORMED` for a wheel that breaks the standard."""
     _check_limits(archive, filename)
     archive.filename = filename
     source = _Source(archive)

@@ -43,7 +43,7 @@ class Unpacked:
 
     @classmethod
     def load(cls, folder: Path) -> "Unpacked | None":
-        """None if the entry is missing, garbled or of another format. It is then simply made again."""
+        """Read a cache entry. None if it is missing, damaged or of another format; it is then unpacked again."""
         try:
             data = json.loads((folder / MANIFEST).read_bytes())
             if data["format"] != FORMAT:

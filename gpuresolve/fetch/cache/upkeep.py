@@ -42,7 +42,7 @@ class Pruned:
 
 
 def usage(cache: Path) -> dict[str, int]:
-    """Bytes by part."""
+    """The size in bytes of each part of the cache."""
     return {part: sum(_size(cache / folder) for folder in folders) for part, folders in PARTS.items()}
 
 

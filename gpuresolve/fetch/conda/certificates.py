@@ -12,7 +12,7 @@ _ENVIRON_LOCK = threading.Lock()
 
 
 def make_client(make: Callable[[], Client], named: Path | str | None = None) -> Client:
-    """rattler makes no client on a system without authorities, as Debian's and Ubuntu's base images are."""
+    """Make a client that trusts `named`. Certifi's bundle is the fallback on a system with no authorities."""
     if named is None:
         with suppress(ValueError):
             return make()

@@ -109,7 +109,7 @@ class Catalog:
         self._records |= {need: records for need, records in needs.items() if not self._records[need]}
 
     def records(self, name: str) -> list[RepoDataRecord]:
-        """Of a package that has been loaded; otherwise none."""
+        """The records of a package, or an empty list if it has not been loaded."""
         return self._records.get(name, [])
 
     @property

@@ -23,7 +23,7 @@ class ChannelLogins:
         self.in_address = False
 
     def take_from(self, url: str) -> str:
-        """The address to hand to rattler."""
+        """Remember the credentials in a channel's URL, and return the URL without them."""
         parts = urlsplit(url)
         host = parts.hostname or ""
         login = {"username": unquote(parts.username or ""), "password": unquote(parts.password or "")}
@@ -39,7 +39,7 @@ class ChannelLogins:
 
     @property
     def private_folder(self) -> Path:
-        """Only this user can read it, and it goes away with this object."""
+        """A temporary folder that only this user can read. It goes away with this object."""
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="gpuresolve-")
         return Path(self._folder.name)
 

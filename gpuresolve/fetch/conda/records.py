@@ -75,7 +75,7 @@ def declared_runtime(record: RepoDataRecord) -> Runtime | None:
 
 
 def admits(record: RepoDataRecord, runtime: Runtime) -> bool:
-    """Whether a record can be installed beside one very release of CUDA."""
+    """Whether a record can be installed beside this exact release of CUDA."""
     if name_of(record) in _CUDA_PINS:
         return version_of(record).release[:2] == runtime.release
     release = rattler.Version(runtime.number)
@@ -122,7 +122,7 @@ def restore(packages: Iterable[Package]) -> list[RepoDataRecord]:
 
 
 def stand_in_file(fields: Mapping[str, Any]) -> Artifact:
-    """Every record needs a file name and an address. Those of a local library's stand-in lead nowhere."""
+    """A placeholder file name and URL for a local library's stand-in, since every record needs them."""
     filename = "-".join(str(fields.get(key)) for key in ("name", "version", "build")) + ".conda"
     return Artifact(filename, f"file:///local/{fields.get('subdir')}/{filename}")
 

@@ -1,4 +1,4 @@
-"""Requests whose failures are retried, bounded and put into words."""
+"""An HTTP client that retries, limits the size of replies, and reports each failure in one line."""
 
 import threading
 import time
@@ -34,7 +34,7 @@ class Interrupted(Unreachable):
 
 
 class Network:
-    """May be used from several threads at once."""
+    """The HTTP client of a run. It may be used from several threads at once."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -52,7 +52,7 @@ class Network:
 
     @property
     def session(self) -> "requests.Session":
-        """For libraries that make their own requests. Use it inside `explaining`."""
+        """The `requests` session, for libraries that make their own requests. Use it inside `explaining`."""
         return self._session(patient=True)
 
     def get(self, url: str, *, headers: Mapping[str, str] | None = None, limit: int, patient: bool = True) -> Reply:

@@ -88,7 +88,7 @@ class Download:
 
 
 def validator_of(response: "requests.Response") -> str | None:
-    """A weak ETag does not promise the same bytes."""
+    """The header value for If-Range. A weak ETag will not do, since it does not promise the same bytes."""
     tag = response.headers.get("ETag", "")
     return tag if tag.startswith('"') else response.headers.get("Last-Modified")
 

@@ -1,4 +1,4 @@
-"""Gives up on a server that drips. A socket's time-out starts again with every byte, so it never would."""
+"""Gives up on a server that sends too slowly. A socket's time-out never would: it restarts with every byte."""
 
 import functools
 import http.client

@@ -19,7 +19,7 @@ from gpuresolve.util.urls import local_path
 
 
 class Indexes:
-    """Each page is fetched once, by whichever thread asks first."""
+    """Lists a project's files across all indexes. Each page is fetched once, by whichever thread asks first."""
 
     def __init__(self, session: Session, *, refresh: bool = False, platform: str = "") -> None:
         self._settings = settings = session.settings
@@ -58,7 +58,7 @@ class Indexes:
         return any(vendor.serves(name) for vendor in self.vendors.values())
 
     def is_vendor_package(self, name: str) -> bool:
-        """Unlike `has_vendor`, this holds with the vendors' indexes turned off."""
+        """Whether a vendor's index carries this project. Unlike `has_vendor`, it holds with those turned off."""
         return any(vendor.serves(name) for vendor in self._known.values())
 
     def fixed_by(self, name: str) -> str | None:

@@ -38,7 +38,7 @@ class Metadata:
 
 
 def read_metadata(artifact: Artifact, session: Session, *, sidecar: str | None = None) -> Metadata:
-    """`sidecar` is as in RemoteFile. Wheels of one version can differ, so the cache is keyed by file."""
+    """Read a wheel's metadata, cached by file since wheels of one version differ. `sidecar` is as in RemoteFile."""
     memo, key = Memo(session.cache_dir / "metadata"), f"1 {identity(artifact)}"
     if cached := memo.get(key):
         return Metadata(cached[0], cached[1], cached[2], tuple(cached[3]), tuple(cached[4]))

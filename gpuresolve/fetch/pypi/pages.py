@@ -38,7 +38,7 @@ class Pages:
     def project(
         self, index: str | None, name: str, *, vendor: bool = False, forbids_missing: bool = False
     ) -> list[RemoteFile]:
-        """`index` None is the default index. One that `forbids_missing` answers 403 for a project that it lacks."""
+        """A project's files on `index`, or on the default one. An index that `forbids_missing` answers 403 for 404."""
         folder = local_path(index) if index else None
         if folder is not None:
             return self._local(folder / name, name)
@@ -55,7 +55,7 @@ class Pages:
         return [RemoteFile(*row) for row in cached["files"]]
 
     def links(self, place: str, name: str) -> list[RemoteFile]:
-        """`place` is a `--find-links` folder, file or URL."""
+        """A project's files at `place`, which is a `--find-links` folder, file or URL."""
         path = local_path(place) if "://" in place else Path(os.path.expanduser(place)).absolute()
         if path is not None:
             if not path.exists():

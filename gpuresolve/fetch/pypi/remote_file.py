@@ -1,4 +1,4 @@
-"""One file on offer."""
+"""A file as an index lists it."""
 
 import re
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _SAFE_NAME = re.compile(r"[\w.+!-]{1,255}", re.ASCII)
 
 
 class RemoteFile(NamedTuple):
-    """A tuple, because one page can list thousands and is cached as JSON."""
+    """One link of an index page. It is a tuple because a page can list thousands and is cached as JSON."""
 
     filename: str
     url: str

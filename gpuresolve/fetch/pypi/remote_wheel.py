@@ -17,7 +17,7 @@ class NoRanges(Fault):
 
 @contextmanager
 def open_wheel(artifact: Artifact, session: Session, *, download: bool = True) -> Iterator[zipfile.ZipFile]:
-    """From the disk if it is there, else by range requests, else by downloading it if `download` allows."""
+    """Open a wheel from the disk if it is there, else by range requests, else by downloading it if allowed."""
     try:
         with _open(artifact, session, download) as archive:
             yield archive

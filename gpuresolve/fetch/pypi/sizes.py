@@ -9,7 +9,7 @@ from gpuresolve.util.memo import Memo
 
 
 def remote_size(artifact: Artifact, session: Session) -> int | None:
-    """None if the server does not tell. Only a file with a hash is remembered, since any other may be replaced."""
+    """The size in bytes, if the server tells. It is cached only for a file with a hash, as others may change."""
     memo, key = Memo(session.cache_dir / "metadata"), f"1 size {artifact.sha256}"
     size: int | None = memo.get(key) if artifact.sha256 else None
     if size is None and not session.settings.offline:

@@ -1,4 +1,4 @@
-"""The ways in which an NVIDIA driver can be broken, each with its cause and its cure."""
+"""Recognises the ways in which an NVIDIA driver can be broken, and says how to fix each."""
 
 import re
 from pathlib import PurePosixPath

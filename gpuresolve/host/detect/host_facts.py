@@ -1,4 +1,4 @@
-"""The raw facts that the probe brings back, from this machine, a folder or a cluster node."""
+"""The raw facts that `probe` gathers from this machine, a folder or a cluster node."""
 
 import re
 from collections.abc import Mapping
@@ -93,14 +93,14 @@ class HostFacts:
 
     @property
     def wsl(self) -> str | None:
-        """The file that gives WSL2 away."""
+        """The path of the file that shows this machine to be WSL2, if it is."""
         kernels = self.matching("/proc/version|/proc/sys/kernel/osrelease")
         signs = [path for path, text in kernels.items() if "microsoft" in text.lower()]
         return "/dev/dxg" if "/dev/dxg" in self.devices else next(iter(signs), None)
 
     @property
     def jetson(self) -> str | None:
-        """The file that gives a Jetson away."""
+        """The path of the file that shows this machine to be a Jetson, if it is."""
         chips = [path for path, text in self.matching(".*/compatible").items() if "nvidia,tegra" in text]
         return "/etc/nv_tegra_release" if "/etc/nv_tegra_release" in self.files else next(iter(chips), None)
 

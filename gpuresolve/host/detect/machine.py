@@ -1,4 +1,4 @@
-"""Puts the parts of a survey together into a target."""
+"""Turns the raw facts of a machine into a target."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -42,7 +42,7 @@ def detect(
 def detect_platform(
     rules: Rules, python: tuple[Fields, str], root: Path | None = None, environ: Mapping[str, str] | None = None
 ) -> Detection:
-    """All but the local installs. `python` is a result of `python_fields`."""
+    """Detect everything except local libraries. `python` is a result of `python_fields`."""
     return interpret(gather_host_facts(root, environ), python, rules)
 
 
@@ -62,7 +62,7 @@ def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rul
 
 
 def interpret(host_facts: HostFacts, python: tuple[Fields, str], rules: Rules) -> Detection:
-    """What a survey means. It looks at nothing else, so a cluster node's survey is judged on the login node."""
+    """Make a detection from raw facts alone, so that a cluster node's facts can be interpreted on the login node."""
     nvidia = describe_nvidia(host_facts, rules)
     amd = describe_amd(host_facts, rules, beside_nvidia=bool(nvidia.gpus))
     interpreter = Findings(python[0], [Fact("python", str(python[0]["python"]), python[1])])

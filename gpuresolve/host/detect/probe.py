@@ -18,7 +18,7 @@ from typing import Any
 DRIVER_SECONDS = 7.0
 PROC_SECONDS = 3.0
 #: Starts the line that holds the answer, among whatever a cluster's scripts print.
-MARK = "gpuresolve-survey:"
+MARK = "gpuresolve-facts:"
 
 NVML, CUDA = ("nvml.dll", "nvcuda.dll") if os.name == "nt" else ("libnvidia-ml.so.1", "libcuda.so.1")
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
@@ -75,7 +75,7 @@ class Tree:
 
 
 def gather(root: "str | None", question: str, environ: "dict[str, str] | None" = None) -> "dict[str, Any]":
-    """Survey this machine, running the program `question` on its driver; or only read the files under `root`.
+    """Gather this machine's facts, running the program `question` on its driver; or only read the files under `root`.
 
     Programs and libraries are looked for by the variables in `environ`, by default this process's.
     """
@@ -161,7 +161,7 @@ def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
 
 
 def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
-    """Whatever the child said in time. `busy` is left set to the call from which it never returned."""
+    """Query the driver in a child process, under a time limit. `busy` names a call that never returned."""
     command = [sys.executable, "-I", "-S", "-c", question, NVML, CUDA]
     nothing = subprocess.DEVNULL
     child = subprocess.Popen(command, env=environ, stdin=nothing, stdout=subprocess.PIPE, stderr=nothing)
@@ -189,7 +189,7 @@ def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
 
 
 def read_driver_files(tree: Tree, host_facts: "dict[str, Any]") -> None:
-    """The kernel module answers these reads itself, so they can hang too."""
+    """Read the driver's files in /proc. The kernel module answers these reads itself, so they can hang too."""
     progress: Any = {}
 
     def read() -> None:
@@ -225,7 +225,7 @@ def output_of(command: "list[str]", seconds: float = PROC_SECONDS, environ: "dic
 
 
 def report(question: str, finder: "list[str]", files: "list[str]") -> None:
-    """On a cluster node: print the survey, what the command `finder` says, and the sizes of `files`."""
+    """On a cluster node, print its facts, the output of the command `finder`, and the sizes of `files`."""
     answer = {
         "node": platform.node(),
         "host_facts": gather(None, question),

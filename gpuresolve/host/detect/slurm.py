@@ -1,4 +1,4 @@
-"""Capturing a partition's node through `srun`. The node is surveyed there and judged here."""
+"""Detects a node of a Slurm partition. `srun` gathers its raw facts, which are interpreted on this machine."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The operating system, processor and C library of a surveyed machine."""
+"""Works out a machine's operating system, processor and C library from its raw facts."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Says why no local library serves, and which module would bring one."""
+"""Explains why no local library can be used, and which environment module would provide one."""
 
 import dataclasses
 import shlex
@@ -23,14 +23,14 @@ _ANY_VERSION = SpecifierSet()
 
 
 @dataclasses.dataclass(frozen=True)
-class _Need:
+class _Requirement:
     key: str
     wanted: SpecifierSet
     runtime: Runtime | None
     targets: Sequence[Target]
     rules: Rules
 
-    def objection(self, library: LocalLibrary) -> str | None:
+    def why_unusable(self, library: LocalLibrary) -> str | None:
         """Why a library will not do, as a sentence without its full stop."""
         subject = f"The local {describe(library, self.rules)}"
         if reasons := local_incompatibilities(library, self.targets, self.rules):
@@ -43,9 +43,9 @@ class _Need:
         reasons = local_incompatibilities(library, self.targets, self.rules, self.runtime)
         return reasons[0].about(subject) if reasons else None
 
-    def is_met_by(self, libraries: Sequence[LocalLibrary]) -> LocalLibrary | None:
+    def first_usable(self, libraries: Sequence[LocalLibrary]) -> LocalLibrary | None:
         return next(
-            (library for library in installed(libraries, self.key, self.rules) if not self.objection(library)), None
+            (library for library in installed(libraries, self.key, self.rules) if not self.why_unusable(library)), None
         )
 
 
@@ -56,7 +56,7 @@ def describe(library: LocalLibrary, rules: Rules) -> str:
 def local_incompatibilities(
     library: LocalLibrary, targets: Sequence[Target], rules: Rules, runtime: Runtime | None = None
 ) -> list[Incompatibility]:
-    """The fit rule, under the library's real version."""
+    """Why a local library would not run on the targets, judged by its real version."""
     rule, version = rules[LIBRARIES].get(library.name), Version(library.version)
     judged = (
         incompatibilities_of(library.build, t, rules, library=rule, version=version, runtime=runtime) for t in targets
@@ -72,29 +72,34 @@ def explain_absence(
     runtime: Runtime | None = None,
     targets: Sequence[Target] = (),
 ) -> str | None:
-    """A few sentences. None if a local library does serve, or if local libraries are not in question."""
+    """Explain in a few sentences why no local library is used. None if one is, or if none could be."""
     rules = session.rules
     if session.settings.local == "never" or not can_stand_in(library_key, rules):
         return None
     key = "rocm" if rules[LAYOUTS][library_key].toolkit == "rocm" else library_key
-    need = _Need(key, wanted, runtime, targets, rules)
+    requirement = _Requirement(key, wanted, runtime, targets, rules)
     here = find_libraries(session)
     carried = [target.local for target in targets if target.local] or [here]
     known = dict.fromkeys(library for libraries in carried for library in installed(libraries, key, rules))
-    fitting = [library for library in known if not need.objection(library)]
+    fitting = [library for library in known if not requirement.why_unusable(library)]
     if fitting:
-        return _unused(fitting, need, session.settings)
-    said = [f"{need.objection(library)}." for library in list(known)[:3]] or [_not_found(key, carried[0], rules)]
-    return " ".join([*said, *filter(None, [_module_hint(need, {library.path for library in known}, session)])])
+        return _unused(fitting, requirement, session.settings)
+    sentences = [f"{requirement.why_unusable(library)}." for library in list(known)[:3]] or [
+        _not_found(key, carried[0], rules)
+    ]
+    return " ".join(
+        [*sentences, *filter(None, [_module_hint(requirement, {library.path for library in known}, session)])]
+    )
 
 
-def _unused(fitting: Sequence[LocalLibrary], need: _Need, settings: Settings) -> str | None:
-    if not need.targets or any(
-        not need.objection(library) for library in shared_by(need.targets, need.key, need.rules)
+def _unused(fitting: Sequence[LocalLibrary], requirement: _Requirement, settings: Settings) -> str | None:
+    if not requirement.targets or any(
+        not requirement.why_unusable(library)
+        for library in shared_by(requirement.targets, requirement.key, requirement.rules)
     ):
         return None
-    subject = f"The local {describe(fitting[0], need.rules)}"
-    if settings.local == "fallback" and not any(target.local for target in need.targets):
+    subject = f"The local {describe(fitting[0], requirement.rules)}"
+    if settings.local == "fallback" and not any(target.local for target in requirement.targets):
         return f"{subject} would do if the target has it too; --local prefer says so."
     return f"{subject} would do, but not every target has it at that path."
 
@@ -107,22 +112,25 @@ def _not_found(key: str, libraries: Sequence[LocalLibrary], rules: Rules) -> str
     return f"No local {title_of(key, rules)} was found (looked in {', '.join(variables)}, the loader's path)."
 
 
-def _module_hint(need: _Need, known: Collection[str], session: Session) -> str | None:
+def _module_hint(requirement: _Requirement, known: Collection[str], session: Session) -> str | None:
     from gpuresolve.host.local.modules import available_modules
 
-    names = [need.key, *need.rules[TOOLKITS][need.rules[LAYOUTS][need.key].toolkit].packages]
+    names = [
+        requirement.key,
+        *requirement.rules[TOOLKITS][requirement.rules[LAYOUTS][requirement.key].toolkit].packages,
+    ]
     # A pin is that of the newest release of a framework, and one of its older releases may pin less.
-    is_pinned = any(specifier.operator == "==" for specifier in need.wanted)
-    unpinned, second_best = dataclasses.replace(need, wanted=_ANY_VERSION), None
+    is_pinned = any(specifier.operator == "==" for specifier in requirement.wanted)
+    unpinned, second_best = dataclasses.replace(requirement, wanted=_ANY_VERSION), None
     for module, environ in available_modules(names, session.reporter):
         libraries = [library for library in find_libraries(session, environ=environ) if library.path not in known]
-        if library := need.is_met_by(libraries):
-            return _advice(module, library, "would do", need.rules)
-        if is_pinned and not second_best and (library := unpinned.is_met_by(libraries)):
-            second_best = _advice(module, library, "may suit a release with another pin", need.rules)
+        if library := requirement.first_usable(libraries):
+            return _advice(module, library, "would do", requirement.rules)
+        if is_pinned and not second_best and (library := unpinned.first_usable(libraries)):
+            second_best = _advice(module, library, "may suit a release with another pin", requirement.rules)
     return second_best
 
 
-def _advice(module: str, library: LocalLibrary, verdict: str, rules: Rules) -> str:
+def _advice(module: str, library: LocalLibrary, outlook: str, rules: Rules) -> str:
     brings = f"{title_of(library.name, rules)} {library.version}"
-    return f"A module has {brings}, which {verdict}: module load {shlex.quote(module)}"
+    return f"A module has {brings}, which {outlook}: module load {shlex.quote(module)}"

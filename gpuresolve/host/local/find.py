@@ -1,4 +1,4 @@
-"""The toolkits and libraries that a machine has."""
+"""Finds the GPU toolkits and libraries that are installed on a machine."""
 
 import dataclasses
 import glob
@@ -23,7 +23,7 @@ def find_libraries(
     environ: Mapping[str, str] | None = None,
     first: Sequence[Path] = (),
 ) -> tuple[LocalLibrary, ...]:
-    """Every one, in the order of preference. Paths are as the machine under `root` itself would spell them.
+    """Every local library, in the order of preference. Paths are as the machine under `root` would spell them.
 
     Without `coverage` no device code is read, and a `build` holds at most the runtime.
     """
@@ -95,7 +95,7 @@ def find_with(known: Iterable[LocalLibrary], session: Session, *prefixes: Path) 
 
 
 def problems(target: Target, rules: Rules) -> list[str]:
-    """What `detect` should say about a machine's libraries, whose coverage must have been read."""
+    """Warnings for `detect` about a machine's libraries, whose device code must have been read."""
     builds = [library for library in target.local if library.name == "rocblas" and library.build.gfx]
     if not (target.gfx and builds):
         return []

@@ -48,7 +48,7 @@ class _SharedObject:
 
 
 class Identifier:
-    """Each library's `build` holds only its runtime, and only where names tell it."""
+    """Identifies the libraries in a folder. Their `build` holds only a runtime, and only where names tell it."""
 
     def __init__(self, search: Search, rules: Rules) -> None:
         self._search, self._rules = search, rules

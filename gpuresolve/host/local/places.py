@@ -60,7 +60,7 @@ class Search:
         self._seen: set[Path] = set()
 
     def places(self, first: Iterable[Path], in_use: Iterable[Path]) -> list[Place]:
-        """Those that hold a GPU library.
+        """The folders that hold a GPU library, in the order of preference.
 
         `first` are prefixes or library folders to put before all others. Those `in_use` follow what the user has named.
         """

@@ -1,4 +1,4 @@
-"""Which local libraries can take the place of a distribution. Whether they fit the GPUs is for the fit rule."""
+"""Finds stand-ins: local libraries that can replace a distribution. `compat` decides whether they fit the GPUs."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ def can_stand_in(library_key: str, rules: Rules) -> bool:
 def stand_ins(
     distribution: str, wanted: SpecifierSet, runtime: Runtime | None, targets: Sequence[Target], rules: Rules
 ) -> list[StandIn]:
-    """Those that every target has at the same path, in the order of preference."""
+    """The stand-ins for a distribution that every target has at the same path, in the order of preference."""
     key, _ = library_of(distribution, rules) or ("", None)
     if not can_stand_in(key, rules):
         return []
@@ -76,7 +76,7 @@ def _with_rocblas(rocm: LocalLibrary, libraries: Sequence[LocalLibrary], rules: 
 
 
 def serves(library: LocalLibrary, runtime: Runtime | None) -> bool:
-    """A library whose runtime is unknown serves none."""
+    """Whether a library was built for this runtime. False if its own runtime is unknown."""
     built = library.build.runtime
     return bool(built and built.release) and (runtime is None or bool(built and built.agrees(runtime.line)))
 

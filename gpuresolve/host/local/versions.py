@@ -31,13 +31,13 @@ def _first_number(text: str) -> Version | None:
 
 
 def in_name(name: str) -> Version | None:
-    """13.1.0.3 for `libcublas.so.13.1.0.3`."""
+    """The version in a file name, such as 13.1.0.3 for `libcublas.so.13.1.0.3`."""
     match = re.search(rf"\.so\.({_NUMBER})$", name)
     return Version(match[1]) if match else None
 
 
 def in_manifest(prefix: Path, entry: str | None) -> Version | None:
-    """From the version.json of NVIDIA's installers."""
+    """A component's version from the version.json that NVIDIA's installers write."""
     try:
         return _first_number(json.loads(_text(prefix / "version.json"))[entry]["version"])
     except (ValueError, LookupError, TypeError, RecursionError):
@@ -45,14 +45,14 @@ def in_manifest(prefix: Path, entry: str | None) -> Version | None:
 
 
 def in_header(header: Path, macros: Sequence[str]) -> Version | None:
-    """A fourth macro, for the build, is missing from older headers."""
+    """The version that a C header's macros define. Older headers lack the fourth macro, for the build."""
     defined = dict(reversed(_DEFINE.findall(_text(header)))) if macros else {}
     numbers = [defined.get(macro) for macro in macros]
     return Version(".".join(filter(None, numbers))) if numbers and all(numbers[:3]) else None
 
 
 def in_dist_info(prefix: Path, distributions: Iterable[str]) -> Version | None:
-    """For a prefix that is a wheel's folder, whose files have no versions in their names."""
+    """The version of the wheel that owns a prefix, since a wheel's files have no versions in their names."""
     infos = (info.partition("-") for site in prefix.parents[:2] for info in glob.glob("*.dist-info", root_dir=site))
     stated = {name.lower().replace("_", "-"): version for name, _, version in infos}
     return next((_first_number(stated[name]) for name in distributions if name in stated), None) if stated else None

@@ -22,7 +22,7 @@ _MAX_LINK_DEPTH = 40
 
 @dataclass(frozen=True)
 class Contents:
-    """Paths are relative to the prefix."""
+    """The files of an unpacked conda package, by their paths relative to the prefix."""
 
     record: RepoDataRecord
     folder: Path
@@ -38,7 +38,7 @@ def is_contained(path: str) -> bool:
 
 
 def read_contents(record: RepoDataRecord, folder: Path, site_packages: str) -> Contents:
-    """Raises Fault for a package that is malformed or reaches outside the prefix."""
+    """List what a package would write. Raises Fault if it is malformed or reaches outside the prefix."""
     try:
         return _read(record, folder, site_packages)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -46,7 +46,7 @@ def read_contents(record: RepoDataRecord, folder: Path, site_packages: str) -> C
 
 
 def check_record(record: RepoDataRecord) -> None:
-    """This field comes from a channel or a lock, and says where noarch packages go."""
+    """Refuse a record that would put noarch packages outside the prefix. It comes from a channel or a lock."""
     if (site := record.python_site_packages_path) and not is_contained(site):
         raise _refused(record, f"its site-packages folder {site!r:.200} is outside the prefix")
 

@@ -31,7 +31,7 @@ from gpuresolve.util.reporter import Reporter
 def installing(
     plan: Plan, environment: Environment, store: Store, rules: Rules, *, reinstall: Collection[str] = ()
 ) -> Iterator[bool]:
-    """Yields whether anything changed. The block sees the new conda packages, and its failure takes them out again."""
+    """Install the plan's conda packages, and yield whether anything changed. A failure in the block undoes it."""
     prefix = environment.prefix
     if environment.exists and not environment.is_conda:
         raise BadInput(f"{prefix} is not a conda prefix, so it cannot hold conda packages; name another with --prefix")

@@ -17,7 +17,7 @@ from gpuresolve.util.errors import Cause, Refusal, Unreachable
 
 
 def provide_python(version: str, session: Session) -> Path:
-    """`version` is `3.12`, `3.12.4` or `3.13t`. Environments link to the result for life, so it is not in the cache."""
+    """Install Python `3.12`, `3.12.4` or `3.13t`. Environments link to it for life, so it is not in the cache."""
     host = host_target(session)
     number = version.removesuffix("t")
     target = replace(host, python=Version(number), free_threaded=number != version)

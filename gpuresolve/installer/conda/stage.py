@@ -32,7 +32,7 @@ _ACTIVATION = ("etc/conda/activate.d/", "etc/conda/deactivate.d/")
 
 
 def link(packages: Sequence[Contents], python: RepoDataRecord | None, staged: Path, prefix: Path, store: Store) -> None:
-    """`python` is the prefix's, if it stays: rattler needs it to place noarch packages."""
+    """Link packages into `staged`. `python` is the prefix's, if it stays: rattler needs it to place noarch packages."""
     # rattler looks a package up by name, version and build, which two channels may share. So it gets its own view.
     view = make_folder(store.job.scratch())
     for package in packages:
