@@ -58,7 +58,9 @@ class Identifier:
         self._majors = {release.release[0] for release in cuda_releases(rules)}
 
     def libraries(self, place: Place) -> Iterator[LocalLibrary]:
-        for key, layout in self._layouts.items():
+        # A toolkit is listed before its parts, and they before the libraries that are released apart from it.
+        anchors = {toolkit.anchor for toolkit in self._toolkits.values()}
+        for key, layout in sorted(self._layouts.items(), key=lambda pair: (pair[0] not in anchors, not pair[1].part)):
             for main in self._objects(place.folder, layout.stems):
                 if _is_usable(place.folder / main.soname) and (library := self._library(key, layout, main, place)):
                     yield from self._with_toolkit(library, layout, place)
