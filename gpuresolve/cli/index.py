@@ -156,7 +156,7 @@ def check(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     from gpuresolve.commands.index import check as checking
 
     settings = options.session_of(flags).settings
-    rules = Rules([*settings.rules, *(path for path in paths if path.suffix != ".json")])
+    rules = Rules([*settings.rules, *(path for path in paths if path.suffix != ".json")], check_references=False)
     files = [path for path in paths if path.suffix == ".json"]
     for folder in (*options.session_of(flags).index.folders, *filter(Path.is_dir, paths)):
         if not folder.is_dir():

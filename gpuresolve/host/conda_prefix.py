@@ -10,7 +10,7 @@ from rattler import MatchSpec, PrefixRecord, RepoDataRecord
 from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.host.environment import OWN, UNDO
 from gpuresolve.model.request import CondaPrefix
-from gpuresolve.rules.conda import CUDA_VERSION, WISHES
+from gpuresolve.rules.conda import CUDA_VERSION, RUNTIME_HINTS
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Refusal
 from gpuresolve.util.files import read_text
@@ -57,15 +57,15 @@ def own_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[st
     needed = {name_in(spec) for record in records for spec in record.depends}
     names = _requested_names(prefix, records) | ({name_of(record) for record in records} - needed)
     # A package such as `cpuonly` holds nothing, and must not tie the prefix to its runtime.
-    wishes = rules[WISHES]
-    return {kept for name in names for kept in (wishes[name].becomes if name in wishes else [name])} - {CUDA_VERSION}
+    hints = rules[RUNTIME_HINTS]
+    return {kept for name in names for kept in (hints[name].becomes if name in hints else [name])} - {CUDA_VERSION}
 
 
 def names_to_keep(prefix: Path, records: list[PrefixRecord], rules: Rules) -> list[str]:
     """The packages that a new solve must keep: `own_names`, and all that can be imported from Python."""
     importable = {name_of(record) for record in records if "python" in map(name_in, record.depends)}
     importable |= {"python"} & set(map(name_of, records))
-    return sorted(own_names(prefix, records, rules) | (importable - rules[WISHES].keys()))
+    return sorted(own_names(prefix, records, rules) | (importable - rules[RUNTIME_HINTS].keys()))
 
 
 def bystanders(prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules) -> set[str]:

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from typing import Any
 
@@ -17,22 +16,10 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry
 from gpuresolve.requirements.locations import file_name
-from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
-from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.rules.libraries import LIBRARIES, RUNTIME_PARTS, Library, library_of
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.urls import local_path
-
-
-@dataclass(frozen=True)
-class RuntimeParts:
-    """Distributions that come and go with a runtime, and that no `library` rule lists."""
-
-    #: Shell patterns of canonical names.
-    names: tuple[str, ...]
-    source: str
-
-
-RUNTIME_PARTS = Section("runtime_parts", RuntimeParts)
 
 
 def is_frozen_gpu_pin(requirement: Requirement, rules: Rules) -> bool:

@@ -1,4 +1,4 @@
-"""The rules in variants/conda.toml: what conda calls each library, and the habits of environment files."""
+"""Rules on conda: what it calls each library, and the channels and package names that environment files use."""
 
 from dataclasses import dataclass
 
@@ -61,7 +61,7 @@ class ReplacedChannel:
 
 
 @dataclass(frozen=True)
-class Wish:
+class RuntimeHint:
     """A package name that asks for a runtime."""
 
     source: str
@@ -79,7 +79,7 @@ class PythonName:
 
 CONDA = Section("conda", CondaLibrary)
 REPLACED_CHANNELS = Section("conda_channel", ReplacedChannel)
-WISHES = Section("conda_wish", Wish)
+RUNTIME_HINTS = Section("conda_wish", RuntimeHint)
 PYTHON_NAMES = Section("conda_name", PythonName)
 
 

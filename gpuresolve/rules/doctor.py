@@ -1,4 +1,4 @@
-"""The rules in variants/doctor.toml: how libraries and frameworks get loaded, and what compilers accept."""
+"""Rules for `doctor`: how libraries and frameworks get loaded, and what compilers accept."""
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase

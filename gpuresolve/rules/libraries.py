@@ -137,7 +137,17 @@ class Stack:
     source: str = ""
 
 
+@dataclass(frozen=True)
+class RuntimeParts:
+    """Distributions that come and go with a runtime, and that no `library` rule lists."""
+
+    #: Shell patterns of canonical names.
+    names: tuple[str, ...]
+    source: str
+
+
 LIBRARIES = Section("library", Library)
+RUNTIME_PARTS = Section("runtime_parts", RuntimeParts)
 STACKS = Section("stack", Stack)
 
 

@@ -1,7 +1,7 @@
 """Loads the hand-written rules: those in variants/, with a site's and a project's laid over them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,13 +32,21 @@ class Section(Generic[T]):
 class Rules:
     """`rules[SECTION]` maps keys to checked entries. A later file adds keys, or replaces single fields of one."""
 
-    def __init__(self, extra: Iterable[Path] = ()) -> None:
+    def __init__(self, extra: Sequence[Path] = (), *, check_references: bool = True) -> None:
+        """`extra` holds the user's files and folders. `index check` checks references itself, to list them all."""
         #: Section name to key to (the last file that wrote it, its fields).
         self.raw: dict[str, dict[str, tuple[Path, dict[str, Any]]]] = {}
         self._decoded: dict[str, Mapping[str, Any]] = {}
         for place in (shipped("variants"), *extra):
             for file in sorted(place.rglob("*.toml")) if place.is_dir() else [place]:
                 self._add(file)
+        # The tests check the shipped rules, so only users with rules of their own wait for this.
+        if extra and check_references:
+            from gpuresolve.rules.references import broken_references
+
+            for reference in broken_references(self.raw):
+                if reference.is_fatal:
+                    raise BadInput(reference.message)
 
     def __getitem__(self, section: Section[T]) -> Mapping[str, T]:
         if section.name not in self._decoded:

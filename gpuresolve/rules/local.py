@@ -1,4 +1,4 @@
-"""The rules in variants/local.toml, and how they tie local libraries to wheels."""
+"""Rules on the toolkits and libraries that are installed on a machine, and on the wheels that they can replace."""
 
 import os
 import re

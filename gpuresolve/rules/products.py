@@ -8,7 +8,7 @@ from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import did_you_mean
 
-_ARCH = re.compile(r"sm_[1-9]\d{1,2}|gfx[1-9]\d?[0-9a-f]{2}", re.ASCII)
+ARCH = re.compile(r"sm_[1-9]\d{1,2}|gfx[1-9]\d?[0-9a-f]{2}", re.ASCII)
 # Lower-case runs of letters and digits, except that "rtx4090" and "1080ti" are two words each.
 _WORD = re.compile(r"(?:rtx|gtx|rx)(?=a?\d)|\d+(?=ti|xt|super|ada|gre)|[a-z0-9]+")
 #: Brands and trims, which never change the architecture of a model number.
@@ -72,7 +72,7 @@ def _spelt_arch(text: str) -> str | None:
         arch = f"gfx{found[1]}"
     else:
         return None
-    if not _ARCH.fullmatch(arch):
+    if not ARCH.fullmatch(arch):
         raise BadInput(f"{text!r:.40} is not an architecture such as sm_86 or gfx1100")
     return arch
 
@@ -80,7 +80,7 @@ def _spelt_arch(text: str) -> str | None:
 def _products(rules: Rules) -> Iterator[Product]:
     for key, rule in rules[PRODUCTS].items():
         arch = key.partition("-")[0]
-        if not _ARCH.fullmatch(arch):
+        if not ARCH.fullmatch(arch):
             file, _ = rules.raw[PRODUCTS.name][key]
             raise BadInput(f"{file}: gpu.{key} should be named for an architecture, like sm_86 or gfx1100")
         yield from (Product(name, arch, rule.cpu) for name in rule.names)

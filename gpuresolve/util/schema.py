@@ -104,11 +104,11 @@ def _decode_record(kind: Any, data: Mapping[str, object], file: str, key: str) -
         raise BadInput(f"{file}: {key or 'the top level'}: {error}") from error
 
 
-def did_you_mean(word: str, known: typing.Iterable[str]) -> str:
+def did_you_mean(word: str, known: typing.Iterable[str], cutoff: float = 0.6) -> str:
     """A tail for an error message that names the closest known word, or nothing."""
     import difflib
 
-    close = difflib.get_close_matches(word, list(known), n=1)
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f"; did you mean {close[0]}?" if close else ""
 
 

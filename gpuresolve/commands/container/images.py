@@ -8,36 +8,12 @@ from packaging.version import Version
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.rules.images import DEFAULT_IMAGES, IMAGES
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 
 _NAME = re.compile(r"[A-Za-z0-9./][\w./:@+-]{0,300}", re.ASCII)
-
-
-@dataclass(frozen=True)
-class ImageRule:
-    pattern: str
-    source: str
-    glibc: Version | None = None
-    musl: Version | None = None
-    bare: bool = False
-
-    def __post_init__(self) -> None:
-        try:
-            re.compile(self.pattern)
-        except re.error as error:
-            raise ValueError(f"pattern is not a regular expression: {error}") from error
-
-
-@dataclass(frozen=True)
-class DefaultImage:
-    name: str
-    source: str
-
-
-IMAGES = Section("image", ImageRule)
-DEFAULT_IMAGES = Section("default_image", DefaultImage)
 
 
 @dataclass(frozen=True)

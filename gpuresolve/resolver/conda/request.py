@@ -11,7 +11,7 @@ from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.environment_file import is_environment_file, read_environment_file
 from gpuresolve.resolver.conda.specs import CondaSpec, RuntimeHint, combine, translate
-from gpuresolve.rules.conda import WISHES, library_keys
+from gpuresolve.rules.conda import RUNTIME_HINTS, library_keys
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
@@ -123,7 +123,7 @@ def _settle_runtime(
 
 
 def _without_hint(root: CondaSpec, flag: Runtime | None, rules: Rules) -> list[CondaSpec]:
-    hint = rules[WISHES].get(root.name)
+    hint = rules[RUNTIME_HINTS].get(root.name)
     if hint and hint.versioned:
         return [] if flag and flag.kind != "cuda" else [replace(root, rest="")]
     return [root.without_build() if runtime_in_build(root.build or "") else root]

@@ -11,7 +11,7 @@ from rattler.exceptions import InvalidMatchSpecError, PackageNameMatcherParseErr
 
 from gpuresolve.fetch.conda.records import runtime_in_build
 from gpuresolve.model.build import Runtime
-from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, WISHES, is_bundled, library_keys
+from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, RUNTIME_HINTS, is_bundled, library_keys
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
@@ -96,7 +96,7 @@ def _expand(root: CondaSpec, extras: str, rules: Rules, stacks: tuple[str, ...])
         return
     if implied := _implied_runtime(root, extras, rules):
         yield RuntimeHint(implied, root.typed)
-    if hint := rules[WISHES].get(root.name):
+    if hint := rules[RUNTIME_HINTS].get(root.name):
         for name in hint.becomes:
             key = "cuda" if name == rules[CONDA]["cuda"].packages[0] else None
             yield replace(root if name == root.name else root.without_build(), name=name, library=key)
@@ -120,7 +120,7 @@ def _library_key(name: str, rules: Rules) -> str | None:
 
 
 def _implied_runtime(root: CondaSpec, extras: str, rules: Rules) -> Runtime | None:
-    hint = rules[WISHES].get(root.name)
+    hint = rules[RUNTIME_HINTS].get(root.name)
     if hint and hint.runtime:
         pinned = re.fullmatch(r"(?:==)?(\d+)(?:\.(\d+))?[.\d*]*", root.version or "") if hint.versioned else None
         return Runtime(hint.runtime.kind, tuple(int(n) for n in pinned.groups() if n)) if pinned else hint.runtime
