@@ -18,5 +18,5 @@ def print_changes(changes: "Changes | None", place: Path, settings: Settings) ->
 
 
 def changes_json(changes: "Changes | None") -> dict[str, Any]:
-    """`changes` is null where nothing is replaced."""
+    """The JSON key `changes` is null when there was no earlier lock."""
     return {"changes": None if changes is None else changes.to_json()}

@@ -50,5 +50,5 @@ def print_findings(diagnosis: "Diagnosis", *, err: bool = False) -> None:
 def _summary(diagnosis: "Diagnosis") -> str:
     severities = [finding.severity for finding in diagnosis.findings]
     counts = [(severities.count(word), word) for word in ("error", "warning")]
-    found = " and ".join(f"{count} {word}{'s' * (count > 1)}" for count, word in counts if count)
-    return f"{found or 'No problems'} in {diagnosis.prefix} for {' and '.join(diagnosis.targets)}"
+    summary = " and ".join(f"{count} {word}{'s' * (count > 1)}" for count, word in counts if count)
+    return f"{summary or 'No problems'} in {diagnosis.prefix} for {' and '.join(diagnosis.targets)}"

@@ -34,5 +34,5 @@ def command(shell: str, as_json: bool, **flags: Any) -> None:
         for line in script(variables, shell).splitlines():
             say(line)
     else:
-        # A shell must get every path byte for byte, whatever a terminal would make of it.
+        # This bypasses the escaping for terminals, because the shell must get every path unchanged.
         click.echo(os.fsencode(script(variables, shell)), nl=False)

@@ -1,4 +1,4 @@
-"""The options that commands share, and the context that they make."""
+"""The options that commands share, and the session that is built from them."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -71,7 +71,7 @@ index_options = _group(
     network_options,
 )
 
-#: Everything that a command needs in order to plan. `inputs_of` and `context_of` read the result.
+#: Everything that a command needs in order to plan. `inputs_of` and `session_of` read the result.
 planning_options = _group(
     click.argument("requirements", nargs=-1, metavar="[REQ]..."),
     click.option("-r", "--requirement", "files", multiple=True, type=FILE, help="A requirements or project file."),
@@ -103,7 +103,7 @@ planning_options = _group(
 
 
 def session_of(flags: dict[str, Any]) -> Session:
-    """The context for a command's flags. Those left unset do not hide a variable or a configuration file."""
+    """Start a session from a command's flags. An unset flag does not override a variable or a settings file."""
     given = {field.name: flags.get(field.name) for field in fields(Settings)}
     settings = Settings.load(**{name: value for name, value in given.items() if value is not False and value != ()})
     session = Session(settings, Terminal(verbose=flags.get("verbose", False), quiet=flags.get("quiet", False)))

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-#: What the running command has warned of so far, for its JSON.
+#: The warnings that the running command has printed, which `--json` repeats.
 _warnings: list[str] = []
 
 
 def harmless(text: str) -> str:
-    """Text from indexes and files as one line, with no credentials in it and nothing that a terminal would obey."""
+    """Make untrusted text safe to print: one line, without credentials or terminal control characters."""
     return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], redact(text))
 
 
@@ -39,7 +39,7 @@ def forget_warnings() -> None:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    """A command's result, with every warning that it has given."""
+    """Print a command's result as JSON, together with the warnings that it has given."""
     warnings = list(dict.fromkeys([*result.get("warnings", ()), *_warnings]))
     click.echo(json.dumps(redact_all({**result, "warnings": warnings}), indent=2))
 
@@ -65,7 +65,7 @@ def print_error(error: GpuresolveError, *, as_json: bool) -> None:
 
 
 class Terminal(Reporter):
-    """Progress bars on a terminal, and plain lines anywhere else."""
+    """Shows progress bars on a terminal, and plain lines anywhere else."""
 
     def __init__(self, *, verbose: bool = False, quiet: bool = False) -> None:
         self._verbose, self._quiet = verbose, quiet

@@ -10,7 +10,7 @@ from gpuresolve.util.reporter import size
 
 def print_plan(plan: Plan, session: Session) -> None:
     say(_headline(plan, session.settings))
-    # What was asked for, then the GPU packages, are what people look for.
+    # Requested packages come first and GPU packages second, because readers look for those.
     ordered = sorted(plan.packages, key=lambda package: (not package.requested, package.build is None, package.name))
     print_table(
         [[package.name, package.version, package.variant or "", _origin(package)] for package in ordered], indent="  "

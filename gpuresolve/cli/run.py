@@ -27,7 +27,7 @@ def command(arguments: tuple[str, ...], **flags: Any) -> None:
     environ = os.environ | variables_here(session_of(flags))
     # Nothing is cleaned up after an exec, and the cache may be a temporary one.
     click.get_current_context().close()
-    # Python ignores these, and the command would inherit that.
+    # Python ignores these signals, and the command must not inherit that.
     for name in {"SIGPIPE", "SIGXFSZ"} & signal.Signals.__members__.keys():
         signal.signal(signal.Signals[name], signal.SIG_DFL)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from io import BufferedIOBase, RawIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gpuresolve.util.errors import BadInput
 
@@ -49,8 +49,8 @@ def file_hashes(path: Path, like: Iterable[str]) -> dict[str, str]:
 
 def hash_stream(stream: BufferedIOBase | RawIOBase, algorithm: str) -> "hashlib._Hash":
     """Hash the rest of an open file, as `hashlib.file_digest` does from Python 3.11 on."""
-    hasher: hashlib._Hash = getattr(hashlib, algorithm)()
+    hasher: Any = hashlib.new(algorithm)
     buffer = memoryview(bytearray(1 << 18))
     while count := stream.readinto(buffer):
         hasher.update(buffer[:count])
-    return hasher
+    return cast("hashlib._Hash", hasher)
