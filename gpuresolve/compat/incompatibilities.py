@@ -1,5 +1,10 @@
-"""Why a build does not fit. Reasons are values, so that forty builds rejected alike become one line."""
+"""Why a build does not run on a target. Incompatibilities are values, so forty builds rejected alike become one line.
 
+A class holds all that the rest of the program needs to know of its kind: its code, its sentence, and when `Policy`
+may waive it.
+"""
+
+import enum
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -10,9 +15,25 @@ from gpuresolve.model.build import Runtime
 _SINGULAR = {"are": "is", "have": "has"}
 
 
+class Waivable(enum.IntEnum):
+    """When an incompatibility gives a warning instead of a rejection. Each level includes the cases of the last."""
+
+    #: The package could not be installed or loaded at all.
+    NEVER = enum.auto()
+    #: When `--allow` covers the package, since our facts about it may be wrong.
+    WITH_ALLOW = enum.auto()
+    #: Also in an optional library that was not requested: it still loads, and only its own GPU code fails.
+    IF_OPTIONAL = enum.auto()
+    #: Also in any package that was not requested.
+    UNLESS_REQUESTED = enum.auto()
+
+
 @dataclass(frozen=True)
 class Incompatibility:
     code: ClassVar[str]
+    #: The code of the finding in `doctor`, where it differs from `code`.
+    doctor_code: ClassVar[str | None] = None
+    waivable: ClassVar[Waivable] = Waivable.NEVER
 
     @property
     def blocker(self) -> str:
@@ -32,6 +53,7 @@ class Incompatibility:
 @dataclass(frozen=True)
 class WrongRuntime(Incompatibility):
     code = "wrong-runtime"
+    doctor_code = "arch-unsupported"
     built_for: Runtime
     wanted: Runtime
 
@@ -46,6 +68,7 @@ class WrongRuntime(Incompatibility):
 @dataclass(frozen=True)
 class CpuBuild(Incompatibility):
     code = "cpu-build"
+    waivable = Waivable.WITH_ALLOW
     wanted: Runtime = field(compare=False)
 
     @property
@@ -59,6 +82,7 @@ class CpuBuild(Incompatibility):
 @dataclass(frozen=True)
 class DriverTooOld(Incompatibility):
     code = "driver-too-old"
+    waivable = Waivable.IF_OPTIONAL
     #: What asks for the driver: "CUDA 13", "sm+120", "the PTX that serves sm+120".
     purpose: str
     needed: str | None
@@ -76,8 +100,16 @@ class DriverTooOld(Incompatibility):
 
 
 @dataclass(frozen=True)
+class CompilerNewerThanDriver(DriverTooOld):
+    """The driver cannot read this compiler's PTX. Only packages that hand it that PTX, such as Numba, are affected."""
+
+    waivable = Waivable.UNLESS_REQUESTED
+
+
+@dataclass(frozen=True)
 class ArchUnsupported(Incompatibility):
     code = "arch-unsupported"
+    waivable = Waivable.IF_OPTIONAL
     #: "sm+70" or "gfx+803".
     arch: str
     #: What the build covers instead, or the vendor's limit. Reasons that differ only in this are equal.
@@ -106,6 +138,7 @@ class CompilerLacksArch(ArchUnsupported):
 @dataclass(frozen=True)
 class GlibcTooOld(Incompatibility):
     code = "glibc-too-old"
+    waivable = Waivable.WITH_ALLOW
     needed: Version
     found: Version
 
@@ -115,6 +148,13 @@ class GlibcTooOld(Incompatibility):
 
     def _predicate(self) -> tuple[str, str]:
         return "need", f"glibc {self.needed}; the target has {self.found}"
+
+
+@dataclass(frozen=True)
+class DeclaredGlibcTooOld(GlibcTooOld):
+    """The package itself states the glibc that it needs, so this is no guess of ours that `--allow` could correct."""
+
+    waivable = Waivable.NEVER
 
 
 @dataclass(frozen=True)
@@ -133,6 +173,8 @@ class NeedsGlibc(Incompatibility):
 @dataclass(frozen=True)
 class NeedsSystemRocm(Incompatibility):
     code = "needs-system-rocm"
+    doctor_code = "missing-library"
+    waivable = Waivable.WITH_ALLOW
     needed: Runtime
     found: Runtime | None
 

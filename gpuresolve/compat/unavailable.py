@@ -1,4 +1,4 @@
-"""Reasons to turn a release down that have nothing to do with its GPU code."""
+"""Incompatibilities that have nothing to do with GPU code. `Policy` waives none of them."""
 
 from dataclasses import dataclass, field
 
@@ -30,6 +30,16 @@ class WrongPlatform(Incompatibility):
 
     def _predicate(self) -> tuple[str, str]:
         return "have", f"no wheel for {self.platform}"
+
+
+@dataclass(frozen=True)
+class WrongWheelTags(WrongPlatform):
+    """The target does not support the tags of the wheel in a lock."""
+
+    tags: str
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", f"locked as a wheel for {self.tags}"
 
 
 @dataclass(frozen=True)

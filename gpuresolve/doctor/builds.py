@@ -1,4 +1,4 @@
-"""Holds every build that an environment would run to the fit rule, and words the reasons as findings."""
+"""Applies the fit rule to every build that an environment would run, and reports the incompatibilities."""
 
 import dataclasses
 import os
@@ -25,7 +25,6 @@ from gpuresolve.rules.hardware import GFX_OVERRIDE
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.rules.local import LAYOUTS
 
-_CODES = {"wrong-runtime": "arch-unsupported", "needs-system-rocm": "missing-library"}
 #: In place of the targets of a library whose folder of kernels is missing. It runs on no GPU.
 _NO_KERNELS = "none"
 
@@ -43,8 +42,8 @@ class Subject:
     version: Version | None
     #: A fault in it stops the work, rather than one feature.
     certain: bool
-    #: The words by which `--allow` may name it.
-    names: tuple[str, ...]
+    #: The name of the distribution, or the key of a library from outside.
+    package: str
     key: str | None = None
 
     @property
@@ -93,14 +92,14 @@ def _packages(programs: Sequence[Program], explained: Collection[str], inventory
                 distribution.library,
                 distribution.version,
                 certain,
-                (distribution.name,),
+                distribution.name,
                 distribution.key,
             )
     for key, framework in inventory.frameworks.items():
         if not framework.key:
             # Beside a framework that does use the GPU, one without its plug-in is most likely meant for the CPU.
             alone = not any(map(inventory.drives_gpu, inventory.frameworks.values()))
-            yield Subject(str(framework), framework.place, key, Build(CPU), None, None, alone, (framework.name,), key)
+            yield Subject(str(framework), framework.place, key, Build(CPU), None, None, alone, framework.name, key)
 
 
 def _build(distribution: Distribution, inventory: Inventory) -> Build | None:
@@ -160,7 +159,7 @@ def _local_subject(key: str, library: Library, files: list[SharedObject], invent
     build = dataclasses.replace(build, runtime=build.runtime or Runtime(layout.toolkit, release))
     name = f"{library.title} {version}" if version else library.title
     request = fixes.request_for(key, build.runtime, inventory)
-    return Subject(name, main.path, request, build, library, version, not library.optional, (key,), key)
+    return Subject(name, main.path, request, build, library, version, not library.optional, key, key)
 
 
 def _incompatibilities(subject: Subject, target: Target, inventory: Inventory) -> list[Incompatibility]:
@@ -190,7 +189,7 @@ def _finding(
         message += f" The same goes for {listing(others, limit=20)}."
     if first.library and first.library.optional:
         message += f" Only {first.library.optional} will not work."
-    code, fix = _CODES.get(reason.code, reason.code), _replacement(subjects, culprits, inventory)
+    code, fix = reason.doctor_code or reason.code, _replacement(subjects, culprits, inventory)
     if isinstance(reason, incompatibilities.CompilerLacksArch) and not first.certain:
         code = "toolchain"
         if jit := rules[JITS].get(first.key or ""):
@@ -200,8 +199,12 @@ def _finding(
         message, fix = f"{message} No release of it supports this GPU, so there is nothing to change.", ""
     if isinstance(reason, incompatibilities.ArchUnsupported) and reason.arch.startswith("gfx"):
         message = _for_amd(message, first, reason.arch, inventory)
-    names = tuple(name for subject in subjects for name in subject.names)
-    return Finding(code, error_if(first.certain), message, fix, names)
+    rejected = any(
+        inventory.policy.decide(subject.package, subject.key, [reason], unused=not first.certain).is_rejected
+        for subject in subjects
+    )
+    names = tuple(subject.package for subject in subjects)
+    return Finding(code, error_if(rejected), message, fix, names, decided=True)
 
 
 def _no_release_suits(library: Library, inventory: Inventory) -> bool:

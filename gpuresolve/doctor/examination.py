@@ -4,8 +4,6 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
-from packaging.utils import canonicalize_name
-
 from gpuresolve.doctor import companions, driver, duplicates, fixes, missing, overwritten, shadowing, system, toolchain
 from gpuresolve.doctor.builds import incompatible_builds
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
@@ -111,10 +109,9 @@ def _interrupted(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _unless_allowed(finding: Finding, inventory: Inventory) -> Finding:
-    allowed = set(map(canonicalize_name, inventory.session.settings.allow))
-    allowed_names = {
-        distribution.name for distribution in inventory.distributions if allowed & {distribution.name, distribution.key}
-    }
-    if finding.packages and (allowed_names | allowed).issuperset(finding.packages):
+    """`--allow` also covers findings that are not incompatibilities, such as a missing library."""
+    keys = {distribution.name: distribution.key for distribution in inventory.distributions}
+    allowed = all(inventory.policy.allows(name, keys.get(name)) for name in finding.packages)
+    if finding.packages and allowed and not finding.decided:
         return dataclasses.replace(finding, severity="warning")
     return finding

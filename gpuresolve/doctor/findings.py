@@ -18,6 +18,8 @@ class Finding:
     fix: str
     #: The distributions at fault, any of which `--allow` may name.
     packages: tuple[str, ...] = ()
+    #: The policy chose its severity, so `--allow` is already taken into account.
+    decided: bool = False
 
 
 @dataclass(frozen=True)

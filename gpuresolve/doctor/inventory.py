@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from gpuresolve.binary.loader import Disk, Identity, SharedObject
 from gpuresolve.binary.loader_path import LoaderPath
+from gpuresolve.compat.policy import Policy
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
 from gpuresolve.doctor.probes import Probes
 from gpuresolve.fetch.session import Session
@@ -23,6 +24,7 @@ from gpuresolve.rules.libraries import LIBRARIES, library_of
 class Inventory:
     def __init__(self, environment: Environment, targets: Sequence[Target], session: Session) -> None:
         self.environment, self.targets, self.session = environment, tuple(targets), session
+        self.policy = Policy(session.rules, session.settings.allow)
         self.families = Families(session.rules)
         self.probes = Probes(targets[0].platform, session)
         self.distributions = tuple(self._read())
@@ -175,16 +177,19 @@ class Inventory:
     def _conda_packages(self) -> Iterator[Distribution]:
         """Those that have a `library` rule, less the ones that hold only its headers."""
         from gpuresolve.fetch.conda.records import name_of, version_of
-        from gpuresolve.host.conda_prefix import META
-        from gpuresolve.resolver.conda.builds import installed_builds
+        from gpuresolve.host.conda_prefix import META, installed_records
+        from gpuresolve.resolver.conda.builds import Builds
         from gpuresolve.rules.conda import CONDA, library_keys
 
         prefix, keys = self.environment.prefix, library_keys(self.session.rules)
         site = self.environment.site_packages if self.environment.python else prefix
-        for record, build in installed_builds(prefix, self.targets[0].platform, self.session.rules, self.session.index):
+        builds = Builds(self.targets[0].platform, self.session.rules, self.session.index)
+        for record in installed_records(prefix):
             key = keys.get(name := name_of(record))
             if key and name in (self.session.rules[CONDA][key].code_in or (name,)):
                 info = prefix / META / f"{name}-{record.version}-{record.build}.json"
                 files = tuple(str(prefix / path) for path in map(str, record.files) if SHARED_OBJECT.search(path))
                 library = self.session.rules[LIBRARIES].get(key)
-                yield Distribution(name, version_of(record), info, site, key, library, (), True, files, build)
+                yield Distribution(
+                    name, version_of(record), info, site, key, library, (), True, files, builds.of(record)
+                )

@@ -10,13 +10,14 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.build.permission import check_plan_builds
+from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python, without_gpus
 from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
-from gpuresolve.lock.validate import judge, library_in
+from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment, narrowest, wheel_tags
@@ -51,27 +52,27 @@ def read_foreign(
         else:
             plan = Plan(candidates, None, packages)
             check_plan_builds(plan, session.settings)
-            return _judged(relocate(plan, session, installed), lock, session)
-    raise Refusal(f"{lock.path} does not suit {without_gpus(narrowest(targets))}", errors[:1])
+            return _validated(relocate(plan, session, installed), lock, session)
+    raise Refusal(f"{lock.path} does not support {without_gpus(narrowest(targets))}", errors[:1])
 
 
-def _judged(plan: Plan, lock: Lock, session: Session) -> Plan:
-    """The plan with the facts that the lock lacks, once they show that it runs."""
+def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
+    """Add the GPU facts that another tool's lock lacks, and refuse the plan unless they show that it runs."""
     settings, rules = session.settings, session.rules
     packages = tuple(_with_build(package, plan.targets[0], session) for package in plan.packages)
-    roles = {package.name: found[1].role for package in packages if (found := library_in(package, rules))}
-    # Frameworks lead a refusal and decide the runtime: a CPU torch is one even with a GPU library beside it.
+    roles = {package.name: known[1].role for package in packages if (known := library_in(package, rules))}
+    # Frameworks lead a refusal and decide the runtime: a CPU torch is minor even with a GPU library beside it.
     ordered = sorted(packages, key=lambda package: (roles.get(package.name) != "framework", package.variant == "cpu"))
     runtime = next((package.build.runtime for package in ordered if package.build and package.build.runtime), None)
     targets = tuple(map(without_gpus, plan.targets)) if settings.cpu else plan.targets
     plan = with_allowed(Plan(targets, runtime, tuple(ordered)), settings)
     require_runtime(plan, str(lock.path), settings)
-    verdict = judge(plan, targets, rules)
-    if verdict.mismatch:
-        raise verdict.refusal(f"{lock.path} does not run on {verdict.mismatch[1]}")
+    validation = validate(plan, targets, rules)
+    if validation.mismatch:
+        raise validation.refusal(f"{lock.path} does not run on {validation.mismatch[1]}")
     if clashes := list(_clashes(plan, rules)):
         raise Refusal(f"{lock.path} holds GPU builds that do not work together", clashes)
-    return replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(verdict.warnings)))
+    return replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(validation.warnings)))
 
 
 def _with_build(package: Package, target: Target, session: Session) -> Package:
@@ -83,10 +84,11 @@ def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
     runtimes = {package.name: package.build.runtime for package in plan.packages if package.build}
     versions = {package.name: Version(package.version) for package in plan.packages}
     first_of: dict[str, str] = {}
+    policy = Policy(rules, plan.allowed)
     for package in plan.packages:
-        if package.name in plan.allowed or not (found := library_in(package, rules)):
+        if not (known := library_in(package, rules)) or policy.allows(package.name, known[0]):
             continue
-        (key, library), name = found, package.name
+        (key, library), name = known, package.name
         if library.exclusive and first_of.setdefault(key, name) != name:
             yield Cause("overwritten-files", f"{first_of[key]} and {name} write the same files.", name)
         own, followed = runtimes.get(name), runtimes.get(library.follows or "")
@@ -94,9 +96,9 @@ def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
             built = f"{name} is built for {own.title}, and {library.follows} for {followed.title}."
             yield Cause("mixed-builds", built, name)
             continue
-        pairing, leader = library.framework_requirement(versions[name], own), versions.get(library.follows or "")
-        if pairing and leader and not leader.is_prerelease and leader not in pairing.specifier:
-            message = f"{name} {package.version} is built against {pairing}, and the lock has {leader}."
+        pairing, framework = library.framework_requirement(versions[name], own), versions.get(library.follows or "")
+        if pairing and framework and not framework.is_prerelease and framework not in pairing.specifier:
+            message = f"{name} {package.version} is built against {pairing}, and the lock has {framework}."
             yield Cause("mixed-builds", message, name)
 
 
@@ -107,10 +109,11 @@ def _check_declared(kind: str, wanted: Sequence[str], declared: Sequence[str], l
 
 
 def _with_each_python(targets: tuple[Target, ...]) -> Iterator[tuple[Target, ...]]:
-    """Such a lock need not state its Python: its wheels may be all that gives it away. The nearest comes first."""
+    """The targets with each Python version, nearest first, for a lock whose Python shows only in its wheel tags."""
     yield targets
     own = targets[0].python.minor
-    for minor in sorted(range(OLDEST_PYTHON.minor, own + _NEWER_PYTHONS), key=lambda one: (abs(one - own), -one))[1:]:
+    minors = range(OLDEST_PYTHON.minor, own + _NEWER_PYTHONS)
+    for minor in sorted(minors, key=lambda minor: (abs(minor - own), -minor))[1:]:
         yield tuple(replace(target, python=Version(f"3.{minor}"), free_threaded=False) for target in targets)
 
 

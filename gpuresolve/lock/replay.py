@@ -1,4 +1,4 @@
-"""Turns a lock into the plan to install, once it is known to suit the node."""
+"""Turns a lock into the plan to install, once it is known to run on the node."""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, has_gpu
 from gpuresolve.lock.relocate import relocate
-from gpuresolve.lock.validate import Verdict, gpus_of, judge
+from gpuresolve.lock.validate import gpus_of, validate
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
@@ -39,16 +39,16 @@ def read_lock(
         return read_foreign(lock, session, python, extras, groups, installed)
     if extras or groups:
         raise BadInput(f"{path} declares no extras or dependency groups")
-    trial = Trial(lock, Node.find(session, python), session)
-    if trial.verdict.mismatch:
-        raise trial.refusal(str(path))
-    plan = trial.accepted(str(path))
+    checked = CheckedLock(lock, Node.find(session, python), session)
+    if checked.validation.mismatch:
+        raise checked.refusal(str(path))
+    plan = checked.accepted(str(path))
     check_plan_builds(plan, session.settings)
     return relocate(plan, session, installed)
 
 
-class Trial:
-    """One of gpuresolve's locks, held against a node."""
+class CheckedLock:
+    """A lock that gpuresolve wrote, with the result of validating it on a node."""
 
     def __init__(self, lock: Lock, node: Node, session: Session) -> None:
         assert lock.header
@@ -56,21 +56,21 @@ class Trial:
         self.lock, self.node, self._session = lock, node, session
         self.made = with_allowed(lock.plan(session.rules), settings)
         self.targets = node.targets_for(self.made, cpu=settings.cpu or lock.header.cpu)
-        self.verdict: Verdict = judge(self.made, self.targets, session.rules)
+        self.validation = validate(self.made, self.targets, session.rules)
 
     def refusal(self, subject: str) -> Refusal:
-        assert self.verdict.mismatch
-        made, found = self.verdict.mismatch
-        return self.verdict.refusal(f"{subject} was made for {made}, {self.node.title} has {found}")
+        assert self.validation.mismatch
+        made, present = self.validation.mismatch
+        return self.validation.refusal(f"{subject} was made for {made}, {self.node.title} has {present}")
 
     def accepted(self, subject: str) -> Plan:
         """The plan to install. Says what it is installed for, and checks the local libraries that it relies on."""
-        plan = replace(self.made, targets=self.targets, warnings=tuple(dict.fromkeys(self.verdict.warnings)))
+        plan = replace(self.made, targets=self.targets, warnings=tuple(dict.fromkeys(self.validation.warnings)))
         plan = replace(plan, on_cpu=is_on_cpu(plan))
         require_runtime(plan, subject, self._session.settings)
         made, note = gpus_of(self.made.targets), self._session.reporter.note
         if self.node.sees_gpu and plan.on_cpu and not self._session.settings.cpu:
-            self._session.reporter.warn(f"{subject} was made with --cpu, so it was not checked against any GPU")
+            self._session.reporter.warn(f"{subject} was made for the CPU, so it was not checked against any GPU")
         elif self.node.named:
             note(f"taking {subject} for {', '.join(map(str, self.targets))}")
         elif not self.node.sees_gpu and any(map(has_gpu, self.targets)):
@@ -93,7 +93,7 @@ def with_allowed(plan: Plan, settings: Settings) -> Plan:
 
 
 def require_runtime(plan: Plan, subject: str, settings: Settings) -> None:
-    """`--cuda` and `--rocm` cannot change a lock, so they check it."""
+    """Refuse a lock whose runtime is not the one that `--cuda` or `--rocm` names. The flags cannot change a lock."""
     wanted = settings.runtime
     if wanted and wanted != CPU and plan.runtime and not plan.runtime.agrees(wanted):
         raise Refusal(f"{subject} holds builds for {plan.runtime}, not the {wanted} that was asked for")

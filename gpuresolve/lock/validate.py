@@ -1,4 +1,4 @@
-"""Whether a locked plan suits a node. It does if its builds run there, whichever machine it was made for."""
+"""Checks that the builds in a locked plan run on a node, whichever machine the lock was made for."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,10 +10,13 @@ from packaging.version import InvalidVersion, Version
 from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.fit import incompatibilities_of, jit_incompatibilities
 from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.compat.policy import Policy
+from gpuresolve.compat.unavailable import WrongWheelTags
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import wheel_tags
 from gpuresolve.model.target import Target
+from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Cause, Refusal
@@ -22,8 +25,8 @@ MAX_CAUSES = 6
 
 
 @dataclass
-class Verdict:
-    #: The part of the tag that stands in the way first: (what the lock was made for, what the node has).
+class Validation:
+    #: The first part of the tag that rejects the lock, as (what it was made for, what the node has). None if it runs.
     mismatch: tuple[str, str] | None = None
     causes: list[Cause] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -37,30 +40,26 @@ class Verdict:
         return Refusal(headline, causes)
 
 
-def judge(plan: Plan, targets: Sequence[Target], rules: Rules) -> Verdict:
+def validate(plan: Plan, targets: Sequence[Target], rules: Rules) -> Validation:
     """Check `plan`, made for `plan.targets`, against `targets`."""
-    verdict = Verdict()
+    validation, policy = Validation(), Policy(rules, plan.allowed)
     for target in targets:
-        if mismatch := _other_platform(plan.targets[0], target):
-            return Verdict(mismatch)
-        for package, library, reason in _objections(plan, target, rules):
-            sentence = reason.about(f"{package.name} {package.version}")
-            if _is_allowed(package, plan, rules):
-                verdict.warnings.append(sentence)
-            elif library and library.optional and not package.requested and reason.code not in _UNLOADABLE:
-                verdict.warnings.append(f"{sentence}; it serves only {library.optional}")
-            else:
-                verdict.causes.append(Cause(reason.code, f"{sentence}.", package.name))
-                verdict.mismatch = verdict.mismatch or _mismatch(reason, plan.targets, target)
-    return verdict
+        if mismatch := _platform_mismatch(plan.targets[0], target):
+            return Validation(mismatch)
+        for package, key, reason in _incompatibilities(plan, target, rules):
+            subject = f"{package.name} {package.version}"
+            decision = policy.decide(package.name, key, [reason], requested=package.requested)
+            validation.warnings += decision.warnings(subject)
+            if decision.is_rejected:
+                validation.causes.append(Cause(reason.code, f"{reason.about(subject)}.", package.name))
+                validation.mismatch = validation.mismatch or _mismatch(reason, plan.targets, target)
+    return validation
 
 
 def library_in(package: Package, rules: Rules) -> tuple[str, Library] | None:
     """The key and rule of the GPU library that a package belongs to, under either back end's name."""
     if package.record is None:
         return library_of(package.name, rules)
-    from gpuresolve.rules.conda import library_keys
-
     key = library_keys(rules).get(package.name)
     return (key, rules[LIBRARIES][key]) if key and key in rules[LIBRARIES] else None
 
@@ -71,35 +70,11 @@ def gpus_of(targets: Iterable[Target]) -> str:
     sm = ",".join(map(str, sorted({sm for target in targets for sm in target.sm})))
     gfx = ",".join(sorted({gfx for target in targets for gfx in target.gfx}))
     drivers = sorted({str(runtime) for target in targets for runtime in (target.cuda, target.rocm) if runtime})
-    return (
-        " and ".join([f"{kind}+{found}" for kind, found in (("sm", sm), ("gfx", gfx)) if found] or drivers) or "no GPU"
-    )
+    architectures = [f"{kind}+{names}" for kind, names in (("sm", sm), ("gfx", gfx)) if names]
+    return " and ".join(architectures or drivers) or "no GPU"
 
 
-@dataclass(frozen=True)
-class _WrongWheel(Incompatibility):
-    code = "wrong-platform"
-    tags: str
-    libc: str
-
-    @property
-    def blocker(self) -> str:
-        return self.libc
-
-    def _predicate(self) -> tuple[str, str]:
-        return "are", f"locked as a wheel for {self.tags}"
-
-
-_UNLOADABLE = (_WrongWheel.code, incompatibilities.GlibcTooOld.code, incompatibilities.NeedsGlibc.code)
-
-
-def _is_allowed(package: Package, plan: Plan, rules: Rules) -> bool:
-    """`--allow` takes a package or its library, and extends to what is built on that."""
-    key, library = library_in(package, rules) or (None, None)
-    return not {package.name, key, library and library.follows}.isdisjoint(plan.allowed)
-
-
-def _other_platform(made: Target, target: Target) -> tuple[str, str] | None:
+def _platform_mismatch(made: Target, target: Target) -> tuple[str, str] | None:
     if made.platform != target.platform:
         return made.platform, target.platform
     if made.python_minor != target.python_minor:
@@ -107,40 +82,45 @@ def _other_platform(made: Target, target: Target) -> tuple[str, str] | None:
     return None
 
 
-def _objections(plan: Plan, target: Target, rules: Rules) -> Iterator[tuple[Package, Library | None, Incompatibility]]:
-    """The system's objections first, then those to what was asked for: they make the better headline."""
+def _incompatibilities(
+    plan: Plan, target: Target, rules: Rules
+) -> Iterator[tuple[Package, str | None, Incompatibility]]:
+    """Each with its package and that package's library key.
+
+    The first becomes the headline, so the operating system comes before the GPU, and requested packages first.
+    """
     packages = sorted(plan.packages, key=lambda package: not package.requested)
     tags = frozenset(wheel_tags(target))
     for package in packages:
         if package.source == "conda":
             yield from ((package, None, reason) for reason in _conda_libc(package, target))
         elif package.file and package.file.filename.endswith(".whl"):
-            spelt = _wheel_tags(package.file.filename)
-            if tags.isdisjoint(parse_tag(spelt)):
-                yield package, None, _WrongWheel(spelt, _libc(target))
+            wheel_tag = _wheel_tags(package.file.filename)
+            if tags.isdisjoint(parse_tag(wheel_tag)):
+                yield package, None, WrongWheelTags(_libc(target), wheel_tag)
     libraries = {(package.source, package.name): library_in(package, rules) for package in packages}
-    compilers = {key for found in libraries.values() if found for key in found[1].driver_jit}
+    compilers = {key for _, library in filter(None, libraries.values()) for key in library.driver_jit}
     for package in packages:
         key, library = libraries[package.source, package.name] or (None, None)
-        found = list(_gpu_incompatibilities(package, library, plan, target, rules))
-        if key in compilers and not found and package.build and package.build.runtime:
-            found += jit_incompatibilities(package.build.runtime, target, rules)
-        yield from ((package, library, reason) for reason in found)
+        reasons = list(_gpu_incompatibilities(package, library, plan, target, rules))
+        if key in compilers and not reasons and package.build and package.build.runtime:
+            reasons += jit_incompatibilities(package.build.runtime, target, rules)
+        yield from ((package, key, reason) for reason in reasons)
 
 
 def _wheel_tags(filename: str) -> str:
-    """A build number starts with a digit, and a variant label follows the tags."""
+    """The three tags in a wheel's name, without the build number before them or the variant label after them."""
     parts = filename.removesuffix(".whl").split("-")[2:]
     return "-".join((parts[1:] if parts and parts[0][:1].isdigit() else parts)[:3])
 
 
 def _conda_libc(package: Package, target: Target) -> Iterator[Incompatibility]:
     for spec in (package.record or {}).get("depends", ()):
-        if found := re.match(r"__glibc\s*>=\s*(\d+(?:\.\d+)*)", str(spec)):
+        if floor := re.match(r"__glibc\s*>=\s*(\d+(?:\.\d+)*)", str(spec)):
             if target.musl:
                 yield incompatibilities.NeedsGlibc(target.musl)
-            elif target.glibc and target.glibc < Version(found[1]):
-                yield incompatibilities.GlibcTooOld(Version(found[1]), target.glibc)
+            elif target.glibc and target.glibc < Version(floor[1]):
+                yield incompatibilities.DeclaredGlibcTooOld(Version(floor[1]), target.glibc)
 
 
 def _gpu_incompatibilities(
@@ -155,7 +135,8 @@ def _gpu_incompatibilities(
         )
         return
     build = package.build or (package.local.build if package.local else None)
-    if build is None:
+    # A plan has no runtime when its CPU builds, like conda's onnxruntime, were never meant to use a GPU.
+    if build is None or (plan.runtime is None and build.runtime == CPU):
         return
     # A solve may take a part for another runtime beside the right one, where their files do not clash.
     if plan.runtime and build.runtime and plan.runtime != CPU and not build.runtime.agrees(plan.runtime.line):
@@ -180,7 +161,7 @@ def _mismatch(reason: Incompatibility, made: Sequence[Target], target: Target) -
     def named(values: Iterable[object]) -> str:
         return " and ".join(dict.fromkeys(str(value) for value in values if value)) or gpus_of(made)
 
-    if reason.code in _UNLOADABLE:
+    if isinstance(reason, WrongWheelTags | incompatibilities.GlibcTooOld | incompatibilities.NeedsGlibc):
         return named(map(_libc, made)), _libc(target)
     if isinstance(reason, incompatibilities.DriverTooOld):
         return named(f"driver+{target.driver}" if target.driver else target.cuda for target in made), reason.blocker

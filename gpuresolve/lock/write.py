@@ -12,10 +12,11 @@ from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
 from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Header, LocalEntry, Notes, place_of
+from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target
+from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.redaction import has_token, redact
@@ -57,7 +58,8 @@ def lock_text(plan: Plan, folder: Path, settings: Settings) -> str:
         format=FORMAT,
         targets=tuple(map(str, plan.targets)),
         runtime=plan.runtime,
-        cpu=settings.cpu,
+        # A request can choose the CPU for a GPU target too, as with `cpuonly` or `torch==2.7.1+cpu`.
+        cpu=settings.cpu or (bool(kinds_in(plan.targets)) and (plan.on_cpu or plan.runtime == CPU)),
         partial=plan.partial,
         requirements=plan.requirements,
         allowed=tuple(sorted(plan.allowed)),

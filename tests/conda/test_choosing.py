@@ -20,7 +20,12 @@ H100 = "--gpu H100 --driver 580"
         (f"cutensor {H100}", "cuda+12.9", {"cutensor": "2.6.0.4 cu12"}),
         (f"cutensor {V100}", "cuda+12.9", {"cutensor": "1.7.0.1 cu12"}),
         (f"cutensor {V100} --allow cutensor", "cuda+12.9", {"cutensor": "2.6.0.4 cu12"}),
-        (f"torch {V100} --allow torch", "cuda+12.9", {"pytorch": "2.8.0 cu121"}),
+        (f"cutensor {V100} --allow cuTENSOR", "cuda+12.9", {"cutensor": "2.6.0.4 cu12"}),
+        # As with wheels, `--allow` covers what the package depends on, and an old driver too.
+        (f"torch {V100} --allow torch", "cuda+13.0", {"pytorch": "2.10.0 cu130"}),
+        ("torch --gpu H100 --driver 535 --allow pytorch", "cuda+13.0", {"pytorch": "2.10.0 cu130"}),
+        # A dependency that has a compatible build needs no waiver.
+        (f"jax {V100} --allow jax", "cuda+12.9", {"cudnn": "9.10.2.21 cu12"}),
         (f"cudnn {H100} --cuda 12.1", "cuda+12.1", {"libcublas": "12.1.0.1 cu12"}),
         # A build takes any later release of its line.
         (f"torch {H100} --cuda 12.2", "cuda+12.2", {"pytorch": "2.8.0 cu121"}),

@@ -91,7 +91,7 @@ def test_a_gpu_node_gets_a_cpu_build_only_on_purpose(replay, heard):
     assert "made for no GPU, this node has sm+90; add --cpu" in refusal(replay, laptop, target(H100))
     assert replay(laptop, target(H100), cpu=True).on_cpu
     assert replay(laptop, target(H100), locked_with={"cpu": True}).on_cpu
-    assert heard.lines == ["pylock.toml was made with --cpu, so it was not checked against any GPU"]
+    assert heard.lines == ["pylock.toml was made for the CPU, so it was not checked against any GPU"]
 
 
 def test_a_lock_with_no_gpu_package_suits_any_gpu(replay, heard):

@@ -10,7 +10,7 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.host.interpreter import find_python, is_version
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, gpu_tag, has_conda_part, has_gpu
-from gpuresolve.lock.replay import Trial
+from gpuresolve.lock.replay import CheckedLock
 from gpuresolve.lock.validate import gpus_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Artifact, Package, Plan
@@ -30,14 +30,14 @@ def open_bundle(path: Path, session: Session, *, python: Path | None = None) -> 
     manifest = _manifest(path)
     session = session.amended(offline=True, targets=manifest.names | session.settings.targets)
     node = Node.find(session, python)
-    trials = {Trial(_lock(path / offer.lock), node, session): offer for offer in manifest.environments}
-    trial = _choose(list(trials), node, path, cpu=session.settings.cpu)
-    plan = trial.accepted(str(path))
-    if len(trials) > 1:
-        session.reporter.note(f"of the bundle's {len(trials)} environments, using {trial.lock.path.name}")
+    locks = {CheckedLock(_lock(path / offer.lock), node, session): offer for offer in manifest.environments}
+    checked = _choose(list(locks), node, path, cpu=session.settings.cpu)
+    plan = checked.accepted(str(path))
+    if len(locks) > 1:
+        session.reporter.note(f"of the bundle's {len(locks)} environments, using {checked.lock.path.name}")
     asked = session.settings.python
     if python is None and (asked is None or is_version(asked)):
-        plan = _with_python(plan, trials[trial], path, session.rules)
+        plan = _with_python(plan, locks[checked], path, session.rules)
     if problems := [problem for p in plan.packages if p.file and (problem := _check(p, p.file))]:
         more = f", and {len(problems) - 1} more files are missing or damaged" if problems[1:] else ""
         raise Fault(f"{problems[0].message}{more}; {_MEND}", problems[1:])
@@ -67,42 +67,43 @@ def _lock(file: Path) -> Lock:
     return lock
 
 
-def _choose(trials: Sequence[Trial], node: Node, path: Path, *, cpu: bool) -> Trial:
-    suited = [trial for trial in trials if not trial.verdict.mismatch]
-    if not suited:
-        raise trials[0].refusal(str(path)) if len(trials) == 1 else _refusal(trials, node, path)
-    suited.sort(key=lambda trial: trial.made.targets[0].python_minor != node.targets[0].python_minor)
+def _choose(locks: Sequence[CheckedLock], node: Node, path: Path, *, cpu: bool) -> CheckedLock:
+    usable = [checked for checked in locks if not checked.validation.mismatch]
+    if not usable:
+        raise locks[0].refusal(str(path)) if len(locks) == 1 else _refusal(locks, node, path)
+    usable.sort(key=lambda checked: checked.made.targets[0].python_minor != node.targets[0].python_minor)
     if node.sees_gpu and not cpu:
         return min(
-            suited, key=lambda trial: (not _made_for(trial), trial.made.runtime == CPU, len(trial.verdict.warnings))
+            usable,
+            key=lambda checked: (not _made_for(checked), checked.made.runtime == CPU, len(checked.validation.warnings)),
         )
-    without_gpu = [trial for trial in suited if not all(map(has_gpu, trial.made.targets))]
-    if without_gpu or cpu or len({gpus_of(trial.made.targets) for trial in suited}) == 1:
-        return (without_gpu or suited)[0]
+    without_gpu = [checked for checked in usable if not all(map(has_gpu, checked.made.targets))]
+    if without_gpu or cpu or len({gpus_of(checked.made.targets) for checked in usable}) == 1:
+        return (without_gpu or usable)[0]
     install = ("gpuresolve", "install", "--from", str(path), "--target")
     ways = [
         WayOut(f"for {gpus_of([t])}", shlex.join([*install, gpu_tag(t)]))
-        for trial in suited
-        for t in trial.made.targets
+        for checked in usable
+        for t in checked.made.targets
     ]
-    raise BadInput(f"no GPU in sight, and {path} holds {len(suited)} environments; name the target", ways_out=ways)
+    raise BadInput(f"no GPU in sight, and {path} holds {len(usable)} environments; name the target", ways_out=ways)
 
 
-def _made_for(trial: Trial) -> bool:
+def _made_for(checked: CheckedLock) -> bool:
     return any(
-        (made.sm, made.gfx) == (target.sm, target.gfx) for made in trial.made.targets for target in trial.targets
+        (made.sm, made.gfx) == (target.sm, target.gfx) for made in checked.made.targets for target in checked.targets
     )
 
 
-def _refusal(trials: Sequence[Trial], node: Node, path: Path) -> Refusal:
+def _refusal(locks: Sequence[CheckedLock], node: Node, path: Path) -> Refusal:
     """Environments for another platform are beside the point while there is one for this."""
-    near = [trial for trial in trials if trial.verdict.causes] or trials
-    mismatches = [trial.verdict.mismatch for trial in near if trial.verdict.mismatch]
+    near = [checked for checked in locks if checked.validation.causes] or locks
+    mismatches = [checked.validation.mismatch for checked in near if checked.validation.mismatch]
     made, found = (dict.fromkeys(side) for side in zip(*mismatches, strict=True))
     causes = [
-        replace(cause, message=f"{trial.lock.path.name}: {cause.message}")
-        for trial in near
-        for cause in trial.verdict.causes[:1]
+        replace(cause, message=f"{checked.lock.path.name}: {cause.message}")
+        for checked in near
+        for cause in checked.validation.causes[:1]
     ]
     return Refusal(f"{path} was made for {' or '.join(made)}, {node.title} has {' and '.join(found)}", causes)
 

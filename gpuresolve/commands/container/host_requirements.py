@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuresolve.lock.validate import gpus_of, judge
+from gpuresolve.lock.validate import gpus_of, validate
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.rules.hardware import cuda_releases, driver_floor, driver_for
@@ -39,6 +39,6 @@ def oldest_ceiling(plan: Plan, runtime: Runtime, rules: Rules) -> Runtime:
     for release in cuda_releases(rules):
         if release.line == runtime.line:
             candidates = (replace(target, cuda=release, driver=None) for target in gpus or plan.targets)
-            if any(not judge(plan, [target], rules).mismatch for target in candidates):
+            if any(not validate(plan, [target], rules).mismatch for target in candidates):
                 return release
     return runtime

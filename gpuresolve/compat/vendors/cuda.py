@@ -8,6 +8,7 @@ from gpuresolve.compat.arch import compiler_knows, ptx_compiles, sass_runs, spli
 from gpuresolve.compat.incompatibilities import (
     ArchUnsupported,
     CompilerLacksArch,
+    CompilerNewerThanDriver,
     DriverTooOld,
     Incompatibility,
     VendorDropped,
@@ -46,7 +47,7 @@ def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> li
     if target.cuda is None or compiler.release <= target.cuda.release:
         return []
     needed = _branch(driver_for(compiler, rules))
-    return [DriverTooOld("the PTX that it writes", needed, target.driver, target.cuda)]
+    return [CompilerNewerThanDriver("the PTX that it writes", needed, target.driver, target.cuda)]
 
 
 def _driver(built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Incompatibility]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.find import find_with
@@ -37,28 +38,30 @@ def _check(
     package: Package, recorded: LocalLibrary, here: Sequence[LocalLibrary], plan: Plan, session: Session
 ) -> Iterator[Cause]:
     rules, subject = session.rules, describe(recorded, session.rules)
-    found = _found_again(recorded, here, rules)
-    if found is None and _saved_targets_have(recorded, session):
+    current = _found_again(recorded, here, rules)
+    if current is None and _saved_targets_have(recorded, session):
         session.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
         return
     missing = next((path for path in (recorded.path, *recorded.files) if not os.path.exists(path)), None)
-    if found is None or missing:
+    if current is None or missing:
         what = "is missing" if missing == recorded.path else f"lacks {missing}" if missing else "is no longer usable"
         yield Cause("local-missing", f"{package.name} relies on {subject}, which {what}.", package.name)
         return
     pin = SpecifierSet(f"=={Version(package.version).public}")
-    stands_in = serves(found, recorded.build.runtime) and version_for(found, pin, rules[LAYOUTS][found.name])
-    if not stands_in or (found.version != recorded.version and _stems(found) != _stems(recorded)):
-        now = f"{found.version} for {found.build.runtime.line.title if found.build.runtime else 'an unknown runtime'}"
+    stands_in = serves(current, recorded.build.runtime) and version_for(current, pin, rules[LAYOUTS][current.name])
+    reasons = local_incompatibilities(current, plan.targets, rules)
+    decision = Policy(rules, plan.allowed).decide(package.name, current.name, reasons, requested=package.requested)
+    if not stands_in or (current.version != recorded.version and _stems(current) != _stems(recorded)):
+        runtime = current.build.runtime
+        now = f"{current.version} for {runtime.line.title if runtime else 'an unknown runtime'}"
         yield Cause("local-changed", f"{package.name} relies on {subject}, which is now {now}.", package.name)
-    elif (reasons := local_incompatibilities(found, plan.targets, rules)) and not _is_waived(
-        package, found, plan, rules
-    ):
-        yield Cause(reasons[0].code, f"{reasons[0].about(describe(found, rules))}.", package.name)
-    elif found.version != recorded.version:
-        session.reporter.note(f"{subject} is now {found.version}, which also fits")
+    elif decision.is_rejected:
+        reason = decision.incompatibilities[0]
+        yield Cause(reason.code, f"{reason.about(describe(current, rules))}.", package.name)
+    elif current.version != recorded.version:
+        session.reporter.note(f"{subject} is now {current.version}, which also fits")
     if package.name == "rocm":
-        _warn_of_gaps(found, session.rules, session.reporter)
+        _warn_of_gaps(current, session.rules, session.reporter)
 
 
 def _stems(library: LocalLibrary) -> set[str]:
@@ -82,11 +85,6 @@ def _saved_targets_have(recorded: LocalLibrary, session: Session) -> bool:
     return all(
         (recorded.path, recorded.version) in ((library.path, library.version) for library in own) for own in theirs
     )
-
-
-def _is_waived(package: Package, library: LocalLibrary, plan: Plan, rules: Rules) -> bool:
-    is_optional = bool(rules[LIBRARIES][library.name].optional) and not package.requested
-    return is_optional or bool({package.name, library.name} & set(plan.allowed))
 
 
 def _warn_of_gaps(rocm: LocalLibrary, rules: Rules, reporter: Reporter) -> None:

@@ -1,18 +1,23 @@
-"""Applies the fit rule to conda records, which state no GPU architectures themselves."""
+"""Finds the incompatibilities of conda records, and asks the policy which records the solver may use."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain
 
 from rattler import RepoDataRecord
 
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import ArchUnsupported, CpuBuild, Incompatibility, WrongRuntime
+from gpuresolve.compat.policy import Decision, Policy, Waiver
+from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.fetch.conda.channels import Catalog
-from gpuresolve.fetch.conda.records import admits, name_of, version_of
+from gpuresolve.fetch.conda.records import admits, declared_runtime, name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.builds import Builds
+from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.loader import Rules
@@ -35,31 +40,27 @@ class Judge:
     ) -> None:
         """`asked` names the packages of the request; `installed` holds those of the prefix.
 
-        The CPU builds of the `plain` packages suit every target.
+        The CPU builds of the `plain` packages are compatible with every target.
         """
         self.plain = plain
-        self._targets, self._catalog, self._settings, self._rules, self._index = (
-            targets,
-            catalog,
-            settings,
-            rules,
-            index,
-        )
+        self._targets, self._catalog, self._rules = targets, catalog, rules
         self.builds = Builds(targets[0].platform, rules, index)
         self._asked = set(map(self.key, asked))
-        self._allowed = set(map(self.key, settings.allow))
+        self._policy = Policy(rules, settings.allow)
         self._installed = {record.file_name for record in installed}
         self._with_cpu_build: dict[str, bool] = {}
+        self._with_compatible_build: dict[tuple[str, Runtime | None], bool] = {}
 
     def key(self, name: str) -> str:
-        """The same for all packages of one library."""
+        """The key of the package's library, or its own name if it belongs to none."""
         return self.builds.keys.get(name, name)
 
     def is_asked(self, name: str) -> bool:
         return self.key(name) in self._asked
 
     def is_allowed(self, name: str) -> bool:
-        return self.key(name) in self._allowed
+        """Whether `--allow` covers the package, or a package that depends on it."""
+        return name in self._allowed_with_dependencies
 
     def title(self, name: str) -> str:
         """`cuDNN` for the package that bears its library's name. Others, like `pytorch`, go by their own."""
@@ -72,23 +73,80 @@ class Judge:
             return []
         if build.runtime == CPU and name in self.plain:
             return []
-        # A conda build takes any later release of its line, so the line is judged, and the release by its metadata.
-        found = list(self._in_line(record, build, runtime and runtime.line))
+        # A conda build takes any later release of its line. The fit rule checks the line, and `admits` the release.
+        reasons = list(self._in_line(record, build, runtime and runtime.line))
         if runtime:
-            if runtime.kind == "cuda" and runtime != runtime.line and not found and not admits(record, runtime):
-                found.append(WrongRuntime(build.runtime, runtime))
-            found = [_restated(reason, runtime) for reason in found]
-        return list(dict.fromkeys(found or self._on_boards(name, build)))
+            if runtime.kind == "cuda" and runtime != runtime.line and not reasons and not admits(record, runtime):
+                reasons.append(WrongRuntime(build.runtime, runtime))
+            reasons = [_restated(reason, runtime) for reason in reasons]
+        return list(dict.fromkeys(reasons or self._on_boards(name, build)))
+
+    def decide(self, record: RepoDataRecord, runtime: Runtime | None) -> Decision:
+        name = name_of(record)
+        return self._policy.decide(
+            name,
+            self.key(name),
+            self.incompatibilities_of(record, runtime),
+            requested=self.is_asked(name),
+            # rattler takes the newest record that it is given, so a waived dependency is offered only as a last resort.
+            required_by_allowed=self.is_allowed(name) and not self._has_compatible_build(name, runtime),
+            unused=record.file_name in self._installed and not self.is_asked(name),
+        )
+
+    def too_new_compilers(self, records: Mapping[str, RepoDataRecord]) -> dict[str, Decision]:
+        """The compilers in a solution that are newer than the driver, where another package hands it their PTX."""
+        libraries = filter(None, map(self.builds.library, records))
+        rules = [self._rules[CONDA].get(key) for library in libraries for key in library.driver_jit]
+        names = {name for rule in rules if rule for name in (*rule.packages, *([BUNDLE] if rule.bundled else []))}
+        decisions = {}
+        for name in sorted(names & records.keys()):
+            if runtime := declared_runtime(records[name]):
+                reasons = chain(*(jit_incompatibilities(runtime, target, self._rules) for target in self._targets))
+                # The whole toolkit is requested for its libraries, not for its compiler.
+                requested = name != BUNDLE and self.is_asked(name)
+                decisions[name] = self._policy.decide(name, self.key(name), reasons, requested=requested)
+        return {name: decision for name, decision in decisions.items() if decision.incompatibilities}
+
+    def waived(self, records: Mapping[str, RepoDataRecord], runtime: Runtime) -> tuple[str, ...]:
+        """The packages of a solution that its plan must list as allowed."""
+        decisions = [(name, self.decide(records[name], runtime)) for name in self.builds.names & records.keys()]
+        decisions += self.too_new_compilers(records).items()
+        return tuple(sorted({name for name, decision in decisions if decision.needs_allow}))
+
+    def solver_targets(self, runtime: Runtime | None) -> Sequence[Target]:
+        """The targets for conda's virtual packages, without a driver's limit that `--allow` waives."""
+        if runtime is None or not self.is_allowed(CUDA_VERSION):
+            return self._targets
+        return [
+            replace(target, cuda=None) if target.cuda and target.cuda.release < runtime.line.release else target
+            for target in self._targets
+        ]
 
     def rejections(self, record: RepoDataRecord, runtime: Runtime | None) -> list[Incompatibility]:
-        """The misfits that keep a record out of the environment. The others become warnings."""
-        found, name = self.incompatibilities_of(record, runtime), name_of(record)
-        if not found or (record.file_name in self._installed and not self.is_asked(name)):
-            return []
-        library = self.builds.library(name)
-        if self.is_allowed(name) or (library and library.optional and not self.is_asked(name)):
-            return [reason for reason in found if isinstance(reason, WrongRuntime | CpuBuild)]
-        return found
+        """The incompatibilities that keep a record from the solver."""
+        decision = self.decide(record, runtime)
+        if decision.is_rejected:
+            return list(decision.incompatibilities)
+        # An allowed CPU build would beat every older GPU build.
+        cpu_builds = (reason for reason in decision.incompatibilities if isinstance(reason, CpuBuild))
+        return [] if decision.waiver is Waiver.UNUSED else list(cpu_builds)
+
+    @cached_property
+    def _allowed_with_dependencies(self) -> set[str]:
+        names = self.builds.names & set(self._catalog.loaded)
+        allowed: set[str] = set()
+        added = {name for name in names if self._policy.allows(name, self.key(name))}
+        while added:
+            allowed |= added
+            specs = {spec for name in added for record in self._catalog.records(name) for spec in record.depends}
+            added = (set(map(name_in, specs)) & names) - allowed
+        return allowed
+
+    def _has_compatible_build(self, name: str, runtime: Runtime | None) -> bool:
+        if (name, runtime) not in self._with_compatible_build:
+            incompatible = (self.incompatibilities_of(record, runtime) for record in self._catalog.records(name))
+            self._with_compatible_build[name, runtime] = not all(incompatible)
+        return self._with_compatible_build[name, runtime]
 
     def _in_line(self, record: RepoDataRecord, build: Build, line: Runtime | None) -> Iterator[Incompatibility]:
         library, version = self.builds.library(name_of(record)), version_of(record)
@@ -116,7 +174,7 @@ class Judge:
 
 
 def _restated(reason: Incompatibility, runtime: Runtime) -> Incompatibility:
-    """Against the release that was asked for, and with no word of releases where the vendor is the wrong one."""
+    """Rewords an incompatibility to name the requested release, or only the vendor where that is what differs."""
     if isinstance(reason, WrongRuntime) and reason.built_for.kind != reason.wanted.kind:
         return replace(reason, built_for=Runtime(reason.built_for.kind))
     return replace(reason, wanted=runtime) if isinstance(reason, WrongRuntime | CpuBuild) else reason

@@ -41,7 +41,7 @@ class Incompatibilities:
     def __init__(self, solver: Solver, runtime: Runtime, without: CondaSpec | None = None) -> None:
         self._candidates, self._judge, self._runtime = solver.candidates, solver.judge, runtime
         rules = self._candidates.session.rules
-        self._virtual = virtual_versions(self._candidates.request.targets, runtime)
+        self._virtual = virtual_versions(self._judge.solver_targets(runtime), runtime)
         self._bounds: dict[str, list[tuple[MatchSpec, str]]] = {}
         for root in self._candidates.roots:
             if root is not without:

@@ -15,7 +15,7 @@ from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
 from gpuresolve.resolver.pypi.runtimes import gpu_kinds, known_runtimes
-from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
 
@@ -93,11 +93,15 @@ class Solver:
                 solution = self._run(runtime, specs, on_cpu)
             except SolverError:
                 on_cpu = []  # Another package requires the GPU build.
-        if caps := self.ptx_caps(solution):
+        if compilers := self.judge.too_new_compilers(solution.records):
+            driver = min(target.cuda.release for target in self._targets if target.cuda)
+            caps = [f"{name} <{_next_release(driver)}" for name in compilers]
             try:
                 return self._run(runtime, specs, [*caps, *on_cpu])
-            except SolverError:
-                pass  # The plan warns of it: such a package is mostly used without the GPU.
+            except SolverError as error:
+                if any(decision.is_rejected for decision in compilers.values()):
+                    self.trees[runtime] = redact(str(error))
+                    return None
         return solution
 
     def _needlessly_for_gpu(self, solution: Solution) -> Iterator[str]:
@@ -110,18 +114,6 @@ class Solver:
             if chosen and not installed:
                 yield name
 
-    def ptx_caps(self, solution: Solution) -> list[str]:
-        """Constraints on the compilers that are newer than the driver, where a package hands it their PTX."""
-        ceiling = min((target.cuda.release for target in self._targets if target.cuda), default=None)
-        if ceiling is None or len(ceiling) < 2:
-            return []
-        libraries = filter(None, map(self.judge.builds.library, solution.records))
-        rules = [self._session.rules[CONDA].get(key) for library in libraries for key in library.driver_jit]
-        names = {name for rule in rules if rule for name in (*rule.packages, *([BUNDLE] if rule.bundled else []))}
-        built = {name: declared_runtime(solution.records[name]) for name in sorted(names & solution.records.keys())}
-        limit = f"{ceiling[0]}.{ceiling[1] + 1}"
-        return [f"{name} <{limit}" for name, runtime in built.items() if runtime and runtime.release > ceiling]
-
     def _run(self, runtime: Runtime, specs: list[MatchSpec], caps: list[str]) -> Solution:
         favoured, others = self._pool(runtime)
         solving = rattler.solve(
@@ -130,7 +122,7 @@ class Solver:
             gateway=self.candidates.catalog.gateway,
             locked_packages=favoured,
             additional_packages=others,
-            virtual_packages=virtual_packages(self._targets, runtime),
+            virtual_packages=virtual_packages(self.judge.solver_targets(runtime), runtime),
             constraints=[*map(_constraint, (*_pins(runtime), *self.constraints, *caps))],
             channel_priority=rattler.ChannelPriority.Disabled,
         )
@@ -190,6 +182,9 @@ class Solver:
         return [record for library, record in roles if library and library.role == "framework"]
 
     def _is_native(self, solution: Solution) -> bool:
+        """Whether every GPU gets machine code, with no help from `--allow`."""
+        if self._session.settings.allow and self.judge.waived(solution.records, solution.runtime):
+            return False
         builds = (
             self.judge.builds.of(record) for name, record in solution.records.items() if name in self.judge.builds.names
         )
@@ -200,6 +195,10 @@ class Solver:
             return 0
         new = solution.records
         return sum(name not in new or not is_same(new[name], old) for name, old in self.candidates.installed.items())
+
+
+def _next_release(release: tuple[int, ...]) -> str:
+    return ".".join(map(str, (*release[:-1], release[-1] + 1)))
 
 
 def _pins(runtime: Runtime) -> list[str]:

@@ -35,7 +35,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
         runtime=runtime,
         packages=packages,
         requirements=candidates.request.inputs.arguments,
-        allowed=tuple(name for name in sorted(solution.records) if candidates.judge.is_allowed(name)),
+        allowed=candidates.judge.waived(solution.records, solution.runtime),
         on_cpu=solution.runtime == CPU and runtime is not None,
         warnings=tuple(dict.fromkeys([*warnings, *_unused_local(solution, candidates)])),
         notes=tuple(
@@ -98,15 +98,13 @@ def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[Rep
 
 
 def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[str]:
-    """Those that did not reject a record: it is optional, was allowed, or was there already."""
+    """A warning for each incompatibility that the policy waived."""
     judge, targets = candidates.judge, candidates.request.targets
     for record in _one_of_each_library(solution, candidates):
-        library, build = judge.builds.library(name_of(record)), judge.builds.of(record)
-        reasons = judge.incompatibilities_of(record, solution.runtime)
-        for reason in reasons:
-            lost = f"; it serves only {library.optional}" if library and library.optional else ""
-            yield reason.about(subject(record, candidates)) + lost
-        if build and not reasons and not all(is_native(build, target, candidates.session.rules) for target in targets):
+        build, decision = judge.builds.of(record), judge.decide(record, solution.runtime)
+        yield from decision.warnings(subject(record, candidates))
+        from_ptx = build and not all(is_native(build, target, candidates.session.rules) for target in targets)
+        if from_ptx and not decision.incompatibilities:
             yield f"{subject(record, candidates)} runs from PTX, which the driver compiles at the first launch"
 
 
@@ -122,8 +120,8 @@ def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iter
         yield f"{candidates.conda_request.hint} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
     if runtime and runtime != CPU and solution.runtime == CPU:
         yield f"{candidates.catalog.title} has only {runtime.line.title} builds of some of these, which need a GPU"
-    for cap in solver.ptx_caps(solution):
-        yield f"{name_in(cap)} is newer than the driver, which will refuse the PTX that it writes"
+    for name, decision in candidates.judge.too_new_compilers(solution.records).items():
+        yield from decision.warnings(subject(solution.records[name], candidates))
     for record in solver.asked(solution) if solution.runtime != CPU else ():
         name = name_of(record)
         runtimes = (declared_runtime(build) for build in candidates.records(name))

@@ -94,7 +94,7 @@ class FileChooser:
         if glibcs and target.musl:
             return incompatibilities.NeedsGlibc(target.musl)
         if glibcs and target.glibc and min(glibcs) > target.glibc:
-            return incompatibilities.GlibcTooOld(min(glibcs), target.glibc)
+            return incompatibilities.DeclaredGlibcTooOld(min(glibcs), target.glibc)
         if any(tag[2] in self._platforms for tag in tags):
             return unavailable.WrongPython(target.python_minor)
         return unavailable.WrongPlatform(f"macos+{target.macos}-{target.cpu}" if target.macos else target.platform)

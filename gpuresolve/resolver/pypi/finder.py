@@ -11,7 +11,7 @@ from packaging.version import Version
 from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog, Release
-from gpuresolve.resolver.pypi.decisions import Decision, Verdicts
+from gpuresolve.resolver.pypi.decisions import Verdicts
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
@@ -48,7 +48,7 @@ class Finder:
 
     @property
     def fork(self) -> RuntimeFork:
-        return self._decisions.line
+        return self._decisions.fork
 
     def matches(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
         """Lazy: an index is asked only when nothing at hand will do, and a release is judged only when reached."""
@@ -186,11 +186,13 @@ class Finder:
                 candidate = self._decisions.judged(
                     offer, any_minor=any(requirement.vouched for requirement in query.requirements)
                 )
-                standing = self._decisions.standing(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
-                if standing is Decision.FITS:
-                    yield candidate
-                elif standing is Decision.RESERVE:
+                decision = self._decisions.decide(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
+                if decision.is_rejected:
+                    continue
+                if self._decisions.is_last_resort(candidate, decision):
                     query.reserves.append(candidate)
+                else:
+                    yield candidate
 
     def _unfavoured(self, candidate: Candidate) -> bool:
         return candidate.runtime != self.favoured if self.favoured else False

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement as PackagingRequirement
 
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
+from gpuresolve.compat.policy import Decision
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.resolver.pypi.candidates import missing_locally, rejections, survey, title_of, unfit_installed
@@ -27,11 +28,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     solver = solution.solver
     request, asked = solver.catalog.request, {root.name for root in solver.roots}
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
-    waived = [
-        candidate
-        for candidate in chosen
-        if _gpu_incompatibilities(candidate) and (candidate.name in asked or not _is_optional(candidate, solution))
-    ]
+    waived = [candidate for candidate in chosen if _decision(candidate, solution, candidate.name in asked).needs_allow]
     notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *_passed_over(solution, chosen)]
     return Plan(
         targets=request.targets,
@@ -83,15 +80,9 @@ def _runtime(solution: Solution) -> Runtime | None:
     return max(gpu, key=authority).runtime
 
 
-def _gpu_incompatibilities(candidate: Candidate) -> list[str]:
-    return [
-        reason.about(str(candidate)) for reason in candidate.objections if not isinstance(reason, unavailable.Yanked)
-    ]
-
-
-def _is_optional(candidate: Candidate, solution: Solution) -> bool:
-    library = solution.solver.catalog.library(candidate.name)
-    return bool(library and library.optional) and not solution.solver.decisions.is_allowed(candidate.name)
+def _decision(candidate: Candidate, solution: Solution, asked: bool = False) -> Decision:
+    """The solver chose the candidate, so a rejection that nothing else waives was waived for a dependent."""
+    return solution.solver.decisions.decide(candidate, asked=asked, pinned=True, lenient=True)
 
 
 def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
@@ -105,12 +96,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     for title, fault in catalog.indexes.outages.items():
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
-        library = catalog.library(candidate.name)
-        for sentence in _gpu_incompatibilities(candidate):
-            if library and _is_optional(candidate, solution):
-                yield f"{sentence}; it serves only {library.optional}"
-            else:
-                yield f"{sentence}; --allow lets it through"
+        yield from _decision(candidate, solution).warnings(str(candidate))
         yield from (
             reason.about(str(candidate)) for reason in candidate.objections if isinstance(reason, unavailable.Yanked)
         )

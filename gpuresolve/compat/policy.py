@@ -1,0 +1,108 @@
+"""Decides whether a package's incompatibilities reject it or only give a warning.
+
+The fit rule says what is wrong with a build, and `Policy` says what follows from that. Both solvers, locks, local
+libraries and `doctor` ask it, so a package that one of them takes is not refused by another.
+"""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from gpuresolve.compat.incompatibilities import Incompatibility, Waivable
+from gpuresolve.rules.conda import library_keys
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.loader import Rules
+
+
+class Outcome(enum.Enum):
+    ACCEPT = enum.auto()
+    WARN = enum.auto()
+    REJECT = enum.auto()
+
+
+class Waiver(enum.Enum):
+    """Why an incompatible package gives only a warning."""
+
+    #: `--allow` names it or its library.
+    ALLOWED = enum.auto()
+    #: It is a dependency or an extension of an allowed package, which would be of no use without it.
+    INHERITED = enum.auto()
+    #: Nothing that the user asked for is known to use it.
+    UNUSED = enum.auto()
+    #: The environment loses only one feature.
+    OPTIONAL = enum.auto()
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    incompatibilities: tuple[Incompatibility, ...] = ()
+    #: Set when the outcome is `WARN`.
+    waiver: Waiver | None = None
+    #: The feature that an optional package serves.
+    feature: str | None = None
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.outcome is Outcome.REJECT
+
+    @property
+    def needs_allow(self) -> bool:
+        """Whether a plan must list the package as allowed, for its lock and `doctor` to reach this decision too."""
+        return self.waiver not in (None, Waiver.OPTIONAL)
+
+    def warnings(self, subject: str) -> list[str]:
+        """A sentence for each waived incompatibility of `subject`, such as `torch 2.7.1`."""
+        if self.waiver in (Waiver.ALLOWED, Waiver.INHERITED):
+            suffix = "; --allow lets it through"
+        else:
+            suffix = f"; it serves only {self.feature}" if self.feature else ""
+        return [reason.about(subject) + suffix for reason in self.incompatibilities] if self.waiver else []
+
+
+class Policy:
+    def __init__(self, rules: Rules, allow: Iterable[str] = ()) -> None:
+        """`allow` holds the names of packages and libraries from `--allow` or from a lock, in any spelling."""
+        self._libraries = rules[LIBRARIES]
+        self._allowed: set[str] = set(map(canonicalize_name, allow))
+        if self._allowed:
+            # conda splits a library into packages that only work together, such as pytorch and libtorch.
+            conda_names = library_keys(rules).items()
+            self._allowed |= {key for name, key in conda_names if canonicalize_name(name) in self._allowed}
+
+    def allows(self, name: str, key: str | None = None) -> bool:
+        """Whether `--allow` names the package, or `key`, the library that it belongs to."""
+        return canonicalize_name(name) in self._allowed or key in self._allowed
+
+    def decide(
+        self,
+        name: str,
+        key: str | None,
+        incompatibilities: Iterable[Incompatibility],
+        *,
+        requested: bool = False,
+        required_by_allowed: bool = False,
+        unused: bool = False,
+    ) -> Decision:
+        """The decision on the package `name` of the library `key`. A rejection holds all of its incompatibilities.
+
+        `requested` says that the user asked for it by name, and `required_by_allowed` that an allowed package depends
+        on it. `unused` is for an installed package that nothing asked for is known to use.
+        """
+        reasons = tuple(dict.fromkeys(incompatibilities))
+        if not reasons:
+            return Decision(Outcome.ACCEPT)
+        library = self._libraries.get(key or "")
+        feature = library.optional if library else None
+        waivable = min(reason.waivable for reason in reasons)
+        if waivable >= Waivable.WITH_ALLOW and self.allows(name, key):
+            return Decision(Outcome.WARN, reasons, Waiver.ALLOWED)
+        if not requested and waivable >= (Waivable.IF_OPTIONAL if feature else Waivable.UNLESS_REQUESTED):
+            return Decision(Outcome.WARN, reasons, Waiver.OPTIONAL, feature)
+        if waivable >= Waivable.WITH_ALLOW and (required_by_allowed or (library and library.follows in self._allowed)):
+            return Decision(Outcome.WARN, reasons, Waiver.INHERITED)
+        if unused:
+            return Decision(Outcome.WARN, reasons, Waiver.UNUSED, feature)
+        return Decision(Outcome.REJECT, reasons)
