@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gpuresolve.binary.amd import target_order
 from gpuresolve.binary.report import FileReport
-from gpuresolve.compat.arch import ptx_compiles, sass_runs, split_sm
+from gpuresolve.compat.vendors.cuda import ptx_compiles, sass_runs, split_sm
 from gpuresolve.model.build import Build
 from gpuresolve.rules.hardware import GFX_GENERIC, SM
 from gpuresolve.rules.loader import Rules

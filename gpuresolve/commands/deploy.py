@@ -98,7 +98,7 @@ def _gpus_in_sight(plan: Plan, rules: Rules) -> bool:
     from gpuresolve.host.detect.machine import detect_platform
     from gpuresolve.host.interpreter import python_fields
 
-    if plan.on_cpu or not any(target.sm or target.gfx for target in plan.targets):
+    if plan.on_cpu or not any(target.gpus for target in plan.targets):
         return False
     host = detect_platform(rules, python_fields(None, None)).target
-    return bool(host.sm or host.gfx)
+    return bool(host.gpus)

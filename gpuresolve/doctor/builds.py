@@ -10,9 +10,9 @@ from packaging.version import Version
 
 from gpuresolve.binary.loader import SharedObject
 from gpuresolve.compat import incompatibilities
-from gpuresolve.compat.arch import gfx_runs
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.compat.vendors.rocm import gfx_runs
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if, listing
@@ -120,7 +120,7 @@ def _best_build(distribution: Distribution, programs: Sequence[Program], invento
         file for file in inventory.files(distribution) if any(file.identity in run.process.loaded for run in programs)
     ]
     builds = [build for file in files if (build := inventory.probes.of_file(file.path)).runtime]
-    with_code = [build for build in builds if build.sass or build.ptx or build.gfx]
+    with_code = [build for build in builds if build.has_device_code]
 
     def faults(build: Build) -> int:
         return sum(len(incompatibilities_of(build, target, inventory.session.rules)) for target in inventory.targets)

@@ -38,7 +38,7 @@ class Inventory:
 
     @property
     def wants_gpu(self) -> bool:
-        return not self.session.settings.cpu and any(target.has_nvidia or target.has_amd for target in self.targets)
+        return not self.session.settings.cpu and any(target.kinds for target in self.targets)
 
     @cached_property
     def python(self) -> SharedObject | None:

@@ -10,8 +10,6 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 
-_GPU_FIELDS = ("driver", "cuda", "sm", "rocm", "gfx")
-
 
 @dataclass(frozen=True)
 class Node:
@@ -40,7 +38,7 @@ class Node:
     @property
     def sees_gpu(self) -> bool:
         """A login node or an image may well have a driver or ROCm and no GPU."""
-        return any(has_gpu(target) or (self.named and (target.cuda or target.rocm)) for target in self.targets)
+        return any(has_gpu(target) or (self.named and target.runtimes) for target in self.targets)
 
     def targets_for(self, plan: Plan, *, cpu: bool) -> tuple[Target, ...]:
         """What to check a locked plan against. Whatever this node leaves open is taken from the lock."""
@@ -48,11 +46,10 @@ class Node:
         if not (self.asks_python if has_conda_part(plan) else self.fixes_python):
             targets = tuple(with_python_of(plan.targets[0], target) for target in targets)
         if cpu:
-            return tuple(map(without_gpus, targets))
+            return tuple(map(Target.without_gpus, targets))
         if self.sees_gpu:
             return targets
-        gpus = ({name: getattr(made, name) for name in _GPU_FIELDS} for made in plan.targets)
-        return tuple(dict.fromkeys(replace(targets[0], **fields) for fields in gpus))
+        return tuple(dict.fromkeys(map(targets[0].with_gpus_of, plan.targets)))
 
 
 def _this_machine(session: Session, python: Path | None) -> Target:
@@ -71,19 +68,18 @@ def has_conda_part(plan: Plan) -> bool:
 
 
 def has_gpu(target: Target) -> bool:
-    return bool(target.sm or target.gfx)
-
-
-def without_gpus(target: Target) -> Target:
-    return replace(target, driver=None, cuda=None, sm=(), rocm=None, gfx=())
+    return bool(target.gpus)
 
 
 def gpu_tag(target: Target) -> str:
     """The part of the tag that describes the GPUs. As a `--target`, it leaves the rest to the host."""
-    return str(target).removeprefix(str(without_gpus(target))).removeprefix("-")
+    return str(target).removeprefix(str(target.without_gpus())).removeprefix("-")
 
 
 def with_python_of(made: Target, target: Target) -> Target:
     if made.python_minor == target.python_minor:
         return target
     return replace(target, python=made.python, free_threaded=made.free_threaded)
+
+
+without_gpus = Target.without_gpus

@@ -85,7 +85,7 @@ class CheckedLock:
 
 
 def is_on_cpu(plan: Plan) -> bool:
-    return bool(plan.runtime) and not any(target.has_nvidia or target.has_amd for target in plan.targets)
+    return bool(plan.runtime) and not any(target.kinds for target in plan.targets)
 
 
 def with_allowed(plan: Plan, settings: Settings) -> Plan:

@@ -90,9 +90,7 @@ def _choose(locks: Sequence[CheckedLock], node: Node, path: Path, *, cpu: bool) 
 
 
 def _made_for(checked: CheckedLock) -> bool:
-    return any(
-        (made.sm, made.gfx) == (target.sm, target.gfx) for made in checked.made.targets for target in checked.targets
-    )
+    return any(made.gpus == target.gpus for made in checked.made.targets for target in checked.targets)
 
 
 def _refusal(locks: Sequence[CheckedLock], node: Node, path: Path) -> Refusal:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
-from gpuresolve.lock.node import without_gpus
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request
@@ -26,5 +25,5 @@ def python_plan(target: Target, session: Session, preferred: Mapping[str, Versio
     if target.musl:
         raise BadInput(f"conda has no Python for musl+{target.musl}, so none can be carried; use the system's")
     session = session.amended(**UNSET, local="never", python=target.python_minor)
-    request = Request((), (without_gpus(target),), preferred=preferred, for_lock=True, inputs=Inputs(("python",)))
+    request = Request((), (target.without_gpus(),), preferred=preferred, for_lock=True, inputs=Inputs(("python",)))
     return with_hashes(solve_conda(request, session), session)

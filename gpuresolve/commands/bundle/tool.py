@@ -21,7 +21,6 @@ from packaging.version import Version
 
 from gpuresolve.commands.bundle.python import UNSET, python_plan
 from gpuresolve.fetch.session import Session
-from gpuresolve.lock.node import without_gpus
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Request
@@ -50,7 +49,7 @@ class Tool:
         if target.os not in _SYSTEMS:
             raise BadInput(f"gpuresolve cannot be carried for {target.os}: it is started by a shell script")
         python = max(Version(target.python_minor.removesuffix("t")), OLDEST_PYTHON)
-        target = replace(without_gpus(target), python=python, free_threaded=False, local=())
+        target = replace(target.without_gpus(), python=python, free_threaded=False, local=())
         interpreter = _files(python_plan(target, session, preferred)) if with_python else ()
         return cls(target, _files(_dependencies(target, session)), interpreter)
 

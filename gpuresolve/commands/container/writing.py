@@ -28,7 +28,7 @@ from gpuresolve.commands.container.recipes import Recipe, Step
 from gpuresolve.fetch.session import Session
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import has_conda_part, with_python_of, without_gpus
+from gpuresolve.lock.node import has_conda_part, with_python_of
 from gpuresolve.lock.write import lock_text, with_hashes
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
@@ -118,7 +118,7 @@ def _in_image(
 ) -> tuple[Image, tuple[Target, ...]]:
     image = choose_image(targets[0], settings, rules, reporter, needs_python=not from_conda)
     # The nodes' own Pythons may differ, and none of them matters.
-    hosts = (with_python_of(targets[0], without_gpus(target) if settings.cpu else target) for target in targets)
+    hosts = (with_python_of(targets[0], target.without_gpus() if settings.cpu else target) for target in targets)
     keep_python = from_conda or bool(settings.python) or image.python is None
     return image, tuple(dict.fromkeys(image.around(host, keep_python=keep_python) for host in hosts))
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
-from gpuresolve.compat.arch import compiler_knows, ptx_compiles, sass_runs, split_sm
 from gpuresolve.compat.incompatibilities import (
     ArchUnsupported,
     CompilerLacksArch,
@@ -101,3 +100,42 @@ def _gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, rules: 
     if device and not device.also and device.first.release > target.cuda.release:
         return DriverTooOld(arch, _branch(driver_for(device.first, rules)), target.driver, target.cuda)
     return None
+
+
+def split_sm(code: str) -> tuple[int, str]:
+    """`90a` is (90, "a")."""
+    digits = code.rstrip("af")
+    return int(digits), code[len(digits) :]
+
+
+def sass_runs(code: str, sm: int, toolkit: Runtime | None, rules: Rules) -> bool:
+    """Whether machine code for `code`, built with `toolkit`, loads on a device."""
+    built, suffix = split_sm(code)
+    device, origin = rules[SM].get(str(sm)), rules[SM].get(str(built))
+    if built == sm or (device and device.also == built):
+        return True
+    if suffix == "a" or built // 10 != sm // 10 or built > sm or (origin and origin.tegra):
+        return False
+    if device and device.tegra:
+        return bool(device.shares_from and toolkit and toolkit.release >= device.shares_from.release)
+    return True
+
+
+def ptx_compiles(code: str, sm: int) -> bool:
+    """Whether a new enough driver can compile PTX for `code` to a device."""
+    built, suffix = split_sm(code)
+    if suffix == "a":
+        return built == sm
+    return built <= sm and (not suffix or built // 10 == sm // 10)
+
+
+def compiler_knows(toolkit: Runtime, sm: int, rules: Rules) -> bool:
+    """Whether a CUDA release's compilers can produce code for a device. Unknown devices are accepted."""
+    device = rules[SM].get(str(sm))
+    if device is None:
+        return True
+    depth = len(toolkit.release)
+    return any(
+        rule.first.release[:depth] <= toolkit.release and (not rule.last or toolkit.release[:1] <= rule.last.release)
+        for rule in (device, rules[SM].get(str(device.also), device))
+    )

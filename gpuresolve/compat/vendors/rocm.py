@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuresolve.compat.arch import gfx_runs
 from gpuresolve.compat.incompatibilities import (
     ArchUnsupported,
     Incompatibility,
@@ -10,7 +9,7 @@ from gpuresolve.compat.incompatibilities import (
 )
 from gpuresolve.model.build import Build
 from gpuresolve.model.target import Target
-from gpuresolve.rules.hardware import GFX_OVERRIDE, ROCM
+from gpuresolve.rules.hardware import GFX_GENERIC, GFX_OVERRIDE, ROCM
 from gpuresolve.rules.libraries import Limit
 from gpuresolve.rules.loader import Rules
 
@@ -32,9 +31,20 @@ def check(build: Build, target: Target, rules: Rules, limits: Sequence[Limit]) -
 def workarounds(
     targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
 ) -> Iterator[tuple[str, dict[str, object]]]:
-    """The variable acts on every GPU of a machine, so all of them must be able to run as the same one."""
+    """HSA_OVERRIDE_GFX_VERSION acts on every GPU of a machine, so all of them must be able to run as the same one."""
     gpus = {gfx for target in targets for gfx in target.gfx}
     for gfx, override in rules[GFX_OVERRIDE].items():
         if gpus <= {gfx, override.runs_as} and any(reason.blocker == f"gfx+{gfx}" for reason in reasons):
             summary = f"run with HSA_OVERRIDE_GFX_VERSION={override.value} (unofficial)"
             yield summary, {"gpu": (f"gfx{override.runs_as}",)}
+
+
+def gfx_runs(target_id: str, gfx: str, rules: Rules) -> bool:
+    """Whether code for an AMD target ID loads on a device. There is no rule that newer runs older.
+
+    xnack is a mode of the process and off unless asked for, so `xnack+` code alone does not count. sramecc is a
+    setting that a tag does not carry, so either value does.
+    """
+    processor, *features = target_id.split(":")
+    generic = rules[GFX_GENERIC].get(processor)
+    return "xnack+" not in features and (processor == f"gfx{gfx}" or bool(generic and gfx in generic.members))

@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.version import Version
 from rattler import PrefixRecord, RepoDataRecord
 
-from gpuresolve.compat.arch import compiler_knows, split_sm
+from gpuresolve.compat.vendors.cuda import compiler_knows, split_sm
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.model.build import CPU, Build, Runtime

@@ -153,7 +153,7 @@ class Judge:
         for target in self._targets:
             yield from incompatibilities_of(build, target, self._rules, library=library, version=version, runtime=line)
             # With a runtime named, the fit rule says nothing of a target that has the other vendor's GPUs.
-            if line and line != CPU and (target.has_nvidia or target.has_amd):
+            if line and line != CPU and target.kinds:
                 yield from (r for r in incompatibilities_of(build, target, self._rules) if isinstance(r, WrongRuntime))
 
     def _has_cpu_build(self, name: str) -> bool:

@@ -110,7 +110,7 @@ def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[s
 
 def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iterator[str]:
     candidates = solver.candidates
-    on_gpu = any(target.has_nvidia or target.has_amd for target in candidates.request.targets)
+    on_gpu = any(target.kinds for target in candidates.request.targets)
     if runtime and runtime != CPU and not on_gpu and candidates.conda_request.hint:
         yield (
             f"{candidates.conda_request.hint} asks for GPU builds, and no GPU is in sight to check them against; "

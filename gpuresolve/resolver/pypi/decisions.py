@@ -1,13 +1,12 @@
 """Finds the incompatibilities of wheel candidates, and asks the policy which candidates the solver may use."""
 
-from dataclasses import replace
-
 from packaging.version import Version
 
 from gpuresolve.compat import unavailable
-from gpuresolve.compat.fit import incompatibilities_of, jit_incompatibilities
+from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.policy import Decision, Policy, Waiver
+from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
@@ -68,7 +67,7 @@ class Verdicts:
         library, targets = catalog.library(candidate.name), catalog.request.targets
         version = Version(candidate.stand_in.library.version) if candidate.stand_in else candidate.version
         if self.fork.on_cpu:
-            targets = tuple(replace(target, driver=None, cuda=None, sm=(), rocm=None, gfx=()) for target in targets)
+            targets = tuple(target.without_gpus() for target in targets)
             # A framework that runs on the CPU is bound only by the libraries that it pins.
             is_free = build.runtime == CPU or bool(library and library.role in ("framework", "extension"))
             runtime = build.runtime if is_free and build.runtime and build.runtime.kind != "rocm" else runtime
