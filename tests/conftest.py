@@ -48,6 +48,22 @@ def quick_servers():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shipped_rules_read_once():
+    """Every command would parse and check the shipped rules again. They never change, so tests share one reading."""
+    shared, read = Rules(), Rules.__init__
+
+    def read_or_share(self, extra=(), **options):
+        if extra:
+            read(self, extra, **options)
+        else:
+            vars(self).update(vars(shared))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rules, "__init__", read_or_share)
+        yield
+
+
 @pytest.fixture(scope="session")
 def thin_pip(tmp_path_factory):
     return make_thin_pip(tmp_path_factory.mktemp("pip"))

@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -37,11 +36,11 @@ class Subject:
     name: str = ""
 
     @classmethod
-    def of_library(cls, key: str | None, rules: Rules) -> Self:
+    def of_library(cls, key: str | None, rules: Rules) -> "Subject":
         return cls(rules, rules[LIBRARIES].get(key or ""), rules[METHODS].get(key or "", WHOLE))
 
     @classmethod
-    def of_release(cls, name: str, version: Version, platform: str, rules: Rules) -> Self:
+    def of_release(cls, name: str, version: Version, platform: str, rules: Rules) -> "Subject":
         name = canonicalize_name(name)
         key, library = library_of(name, rules) or (None, None)
         named = library.implied_runtime(name, version) if library else None

@@ -22,8 +22,6 @@ class FileReport:
     toolkit: Runtime | None = None
     #: Targets whose only cubin holds no function. nvcc's link step leaves one, for its default target if given none.
     empty: tuple[str, ...] = ()
-    #: The newest version of the PTX instruction set in it, which tells the compiler where there is no machine code.
-    ptx_isa: Version | None = None
     #: Where a split ROCm library looks for its device code.
     kpack: tuple[str, ...] = ()
     soname: str | None = None
@@ -31,12 +29,14 @@ class FileReport:
     opened: tuple[str, ...] = ()
     glibc: Version | None = None
     glibcxx: Version | None = None
+    #: Why it could not be read. Only a file inside a folder or a package gets this; one named directly is an error.
+    error: str | None = None
+    #: The newest version of the PTX instruction set in it, which tells the compiler where there is no machine code.
+    ptx_isa: Version | None = None
     #: As in `Symbols`.
     is_module: bool = False
     torch_imports: tuple[str, ...] = ()
     torch_exports: tuple[int, ...] = ()
-    #: Why it could not be read. Only a file inside a folder or a package gets this; one named directly is an error.
-    error: str | None = None
 
     @property
     def has_device_code(self) -> bool:

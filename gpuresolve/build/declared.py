@@ -115,7 +115,8 @@ def _setup_cfg(tree: Path) -> configparser.RawConfigParser:
 def _setup_arguments(tree: Path) -> dict[str | None, object]:
     """The keywords of the one call of `setup`. What is not a literal is `...`; `**more` is under None."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             module = ast.parse(source_text(tree / "setup.py"))
     except (SyntaxError, ValueError, RecursionError):
         return {}

@@ -187,11 +187,19 @@ def _rows(name: str, kind: Kind, session: Session) -> list["Row"]:
 
         keys = library_keys(rules)
         holders = {
-            one: rules[LIBRARIES].get(keys.get(one, "")) for one in index.names(kind) if name in (one, keys.get(one))
+            project: rules[LIBRARIES].get(keys.get(project, ""))
+            for project in index.names(kind)
+            if name in (project, keys.get(project))
         }
     else:
-        holders = {one: (library_of(one, rules) or (None, None))[1] for one in distributions_of(name, rules)}
-    rows = [row for one, library in holders.items() for row in rows_of(one, library, index.records(one, kind), rules)]
+        holders = {
+            project: (library_of(project, rules) or (None, None))[1] for project in distributions_of(name, rules)
+        }
+    rows = [
+        row
+        for project, library in holders.items()
+        for row in rows_of(project, library, index.records(project, kind), rules)
+    ]
     if not rows:
         known = {*index.names(kind), *rules[LIBRARIES]} - {name}
         raise BadInput(f"the index has nothing on {name}{did_you_mean(name, known)}")
