@@ -53,22 +53,21 @@ class BuildEnvironment:
         host = host_target(self._session, python=base)
         self._targets = tuple(dict.fromkeys(map(host.with_gpus_of, targets))) or (host,)
 
-    def choose(self, frameworks: Sequence[str], request: Request | None) -> Given:
+    def choose(self, frameworks: Sequence[str], request: Request) -> Given:
         """Frameworks to read metadata with, before there is a plan: those that the plan is likely to have."""
-        asked = request or Request((), ())
         limits = [
             requirement
-            for requirement in (*asked.requirements, *asked.constraints)
+            for requirement in (*request.requirements, *request.constraints)
             if canonicalize_name(requirement.name) in frameworks
         ]
         wanted = dataclasses.replace(
-            asked,
+            request,
             requirements=(*map(Requirement, frameworks), *limits),
             targets=self._targets,
-            direct={name: source for name, source in asked.direct.items() if name in frameworks},
+            direct={name: source for name, source in request.direct.items() if name in frameworks},
         )
         plan = self._solve(wanted)
-        folders = {installed.info.parent for installed in asked.installed if installed.info}
+        folders = {installed.info.parent for installed in request.installed if installed.info}
         return Given(plan.packages, plan.runtime, tuple(sorted(folders)))
 
     def fill(self, requirements: Sequence[Requirement], given: Given, fixed: Sequence[str]) -> None:
@@ -107,13 +106,15 @@ class BuildEnvironment:
         return Request(tuple(tools), self._targets, runtime=given.runtime, direct=direct, installed=tuple(present))
 
     def _solve(self, request: Request) -> Plan:
+        from gpuresolve.build.metadata import SourceMetadataBuilder
         from gpuresolve.build.wheels import build_wheels
         from gpuresolve.resolver.pypi.entry import resolve
 
         if not request.requirements:
             return Plan(self._targets, None, ())
         with self._explaining():
-            return build_wheels(resolve(request, self._session), self._session, python=self._base)
+            plan = resolve(request, self._session, SourceMetadataBuilder())
+            return build_wheels(plan, self._session, python=self._base)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import sysconfig
 from collections.abc import Sequence
-from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -10,71 +9,60 @@ from packaging.utils import canonicalize_name
 from gpuresolve.build.permission import check_build_allowed
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
+from gpuresolve.fetch.pypi.metadata import Metadata, read_info
+from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.request import Request
-from gpuresolve.model.target import Target
+from gpuresolve.requirements.metadata_builder import Origin
 from gpuresolve.rules.source_builds import build_inputs, gfx_of, recipe_for
 from gpuresolve.util.redaction import without_credentials
 
-Origin = TypeVar("Origin", Artifact, DirectSource)
+_NO_REQUEST = Request((), ())
 
 
-def source_metadata(
-    source: Origin,
-    targets: Sequence[Target],
-    session: Session,
-    *,
-    name: str = "",
-    subdirectory: str | None = None,
-    request: Request | None = None,
-) -> tuple[str, Origin]:
-    """The METADATA text, and the source with its hash or commit filled in.
+class SourceMetadataBuilder:
+    """The `MetadataBuilder` that runs build back ends."""
 
-    `name` is the one that it was asked for by, since a source may claim any.
-    If the back end cannot answer without torch, `request` says which torch is wanted or installed.
-    """
-    if isinstance(source, Artifact) and _can_be_read_in_place(source, request):
-        return _of_wheel(source, session), source
-    if name and not (isinstance(source, Artifact) and source.filename.endswith(".whl")):
-        check_build_allowed(name, without_credentials(source.url), session.settings)
-    pinned = Source(source, subdirectory, session)
-    text = _cached(pinned, targets, session, request, name)
-    return text, pinned.origin if isinstance(pinned.origin, type(source)) else source
+    def source_metadata(
+        self, name: str, source: Origin, request: Request, session: Session, subdirectory: str | None = None
+    ) -> tuple[str, Origin]:
+        if isinstance(source, Artifact) and _can_be_read_in_place(source, request):
+            return _of_wheel(source, session), source
+        if name and not (isinstance(source, Artifact) and source.filename.endswith(".whl")):
+            check_build_allowed(name, without_credentials(source.url), session.settings)
+        pinned = Source(source, subdirectory, session)
+        text = _cached(pinned, session, request, name)
+        return text, pinned.origin if isinstance(pinned.origin, type(source)) else source
 
+    def project_metadata(self, source: DirectSource, session: Session) -> str:
+        return _cached(Source(source, None, session), session)
 
-def project_metadata(source: DirectSource, session: Session) -> str:
-    """The same before any target is known."""
-    return _cached(Source(source, None, session), (), session, None)
+    def project_name(self, source: DirectSource, session: Session) -> str:
+        from gpuresolve.build.declared import declared_name
+
+        pinned = Source(source, None, session)
+        with Results(session).workspace() as work:
+            name = declared_name(pinned.tree(work))
+        return name or Metadata.parse(_cached(pinned, session)).name
 
 
-def project_name(source: DirectSource, session: Session) -> str:
-    from gpuresolve.build.declared import declared_name
-    from gpuresolve.fetch.pypi.metadata import Metadata
-
-    pinned, results = Source(source, None, session), Results(session)
-    with results.workspace() as work:
-        name = declared_name(pinned.tree(work))
-    return name or Metadata.parse(_cached(pinned, (), session, None)).name
-
-
-def _cached(
-    source: Source, targets: Sequence[Target], session: Session, request: Request | None, asked_name: str = ""
-) -> str:
-    results = Results(session)
+def _cached(source: Source, session: Session, request: Request = _NO_REQUEST, asked_name: str = "") -> str:
+    """If the back end cannot answer without torch, `request` says which torch is wanted or installed."""
+    results, targets = Results(session), request.targets
     python = targets[0].python_minor if targets else sysconfig.get_python_version()
     conditions = [python, gfx_of(targets), build_inputs(session.rules)]
     identity = source.identity()
     if identity and (text := results.get(["metadata", identity, conditions])):
         return str(text)
-    text = _read(source, targets, session, request, asked_name)
+    text = _read(source, session, request, asked_name)
     # A back end may write into the folder, so its state is taken again.
     if identity := source.identity():
         results.put(["metadata", identity, conditions], text)
     return text
 
 
-def _read(source: Source, targets: Sequence[Target], session: Session, request: Request | None, asked_name: str) -> str:
+def _read(source: Source, session: Session, request: Request, asked_name: str) -> str:
     from gpuresolve.build import declared
     from gpuresolve.build.environments import Given, python_like
     from gpuresolve.build.project import Project
@@ -84,7 +72,7 @@ def _read(source: Source, targets: Sequence[Target], session: Session, request: 
     with Results(session).workspace() as work:
         tree, is_sdist = source.tree(work), isinstance(source.origin, Artifact)
         name = declared.declared_name(tree) or ""
-        project = Project(name, source.title, tree, work, python_like(targets), targets, session)
+        project = Project(name, source.title, tree, work, python_like(request.targets), request.targets, session)
         text = None
         if not recipe_for(name, session.rules).gfx_variable:
             text = declared.static_metadata(tree, is_sdist=is_sdist)
@@ -101,9 +89,7 @@ def _read(source: Source, targets: Sequence[Target], session: Session, request: 
 
 
 def _undeclared(text: str, frameworks: Sequence[str]) -> list[str]:
-    """What is compiled against a framework needs it to run, whether or not it says so."""
-    from gpuresolve.fetch.pypi.metadata import Metadata
-
+    """Return the frameworks that the build uses and the metadata omits. The result needs them to run."""
     requirements = [Requirement(line) for line in Metadata.parse(text).requires] if frameworks else []
     names = {
         canonicalize_name(requirement.name) for requirement in requirements if "extra" not in str(requirement.marker)
@@ -111,15 +97,12 @@ def _undeclared(text: str, frameworks: Sequence[str]) -> list[str]:
     return [name for name in frameworks if name not in names]
 
 
-def _can_be_read_in_place(file: Artifact, request: Request | None) -> bool:
+def _can_be_read_in_place(file: Artifact, request: Request) -> bool:
     """A wheel by URL may be gigabytes, and is not downloaded just for a hash that nobody is waiting to compare."""
     is_public = file.url.startswith("http") and file.url == without_credentials(file.url)
-    return is_public and file.filename.endswith(".whl") and not file.sha256 and not (request and request.hashes)
+    return is_public and file.filename.endswith(".whl") and not file.sha256 and not request.hashes
 
 
 def _of_wheel(wheel: Artifact, session: Session) -> str:
-    from gpuresolve.fetch.pypi.metadata import read_info
-    from gpuresolve.fetch.pypi.remote_wheel import open_wheel
-
     with open_wheel(wheel, session) as archive:
         return read_info(archive, "METADATA", wheel.filename).decode(errors="replace")

@@ -1,22 +1,11 @@
 """What `--only-binary` and `--no-binary` allow. Whatever would run a build back end asks here first."""
 
-from typing import Literal
-
 from packaging.utils import canonicalize_name
 
+from gpuresolve.model.format_control import format_control
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import Cause, Refusal
-
-
-def format_control(name: str, settings: Settings) -> Literal["only_binary", "no_binary"] | None:
-    """The option that applies to a package. As in pip, one that names it overrides `:all:`."""
-    for word in (canonicalize_name(name), ":all:"):
-        if word in _names(settings.only_binary):
-            return "only_binary"
-        if word in _names(settings.no_binary):
-            return "no_binary"
-    return None
 
 
 def check_build_allowed(name: str, origin: str, settings: Settings) -> None:
@@ -25,7 +14,7 @@ def check_build_allowed(name: str, origin: str, settings: Settings) -> None:
         return
     if not name:
         remedy = "If you trust it, ask for it as `NAME @ URL` and add --no-binary NAME."
-    elif canonicalize_name(name) in _names(settings.only_binary):
+    elif canonicalize_name(name) in map(canonicalize_name, settings.only_binary):
         remedy = f"If you trust it, take {name} out of --only-binary."
     else:
         remedy = f"If you trust it, add --no-binary {name}."
@@ -39,7 +28,3 @@ def check_plan_builds(plan: Plan, settings: Settings) -> None:
     for package in plan.packages:
         if package.needs_building:
             check_build_allowed(package.name, package.file.filename if package.file else "its source tree", settings)
-
-
-def _names(option: tuple[str, ...]) -> set[str]:
-    return {canonicalize_name(name) for name in option}

@@ -5,11 +5,11 @@ import hashlib
 import os
 import shutil
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from gpuresolve.build.results import publish
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.requirements.locations import archive_of
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.urls import local_path
@@ -17,10 +17,6 @@ from gpuresolve.util.urls import local_path
 #: A folder with more entries than this probably holds data. It is built each time rather than searched for changes.
 MAX_WATCHED = 20_000
 _GENERATED = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox", "node_modules")
-
-
-def archive_of(source: DirectSource) -> Artifact:
-    return Artifact(unquote(urlsplit(source.url).path.rstrip("/").rpartition("/")[2]), source.url, hashes=source.hashes)
 
 
 class Source:

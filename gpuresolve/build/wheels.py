@@ -15,6 +15,7 @@ from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.request import Request
 from gpuresolve.model.target import gpus_in
 from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs
 from gpuresolve.util.errors import Cause, Refusal
@@ -149,7 +150,7 @@ class _Builder:
         if not frameworks or (self._python is None and not project.needs):
             return Given()
         if self._python is None:
-            return project.environment.choose(frameworks, None)
+            return project.environment.choose(frameworks, Request((), ()))
         wanted = (
             self.packages[name] for name in _with_dependencies([*frameworks, *package.dependencies], self.packages)
         )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
+from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.host.targets import choose_targets
@@ -67,7 +68,7 @@ def make_request(
             request = replace(request, conda_prefix=read_prefix(request.prefix, session.rules))
         return request, session.amended(backend="conda")
 
-    parsed = read(inputs, session, marker_environment(targets[0]))
+    parsed = read(inputs, session, SourceMetadataBuilder(), marker_environment(targets[0]))
     if parsed.lock:
         raise BadInput(f"{parsed.lock} is a lock; install it with gpuresolve install --lock {parsed.lock}")
     request = replace(
@@ -90,11 +91,11 @@ def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
         if session.settings.backend == "conda":
             from gpuresolve.resolver.conda.planning import solve as solve_conda
 
-            plan: Plan = solve_conda(request, session)
+            plan: Plan = solve_conda(request, session, SourceMetadataBuilder())
         else:
             from gpuresolve.resolver.pypi.entry import resolve
 
-            plan = resolve(request, session)
+            plan = resolve(request, session, SourceMetadataBuilder())
     except Refusal as refusal:
         if ways_out:
             _add_ways_out(refusal, request, session)
@@ -109,7 +110,7 @@ def explain(name: str, request: Request, session: Session) -> "Explanation":
     try:
         _check_one_platform(request.targets)
         backend = explain_conda if session.settings.backend == "conda" else explain_resolve
-        return backend(name, request, session)
+        return backend(name, request, session, SourceMetadataBuilder())
     except Refusal as refusal:
         _add_ways_out(refusal, request, session)
         raise

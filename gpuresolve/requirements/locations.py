@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
-from gpuresolve.model.plan import DirectSource
+from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.hashes import ALGORITHMS, checked_hash
 from gpuresolve.util.urls import local_path
@@ -103,3 +103,7 @@ def _local(path: Path, folder: Path, subdirectory: str | None = None) -> DirectS
     if not found.name.lower().endswith(ARCHIVES):
         raise BadInput(f"{path} is not a wheel or a source archive; to read requirements from it, use -r {path}")
     return DirectSource("archive", found.as_uri(), subdirectory)
+
+
+def archive_of(source: DirectSource) -> Artifact:
+    return Artifact(unquote(urlsplit(source.url).path.rstrip("/").rpartition("/")[2]), source.url, hashes=source.hashes)

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.schema import decode, did_you_mean
@@ -24,8 +25,8 @@ MAX_EXTRAS = 1000
 class ProjectFile:
     """A pyproject.toml, setup.py or setup.cfg. Where it does not spell its dependencies out, its back end is asked."""
 
-    def __init__(self, path: Path, session: Session) -> None:
-        self._path, self._session = path, session
+    def __init__(self, path: Path, session: Session, builder: MetadataBuilder) -> None:
+        self._path, self._session, self._builder = path, session, builder
         self._document = read_toml(path) if path.suffix.lower() == ".toml" else {}
         self._project = self._table("project")
         self._name = canonicalize_name(decode(str, self._project.get("name", ""), path, "project.name"))
@@ -36,8 +37,8 @@ class ProjectFile:
         return bool(self._project or "build-system" in self._document or self._path.with_name("setup.py").is_file())
 
     def dependencies(self, extras: Sequence[str]) -> list[Entry]:
-        lists = self._declared()
-        return self._without_self([entry for extra in ("", *extras) for entry in self._extra(lists, extra)])
+        by_extra = self._declared()
+        return self._without_self([entry for extra in ("", *extras) for entry in self._extra(by_extra, extra)])
 
     def group(self, name: str) -> list[Entry]:
         groups = {canonicalize_name(key): items for key, items in self._table("dependency-groups").items()}
@@ -67,26 +68,28 @@ class ProjectFile:
             return self._from_back_end()
         key = "project.optional-dependencies"
         extras = decode(dict[str, Any], self._project.get("optional-dependencies", {}), self._path, key)
-        lists = {str(canonicalize_name(name)): self._entries(items, f"{key}.{name}") for name, items in extras.items()}
-        return lists | {"": self._entries(self._project.get("dependencies", []), "project.dependencies")}
+        by_extra = {
+            str(canonicalize_name(name)): self._entries(items, f"{key}.{name}") for name, items in extras.items()
+        }
+        return by_extra | {"": self._entries(self._project.get("dependencies", []), "project.dependencies")}
 
     def _from_back_end(self) -> dict[str, list[Entry]]:
         from packaging.metadata import parse_email
 
-        from gpuresolve.build.metadata import project_metadata
-
         folder = self._path.absolute().parent
         if not self.is_package:
             raise BadInput(f"{self._path} has no [project] table; to take only a dependency group, use --group")
-        fields = parse_email(project_metadata(DirectSource("directory", folder.as_uri()), self._session))[0]
+        fields = parse_email(self._builder.project_metadata(DirectSource("directory", folder.as_uri()), self._session))[
+            0
+        ]
         self._name = canonicalize_name(fields.get("name", ""))
         entries = self._entries(fields.get("requires_dist", []), "dependencies")
         extras = ["", *map(canonicalize_name, fields.get("provides_extra", []))]
-        return {extra: [found for entry in entries if (found := _within(entry, extra))] for extra in extras}
+        return {extra: [member for entry in entries if (member := _within(entry, extra))] for extra in extras}
 
     def _without_self(self, entries: list[Entry]) -> list[Entry]:
         """Replace `project[extra]`, by which extras and groups refer to each other, with what it stands for."""
-        lists = self._declared() if any(entry.name == self._name for entry in entries) else {}
+        by_extra = self._declared() if any(entry.name == self._name for entry in entries) else {}
         result: list[Entry] = []
         seen: set[tuple[str, frozenset[str]]] = set()
         pending: list[tuple[Entry, frozenset[str]]] = [(entry, frozenset()) for entry in reversed(entries)]
@@ -99,16 +102,16 @@ class ProjectFile:
             for extra in sorted({"", *entry.requirement.extras}, reverse=True):
                 if (extra, conditions) not in seen:
                     seen.add((extra, conditions))
-                    pending += [(inner, conditions) for inner in reversed(self._extra(lists, extra))]
+                    pending += [(inner, conditions) for inner in reversed(self._extra(by_extra, extra))]
             if len(seen) > MAX_EXTRAS:
                 raise BadInput(f"{self._path}: extras refer to each other more than the limit of {MAX_EXTRAS} times")
         self._warn_of_sources(result)
         return result
 
-    def _extra(self, lists: dict[str, list[Entry]], name: str) -> list[Entry]:
-        if canonicalize_name(name) not in lists:
-            raise self._unknown("extra", name, list(filter(None, lists)))
-        return lists[canonicalize_name(name)]
+    def _extra(self, by_extra: dict[str, list[Entry]], name: str) -> list[Entry]:
+        if canonicalize_name(name) not in by_extra:
+            raise self._unknown("extra", name, list(filter(None, by_extra)))
+        return by_extra[canonicalize_name(name)]
 
     def _warn_of_sources(self, entries: list[Entry]) -> None:
         uv = decode(dict[str, Any], self._table("tool").get("uv", {}), self._path, "tool.uv")
@@ -137,7 +140,7 @@ def _within(entry: Entry, extra: str) -> Entry | None:
     if extra not in ([str(canonicalize_name(name)) for name in test.findall(marker)] or [""]):
         return None
     # Markers have no constants, so a test that is settled becomes one that every machine settles alike.
-    settled = test.sub(lambda found: f'os_name {"!=" if canonicalize_name(found[1]) == extra else "=="} ""', marker)
+    settled = test.sub(lambda match: f'os_name {"!=" if canonicalize_name(match[1]) == extra else "=="} ""', marker)
     return _marked(entry, "" if test.fullmatch(marker) else settled)
 
 

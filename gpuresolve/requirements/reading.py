@@ -18,9 +18,9 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.requirements.frozen import retarget_entries, retarget_settings
 from gpuresolve.requirements.locations import MissingPath
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.project_file import ProjectFile
 from gpuresolve.requirements.requirements_file import RequirementsReader
-from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.reporter import Reporter
@@ -44,7 +44,7 @@ class Parsed:
     require_hashes: bool = False
 
 
-def read(inputs: Inputs, session: Session, markers: Markers | None = None) -> Parsed:
+def read(inputs: Inputs, session: Session, builder: MetadataBuilder, markers: Markers | None = None) -> Parsed:
     """Read all inputs. With the target's marker values, what does not apply to it is left out."""
     if lock := next(filter(_is_lock, inputs.files), None):
         if inputs.requirements or inputs.editables or inputs.constraints or len(inputs.files) > 1:
@@ -62,17 +62,19 @@ def read(inputs: Inputs, session: Session, markers: Markers | None = None) -> Pa
     for path in inputs.constraints:
         reader.read_file(_place(path), constraint=True)
     if projects or inputs.extras or inputs.groups:
-        reader.entries += _project_entries(projects, inputs, reader.session)
+        reader.entries += _project_entries(projects, inputs, reader.session, builder)
     if all(entry.constraint for entry in reader.entries):
         session.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
-    return _gathered(reader, session.settings, session.rules, session.reporter, markers)
+    return _gathered(reader, session, markers, builder)
 
 
-def read_lines(lines: Iterable[str], origin: Path, session: Session, markers: Markers | None = None) -> Parsed:
+def read_lines(
+    lines: Iterable[str], origin: Path, session: Session, builder: MetadataBuilder, markers: Markers | None = None
+) -> Parsed:
     """Read lines of a requirements file that stand inside another file, like the `pip:` list of environment.yml."""
     reader = RequirementsReader(session)
     reader.read_text("\n".join(lines), str(origin), numbered=False)
-    return _gathered(reader, session.settings, session.rules, session.reporter, markers)
+    return _gathered(reader, session, markers, builder)
 
 
 def _is_lock(path: Path) -> bool:
@@ -90,14 +92,14 @@ def _place(path: Path) -> str:
     return re.sub(r"^(https?:)[/\\]", r"\1//", str(path))
 
 
-def _project_entries(paths: list[Path], inputs: Inputs, session: Session) -> list[Entry]:
+def _project_entries(paths: list[Path], inputs: Inputs, session: Session, builder: MetadataBuilder) -> list[Entry]:
     if len(paths) > 1 and (inputs.extras or inputs.groups):
         raise BadInput("--extra and --group need a single project file, and several were given")
     if not paths and not Path("pyproject.toml").is_file():
         raise BadInput("--extra and --group need a pyproject.toml: there is none here, and none was given with -r")
     entries: list[Entry] = []
     for path in paths or [Path("pyproject.toml")]:
-        project = ProjectFile(path, session)
+        project = ProjectFile(path, session, builder)
         if inputs.extras or (paths and (project.is_package or not inputs.groups)):
             entries += project.dependencies([name for text in inputs.extras for name in text.split(",")])
         for group in inputs.groups:
@@ -106,12 +108,13 @@ def _project_entries(paths: list[Path], inputs: Inputs, session: Session) -> lis
 
 
 def _gathered(
-    reader: RequirementsReader, settings: Settings, rules: Rules, reporter: Reporter, markers: Markers | None
+    reader: RequirementsReader, session: Session, markers: Markers | None, builder: MetadataBuilder
 ) -> Parsed:
-    entries = [entry for entry in reader.entries if _applies(entry, markers, reporter)]
+    settings = session.settings
+    entries = [entry for entry in reader.entries if _applies(entry, markers, session.reporter)]
     notes: list[str] = []
     if settings.retarget:
-        entries, notes = retarget_entries(entries, rules)
+        entries, notes = retarget_entries(entries, session.rules)
         notes += retarget_settings(reader.settings, settings)
     requirements: list[Requirement] = []
     constraints: list[Requirement] = []
@@ -120,7 +123,7 @@ def _gathered(
     for entry in entries:
         with blaming(entry.where):
             if entry.location is not None:
-                entry, source = _located(entry, reader)
+                entry, source = _located(entry, reader.session, builder)
                 direct[entry.name] = _one_source(entry.name, direct.get(entry.name, source), source)
             if entry.hashes:
                 hashes[entry.name] = hashes.get(entry.name, entry.hashes) & entry.hashes
@@ -136,14 +139,11 @@ def _gathered(
 
 
 def _demand_hashes(requirements: list[Requirement], hashed: Container[str], where: str, settings: Settings) -> None:
-    if bare := list(
-        dict.fromkeys(
-            requirement.name for requirement in requirements if canonicalize_name(requirement.name) not in hashed
-        )
-    ):
-        more = f" and {len(bare) - 1} more" if bare[1:] else ""
+    names = dict.fromkeys(requirement.name for requirement in requirements)
+    if unhashed := [name for name in names if canonicalize_name(name) not in hashed]:
+        more = f" and {len(unhashed) - 1} more" if unhashed[1:] else ""
         why = "; --retarget drops the hashes of GPU builds" if settings.retarget else ""
-        raise BadInput(f"{where}: --require-hashes is set, and there is no hash for {bare[0]}{more}{why}")
+        raise BadInput(f"{where}: --require-hashes is set, and there is no hash for {unhashed[0]}{more}{why}")
 
 
 def _applies(entry: Entry, markers: Markers | None, reporter: Reporter) -> bool:
@@ -159,7 +159,7 @@ def _applies(entry: Entry, markers: Markers | None, reporter: Reporter) -> bool:
             raise BadInput(f"the marker {entry.requirement.marker} cannot be evaluated: {error}") from error
 
 
-def _located(entry: Entry, reader: RequirementsReader) -> tuple[Entry, DirectSource]:
+def _located(entry: Entry, session: Session, builder: MetadataBuilder) -> tuple[Entry, DirectSource]:
     try:
         entry, source = entry.located()
     except MissingPath as error:
@@ -169,9 +169,7 @@ def _located(entry: Entry, reader: RequirementsReader) -> tuple[Entry, DirectSou
             ) from error
         raise
     if not entry.named:
-        from gpuresolve.build.metadata import project_name
-
-        entry = entry.called(project_name(source, reader.session))
+        entry = entry.called(builder.project_name(source, session))
     return entry, source
 
 

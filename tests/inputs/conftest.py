@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
@@ -41,7 +42,7 @@ def read(heard):
 
     def call(*requirements, files=(), constraints=(), markers=None, settings=None, **others):
         named = Inputs(requirements, tuple(map(Path, files)), tuple(map(Path, constraints)), **others)
-        return read_inputs(named, Session(settings or Settings(), heard), markers)
+        return read_inputs(named, Session(settings or Settings(), heard), SourceMetadataBuilder(), markers)
 
     return call
 

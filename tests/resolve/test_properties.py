@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
+from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
@@ -64,7 +65,7 @@ def test_solves_exactly_what_can_be_solved(rules, random):
         session.rules = rules
         target = parse_target("linux-x86_64-glibc+2.28-python+3.12", rules)
         try:
-            plan = resolve(Request(tuple(map(Requirement, roots)), (target,)), session)
+            plan = resolve(Request(tuple(map(Requirement, roots)), (target,)), session, SourceMetadataBuilder())
         except Refusal as refusal:
             assert not solvable
             assert refusal.reasons

@@ -26,4 +26,4 @@ def python_plan(target: Target, session: Session, preferred: Mapping[str, Versio
         raise BadInput(f"conda has no Python for musl+{target.musl}, so none can be carried; use the system's")
     session = session.amended(**UNSET, local="never", python=target.python_minor)
     request = Request((), (target.without_gpus(),), preferred=preferred, for_lock=True, inputs=Inputs(("python",)))
-    return with_hashes(solve_conda(request, session), session)
+    return with_hashes(solve_conda(request, session, builder=None), session)

@@ -111,6 +111,7 @@ def _requirements() -> list[str]:
 
 def _dependencies(target: Target, session: Session) -> Plan:
     """The versions that run here where the target has them, so that a new release changes nothing unasked."""
+    from gpuresolve.build.metadata import SourceMetadataBuilder
     from gpuresolve.resolver.pypi.entry import resolve
 
     declared = map(Requirement, _requirements())
@@ -120,10 +121,10 @@ def _dependencies(target: Target, session: Session) -> Plan:
     installed = {one.name: one.version for one in reversed(list(metadata.distributions())) if one.name}
     pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items())
     try:
-        plan = resolve(replace(request, constraints=pins), session)
+        plan = resolve(replace(request, constraints=pins), session, SourceMetadataBuilder())
     except Refusal:
         try:
-            plan = resolve(request, session)
+            plan = resolve(request, session, SourceMetadataBuilder())
         except Refusal as error:
             causes = (Cause("no-tool", str(error)), *error.reasons)
             raise Refusal(f"gpuresolve's own dependencies cannot be had for {target}", causes) from error

@@ -27,7 +27,7 @@ def provide_python(version: str, session: Session) -> Path:
         if environment.python is None or environment.is_interrupted:
             session.reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
             try:
-                plan = solve(Request((), (target,), inputs=Inputs(("python",))), session)
+                plan = solve(Request((), (target,), inputs=Inputs(("python",))), session, builder=None)
                 with installing(plan, environment, session.store, session.rules):
                     pass
             except (Refusal, Unreachable) as error:

@@ -12,6 +12,7 @@ from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Installed, Request
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.requirements.reading import Parsed, read, read_lines
 from gpuresolve.resolver.conda.candidates import Candidates
@@ -24,18 +25,20 @@ from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
 
-def read_pip_part(conda_request: CondaRequest, plan: Plan, session: Session) -> tuple[Parsed, Session]:
+def read_pip_part(
+    conda_request: CondaRequest, plan: Plan, session: Session, builder: MetadataBuilder
+) -> tuple[Parsed, Session]:
     """The requirements for the Python that conda chose, and the session as their index options change it."""
     markers = marker_environment(plan.targets[0])
     reading = session.amended()
     if not conda_request.has_pip_inputs:
         reading.reporter = Reporter()  # It would warn that no package is named.
-    whole = read(conda_request.pip_inputs, reading, markers)
+    whole = read(conda_request.pip_inputs, reading, builder, markers)
     if whole.lock:
         raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
     session = session.amended(**whole.settings)
     for file, lines in conda_request.pip_sections.items():
-        part = read_lines(lines, file, session, markers)
+        part = read_lines(lines, file, session, builder, markers)
         session = session.amended(**part.settings)
         whole = Parsed(
             (*whole.requirements, *part.requirements),

@@ -9,6 +9,8 @@ from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
+from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver.conda import pip_part
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import chosen_name, explain_choice
@@ -24,27 +26,32 @@ from gpuresolve.util.errors import BadInput, Refusal
 from gpuresolve.util.schema import did_you_mean
 
 
-def solve(request: Request, session: Session) -> Plan:
-    """Reads `request.inputs`, since conda specs are not Python requirements. Raises Refusal if nothing can work."""
-    return _Answer.best(request, session).plan
+def solve(request: Request, session: Session, builder: MetadataBuilder | None) -> Plan:
+    """Reads `request.inputs`, since conda specs are not Python requirements. Raises Refusal if nothing can work.
+
+    `builder` serves the pip part, and is None for a request that has none.
+    """
+    return _Answer.best(request, session, builder).plan
 
 
-def explain(name: str, request: Request, session: Session) -> Explanation:
-    answer = _Answer.best(request, session)
+def explain(name: str, request: Request, session: Session, builder: MetadataBuilder) -> Explanation:
+    answer = _Answer.best(request, session, builder)
     if chosen := chosen_name(name, answer.solution, answer.solver):
         return explain_choice(chosen, answer.solution, answer.solver, answer.plan)
     if answer.wheels is None:
         raise BadInput(f"{name} is not in the plan{did_you_mean(name, answer.solution.records)}")
-    return replace(explain_wheel(name, *answer.wheels), plan=answer.plan)
+    return replace(explain_wheel(name, *answer.wheels, builder), plan=answer.plan)
 
 
 class _Answer:
     """One conda solution, completed by its pip part."""
 
-    def __init__(self, solution: Solution, solver: Solver) -> None:
+    def __init__(self, solution: Solution, solver: Solver, builder: MetadataBuilder | None) -> None:
         candidates, session = solver.candidates, solver.candidates.session
         plan = plan_of(solution, solver)
-        parsed, for_pip = pip_part.read_pip_part(candidates.conda_request, plan, session)
+        parsed, for_pip = (
+            pip_part.read_pip_part(candidates.conda_request, plan, session, builder) if builder else (Parsed(), session)
+        )
         if bounds := pip_part.unmet_bounds(parsed, solution, session.rules):
             # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
             solver = Solver(candidates, bounds)
@@ -56,15 +63,17 @@ class _Answer:
         self.plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
         #: The request for the pip part, with its context.
         self.wheels: tuple[Request, Session] | None = None
-        if parsed.requirements:
-            wheels, request = resolve_beside(plan, pip_part.request_for(plan, solution, parsed, candidates), for_pip)
+        if builder and parsed.requirements:
+            wheels, request = resolve_beside(
+                plan, pip_part.request_for(plan, solution, parsed, candidates), for_pip, builder
+            )
             self.wheels = request, for_pip
             self.plan = pip_part.joined(self.plan, wheels, request)
         lost = pip_part.left_behind(self.plan, solution, candidates)
         self.plan = replace(self.plan, warnings=(*self.plan.warnings, *lost))
 
     @classmethod
-    def best(cls, request: Request, session: Session) -> "_Answer":
+    def best(cls, request: Request, session: Session, builder: MetadataBuilder | None) -> "_Answer":
         conda_request = read_request(request, session.settings, session.rules, session.reporter)
         if not conda_request.roots:
             raise BadInput("nothing to install: name a conda package, or list some under `dependencies:`")
@@ -74,7 +83,7 @@ class _Answer:
         try:
             for solution in _solutions(solver):
                 try:
-                    return cls(solution, solver)
+                    return cls(solution, solver, builder)
                 except Refusal as refusal:
                     failure = failure or refusal  # The wheels may suit another runtime.
             raise failure or refuse(solver)

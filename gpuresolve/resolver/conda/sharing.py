@@ -15,6 +15,7 @@ from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import LocalLibrary
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.entry import resolve
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import library_of
@@ -24,9 +25,9 @@ from gpuresolve.util.errors import Cause, Refusal
 MAX_STEPS_BACK = 30
 
 
-def resolve_beside(conda: Plan, request: Request, session: Session) -> tuple[Plan, Request]:
+def resolve_beside(conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> tuple[Plan, Request]:
     """The wheels, and the request as it had to be narrowed for them."""
-    wheels = resolve(request, session)
+    wheels = resolve(request, session, builder)
     first = next(_unserved(wheels, conda, request, session), None)
     if first is None:
         return wheels, request
@@ -37,7 +38,7 @@ def resolve_beside(conda: Plan, request: Request, session: Session) -> tuple[Pla
         ruled_out = (Requirement(f"{package.name}!={package.version}") for package in unserved)
         request = replace(request, constraints=(*request.constraints, *ruled_out))
         try:
-            wheels = resolve(request, session)
+            wheels = resolve(request, session, builder)
         except Refusal:
             break
     advice = "Take the library out of the conda part, so that the wheel brings its own, or take both from conda."

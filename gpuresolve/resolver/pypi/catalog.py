@@ -1,4 +1,7 @@
-"""What the sources offer for a request's platform. It is shared by the solves of all runtimes."""
+"""The releases, files and metadata that the indexes have for a request's platform.
+
+The solves of all runtimes and the look-ahead threads share one catalog, so all that it caches goes through `Once`.
+"""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -8,7 +11,6 @@ from typing import Any, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from gpuresolve.build.permission import format_control
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.incompatibilities import Incompatibility
@@ -18,10 +20,13 @@ from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.format_control import format_control
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.platform import marker_environment, narrowest
 from gpuresolve.model.request import Installed, Request
 from gpuresolve.model.target import Target
+from gpuresolve.requirements.locations import archive_of
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.builds import facts_of_file, facts_of_installed
 from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
@@ -41,7 +46,8 @@ class Release(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, request: Request, session: Session, *, refresh: bool = False) -> None:
+    def __init__(self, request: Request, session: Session, builder: MetadataBuilder, *, refresh: bool = False) -> None:
+        self._builder = builder
         self.request, self.session, self.settings = request, session, session.settings
         self.platform = narrowest(request.targets)
         self.markers = marker_environment(self.platform)
@@ -63,7 +69,7 @@ class Catalog:
         return self._once(("releases", name, runtime), lambda: _grouped(self.indexes.files(name, runtime)))
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
-        """A release's builds, best first, with what speaks against each file. GPUs are not yet considered."""
+        """Return a release's builds, best first, with each file's incompatibilities. GPUs are not yet considered."""
         return self._once(("offers", name, release), partial(self._offers, name, release))
 
     def installed_candidate(self, installed: Installed) -> Candidate:
@@ -87,32 +93,20 @@ class Catalog:
         assert file
         if file.is_wheel:
             return read_metadata(file.artifact, self.session, sidecar=file.sidecar)
-        from gpuresolve.build.metadata import source_metadata
-
-        text, _ = source_metadata(
-            file.artifact, self.request.targets, self.session, name=candidate.name, request=self.request
-        )
+        text, _ = self._builder.source_metadata(candidate.name, file.artifact, self.request, self.session)
         return Metadata.parse(text)
 
     def _direct(self, name: str, source: DirectSource) -> Candidate:
-        from gpuresolve.build.metadata import source_metadata
-        from gpuresolve.build.trees import archive_of
-
         archive = archive_of(source) if source.kind == "archive" else None
         if archive and len(hashes := self.request.hashes.get(name, ())) == 1:
             only = next(iter(hashes))
             archive = replace(archive, hashes=(*archive.hashes, only)) if ":" in only else replace(archive, sha256=only)
         if archive:
-            text, archive = source_metadata(
-                archive,
-                self.request.targets,
-                self.session,
-                name=name,
-                subdirectory=source.subdirectory,
-                request=self.request,
+            text, archive = self._builder.source_metadata(
+                name, archive, self.request, self.session, source.subdirectory
             )
         else:
-            text, source = source_metadata(source, self.request.targets, self.session, name=name, request=self.request)
+            text, source = self._builder.source_metadata(name, source, self.request, self.session)
         metadata = self._once(("metadata", f"direct {name} {source.url}"), partial(Metadata.parse, text))
         try:
             version = Version(metadata.version)
@@ -123,19 +117,19 @@ class Catalog:
         if archive is None:
             return candidate
         file = RemoteFile(archive.filename, archive.url, metadata.version, archive.sha256, archive.size)
-        others = (stated for stated in archive.hashes if stated != f"sha256:{archive.sha256}")
-        file, reason = self._chosen(name, [file._replace(hashes=" ".join(others))])
+        other_hashes = (stated for stated in archive.hashes if stated != f"sha256:{archive.sha256}")
+        file, reason = self._chosen(name, [file._replace(hashes=" ".join(other_hashes))])
         return replace(candidate, file=file, objections=(reason,) if reason else ())
 
     def _offers(self, name: str, release: Release) -> list[Candidate]:
         sources = [file for file in release.files if file.is_source]
-        built = [self._offer(name, sources)] if sources else []
-        form = format_control(name, self.settings)
-        if form == "no_binary":
-            return built
+        sdists = [self._offer(name, sources)] if sources else []
+        binary_option = format_control(name, self.settings)
+        if binary_option == "no_binary":
+            return sdists
         ranked = sorted(self._wheels(name, release), key=lambda pair: self._merit(*pair), reverse=True)
-        built = [candidate.objecting(unavailable.SourceOnly()) for candidate in built] if form else built
-        return [candidate for candidate, _ in ranked] + built
+        sdists = [candidate.objecting(unavailable.SourceOnly()) for candidate in sdists] if binary_option else sdists
+        return [candidate for candidate, _ in ranked] + sdists
 
     def _wheels(self, name: str, release: Release) -> Iterator[tuple[Candidate, Variant]]:
         builds: dict[tuple[object, ...], list[RemoteFile]] = {}
@@ -169,17 +163,17 @@ class Catalog:
         """Where only certain hashes are allowed and the source states none, the file is fetched to learn it."""
         hashes = self.request.hashes.get(name, ())
         file, reason = self.chooser.choose(files, hashes)
-        others = [allowed for allowed in hashes if ":" in allowed]
-        if others and (not file.sha256 or isinstance(reason, unavailable.UnlistedHash)):
-            return self._chosen_by_contents(files, hashes, others)
+        other_hashes = [allowed for allowed in hashes if ":" in allowed]
+        if other_hashes and (not file.sha256 or isinstance(reason, unavailable.UnlistedHash)):
+            return self._chosen_by_contents(files, hashes, other_hashes)
         if hashes and not file.sha256 and (not reason or isinstance(reason, unavailable.Yanked)):
             (fetched,) = self.session.store.fetch_all([file.artifact])
             hashed = file._replace(sha256=fetched.sha256, size=fetched.size)
-            return self._chosen(name, [hashed if other is file else other for other in files])
+            return self._chosen(name, [hashed if listed is file else listed for listed in files])
         return file, reason
 
     def _chosen_by_contents(
-        self, files: Sequence[RemoteFile], hashes: Collection[str], others: Sequence[str]
+        self, files: Sequence[RemoteFile], hashes: Collection[str], other_hashes: Sequence[str]
     ) -> tuple[RemoteFile, Incompatibility | None]:
         """For allowed hashes other than SHA-256, which indexes seldom state: the best file that has one."""
         remaining = list(files)
@@ -189,14 +183,14 @@ class Catalog:
                 if len(remaining) == len(files):
                     return file, reason
                 break
-            actual = file_hashes(self.session.store.fetch(file.artifact), ["sha256", *others])
-            if actual["sha256"] in hashes or any(":".join(pair) in others for pair in actual.items()):
+            actual = file_hashes(self.session.store.fetch(file.artifact), ["sha256", *other_hashes])
+            if actual["sha256"] in hashes or any(":".join(pair) in other_hashes for pair in actual.items()):
                 return file._replace(sha256=actual["sha256"]), reason
             remaining.remove(file)
         return files[0], unavailable.UnlistedHash()
 
     def _merit(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
-        """Native code, a variant's own order, a named folder, the default index, then the newer runtime."""
+        """Prefer native code, then the variants' order, a named folder, the default index and the newer runtime."""
         build, rules = candidate.build, self.session.rules
         native = build is None or all(is_native(build, target, rules) for target in self.request.targets)
         order = tuple(tuple(-number for number in triple) for triple in variant.rank)
@@ -245,11 +239,11 @@ class Catalog:
 
 
 def _grouped(files: tuple[RemoteFile, ...]) -> list[Release]:
-    spelt: dict[str, list[RemoteFile]] = {}
+    by_version_text: dict[str, list[RemoteFile]] = {}
     for file in files:
-        spelt.setdefault(file.version, []).append(file)
+        by_version_text.setdefault(file.version, []).append(file)
     releases: dict[Version, list[RemoteFile]] = {}
-    for text, group in spelt.items():
+    for text, group in by_version_text.items():
         try:
             version = Version(text)
         except InvalidVersion:

@@ -1,4 +1,4 @@
-"""What a candidate needs: its own metadata, and what the rules add."""
+"""A candidate's dependencies: those in its metadata, and those that the rules add."""
 
 import functools
 import re
@@ -18,7 +18,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Verdicts
-from gpuresolve.resolver.pypi.model import Candidate, Requirement
+from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, UnusableParent
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
 from gpuresolve.resolver.pypi.variants import settle_markers
 from gpuresolve.rules.libraries import Library
@@ -26,6 +26,8 @@ from gpuresolve.util.errors import Unreachable
 
 _INVALID = (InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName)
 _EXTRA = r"""extra\s*==\s*["']([^"']+)"""
+# Every fork and its look-ahead read the same lines. The results are shared, so nobody may change them.
+_parse = functools.lru_cache(maxsize=10_000)(PackagingRequirement)
 
 
 def applies(requirement: PackagingRequirement, catalog: Catalog, extra: str = "") -> bool:
@@ -63,7 +65,7 @@ class Dependencies:
         lines = self._catalog.metadata(candidate).requires
         # Most lines of a large package belong to extras, and parsing them all would dominate a warm resolve.
         wanted = (line for line in lines if _only_for(line) in (None, canonicalize_name(extra)))
-        parsed = (PackagingRequirement(settle_markers(line, *candidate.variant)) for line in wanted)
+        parsed = (_parse(settle_markers(line, *candidate.variant)) for line in wanted)
         return [requirement for requirement in parsed if applies(requirement, self._catalog, extra)]
 
     def partners(self, candidate: Candidate) -> list[PackagingRequirement]:
@@ -94,10 +96,10 @@ class Dependencies:
             yield self._ruled_out(candidate, reason)
             return
         if candidate.extras:
-            yield Requirement(candidate.name, candidate=replace(candidate, extras=frozenset()))
+            yield _with_extras(candidate, frozenset())
             always = self.declared(candidate)
-            found = [parsed for extra in sorted(candidate.extras) for parsed in self.declared(candidate, extra)]
-            requirements = [parsed for parsed in dict.fromkeys(found) if parsed not in always]
+            of_extras = [parsed for extra in sorted(candidate.extras) for parsed in self.declared(candidate, extra)]
+            requirements = [parsed for parsed in dict.fromkeys(of_extras) if parsed not in always]
         else:
             requirements = self.declared(candidate)
             library = self._catalog.library(candidate.name)
@@ -114,14 +116,10 @@ class Dependencies:
                 if requirement.name != candidate.name:
                     yield requirement
                 elif requirement.extras:
-                    yield Requirement(
-                        requirement.name,
-                        extras=requirement.extras,
-                        candidate=replace(candidate, extras=requirement.extras),
-                    )
+                    yield _with_extras(candidate, requirement.extras)
 
     def with_bases(self, requirements: list[Requirement]) -> Iterator[Requirement]:
-        """A need with extras also binds the package itself."""
+        """Yield the requirements, and before each one with extras the same without them, to bind the base package."""
         for requirement in requirements:
             self.vital_extras[requirement.name] |= requirement.vital_extras
             if requirement.extras:
@@ -131,14 +129,14 @@ class Dependencies:
     def _from_rules(self, candidate: Candidate, library: Library) -> Iterator[Requirement]:
         if library.exclusive:
             claim = f"<files of {library.title}>"
-            yield Requirement(claim, candidate=Candidate(claim, Version("0"), candidate.name))
+            yield FilesRequirement(claim, candidate=FilesOwner(claim, Version("0"), candidate.name))
         if library.follows and candidate.runtime:
             loosely = library.follows_loosely is not None and library.follows_loosely.contains(candidate.version)
             yield Requirement(library.follows, runtime=candidate.runtime.line if loosely else candidate.runtime)
         if self._device_extras(candidate) and library.device_extra:
             extras = frozenset(self._names.device_extras(library.device_extra)) & self._device_extras(candidate)
             if extras:
-                yield Requirement(candidate.name, extras=extras, candidate=replace(candidate, extras=extras))
+                yield _with_extras(candidate, extras)
 
     def _device_extras(self, candidate: Candidate) -> frozenset[str]:
         library = self._catalog.library(candidate.name)
@@ -148,7 +146,7 @@ class Dependencies:
         return frozenset(extra for extra in _extras(self._catalog.metadata(candidate)) if extra.startswith(prefix))
 
     def _incompatibility(self, candidate: Candidate) -> Incompatibility | None:
-        """What only the metadata shows."""
+        """Return why the candidate's metadata rules it out, if it does."""
         catalog, metadata = self._catalog, self._catalog.metadata(candidate)
         if (canonicalize_name(metadata.name), Version(metadata.version).public) != (
             candidate.name,
@@ -168,15 +166,20 @@ class Dependencies:
         return None
 
     def _ruled_out(self, candidate: Candidate, reason: Incompatibility) -> Requirement:
-        return Requirement(f"<usable {candidate.name}>", incompatibility=reason)
+        return UnusableParent(f"<usable {candidate.name}>", incompatibility=reason)
+
+
+def _with_extras(candidate: Candidate, extras: frozenset[str]) -> Requirement:
+    """Return a requirement on the very same build, with other extras."""
+    return Requirement(candidate.name, extras=extras, candidate=replace(candidate, extras=extras))
 
 
 @functools.cache
 def _only_for(line: str) -> str | None:
     """The extra without which the line cannot apply, where that is plain without parsing it."""
     outer = re.sub(r"\([^()]*\)", "", line.partition(";")[2])
-    found = None if re.search(r"[()]|\bor\b", outer) else re.search(_EXTRA, outer)
-    return canonicalize_name(found[1]) if found else None
+    match = None if re.search(r"[()]|\bor\b", outer) else re.search(_EXTRA, outer)
+    return canonicalize_name(match[1]) if match else None
 
 
 def _extras(metadata: Metadata) -> set[str]:

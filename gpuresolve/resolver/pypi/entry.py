@@ -11,6 +11,7 @@ from packaging.version import Version
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.resolver.pypi.candidates import missing_locally
 from gpuresolve.resolver.pypi.catalog import Catalog
@@ -26,9 +27,9 @@ from gpuresolve.util.errors import BadInput, Cause, Unreachable
 _FETCHERS = 16
 
 
-def resolve(request: Request, session: Session) -> Plan:
+def resolve(request: Request, session: Session, builder: MetadataBuilder) -> Plan:
     """Choose wheels for a request. Raises Refusal if none can work."""
-    solution = _solve(request, session)
+    solution = _solve(request, session, builder)
     unhashed = sorted(
         name for name, candidate in solution.chosen.items() if candidate.file and name not in request.hashes
     )
@@ -37,16 +38,16 @@ def resolve(request: Request, session: Session) -> Plan:
     return make_plan(solution, InstalledPackages(solution).removed)
 
 
-def explain(name: str, request: Request, session: Session) -> Explanation:
+def explain(name: str, request: Request, session: Session, builder: MetadataBuilder) -> Explanation:
     """Resolve, and say why `name` got the build that it did."""
     from gpuresolve.resolver.pypi.explain import explain_choice
 
-    solution = _solve(request, session)
+    solution = _solve(request, session, builder)
     return explain_choice(name, solution, make_plan(solution, frozenset()))
 
 
-def _solve(request: Request, session: Session) -> Solution:
-    catalog = Catalog(request, session)
+def _solve(request: Request, session: Session, builder: MetadataBuilder) -> Solution:
+    catalog = Catalog(request, session, builder)
     try:
         result = _solve_with_installed(catalog)
     except Unreachable as error:
@@ -54,7 +55,7 @@ def _solve(request: Request, session: Session) -> Solution:
         raise
     if isinstance(result, list) and catalog.indexes.pages.trusted_cache and request.may_refresh:
         # What is missing may have been published since the pages were cached.
-        catalog = Catalog(request, session, refresh=True)
+        catalog = Catalog(request, session, builder, refresh=True)
         result = _solve_with_installed(catalog)
     outages = dict(catalog.indexes.outages)
     if isinstance(result, list):

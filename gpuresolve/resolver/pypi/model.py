@@ -1,7 +1,7 @@
 """The values that the solver works with."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -20,7 +20,7 @@ ANY_VERSION = SpecifierSet()
 
 @dataclass(frozen=True)
 class RuntimeFork:
-    """The runtime that one solve keeps to."""
+    """The GPU runtime that one solve is limited to. Each runtime is solved separately, like a fork in uv."""
 
     runtime: Runtime
     #: CPU builds are wanted. `runtime` is then only for packages that have none.
@@ -33,6 +33,8 @@ class RuntimeFork:
 
 @dataclass(frozen=True)
 class Candidate:
+    """One build of one release."""
+
     name: str
     version: Version
     #: Tells builds of one version apart: a URL, a path, or "installed".
@@ -95,8 +97,12 @@ class Requirement:
     lenient: bool = False
     #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
     vouched: bool = False
-    #: Nothing can meet it. This is how a candidate whose metadata rules it out is turned down.
+    #: Why nothing can meet it. Set on `UnusableParent` and `UnsupportedLibrary`.
     incompatibility: Incompatibility | None = None
+
+    @property
+    def display_name(self) -> str:
+        return self.name
 
     @property
     def is_pin(self) -> bool:
@@ -121,16 +127,48 @@ class Requirement:
         return f"{self.name}{extras}{f'=={self.candidate.version}' if self.candidate else self.specifier}{built}"
 
 
+class VirtualRequirement(Requirement):
+    """A condition that is no distribution, and never reaches a plan. Its name only has to differ from any package's."""
+
+
+class FilesRequirement(VirtualRequirement):
+    """A distribution's claim on files that others also write. Claims conflict, as each pins its own `FilesOwner`."""
+
+
+class FilesOwner(Candidate):
+    """The only candidate that meets a `FilesRequirement`. Its key is the claiming distribution."""
+
+
+class UnusableParent(VirtualRequirement):
+    """The only dependency of a candidate that its own metadata rules out. Nothing meets it."""
+
+
+@dataclass(frozen=True, eq=False)
+class UnsupportedLibrary(VirtualRequirement):
+    """A requirement on a library that has no distribution for the fork's runtime. Nothing meets it."""
+
+    library_key: str = ""
+    title: str = ""
+
+    @property
+    def display_name(self) -> str:
+        return self.title
+
+
 def names_a_prerelease(specifier: SpecifierSet) -> bool:
     """An upper bound such as `<2.0.dev0` is there to keep pre-releases out, not to ask for them."""
     return any(clause.prereleases for clause in specifier if clause.operator not in ("<", "!="))
 
 
-def identify(item: Requirement | Candidate) -> str:
-    """resolvelib knows nothing of extras, so `name[extra]` is a package that depends on the very same `name`."""
-    return f"{item.name}[{','.join(sorted(item.extras))}]" if item.extras else item.name
+class Identifier(NamedTuple):
+    """What resolvelib picks one candidate for.
+
+    It knows nothing of extras, so `name[extra]` is a package of its own that depends on the same build of `name`.
+    """
+
+    name: str
+    extras: frozenset[str] = frozenset()
 
 
-def is_virtual(name: str) -> bool:
-    """Names in angle brackets are the solver's own, and never reach a plan."""
-    return name.startswith("<")
+def identify(item: Requirement | Candidate) -> Identifier:
+    return Identifier(item.name, item.extras)

@@ -1,4 +1,4 @@
-"""Turns requirements into needs: stacks are unfolded, and library names become one runtime's distributions."""
+"""Maps requirements to distributions: a stack to its members, and a library to its distributions for one runtime."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,8 +13,9 @@ from packaging.version import Version
 
 from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
+from gpuresolve.requirements.locations import direct_source
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Requirement, RuntimeFork
+from gpuresolve.resolver.pypi.model import Requirement, RuntimeFork, UnsupportedLibrary
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
@@ -60,7 +61,10 @@ class Names:
         self._catalog, self._fork = catalog, fork
         self._libraries = catalog.session.rules[LIBRARIES]
         #: Names to take as they are: the user has said where they come from, or which runtime they use.
-        self._literal = {*catalog.request.direct, *(name for name, known in catalog.installed.items() if known.fixed)}
+        self._literal = {
+            *catalog.request.direct,
+            *(name for name, installed in catalog.installed.items() if installed.fixed),
+        }
         self._literal |= {
             canonicalize_name(requirement.name) for requirement in asked if self._runtime_extras(requirement)
         }
@@ -81,7 +85,7 @@ class Names:
     def requirements(
         self, parsed: PackagingRequirement, *, asked: bool = False, parent: str | None = None
     ) -> list[Requirement]:
-        """The first need is the one that carries the requirement's version."""
+        """Return what `parsed` stands for in this fork. The first of the result carries its version specifier."""
         name = canonicalize_name(parsed.name)
         library, provided = self._libraries.get(name), self._catalog.request.provided
         if name not in self._catalog.installed and (self._catalog.library_key(name) or name) in provided:
@@ -98,7 +102,8 @@ class Names:
         if templates is None:
             served = ", ".join(Runtime.parse(runtime).title for runtime in library.request if runtime != "cpu")
             reason = unavailable.NotForRuntime(self._fork.wanted, f"only for {served}")
-            return [Requirement(f"<{library.title}>", asked=requirement.asked, incompatibility=reason)]
+            unsupported = UnsupportedLibrary(f"<{library.title}>", library_key=name, title=library.title)
+            return [replace(unsupported, asked=requirement.asked, incompatibility=reason)]
         first, *rest = (self._requirement(rule_requirement(self._filled(text)), False) for text in templates)
         main = replace(
             first,
@@ -108,7 +113,7 @@ class Names:
             runtime=requirement.runtime,
             asked=requirement.asked,
         )
-        return [main, *(other for other in rest if self._catalog.library_key(other.name) not in provided)]
+        return [main, *(companion for companion in rest if self._catalog.library_key(companion.name) not in provided)]
 
     def templates(self, library: Library) -> tuple[str, ...] | None:
         for wanted in (self._fork.wanted, self._fork.runtime):
@@ -122,15 +127,13 @@ class Names:
 
     def _filled(self, template: str) -> str:
         """An extra with `{gfx}` in it is repeated for each AMD GPU."""
-        filled = re.sub(r"[\w-]*\{gfx\}[\w-]*", lambda found: ",".join(self.device_extras(found[0])), template)
+        filled = re.sub(r"[\w-]*\{gfx\}[\w-]*", lambda match: ",".join(self.device_extras(match[0])), template)
         return filled.replace(",]", "]")
 
     def _requirement(self, parsed: PackagingRequirement, asked: bool) -> Requirement:
         name = canonicalize_name(parsed.name)
         requirement = Requirement(name, parsed.specifier, extras_of(parsed), asked=name if asked else None)
         if parsed.url and name not in self._catalog.request.direct:
-            from gpuresolve.requirements.locations import direct_source
-
             return replace(requirement, direct=direct_source(parsed.url))
         library = self._catalog.library(name)
         if asked and library and library.optional and requirement.is_pin and self._has_framework:

@@ -1,11 +1,9 @@
-"""resolvelib's view of one solve."""
+"""The provider and the reporter that resolvelib works with. Only its public interface is used here."""
 
 import collections
-import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from resolvelib import AbstractProvider, BaseReporter
 from resolvelib.resolvers import Criterion
@@ -14,10 +12,12 @@ from resolvelib.structs import RequirementInformation
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import Candidate, Requirement, identify, is_virtual
+from gpuresolve.resolver.pypi.look_ahead import LookAhead
+from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Identifier, Requirement, identify
 from gpuresolve.resolver.pypi.substitutes import Substitutes
-from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
+from gpuresolve.util.errors import Cause, Refusal
 
+#: A requirement, with the candidate that has it as a dependency (None for a root requirement).
 Link = RequirementInformation[Requirement, Candidate]
 
 #: The limit on a solve's effort: how many candidates it may try.
@@ -26,97 +26,105 @@ MAX_ATTEMPTS = 20_000
 _STAGES = {"extension": 1, "framework": 2}
 
 
-class Provider(AbstractProvider[Requirement, Candidate, str]):
+class _Preference(NamedTuple):
+    """The package with the lowest value is pinned next, so False goes before True."""
+
+    #: These wait until it is known whether something else has brought a substitute.
+    has_substitutes: bool
+    is_unpinned: bool
+    #: Requested dependents, then extensions, then frameworks, then the rest.
+    stage: int
+    requested_order: int
+    has_no_upper_bound: bool
+    name: str
+    has_no_extras: bool
+
+
+class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
     def __init__(
-        self, catalog: Catalog, finder: Finder, dependencies: Dependencies, dependents: Sequence[str], pool: Executor
+        self,
+        catalog: Catalog,
+        finder: Finder,
+        dependencies: Dependencies,
+        dependents: Sequence[str],
+        look_ahead: LookAhead,
     ) -> None:
-        """`leaders` are the packages to decide first, in that order."""
-        self._catalog, self._finder, self._dependencies, self._pool = catalog, finder, dependencies, pool
+        """`dependents` are the requested packages that no other depends on. They are pinned first, in order."""
+        self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
+        self._look_ahead = look_ahead
         self._dependents = {name: place for place, name in enumerate(dependents)}
         self._substitutes = Substitutes(catalog, finder)
-        self._pinned: Mapping[str, Candidate] = {}
-        self._resumed: str | None = None
-        self._foreseen: set[tuple[str, object]] = set()
-        self.finished = False
+        self._pinned: Mapping[Identifier, Candidate] = {}
+        self._resumed: Identifier | None = None
 
-    def identify(self, requirement_or_candidate: Requirement | Candidate) -> str:
+    def identify(self, requirement_or_candidate: Requirement | Candidate) -> Identifier:
         return identify(requirement_or_candidate)
 
     def get_preference(
         self,
-        identifier: str,
-        resolutions: Mapping[str, Candidate],
-        candidates: Mapping[str, Iterator[Candidate]],
-        information: Mapping[str, Iterator[Link]],
+        identifier: Identifier,
+        resolutions: Mapping[Identifier, Candidate],
+        candidates: Mapping[Identifier, Iterator[Candidate]],
+        information: Mapping[Identifier, Iterator[Link]],
         backtrack_causes: Sequence[Link],
-    ) -> Any:
-        name = identifier.partition("[")[0]
+    ) -> _Preference:
+        name = identifier.name
         requirements = [link.requirement for link in information[identifier]]
         library = self._catalog.library(name)
-        stage = 0 if name in self._dependents else _STAGES.get(library.role if library else "", 3)
-        capped = any(
-            clause.operator in ("<", "<=", "~=", "==")
-            for requirement in requirements
-            for clause in requirement.specifier
-        )
-        return (
-            # Last, when it is known whether something else has brought a substitute.
-            self._substitutes.exist_for(name),
-            not any(requirement.is_pin for requirement in requirements),
-            stage,
-            self._dependents.get(name, 0),
-            not capped,
-            name,
-            name == identifier,
+        operators = {clause.operator for requirement in requirements for clause in requirement.specifier}
+        return _Preference(
+            has_substitutes=self._substitutes.exist_for(name),
+            is_unpinned=not any(requirement.is_pin for requirement in requirements),
+            stage=0 if name in self._dependents else _STAGES.get(library.role if library else "", 3),
+            requested_order=self._dependents.get(name, 0),
+            has_no_upper_bound=operators.isdisjoint(("<", "<=", "~=", "==")),
+            name=name,
+            has_no_extras=not identifier.extras,
         )
 
     def narrow_requirement_selection(
         self,
-        identifiers: Iterable[str],
-        resolutions: Mapping[str, Candidate],
-        candidates: Mapping[str, Iterator[Candidate]],
-        information: Mapping[str, Iterator[Link]],
+        identifiers: Iterable[Identifier],
+        resolutions: Mapping[Identifier, Candidate],
+        candidates: Mapping[Identifier, Iterator[Candidate]],
+        information: Mapping[Identifier, Iterator[Link]],
         backtrack_causes: Sequence[Link],
-    ) -> Iterable[str]:
+    ) -> Iterable[Identifier]:
         pending = list(identifiers)
         resumed, self._resumed = self._resumed, None
         return [resumed] if resumed and resumed in pending else pending
 
-    def note_backjump(self, identifier: str) -> None:
-        """The search goes on with this package's next candidate."""
+    def note_backjump(self, identifier: Identifier) -> None:
+        """Make the next round try this package's next candidate."""
         self._resumed = identifier
 
-    def note_pins(self, pinned: Mapping[str, Candidate]) -> None:
-        """The choices made so far."""
+    def note_pins(self, pinned: Mapping[Identifier, Candidate]) -> None:
         self._pinned = pinned
 
     def find_matches(
         self,
-        identifier: str,
-        requirements: Mapping[str, Iterator[Requirement]],
-        incompatibilities: Mapping[str, Iterator[Candidate]],
+        identifier: Identifier,
+        requirements: Mapping[Identifier, Iterator[Requirement]],
+        incompatibilities: Mapping[Identifier, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
         combined = list(requirements[identifier])
-        if combined[0].extras and combined[0].name in requirements:
-            combined += requirements[combined[0].name]
+        if identifier.extras and (base := Identifier(identifier.name)) in requirements:
+            combined += requirements[base]
         return self.matches(combined, set(incompatibilities[identifier]))
 
     def matches(
         self, requirements: Sequence[Requirement], excluded: Collection[Candidate]
     ) -> Callable[[], Iterator[Candidate]]:
-        """The candidates for the first need's package, with its extras, that meet all the needs."""
+        """Return the candidates for the first requirement's package and extras that meet all the requirements."""
         name, extras = requirements[0].name, requirements[0].extras
 
         def matches() -> Iterator[Candidate]:
-            found = (
-                ()
-                if any(requirement.incompatibility for requirement in requirements)
-                else self._candidates(name, requirements)
-            )
-            extended = (
-                candidate if candidate.extras == extras else replace(candidate, extras=extras) for candidate in found
-            )
-            return (candidate for candidate in extended if candidate not in excluded)
+            if any(requirement.incompatibility for requirement in requirements):
+                return
+            for base in self._candidates(name, requirements):
+                candidate = base if base.extras == extras else replace(base, extras=extras)
+                if candidate not in excluded:
+                    yield candidate
 
         return matches
 
@@ -129,36 +137,17 @@ class Provider(AbstractProvider[Requirement, Candidate, str]):
         return requirement.accepts(candidate)
 
     def get_dependencies(self, candidate: Candidate) -> Iterable[Requirement]:
-        requirements = [] if is_virtual(candidate.name) else self._dependencies.of(candidate)
-        self.foresee(requirements)
+        requirements = [] if isinstance(candidate, FilesOwner) else self._dependencies.of(candidate)
+        self._look_ahead.prefetch(requirements)
         return requirements
 
-    def foresee(self, requirements: Iterable[Requirement]) -> None:
-        """Fetch in the background what these needs are likely to come to."""
-        for requirement in requirements:
-            key = (identify(requirement), requirement.specifier)
-            if key not in self._foreseen and not (
-                self.finished or requirement.candidate or requirement.direct or requirement.incompatibility
-            ):
-                self._foreseen.add(key)
-                self._pool.submit(self._look_ahead, requirement)
 
-    def _look_ahead(self, requirement: Requirement) -> None:
-        if self.finished or requirement.name in self._catalog.request.direct:
-            return
-        # The solve meets any fault again if it matters.
-        with contextlib.suppress(GpuresolveError, OSError):
-            likely = next(self._finder.matches(requirement.name, [requirement]), None)
-            if likely and not (likely.file and likely.file.is_source):
-                self.foresee(self._dependencies.of(replace(likely, extras=requirement.extras)))
-
-
-class Watcher(BaseReporter[Requirement, Candidate, str]):
+class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
     """Notes who brought each package, and stops a solve that takes too much effort."""
 
     def __init__(self) -> None:
         self.parents: dict[str, Candidate | None] = {}
-        self._attempts: list[str] = []
+        self._attempts: list[Candidate] = []
         self._first_clash: list[Cause] = []
 
     def adding_requirement(self, requirement: Requirement, parent: Candidate | None) -> None:
@@ -169,16 +158,15 @@ class Watcher(BaseReporter[Requirement, Candidate, str]):
         if not self._first_clash:
             links = (link for link in criterion.information if not link.requirement.is_open)
             self._first_clash = [
-                Cause("conflict", f"{by or 'The request'} needs {requirement}.") for requirement, by in links
+                Cause("conflict", f"{parent or 'The request'} needs {requirement}.") for requirement, parent in links
             ][-4:]
         self.pinning(candidate)
 
     def pinning(self, candidate: Candidate) -> None:
-        self._attempts.append(candidate.name)
+        self._attempts.append(candidate)
         if len(self._attempts) > MAX_ATTEMPTS:
-            busiest = ", ".join(
-                name for name, _ in collections.Counter(self._attempts).most_common(3) if not is_virtual(name)
-            )
+            names = collections.Counter(tried.name for tried in self._attempts if not isinstance(tried, FilesOwner))
+            busiest = ", ".join(name for name, _ in names.most_common(3))
             raise Refusal(
                 f"gave up after trying {MAX_ATTEMPTS} candidates; give lower bounds for {busiest}", self._first_clash
             )

@@ -13,7 +13,7 @@ from packaging.version import Version
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Build
 from gpuresolve.resolver.pypi.candidates import missing_locally, rejections, survey, title_of, unfit_installed
-from gpuresolve.resolver.pypi.model import Candidate, Requirement, is_virtual
+from gpuresolve.resolver.pypi.model import Candidate, FilesRequirement, Requirement, UnsupportedLibrary
 from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.resolver.pypi.runtimes import gpu_kinds
 from gpuresolve.resolver.pypi.solver import Failure, Solver
@@ -113,7 +113,7 @@ def _nothing_fits(subject: str, requirement: Requirement, found: Sequence[Candid
     if requirement.incompatibility and not against:
         against = [
             Rejection(
-                requirement.name.strip("<>"), requirement.asked or "", Version("0"), None, requirement.incompatibility
+                requirement.display_name, requirement.asked or "", Version("0"), None, requirement.incompatibility
             )
         ]
     causes = sentences(against, MAX_LINES - 1)
@@ -194,7 +194,7 @@ def _story(failure: Failure) -> _Story:
     catalog, (requirement, parent) = solver.catalog, links[-1]
     if requirement.incompatibility:
         return _ruled_out(requirement, parent, failure)
-    if is_virtual(requirement.name):
+    if isinstance(requirement, FilesRequirement):
         return _same_files([link.parent for link in links if link.parent], failure)
     for link in links:
         if solver.best(link.requirement) is None:
@@ -259,17 +259,18 @@ def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Fail
     catalog = failure.solver.catalog
     if requirement.incompatibility.code == "not-cached":
         raise Fault(f"{requirement.incompatibility.about(str(parent))}")
-    if parent and requirement.name == f"<usable {parent.name}>":
-        root = next((root.asked for root in failure.solver.roots if root.name == parent.name), None)
-        title = title_of(root or parent.name, catalog)
-        causes = sentences(rejections([replace(parent, objections=(requirement.incompatibility,))], catalog))
-        causes += [] if root else [Cause("needed-by", f"{_origin(parent, failure)} needs {title}.", parent.name)]
-    else:
-        title = requirement.name.strip("<>")
+    if isinstance(requirement, UnsupportedLibrary):
+        title = requirement.display_name
         causes = [
             Cause(requirement.incompatibility.code, f"{requirement.incompatibility.about(title)}.", requirement.asked)
         ]
         causes += [Cause("needed-by", f"{parent} needs {title}.", parent.name)] if parent else []
+    else:
+        assert parent
+        root = next((root.asked for root in failure.solver.roots if root.name == parent.name), None)
+        title = title_of(root or parent.name, catalog)
+        causes = sentences(rejections([replace(parent, objections=(requirement.incompatibility,))], catalog))
+        causes += [] if root else [Cause("needed-by", f"{_origin(parent, failure)} needs {title}.", parent.name)]
     blocked = spelt_out(requirement.incompatibility.blocker, catalog.request.targets)
     headline = f"{title} unsupported on {blocked}" if blocked else f"no usable release of {title}"
     return _Story(headline, causes, [requirement.incompatibility], requirement)
@@ -309,7 +310,7 @@ def _origin(candidate: Candidate | None, failure: Failure) -> str | None:
 def _divided(stories: Sequence[tuple[Failure, _Story]]) -> str:
     """Each runtime fails on a package that is built for another."""
     catalog = stories[0][0].solver.catalog
-    names = list(dict.fromkeys(story.blocked.name.strip("<>") for _, story in stories[:2] if story.blocked))
+    names = list(dict.fromkeys(story.blocked.display_name for _, story in stories[:2] if story.blocked))
     libraries = {catalog.library_key(name) for name in names}
     library = catalog.library(names[0]) if len(names) > 1 and len(libraries) == 1 else None
     if library and library.exclusive:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement as PackagingRequirement
@@ -14,7 +15,8 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Verdicts
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import Candidate, Requirement, RuntimeFork, is_virtual
+from gpuresolve.resolver.pypi.look_ahead import LookAhead
+from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Requirement, RuntimeFork, VirtualRequirement
 from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
 from gpuresolve.util.errors import Fault
@@ -22,7 +24,7 @@ from gpuresolve.util.errors import Fault
 
 @dataclass(frozen=True)
 class RootRequirements:
-    """What a solve is for."""
+    """The requirements and constraints that a solve starts from."""
 
     asked: tuple[PackagingRequirement, ...]
     constraints: tuple[PackagingRequirement, ...] = ()
@@ -45,19 +47,19 @@ class Solution:
 
     def below(self, name: str) -> set[str]:
         """Everything that a package depends on, directly or not."""
-        found: set[str] = set()
+        reached: set[str] = set()
         pending = [name]
         while pending:
-            fresh = self.edges.get(pending.pop(), frozenset()) - found
-            found |= fresh
+            fresh = self.edges.get(pending.pop(), frozenset()) - reached
+            reached |= fresh
             pending += fresh
-        return found
+        return reached
 
 
 @dataclass(frozen=True)
 class Failure:
     solver: "Solver"
-    #: The needs on one package that could not all be met, each with the candidate that has it.
+    #: The requirements on one package that could not all be met, each with the candidate that has it.
     conflict: Sequence[Link] = ()
     #: Who first asked for each package.
     parents: Mapping[str, Candidate | None] = field(default_factory=dict)
@@ -83,7 +85,7 @@ class Solver:
         self.names.mapped = False
         self.finder = Finder(catalog, self.decisions, constraints)
         mapped = [self.names.requirements(parsed, asked=True) for parsed in root_requirements.asked]
-        #: One need for each thing asked for, in the order asked.
+        #: One requirement for each thing asked for, in the order asked.
         self.roots = self._asked = [requirements[0] for requirements in mapped if requirements]
         mapped += map(self._installed_requirements, root_requirements.installed)
         self.requirements = [
@@ -101,12 +103,14 @@ class Solver:
         return self.names.mapped or self.decisions.consulted or self.finder.asked_vendors
 
     def best(self, requirement: Requirement) -> Candidate | None:
-        """The candidate that a need would get if nothing else mattered."""
+        """The candidate that a requirement would get if nothing else mattered."""
         return None if requirement.incompatibility else next(self.finder.matches(requirement.name, [requirement]), None)
 
     def solve(self, pool: Executor) -> Solution | Failure:
+        scratch = Solver(self.catalog, self.fork, self.root_requirements, self._capped)
         try:
-            result = self._refined(pool)
+            with closing(LookAhead(self.catalog, scratch.finder, scratch.dependencies, pool)) as look_ahead:
+                result = self._refined(look_ahead, pool)
         except Fault as fault:
             return Failure(self, fault=fault)
         return self._with_usable_partners(result, pool) if isinstance(result, Solution) else result
@@ -126,28 +130,30 @@ class Solver:
         stricter = Solver(self.catalog, self.fork, root_requirements, self._capped).solve(pool)
         return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
 
-    def _refined(self, pool: Executor) -> Solution | Failure:
-        """Some wishes depend on what a first solution holds."""
+    def _refined(self, look_ahead: LookAhead, pool: Executor) -> Solution | Failure:
+        """Solve, and solve again if the first solution shows a better order or a limit on the compilers."""
+        look_ahead.prefetch(self.requirements)
         self._keep_gpu_extras()
-        depended_on = self._directly_needed(pool)
-        result = self._attempt(depended_on, pool)
+        depended_on = self._direct_dependencies()
+        result = self._attempt(depended_on, look_ahead)
         if isinstance(result, Failure):
             return result
         libraries = filter(None, map(self.catalog.library, result.chosen))
         capped = frozenset(key for library in libraries for key in library.driver_jit)
         if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
+            look_ahead.close()
             return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)
         indirect = self.depended_on(result) - depended_on
         self.finder.favoured = self._leading_runtime(result)
         if self.finder.favoured or (
             indirect and any(self.best(root) != result.chosen[root.name] for root in self.roots)
         ):
-            again = self._attempt(depended_on | indirect, pool)
+            again = self._attempt(depended_on | indirect, look_ahead)
             return again if isinstance(again, Solution) else result
         return result
 
     def _keep_gpu_extras(self) -> None:
-        """Without this, a release from before `jax[cuda12]` had that extra would pass for a way round its conflicts."""
+        """Require the extras that bring GPU support, or `jax[cuda12]` could backtrack to a release without one."""
         for root in self.roots:
             best = self.best(root) if root.extras and root.name not in self.catalog.request.direct else None
             for extra in root.extras if best and best.file and best.file.is_wheel else ():
@@ -158,50 +164,45 @@ class Solver:
     def depended_on(self, solution: Solution) -> set[str]:
         """The packages asked for that another of them depends on."""
         below = {root.name: solution.below(root.name) for root in self.roots}
-        return {name for name in below for other in below if name in below[other] and other not in below[name]}
+        return {
+            name for name in below for dependent in below if name in below[dependent] and dependent not in below[name]
+        }
 
-    def _directly_needed(self, pool: Executor) -> set[str]:
-        """The same, as far as the newest releases' own requirements show."""
-
-        def needed(root: Requirement) -> set[str]:
-            if root.name in self.catalog.request.direct:
-                return set()
-            best = self.best(root)
-            if best is None or (best.file and best.file.is_source):
-                return set()
-            return {requirement.name for requirement in self.dependencies.of(best)} - {root.name}
-
-        return set().union(*pool.map(needed, self.roots)) if len(self.roots) > 1 else set()
+    def _direct_dependencies(self) -> set[str]:
+        """Estimate `depended_on` before there is a solution, from the best candidate of each requested package."""
+        names: set[str] = set()
+        for root in self.roots if len(self.roots) > 1 else ():
+            best = None if root.name in self.catalog.request.direct else self.best(root)
+            if best and not (best.file and best.file.is_source):
+                names |= {requirement.name for requirement in self.dependencies.of(best)} - {root.name}
+        return names
 
     def _leading_runtime(self, solution: Solution) -> Runtime | None:
-        """A framework's runtime, if a companion that tolerates another has been given another."""
+        """Return a framework's runtime if one of its companions got a build for a different, tolerated runtime."""
         for candidate in solution.chosen.values():
             library = self.catalog.library(candidate.name)
-            leader = solution.chosen.get(library.follows or "") if library else None
-            if leader and candidate.runtime and leader.runtime not in (candidate.runtime, CPU):
-                return leader.runtime
+            framework = solution.chosen.get(library.follows or "") if library else None
+            if framework and candidate.runtime and framework.runtime not in (candidate.runtime, CPU):
+                return framework.runtime
         return None
 
-    def _attempt(self, depended_on: set[str], pool: Executor) -> Solution | Failure:
+    def _attempt(self, depended_on: set[str], look_ahead: LookAhead) -> Solution | Failure:
         dependents = [root.name for root in self.roots if root.name not in depended_on]
-        provider, watcher = Provider(self.catalog, self.finder, self.dependencies, dependents, pool), Watcher()
-        provider.foresee(self.requirements)
+        provider, watcher = Provider(self.catalog, self.finder, self.dependencies, dependents, look_ahead), Watcher()
+        guard = BacktrackGuard(self.catalog, self.finder, self.dependencies)
         try:
-            decided = decide(
-                self.requirements, provider, watcher, BacktrackGuard(self.catalog, self.finder, self.dependencies)
-            )
+            decided = decide(self.requirements, provider, watcher, guard)
         except ResolutionImpossible as impossible:
             return Failure(self, list(impossible.causes), watcher.parents)
-        finally:
-            provider.finished = True
         aliases = {candidate.name: candidate.provided_by for candidate in decided if candidate.provided_by}
         self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._asked]
-        pins = [candidate for candidate in decided if not (is_virtual(candidate.name) or candidate.provided_by)]
+        pins = [candidate for candidate in decided if not (isinstance(candidate, FilesOwner) or candidate.provided_by)]
         edges: dict[str, frozenset[str]] = {}
         for candidate in pins:
-            needed = (
-                requirement.name for requirement in self.dependencies.of(candidate) if not is_virtual(requirement.name)
-            )
-            names = {aliases.get(name, name) for name in needed}
+            names = {
+                aliases.get(requirement.name, requirement.name)
+                for requirement in self.dependencies.of(candidate)
+                if not isinstance(requirement, VirtualRequirement)
+            }
             edges[candidate.name] = edges.get(candidate.name, frozenset()) | names - {candidate.name}
         return Solution(self, {pin.name: pin for pin in pins if not pin.extras}, edges, tuple(pins))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpuresolve.model.build import CPU
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import Candidate, Requirement
+from gpuresolve.resolver.pypi.model import Candidate, Identifier, Requirement
 
 
 class Substitutes:
@@ -21,14 +21,15 @@ class Substitutes:
         return library is not None and name in library.provides.values()
 
     def matches(
-        self, name: str, requirements: Sequence[Requirement], pinned: Mapping[str, Candidate]
+        self, name: str, requirements: Sequence[Requirement], pins: Mapping[Identifier, Candidate]
     ) -> Iterator[Candidate]:
         """A substitute that the environment has or is getting goes first, since the two cannot both be installed.
 
         Otherwise one is tried only if it is made for the runtime, so that no CPU package turns into a CUDA one.
         """
         substitutes = self._usable(name, requirements)
-        for substitute in filter(pinned.__contains__, substitutes):
+        pinned = {name: pins[Identifier(name)] for name in substitutes if Identifier(name) in pins}
+        for substitute in pinned:
             if all(requirement.accepts(pinned[substitute]) for requirement in requirements):
                 yield _alias(name, pinned[substitute])
         present = [
