@@ -271,7 +271,9 @@ class _Wheel:
         with_gpu = [report for report in self._reports if self.uses_gpu(report)]
         if not with_gpu:
             return any(map(_is_device_file, self._paths))
-        if any(report.is_module for report in with_gpu):
+        # Open3D has `cpu/pybind.so` to fall back on beside `cuda/pybind.so`.
+        fallbacks = {posixpath.basename(r.path) for r in self._reports if r.is_module and not self.uses_gpu(r)}
+        if any(report.is_module and posixpath.basename(report.path) not in fallbacks for report in with_gpu):
             return False
         helpers = {report.path for report in self._loaded_with(with_gpu)}
         return any(report.path not in helpers and ".libs/" not in report.path for report in self._reports)
@@ -290,10 +292,11 @@ class _Wheel:
         importers = [report.path for report in self._reports if report.torch_imports]
         if all(matches(path, *self._method.optional) for path in importers):
             return bool(importers)
-        main = {report.path for report in self._main}
-        entries = [r for r in self._reports if main & {file.path for file in self._loaded_with([r])}]
-        if entries:
-            return not any(map(imports_torch, entries))
+        if self._main:
+            most = max(map(_kernel_count, self._main))
+            largest = {report.path for report in self._main if _kernel_count(report) == most}
+            users = [r for r in self._reports if largest & {file.path for file in self._loaded_with([r])}]
+            return not any(map(imports_torch, users))
         modules = [report for report in self._reports if report.is_module]
         return 2 * sum(map(imports_torch, modules)) < len(modules)
 

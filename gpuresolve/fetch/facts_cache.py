@@ -12,7 +12,7 @@ from gpuresolve.util.schema import decode, encode
 #: Raise it when the scanner reports anything differently. Every wheel then has to be read again.
 SCANNER_VERSION = 2
 #: Raise it when the same reports and rules give other facts. Those are then worked out again from the kept reports.
-FACTS_VERSION = 1
+FACTS_VERSION = 2
 
 T = TypeVar("T")
 Answer = TypeVar("Answer")

@@ -28,7 +28,7 @@ class Linkage:
     #: The GPU libraries that it holds under their own sonames, and those that it holds as renamed copies.
     supplies: tuple[str, ...] = ()
     bundles: tuple[str, ...] = ()
-    #: Its GPU code is all in plug-ins: it has other native code, and none of its Python modules links the GPU code.
+    #: Its GPU code is all in plug-ins: it has other native code, and no Python module without a CPU twin links it.
     is_plugin: bool = False
     #: On a GPU that one of these lacks, some features fail and the rest work.
     narrower_modules: tuple[Module, ...] = ()

@@ -140,3 +140,11 @@ def test_libraries_for_several_torch_releases_need_only_what_they_share(facts_of
 
 def test_torch_is_optional_where_only_a_bridge_imports_it(facts_of):
     assert facts_of(kernels("d/core.so") | library("d/bridge.so", uses=[EMPTY])).linkage.torch_is_optional
+
+
+def test_a_gpu_module_with_a_cpu_twin_is_a_plugin_and_its_torch_operators_are_optional(facts_of):
+    files = kernels("d/cuda/bind.so", "80:9", defines=["PyInit_bind"]) | library(
+        "d/cpu/bind.so", defines=["PyInit_bind"]
+    )
+    linkage = facts_of(files | kernels("d/cuda/torch_ops.so", "80:3", uses=[EMPTY])).linkage
+    assert (linkage.is_plugin, linkage.torch_is_optional) == (True, True)
