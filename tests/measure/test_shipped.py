@@ -7,9 +7,11 @@ from packaging.version import Version
 
 from gpuresolve.commands.index.indexing import stated_records
 from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.model.build import Runtime
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import shipped
+from gpuresolve.rules.measure import PROJECTS
 from gpuresolve.rules.tags import parse_target
 
 INDEX = VariantIndex()
@@ -77,3 +79,60 @@ def test_the_index_has_the_statements_as_they_stand(rules, name):
 
 def test_it_holds_no_address():
     assert not [file for file in shipped("index").rglob("*.json") if re.search("://", file.read_text())]
+
+
+def facts_of(release):
+    name, version = release.split()
+    return INDEX.find_record(name, Version(version), "linux-x86_64").facts
+
+
+def test_every_listed_project_has_records(rules):
+    listed = {name for projects in rules[PROJECTS].values() for name in projects.distributions}
+    assert not listed - set(INDEX.names())
+
+
+@pytest.mark.parametrize(
+    ("release", "runtime", "requires"),
+    [
+        ("ctranslate2 4.9.4", "cuda+12.8", ("libcublas.so.12",)),
+        ("ctranslate2 4.4.0", "cuda+12.2", ("libcublas.so.12", "libcudnn.so.8")),
+        ("torchao 0.18.0", "cuda+13.0", ("libcudart.so.13",)),
+        ("warp-lang 1.20.1", "cuda+13.4", ()),
+        ("xgboost 3.3.0", "cuda+12.9", ()),
+        ("spconv-cu120 2.3.6", "cuda+12.0", ()),
+        ("openmm-cuda-13 8.6.1", "cuda+13", ("libcufft.so.12", "libnvrtc.so.13")),
+        ("taichi 1.7.4", "None", ()),
+    ],
+)
+def test_what_projects_without_a_rule_require(release, runtime, requires):
+    facts = facts_of(release)
+    assert (str(facts.build.runtime), facts.linkage.requires) == (runtime, requires)
+
+
+def test_bitsandbytes_serves_volta_with_cuda_12_only():
+    facts = facts_of("bitsandbytes 0.51.0")
+    assert ["70" in facts.for_runtime(Runtime("cuda", release)).build.sass for release in [(12, 8), (13, 0)]] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("release", "torches"),
+    [
+        ("auto-gptq 0.7.1", "2.2.0 2.2.1 2.2.2"),
+        ("torchvision 0.9.1", "1.8.0 1.8.1"),
+        ("torchcodec 0.10.0", "2.10.0"),
+        ("vllm 0.9.2", "2.7.0 2.7.1"),
+    ],
+)
+def test_which_torch_an_extension_loads_with(release, torches):
+    loading = INDEX.torch_exports.loading(facts_of(release).linkage.torch_symbols, "linux-x86_64")
+    assert " ".join(map(str, loading)) == torches
+
+
+def test_which_wheels_supply_a_soname(rules):
+    assert list(INDEX.suppliers("libcublas.so.12", "linux-x86_64", rules)) == ["nvidia-cublas-cu12"]
+    assert {
+        version.major for version in INDEX.suppliers("libcudnn.so.8", "linux-x86_64", rules)["nvidia-cudnn-cu12"]
+    } == {8}
