@@ -30,7 +30,7 @@ _platform_option = click.option(
 
 @click.group("index")
 def command() -> None:
-    """Look after the variant index: what each real build needs, and which GPUs it has code for."""
+    """Manage the variant index: what each real build needs, and which GPUs it has code for."""
 
 
 @command.command()

@@ -26,8 +26,8 @@ COMMANDS = {
     "run": "Run a command in the environment.",
     "env": "Print the environment's variables for a shell.",
     "scan": "List the GPU code in libraries and packages.",
-    "index": "Look after the variant index.",
-    "cache": "Look after the cache.",
+    "index": "Inspect, build and check the variant index.",
+    "cache": "Inspect and prune the cache.",
 }
 
 
@@ -88,7 +88,7 @@ def _fail(error: GpuresolveError, arguments: list[str]) -> int:
 def main() -> NoReturn:
     # A scheduler ends a job with SIGTERM; treating it like Ctrl-C lets an install roll back.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # A run makes many objects that live to its end, and collecting among them only costs time.
+    # Most objects live until the process ends, so frequent garbage collection would only cost time.
     gc.set_threshold(100_000)
     code = run(sys.argv[1:])
     if code == 130:
