@@ -1,4 +1,4 @@
-"""What detection finds."""
+"""The result of detecting a machine: its target, its GPUs and its problems."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -26,7 +26,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Problem:
-    """An error means that programs cannot use a GPU that is there. docs/targets.md lists the codes."""
+    """A fault of the machine. An error means that a GPU cannot be used. docs/targets.md lists the codes."""
 
     code: str
     message: str
@@ -43,7 +43,7 @@ class Fact:
 
 @dataclass
 class Findings:
-    """What one part of detection has to say."""
+    """Collects the results of one step of detection."""
 
     #: Fields of the target.
     fields: dict[str, Any] = field(default_factory=dict)

@@ -46,7 +46,7 @@ class Package:
     file: Artifact | None = None
     index: str | None = None
     direct: DirectSource | None = None
-    #: The installed library that stands in for it.
+    #: The locally installed library that is used in its place.
     local: LocalLibrary | None = None
     build: Build | None = None
     #: A conda package's record, as in the channel's repodata.

@@ -50,11 +50,11 @@ def marker_environment(target: Target) -> dict[str, str]:
 
 
 def narrowest(targets: Sequence[Target]) -> Target:
-    """The first target with the oldest libc, macOS and Python of them all, so that its wheels suit every one."""
+    """The first target with the oldest libc, macOS and Python of them all, so that its wheels run on all."""
     first = targets[0]
-    for other in targets[1:]:
-        if _kind(other) != _kind(first):
-            raise BadInput(f"one environment cannot serve both {_kind(first)} and {_kind(other)}; make one for each")
+    for target in targets[1:]:
+        if _kind(target) != _kind(first):
+            raise BadInput(f"one environment cannot serve both {_kind(first)} and {_kind(target)}; make one for each")
     return replace(
         first,
         python=min(target.python for target in targets),

@@ -1,4 +1,4 @@
-"""What a solver is asked. It holds everything that was read from the host, so solving reads nothing more."""
+"""The input of a solver. A request holds everything that was read from the host, so solving reads nothing more."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,13 +27,13 @@ class Inputs:
     files: tuple[Path, ...] = ()
     constraints: tuple[Path, ...] = ()
     editables: tuple[str, ...] = ()
-    #: Of the pyproject.toml in `files`, else of the one in the current folder.
+    #: These select from the pyproject.toml in `files`, or else from the one in the current folder.
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """The same as words of a command line."""
+        """These inputs as command-line arguments."""
         flagged: dict[str, tuple[object, ...]] = {
             "-r": self.files,
             "-c": self.constraints,
@@ -113,5 +113,5 @@ class Request:
     inputs: Inputs = field(default_factory=Inputs)
     #: The settings as the user gave them, before the options of files and of pip's configuration.
     settings: Settings | None = None
-    #: What reading the inputs changed in them.
+    #: Notes for the user on what was changed while the inputs were read.
     notes: tuple[str, ...] = ()

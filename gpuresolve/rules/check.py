@@ -11,9 +11,9 @@ from packaging.version import Version
 
 import gpuresolve.rules
 from gpuresolve.rules.hardware import CudaRelease, Sm
-from gpuresolve.rules.libraries import Library, Stack, numbered
+from gpuresolve.rules.libraries import Library, Stack, fill_version
 from gpuresolve.rules.loader import Rules, Section
-from gpuresolve.rules.measure import Projects, Statement
+from gpuresolve.rules.measure import Projects, StatedBuilds
 from gpuresolve.rules.products import ARCH, Products
 from gpuresolve.rules.references import broken_references
 from gpuresolve.rules.source_builds import Framework, Recipe
@@ -55,10 +55,10 @@ def _problems(key: str, entry: object) -> Iterator[str]:
         yield " should be named for an architecture, like sm_86 or gfx1100"
     elif isinstance(entry, Recipe | Framework) and key != canonicalize_name(key):
         yield f" is never matched; write {canonicalize_name(key)}"
-    elif isinstance(entry, Vendor) and entry.witness and not entry.serves(entry.witness):
+    elif isinstance(entry, Vendor) and entry.health_check and not entry.serves(entry.health_check):
         field = "discover" if entry.discover else "always_has"
-        hint = did_you_mean(entry.witness, entry.packages + entry.sole)
-        yield f".{field}: {entry.witness!r} is not among its packages{hint}"
+        hint = did_you_mean(entry.health_check, entry.packages + entry.sole)
+        yield f".{field}: {entry.health_check!r} is not among its packages{hint}"
     elif isinstance(entry, Stack):
         yield from _requirements(".requires", entry.requires)
     elif isinstance(entry, Library):
@@ -67,7 +67,7 @@ def _problems(key: str, entry: object) -> Iterator[str]:
         for field, additions in (("adds", entry.adds), ("partners", entry.partners)):
             for position, addition in enumerate(additions):
                 yield from _requirements(f".{field}[{position}].requires", addition.requires)
-    if isinstance(entry, Library | Statement | Projects):
+    if isinstance(entry, Library | StatedBuilds | Projects):
         for name in (name for name in entry.distributions if name != canonicalize_name(name)):
             yield f".distributions: {name} is never matched; write {canonicalize_name(name)}"
 
@@ -79,6 +79,6 @@ def _is_release(key: str) -> bool:
 def _requirements(key: str, lines: Sequence[str]) -> Iterator[str]:
     for line in lines:
         try:
-            Requirement(numbered(line.replace("{gfx}", "1"), Version("99.99")))
+            Requirement(fill_version(line.replace("{gfx}", "1"), Version("99.99")))
         except InvalidRequirement:
             yield f"{key}: {line!r} is not a requirement"

@@ -19,7 +19,7 @@ ROCM_VERSION = "hip-runtime-amd"
 
 @dataclass(frozen=True, kw_only=True)
 class Coverage(Clause):
-    """What a recipe says that its builds hold. A measurement on the same platform wins."""
+    """The GPU architectures that a recipe builds for. A measurement on the same platform overrides it."""
 
     cpu: str
     sass: tuple[str, ...]
@@ -55,6 +55,8 @@ class CondaLibrary:
 
 @dataclass(frozen=True)
 class ReplacedChannel:
+    """A channel that environment files still list, and that conda-forge replaces."""
+
     #: Ends the sentence "The channel ...".
     why: str
     source: str
@@ -62,17 +64,20 @@ class ReplacedChannel:
 
 @dataclass(frozen=True)
 class RuntimeHint:
-    """A package name that asks for a runtime."""
+    """A package such as `pytorch-cuda` or `cpuonly`, which people list in order to choose a runtime."""
 
     source: str
     runtime: Runtime | None = None
     #: Its version is the runtime's release.
     versioned: bool = False
+    #: The packages that are installed in its place.
     becomes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class PythonName:
+    """The Python distributions in a conda package, where their names differ from the package's."""
+
     distributions: tuple[str, ...]
     source: str
 
@@ -88,5 +93,5 @@ def is_bundled(runtime: Runtime | None) -> bool:
 
 
 def library_keys(rules: Rules) -> dict[str, str]:
-    """Each listed package, with the key of its library."""
+    """Maps each conda package that a rule lists to the key of its library."""
     return {package: key for key, rule in rules[CONDA].items() for package in rule.packages}

@@ -15,7 +15,7 @@ from gpuresolve.rules.local import LAYOUTS, stem_of
 
 @dataclass(frozen=True)
 class Family:
-    """What loading demands of one library's shared objects. Names are shell patterns, and end before `.so`."""
+    """What one library's shared objects need in order to load. Names are shell patterns, and end before `.so`."""
 
     source: str = ""
     #: Its files, if no `local_library` rule lists them.
@@ -50,7 +50,7 @@ class Step(Clause):
     homes: tuple[str, ...] = ()
 
     def preloads_in(self, site: Path) -> tuple[str, ...]:
-        """Those that apply to the framework as it is installed in `site`."""
+        """The preloads that apply to the framework as it is installed in `site`."""
         if not self.if_named_in:
             return self.preloads
         try:
@@ -62,6 +62,8 @@ class Step(Clause):
 
 @dataclass(frozen=True)
 class Startup:
+    """The shared libraries that a framework loads when it is imported."""
+
     module: str
     steps: tuple[Step, ...]
     source: str
@@ -75,6 +77,8 @@ class Startup:
 
 @dataclass(frozen=True)
 class Jit:
+    """A library that compiles kernels while the program runs."""
+
     #: Variables that point it to another compiler.
     variables: tuple[str, ...]
     source: str
@@ -116,7 +120,7 @@ def matches(filename: str, patterns: tuple[str, ...]) -> bool:
 
 
 class Families:
-    """Tells the library that a shared object belongs to by its name."""
+    """Finds the library that a shared object belongs to, from its file name."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules, self._layouts = rules[FAMILIES], rules[LAYOUTS]

@@ -14,7 +14,7 @@ from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.errors import BadInput
 
 
-def numbered(template: str, version: Version) -> str:
+def fill_version(template: str, version: Version) -> str:
     """Fills in `{major}` and `{minor}`, which may carry an offset, as in `{minor-15}`."""
     field_pattern = r"\{(major|minor)([-+]\d{1,4})?\}"
     return re.sub(field_pattern, lambda match: str(getattr(version, match[1]) + int(match[2] or 0)), template)
@@ -22,7 +22,7 @@ def numbered(template: str, version: Version) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Clause:
-    """A statement about some of a library's releases."""
+    """The base of rules that apply only to some versions of a library, or only on one runtime."""
 
     source: str
     versions: SpecifierSet = field(default_factory=SpecifierSet)
@@ -35,7 +35,7 @@ class Clause:
 
 @dataclass(frozen=True, kw_only=True)
 class Limit(Clause):
-    """A vendor's support statement. It wins where it is stricter than the binaries."""
+    """What the vendor says that it supports. This overrides the binaries' facts where it is stricter."""
 
     min_sm: int | None = None
     #: The driver must support this CUDA release in full.
@@ -53,6 +53,8 @@ class Addition(Clause):
 
 @dataclass(frozen=True)
 class Library:
+    """`[library.<name>]`: a GPU library or framework, which may be published as several distributions."""
+
     title: str
     source: str
     #: Distribution name to the runtime that name and version imply: "cuda+12", "cuda+{major}.{minor}", "cpu",
@@ -94,12 +96,12 @@ class Library:
         for runtime in self.request:
             Runtime.parse(runtime)
         for template in set(self.distributions.values()) - {"", "none"}:
-            Runtime.parse(numbered(template, Version("1.0")))
+            Runtime.parse(fill_version(template, Version("1.0")))
         if unlisted := sorted({*self.provides, *self.provides.values()} - self.distributions.keys()):
             raise ValueError(f"provides names {unlisted[0]}, which is not among the distributions")
 
     def rule_for(self, distribution: str) -> "Library":
-        """The rule that binds one distribution. A CPU package shares nothing with its GPU sibling but their files."""
+        """The rule for one distribution. A CPU-only one keeps just the fields about the files that it shares."""
         if self.distributions.get(distribution) != "none" or set(self.distributions.values()) == {"none"}:
             return self
         return Library(
@@ -107,18 +109,18 @@ class Library:
         )
 
     def distributions_for(self, runtime: Runtime) -> list[str]:
-        """Those whose names do not tie them to another runtime."""
+        """The distributions that may hold a build for `runtime`, because their names imply no other runtime."""
         implied = ((name, self.implied_runtime(name, Version(runtime.number or "0"))) for name in self.distributions)
-        return [name for name, own in implied if own is None or own.agrees(runtime)]
+        return [name for name, required in implied if required is None or required.agrees(runtime)]
 
     def added(self, version: Version, runtime: Runtime | None) -> list[str]:
         """The requirements that the rules add to a build."""
         return [
-            numbered(text, version) for rule in self.adds if rule.covers(version, runtime) for text in rule.requires
+            fill_version(text, version) for rule in self.adds if rule.covers(version, runtime) for text in rule.requires
         ]
 
     def framework_requirement(self, version: Version, runtime: Runtime | None) -> Requirement | None:
-        """What the rules add on the framework that it follows."""
+        """The requirement that `adds` puts on the framework which this library follows, if there is one."""
         try:
             added = [Requirement(text) for text in self.added(version, runtime)]
         except InvalidRequirement as error:
@@ -126,13 +128,15 @@ class Library:
         return next((requirement for requirement in added if requirement.name == self.follows), None)
 
     def implied_runtime(self, distribution: str, version: Version) -> Runtime | None:
-        """The runtime that a file's name alone gives away."""
-        text = numbered(self.distributions.get(distribution, ""), version)
+        """The runtime that follows from a distribution's name and version, without reading the file."""
+        text = fill_version(self.distributions.get(distribution, ""), version)
         return Runtime.from_label(version.local) or (None if text in ("", "none") else Runtime.parse(text))
 
 
 @dataclass(frozen=True)
 class Stack:
+    """`[stack.<name>]`: a name that stands for several requirements."""
+
     requires: tuple[str, ...]
     source: str = ""
 
@@ -158,7 +162,7 @@ def library_of(distribution: str, rules: Rules) -> tuple[str, Library] | None:
 
 
 def provided_name(distribution: str, rules: Rules) -> str | None:
-    """The other name that a distribution answers to: by a `provides` rule, or as `cupy-cuda12x` does to `cupy`."""
+    """Another name whose requirements this distribution satisfies, as `cupy-cuda12x` satisfies `cupy`."""
     key, library = library_of(distribution, rules) or ("", None)
     if library is None:
         return None

@@ -1,4 +1,4 @@
-"""Loads the hand-written rules: those in variants/, with a site's and a project's laid over them."""
+"""Loads the hand-written rules: those in variants/, then a site's and a project's, which override them."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ class Rules:
 
     def __init__(self, extra: Sequence[Path] = (), *, check_references: bool = True) -> None:
         """`extra` holds the user's files and folders. `index check` checks references itself, to list them all."""
-        #: Section name to key to (the last file that wrote it, its fields).
+        #: Maps a section's name and an entry's key to the last file that wrote the entry, and to its fields.
         self.raw: dict[str, dict[str, tuple[Path, dict[str, Any]]]] = {}
         self._decoded: dict[str, Mapping[str, Any]] = {}
         for place in (shipped("variants"), *extra):

@@ -34,9 +34,9 @@ class Toolkit:
     includes: tuple[str, ...] = ()
     #: From a prefix that holds only some parts to the toolkit that they belong to.
     home: tuple[str, ...] = ()
-    #: A CPU to what `{target}` stands for.
+    #: Maps a processor to the folder names that `{target}` stands for.
     targets: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    #: What tells the release: files in the prefix, macros in headers, and for some releases the anchor's file name.
+    #: The release is read from files in the prefix, from macros in headers, or from the anchor's file name.
     release_files: tuple[str, ...] = ()
     release_headers: tuple[str, ...] = ()
     release_macros: tuple[str, ...] = ()
@@ -66,17 +66,17 @@ class Layout:
     #: Patterns for the stems of its other files, and the ones among them without which it does not work.
     also: tuple[str, ...] = ()
     complete_with: tuple[str, ...] = ()
-    #: Those that it opens with no search path of its own.
+    #: The stems that it opens with no search path of its own.
     preloads: tuple[str, ...] = ()
     #: It asks for its other files by their whole version before it asks for their sonames.
     opens_full_names: bool = False
-    #: A runtime to what follows `.so.` in the soname.
+    #: Maps a runtime to what follows `.so.` in the soname.
     so: dict[str, str] = field(default_factory=dict)
     #: Releases at which the soname changed although the major did not.
     renamed_at: tuple[Version, ...] = ()
     variables: tuple[str, ...] = ()
-    #: What tells the version: the file's name, an entry of the toolkit's version.json, macros in `header`, and
-    #: last the toolkit's release.
+    #: The version is read from the file's name, an entry of the toolkit's version.json or macros in `header`.
+    #: Failing those, it may be the toolkit's release.
     version_in_name: bool = True
     manifest: str | None = None
     header: str | None = None
@@ -134,14 +134,15 @@ def distributions_of(key: str, rules: Rules) -> Iterator[str]:
 
 
 def distribution_for(key: str, major: int, rules: Rules) -> str | None:
-    """The wheel of a library for a CUDA major: the one that ends in it, else the bare name that followed those."""
+    """A library's distribution for a CUDA major, such as `nvidia-cublas-cu12`, or `nvidia-cublas` from 13 on."""
     names = list(distributions_of(key, rules))
-    suffixed = {int(found[1]): name for name in names if (found := re.search(r"-cu(\d+)$", name))}
+    suffixed = {int(suffix[1]): name for name in names if (suffix := re.search(r"-cu(\d+)$", name))}
     bare = [name for name in names if name not in suffixed.values()]
     return suffixed.get(major) or (bare[0] if bare and is_merged(key, major, rules) else None)
 
 
 def is_merged(key: str, major: int, rules: Rules) -> bool:
+    """Whether the library's wheel installs into the one folder that all parts of the toolkit share."""
     layout = rules[LAYOUTS][key]
     since = rules[TOOLKITS][layout.toolkit].merged_since
     return layout.part and since is not None and major >= since

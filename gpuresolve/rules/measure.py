@@ -82,7 +82,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Statement:
+class StatedBuilds:
     """`[stated.<any name>]`: what a vendor says of builds on an index that we cannot read."""
 
     source: str
@@ -130,5 +130,5 @@ def method_of(distribution: str, library_key: str | None, rules: Rules) -> Metho
 PROJECTS = Section("projects", Projects)
 CPU_PROJECTS = Section("cpu_projects", CpuProjects)
 METHODS = Section("measure", Method)
-STATEMENTS = Section("stated", Statement)
+STATEMENTS = Section("stated", StatedBuilds)
 WHOLE = Method("every binary counts")

@@ -1,4 +1,4 @@
-"""From a GPU's name to its architecture."""
+"""Finds a GPU's architecture from its product name."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ ARCH = re.compile(r"sm_[1-9]\d{1,2}|gfx[1-9]\d?[0-9a-f]{2}", re.ASCII)
 # Lower-case runs of letters and digits, except that "rtx4090" and "1080ti" are two words each.
 _WORD = re.compile(r"(?:rtx|gtx|rx)(?=a?\d)|\d+(?=ti|xt|super|ada|gre)|[a-z0-9]+")
 #: Brands and trims, which never change the architecture of a model number.
-_TRIMMINGS = {"nvidia", "geforce", "tesla", "amd", "instinct", "ti", "super", "xt", "xtx", "gre", "laptop", "gpu"}
+_BRAND_WORDS = {"nvidia", "geforce", "tesla", "amd", "instinct", "ti", "super", "xt", "xtx", "gre", "laptop", "gpu"}
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,18 @@ def identify(name: str, rules: Rules) -> Product:
     if arch := _spelt_arch(name.strip().lower()):
         return Product(name, arch)
     products, words = list(_products(rules)), _words(name[:200])
-    cut = re.search(r"(\w?)(\.\.\.|…)$", name.strip())
-    if cut:
-        found = _continuing(words, products, last_is_whole=not cut[1])
+    ellipsis = re.search(r"(\w?)(\.\.\.|…)$", name.strip())
+    if ellipsis:
+        matches = _continuing(words, products, last_is_whole=not ellipsis[1])
     else:
-        found = [product for _, product in _within(words, products)] or _containing(words, products)
-    by_arch = {product.arch: product for product in reversed(found)}
+        matches = [product for _, product in _within(words, products)] or _containing(words, products)
+    by_arch = {product.arch: product for product in reversed(matches)}
     if len(by_arch) == 1:
-        return found[0]
+        return matches[0]
     if by_arch:
         choices = ", ".join(f"{product.name} ({arch})" for arch, product in list(by_arch.items())[::-1][:5])
         raise BadInput(f"the GPU name {name!r:.80} could mean {choices}")
-    if cut:
+    if ellipsis:
         raise BadInput(f"the GPU name {name!r:.80} is cut too short to tell the product")
     hint = did_you_mean(name[:80].upper(), (product.name for product in products))
     raise BadInput(f"no GPU called {name!r:.80} is known{hint or '; give its architecture, like sm_86 or gfx1100'}")
@@ -66,10 +66,10 @@ def is_integrated(arch: str, rules: Rules) -> bool:
 
 
 def _spelt_arch(text: str) -> str | None:
-    if found := re.fullmatch(r"(?:sm|compute)[_+ -]?(\d+)[af]?|(\d{1,2})\.(\d)", text):
-        arch = f"sm_{found[1] or found[2] + found[3]}"
-    elif found := re.fullmatch(r"gfx[_+ -]?([0-9a-f]+)(?::\w+[+-])*", text):
-        arch = f"gfx{found[1]}"
+    if match := re.fullmatch(r"(?:sm|compute)[_+ -]?(\d+)[af]?|(\d{1,2})\.(\d)", text):
+        arch = f"sm_{match[1] or match[2] + match[3]}"
+    elif match := re.fullmatch(r"gfx[_+ -]?([0-9a-f]+)(?::\w+[+-])*", text):
+        arch = f"gfx{match[1]}"
     else:
         return None
     if not ARCH.fullmatch(arch):
@@ -91,19 +91,19 @@ def _words(name: str) -> list[str]:
 
 
 def _within(words: list[str], products: list[Product]) -> list[tuple[range, Product]]:
-    """The products whose names stand in the words, with their places, less those inside a longer one."""
-    found = [
-        (range(start, start + len(own)), product)
-        for product, own in ((product, _words(product.name)) for product in products)
+    """The products whose names occur in `words`, with their positions. A match inside a longer match is dropped."""
+    matches = [
+        (range(start, start + len(name)), product)
+        for product, name in ((product, _words(product.name)) for product in products)
         for start in range(len(words))
-        if words[start : start + len(own)] == own
+        if words[start : start + len(name)] == name
     ]
-    return [(span, product) for span, product in found if not any(set(span) < set(other) for other, _ in found)]
+    return [(span, product) for span, product in matches if not any(set(span) < set(wider) for wider, _ in matches)]
 
 
 def _containing(words: list[str], products: list[Product]) -> list[Product]:
     """The products that a short form such as "4090" could stand for."""
-    wanted = set(words) - _TRIMMINGS
+    wanted = set(words) - _BRAND_WORDS
     return [product for product in products if wanted and wanted <= set(_words(product.name))]
 
 

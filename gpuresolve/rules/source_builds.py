@@ -33,6 +33,8 @@ class Framework:
 
 @dataclass(frozen=True)
 class Recipe:
+    """`[recipe.<distribution>]`: what one project's build needs and does not declare."""
+
     source: str = ""
     #: Requirements of the build that the project leaves out.
     tools: tuple[str, ...] = ()
@@ -43,7 +45,7 @@ class Recipe:
     gfx_listed_in: str | None = None
 
     def variables(self, tree: Path, targets: Sequence[Target]) -> dict[str, str]:
-        """The variable names one GPU. The code for each of several comes through the project's extras."""
+        """The build's environment variables. They name one GPU; code for the others comes through extras."""
         spelt = [text.format(gfx=gfx, family=gfx[:-1]) for gfx in gfx_of(targets) for text in self.gfx_spellings]
         if not self.gfx_variable or not spelt:
             return {}
@@ -73,15 +75,15 @@ def gfx_of(targets: Sequence[Target]) -> list[str]:
 
 
 def frameworks_of(tree: Path, declared: Iterable[Requirement], rules: Rules) -> dict[str, bool]:
-    """Each framework that a project's build uses, and whether it cannot do without."""
+    """Maps each framework that a project's build uses to whether the build requires it."""
     names = {canonicalize_name(requirement.name) for requirement in declared}
-    found = {}
+    frameworks = {}
     for name, framework in rules[FRAMEWORKS].items():
         text = "\n".join(source_text(tree / file) for file in framework.files)
         needed = name in names or bool(re.search(framework.needs, text))
         if needed or re.search(framework.uses, text):
-            found[name] = needed
-    return found
+            frameworks[name] = needed
+    return frameworks
 
 
 def build_inputs(rules: Rules) -> dict[str, str]:

@@ -11,6 +11,8 @@ from gpuresolve.rules.loader import Section
 
 @dataclass(frozen=True)
 class Vendor:
+    """`[vendor.<name>]`: a package index that a GPU vendor or a framework runs."""
+
     title: str
     url: str
     source: str
@@ -25,7 +27,7 @@ class Vendor:
     runtimes: tuple[Runtime, ...] = ()
     #: A project whose page at the root lists every backend's files, from which newer backends are learnt.
     discover: str | None = None
-    #: A project that it always has, where there is no `discover`. A 403 for that is an outage; for others, absence.
+    #: A project that it always has, where there is no `discover`. A 403 for that one means an outage.
     always_has: str | None = None
     #: Other hosts that its pages link to, and that a mirror stands in for as well.
     file_hosts: tuple[str, ...] = ()
@@ -33,7 +35,7 @@ class Vendor:
     other_urls: tuple[str, ...] = ()
 
     @property
-    def witness(self) -> str | None:
+    def health_check(self) -> str | None:
         """The project whose page shows that the index is answering."""
         return self.discover or self.always_has
 
@@ -47,19 +49,19 @@ class Vendor:
         return index in (self.url, *self.other_urls, mirror)
 
     def serves(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.packages) or self.alone_serves(name)
+        return any(fnmatchcase(name, pattern) for pattern in self.packages) or self.is_sole_source(name)
 
-    def alone_serves(self, name: str) -> bool:
+    def is_sole_source(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.sole)
 
     def mirrored(self, link: str, mirror: str) -> str:
-        """A copied page still links to the vendor's hosts, or to the vendor's path on the mirror's."""
+        """Rewrites a link to point into the mirror, since a mirrored page may still hold the vendor's links."""
         if link.startswith(f"{mirror}/"):
             return link
-        own, linked = urlsplit(self.url), urlsplit(link)
-        hosts = (own.netloc, urlsplit(mirror).netloc, *self.file_hosts)
-        if linked.netloc in hosts and linked.path.startswith(f"{own.path}/"):
-            return mirror + linked.path.removeprefix(own.path)
+        vendor, linked = urlsplit(self.url), urlsplit(link)
+        hosts = (vendor.netloc, urlsplit(mirror).netloc, *self.file_hosts)
+        if linked.netloc in hosts and linked.path.startswith(f"{vendor.path}/"):
+            return mirror + linked.path.removeprefix(vendor.path)
         return next((mirror + link.removeprefix(url) for url in self.other_urls if link.startswith(f"{url}/")), link)
 
 

@@ -45,16 +45,16 @@ def read_json(path: Path) -> Any:
         raise BadInput(f"{path} is not valid JSON: {error}") from error
 
 
-def check_format(found: object, newest: int, file: object) -> None:
+def check_format(version: object, newest: int, file: object) -> None:
     """Refuse a stored file whose format version this release does not know."""
-    if type(found) is not int or found < 1:
-        raise BadInput(f"{file}: format should be a version number such as {newest}, not {found!r:.40}")
-    if found > newest:
-        raise BadInput(f"{file} has format {found}, and this gpuresolve reads up to {newest}; upgrade gpuresolve")
+    if type(version) is not int or version < 1:
+        raise BadInput(f"{file}: format should be a version number such as {newest}, not {version!r:.40}")
+    if version > newest:
+        raise BadInput(f"{file} has format {version}, and this gpuresolve reads up to {newest}; upgrade gpuresolve")
 
 
 def make_folder(path: Path) -> Path:
-    """Under a set-group-ID folder that the group may write to, new folders are so too, whatever the umask."""
+    """Creates a folder. It inherits a set-group-ID, group-writable parent's mode, whatever the umask."""
     if not path.is_dir():
         inherited = make_folder(path.parent).stat().st_mode
         with contextlib.suppress(FileExistsError):
@@ -65,7 +65,7 @@ def make_folder(path: Path) -> Path:
 
 
 def write_atomically(path: Path, data: bytes | str, *, private: bool = False) -> None:
-    """Publish by rename, which is safe between hosts on a shared filesystem. Unless `private`, the umask decides."""
+    """Writes a temporary file and renames it, which is safe on a shared filesystem. `private` sets mode 600."""
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}.part")
     try:

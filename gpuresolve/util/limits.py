@@ -17,7 +17,7 @@ def has_long_number(text: str) -> bool:
 
 @contextmanager
 def refusing_long_numbers() -> Iterator[None]:
-    """For sources that have no check of their own. The error has no class to catch it by."""
+    """Turns Python's error for a very long number into `BadInput`. Only its text identifies that error."""
     try:
         yield
     except ValueError as error:

@@ -17,11 +17,11 @@ class Once:
 
     def __call__(self, key: Hashable, work: Callable[[], T]) -> T:
         with self._lock:
-            mine = key not in self._answers
-            if mine:
+            is_first = key not in self._answers
+            if is_first:
                 self._answers[key] = Future()
             answer: Future[T] = self._answers[key]
-        if mine:
+        if is_first:
             try:
                 answer.set_result(work())
             except BaseException as error:

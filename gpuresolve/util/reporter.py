@@ -1,11 +1,11 @@
-"""How work in progress is told to whoever watches."""
+"""The interface through which commands report notes, warnings and progress."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 class Reporter:
-    """Hears notes and progress, possibly from several threads. This base class ignores them all."""
+    """Receives notes and progress, possibly from several threads. This base class ignores them all."""
 
     def note(self, text: str) -> None:
         """Something the user may want to know."""

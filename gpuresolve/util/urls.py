@@ -42,7 +42,7 @@ class Credentials:
         self._tokens: dict[str, tuple[str, str]] = {}
 
     def learn_token(self, url: str) -> None:
-        """Of an index or a channel. Locks and records name its files without the token."""
+        """Remembers the token in an index's or a channel's URL, since locks name its files without it."""
         if has_token(url):
             folder, _, query = without_credentials(url).partition("?")
             folder = folder.rpartition("/")[0] if "." in urlsplit(folder).path.rpartition("/")[2] and query else folder

@@ -182,4 +182,4 @@ def test_upgrading_torch_moves_a_torchvision_that_pins_none(vendors, cli):
 
 
 def test_rocm_profiler_is_not_sought_on_the_default_index(rules):
-    assert rules[VENDORS]["amd"].alone_serves("rocm-profiler")
+    assert rules[VENDORS]["amd"].is_sole_source("rocm-profiler")

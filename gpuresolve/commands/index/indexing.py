@@ -129,7 +129,7 @@ def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: I
 
 def _files(name: str, indexes: Indexes, settings: Settings, rules: Rules) -> Sequence[RemoteFile]:
     """What the default index has under a name that only a vendor publishes is somebody else's."""
-    elsewhere = any(vendor.alone_serves(name) for vendor in rules[VENDORS].values())
+    elsewhere = any(vendor.is_sole_source(name) for vendor in rules[VENDORS].values())
     if elsewhere and not (settings.index_url or settings.no_index):
         return ()
     return indexes.files(name)

@@ -50,7 +50,7 @@ class Indexes:
             if self._owner(fixed_by):
                 return files
         serving = {key: vendor for key, vendor in self.vendors.items() if runtime and vendor.serves(name)}
-        skip_default = any(vendor.alone_serves(name) for vendor in serving.values())
+        skip_default = any(vendor.is_sole_source(name) for vendor in serving.values())
         files = self._once((name, skip_default), partial(self._pooled, name, skip_default))
         return files + self._from_vendors(serving, name, runtime) if serving and runtime else files
 
@@ -108,20 +108,22 @@ class Indexes:
             raise self._down[index]
         try:
             vendor = self._lookalike(index) if index else None
-            if not (index and vendor and vendor.witness):
+            if not (index and vendor and vendor.health_check):
                 return self.pages.project(index, name)
-            witnessed = self._once(("witness", index), partial(self._witness_page, index, vendor.witness))
-            if name == vendor.witness:
-                return witnessed
-            return self.pages.project(index, name, forbids_missing=bool(witnessed))
+            health_check_files = self._once(
+                ("health check", index), partial(self._health_check_page, index, vendor.health_check)
+            )
+            if name == vendor.health_check:
+                return health_check_files
+            return self.pages.project(index, name, forbids_missing=bool(health_check_files))
         except Unreachable as error:
             if not self._settings.offline:
                 self._down[index] = error
             raise
 
-    def _witness_page(self, index: str, witness: str, *, vendor: bool = False) -> list[RemoteFile]:
+    def _health_check_page(self, index: str, health_check: str, *, vendor: bool = False) -> list[RemoteFile]:
         try:
-            return self.pages.project(index, witness, vendor=vendor)
+            return self.pages.project(index, health_check, vendor=vendor)
         except Denied as denied:
             if vendor:
                 raise Unreachable(f"{denied}, or whether a proxy blocks it") from denied
@@ -149,16 +151,16 @@ class Indexes:
 
     def _read_vendor_page(self, key: str, folder: str, name: str) -> list[RemoteFile]:
         vendor = self.vendors[key]
-        is_witness = (folder, name) == ("", vendor.witness)
-        if vendor.witness and not is_witness:
-            self._vendor_page(key, "", vendor.witness)
+        is_health_check = (folder, name) == ("", vendor.health_check)
+        if vendor.health_check and not is_health_check:
+            self._vendor_page(key, "", vendor.health_check)
         if vendor.title in self.outages and not self._settings.offline:
             return []
         base = (_checked(self._settings.mirrors.get(key)) or vendor.url).rstrip("/")
         index = f"{base}/{folder}".rstrip("/")
         try:
-            if is_witness:
-                files = self._witness_page(index, name, vendor=True)
+            if is_health_check:
+                files = self._health_check_page(index, name, vendor=True)
             else:
                 files = self.pages.project(index, name, vendor=True, forbids_missing=True)
         except Fault as error:
