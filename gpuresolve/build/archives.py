@@ -17,10 +17,9 @@ MAX_MEMBERS = 500_000
 def unpack(archive: Path, title: str, folder: Path) -> Path:
     """Unpack into the new `folder`, and return the project's root: the archive's only top folder, if it has one."""
     folder.mkdir()
+    unpack_format = _unpack_zip if title.lower().endswith(".zip") or _starts_as_zip(archive) else _unpack_tar
     try:
-        (_unpack_zip if title.lower().endswith(".zip") or _starts_as_zip(archive) else _unpack_tar)(
-            archive, title, folder
-        )
+        unpack_format(archive, title, folder)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OverflowError, NotImplementedError) as error:
         raise BadInput(f"cannot unpack {title}: {str(error).splitlines()[0].rstrip(':')}") from error
     tops = [path for path in folder.iterdir() if path.name != "__MACOSX" and not path.name.startswith("._")]

@@ -1,4 +1,4 @@
-"""Calls a project's build back end, and words its failures."""
+"""Calls a project's build back end, and turns its failures into error messages."""
 
 import os
 import subprocess
@@ -13,24 +13,23 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pyproject_hooks import BuildBackendWarning
 
 from gpuresolve.build.results import Results
-from gpuresolve.fetch.session import Session
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
+from gpuresolve.util.reporter import Reporter
 
 LOG_LINES = 20
-
-# They are addressed to the project's authors.
-warnings.filterwarnings("ignore", category=BuildBackendWarning)
 
 Kind = Literal["wheel", "editable"]
 
 
 class Backend:
-    def __init__(self, title: str, tree: Path, python: Path, work: Path, session: Session) -> None:
-        """`python` is the build environment's, which need not exist until a hook is called."""
-        self._title, self._work, self._session = title, work, session
+    def __init__(
+        self, title: str, tree: Path, python: Path, work: Path, reporter: Reporter, logs: Results | None
+    ) -> None:
+        """`python` need not exist until a hook is called. `logs` keeps a failed build's log, if there is a cache."""
+        self._title, self._work, self._reporter, self._logs = title, work, reporter, logs
         self._log = work / "build.log"
-        #: Laid over this process's environment.
+        #: Environment variables for the hooks. They override this process's.
         self.variables: dict[str, str] = {}
         self._scripts = python.parent
         with self._explaining():
@@ -49,7 +48,7 @@ class Backend:
             return Path(self._builder.metadata_path(self._work / "metadata"), "METADATA").read_text(encoding="utf-8")
 
     def wheel(self, kind: Kind) -> Path:
-        """The wheel, alone in its folder."""
+        """Build the wheel into a folder of its own, and return its path."""
         with self._explaining():
             return Path(self._builder.build(kind, self._work / "wheel"))
 
@@ -57,9 +56,8 @@ class Backend:
         try:
             return [Requirement(text) for text in sorted(texts)]
         except InvalidRequirement as error:
-            raise BadInput(
-                f"{self._title} has an invalid build requirement: {str(error).splitlines()[1].strip()}"
-            ) from error
+            line = str(error).splitlines()[1].strip()
+            raise BadInput(f"{self._title} has an invalid build requirement: {line}") from error
 
     def _run(self, cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         # setuptools would otherwise reuse the objects in a folder's build/, which another torch may have left there.
@@ -71,12 +69,15 @@ class Backend:
         variables |= {"VIRTUAL_ENV": str(self._scripts.parent), "PYTHONUNBUFFERED": "1"}
         with self._log.open("wb") as log:
             subprocess.run(cmd, cwd=cwd, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
-        self._session.reporter.detail(self._log.read_text(errors="replace").rstrip())
+        self._reporter.detail(self._log.read_text(errors="replace").rstrip())
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
-            yield
+            with warnings.catch_warnings():
+                # They are addressed to the project's authors.
+                warnings.simplefilter("ignore", BuildBackendWarning)
+                yield
         except build.BuildException as error:
             raise BadInput(f"cannot build {self._title}: {error}") from error
         except build.BuildBackendException as error:
@@ -86,13 +87,13 @@ class Backend:
 
     def _log_end(self) -> list[Cause]:
         text = self._log.read_text(errors="replace")
-        kept = Results(self._session).place("log", self._title).with_suffix(".txt")
-        write_atomically(kept, text)
         lines = [line[:300] for line in text.splitlines() if line.strip()]
         # A compiler's complaint is often followed by a long traceback of the tool that called it.
         earlier = [line for line in lines[:-LOG_LINES] if ": error" in line or ": fatal error" in line][:3]
         shown = [*earlier, "..."] if earlier else []
         causes = [Cause("build-log", f"| {line}") for line in (*shown, *lines[-LOG_LINES:])]
-        return (
-            causes if self._session.settings.no_cache else [*causes, Cause("build-failed", f"The whole log is {kept}")]
-        )
+        if self._logs:
+            kept = self._logs.place("log", self._title).with_suffix(".txt")
+            write_atomically(kept, text)
+            causes.append(Cause("build-failed", f"The whole log is {kept}"))
+        return causes

@@ -1,4 +1,4 @@
-"""What a project says of itself without running any of its code."""
+"""Reads a project's name and metadata from its files, without running any of its code."""
 
 import ast
 import configparser
@@ -37,17 +37,17 @@ def static_metadata(tree: Path, *, is_sdist: bool) -> str | None:
     dynamic = set(field(tuple[str, ...], "dynamic", []))
     if not (name and version) or dynamic & {"dependencies", "optional-dependencies", "requires-python"}:
         return None
-    lists = {"": field(tuple[str, ...], "dependencies", [])}
-    lists |= field(dict[str, tuple[str, ...]], "optional-dependencies", {})
+    by_extra = {"": field(tuple[str, ...], "dependencies", [])}
+    by_extra |= field(dict[str, tuple[str, ...]], "optional-dependencies", {})
     try:
-        return _text(name, version, field(str, "requires-python", ""), lists)
+        return _text(name, version, field(str, "requires-python", ""), by_extra)
     except ValueError:
         # Back ends have syntax of their own, such as Hatch's {root:uri}.
         return None
 
 
 def likely_metadata(tree: Path, *, is_sdist: bool) -> str | None:
-    """Metadata that no standard vouches for: what an sdist's author got, or the literal arguments in setup.py."""
+    """Guess the metadata from an old sdist's PKG-INFO or egg-info, or from the literal arguments in setup.py."""
     if is_sdist and (text := source_text(tree / "PKG-INFO")):
         from importlib.metadata import PathDistribution
 
@@ -56,16 +56,16 @@ def likely_metadata(tree: Path, *, is_sdist: bool) -> str | None:
             return text
         if infos := [*tree.glob("*.egg-info"), *tree.glob("*/*.egg-info")]:
             return with_requirements(text, PathDistribution(infos[0]).requires or [])
-    given = _setup_arguments(tree)
-    if None in given or "project" in _pyproject(tree) or _setup_cfg(tree).has_section("options"):
+    arguments = _setup_arguments(tree)
+    if None in arguments or "project" in _pyproject(tree) or _setup_cfg(tree).has_section("options"):
         return None
     try:
         name, version, python = (
-            decode(str, given.get(key, ""), tree) for key in ("name", "version", "python_requires")
+            decode(str, arguments.get(key, ""), tree) for key in ("name", "version", "python_requires")
         )
-        lists = {"": decode(tuple[str, ...], given.get("install_requires", []), tree)}
-        lists |= decode(dict[str, tuple[str, ...]], given.get("extras_require", {}), tree)
-        return _text(name, version, python, lists) if name and version else None
+        by_extra = {"": decode(tuple[str, ...], arguments.get("install_requires", []), tree)}
+        by_extra |= decode(dict[str, tuple[str, ...]], arguments.get("extras_require", {}), tree)
+        return _text(name, version, python, by_extra) if name and version else None
     except (BadInput, ValueError):
         return None
 
@@ -85,16 +85,16 @@ def with_requirements(text: str, requirements: Iterable[str]) -> str:
     return "\n".join([first, *(f"Requires-Dist: {line}" for line in requirements), rest])
 
 
-def _text(name: str, version: str, python: str, lists: Mapping[str, Iterable[str]]) -> str:
+def _text(name: str, version: str, python: str, by_extra: Mapping[str, Iterable[str]]) -> str:
     lines = ["Metadata-Version: 2.2", f"Name: {name}", f"Version: {version}"]
     lines += [f"Requires-Python: {python}"] if python else []
-    for extra, texts in lists.items():
+    for extra, texts in by_extra.items():
         extra = extra and canonicalize_name(extra, validate=True)
         lines += [f"Provides-Extra: {extra}"] if extra else []
         for requirement in map(Requirement, texts):
             if extra:
-                own = f"({requirement.marker}) and " if requirement.marker else ""
-                requirement.marker = Marker(f"{own}extra == '{extra}'")
+                condition = f"({requirement.marker}) and " if requirement.marker else ""
+                requirement.marker = Marker(f"{condition}extra == '{extra}'")
             lines.append(f"Requires-Dist: {requirement}")
     return "\n".join([*lines, ""])
 

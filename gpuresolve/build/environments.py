@@ -27,18 +27,18 @@ _NOTICEABLE = 50_000_000
 
 
 @dataclass(frozen=True)
-class Given:
+class PlannedPackages:
     """Packages that were chosen already, and that a build must see as they are: a framework and what it needs."""
 
     packages: tuple[Package, ...] = ()
     runtime: Runtime | None = None
-    #: Where those of them are that are installed already.
+    #: The site-packages folders of those that are already installed.
     folders: tuple[Path, ...] = ()
 
 
 class BuildEnvironment:
     def __init__(self, title: str, prefix: Path, base: Path, targets: Sequence[Target], session: Session) -> None:
-        """`base` is the interpreter to make it from. `targets` lend it their GPUs, and nothing else."""
+        """`base` is the interpreter to make it from. It is solved for this machine, with the targets' GPUs."""
         from gpuresolve.host.targets import host_target
 
         self.environment = Environment(prefix)
@@ -53,8 +53,8 @@ class BuildEnvironment:
         host = host_target(self._session, python=base)
         self._targets = tuple(dict.fromkeys(map(host.with_gpus_of, targets))) or (host,)
 
-    def choose(self, frameworks: Sequence[str], request: Request) -> Given:
-        """Frameworks to read metadata with, before there is a plan: those that the plan is likely to have."""
+    def choose(self, frameworks: Sequence[str], request: Request) -> PlannedPackages:
+        """Choose the frameworks that the plan is likely to have, to read metadata with before there is a plan."""
         limits = [
             requirement
             for requirement in (*request.requirements, *request.constraints)
@@ -68,21 +68,21 @@ class BuildEnvironment:
         )
         plan = self._solve(wanted)
         folders = {installed.info.parent for installed in request.installed if installed.info}
-        return Given(plan.packages, plan.runtime, tuple(sorted(folders)))
+        return PlannedPackages(plan.packages, plan.runtime, tuple(sorted(folders)))
 
-    def fill(self, requirements: Sequence[Requirement], given: Given, fixed: Sequence[str]) -> None:
-        """Of `given`, the `fixed` ones stand whatever the requirements say. The others yield to them."""
+    def fill(self, requirements: Sequence[Requirement], planned: PlannedPackages, fixed: Sequence[str]) -> None:
+        """Install the build requirements. They may replace any of the `planned` packages but the `fixed` ones."""
         tools = tuple(requirement for requirement in requirements if canonicalize_name(requirement.name) not in fixed)
-        plan = self._solve(self._request(tools, given, fixed))
-        own = [package for package in plan.packages if package.name not in fixed]
-        others = [package for package in given.packages if package.name not in {tool.name for tool in own}]
-        fresh = [package for package in others if not package.kept]
-        plan = dataclasses.replace(plan, packages=(*own, *fresh), removed=())
+        plan = self._solve(self._request(tools, planned, fixed))
+        resolved = [package for package in plan.packages if package.name not in fixed]
+        remaining = [package for package in planned.packages if package.name not in {tool.name for tool in resolved}]
+        missing = [package for package in remaining if not package.kept]
+        plan = dataclasses.replace(plan, packages=(*resolved, *missing), removed=())
         with self._explaining():
             install(plan, self.environment, self._session, python=self._base)
-        if len(fresh) < len(others):
+        if len(missing) < len(remaining):
             # A path file puts these after the environment's own packages.
-            lines = "".join(f"import site; site.addsitedir({str(folder)!a})\n" for folder in given.folders)
+            lines = "".join(f"import site; site.addsitedir({str(folder)!a})\n" for folder in planned.folders)
             (self.environment.site_packages / "gpuresolve-build.pth").write_text(lines)
 
     def variables(self, *, for_gpus: bool) -> dict[str, str]:
@@ -92,18 +92,20 @@ class BuildEnvironment:
             return variables(self.environment, self._real_targets, self._outer)
         return arch_lists(self._real_targets)
 
-    def _request(self, tools: Sequence[Requirement], given: Given, fixed: Sequence[str]) -> Request:
+    def _request(self, tools: Sequence[Requirement], planned: PlannedPackages, fixed: Sequence[str]) -> Request:
         from gpuresolve.requirements.locations import direct_source
 
         present = [
-            Installed(p.name, Version(p.version), fixed=True, build=p.build) for p in given.packages if p.name in fixed
+            Installed(package.name, Version(package.version), fixed=True, build=package.build)
+            for package in planned.packages
+            if package.name in fixed
         ]
         direct = {
             str(canonicalize_name(requirement.name)): direct_source(requirement.url)
             for requirement in tools
             if requirement.url
         }
-        return Request(tuple(tools), self._targets, runtime=given.runtime, direct=direct, installed=tuple(present))
+        return Request(tuple(tools), self._targets, runtime=planned.runtime, direct=direct, installed=tuple(present))
 
     def _solve(self, request: Request) -> Plan:
         from gpuresolve.build.metadata import SourceMetadataBuilder
@@ -134,7 +136,7 @@ def python_like(targets: Sequence[Target]) -> Path:
 
 
 class _Nested(Reporter):
-    """Keeps the tools' installation quiet, and knows which builds are waiting for it."""
+    """Reports the build tools' installation only in verbose mode, and detects cycles of nested builds."""
 
     def __init__(self, outer: Reporter, title: str) -> None:
         self.waiting: tuple[str, ...] = (*(outer.waiting if isinstance(outer, _Nested) else ()), title)

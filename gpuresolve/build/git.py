@@ -19,7 +19,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 class Repository:
     def __init__(self, source: DirectSource, session: Session) -> None:
-        self._source, self._session, self._results = source, session, Results(session)
+        self._source, self._session, self._results = source, session, Results(session.cache_dir, session.store)
         # In an ssh address the user name is no secret, and is needed.
         self._url = without_credentials(source.url) if source.url.startswith("http") else source.url
         self._offline = session.settings.offline and not source.url.startswith("file:")
@@ -83,17 +83,17 @@ class Repository:
     def _git(self, *arguments: str, cwd: Path | None = None, check: bool = True) -> str:
         if not shutil.which("git"):
             raise BadInput(f"{self._url} is a git repository, and git is not installed")
-        done = subprocess.run(
+        process = subprocess.run(
             ["git", *arguments], cwd=cwd, env=self._environment(), stdin=subprocess.DEVNULL, capture_output=True
         )
-        if done.returncode and check:
-            said = done.stderr.decode(errors="replace").strip().splitlines()[-5:]
-            causes = [Cause("git", without_credentials(line)) for line in said if line.strip()]
+        if process.returncode and check:
+            messages = process.stderr.decode(errors="replace").strip().splitlines()[-5:]
+            causes = [Cause("git", without_credentials(line)) for line in messages if line.strip()]
             raise Fault(f"git {arguments[0]} failed for {self._url}", causes)
-        return done.stdout.decode(errors="replace")
+        return process.stdout.decode(errors="replace")
 
     def _environment(self) -> dict[str, str]:
-        """Settings go by variables, so that a token is in no command line and no `.git/config`."""
+        """Pass the settings as environment variables, so that a token is in no command line and no `.git/config`."""
         settings = self._session.settings
         config = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": str(max(60, round(settings.timeout)))}
         if self._url != self._source.url:
@@ -102,7 +102,8 @@ class Repository:
         if settings.proxy:
             config["http.proxy"] = settings.proxy
         # Inside a git hook, these would turn the commands on the user's own repository.
-        variables = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
+        hook_variables = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        variables = {name: value for name, value in os.environ.items() if name not in hook_variables}
         if settings.cert:
             variables["GIT_SSL_CAPATH" if settings.cert.is_dir() else "GIT_SSL_CAINFO"] = str(settings.cert.absolute())
         first = int(variables.get("GIT_CONFIG_COUNT") or 0)

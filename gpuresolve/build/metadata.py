@@ -42,14 +42,14 @@ class SourceMetadataBuilder:
         from gpuresolve.build.declared import declared_name
 
         pinned = Source(source, None, session)
-        with Results(session).workspace() as work:
+        with Results(session.cache_dir, session.store).workspace() as work:
             name = declared_name(pinned.tree(work))
         return name or Metadata.parse(_cached(pinned, session)).name
 
 
 def _cached(source: Source, session: Session, request: Request = _NO_REQUEST, asked_name: str = "") -> str:
     """If the back end cannot answer without torch, `request` says which torch is wanted or installed."""
-    results, targets = Results(session), request.targets
+    results, targets = Results(session.cache_dir, session.store), request.targets
     python = targets[0].python_minor if targets else sysconfig.get_python_version()
     conditions = [python, gfx_of(targets), build_inputs(session.rules)]
     identity = source.identity()
@@ -64,28 +64,29 @@ def _cached(source: Source, session: Session, request: Request = _NO_REQUEST, as
 
 def _read(source: Source, session: Session, request: Request, asked_name: str) -> str:
     from gpuresolve.build import declared
-    from gpuresolve.build.environments import Given, python_like
+    from gpuresolve.build.environments import PlannedPackages, python_like
     from gpuresolve.build.project import Project
 
     if isinstance(source.origin, Artifact) and source.origin.filename.endswith(".whl"):
         return _of_wheel(source.origin, session)
-    with Results(session).workspace() as work:
+    with Results(session.cache_dir, session.store).workspace() as work:
         tree, is_sdist = source.tree(work), isinstance(source.origin, Artifact)
         name = declared.declared_name(tree) or ""
         project = Project(name, source.title, tree, work, python_like(request.targets), request.targets, session)
-        text = None
+        frameworks, text = project.required_frameworks, None
         if not recipe_for(name, session.rules).gfx_variable:
             text = declared.static_metadata(tree, is_sdist=is_sdist)
-        if text is None and project.needs:
+        if text is None and frameworks:
             # Asking the back end would download a framework before the plan has chosen one.
             text = declared.likely_metadata(tree, is_sdist=is_sdist)
         if text is None:
             check_build_allowed(asked_name or name, source.title, session.settings)
-            needs = f", which takes {' and '.join(project.needs)}" if project.needs else ""
-            session.reporter.note(f"asking {source.title} for its requirements{needs}")
-            project.prepare("wheel", project.environment.choose(project.needs, request) if project.needs else Given())
+            cost = f", which takes {' and '.join(frameworks)}" if frameworks else ""
+            session.reporter.note(f"asking {source.title} for its requirements{cost}")
+            planned = project.environment.choose(frameworks, request) if frameworks else PlannedPackages()
+            project.prepare("wheel", planned)
             text = project.backend.metadata()
-        return declared.with_requirements(text, _undeclared(text, project.needs))
+        return declared.with_requirements(text, _undeclared(text, frameworks))
 
 
 def _undeclared(text: str, frameworks: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A source tree on its way to metadata or a wheel."""
+"""A source tree with its build back end and its build environment."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,7 +7,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpuresolve.build.backend import Backend, Kind
-from gpuresolve.build.environments import BuildEnvironment, Given
+from gpuresolve.build.environments import BuildEnvironment, PlannedPackages
+from gpuresolve.build.results import Results
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import PYTHON
 from gpuresolve.model.target import Target
@@ -21,26 +22,26 @@ class Project:
         self._title, self._work, self._python, self._targets, self._session = title, work, python, targets, session
         self._recipe = recipe_for(name, session.rules)
         self._own_variables = self._recipe.variables(tree, targets)
-        self.backend = Backend(title, tree, work / "env" / PYTHON, work, session)
-        #: The frameworks that its build uses, and whether it cannot do without.
+        logs = None if session.settings.no_cache else Results(session.cache_dir, session.store)
+        self.backend = Backend(title, tree, work / "env" / PYTHON, work, session.reporter, logs)
+        #: The frameworks that its build uses, each with whether the build fails without it.
         self.frameworks = frameworks_of(tree, self.backend.requires, session.rules)
 
     @property
-    def needs(self) -> list[str]:
-        return [name for name, needed in self.frameworks.items() if needed]
+    def required_frameworks(self) -> list[str]:
+        return [name for name, is_required in self.frameworks.items() if is_required]
 
     @cached_property
     def environment(self) -> BuildEnvironment:
         return BuildEnvironment(self._title, self._work / "env", self._python, self._targets, self._session)
 
-    def prepare(self, kind: Kind, given: Given) -> None:
-        """Install the build's requirements beside `given`."""
-        fixed = [package.name for package in given.packages if package.name in self.frameworks]
+    def prepare(self, kind: Kind, planned: PlannedPackages) -> None:
+        """Install the build's requirements next to the packages in `planned`."""
+        fixed = [package.name for package in planned.packages if package.name in self.frameworks]
         tools = [*self._recipe.tools, *(tool for name in fixed for tool in self._session.rules[FRAMEWORKS][name].tools)]
         requirements = [*self.backend.requires, *map(Requirement, tools)]
-        self.environment.fill(requirements, given, fixed)
+        self.environment.fill(requirements, planned, fixed)
         self.backend.variables = self.environment.variables(for_gpus=bool(fixed)) | self._own_variables
-        if further := [
-            requirement for requirement in self.backend.further_requires(kind) if requirement not in requirements
-        ]:
-            self.environment.fill([*requirements, *further], given, fixed)
+        dynamic = self.backend.further_requires(kind)
+        if further := [requirement for requirement in dynamic if requirement not in requirements]:
+            self.environment.fill([*requirements, *further], planned, fixed)

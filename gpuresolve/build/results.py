@@ -1,4 +1,4 @@
-"""Where builds work, and where their results are kept. Everything is published by rename."""
+"""The cache folder in which builds run and their results are kept. Finished results are renamed into place."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.files import make_folder
 from gpuresolve.util.hashes import hash_stream
@@ -21,10 +21,10 @@ FORMAT = 1
 
 
 class Results:
-    """Keys are lists of plain values."""
+    """The cache of built wheels, metadata, git checkouts and logs. A key is anything that JSON can hold."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._folder = session, session.cache_dir / FOLDER
+    def __init__(self, cache_dir: Path, store: Store) -> None:
+        self._store, self._folder = store, cache_dir / FOLDER
         self._memo = Memo(self._folder)
 
     def get(self, key: object) -> Any:
@@ -34,15 +34,15 @@ class Results:
         self._memo.put(_text(key), value)
 
     def place(self, kind: str, key: object) -> Path:
-        """A name in the cache that is safe from pruning for the rest of the run."""
-        self._session.store.hold(FOLDER)
+        """Return a path in the cache, and keep `cache prune` away from it for the rest of the run."""
+        self._store.hold(FOLDER)
         return self._folder / f"{kind}-{hashlib.sha256(_text(key).encode()).hexdigest()[:32]}"
 
     def wheel(self, key: object) -> Artifact | None:
-        """The wheel that was kept under the key, if it is still whole."""
-        if not (found := self.get(key)):
+        """Return the wheel cached under the key, if its hash still matches."""
+        if not (entry := self.get(key)):
             return None
-        filename, digest = found
+        filename, digest = entry
         path = self.place("wheel", digest) / filename
         return _artifact(path, digest) if path.is_file() and _digest(path) == digest else None
 
@@ -56,7 +56,7 @@ class Results:
     @contextmanager
     def workspace(self) -> Iterator[Path]:
         """A scratch folder beside the store, so that a build environment is made of hard links."""
-        self._session.store.hold(FOLDER)
+        self._store.hold(FOLDER)
         make_folder(self._folder)
         with tempfile.TemporaryDirectory(prefix="work-", dir=self._folder, ignore_cleanup_errors=True) as folder:
             yield Path(folder)

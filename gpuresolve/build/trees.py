@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+from gpuresolve.build.git import Repository
 from gpuresolve.build.results import publish
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
@@ -20,7 +21,7 @@ _GENERATED = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".to
 
 
 class Source:
-    """Making one pins it: an archive to its hash, a repository to a commit."""
+    """An archive pinned to its hash, a repository pinned to a commit, or a folder. The constructor pins it."""
 
     def __init__(self, origin: Artifact | DirectSource, subdirectory: str | None, session: Session) -> None:
         self._session = session
@@ -34,8 +35,6 @@ class Source:
                 origin = session.store.fetch_all([origin])[0]
             origin = dataclasses.replace(origin, url=without_credentials(origin.url))
         elif origin.kind == "git":
-            from gpuresolve.build.git import Repository
-
             origin = Repository(origin, session).pinned()
         self.origin = origin
 
@@ -46,7 +45,7 @@ class Source:
         return str(local_path(self.origin.url) or without_credentials(self.origin.url))
 
     def identity(self) -> list[object] | None:
-        """What changes when the source does; None if that cannot be told cheaply."""
+        """Return a cache key that changes with the source, or None if there is no cheap one."""
         if isinstance(self.origin, Artifact):
             return [self.origin.sha256, self.subdirectory]
         if self.origin.kind == "git":
@@ -61,20 +60,16 @@ class Source:
 
             root = unpack(self._session.store.fetch(self.origin), self.title, work / "source")
         elif self.origin.kind == "git":
-            from gpuresolve.build.git import Repository
-
             root = shutil.copytree(Repository(self.origin, self._session).checkout(), work / "source", symlinks=True)
         else:
             root = self._folder()
         return self._project_in(root)
 
     def lasting_tree(self, name: str, work: Path) -> Path:
-        """The same for an editable install, which goes on using the folder. Pruning the cache must not take it."""
+        """Return the folder for an editable install. It lies outside the cache, since it stays in use."""
         if isinstance(self.origin, Artifact) or self.origin.kind != "git":
             return self.tree(work)
         import platformdirs
-
-        from gpuresolve.build.git import Repository
 
         place = platformdirs.user_data_path("gpuresolve") / "src" / f"{name}-{self.origin.commit!s:.12}"
         if not place.is_dir():

@@ -13,8 +13,10 @@ from packaging.version import Version
 from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
+from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.platform import marker_environment, wheel_tags
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import gpus_in
 from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs
@@ -22,7 +24,7 @@ from gpuresolve.util.errors import Cause, Refusal
 
 if TYPE_CHECKING:
     from gpuresolve.build.backend import Kind
-    from gpuresolve.build.environments import Given
+    from gpuresolve.build.environments import PlannedPackages
     from gpuresolve.build.project import Project
     from gpuresolve.host.interpreter import Interpreter
 
@@ -30,7 +32,7 @@ _COMPILED = (".cu", ".hip", ".cpp", ".cc")
 
 
 def build_wheels(plan: Plan, session: Session, *, python: Path | None) -> Plan:
-    """The plan with a wheel for every package.
+    """Return the plan with a wheel for every package, building those that it lacks.
 
     `python` is the interpreter of the environment, or the one that it will be made from. With None the wheels are
     for another machine, so only pure-Python ones will do, and none is editable.
@@ -43,28 +45,31 @@ def build_wheels(plan: Plan, session: Session, *, python: Path | None) -> Plan:
     for name in _with_dependencies([*session.rules[FRAMEWORKS], *builder.packages], builder.packages):
         if builder.packages[name].needs_building:
             builder.packages[name] = builder.built(builder.packages[name])
-    packages = (builder.packages[canonicalize_name(p.name)] if p.needs_building else p for p in plan.packages)
+    packages = (
+        builder.packages[canonicalize_name(package.name)] if package.needs_building else package
+        for package in plan.packages
+    )
     return dataclasses.replace(plan, packages=tuple(packages))
 
 
 def _with_dependencies(names: Iterable[str], packages: Mapping[str, Package]) -> list[str]:
-    """Those of the names that the plan has, each after all that it depends on."""
+    """Return the named packages and their dependencies, each after all that it depends on."""
     seen: set[str] = set()
 
     def visit(name: str) -> Iterator[str]:
         if name in packages and name not in seen:
             seen.add(name)
-            for other in packages[name].dependencies:
-                yield from visit(other)
+            for dependency in packages[name].dependencies:
+                yield from visit(dependency)
             yield name
 
-    return [found for name in names for found in visit(name)]
+    return [visited for name in names for visited in visit(name)]
 
 
 class _Builder:
     def __init__(self, plan: Plan, session: Session, python: Path | None) -> None:
         self._plan, self._session, self._python = plan, session, python
-        self._results = Results(session)
+        self._results = Results(session.cache_dir, session.store)
         self.packages = {
             str(canonicalize_name(package.name)): package for package in plan.packages if package.record is None
         }
@@ -75,9 +80,10 @@ class _Builder:
         """The conda part is installed by now, and the prefix knows its packages by their Python names."""
         from gpuresolve.host.environment import Environment
 
-        found = (installed for installed in Environment(self._interpreter.prefix).installed() if installed.fixed)
+        from_conda = (installed for installed in Environment(self._interpreter.prefix).installed() if installed.fixed)
         return {
-            installed.name: Package(installed.name, str(installed.version), "conda", kept=True) for installed in found
+            installed.name: Package(installed.name, str(installed.version), "conda", kept=True)
+            for installed in from_conda
         }
 
     def built(self, package: Package) -> Package:
@@ -101,7 +107,7 @@ class _Builder:
         return inspect_python(self._python or python_like(self._plan.targets))
 
     def _key(self, source: Source) -> list[object] | None:
-        """An editable wheel is never kept, since building it also compiles in the project's folder."""
+        """Return the cache key. An editable wheel has none, since building it also compiles in the project's folder."""
         import platform
 
         identity = None if source.editable else source.identity()
@@ -124,11 +130,12 @@ class _Builder:
         with self._results.workspace() as work:
             tree = source.lasting_tree(package.name, work) if source.editable else source.tree(work)
             project = Project(package.name, title, tree, work, self._interpreter.executable, targets, self._session)
-            if self._python is None and project.needs and any(path.suffix in _COMPILED for path in tree.rglob("*")):
-                raise _not_portable(package, f"is compiled against {' and '.join(project.needs)}")
+            required = project.required_frameworks
+            if self._python is None and required and any(path.suffix in _COMPILED for path in tree.rglob("*")):
+                raise _not_portable(package, f"is compiled against {' and '.join(required)}")
             chosen = [self.packages[name] for name in project.frameworks if name in self.packages]
             self._session.reporter.note(f"building {title}{self._against(chosen)}")
-            project.prepare(kind, self._given(package, project))
+            project.prepare(kind, self._planned(package, project))
             wheel = project.backend.wheel(kind)
             if chosen and not wheel.name.endswith("-any.whl"):
                 add_requirements(wheel, [f"{package.name}=={package.version}" for package in chosen])
@@ -142,33 +149,31 @@ class _Builder:
         names = " and ".join(f"{package.name} {package.version}" for package in chosen)
         return f" against {names}" + (f" for {', '.join(gpus)}" if gpus else "")
 
-    def _given(self, package: Package, project: "Project") -> "Given":
+    def _planned(self, package: Package, project: "Project") -> "PlannedPackages":
         """An extension expects to be built where it will run, so it also sees its own dependencies."""
-        from gpuresolve.build.environments import Given
+        from gpuresolve.build.environments import PlannedPackages
 
         frameworks = [name for name in project.frameworks if name in self.packages]
-        if not frameworks or (self._python is None and not project.needs):
-            return Given()
+        if not frameworks or (self._python is None and not project.required_frameworks):
+            return PlannedPackages()
         if self._python is None:
             return project.environment.choose(frameworks, Request((), ()))
         wanted = (
             self.packages[name] for name in _with_dependencies([*frameworks, *package.dependencies], self.packages)
         )
         folders = tuple(path for path in self._interpreter.sys_path if path.name in ("site-packages", "dist-packages"))
-        return Given(tuple(package for package in wanted if not package.needs_building), self._plan.runtime, folders)
+        return PlannedPackages(
+            tuple(package for package in wanted if not package.needs_building), self._plan.runtime, folders
+        )
 
     def _checked(self, package: Package, wheel: Artifact) -> str:
-        """The wheel's version, once it is known to be the package's wheel and of use to the targets."""
-        from gpuresolve.model.platform import wheel_tags
-
+        """Check that the wheel is this package's and suits the targets, and return its version."""
         try:
             name, version, _, tags = parse_wheel_filename(wheel.filename)
         except InvalidWheelFilename as error:
             raise Refusal(f"the build of {package.name} made {wheel.filename}, which is not a wheel's name") from error
         # Only an archive's version is fixed, and even its build may add a label or a date.
-        same_release = package.file is None or Version(version.base_version) == Version(
-            Version(package.version).base_version
-        )
+        same_release = package.file is None or _base(version) == _base(Version(package.version))
         if name != canonicalize_name(package.name) or not same_release:
             raise Refusal(f"the source of {package.name} {package.version} built {name} {version} instead")
         if self._python is None and any(tag.platform != "any" for tag in tags):
@@ -182,23 +187,22 @@ class _Builder:
         return str(version)
 
     def _unplanned(self, package: Package, wheel: Artifact) -> list[str]:
-        from gpuresolve.fetch.pypi.metadata import read_metadata
-        from gpuresolve.model.platform import marker_environment
-
         markers = marker_environment(self._plan.targets[0]) | {"extra": ""}
         requirements = map(Requirement, read_metadata(wheel, self._session).requires)
-        needed = (
-            requirement
-            for requirement in requirements
-            if requirement.marker is None or requirement.marker.evaluate(markers)
-        )
-        return [str(requirement) for requirement in needed if not self._is_met(requirement, package)]
+        unmet = (requirement for requirement in requirements if not self._is_met(requirement, package))
+        return [
+            str(requirement) for requirement in unmet if not requirement.marker or requirement.marker.evaluate(markers)
+        ]
 
     def _is_met(self, requirement: Requirement, dependent: Package) -> bool:
         name = canonicalize_name(requirement.name)
         if name not in self.packages:
             return name in dependent.dependencies
         return requirement.specifier.contains(self.packages[name].version, prereleases=True)
+
+
+def _base(version: Version) -> Version:
+    return Version(version.base_version)
 
 
 def _not_portable(package: Package, why: str) -> Refusal:

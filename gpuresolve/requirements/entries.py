@@ -18,7 +18,7 @@ from gpuresolve.util.limits import TOO_LONG, has_long_number
 from gpuresolve.util.redaction import redact
 
 MAX_LENGTH = 10_000
-#: Stands for the name of a project that has yet to be asked for it.
+#: A placeholder for the name of a project that was given only by path or URL.
 _UNNAMED = "unnamed"
 # `git@host:path` is an address for git, not a name and its URL.
 _NAMED_URL = re.compile(
@@ -55,24 +55,24 @@ class Entry:
         return canonicalize_name(self.requirement.name)
 
     def located(self) -> "tuple[Entry, DirectSource]":
-        """Where it points, and the entry with what that tells: a hash, or a name."""
-        found = locate(self.location or "", self.folder)
-        if self.editable and found.source.kind == "archive":
+        """Return the entry with any hash or name that its path or URL gives, and the source that it points to."""
+        location = locate(self.location or "", self.folder)
+        if self.editable and location.source.kind == "archive":
             raise BadInput(f"{self.location} cannot be editable: -e takes a project's folder or a git URL")
         entry = self
-        if found.sha256:
-            entry = dataclasses.replace(entry, hashes=entry.hashes | {found.sha256.lower()})
-        if found.source.kind == "archive" and (filename := file_name(found.source.url)).endswith(".whl"):
+        if location.sha256:
+            entry = dataclasses.replace(entry, hashes=entry.hashes | {location.sha256.lower()})
+        if location.source.kind == "archive" and (filename := file_name(location.source.url)).endswith(".whl"):
             name = _wheel_name(filename)
             if entry.named and name != entry.name:
                 raise BadInput(f"{filename} is a wheel of {name}, not of {entry.name}")
-            entry = entry.called(name)
-        elif found.egg and not entry.named:
+            entry = entry.with_name(name)
+        elif location.egg and not entry.named:
             # Old pips wrote `#egg=name-dev` and `#egg=name-1.0`.
-            entry = entry.called(re.sub(r"-(dev|\d+\.[\w.]*)$", "", found.egg))
-        return entry, dataclasses.replace(found.source, editable=self.editable)
+            entry = entry.with_name(re.sub(r"-(dev|\d+\.[\w.]*)$", "", location.egg))
+        return entry, dataclasses.replace(location.source, editable=self.editable)
 
-    def called(self, name: str) -> "Entry":
+    def with_name(self, name: str) -> "Entry":
         requirement = parse_requirement(name)
         requirement.extras |= self.requirement.extras
         requirement.marker = self.requirement.marker

@@ -1,4 +1,4 @@
-"""`--retarget`: keeps the versions of a list frozen on one machine, and lets go of that machine's builds."""
+"""`--retarget`: keeps the versions of a list frozen on one machine, and drops the choice of GPU builds."""
 
 import copy
 import dataclasses
@@ -30,7 +30,7 @@ def is_frozen_gpu_pin(requirement: Requirement, rules: Rules) -> bool:
 def retarget(
     requirements: Iterable[Requirement], rules: Rules, *, in_a_list: bool = False
 ) -> tuple[tuple[Requirement, ...], tuple[str, ...]]:
-    """The requirements freed of their machine, and a line for each change."""
+    """Return the requirements without their pins on one runtime, and a note for each change."""
     entries, notes = retarget_entries([Entry(requirement) for requirement in requirements], rules, in_a_list=in_a_list)
     return tuple(entry.requirement for entry in entries), tuple(notes)
 
@@ -112,7 +112,7 @@ def _by_library_name(requirement: Requirement, key: str, library: Library) -> Re
 
 
 def _by_name(entry: Entry, rules: Rules, notes: list[str]) -> Entry:
-    """A path that only the other machine had, or the URL of a framework's build, gives way to a plain name."""
+    """A path that only the other machine had, or the URL of a framework's build, is replaced by a plain name."""
     if entry.location is None or entry.editable:
         return entry
     try:
@@ -123,7 +123,7 @@ def _by_name(entry: Entry, rules: Rules, notes: list[str]) -> Entry:
     remote_build = entry.location.startswith("http") and name is not None and library_of(name, rules) is not None
     if not remote_build and not (gone and (name or entry.named)):
         return entry
-    named = entry.called(f"{name}=={version}") if name else entry
+    named = entry.with_name(f"{name}=={version}") if name else entry
     notes.append(f"{_brief(named.requirement)} comes from the index, not from the {'path' if gone else 'URL'} given")
     return dataclasses.replace(named, location=None, hashes=frozenset())
 

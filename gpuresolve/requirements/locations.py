@@ -1,4 +1,4 @@
-"""Paths and URLs that stand where a package's name would."""
+"""Parses the paths and URLs of direct requirements."""
 
 import os
 import re
@@ -93,17 +93,17 @@ class MissingPath(BadInput):
 
 
 def _local(path: Path, folder: Path, subdirectory: str | None = None) -> DirectSource:
-    found = next((Path(os.path.abspath(place)) for place in (path, folder / path) if os.path.exists(place)), None)
-    if found is None:
+    existing = next((Path(os.path.abspath(place)) for place in (path, folder / path) if os.path.exists(place)), None)
+    if existing is None:
         raise MissingPath(f"{path} does not exist")
-    if found.is_dir():
-        if not any((found / (subdirectory or "") / name).is_file() for name in ("pyproject.toml", "setup.py")):
+    if existing.is_dir():
+        if not any((existing / (subdirectory or "") / name).is_file() for name in ("pyproject.toml", "setup.py")):
             raise BadInput(f"{path} is not a Python project: it has neither pyproject.toml nor setup.py")
-        return DirectSource("directory", found.as_uri(), subdirectory)
-    if not found.name.lower().endswith(ARCHIVES):
+        return DirectSource("directory", existing.as_uri(), subdirectory)
+    if not existing.name.lower().endswith(ARCHIVES):
         raise BadInput(f"{path} is not a wheel or a source archive; to read requirements from it, use -r {path}")
-    return DirectSource("archive", found.as_uri(), subdirectory)
+    return DirectSource("archive", existing.as_uri(), subdirectory)
 
 
 def archive_of(source: DirectSource) -> Artifact:
-    return Artifact(unquote(urlsplit(source.url).path.rstrip("/").rpartition("/")[2]), source.url, hashes=source.hashes)
+    return Artifact(file_name(source.url), source.url, hashes=source.hashes)

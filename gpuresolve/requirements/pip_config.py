@@ -22,24 +22,24 @@ Options = dict[str, tuple[str, str]]
 
 
 def pip_settings(settings: Settings, reporter: Reporter | None = None) -> dict[str, Any]:
-    """The changes that pip's configuration makes to `settings`. Inherited index settings are told to `reporter`."""
+    """Return the changes that pip's configuration makes to `settings`, and report those to the indexes."""
     names = _CONNECTION if settings.index_url or settings.no_index else _INDEX + _CONNECTION
     changes: dict[str, Any] = {}
     for name, (text, origin) in _options(settings).items():
         if name not in names:
             continue
-        own = getattr(settings, name)
-        value = _value(name, text, origin, own)
-        if value != own and (isinstance(own, tuple) or not own):
+        current = getattr(settings, name)
+        value = _value(name, text, origin, current)
+        if value != current and (isinstance(current, tuple) or not current):
             changes[name] = value
             if reporter and name in _INDEX:
                 reporter.note(f"using pip's {_describe(name, text)} (from {origin})")
     return changes
 
 
-def _value(name: str, text: str, origin: str, own: object) -> object:
-    if isinstance(own, tuple):
-        return tuple(dict.fromkeys((*own, *map(os.path.expanduser, text.split()))))
+def _value(name: str, text: str, origin: str, current: object) -> object:
+    if isinstance(current, tuple):
+        return tuple(dict.fromkeys((*current, *map(os.path.expanduser, text.split()))))
     if name == "no_index":
         if text.lower() not in ("1", "y", "yes", "t", "true", "on", "0", "n", "no", "f", "false", "off"):
             raise BadInput(f"{origin}: no-index should be true or false")
@@ -61,7 +61,7 @@ def _options(settings: Settings) -> Options:
     for variable, text in os.environ.items():
         if variable.startswith("PIP_"):
             sections["variables"][_name(variable[4:])] = (text.strip(), variable)
-    return {name: found for options in sections.values() for name, found in options.items() if found[0]}
+    return {name: option for options in sections.values() for name, option in options.items() if option[0]}
 
 
 def _name(written: str) -> str:

@@ -129,8 +129,8 @@ class ProjectFile:
         return decode(dict[str, Any], self._document.get(key, {}), self._path, key)
 
     def _unknown(self, kind: str, name: str, known: list[str]) -> BadInput:
-        others = did_you_mean(name, known) or (f"; it has {', '.join(known)}" if known else "")
-        return BadInput(f"{self._path} has no {kind} named {name}{others}")
+        hint = did_you_mean(name, known) or (f"; it has {', '.join(known)}" if known else "")
+        return BadInput(f"{self._path} has no {kind} named {name}{hint}")
 
 
 def _within(entry: Entry, extra: str) -> Entry | None:

@@ -21,6 +21,7 @@ from gpuresolve.requirements.locations import MissingPath
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.project_file import ProjectFile
 from gpuresolve.requirements.requirements_file import RequirementsReader
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.reporter import Reporter
@@ -65,7 +66,7 @@ def read(inputs: Inputs, session: Session, builder: MetadataBuilder, markers: Ma
         reader.entries += _project_entries(projects, inputs, reader.session, builder)
     if all(entry.constraint for entry in reader.entries):
         session.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
-    return _gathered(reader, session, markers, builder)
+    return _gathered(reader, session.settings, session.rules, session.reporter, builder, markers)
 
 
 def read_lines(
@@ -74,7 +75,7 @@ def read_lines(
     """Read lines of a requirements file that stand inside another file, like the `pip:` list of environment.yml."""
     reader = RequirementsReader(session)
     reader.read_text("\n".join(lines), str(origin), numbered=False)
-    return _gathered(reader, session, markers, builder)
+    return _gathered(reader, session.settings, session.rules, session.reporter, builder, markers)
 
 
 def _is_lock(path: Path) -> bool:
@@ -108,13 +109,17 @@ def _project_entries(paths: list[Path], inputs: Inputs, session: Session, builde
 
 
 def _gathered(
-    reader: RequirementsReader, session: Session, markers: Markers | None, builder: MetadataBuilder
+    reader: RequirementsReader,
+    settings: Settings,
+    rules: Rules,
+    reporter: Reporter,
+    builder: MetadataBuilder,
+    markers: Markers | None,
 ) -> Parsed:
-    settings = session.settings
-    entries = [entry for entry in reader.entries if _applies(entry, markers, session.reporter)]
+    entries = [entry for entry in reader.entries if _applies(entry, markers, reporter)]
     notes: list[str] = []
     if settings.retarget:
-        entries, notes = retarget_entries(entries, session.rules)
+        entries, notes = retarget_entries(entries, rules)
         notes += retarget_settings(reader.settings, settings)
     requirements: list[Requirement] = []
     constraints: list[Requirement] = []
@@ -169,7 +174,7 @@ def _located(entry: Entry, session: Session, builder: MetadataBuilder) -> tuple[
             ) from error
         raise
     if not entry.named:
-        entry = entry.called(builder.project_name(source, session))
+        entry = entry.with_name(builder.project_name(source, session))
     return entry, source
 
 

@@ -56,7 +56,7 @@ class RequirementsReader:
 
     def __init__(self, session: Session) -> None:
         self.entries: list[Entry] = []
-        #: Changes to `context.settings`.
+        #: Changes to `session.settings`.
         self.settings: dict[str, Any] = {}
         #: Where `--require-hashes` stands, if it does.
         self.requires_hashes = ""
@@ -66,7 +66,7 @@ class RequirementsReader:
 
     @property
     def session(self) -> Session:
-        """For what must be fetched or built while reading: under the options so far, and pip's configuration."""
+        """The session with the options read so far and pip's configuration, for fetching while reading."""
         amended = self._session.amended(**self.settings)
         return amended.amended(**pip_settings(amended.settings))
 
@@ -129,11 +129,11 @@ class RequirementsReader:
                 value = beside
         if option in (*_LISTS, *_FORMATS):
             earlier = self.settings.get(name, getattr(self._session.settings, name))
-            values = [canonicalize_name(one) for one in value.split(",")] if option in _FORMATS else [value]
+            values = [canonicalize_name(package) for package in value.split(",")] if option in _FORMATS else [value]
             self.settings[name] = () if value == ":none:" else tuple(dict.fromkeys((*earlier, *values)))
         elif option == "--index-url":
             if self.settings.get(name, self._session.settings.index_url) not in (None, value):
-                self._session.reporter.note(f"{where}: its --index-url replaces the one named earlier")
+                self._session.reporter.note(f"{where}: its --index-url replaces the package named earlier")
             self.settings[name] = value
         elif option in ("--no-index", "--pre"):
             self.settings[name] = True
@@ -164,12 +164,12 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _expanded(line: str) -> str:
-    def value(found: re.Match[str]) -> str:
-        if found[1] in os.environ:
-            return os.environ[found[1]]
-        if found[1] == "PROJECT_ROOT":  # PDM exports local paths this way
+    def value(match: re.Match[str]) -> str:
+        if match[1] in os.environ:
+            return os.environ[match[1]]
+        if match[1] == "PROJECT_ROOT":  # PDM exports local paths this way
             return os.getcwd()
-        raise BadInput(f"the environment variable {found[1]} is not set")
+        raise BadInput(f"the environment variable {match[1]} is not set")
 
     if len(line) > MAX_LINE:
         raise BadInput(f"the line is longer than the limit of {MAX_LINE >> 10} KiB")

@@ -49,7 +49,7 @@ class FileChooser:
         self._platforms = {tag[2] for tag in tags}
 
     def choose(self, files: Sequence[RemoteFile], hashes: Collection[str]) -> tuple[RemoteFile, Incompatibility | None]:
-        """The best of some wheels, or of some source distributions; else one of them, and why none will do."""
+        """Return the best of some wheels or some sdists. If none is usable, return one with its incompatibility."""
         fitting = [file for file in files if not file.is_wheel or self._tag_rank(file) is not None]
         if not fitting:
             return files[0], self._mismatch(files)
@@ -86,11 +86,11 @@ class FileChooser:
         return uploaded <= self._newest
 
     def _mismatch(self, wheels: Sequence[RemoteFile]) -> Incompatibility:
-        """The part of the platform that keeps all these wheels out."""
+        """Return the reason why none of these wheels has a supported tag."""
         target = self._platform
         tags = [tag for wheel in wheels for tag in wheel_name(wheel.filename).tags]
         own_python = [tag for tag in tags if tag[:2] in self._pythons]
-        glibcs = [found for tag in own_python or tags if (found := _glibc(tag[2], target.cpu))]
+        glibcs = [glibc for tag in own_python or tags if (glibc := _glibc(tag[2], target.cpu))]
         if glibcs and target.musl:
             return incompatibilities.NeedsGlibc(target.musl)
         if glibcs and target.glibc and min(glibcs) > target.glibc:
@@ -101,8 +101,8 @@ class FileChooser:
 
 
 def _glibc(platform: str, cpu: str) -> Version | None:
-    found = re.fullmatch(rf"(manylinux(?:1|2010|2014)|manylinux_2_(\d+))_{re.escape(cpu)}", platform)
-    return Version(f"2.{found[2] or _LEGACY_GLIBC[found[1]]}") if found else None
+    match = re.fullmatch(rf"(manylinux(?:1|2010|2014)|manylinux_2_(\d+))_{re.escape(cpu)}", platform)
+    return Version(f"2.{match[2] or _LEGACY_GLIBC[match[1]]}") if match else None
 
 
 @functools.cache

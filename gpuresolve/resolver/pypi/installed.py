@@ -16,7 +16,7 @@ from gpuresolve.rules.libraries import LIBRARIES, provided_name
 class InstalledPackages:
     def __init__(self, solution: Solution) -> None:
         self._solution, self._catalog = solution, solution.solver.catalog
-        self._others = {
+        self._unmentioned = {
             name: installed for name, installed in self._catalog.installed.items() if name not in solution.chosen
         }
         self._replaced = {
@@ -26,23 +26,25 @@ class InstalledPackages:
         }
 
     def disturbed(self) -> list[tuple[Requirement, Requirement]]:
-        """Packages that the solution would break: each as it is installed, and as any release that would do."""
-        found = []
-        for name, installed in sorted(self._others.items()):
+        """Return a pair for each package that the solution would break: its pin, and an open requirement."""
+        disturbed = []
+        for name, installed in sorted(self._unmentioned.items()):
             if name in self._clashing and self._is_wanted(name):
                 successor = Requirement(self._successor(name))
-                found.append((successor if successor.name != name else self._pin(installed), successor))
+                disturbed.append((successor if successor.name != name else self._pin(installed), successor))
             elif name not in self.removed and self._is_broken(installed):
-                found.append((self._pin(installed), Requirement(name)))
-        return found
+                disturbed.append((self._pin(installed), Requirement(name)))
+        return disturbed
 
     @functools.cached_property
     def removed(self) -> frozenset[str]:
         """GPU libraries that clash with the solution, or that only the builds being replaced needed."""
         gone = set(self._clashing)
-        while orphans := {name for name in self._others.keys() - gone if self._is_orphan(name, gone)}:
+        while orphans := {name for name in self._unmentioned.keys() - gone if self._is_orphan(name, gone)}:
             gone |= orphans
-        return frozenset(name for name in gone if not (self._others[name].fixed or self._others[name].inherited))
+        return frozenset(
+            name for name in gone if not (self._unmentioned[name].fixed or self._unmentioned[name].inherited)
+        )
 
     @functools.cached_property
     def _clashing(self) -> frozenset[str]:
@@ -58,10 +60,10 @@ class InstalledPackages:
                 return False
             if library.exclusive and catalog.library_key(name) in claimed:
                 return True
-            runtime = catalog.installed_candidate(self._others[name]).runtime
+            runtime = catalog.installed_candidate(self._unmentioned[name]).runtime
             return bool(lines and runtime and runtime != CPU and not any(runtime.agrees(line) for line in lines))
 
-        return frozenset(filter(clashes, self._others))
+        return frozenset(filter(clashes, self._unmentioned))
 
     def _is_wanted(self, name: str) -> bool:
         """A framework, or a library that was installed for its own sake, moves to the new runtime with the rest."""
@@ -96,15 +98,18 @@ class InstalledPackages:
         return users
 
     def _is_broken(self, installed: Installed) -> bool:
-        """Only by this solution: what was broken before is not its concern."""
+        """Whether this solution breaks the package. Requirements that were already unmet do not count."""
         if not self._replaced and not self._clashing:
             return False
         chosen, library = self._solution.chosen, self._catalog.library(installed.name)
         if library and library.follows in self._replaced:
-            own, leader = self._catalog.installed_candidate(installed).runtime, chosen[library.follows].runtime
-            if own and leader and not own.agrees(leader):
+            runtime, framework_runtime = (
+                self._catalog.installed_candidate(installed).runtime,
+                chosen[library.follows].runtime,
+            )
+            if runtime and framework_runtime and not runtime.agrees(framework_runtime):
                 return True
-            pairing = library.framework_requirement(installed.version, own)
+            pairing = library.framework_requirement(installed.version, runtime)
             if pairing and not pairing.specifier.contains(chosen[library.follows].version, prereleases=True):
                 return True
         for requirement in filter(self._always_applies, _requirements(installed)):
@@ -138,10 +143,10 @@ class InstalledPackages:
 
 @functools.cache
 def _requirements(installed: Installed) -> list[Requirement]:
-    found = []
+    requirements = []
     for line in installed.requires:
         try:
-            found.append(Requirement(line))
+            requirements.append(Requirement(line))
         except InvalidRequirement:
             continue
-    return found
+    return requirements

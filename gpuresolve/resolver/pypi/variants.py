@@ -68,7 +68,7 @@ _NAMESPACES = {"nvidia": _NVIDIA, "amd": _AMD}
 
 
 def judge_variant(label: str, document: Any, gpus: Sequence[Target]) -> Variant:
-    """How a label of a variants document suits some machines, each of which has at most one GPU."""
+    """Rank one label of a variants document for some targets, each of which has at most one GPU."""
     try:
         return _judge(document["variants"][label], document, gpus)
     except (KeyError, TypeError, AttributeError, ValueError):
@@ -82,12 +82,12 @@ def _judge(wanted: Mapping[str, Mapping[str, list[str]]], document: Any, gpus: S
         rankers = _rankers(namespace, document)
         for feature, values in features.items():
             rank = rankers.get(feature, lambda value, target: None)
-            ranks = [{value: found for value in values if (found := rank(value, gpu)) is not None} for gpu in gpus]
+            ranks = [{value: score for value in values if (score := rank(value, gpu)) is not None} for gpu in gpus]
             if not all(ranks):
                 return Variant((_LAST,), unsupported=f"{namespace} :: {feature}", build=_build(wanted, document))
             place = order.index(namespace) if namespace in order else len(order)
-            triples.append((place, list(rankers).index(feature), max(min(found.values()) for found in ranks)))
-            properties |= {f"{namespace}::{feature}::{value}" for found in ranks for value in found}
+            triples.append((place, list(rankers).index(feature), max(min(scores.values()) for scores in ranks)))
+            properties |= {f"{namespace}::{feature}::{value}" for scores in ranks for value in scores}
     # The terminator makes the longer of two equal lists win, and puts the null variant last.
     return Variant((*sorted(triples), _LAST), frozenset(properties), build=_build(wanted, document))
 
@@ -116,7 +116,7 @@ def _build(wanted: Mapping[str, Mapping[str, list[str]]], document: Any) -> Buil
         return Build(Runtime("cuda", min(map(_cuda, bounds), default=())[:1]), origin="vendor")
     if "amd" in wanted:
         return Build(Runtime("rocm"), origin="vendor")
-    has_gpu_variants = any(other.keys() & _NAMESPACES.keys() for other in document["variants"].values())
+    has_gpu_variants = any(variant.keys() & _NAMESPACES.keys() for variant in document["variants"].values())
     return Build(CPU, origin="vendor") if has_gpu_variants and not wanted else None
 
 
@@ -133,12 +133,12 @@ def settle_markers(requirement: str, label: str, properties: frozenset[str]) -> 
     def truth(value: bool) -> str:
         return f'python_version {">=" if value else "<"} "0"'
 
-    def member(found: re.Match[str]) -> str:
-        depth = {"namespaces": 1, "features": 2, "properties": 3}[found[4]]
+    def member(match: re.Match[str]) -> str:
+        depth = {"namespaces": 1, "features": 2, "properties": 3}[match[4]]
         held = {"::".join(text.split("::")[:depth]) for text in properties}
-        return truth(((found[1] or found[2] or "").replace(" ", "") in held) != bool(found[3]))
+        return truth(((match[1] or match[2] or "").replace(" ", "") in held) != bool(match[3]))
 
-    def labelled(found: re.Match[str]) -> str:
-        return truth((label == (found[2] or found[3] or found[4] or found[5] or "")) == ("==" in (found[1], found[6])))
+    def labelled(match: re.Match[str]) -> str:
+        return truth((label == (match[2] or match[3] or match[4] or match[5] or "")) == ("==" in (match[1], match[6])))
 
     return _LABEL.sub(labelled, _MEMBERSHIP.sub(member, requirement))
