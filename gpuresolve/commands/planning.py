@@ -16,12 +16,13 @@ from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.requirements.reading import read
+from gpuresolve.resolver import driver
+from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.util.errors import BadInput, Refusal
 from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
     from gpuresolve.host.environment import Environment
-    from gpuresolve.resolver.explanation import Explanation
     from gpuresolve.resolver.suggestions import Suggestion
 
 
@@ -86,33 +87,28 @@ def make_request(
 
 def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
     """Raises Refusal, with ways out that have themselves been solved, if nothing can work."""
-    try:
-        _check_one_platform(request.targets)
-        if session.settings.backend == "conda":
-            from gpuresolve.resolver.conda.planning import solve as solve_conda
-
-            plan: Plan = solve_conda(request, session, SourceMetadataBuilder())
-        else:
-            from gpuresolve.resolver.pypi.entry import resolve
-
-            plan = resolve(request, session, SourceMetadataBuilder())
-    except Refusal as refusal:
-        if ways_out:
-            _add_ways_out(refusal, request, session)
-        raise
+    plan = _answer(request, session, ways_out=ways_out).plan
     return replace(plan, notes=request.notes + plan.notes)
 
 
-def explain(name: str, request: Request, session: Session) -> "Explanation":
-    from gpuresolve.resolver.conda.planning import explain as explain_conda
-    from gpuresolve.resolver.pypi.entry import explain as explain_resolve
+def explain(name: str, request: Request, session: Session) -> Explanation:
+    return driver.explain(name, _answer(replace(request, require_hashes=False), session))
 
+
+def _answer(request: Request, session: Session, *, ways_out: bool = True) -> driver.Answer:
     try:
         _check_one_platform(request.targets)
-        backend = explain_conda if session.settings.backend == "conda" else explain_resolve
-        return backend(name, request, session, SourceMetadataBuilder())
+        # Each back end is slow to import, so only the one in use is loaded.
+        if session.settings.backend == "conda":
+            from gpuresolve.resolver.conda.planning import CondaBackend
+
+            return CondaBackend(request, session, SourceMetadataBuilder()).answer()
+        from gpuresolve.resolver.pypi.entry import PypiBackend
+
+        return driver.solve(PypiBackend(request, session, SourceMetadataBuilder()))
     except Refusal as refusal:
-        _add_ways_out(refusal, request, session)
+        if ways_out:
+            _add_ways_out(refusal, request, session)
         raise
 
 

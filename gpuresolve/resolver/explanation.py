@@ -1,10 +1,16 @@
 """Why a plan holds the build that it does."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.resolver.wording import Exclusion, sentences
 from gpuresolve.util.errors import Cause
+
+YOU, CONSTRAINT = "you", "a constraint"
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,72 @@ class Explanation:
         }
 
 
-def describe_build(package: Package) -> list[str]:
+@dataclass(frozen=True)
+class Outranked(Incompatibility):
+    """A build that would run, but that the rest of the plan rules out."""
+
+    code = "conflict"
+    verb: str = "conflict"
+    rest: str = "with the rest of the request"
+
+    @property
+    def blocker(self) -> str:
+        return ""
+
+    def _predicate(self) -> tuple[str, str]:
+        return self.verb, self.rest
+
+
+class Requirer(NamedTuple):
+    """The user, a constraint or a dependent, and what it requires of the package."""
+
+    who: str
+    requirement: str
+    #: Whether one of the back end's candidates meets the requirement.
+    accepts: Callable[[Any], bool]
+    #: The name that the user typed, if that was a library or a stack.
+    typed: str | None = None
+
+    def __str__(self) -> str:
+        if self.who != YOU:
+            return f"{'A constraint' if self.who == CONSTRAINT else self.who} needs {self.requirement}."
+        return f"You asked for {f'{self.typed}, here ' if self.typed else ''}{self.requirement}."
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How a back end came to choose one package."""
+
+    package: Package
+    requirers: Sequence[Requirer]
+    #: The installed version was preferred to newer ones.
+    kept: bool
+    #: Why each newer build was not chosen.
+    exclusions: Sequence[Exclusion] = ()
+
+    def why_not(self, candidate: object, runtime: Runtime | None) -> Outranked | None:
+        """Why a candidate that the targets could run was not chosen, if the reason is one that any back end has."""
+        chosen = self.package.build and self.package.build.runtime
+        if runtime and chosen and not runtime.agrees(chosen.line):
+            best = f"the request as a whole does best on {chosen.line.title}"
+            return Outranked("are", f"built for {runtime.line.title}, and {best}")
+        for requirer in self.requirers:
+            if not requirer.accepts(candidate):
+                return Outranked("are", f"ruled out, as {requirer.who} asked for {requirer.requirement}")
+        if self.package.local:
+            return Outranked("are", "passed over for the local library")
+        if self.kept:
+            return Outranked("are", "not needed, since what is installed fits (--upgrade takes the newest)")
+        return None
+
+    def explanation(self, plan: Plan) -> Explanation:
+        why = [*dict.fromkeys(map(str, self.requirers)), *(["It is installed already."] if self.package.kept else [])]
+        return Explanation(
+            self.package, plan, (*why, *_describe_build(self.package)), tuple(sentences(self.exclusions))
+        )
+
+
+def _describe_build(package: Package) -> list[str]:
     """What is known of a package's build, and how."""
     build = package.build
     if build is None or build.runtime is None:

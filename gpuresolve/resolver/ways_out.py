@@ -12,13 +12,13 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.resolver.pypi.refusal import Unsolvable
-from gpuresolve.resolver.suggestions import Suggestion, last_resorts, proposals
+from gpuresolve.resolver.refusal import Unsolvable
+from gpuresolve.resolver.suggestions import Suggestion, last_resorts, suggestions
 from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import GpuresolveError, Refusal, WayOut
 from gpuresolve.util.redaction import redact
 
-#: Plans a proposal from the start, exactly as its command would.
+#: Plans a suggestion from the start, exactly as its command would.
 Attempt = Callable[[Suggestion], Plan]
 
 MAX_WAYS_OUT = 3
@@ -26,20 +26,17 @@ _UNFLAGGED = ("targets", "mirrors", "rules", "variant_index", "base_image")
 
 
 def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt: Attempt) -> list[WayOut]:
-    """`context` has the settings as the user gave them, before any file's options."""
-    obstacles, nearest = (refusal.obstacles, refusal.nearest) if isinstance(refusal, Unsolvable) else ((), {})
-    own = refusal.proposals if isinstance(refusal, Unsolvable) else ()
-    groups = chain(own, proposals(request, session.settings, session.rules, obstacles, nearest))
+    """`session` has the settings as the user gave them, before any file's options."""
+    reasons, nearest = (refusal.incompatibilities, refusal.nearest) if isinstance(refusal, Unsolvable) else ((), {})
+    own = refusal.suggestions if isinstance(refusal, Unsolvable) else ()
+    groups = chain(own, suggestions(request, session.settings, session.rules, reasons, nearest))
     search = _Search(request, session, attempt)
-    found = [
-        *search.split(),
-        *islice(search.first_of_each(groups), MAX_WAYS_OUT),
-    ]
-    if len(found) < 2:
-        found += islice(search.first_of_each(last_resorts(request, session, obstacles)), 1)
+    ways_out = [*search.split(), *islice(search.first_of_each(groups), MAX_WAYS_OUT)]
+    if len(ways_out) < 2:
+        ways_out += islice(search.first_of_each(last_resorts(request, session, reasons)), 1)
     if any(word != redact(word) for word in _flags(session.settings, session.configured)):
-        found = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in found]
-    return found[:MAX_WAYS_OUT]
+        ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
+    return ways_out[:MAX_WAYS_OUT]
 
 
 class _Search:
@@ -75,7 +72,7 @@ class _Search:
         sharper = suggestion.sharpen(plan)
         if sharper and (sharper_plan := self._solved(sharper)):
             suggestion, plan = sharper, sharper_plan
-        summary = suggestion.summary(plan)
+        summary = suggestion.summary(plan) if callable(suggestion.summary) else suggestion.summary
         return WayOut(summary, self._command(suggestion)) if summary else None
 
     def _solved(self, suggestion: Suggestion) -> Plan | None:
@@ -86,7 +83,7 @@ class _Search:
 
     def _for(self, targets: Sequence[Target]) -> Suggestion:
         settings = {"target": tuple(map(str, targets)), "gpu": (), "driver": None, "glibc": None}
-        return Suggestion(str, self._request.inputs, settings)
+        return Suggestion("split the targets", self._request.inputs, settings)
 
     def _command(self, suggestion: Suggestion, part: str | None = None) -> str:
         """`part` names one of several environments, each of which needs a place of its own."""
@@ -104,10 +101,7 @@ class _Search:
 
 
 def _by_gpu(target: Target) -> list[Target]:
-    if len(target.sm) + len(target.gfx) < 2:
-        return [target]
-    nvidia = [replace(target, sm=(sm,), gfx=(), rocm=None) for sm in target.sm]
-    return nvidia + [replace(target, gfx=(gfx,), sm=(), driver=None, cuda=None) for gfx in target.gfx]
+    return [target.with_only(gpu) for gpu in target.gpus] if len(target.gpus) > 1 else [target]
 
 
 def _distinct_names(groups: Sequence[Sequence[Target]]) -> list[str]:
@@ -115,7 +109,7 @@ def _distinct_names(groups: Sequence[Sequence[Target]]) -> list[str]:
     fields = [[field for target in group for field in str(target).split("-")] for group in groups]
     names = []
     for place, own in enumerate(fields):
-        others = {field for other in fields if other is not own for field in other}
+        others = {field for group_fields in fields if group_fields is not own for field in group_fields}
         unique = [field for field in dict.fromkeys(own) if field not in others]
         gpus = [field for field in unique if field.startswith(("sm+", "gfx+"))]
         names.append(",".join(gpus).replace(",sm+", ",").replace(",gfx+", ",") or next(iter(unique), str(place + 1)))

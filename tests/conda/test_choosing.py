@@ -94,7 +94,7 @@ def test_explain_names_what_stood_against_newer_builds(cli):
 
 def test_explain_names_the_dependent_that_holds_a_package_back(cli):
     found = cli("explain", "numpy", "oldstats", "--backend", "conda", "--cpu", "--json").json
-    assert found["rejected"][0]["message"] == "numpy 2.3.0 is outside numpy <2, which oldstats 1.0 needs."
+    assert found["rejected"][0]["message"] == "numpy 2.3.0 is ruled out, as oldstats 1.0 asked for numpy <2."
 
 
 def test_offline_uses_the_cached_listing_or_says_that_there_is_none(solve, channel):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpuresolve import api
-from gpuresolve.resolver.pypi.refusal import Unsolvable
+from gpuresolve.resolver.refusal import Unsolvable
 from support.conda import gpu_channel
 
 

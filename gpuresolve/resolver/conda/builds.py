@@ -1,14 +1,12 @@
 """The GPU facts of conda records: from the variant index, else from a recipe, else from the nearest release."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from packaging.version import Version
-from rattler import PrefixRecord, RepoDataRecord
+from rattler import RepoDataRecord
 
 from gpuresolve.compat.vendors.cuda import compiler_knows, split_sm
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
-from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.rules.conda import CONDA, library_keys
 from gpuresolve.rules.hardware import SM
@@ -124,11 +122,3 @@ class Builds:
         sass = tuple(code for code in build.sass if compiler_knows(runtime, split_sm(code)[0], self._rules))
         # glibc is left to the record's own `__glibc`, which is exact.
         return replace(build, sass=sass or build.sass, glibc=None)
-
-
-def installed_builds(
-    prefix: Path, platform: str, rules: Rules, index: VariantIndex
-) -> list[tuple[PrefixRecord, Build | None]]:
-    """Each conda package in a prefix, with its GPU facts."""
-    builds = Builds(platform, rules, index)
-    return [(record, builds.of(record)) for record in installed_records(prefix)]

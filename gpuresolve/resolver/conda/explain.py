@@ -1,94 +1,90 @@
 """Why a package got the build that it did, and not a newer one."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rattler import MatchSpec, RepoDataRecord
 
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.conda.records import name_in, name_of
-from gpuresolve.model.build import CPU
+from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, without_cpu_twins
 from gpuresolve.resolver.conda.refusal import telling
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.specs import CondaSpec, translate
-from gpuresolve.resolver.explanation import Explanation, describe_build
-from gpuresolve.resolver.pypi.explain import Outranked
-from gpuresolve.resolver.wording import Rejection, sentences
+from gpuresolve.resolver.explanation import YOU, Choice, Outranked, Requirer
+from gpuresolve.resolver.wording import Exclusion, passed_over_notes, sentences
+
+_MAX_DEPENDENTS = 3
 
 
-def chosen_name(word: str, solution: Solution, solver: Solver) -> str | None:
-    """The conda package in the solution that a user's word means."""
-    rules = solver.candidates.session.rules
-    roots = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
-    names = [name_in(str(root.spec(solution.runtime, rules))) for root in roots]
-    kin = [name for name in sorted(solution.records) if solver.judge.key(name) == word]
+def find_choice(word: str, solution: Solution, solver: Solver, plan: Plan) -> Choice | None:
+    """How the conda package that a user's word means was chosen."""
+    candidates, judge, rules = solver.candidates, solver.judge, solver.candidates.session.rules
+    specs = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
     # `jax` is only Python, and `jaxlib` is what differs between builds.
-    meant = sorted(names, key=lambda name: name not in solver.judge.builds.names)
-    return next((name for name in (*meant, word.lower(), *kin) if name in solution.records), None)
-
-
-def explain_choice(name: str, solution: Solution, solver: Solver, plan: Plan) -> Explanation:
-    package = next(package for package in plan.packages if package.name == name and package.record is not None)
-    why = [f"You asked for {root.typed}." for root in solver.candidates.roots if root.name == name]
-    why += [f"{other} {solution.records[other].version} needs {spec}." for other, spec in _needs(name, solution)][:3]
-    why += ["It is installed already."] if package.kept else []
-    rejected = sentences(_Rivals(solution, solver).rejections(solution.records[name]))
-    return Explanation(package, plan, (*why, *describe_build(package)), tuple(rejected))
+    meant = [name_in(str(spec.spec(solution.runtime, rules))) for spec in specs]
+    meant.sort(key=lambda name: name not in judge.builds.names)
+    meant += [word.lower(), *(name for name in sorted(solution.records) if judge.key(name) == word)]
+    packages = {package.name: package for package in plan.packages if package.record is not None}
+    name = next(filter(packages.__contains__, meant), None)
+    if name is None:
+        return None
+    asked = [
+        Requirer(YOU, root.typed, root.spec(solution.runtime, rules).matches)
+        for root in candidates.roots
+        if root.name == name
+    ]
+    dependents = [
+        Requirer(f"{dependent} {record.version}", spec, MatchSpec(spec).matches)
+        for dependent, record in sorted(solution.records.items())
+        for spec in record.depends
+        if name_in(spec) == name
+    ]
+    # The parts of one library pin each other, which says nothing of why the library was held back.
+    outside = [requirer for requirer in dependents if judge.key(name_in(requirer.who)) != judge.key(name)]
+    kept = name in candidates.installed and not candidates.session.settings.upgrade
+    choice = Choice(packages[name], [*asked, *outside], kept)
+    exclusions = _newer_builds(solution.records[name], solution, solver, choice)
+    return replace(choice, requirers=[*asked, *dependents[:_MAX_DEPENDENTS]], exclusions=exclusions)
 
 
 def passed_over(solution: Solution, solver: Solver) -> Iterator[str]:
     """Notes on the GPU packages asked for whose newest release would not run on the target."""
-    rivals, judge = _Rivals(solution, solver), solver.judge
     for record in solver.asked(solution):
-        library = judge.builds.library(name_of(record))
-        if library and solution.runtime != CPU and not (library.follows and judge.is_asked(library.follows)):
-            blocked = [one for one in rivals.rejections(record) if one.reason.blocker]
-            yield from (line.message.removesuffix(".") for line in sentences(telling(blocked), 2))
+        library = solver.judge.builds.library(name_of(record))
+        if library and solution.runtime != CPU and not (library.follows and solver.judge.is_asked(library.follows)):
+            exclusions = _newer_builds(record, solution, solver)
+            yield from passed_over_notes(telling([exclusion for exclusion in exclusions if exclusion.reason.blocker]))
 
 
-def _needs(name: str, solution: Solution) -> list[tuple[str, str]]:
-    """Who depends on a package, and how."""
-    records = sorted(solution.records.items())
-    return [(other, spec) for other, record in records for spec in record.depends if name_in(spec) == name]
+def _newer_builds(
+    chosen: RepoDataRecord, solution: Solution, solver: Solver, choice: Choice | None = None
+) -> list[Exclusion]:
+    """Why each newer release, and the same release for a newer runtime, was not chosen."""
+    name, judge = name_of(chosen), solver.judge
+    rules, anywhere = solver.candidates.session.rules, Incompatibilities(solver, solver.broad_runtime())
+    roots = [root for root in solver.candidates.roots if root.name == name]
 
+    def runtime_of(record: RepoDataRecord) -> Runtime | None:
+        return build.runtime if (build := judge.builds.of(record)) else None
 
-class _Rivals:
-    def __init__(self, solution: Solution, solver: Solver) -> None:
-        self._solution, self._solver = solution, solver
-        self._anywhere = Incompatibilities(solver, solver.broad_runtime())
-        self._here = Incompatibilities(solver, solution.runtime)
+    def newness(record: RepoDataRecord) -> tuple[object, ...]:
+        return record.version, runtime.line.release if (runtime := runtime_of(record)) else ()
 
-    def rejections(self, chosen: RepoDataRecord) -> list[Rejection]:
-        """Of every newer release, and of the same release for a newer runtime."""
-        records = self._solver.candidates.records(name_of(chosen))
-        newer = (record for record in records if self._standing(record) > self._standing(chosen))
-        return without_cpu_twins([rejection for record in newer for rejection in self._against(record)])
+    def reasons_against(record: RepoDataRecord) -> list[Incompatibility]:
+        is_in_range = all(root.spec(solution.runtime, rules).matches(record) for root in roots)
+        exclusions = anywhere.against(record) if is_in_range else []
+        if not exclusions:
+            return [(choice and choice.why_not(record, runtime_of(record) if is_in_range else None)) or Outranked()]
+        culprit = exclusions[0].package
+        if judge.key(culprit) == judge.key(name):
+            return [exclusion.reason for exclusion in exclusions]
+        why = sentences(telling(exclusions), 1)[0].message.removesuffix(".")
+        return [UnmetDependency(culprit, f"{culprit}, and {why}")]
 
-    def _standing(self, record: RepoDataRecord) -> tuple[object, ...]:
-        build = self._solver.judge.builds.of(record)
-        return record.version, build.runtime.line.release if build and build.runtime else ()
-
-    def _against(self, record: RepoDataRecord) -> list[Rejection]:
-        name, rules = name_of(record), self._solver.candidates.session.rules
-        for root in self._solver.candidates.roots:
-            if root.name == name and not root.spec(self._solution.runtime, rules).matches(record):
-                return [self._here.rejection(record, Outranked("are", f"outside {root.typed}"))]
-        if found := self._anywhere.against(record):
-            if self._solver.judge.key(found[0].package) == self._solver.judge.key(name):
-                return [self._here.rejection(record, one.reason) for one in found]
-            first = sentences(telling(found), 1)[0].message.removesuffix(".")
-            return [self._here.rejection(record, UnmetDependency(found[0].package, f"{found[0].package}, and {first}"))]
-        return [self._here.rejection(record, Outranked("are", self._outranked(record)))]
-
-    def _outranked(self, record: RepoDataRecord) -> str:
-        name, solution = name_of(record), self._solution
-        if self._here.against(record):
-            return f"not for {solution.runtime.title}, which the rest of the plan uses"
-        if self._solver.candidates.stand_ins.library(solution.records[name]):
-            return "passed over for the local library"
-        if name in self._solver.candidates.installed and not self._solver.candidates.session.settings.upgrade:
-            return "newer than what is installed, which stays without --upgrade"
-        for other, spec in _needs(name, solution):
-            if not MatchSpec(spec).matches(record) and self._solver.judge.key(other) != self._solver.judge.key(name):
-                return f"outside {spec}, which {other} {solution.records[other].version} needs"
-        return "at odds with the dependencies of the other packages"
+    newer = (record for record in solver.candidates.records(name) if newness(record) > newness(chosen))
+    return without_cpu_twins(
+        [anywhere.exclusion(record, reason) for record in newer for reason in reasons_against(record)]
+    )

@@ -14,7 +14,7 @@ from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
-from gpuresolve.resolver.wording import Rejection
+from gpuresolve.resolver.wording import Exclusion
 
 _NONE = Version("0")
 
@@ -48,47 +48,47 @@ class Incompatibilities:
                 self._bound(root.spec(runtime, rules), root.typed)
         for text in solver.constraints:
             self._bound(MatchSpec(text), text)
-        self._by_spec: dict[str, list[Rejection] | Incompatibility] = {}
+        self._by_spec: dict[str, list[Exclusion] | Incompatibility] = {}
 
-    def against(self, record: RepoDataRecord) -> list[Rejection]:
+    def against(self, record: RepoDataRecord) -> list[Exclusion]:
         """Nothing, if the record could be installed."""
         if self._candidates.stand_ins.forbids(record):
-            return [self.rejection(record, NotLocal())]
+            return [self.exclusion(record, NotLocal())]
         if reasons := self._judge.rejections(record, self._runtime):
-            return [self.rejection(record, reason) for reason in reasons]
+            return [self.exclusion(record, reason) for reason in reasons]
         unmet = [self._unmet(spec) for spec in sorted(record.depends, key=lambda spec: not spec.startswith("__"))]
         # What is wrong with the record itself is easier to act on than what is wrong further down.
         own = (reason for reason in unmet if isinstance(reason, Incompatibility))
         if reason := max(own, key=lambda reason: bool(reason.blocker), default=None):
-            return [self.rejection(record, reason)]
-        deeper = (rejections for rejections in unmet if isinstance(rejections, list) and rejections)
-        return max(deeper, key=lambda rejections: bool(rejections[0].reason.blocker), default=[])
+            return [self.exclusion(record, reason)]
+        deeper = (exclusions for exclusions in unmet if isinstance(exclusions, list) and exclusions)
+        return max(deeper, key=lambda exclusions: bool(exclusions[0].reason.blocker), default=[])
 
-    def against_all(self, records: Sequence[RepoDataRecord]) -> list[Rejection]:
+    def against_all(self, records: Sequence[RepoDataRecord]) -> list[Exclusion]:
         """Nothing, if one of them could be installed."""
         excluded = []
         for record in sorted(records, key=lambda record: record.version, reverse=True):
-            if not (rejections := self.against(record)):
+            if not (exclusions := self.against(record)):
                 return []
-            excluded += rejections
+            excluded += exclusions
         return without_cpu_twins(excluded)
 
-    def rejection(self, record: RepoDataRecord, reason: Incompatibility) -> Rejection:
+    def exclusion(self, record: RepoDataRecord, reason: Incompatibility) -> Exclusion:
         name, label = name_of(record), self._judge.builds.label(record)
         local = "The local " if self._candidates.stand_ins.library(record) else ""
-        return Rejection(local + self._judge.title(name), name, version_of(record), label, reason)
+        return Exclusion(local + self._judge.title(name), name, version_of(record), label, reason)
 
     def _bound(self, spec: MatchSpec, words: str) -> None:
         self._bounds.setdefault(name_in(str(spec)), []).append((spec, words))
 
-    def _unmet(self, text: str) -> list[Rejection] | Incompatibility:
-        """A reason against whoever has this dependency, or the rejections of all that could meet it."""
+    def _unmet(self, text: str) -> list[Exclusion] | Incompatibility:
+        """A reason against whoever has this dependency, or the exclusions of all that could meet it."""
         if text not in self._by_spec:
             self._by_spec[text] = []  # A cycle proves nothing.
             self._by_spec[text] = self._unmet_virtual(text) if text.startswith("__") else self._unmet_package(text)
         return self._by_spec[text]
 
-    def _unmet_package(self, text: str) -> list[Rejection] | Incompatibility:
+    def _unmet_package(self, text: str) -> list[Exclusion] | Incompatibility:
         name = name_in(text)
         records = self._candidates.matching(MatchSpec(text), self._runtime)
         if not records:
@@ -101,7 +101,7 @@ class Incompatibilities:
                 return UnmetDependency(name, f"{_brief(text)}, against {words}")
         return self.against_all(records)
 
-    def _unmet_virtual(self, text: str) -> list[Rejection] | Incompatibility:
+    def _unmet_virtual(self, text: str) -> list[Exclusion] | Incompatibility:
         name, wanted = name_in(text), MatchSpec(text).version
         present = self._virtual.get(name)
         if name == "__archspec" or (present and (not wanted or _allows(wanted, present))):
@@ -113,21 +113,21 @@ class Incompatibilities:
         return UnmetDependency(name, f"{_brief(text)}; the target has {present or 'none'}")
 
 
-def without_cpu_twins(rejections: Sequence[Rejection]) -> list[Rejection]:
+def without_cpu_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     """Most releases have a CPU build too. It is news only of those that are newer than every GPU build."""
     with_gpu = [
-        rejection
-        for rejection in rejections
-        if rejection.label != CPU.label and rejection.reason.code != "wrong-runtime"
+        exclusion
+        for exclusion in exclusions
+        if exclusion.label != CPU.label and exclusion.reason.code != "wrong-runtime"
     ]
     newest = {
-        rejection.package: rejection.version for rejection in sorted(with_gpu, key=lambda rejection: rejection.version)
+        exclusion.package: exclusion.version for exclusion in sorted(with_gpu, key=lambda exclusion: exclusion.version)
     }
     is_twin = (
-        rejection.reason.code == "cpu-build" and rejection.version <= newest.get(rejection.package, _NONE)
-        for rejection in rejections
+        exclusion.reason.code == "cpu-build" and exclusion.version <= newest.get(exclusion.package, _NONE)
+        for exclusion in exclusions
     )
-    return list(dict.fromkeys(rejection for rejection, twin in zip(rejections, is_twin, strict=True) if not twin))
+    return list(dict.fromkeys(exclusion for exclusion, twin in zip(exclusions, is_twin, strict=True) if not twin))
 
 
 def _allows(spec: str, version: str) -> bool:

@@ -10,9 +10,9 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.specs import CondaSpec
-from gpuresolve.resolver.conda.suggestions import propose
-from gpuresolve.resolver.pypi.refusal import MAX_LINES, Unsolvable
-from gpuresolve.resolver.wording import Rejection, blockers, listed, sentences, spelt_out
+from gpuresolve.resolver.conda.suggestions import add_suggestions
+from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, unsupported, with_runtime
+from gpuresolve.resolver.wording import Exclusion, listed, sentences
 from gpuresolve.rules.conda import CONDA, CUDA_VERSION
 from gpuresolve.rules.libraries import STACKS
 from gpuresolve.util.errors import Cause
@@ -24,14 +24,14 @@ def refuse(solver: Solver) -> Unsolvable:
         solver.candidates.session.reporter.detail(f"With {runtime.title}: {tree}")
     explainer = _Explainer(solver)
     refusal = explainer.absent() or explainer.absent_runtime() or explainer.unfit_alone() or explainer.clash()
-    propose(refusal, solver)
+    add_suggestions(refusal, solver)
     return refusal
 
 
-def telling(rejections: Sequence[Rejection]) -> list[Rejection]:
-    """Those that name a part of the platform first, and CPU builds last: they are seldom the news."""
-    about_gpus = [rejection for rejection in rejections if rejection.reason.code != "cpu-build"]
-    return [about_gpu for about_gpu in about_gpus if about_gpu.reason.blocker] or about_gpus or list(rejections)
+def telling(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
+    """The most informative exclusions: those that blame the platform, else any that are not about CPU builds."""
+    about_gpus = [exclusion for exclusion in exclusions if exclusion.reason.code != "cpu-build"]
+    return [about_gpu for about_gpu in about_gpus if about_gpu.reason.blocker] or about_gpus or list(exclusions)
 
 
 class _Explainer:
@@ -80,13 +80,13 @@ class _Explainer:
         unfit = self._unfit(self._candidates.roots, Incompatibilities(self._solver, self._runtime), self._runtime)
         if not unfit:
             return None
-        root, rejections = max(unfit, key=lambda pair: bool(blockers(telling(pair[1]))))
-        blocked = spelt_out(blockers(telling(rejections)), self._candidates.request.targets)
-        headline = self._subject(root) + (f" unsupported on {blocked}" if blocked else " cannot be installed")
-        causes = [*self._lines(root, rejections, MAX_LINES - 1), *self._about_local(telling(rejections)[0].package)]
+        root, exclusions = max(unfit, key=lambda pair: bool(telling(pair[1])[0].reason.blocker))
+        subject, targets = self._subject(root), self._candidates.request.targets
+        headline = unsupported(subject, telling(exclusions), targets) or f"{subject} cannot be installed"
+        causes = [*self._lines(root, exclusions, MAX_LINES - 1), *self._about_local(telling(exclusions)[0].package)]
         if self._candidates.conda_request.hint and self._candidates.conda_request.hint != root.typed:
             causes.append(Cause("wish", f"{self._candidates.conda_request.hint} asks for {self._runtime.title}."))
-        return Unsolvable(headline, causes, [rejection.reason for rejection in telling(rejections)])
+        return Unsolvable(headline, causes, [exclusion.reason for exclusion in telling(exclusions)])
 
     def clash(self) -> Unsolvable:
         """For packages that can each be had, but not together."""
@@ -97,20 +97,20 @@ class _Explainer:
         causes: list[Cause] = []
         reasons = []
         for runtime in self._solver.runtimes():
-            for root, rejections in self._unfit(suspects, Incompatibilities(self._solver, runtime), runtime)[:1]:
-                (line,) = self._lines(root, rejections, 1)
-                causes.append(replace(line, message=f"With {runtime.title}: {line.message}"))
-                reasons += [rejection.reason for rejection in telling(rejections)]
+            for root, exclusions in self._unfit(suspects, Incompatibilities(self._solver, runtime), runtime)[:1]:
+                (line,) = self._lines(root, exclusions, 1)
+                causes.append(with_runtime(runtime, line))
+                reasons += [exclusion.reason for exclusion in telling(exclusions)]
         causes += (Cause("constraint", f"{text} must hold.") for text in self._solver.constraints[:2])
         causes.append(Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account."))
         together = " together" if len(subjects) > 1 else ""
         return Unsolvable(f"{listed(subjects)} cannot be installed{together}", causes, reasons)
 
     def _unfit(
-        self, roots: Sequence[CondaSpec], obstacles: Incompatibilities, runtime: Runtime
-    ) -> list[tuple[CondaSpec, list[Rejection]]]:
-        judged = ((root, obstacles.against_all(self._matching(root, runtime))) for root in roots)
-        return [(root, rejections) for root, rejections in judged if rejections]
+        self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities, runtime: Runtime
+    ) -> list[tuple[CondaSpec, list[Exclusion]]]:
+        judged = ((root, incompatibilities.against_all(self._matching(root, runtime))) for root in roots)
+        return [(root, exclusions) for root, exclusions in judged if exclusions]
 
     def _culprits(self, *, keep: bool) -> list[CondaSpec]:
         """A smallest set that still fails. Halves go first, since an exported file has hundreds of lines."""
@@ -133,9 +133,9 @@ class _Explainer:
     def _subject(self, root: CondaSpec) -> str:
         return f"{self._solver.judge.title(root.name)} {root.rest.strip()}".strip()
 
-    def _lines(self, root: CondaSpec, rejections: Sequence[Rejection], limit: int) -> list[Cause]:
-        first = telling(rejections)
-        lines = [*sentences(first), *sentences(rejection for rejection in rejections if rejection not in first)][:limit]
+    def _lines(self, root: CondaSpec, exclusions: Sequence[Exclusion], limit: int) -> list[Cause]:
+        first = telling(exclusions)
+        lines = [*sentences(first), *sentences(exclusion for exclusion in exclusions if exclusion not in first)][:limit]
         key = self._solver.judge.key
         for place, line in enumerate(lines):
             if key(line.package or "") != key(root.name):

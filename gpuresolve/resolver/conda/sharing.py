@@ -16,7 +16,9 @@ from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.resolver.pypi.entry import resolve
+from gpuresolve.resolver import driver
+from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.pypi.entry import PypiBackend
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.local import LAYOUTS
@@ -25,20 +27,20 @@ from gpuresolve.util.errors import Cause, Refusal
 MAX_STEPS_BACK = 30
 
 
-def resolve_beside(conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> tuple[Plan, Request]:
-    """The wheels, and the request as it had to be narrowed for them."""
-    wheels = resolve(request, session, builder)
-    first = next(_unserved(wheels, conda, request, session), None)
+def resolve_beside(conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> Answer:
+    """Solves the pip part, going back to older wheels until conda's libraries meet their pins."""
+    wheels = driver.solve(PypiBackend(request, session, builder))
+    first = next(_unserved(wheels.plan, conda, request, session), None)
     if first is None:
-        return wheels, request
+        return wheels
     for _ in range(MAX_STEPS_BACK):
-        unserved = [package for package, _ in _unserved(wheels, conda, request, session)]
+        unserved = [package for package, _ in _unserved(wheels.plan, conda, request, session)]
         if not unserved:
-            return replace(wheels, notes=(*wheels.notes, first[1])), request
+            return Answer(replace(wheels.plan, notes=(*wheels.plan.notes, first[1])), wheels.choice)
         ruled_out = (Requirement(f"{package.name}!={package.version}") for package in unserved)
         request = replace(request, constraints=(*request.constraints, *ruled_out))
         try:
-            wheels = resolve(request, session, builder)
+            wheels = driver.solve(PypiBackend(request, session, builder))
         except Refusal:
             break
     advice = "Take the library out of the conda part, so that the wheel brings its own, or take both from conda."

@@ -1,4 +1,4 @@
-"""Solves once for each runtime that the targets can run, and ranks the answers."""
+"""Runs rattler's solver within one runtime, and scores its solutions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,14 +7,15 @@ import rattler
 from rattler import MatchSpec, RepoDataRecord
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-from gpuresolve.compat.fit import incompatibilities_of, is_native
+from gpuresolve.compat.vendors import known_runtimes
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of
-from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.target import kinds_in
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
-from gpuresolve.resolver.pypi.runtimes import gpu_kinds, known_runtimes
+from gpuresolve.resolver.ranking import Score, all_native, ranked, runnable
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
@@ -46,18 +47,14 @@ class Solver:
         if fixed.release or fixed.kind != "cuda":
             return [fixed]
         lines = known_runtimes("cuda", rules)
-        usable = [
-            line
-            for line in lines
-            if not any(incompatibilities_of(Build(line), target, rules) for target in self._targets)
-        ]
+        usable = runnable(lines, self.candidates.request, rules)
         return lines if self.judge.is_allowed(CUDA_VERSION) else usable or lines[-1:]
 
     def broad_runtime(self) -> Runtime:
         """As much of the runtime as is settled before solving; often just `cuda`."""
         if fixed := self.candidates.conda_request.runtime:
             return fixed
-        if kinds := gpu_kinds(self.candidates.request):
+        if kinds := kinds_in(self.candidates.request.targets):
             return Runtime(kinds[0])
         # With no GPU in sight, as on a login node, a prefix stays on the runtime that it has.
         installed = self.candidates.installed
@@ -65,15 +62,7 @@ class Solver:
         return next((runtime.line for record in markers if (runtime := declared_runtime(record))), CPU)
 
     def solutions(self) -> Iterator[Solution]:
-        """Best first. Later runtimes are solved only when they could win, or when more answers are asked for."""
-        waiting: list[Solution] = []
-        for runtime in self.runtimes():
-            if solution := self.solve(runtime):
-                if not waiting and self._is_unbeatable(solution):
-                    yield solution
-                else:
-                    waiting.append(solution)
-        yield from sorted(waiting, key=self._rank, reverse=True)
+        return ranked(self.runtimes(), self.solve, self._score, lambda _, best: not self._is_unbeatable(best))
 
     def solve(
         self, runtime: Runtime, roots: Sequence[CondaSpec] | None = None, *, keep: bool = True
@@ -147,48 +136,42 @@ class Solver:
         return self._pools[runtime]
 
     def asked(self, solution: Solution) -> list[RepoDataRecord]:
-        """Dependents before their dependencies."""
+        """The records of the requested packages, dependents before their dependencies."""
         specs = (root.spec(solution.runtime, self._session.rules) for root in self._roots)
         return [solution.records[name_in(str(spec))] for spec in specs]
 
-    def _valued(self, solution: Solution) -> list[RepoDataRecord]:
-        """Nearly every file lists Python, and a newer one is no reason for an older CUDA."""
-        return [record for record in self.asked(solution) if name_of(record) != "python"]
+    def _score(self, solution: Solution) -> Score:
+        records, builds = solution.records, self.judge.builds
+        local = sum(bool(self.candidates.stand_ins.library(record)) for record in records.values())
+        gpu_builds = (builds.of(records[name]) for name in builds.names & records.keys())
+        is_waived = self._session.settings.allow and self.judge.waived(records, solution.runtime)
+        return Score(
+            changes=self._changes(solution),
+            local=local if self._prefers_local() else 0,
+            roots={position: record.version for position, record in enumerate(self._ranked_roots(solution))},
+            frameworks={name_of(record): record.version for record in self._frameworks(solution)},
+            native=not is_waived and all_native(gpu_builds, self.candidates.request, self._session.rules),
+        )
 
     def _is_unbeatable(self, solution: Solution) -> bool:
-        newest = all(
-            record.version >= max(other.version for other in self.candidates.records(name_of(record)) or [record])
-            for record in (*self._valued(solution), *self._frameworks(solution))
+        is_newest = all(
+            record.version >= alternative.version
+            for record in (*self._ranked_roots(solution), *self._frameworks(solution))
+            for alternative in self.candidates.records(name_of(record))
         )
-        return newest and self._is_native(solution) and not self._changes(solution) and not self._prefers_local()
+        score = self._score(solution)
+        return is_newest and score.native and not score.changes and not self._prefers_local()
 
-    def _prefers_local(self) -> bool:
-        return any(target.local for target in self._targets) and self._session.settings.local == "prefer"
-
-    def _rank(self, solution: Solution) -> tuple[object, ...]:
-        """Higher is better. An existing prefix moves to another runtime only when it must, or with --upgrade."""
-        local = sum(bool(self.candidates.stand_ins.library(record)) for record in solution.records.values())
-        return (
-            -self._changes(solution),
-            local if self._prefers_local() else 0,
-            [record.version for record in self._valued(solution)],
-            [record.version for record in self._frameworks(solution)],
-            self._is_native(solution),
-            solution.runtime.release,
-        )
+    def _ranked_roots(self, solution: Solution) -> list[RepoDataRecord]:
+        """Nearly every file lists Python, and a newer one is no reason for an older CUDA."""
+        return [record for record in self.asked(solution) if name_of(record) != "python"]
 
     def _frameworks(self, solution: Solution) -> list[RepoDataRecord]:
         roles = ((self.judge.builds.library(name), record) for name, record in sorted(solution.records.items()))
         return [record for library, record in roles if library and library.role == "framework"]
 
-    def _is_native(self, solution: Solution) -> bool:
-        """Whether every GPU gets machine code, with no help from `--allow`."""
-        if self._session.settings.allow and self.judge.waived(solution.records, solution.runtime):
-            return False
-        builds = (
-            self.judge.builds.of(record) for name, record in solution.records.items() if name in self.judge.builds.names
-        )
-        return all(is_native(b, target, self._session.rules) for b in builds if b for target in self._targets)
+    def _prefers_local(self) -> bool:
+        return any(target.local for target in self._targets) and self._session.settings.local == "prefer"
 
     def _changes(self, solution: Solution) -> int:
         if self._session.settings.upgrade:

@@ -10,27 +10,34 @@ from packaging.version import Version
 
 from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import CPU
-from gpuresolve.model.request import Inputs
+from gpuresolve.model.target import kinds_in
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.specs import CondaSpec
-from gpuresolve.resolver.pypi.refusal import Unsolvable
-from gpuresolve.resolver.pypi.runtimes import gpu_kinds, known_runtimes
-from gpuresolve.resolver.suggestions import Suggestion
+from gpuresolve.resolver.refusal import Unsolvable, nearest_releases
+from gpuresolve.resolver.suggestions import Suggestion, other_runtimes
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
 
 _ALSO_PYTHONS = ("==", "<", ">", "~=", "!=")
 
 
-def propose(refusal: Unsolvable, solver: Solver) -> None:
+def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
     """Give a refusal its groups of alternatives, of each of which the first that solves is offered."""
     candidates = solver.candidates
     inputs, groups = candidates.request.inputs, []
     if candidates.session.settings.local == "only":
-        groups.append([_suggestion("download what is not installed", inputs, local="prefer")])
-    groups.append(list(_other_runtimes(solver)))
+        groups.append([Suggestion("download what is not installed", inputs, {"local": "prefer"})])
+    if (
+        candidates.conda_request.hint
+        and (refused := candidates.conda_request.runtime)
+        and not candidates.request.runtime
+    ):
+        # A flag overrides a spec such as `cudatoolkit=11.1`.
+        runtimes = other_runtimes(candidates.request, candidates.session.rules, refused.line)
+        retarget = Suggestion("choose builds for this target", inputs, {"retarget": True})
+        groups.append([*(runtimes if kinds_in(candidates.request.targets) else ()), retarget])
     for root in (root for root in candidates.roots if root.rest and root.typed in inputs.requirements):
         nearest = _nearest(root, solver)
         if root.rest.lstrip().startswith(_ALSO_PYTHONS):
@@ -39,13 +46,9 @@ def propose(refusal: Unsolvable, solver: Solver) -> None:
             groups.append([_other_release(root, version, solver) for version in nearest])
     # A misspelt name must not be sent on to another registry.
     is_library = all(root.library or root.name in candidates.session.rules[LIBRARIES] for root in candidates.roots)
-    if not any(root.file for root in candidates.roots) and (refusal.obstacles or is_library):
+    if not any(root.file for root in candidates.roots) and (refusal.incompatibilities or is_library):
         groups.append(list(_as_wheels(solver)))
-    refusal.proposals = tuple(map(tuple, groups))
-
-
-def _suggestion(summary: str, inputs: Inputs, **settings: Any) -> Suggestion:
-    return Suggestion(lambda plan: summary, inputs, settings)
+    refusal.suggestions = tuple(map(tuple, groups))
 
 
 def _as_wheels(solver: Solver) -> Iterator[Suggestion]:
@@ -68,7 +71,7 @@ def _as_wheels(solver: Solver) -> Iterator[Suggestion]:
     if (runtime := candidates.conda_request.runtime) and not candidates.request.runtime:
         settings |= {"cpu": True} if runtime == CPU else {runtime.kind: runtime.number or None}
     if words:
-        yield _suggestion("use wheels", replace(inputs, requirements=tuple(words)), **settings)
+        yield Suggestion("use wheels", replace(inputs, requirements=tuple(words)), settings)
 
 
 def _distribution(root: CondaSpec, solver: Solver) -> str | None:
@@ -90,33 +93,16 @@ def _as_requirement(name: str, root: CondaSpec) -> str:
     return name + ",".join(f"=={clause}" if clause[:1].isdigit() else clause for clause in clauses)
 
 
-def _other_runtimes(solver: Solver) -> Iterator[Suggestion]:
-    """A flag sets a wish such as `cudatoolkit=11.1` aside."""
-    conda_request, request = solver.candidates.conda_request, solver.candidates.request
-    if conda_request.hint is None or request.runtime:
-        return
-    for kind in gpu_kinds(request):
-        for runtime in known_runtimes(kind, solver.candidates.session.rules):
-            if not (conda_request.runtime and conda_request.runtime.agrees(runtime)):
-                yield _suggestion(f"use {runtime.title}", request.inputs, **{kind: runtime.number})
-    yield _suggestion("choose builds for this target", request.inputs, retarget=True)
-
-
 def _nearest(root: CondaSpec, solver: Solver) -> list[Version]:
-    """The releases that could be installed, closest to those asked for first."""
     records = solver.candidates.records(root.name)
-    obstacles = Incompatibilities(solver, solver.broad_runtime(), without=root)
-    places = {version: place for place, version in enumerate(sorted(set(map(version_of, records))))}
-    asked = {places[version_of(record)] for record in records if root.in_any_build.matches(record)}
-    bounds = map(Version, re.findall(r"\d+(?:\.\d+)*", root.version or "0"))
-    asked = asked or {sum(version < bound for version in places) for bound in bounds} or {len(places)}
-    fitting = {version_of(record) for record in records if not obstacles.against(record)}
-    return sorted(
-        fitting, key=lambda version: (min(abs(places[version] - place) for place in asked), -places[version])
-    )[:2]
+    incompatibilities = Incompatibilities(solver, solver.broad_runtime(), without=root)
+    usable = {version_of(record) for record in records if not incompatibilities.against(record)}
+    matching = {version_of(record) for record in records if root.in_any_build.matches(record)}
+    bounds = matching or set(map(Version, re.findall(r"\d+(?:\.\d+)*", root.version or "0")))
+    return nearest_releases(set(map(version_of, records)), usable, bounds)
 
 
 def _other_release(root: CondaSpec, version: Version, solver: Solver) -> Suggestion:
     inputs, word = solver.candidates.request.inputs, f"{name_in(root.typed)}={version}"
     words = tuple(word if typed == root.typed else typed for typed in inputs.requirements)
-    return _suggestion(f"use {solver.judge.title(root.name)} {version}", replace(inputs, requirements=words))
+    return Suggestion(f"use {solver.judge.title(root.name)} {version}", replace(inputs, requirements=words))

@@ -6,12 +6,12 @@ from dataclasses import replace
 from packaging.requirements import Requirement as PackagingRequirement
 from packaging.utils import canonicalize_name
 
+from gpuresolve.compat.vendors import known_runtimes
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, Requirement, RuntimeFork, names_a_prerelease
-from gpuresolve.resolver.pypi.runtimes import known_runtimes
 from gpuresolve.resolver.pypi.solver import RootRequirements, Solver
-from gpuresolve.resolver.wording import Rejection
+from gpuresolve.resolver.wording import Exclusion
 from gpuresolve.rules.libraries import LIBRARIES
 
 
@@ -23,15 +23,12 @@ def survey(parsed: PackagingRequirement, solver: Solver, *, all_vendor_pages: bo
     judge = Solver(catalog, loose, replace(solver.root_requirements, asked=(), installed=()))
     forks = [fork] if fork.on_cpu else [RuntimeFork(runtime) for runtime in known_runtimes(kind, catalog.session.rules)]
     pages = [known.wanted for known in forks] if all_vendor_pages else [fork.wanted]
-    found: list[Candidate] = []
-    for requirement in {
-        requirement.name: requirement for known in forks for requirement in _gpu_requirement(parsed, catalog, known)
-    }.values():
-        found += judge.finder.survey(requirement.name, [requirement], pages)
+    by_name = {mapped.name: mapped for known in forks for mapped in _gpu_requirement(parsed, catalog, known)}
+    builds = [build for name, mapped in by_name.items() for build in judge.finder.survey(name, [mapped], pages)]
     # Placeholders that reserve a name are pre-releases, and only distract from the real releases.
     if not (catalog.settings.pre or names_a_prerelease(parsed.specifier)):
-        found = [candidate for candidate in found if not candidate.version.is_prerelease] or found
-    return sorted(found, key=lambda candidate: candidate.public, reverse=True)
+        builds = [candidate for candidate in builds if not candidate.version.is_prerelease] or builds
+    return sorted(builds, key=lambda candidate: candidate.public, reverse=True)
 
 
 def _gpu_requirement(parsed: PackagingRequirement, catalog: Catalog, fork: RuntimeFork) -> Iterator[Requirement]:
@@ -39,10 +36,7 @@ def _gpu_requirement(parsed: PackagingRequirement, catalog: Catalog, fork: Runti
     requirements = Solver(catalog, fork, RootRequirements((parsed,))).names.requirements(parsed, asked=True)
     if requirements and not requirements[0].incompatibility:
         key = canonicalize_name(parsed.name)
-        own = next(
-            (requirement for requirement in requirements if catalog.library_key(requirement.name) == key),
-            requirements[0],
-        )
+        own = next((mapped for mapped in requirements if catalog.library_key(mapped.name) == key), requirements[0])
         yield replace(own, specifier=requirements[0].specifier)
 
 
@@ -52,15 +46,15 @@ def title_of(name: str, catalog: Catalog) -> str:
     return library.title if library and library.distributions.get(name) != "none" else name
 
 
-def rejections(candidates: Sequence[Candidate], catalog: Catalog) -> list[Rejection]:
-    """That one source lacks a wheel for the platform is not worth saying of a release that another source has."""
+def exclusions(candidates: Sequence[Candidate], catalog: Catalog) -> list[Exclusion]:
+    """Why the candidates cannot be used. A missing wheel for the platform is left out if another index has one."""
     present = {
         candidate.public
         for candidate in candidates
         if all(reason.code != "wrong-platform" for reason in candidate.objections)
     }
     return [
-        Rejection(title_of(candidate.name, catalog), candidate.name, candidate.public, candidate.label, reason)
+        Exclusion(title_of(candidate.name, catalog), candidate.name, candidate.public, candidate.label, reason)
         for candidate in candidates
         for reason in candidate.objections
         if reason.code != "wrong-platform" or candidate.public not in present
@@ -80,13 +74,9 @@ def unfit_installed(name: str, solver: Solver) -> list[str]:
 
 def missing_locally(requirement: Requirement, solver: Solver) -> list[str]:
     """Why no library on the machine stands in, or which module would."""
-    from gpuresolve.host.local.absence import explain_absence
-    from gpuresolve.host.local.stand_in import can_stand_in
-
-    catalog = solver.catalog
-    key, targets = catalog.library_key(requirement.name), catalog.request.targets
-    if not key or catalog.settings.local == "never" or not can_stand_in(key, catalog.session.rules):
+    key, request = solver.catalog.library_key(requirement.name), solver.catalog.request
+    if not key or not request.explain_absence:
         return []
-    runtime = solver.fork.runtime
-    absence = explain_absence(key, catalog.session, wanted=requirement.specifier, runtime=runtime, targets=targets)
+    wanted, runtime = requirement.specifier, solver.fork.runtime
+    absence = request.explain_absence(key, wanted=wanted, runtime=runtime, targets=request.targets)
     return [absence] if absence else []

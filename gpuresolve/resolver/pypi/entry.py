@@ -1,6 +1,7 @@
-"""A whole resolve: from a request to a plan or a refusal."""
+"""The wheel back end, as the driver sees it."""
 
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,67 +13,77 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.resolver.explanation import Explanation
+from gpuresolve.resolver import driver
+from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import missing_locally
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import applies
+from gpuresolve.resolver.pypi.explain import find_choice
 from gpuresolve.resolver.pypi.installed import InstalledPackages
 from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the_index
 from gpuresolve.resolver.pypi.names import unstacked
+from gpuresolve.resolver.pypi.refusal import refuse
 from gpuresolve.resolver.pypi.runtimes import best_solution, forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.summary import make_plan
-from gpuresolve.util.errors import BadInput, Cause, Unreachable
+from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Unreachable
 
 _FETCHERS = 16
 
 
 def resolve(request: Request, session: Session, builder: MetadataBuilder) -> Plan:
-    """Choose wheels for a request. Raises Refusal if none can work."""
-    solution = _solve(request, session, builder)
-    unhashed = sorted(
-        name for name, candidate in solution.chosen.items() if candidate.file and name not in request.hashes
-    )
-    if request.require_hashes and unhashed:
-        raise BadInput(f"--require-hashes is set, and there is no hash for the dependency {', '.join(unhashed)}")
-    return make_plan(solution, InstalledPackages(solution).removed)
+    """Chooses wheels for a request. Raises Refusal if none can work."""
+    return driver.solve(PypiBackend(request, session, builder)).plan
 
 
-def explain(name: str, request: Request, session: Session, builder: MetadataBuilder) -> Explanation:
-    """Resolve, and say why `name` got the build that it did."""
-    from gpuresolve.resolver.pypi.explain import explain_choice
+class PypiBackend:
+    def __init__(self, request: Request, session: Session, builder: MetadataBuilder) -> None:
+        self._catalog, self._builder = Catalog(request, session, builder), builder
+        self._failures: list[Failure] = []
 
-    solution = _solve(request, session, builder)
-    return explain_choice(name, solution, make_plan(solution, frozenset()))
+    def solutions(self) -> Iterator[Solution]:
+        """Only the best one, since `complete` never refuses it."""
+        catalog = self._catalog
+        try:
+            result = _solve_with_installed(catalog)
+        except Unreachable as error:
+            error.reasons += _absent_locally(catalog)
+            raise
+        if isinstance(result, list) and catalog.indexes.pages.trusted_cache and catalog.request.may_refresh:
+            # What is missing may have been published since the pages were cached.
+            self._catalog = Catalog(catalog.request, catalog.session, self._builder, refresh=True)
+            result = _solve_with_installed(self._catalog)
+        if isinstance(result, list):
+            self._failures = result
+        else:
+            yield result
 
+    def complete(self, solution: Solution) -> Answer:
+        request = self._catalog.request
+        if self._catalog.indexes.outages:
+            _check_outage(solution, *self._outages())
+        unhashed = sorted(
+            name for name, chosen in solution.chosen.items() if chosen.file and name not in request.hashes
+        )
+        if request.require_hashes and unhashed:
+            raise BadInput(f"--require-hashes is set, and there is no hash for the dependency {', '.join(unhashed)}")
+        plan = make_plan(solution, InstalledPackages(solution).removed)
+        return Answer(plan, lambda name: find_choice(name, solution, plan))
 
-def _solve(request: Request, session: Session, builder: MetadataBuilder) -> Solution:
-    catalog = Catalog(request, session, builder)
-    try:
-        result = _solve_with_installed(catalog)
-    except Unreachable as error:
-        error.reasons += _absent_locally(catalog)
-        raise
-    if isinstance(result, list) and catalog.indexes.pages.trusted_cache and request.may_refresh:
-        # What is missing may have been published since the pages were cached.
-        catalog = Catalog(request, session, builder, refresh=True)
-        result = _solve_with_installed(catalog)
-    outages = dict(catalog.indexes.outages)
-    if isinstance(result, list):
-        from gpuresolve.resolver.pypi.refusal import refuse
-
-        refusal = refuse(result)
-        if fixed := fixed_build_causes((cause.package for cause in refusal.reasons), catalog):
+    def refusal(self) -> GpuresolveError:
+        titles, causes = self._outages()
+        refusal = refuse(self._failures)
+        if fixed := fixed_build_causes((cause.package for cause in refusal.reasons), self._catalog):
             refusal.reasons += fixed
-            refusal.proposals = (tuple(without_the_index(catalog)), *refusal.proposals)
-        if outages:
-            causes = [Cause("unreachable", f"{fault}.") for fault in outages.values()]
-            message = f"{refusal}, as far as can be told without {' and '.join(outages)}"
-            raise Unreachable(message, [*refusal.reasons, *causes])
-        raise refusal
-    if outages:
-        _check_outage(result, " and ".join(outages), [Cause("unreachable", f"{fault}.") for fault in outages.values()])
-    return result
+            refusal.suggestions = (tuple(without_the_index(self._catalog)), *refusal.suggestions)
+        if causes:
+            return Unreachable(f"{refusal}, as far as can be told without {titles}", [*refusal.reasons, *causes])
+        return refusal
+
+    def _outages(self) -> tuple[str, list[Cause]]:
+        """The titles of the vendors' indexes that could not be reached, and why."""
+        outages = self._catalog.indexes.outages
+        return " and ".join(outages), [Cause("unreachable", f"{fault}.") for fault in outages.values()]
 
 
 def _absent_locally(catalog: Catalog) -> tuple[Cause, ...]:

@@ -11,13 +11,13 @@ from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.policy import Decision
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
-from gpuresolve.resolver.pypi.candidates import missing_locally, rejections, survey, title_of, unfit_installed
+from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, title_of, unfit_installed
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
-from gpuresolve.resolver.wording import listed, sentences
+from gpuresolve.resolver.wording import listed, passed_over_notes
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import size
 
@@ -81,7 +81,7 @@ def _runtime(solution: Solution) -> Runtime | None:
 
 
 def _decision(candidate: Candidate, solution: Solution, asked: bool = False) -> Decision:
-    """The solver chose the candidate, so a rejection that nothing else waives was waived for a dependent."""
+    """The solver chose the candidate, so a exclusion that nothing else waives was waived for a dependent."""
     return solution.solver.decisions.decide(candidate, asked=asked, pinned=True, lenient=True)
 
 
@@ -129,9 +129,9 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
 def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str]:
     catalog = solution.solver.catalog
     for wanted in solution.solver.dependencies.partners(candidate):
-        for other in solution.chosen.values():
-            if catalog.library_key(other.name) == wanted.name and other.version not in wanted.specifier:
-                yield f"{candidate} will not use {other}, as it takes only {wanted}"
+        for partner in solution.chosen.values():
+            if catalog.library_key(partner.name) == wanted.name and partner.version not in wanted.specifier:
+                yield f"{candidate} will not use {partner}, as it takes only {wanted}"
 
 
 def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
@@ -164,9 +164,8 @@ def _passed_over(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
             continue
         requirement = PackagingRequirement(f"{root.asked}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
-            newer = [_with_main_incompatibility(one) for one in _newer(requirement, candidate, solution)]
-            against = [one for one in rejections(newer, catalog) if one.reason.blocker]
-            yield from (cause.message.removesuffix(".") for cause in sentences(against, 2))
+            newer = map(_with_main_incompatibility, _newer(requirement, candidate, solution))
+            yield from passed_over_notes(exclusions(list(newer), catalog))
 
 
 def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
@@ -175,7 +174,7 @@ def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solut
         return solver.finder.survey(
             chosen.name, [Requirement(chosen.name, requirement.specifier & f">{chosen.public}")]
         )
-    found = survey(
+    builds = survey(
         PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}"),
         solver,
         all_vendor_pages=False,
@@ -184,10 +183,10 @@ def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solut
     release = chosen.runtime.release if chosen.runtime else ()
     rebuilt = [
         candidate
-        for candidate in found
+        for candidate in builds
         if candidate.name == chosen.name and candidate.runtime and candidate.runtime.release > release
     ]
-    return [candidate for candidate in found if candidate.public > chosen.public or candidate in rebuilt]
+    return [candidate for candidate in builds if candidate.public > chosen.public or candidate in rebuilt]
 
 
 def _with_main_incompatibility(candidate: Candidate) -> Candidate:

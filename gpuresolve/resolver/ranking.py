@@ -1,0 +1,79 @@
+"""An environment has one GPU runtime, so a request is solved once for each runtime and the solutions are ranked."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from gpuresolve.compat.fit import incompatibilities_of, is_native
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.request import Request
+from gpuresolve.rules.loader import Rules
+
+ForkT = TypeVar("ForkT")
+SolutionT = TypeVar("SolutionT")
+
+
+@dataclass(frozen=True)
+class Score:
+    """How good a solution is. Each part counts only where all the parts above it are equal."""
+
+    #: How many installed or locked packages it disturbs. Fewer is better.
+    changes: int
+    #: How many local libraries it uses, under `--local prefer`.
+    local: int
+    #: The versions of the requested packages by their position in the request, dependents before dependencies.
+    roots: Mapping[int, Any]
+    #: The versions of the GPU frameworks, whether requested or not.
+    frameworks: Mapping[str, Any]
+    #: Every GPU gets machine code, so the driver compiles no PTX.
+    native: bool
+    #: Some dependency is a local library, under `--local prefer`.
+    local_dependency: bool = False
+
+    def beats(self, best: "Score") -> bool:
+        """Only packages that both have are compared: doing without a framework is neither better nor worse."""
+
+        def parts(score: Score) -> tuple[object, ...]:
+            roots = [score.roots[position] for position in best.roots if position in self.roots]
+            frameworks = [score.frameworks[name] for name in best.frameworks if name in self.frameworks]
+            return -score.changes, score.local, roots, frameworks, score.native, score.local_dependency
+
+        return parts(self) > parts(best)
+
+
+def ranked(
+    forks: Iterable[ForkT],
+    solve: Callable[[ForkT], SolutionT | None],
+    score: Callable[[SolutionT], Score],
+    may_beat: Callable[[ForkT, SolutionT], bool],
+) -> Iterator[SolutionT]:
+    """The solutions of the forks, one fork for each runtime, best first. The earlier fork wins a tie.
+
+    Solving is slow, so a fork is put off for as long as `may_beat` says that it cannot beat the best solution in hand.
+    """
+    solutions: list[SolutionT] = []
+    while True:
+        put_off = []
+        for fork in forks:
+            if solutions and not may_beat(fork, solutions[0]):
+                put_off.append(fork)
+            elif solution := solve(fork):
+                beaten = (place for place, earlier in enumerate(solutions) if score(solution).beats(score(earlier)))
+                solutions.insert(next(beaten, len(solutions)), solution)
+        if not solutions:
+            return
+        yield solutions.pop(0)
+        forks = put_off
+
+
+def runnable(runtimes: Iterable[Runtime], request: Request, rules: Rules) -> list[Runtime]:
+    """The runtimes that every target can run."""
+    return [
+        runtime
+        for runtime in runtimes
+        if not any(incompatibilities_of(Build(runtime), target, rules) for target in request.targets)
+    ]
+
+
+def all_native(builds: Iterable[Build | None], request: Request, rules: Rules) -> bool:
+    return all(is_native(build, target, rules) for build in builds if build for target in request.targets)
