@@ -133,7 +133,7 @@ class RequirementsReader:
             self.settings[name] = () if value == ":none:" else tuple(dict.fromkeys((*earlier, *values)))
         elif option == "--index-url":
             if self.settings.get(name, self._session.settings.index_url) not in (None, value):
-                self._session.reporter.note(f"{where}: its --index-url replaces the package named earlier")
+                self._session.reporter.note(f"{where}: its --index-url replaces the one named earlier")
             self.settings[name] = value
         elif option in ("--no-index", "--pre"):
             self.settings[name] = True
