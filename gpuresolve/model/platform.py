@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms
 from packaging.version import Version
@@ -26,8 +27,13 @@ def wheel_tags(target: Target) -> list[Tag]:
     version = (target.python.major, target.python.minor)
     interpreter = f"cp{version[0]}{version[1]}"
     abi = interpreter + ("t" if target.free_threaded else "m" if version < (3, 8) else "")
-    platforms = list(_platforms(target))
-    return [*cpython_tags(version, [abi], platforms), *compatible_tags(version, interpreter, platforms)]
+    return list(_cpython_tags(version, interpreter, abi, tuple(_platforms(target))))
+
+
+@cache
+def _cpython_tags(version: tuple[int, int], interpreter: str, abi: str, platforms: tuple[str, ...]) -> tuple[Tag, ...]:
+    """There are about a thousand, and every solve asks for them again."""
+    return (*cpython_tags(version, [abi], platforms), *compatible_tags(version, interpreter, platforms))
 
 
 def marker_environment(target: Target) -> dict[str, str]:
