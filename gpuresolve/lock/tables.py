@@ -71,7 +71,7 @@ class Header:
     format: int
     targets: tuple[str, ...]
     runtime: Runtime | None = None
-    #: `--cpu` was given, as opposed to the lock being made where no GPU was seen.
+    #: `--cpu` or the request chose the CPU, as opposed to the lock being made where no GPU was seen.
     cpu: bool = False
     #: It is one layer of an image, not a whole environment.
     partial: bool = False

@@ -118,9 +118,23 @@ def test_a_compiler_whose_ptx_goes_to_the_driver_may_not_be_newer_than_it(replay
     (tmp_path / "rules.toml").write_text(
         '[library.jit]\ntitle = "jit"\nsource = "this test"\ndistributions = { jit = "" }\ndriver_jit = ["nvrtc"]\n'
     )
-    made = plan(wheel("jit", build=cuda("12")), wheel("nvidia-cuda-nvrtc-cu12", "12.9.86", cuda("12.9")), on=(H100,))
-    message = refusal(replay, made, target("driver+535-sm+90"), rules=[tmp_path / "rules.toml"])
-    assert "nvidia-cuda-nvrtc-cu12 12.9.86 needs driver 575 or newer" in message
+    jit, compiler = wheel("jit", build=cuda("12")), wheel("nvidia-cuda-nvrtc-cu12", "12.9.86", cuda("12.9"))
+    node, rules = target("driver+535-sm+90"), [tmp_path / "rules.toml"]
+    (warning,) = replay(plan(jit, compiler, on=(H100,)), node, rules=rules).warnings
+    assert warning.startswith("nvidia-cuda-nvrtc-cu12 12.9.86 needs driver 575 or newer")
+    assert warning in refusal(replay, plan(jit, replace(compiler, requested=True), on=(H100,)), node, rules=rules)
+
+
+def test_allow_does_not_waive_the_glibc_that_a_package_states(replay):
+    node = target(V100, "linux-x86_64-glibc+2.17-python+3.12")
+    assert "torch 2.7.1 is locked as a wheel for" in refusal(replay, plan(TORCH), node, allow=["torch"])
+    cudnn = conda("libcudnn", "9.1.0", cuda("12"), depends=["__glibc >=2.28"])
+    assert "libcudnn 9.1.0 needs glibc 2.28" in refusal(replay, plan(cudnn, allowed=("cudnn",)), node)
+
+
+def test_a_cpu_build_that_was_never_meant_for_the_gpu_is_accepted(replay):
+    made = replace(plan(conda("onnxruntime", "1.22.0", Build(CPU))), runtime=None)
+    assert replay(made, target(V100)).warnings == ()
 
 
 def test_conda_packages_bring_their_python_and_state_their_libc(replay):

@@ -1,0 +1,40 @@
+"""A conda plan's lock replays on its own target, and `doctor` agrees with what was installed."""
+
+import pytest
+
+from support.agreement import check_agreement, check_cases, random_cases
+from support.conda import Channel
+
+REQUESTS = ["torch", "torch-stack", "cupy cudnn", "cutensor python", "jax", "torch nccl", "numba cuda-nvvm-impl"]
+ALLOWABLE = ["torch", "pytorch", "cuTENSOR", "cudnn", "nccl", "jax", "cuda"]
+OLD_DRIVER = "linux-x86_64-glibc+2.28-driver+535-sm+80"
+
+
+def test_random_requests(cli):
+    check_cases(cli, random_cases([f"{request} --backend conda" for request in REQUESTS], ALLOWABLE, 24), installs=5)
+
+
+def test_a_request_that_chooses_the_cpu_for_a_gpu_target(cli):
+    assert check_agreement(cli, ["pytorch", "cpuonly", "--backend", "conda"], OLD_DRIVER, "env")["runtime"] == "cpu"
+
+
+def test_an_allowed_old_driver(cli):
+    plan = check_agreement(cli, ["torch", "--allow", "torch", "--backend", "conda"], OLD_DRIVER, "env")
+    assert any(warning.startswith("pytorch 2.10.0 needs driver 580") for warning in plan["warnings"])
+
+
+@pytest.fixture
+def with_new_compiler(tmp_path, channel):
+    """Flags for a channel whose `kernels` needs a compiler that is newer than `OLD_DRIVER`."""
+    own = Channel(tmp_path / "own")
+    own.add("kernels", "1.0", depends=["cuda-nvvm-impl >=12.9"])
+    own.publish()
+    return ["--backend", "conda", "--channel", "./own", "--channel", channel.url]
+
+
+def test_a_compiler_newer_than_the_driver_warns_unless_it_is_requested(cli, with_new_compiler):
+    (warning,) = check_agreement(cli, ["numba", "kernels", *with_new_compiler], OLD_DRIVER, "env")["warnings"]
+    assert "12.9.1 needs driver 575 or newer for the PTX that it writes" in warning
+    requested = ["numba", "cuda-nvvm-impl=12.9", *with_new_compiler]
+    assert check_agreement(cli, requested, OLD_DRIVER) is None
+    assert check_agreement(cli, [*requested, "--allow", "nvvm"], OLD_DRIVER)["warnings"]
