@@ -37,8 +37,8 @@ class Incompatibility:
 
     @property
     def blocker(self) -> str:
-        """The part of the platform tag that stands in the way."""
-        raise NotImplementedError
+        """The part of the platform tag that stands in the way. Empty if the platform is not to blame."""
+        return ""
 
     def _predicate(self) -> tuple[str, str]:
         """A verb in the plural, and the rest of the sentence."""
@@ -160,6 +160,7 @@ class DeclaredGlibcTooOld(GlibcTooOld):
 @dataclass(frozen=True)
 class NeedsGlibc(Incompatibility):
     code = "needs-glibc"
+    doctor_code = "glibc-too-old"
     musl: Version
 
     @property

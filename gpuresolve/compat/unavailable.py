@@ -59,16 +59,7 @@ class NotForRuntime(Incompatibility):
 
 
 @dataclass(frozen=True)
-class _Unavailable(Incompatibility):
-    """No part of the platform is to blame."""
-
-    @property
-    def blocker(self) -> str:
-        return ""
-
-
-@dataclass(frozen=True)
-class MissingExtra(_Unavailable):
+class MissingExtra(Incompatibility):
     code = "missing-extra"
     extra: str
 
@@ -77,7 +68,7 @@ class MissingExtra(_Unavailable):
 
 
 @dataclass(frozen=True)
-class Yanked(_Unavailable):
+class Yanked(Incompatibility):
     code = "yanked"
     why: str = field(compare=False)
 
@@ -86,7 +77,7 @@ class Yanked(_Unavailable):
 
 
 @dataclass(frozen=True)
-class TooRecent(_Unavailable):
+class TooRecent(Incompatibility):
     code = "excluded-newer"
 
     def _predicate(self) -> tuple[str, str]:
@@ -94,7 +85,7 @@ class TooRecent(_Unavailable):
 
 
 @dataclass(frozen=True)
-class UnlistedHash(_Unavailable):
+class UnlistedHash(Incompatibility):
     code = "unlisted-hash"
 
     def _predicate(self) -> tuple[str, str]:
@@ -102,7 +93,7 @@ class UnlistedHash(_Unavailable):
 
 
 @dataclass(frozen=True)
-class SourceOnly(_Unavailable):
+class SourceOnly(Incompatibility):
     code = "source-only"
 
     def _predicate(self) -> tuple[str, str]:
@@ -110,7 +101,7 @@ class SourceOnly(_Unavailable):
 
 
 @dataclass(frozen=True)
-class BadMetadata(_Unavailable):
+class BadMetadata(Incompatibility):
     code = "bad-metadata"
     fault: str = field(compare=False)
 
@@ -119,7 +110,7 @@ class BadMetadata(_Unavailable):
 
 
 @dataclass(frozen=True)
-class NotCached(_Unavailable):
+class NotCached(Incompatibility):
     code = "not-cached"
 
     def _predicate(self) -> tuple[str, str]:
@@ -127,7 +118,7 @@ class NotCached(_Unavailable):
 
 
 @dataclass(frozen=True)
-class NotLocal(_Unavailable):
+class NotLocal(Incompatibility):
     code = "not-local"
 
     def _predicate(self) -> tuple[str, str]:

@@ -25,7 +25,7 @@ from gpuresolve.rules.hardware import GFX_OVERRIDE
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.rules.local import LAYOUTS
 
-#: In place of the targets of a library whose folder of kernels is missing. It runs on no GPU.
+#: The architecture given to a library whose folder of kernels is missing, so that it matches no GPU.
 _NO_KERNELS = "none"
 
 
@@ -41,19 +41,20 @@ class Subject:
     library: Library | None
     version: Version | None
     #: A fault in it stops the work, rather than one feature.
-    certain: bool
+    essential: bool
     #: The name of the distribution, or the key of a library from outside.
     package: str
     key: str | None = None
 
     @property
-    def leads(self) -> bool:
+    def is_framework(self) -> bool:
+        """Whether it uses GPU libraries rather than being one. Extensions and packages without a rule count."""
         return not self.library or self.library.role in ("framework", "extension")
 
     @property
-    def party(self) -> str | None:
-        """What it shares a finding with, if they fail alike."""
-        if self.certain and not self.leads:
+    def group(self) -> str | None:
+        """Subjects of one group that have the same incompatibility share a finding."""
+        if self.essential and not self.is_framework:
             return None
         return (self.library.follows if self.library else None) or self.key or self.name
 
@@ -69,13 +70,13 @@ def incompatible_builds(
         for reason in dict.fromkeys(
             r for target in inventory.targets for r in _incompatibilities(subject, target, inventory)
         ):
-            groups[subject.party, reason.code, reason.blocker].append((subject, reason))
-    culprits = [subject for group in groups.values() for subject, _ in group if subject.certain]
-    blocked = {key[1:] for key, group in groups.items() if group[0][0].certain and group[0][0].leads}
+            groups[subject.group, reason.code, reason.blocker].append((subject, reason))
+    culprits = [subject for group in groups.values() for subject, _ in group if subject.essential]
+    blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].is_framework}
     for key, group in groups.items():
         group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
         # The loss of one feature is no news where the same cause stops a framework.
-        if group[0][0].certain or key[1:] not in blocked:
+        if group[0][0].essential or key[1:] not in blocked:
             yield _finding([subject for subject, _ in group], group[0][1], culprits, inventory)
 
 
@@ -83,7 +84,7 @@ def _packages(programs: Sequence[Program], explained: Collection[str], inventory
     for distribution in inventory.distributions:
         build = _build(distribution, inventory) if distribution.key else _best_build(distribution, programs, inventory)
         if build and distribution.name not in explained:
-            certain = inventory.is_for_gpus(distribution) and not _is_program(distribution, inventory)
+            essential = inventory.is_for_gpus(distribution) and not _is_program(distribution, inventory)
             yield Subject(
                 str(distribution),
                 distribution.place,
@@ -91,7 +92,7 @@ def _packages(programs: Sequence[Program], explained: Collection[str], inventory
                 build,
                 distribution.library,
                 distribution.version,
-                certain,
+                essential,
                 distribution.name,
                 distribution.key,
             )
@@ -104,18 +105,18 @@ def _packages(programs: Sequence[Program], explained: Collection[str], inventory
 
 def _build(distribution: Distribution, inventory: Inventory) -> Build | None:
     build = inventory.build_of(distribution)
-    # A binding holds no code, and the libraries that it binds are judged themselves.
+    # A binding holds no code, and the libraries that it binds are checked themselves.
     if not build or distribution.role == "binding" or distribution.is_neutral:
         return None
     if build.runtime == CPU and distribution.role not in ("framework", "extension"):
         return None
-    jit = inventory.session.rules[JITS].get(distribution.key or "")
+    jit = inventory.rules[JITS].get(distribution.key or "")
     has_other_compiler = jit and any(map(os.environ.get, jit.variables))
     return dataclasses.replace(build, compilers=()) if has_other_compiler else build
 
 
 def _best_build(distribution: Distribution, programs: Sequence[Program], inventory: Inventory) -> Build | None:
-    """A package without a rule may have a file for each runtime or kind of GPU, so it is judged by the best one."""
+    """A package without a rule may have a file for each runtime or kind of GPU, so only its best file counts."""
     files = [
         file for file in inventory.files(distribution) if any(file.identity in run.process.loaded for run in programs)
     ]
@@ -123,20 +124,20 @@ def _best_build(distribution: Distribution, programs: Sequence[Program], invento
     with_code = [build for build in builds if build.has_device_code]
 
     def faults(build: Build) -> int:
-        return sum(len(incompatibilities_of(build, target, inventory.session.rules)) for target in inventory.targets)
+        return sum(len(incompatibilities_of(build, target, inventory.rules)) for target in inventory.targets)
 
     return min(with_code or builds, key=faults, default=None)
 
 
 def _is_program(distribution: Distribution, inventory: Inventory) -> bool:
-    """nvcc's wheel is one. Unlike a library, it is in no framework's way until something is compiled."""
-    layout = inventory.session.rules[LAYOUTS].get(distribution.key or "")
+    """Whether the package is a program, such as nvcc. It matters only when something is compiled."""
+    layout = inventory.rules[LAYOUTS].get(distribution.key or "")
     return bool(layout and layout.program)
 
 
 def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Subject]:
     """Libraries that load from outside the environment, and those whose kernels lie in files beside them."""
-    rules = inventory.session.rules
+    rules = inventory.rules
     groups: dict[tuple[str, str], dict[str, SharedObject]] = defaultdict(dict)
     for file in (loaded.file for program in programs for loaded in program.process.loaded.values()):
         key = inventory.families.key(file.name) or ""
@@ -149,7 +150,7 @@ def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Itera
 
 
 def _local_subject(key: str, library: Library, files: list[SharedObject], inventory: Inventory) -> Subject:
-    main, layout = files[0], inventory.session.rules[LAYOUTS][key]
+    main, layout = files[0], inventory.rules[LAYOUTS][key]
     version, paths = inventory.version_of(main), tuple(file.path for file in files)
     build = inventory.probes.of_local(LocalLibrary(key, str(version), main.path, soname=main.name, files=paths))
     if build is None:
@@ -165,59 +166,57 @@ def _local_subject(key: str, library: Library, files: list[SharedObject], invent
 def _incompatibilities(subject: Subject, target: Target, inventory: Inventory) -> list[Incompatibility]:
     build = dataclasses.replace(subject.build, glibc=None)
     target = dataclasses.replace(_as_overridden(target, inventory), musl=None)
-    found = incompatibilities_of(
-        build, target, inventory.session.rules, library=subject.library, version=subject.version
-    )
-    # The wheels of another vendor's libraries lie idle. It is the framework's build that is wrong.
-    has_leader = not subject.leads and inventory.frameworks
-    return [reason for reason in found if not (has_leader and isinstance(reason, incompatibilities.WrongRuntime))]
+    reasons = incompatibilities_of(build, target, inventory.rules, library=subject.library, version=subject.version)
+    # Another vendor's libraries are never used. The finding belongs to the framework that was built for them.
+    has_framework = not subject.is_framework and inventory.frameworks
+    return [reason for reason in reasons if not (has_framework and isinstance(reason, incompatibilities.WrongRuntime))]
 
 
 def _as_overridden(target: Target, inventory: Inventory) -> Target:
     """The GPUs as ROCm sees them under a dependable HSA_OVERRIDE_GFX_VERSION."""
     value = os.environ.get("HSA_OVERRIDE_GFX_VERSION")
-    known = {gfx: rule.runs_as for gfx, rule in inventory.session.rules[GFX_OVERRIDE].items() if rule.value == value}
+    known = {gfx: rule.runs_as for gfx, rule in inventory.rules[GFX_OVERRIDE].items() if rule.value == value}
     return dataclasses.replace(target, gfx=tuple(known.get(gfx, gfx) for gfx in target.gfx))
 
 
 def _finding(
     subjects: list[Subject], reason: Incompatibility, culprits: list[Subject], inventory: Inventory
 ) -> Finding:
-    first, rules = subjects[0], inventory.session.rules
+    first, rules = subjects[0], inventory.rules
     message = f"{reason.about(f'{first.name} ({first.place})')}."
     if others := [subject.name for subject in subjects[1:]]:
         message += f" The same goes for {listing(others, limit=20)}."
     if first.library and first.library.optional:
         message += f" Only {first.library.optional} will not work."
     code, fix = reason.doctor_code or reason.code, _replacement(subjects, culprits, inventory)
-    if isinstance(reason, incompatibilities.CompilerLacksArch) and not first.certain:
+    if isinstance(reason, incompatibilities.CompilerLacksArch) and not first.essential:
         code = "toolchain"
         if jit := rules[JITS].get(first.key or ""):
             message += f" Upgrade it, or point {' or '.join(jit.variables)} to a ptxas that knows this GPU."
             fix = fixes.install(inventory, ["--upgrade", first.request])
-    if not first.certain and first.library and _no_release_suits(first.library, inventory):
+    if not first.essential and first.library and _no_release_supports(first.library, inventory):
         message, fix = f"{message} No release of it supports this GPU, so there is nothing to change.", ""
     if isinstance(reason, incompatibilities.ArchUnsupported) and reason.arch.startswith("gfx"):
         message = _for_amd(message, first, reason.arch, inventory)
     rejected = any(
-        inventory.policy.decide(subject.package, subject.key, [reason], unused=not first.certain).is_rejected
+        inventory.policy.decide(subject.package, subject.key, [reason], unused=not first.essential).is_rejected
         for subject in subjects
     )
     names = tuple(subject.package for subject in subjects)
     return Finding(code, error_if(rejected), message, fix, names, decided=True)
 
 
-def _no_release_suits(library: Library, inventory: Inventory) -> bool:
+def _no_release_supports(library: Library, inventory: Inventory) -> bool:
     floors = [limit.min_sm for limit in library.limits if limit.min_sm and not (limit.versions or limit.runtime)]
     return any(sm < floor for floor in floors for target in inventory.targets for sm in target.sm)
 
 
 def _for_amd(message: str, subject: Subject, arch: str, inventory: Inventory) -> str:
-    """rocBLAS words a missing GPU as a file that it cannot read, which people take for a damaged install."""
+    """rocBLAS reports an unsupported GPU as an unreadable file, so the message says that the install is intact."""
     if subject.build.gfx == (_NO_KERNELS,):
         return f"{subject.name} ({subject.place}) has no Tensile files beside it, for {arch} or any other GPU."
     message += " The files are intact: this GPU was left out of the build."
-    rules = inventory.session.rules
+    rules = inventory.rules
     override = rules[GFX_OVERRIDE].get(arch.removeprefix("gfx+"))
     if override and any(gfx_runs(code, override.runs_as, rules) for code in subject.build.gfx):
         message += (
@@ -228,10 +227,10 @@ def _for_amd(message: str, subject: Subject, arch: str, inventory: Inventory) ->
 
 def _replacement(subjects: list[Subject], culprits: list[Subject], inventory: Inventory) -> str:
     """One command for all errors, since the builds of an environment can only be chosen together."""
-    if not subjects[0].certain:
+    if not subjects[0].essential:
         return fixes.install(inventory, [subjects[0].request])
-    leaders = [subject.request for subject in culprits if subject.leads]
-    requests = leaders or [subject.request for subject in culprits if subject.library and subject.library.request]
+    frameworks = [subject.request for subject in culprits if subject.is_framework]
+    requests = frameworks or [subject.request for subject in culprits if subject.library and subject.library.request]
     present = [distribution.request for distribution in inventory.frameworks.values() if distribution.key]
     present += [distribution.request for distribution in inventory.distributions if distribution.role == "extension"]
     return fixes.install(inventory, [*present, *requests] or [subjects[0].request])

@@ -14,41 +14,41 @@ CODE = "mixed-builds"
 
 def mismatched_extensions(inventory: Inventory) -> Iterator[Finding]:
     for distribution in inventory.distributions:
-        leader = inventory.frameworks.get(distribution.library.follows or "") if distribution.library else None
-        if leader is None:
+        framework = inventory.frameworks.get(distribution.library.follows or "") if distribution.library else None
+        if framework is None:
             continue
-        if cause := _other_runtime(distribution, leader, inventory):
+        if cause := _runtime_mismatch(distribution, framework, inventory):
             # The pin keeps the framework as it is, so only the extension is replaced.
-            fix = fixes.install(inventory, [leader.release, distribution.request], inventory.runtime_of(leader))
-        elif cause := _other_release(distribution, leader, inventory):
+            fix = fixes.install(inventory, [framework.release, distribution.request], inventory.runtime_of(framework))
+        elif cause := _release_mismatch(distribution, framework, inventory):
             # No release of the extension may exist for this one of the framework, so either may move.
-            fix = fixes.install(inventory, [leader.request, distribution.request])
+            fix = fixes.install(inventory, [framework.request, distribution.request])
         else:
             continue
         yield Finding(CODE, "error", f"{distribution} ({distribution.place}) {cause}.", fix, (distribution.name,))
 
 
-def _other_runtime(distribution: Distribution, leader: Distribution, inventory: Inventory) -> str | None:
-    own, leading = inventory.runtime_of(distribution), inventory.runtime_of(leader)
-    if not (own and leading and distribution.library):
+def _runtime_mismatch(distribution: Distribution, framework: Distribution, inventory: Inventory) -> str | None:
+    own, wanted = inventory.runtime_of(distribution), inventory.runtime_of(framework)
+    if not (own and wanted and distribution.library):
         return None
     loosely = distribution.library.follows_loosely
     # conda's own metadata keeps its packages compatible, and they skip the check at import.
     is_loose = distribution.conda or (loosely is not None and loosely.contains(distribution.version, prereleases=True))
-    if own.agrees(leading.line if is_loose else leading):
+    if own.agrees(wanted.line if is_loose else wanted):
         return None
-    return f"is built for {_title(own)}, and {leader} for {_title(leading)}"
+    return f"is built for {_title(own)}, and {framework} for {_title(wanted)}"
 
 
-def _other_release(distribution: Distribution, leader: Distribution, inventory: Inventory) -> str | None:
-    pin = distribution.requirement_on(leader.name)
+def _release_mismatch(distribution: Distribution, framework: Distribution, inventory: Inventory) -> str | None:
+    pin = distribution.requirement_on(framework.name)
     # conda's metadata has its own pins, which a package's dist-info need not repeat.
     if distribution.library and not distribution.conda and not (pin and pin.specifier):
         pin = distribution.library.framework_requirement(distribution.version, inventory.runtime_of(distribution))
     # Sites and base images build their own pre-releases of the framework, with extensions to match.
-    if pin is None or leader.version.is_prerelease or pin.specifier.contains(leader.version):
+    if pin is None or framework.version.is_prerelease or pin.specifier.contains(framework.version):
         return None
-    return f"is built against {leader.name}{pin.specifier}, and the environment has {leader}"
+    return f"is built against {framework.name}{pin.specifier}, and the environment has {framework}"
 
 
 def _title(runtime: Runtime) -> str:
@@ -58,7 +58,7 @@ def _title(runtime: Runtime) -> str:
 def mismatched_libraries(
     programs: Sequence[Program], explained: Collection[str], inventory: Inventory
 ) -> Iterator[Finding]:
-    """cuDNN and its like have one soname for every CUDA major, so the loader accepts the wrong one."""
+    """Some libraries, such as cuDNN, keep their soname across CUDA majors, so the loader accepts the wrong build."""
     for program in programs:
         framework = program.distribution
         wanted = inventory.runtime_of(framework) if program.startup else None

@@ -1,4 +1,4 @@
-"""Which release a compiler is. The examined environment's own compilers are read, and the machine's are asked."""
+"""Finds a compiler's release. A compiler inside the examined environment is never run: its files are read instead."""
 
 import os
 import re
@@ -39,7 +39,7 @@ def host_compiler(path: str, prefix: Path) -> tuple[str, int] | None:
 
 
 def _read_nvcc(path: str, prefix: Path) -> re.Match[str] | re.Match[bytes] | None:
-    """The banner that it would print, or conda's record where `nvcc` is a wrapper."""
+    """Find the version banner in the program's bytes, or use conda's record where `nvcc` is a wrapper script."""
     with suppress(BadInput), open_region(Path(path)) as program:
         for _, banner in program.search(_NVCC_BANNER):
             return banner
@@ -59,7 +59,7 @@ def _read_host_compiler(program: Path) -> tuple[str, int] | None:
 
 
 def _ask(path: str, prefix: Path) -> str:
-    """A wrapper such as ccache's looks for the real compiler on PATH, so the prefix is taken off it."""
+    """Run `--version` with the prefix off PATH, where a wrapper such as ccache looks for the real compiler."""
     try:
         done = subprocess.run(
             [path, "--version"],

@@ -59,7 +59,7 @@ class Distribution:
 
     @property
     def request(self) -> str:
-        """The name under which `install` is free to choose another build of it."""
+        """The name to give `install` so that it may choose another build."""
         return self.key if self.key and self.library and (self.library.request or self.conda) else self.name
 
     @property

@@ -1,4 +1,4 @@
-"""`duplicate-library`: what was a link is a copy. The loader tells files apart by inode, so it can load both."""
+"""`duplicate-library`: a library's symbolic link was replaced by a copy, so the loader can load it twice."""
 
 import filecmp
 import glob
@@ -14,17 +14,17 @@ from gpuresolve.rules.local import stem_of
 
 
 def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
-    """Only of libraries that load. Wheels cannot hold links, so many carry idle copies of others."""
-    twins = _Twins(inventory)
+    """Only libraries that get loaded are checked: wheels cannot hold links, so many carry unused copies."""
+    finder = _Twins(inventory)
     groups: dict[frozenset[str], tuple[SharedObject, list[SharedObject], bool]] = {}
     for process in (program.process for program in programs):
         for file in [loaded.file for loaded in process.loaded.values()]:
-            if (inventory.families.key(file.name) or _is_gpu_package(file, inventory)) and (others := twins.of(file)):
-                group = frozenset(library.path for library in (file, *others))
-                both = _loads_twice(file, others, process, inventory) or (group in groups and groups[group][2])
-                groups[group] = (file, others, both)
-    for file, others, both in groups.values():
-        yield _finding(file, others, both, inventory)
+            if (inventory.families.key(file.name) or _is_gpu_package(file, inventory)) and (twins := finder.of(file)):
+                group = frozenset(library.path for library in (file, *twins))
+                both = _loads_twice(file, twins, process, inventory) or (group in groups and groups[group][2])
+                groups[group] = (file, twins, both)
+    for file, twins, both in groups.values():
+        yield _finding(file, twins, both, inventory)
 
 
 def _is_gpu_package(file: SharedObject, inventory: Inventory) -> bool:
@@ -43,18 +43,18 @@ class _Twins:
             self._listings[folder] = sorted(glob.glob("*.so*", root_dir=folder))
         named = (self._disk.file(f"{folder}/{name}") for name in self._listings[folder] if name.startswith(prefix))
         return [
-            other
-            for other in named
-            if other and other.identity != file.identity and (other.size, other.elf) == (file.size, file.elf)
-            if filecmp.cmp(other.path, file.path, shallow=False)
+            twin
+            for twin in named
+            if twin and twin.identity != file.identity and (twin.size, twin.elf) == (file.size, file.elf)
+            if filecmp.cmp(twin.path, file.path, shallow=False)
         ]
 
 
-def _loads_twice(file: SharedObject, others: list[SharedObject], process: Process, inventory: Inventory) -> bool:
+def _loads_twice(file: SharedObject, twins: list[SharedObject], process: Process, inventory: Inventory) -> bool:
     """A name that is linked is known to load. A bare `libx.so` among a file's constants may be only a fallback."""
-    if any(other.identity in process.loaded for other in others):
+    if any(twin.identity in process.loaded for twin in twins):
         return True
-    names = {other.name for other in others} - {file.elf.soname}
+    names = {twin.name for twin in twins} - {file.elf.soname}
     askers = (loaded.file for loaded in process.loaded.values() if inventory.owner(loaded.file))
     for asker in askers:
         opened = {name for name in inventory.probes.names_opened(asker.path) if stem_of(name) == stem_of(file.name)}
@@ -63,13 +63,13 @@ def _loads_twice(file: SharedObject, others: list[SharedObject], process: Proces
     return False
 
 
-def _finding(file: SharedObject, others: list[SharedObject], both: bool, inventory: Inventory) -> Finding:
-    paths = sorted((library.path for library in (file, *others)), key=len)
+def _finding(file: SharedObject, twins: list[SharedObject], both: bool, inventory: Inventory) -> Finding:
+    paths = sorted((library.path for library in (file, *twins)), key=len)
     kept = next(path for path in reversed(paths) if not os.path.islink(path) or path == paths[0])
     effect = (
         "It loads twice, and each copy keeps its own state" if both else "It would load twice if both names were used"
     )
-    message = f"{listing(paths)} are copies of one library, where one should be a link to the other. {effect}."
+    message = f"{listing(paths)} are copies of one library, where one should be a link to the twin. {effect}."
     links = (shlex.join(["ln", "-sf", os.path.basename(kept), path]) for path in paths if path != kept)
     owner = inventory.owner(file)
     return Finding("duplicate-library", error_if(both), message, " && ".join(links), (owner.name,) if owner else ())

@@ -1,4 +1,4 @@
-"""Runs the checks, causes before their symptoms."""
+"""Runs the checks of `doctor`, in an order that reports each cause before its symptoms."""
 
 import dataclasses
 import os
@@ -8,7 +8,7 @@ from gpuresolve.doctor import companions, driver, duplicates, fixes, missing, ov
 from gpuresolve.doctor.builds import incompatible_builds
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.doctor.startup import play
+from gpuresolve.doctor.startup import simulate
 from gpuresolve.doctor.untrusted import is_inside, variables_without
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect
@@ -21,7 +21,7 @@ from gpuresolve.util.errors import BadInput
 
 
 def examine(session: Session, *, run: bool = False) -> Diagnosis:
-    """The environment and the targets that the settings name."""
+    """Check the environment that the settings name, against the targets that they name or else this machine."""
     is_elsewhere = names_a_target(session.settings)
     if run and is_elsewhere:
         raise BadInput("--run launches on this machine, so it takes no target; use it on the target itself")
@@ -42,7 +42,7 @@ def _running_nothing_of(environment: Environment, session: Session) -> Session:
     for folder in sorted(folders - set(session.child_variables.get("LD_LIBRARY_PATH", "").split(":"))):
         if os.path.isfile(driver_library := os.path.join(folder, "libcuda.so.1")):
             session.reporter.warn(
-                f"{driver_library} is the environment's, so only --run loads it; the machine's own driver is judged"
+                f"{driver_library} is the environment's, so only --run loads it; the machine's own driver is checked"
             )
     return session
 
@@ -55,7 +55,7 @@ def diagnose(
     run: bool = False,
     compilers: bool = True,
 ) -> Diagnosis:
-    """Without `targets`, for this machine and the state of its driver. `run` launches each framework here."""
+    """Without `targets`, check against this machine and check its driver too. `run` launches each framework here."""
     if not environment.exists:
         raise BadInput(f"{environment.prefix} is not a Python environment; name one with --prefix")
     if environment.is_venv and environment.python is None:
@@ -82,7 +82,7 @@ def diagnose(
 def _examine(inventory: Inventory) -> Iterator[Finding]:
     yield from _interrupted(inventory)
     yield from system.for_another_processor(inventory)
-    programs = play(inventory)
+    programs = simulate(inventory)
     clashes = [*overwritten.clashes(inventory), *companions.mismatched_extensions(inventory)]
     clashes += companions.mismatched_libraries(programs, _packages_in(clashes), inventory)
     yield from clashes

@@ -47,8 +47,8 @@ class Diagnosis:
             "ok": self.ok,
             "targets": list(self.targets),
             "findings": [
-                {"code": found.code, "severity": found.severity, "message": found.message, "fix": found.fix}
-                for found in self.findings
+                {"code": finding.code, "severity": finding.severity, "message": finding.message, "fix": finding.fix}
+                for finding in self.findings
             ],
             "launches": [{"framework": launch.framework, "device": launch.device} for launch in self.launches],
         }

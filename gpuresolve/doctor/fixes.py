@@ -28,7 +28,7 @@ def install(
 
 
 def _target_flags(settings: Settings) -> list[str]:
-    """The machine in the words that the user chose."""
+    """The flags with which the user named the target."""
     named = [("--target", value) for value in settings.target] + [("--gpu", value) for value in settings.gpu]
     named += [(flag, value) for flag, value in (("--driver", settings.driver), ("--glibc", settings.glibc)) if value]
     return [word for pair in named for word in pair]
@@ -36,7 +36,7 @@ def _target_flags(settings: Settings) -> list[str]:
 
 def request_for(key: str, runtime: Runtime | None, inventory: Inventory) -> str:
     """What to ask for to get a library. A key that no rule maps would be taken for some stranger's package."""
-    rules = inventory.session.rules
+    rules = inventory.rules
     library, layout = rules[LIBRARIES].get(key), rules[LAYOUTS].get(key)
     if not layout or inventory.environment.is_conda or (library and library.request):
         return key
@@ -52,7 +52,7 @@ def pip(inventory: Inventory, *arguments: str) -> str:
 def reinstall(inventory: Inventory, keep: Distribution, drop: Iterable[Distribution] = ()) -> str:
     if keep.conda:
         return shlex.join(["conda", "install", "-p", str(inventory.environment.prefix), "--force-reinstall", keep.name])
-    removal = pip(inventory, "uninstall", "-y", keep.name, *(other.name for other in drop))
+    removal = pip(inventory, "uninstall", "-y", keep.name, *(distribution.name for distribution in drop))
     return f"{removal} && {install(inventory, [keep.pin])}"
 
 

@@ -24,6 +24,7 @@ from gpuresolve.rules.libraries import LIBRARIES, library_of
 class Inventory:
     def __init__(self, environment: Environment, targets: Sequence[Target], session: Session) -> None:
         self.environment, self.targets, self.session = environment, tuple(targets), session
+        self.rules = session.rules
         self.policy = Policy(session.rules, session.settings.allow)
         self.families = Families(session.rules)
         self.probes = Probes(targets[0].platform, session)
@@ -42,32 +43,32 @@ class Inventory:
 
     @cached_property
     def python(self) -> SharedObject | None:
-        """Its RPATH serves every library that has no RUNPATH, which conda relies on."""
+        """The interpreter's binary. Its RPATH applies to every library that has no RUNPATH, which conda relies on."""
         return self.disk.file(os.path.realpath(self.environment.python)) if self.environment.python else None
 
     @cached_property
     def frameworks(self) -> dict[str, Distribution]:
-        """By library key, those whose start is known."""
-        found = {}
-        for key, startup in self.session.rules[STARTUPS].items():
+        """The installed frameworks that have a `startup` rule, by library key."""
+        frameworks = {}
+        for key, startup in self.rules[STARTUPS].items():
             own = (distribution for distribution in self.of_library(key) if not distribution.is_neutral)
             if framework := next(own, None) or self.named(startup.cpu_part):
-                found[key] = framework
-        return found
+                frameworks[key] = framework
+        return frameworks
 
     @cached_property
     def by_name(self) -> dict[str, str]:
         """A path for each name of a shared object. A library's own package wins over one that bundles a copy."""
-        found: dict[str, str] = {}
+        paths: dict[str, str] = {}
         for distribution in self.distributions:
             for path in filter(self.disk.file, distribution.shared_objects):
                 name = os.path.basename(path)
-                if name not in found or (distribution.key and distribution.key == self.families.key(name)):
-                    found[name] = path
-        return found
+                if name not in paths or (distribution.key and distribution.key == self.families.key(name)):
+                    paths[name] = path
+        return paths
 
     def is_remote(self, distribution: Distribution) -> bool:
-        """Whether it stands for a library that every target has, as GPU nodes have some that a login node lacks."""
+        """Whether it links to a local library that every target has. A login node may lack that library itself."""
         wanted = distribution.stand_in
         return wanted is not None and all(
             any((has.name, has.path, has.version) == (wanted.name, wanted.path, wanted.version) for has in target.local)
@@ -84,7 +85,7 @@ class Inventory:
         return list(filter(None, map(self.disk.file, distribution.shared_objects)))
 
     def owner(self, file: SharedObject) -> Distribution | None:
-        """By identity, so a system library that a stand-in links to belongs to the stand-in."""
+        """The distribution that holds a file. A system library belongs to the stand-in package that links to it."""
         return self._owners.get(file.identity)
 
     def version_of(self, file: SharedObject) -> Version | None:
@@ -95,7 +96,7 @@ class Inventory:
         named = versions.in_name(file.real_path)
         if named and len(named.release) > 2:
             return named
-        library = self.session.rules[LIBRARIES].get(key or "")
+        library = self.rules[LIBRARIES].get(key or "")
         return versions.in_dist_info(Path(file.real_path).parent.parent, list(library.distributions if library else ()))
 
     def build_of(self, distribution: Distribution) -> Build | None:
@@ -112,7 +113,7 @@ class Inventory:
         """
         if distribution.key:
             return not distribution.optional
-        if any(other.requirement_on(distribution.name) for other in self.distributions):
+        if any(dependent.requirement_on(distribution.name) for dependent in self.distributions):
             return False
         linked = [
             set(map(self.families.key, file.elf.needed)) - {None} for file in self.files(distribution) if file.is_module
@@ -130,7 +131,8 @@ class Inventory:
             *(distribution for distribution in self.distributions if distribution.key),
         )
         return next(
-            (found for distribution in candidates if (found := self.runtime_of(distribution)) not in (None, CPU)), None
+            (runtime for distribution in candidates if (runtime := self.runtime_of(distribution)) not in (None, CPU)),
+            None,
         )
 
     @cached_property
@@ -142,9 +144,9 @@ class Inventory:
                     owners[file.identity] = distribution
         return owners
 
-    def _has_better_claim(self, distribution: Distribution, other: Distribution, file: SharedObject) -> bool:
+    def _has_better_claim(self, distribution: Distribution, owner: Distribution, file: SharedObject) -> bool:
         """Of two packages of one library that wrote the same path, the one whose record has the file's size."""
-        if distribution.key != other.key:
+        if distribution.key != owner.key:
             return bool(distribution.key) and distribution.key == self.families.key(file.name)
         return f",{file.size}\n".encode() in distribution.record.replace(b"\r", b"")
 
@@ -153,7 +155,7 @@ class Inventory:
         replaced = set()
         for installed in self.environment.installed():
             assert installed.info
-            key, library = library_of(installed.name, self.session.rules) or (None, None)
+            key, library = library_of(installed.name, self.rules) or (None, None)
             if installed.fixed and any(
                 package.name == installed.name or (key and package.key == key) for package in from_conda
             ):
@@ -175,21 +177,21 @@ class Inventory:
         yield from (package for package in from_conda if package.key not in replaced)
 
     def _conda_packages(self) -> Iterator[Distribution]:
-        """Those that have a `library` rule, less the ones that hold only its headers."""
+        """The conda packages that have a `library` rule, except those that hold only headers."""
         from gpuresolve.fetch.conda.records import name_of, version_of
         from gpuresolve.host.conda_prefix import META, installed_records
         from gpuresolve.resolver.conda.builds import Builds
         from gpuresolve.rules.conda import CONDA, library_keys
 
-        prefix, keys = self.environment.prefix, library_keys(self.session.rules)
+        prefix, keys = self.environment.prefix, library_keys(self.rules)
         site = self.environment.site_packages if self.environment.python else prefix
-        builds = Builds(self.targets[0].platform, self.session.rules, self.session.index)
+        builds = Builds(self.targets[0].platform, self.rules, self.session.index)
         for record in installed_records(prefix):
             key = keys.get(name := name_of(record))
-            if key and name in (self.session.rules[CONDA][key].code_in or (name,)):
+            if key and name in (self.rules[CONDA][key].code_in or (name,)):
                 info = prefix / META / f"{name}-{record.version}-{record.build}.json"
                 files = tuple(str(prefix / path) for path in map(str, record.files) if SHARED_OBJECT.search(path))
-                library = self.session.rules[LIBRARIES].get(key)
+                library = self.rules[LIBRARIES].get(key)
                 yield Distribution(
                     name, version_of(record), info, site, key, library, (), True, files, builds.of(record)
                 )

@@ -24,7 +24,7 @@ _MODEST = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH"
 
 def launch_all(inventory: Inventory, known: Sequence[Finding]) -> list[Finding | Launch]:
     """A failure that an error in `known` accounts for takes over that error's fix."""
-    startups = inventory.session.rules[STARTUPS]
+    startups = inventory.rules[STARTUPS]
     jobs = [(startups[key].module, framework) for key, framework in inventory.frameworks.items()]
     jobs = [job for job in jobs if job[0] in kernels.FRAMEWORKS]
     if not jobs:
@@ -32,16 +32,16 @@ def launch_all(inventory: Inventory, known: Sequence[Finding]) -> list[Finding |
     # One at a time, because a GPU in exclusive mode admits only one process.
     with inventory.session.reporter.progress(f"Launching {', '.join(module for module, _ in jobs)}", None):
         results = [_launch(module, framework, inventory) for module, framework in jobs]
-    cures = {finding.code: finding.fix for finding in reversed(known) if finding.severity == "error"}
+    known_fixes = {finding.code: finding.fix for finding in reversed(known) if finding.severity == "error"}
     return [
-        replace(result, fix=cures.get(result.code, result.fix)) if isinstance(result, Finding) else result
+        replace(result, fix=known_fixes.get(result.code, result.fix)) if isinstance(result, Finding) else result
         for result in filter(None, results)
     ]
 
 
 def _launch(module: str, framework: Distribution, inventory: Inventory) -> Finding | Launch | None:
     def failed(what: str, output: str = "") -> Finding:
-        symptoms = inventory.session.rules[SYMPTOMS].items()
+        symptoms = inventory.rules[SYMPTOMS].items()
         code = next((code for code, rule in symptoms if any(words in output for words in rule.says)), "launch-failed")
         message = f"{framework} ({framework.place}) {what}"
         return Finding(code, "error", message, fixes.install(inventory, ["--upgrade", framework.request]), names)
@@ -58,7 +58,7 @@ def _launch(module: str, framework: Distribution, inventory: Inventory) -> Findi
     inventory.session.reporter.detail(done.stderr)
     answers = [line.removeprefix(RESULT_MARK) for line in done.stdout.splitlines() if line.startswith(RESULT_MARK)]
     if done.returncode or not answers:
-        return failed(f"failed on {where}: {_last_words(done)}", done.stderr)
+        return failed(f"failed on {where}: {_error_line(done)}", done.stderr)
     if (answer := json.loads(answers[-1])) is None:
         return None
     device, product, filtered = answer
@@ -86,7 +86,7 @@ def _run(inventory: Inventory, module: str, gpu: bool) -> subprocess.CompletedPr
         )
 
 
-def _last_words(done: subprocess.CompletedProcess[str]) -> str:
+def _error_line(done: subprocess.CompletedProcess[str]) -> str:
     """The exception's own line if there is one, since advice often follows it."""
     lines = [line for line in done.stderr.splitlines() if line.strip()]
     raised = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception")) and line[0] != " "]
@@ -105,8 +105,8 @@ def expected_convolution() -> list[list[float]]:
     return [[sum(weight * MATRIX[y + i][x + j] for i, j, weight in taps) for x in inner] for y in inner]
 
 
-def _agrees(found: list[list[float]], expected: list[list[float]]) -> bool:
+def _agrees(actual: list[list[float]], expected: list[list[float]]) -> bool:
     """Loosely, since cuDNN may convolve through an FFT. A wrong answer is off by a whole number or more."""
-    if list(map(len, found)) != list(map(len, expected)):
+    if list(map(len, actual)) != list(map(len, expected)):
         return False
-    return all(abs(a - b) < 0.25 for x, y in zip(found, expected, strict=True) for a, b in zip(x, y, strict=True))
+    return all(abs(a - b) < 0.25 for x, y in zip(actual, expected, strict=True) for a, b in zip(x, y, strict=True))

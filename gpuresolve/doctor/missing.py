@@ -44,7 +44,7 @@ def _lost(distribution: Distribution, inventory: Inventory) -> list[str]:
 
 
 def unresolved(programs: Sequence[Program], explained: Collection[str], inventory: Inventory) -> Iterator[Finding]:
-    """One finding for each package that asks. `explained` names those whose whole build is wrong anyway."""
+    """One finding for each package that lacks a library. `explained` names those whose whole build is wrong anyway."""
     lost = {
         os.path.basename(path)
         for distribution in inventory.distributions
@@ -57,11 +57,13 @@ def unresolved(programs: Sequence[Program], explained: Collection[str], inventor
             continue
         for lookup in program.process.lookups:
             if not lookup.found and lookup.name not in lost and _is_needed(lookup, inventory):
-                asker = inventory.owner(lookup.by.file) or inventory.owner(lookup.by.root.file) or program.distribution
-                groups[asker, _kind(lookup, inventory)].append(lookup)
-    for (asker, kind), lookups in groups.items():
-        if asker.name not in explained and not _has_a_working_variant(asker, programs, inventory):
-            yield _finding(asker, kind, lookups, programs, inventory)
+                dependent = (
+                    inventory.owner(lookup.by.file) or inventory.owner(lookup.by.root.file) or program.distribution
+                )
+                groups[dependent, _kind(lookup, inventory)].append(lookup)
+    for (dependent, kind), lookups in groups.items():
+        if dependent.name not in explained and not _has_a_working_variant(dependent, programs, inventory):
+            yield _finding(dependent, kind, lookups, programs, inventory)
 
 
 def _is_needed(lookup: Lookup, inventory: Inventory) -> bool:
@@ -82,7 +84,7 @@ def _is_needed(lookup: Lookup, inventory: Inventory) -> bool:
 
 def _is_preloaded_part(lookup: Lookup, inventory: Inventory) -> bool:
     """NVRTC cannot find its built-ins beside it. Its direct users load them for it, and so does a stand-in."""
-    layout = inventory.session.rules[LAYOUTS].get(inventory.families.key(lookup.by.file.name) or "")
+    layout = inventory.rules[LAYOUTS].get(inventory.families.key(lookup.by.file.name) or "")
     return bool(layout and stem_of(lookup.name) in layout.preloads and lookup.name in inventory.by_name)
 
 
@@ -92,24 +94,24 @@ def _kind(lookup: Lookup, inventory: Inventory) -> str:
     return "unreachable" if lookup.name in inventory.by_name else "absent"
 
 
-def _has_a_working_variant(asker: Distribution, programs: Sequence[Program], inventory: Inventory) -> bool:
+def _has_a_working_variant(dependent: Distribution, programs: Sequence[Program], inventory: Inventory) -> bool:
     """Packages like bitsandbytes carry one library for each runtime, and pick as they start."""
-    if asker.key:
+    if dependent.key:
         return False
     lookups = [lookup for program in programs for lookup in program.process.lookups]
-    roots = {lookup.by.root for lookup in lookups if inventory.owner(lookup.by.root.file) is asker}
+    roots = {lookup.by.root for lookup in lookups if inventory.owner(lookup.by.root.file) is dependent}
     failing = {lookup.by.root for lookup in lookups if not lookup.found and _is_needed(lookup, inventory)}
     return bool(roots - failing)
 
 
 def _finding(
-    asker: Distribution, kind: str, lookups: list[Lookup], programs: Sequence[Program], inventory: Inventory
+    dependent: Distribution, kind: str, lookups: list[Lookup], programs: Sequence[Program], inventory: Inventory
 ) -> Finding:
     first, names = lookups[0], list(dict.fromkeys(lookup.name for lookup in lookups))
     files = listing(list(dict.fromkeys(lookup.by.file.path for lookup in lookups)), limit=1)
     how = f"opens {listing(names, limit=8)} by name" if first.opened else f"links {listing(names, limit=8)}"
-    subject, them = f"{asker} {how} (in {files})", "them" if len(names) > 1 else "it"
-    certain = inventory.is_for_gpus(asker)
+    subject, them = f"{dependent} {how} (in {files})", "them" if len(names) > 1 else "it"
+    certain = inventory.is_for_gpus(dependent)
     if kind == "system":
         message = f"{subject}, and this system lacks {them}. Install the system package that the command finds."
         fix = f"apt-file search {shlex.quote(names[0])} || dnf provides {shlex.quote(f'*/{names[0]}')}"
@@ -123,8 +125,8 @@ def _finding(
         fix = fixes.put_first(":".join(folders))
     else:
         message = f"{subject}, and the loader finds {them} nowhere.{_other_majors(names, inventory)}"
-        fix = _supply(asker, names, inventory)
-    return Finding(CODE, error_if(certain), message, fix, (asker.name,))
+        fix = _supply(dependent, names, inventory)
+    return Finding(CODE, error_if(certain), message, fix, (dependent.name,))
 
 
 def _loader_of(names: list[str], programs: Sequence[Program]) -> Distribution | None:
@@ -136,17 +138,17 @@ def _loader_of(names: list[str], programs: Sequence[Program]) -> Distribution | 
 
 def _other_majors(names: list[str], inventory: Inventory) -> str:
     stems = {stem_of(name) for name in names}
-    others = [path for name, path in inventory.by_name.items() if stem_of(name) in stems and not name.endswith(".so")]
-    return f" {listing(others, limit=2)} cannot serve, being of another major release." if others else ""
+    paths = [path for name, path in inventory.by_name.items() if stem_of(name) in stems and not name.endswith(".so")]
+    return f" {listing(paths, limit=2)} cannot serve, being of another major release." if paths else ""
 
 
-def _supply(asker: Distribution, names: list[str], inventory: Inventory) -> str:
+def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> str:
     keys = dict.fromkeys(filter(None, map(inventory.families.key, names)))
-    if asker.key in keys:
-        return fixes.reinstall(inventory, asker)
+    if dependent.key in keys:
+        return fixes.reinstall(inventory, dependent)
     runtime = next(filter(None, map(inventory.families.runtime_named, names)), None)
-    runtime = runtime or (inventory.runtime_of(asker) if asker.key else inventory.runtime)
+    runtime = runtime or (inventory.runtime_of(dependent) if dependent.key else inventory.runtime)
     # A framework's own name brings the extras that hold its libraries.
-    requests = [asker.release] if asker.role == "framework" else []
+    requests = [dependent.release] if dependent.role == "framework" else []
     requests += [fixes.request_for(key, runtime, inventory) for key in keys]
     return fixes.install(inventory, requests, runtime.line if runtime else None)

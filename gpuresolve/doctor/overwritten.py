@@ -28,15 +28,15 @@ def clashes(inventory: Inventory) -> Iterator[Finding]:
         if distribution.listed is None and (distribution.key or distribution.shared_objects)
     ]
     claims = {distribution: set(distribution.shared_objects) for distribution in wheels}
-    for one, other in itertools.combinations(wheels, 2):
-        if (one.key or other.key) and (one.key == other.key or claims[one] & claims[other]):
-            first, second = _entries(one), _entries(other)
+    for first, second in itertools.combinations(wheels, 2):
+        if (first.key or second.key) and (first.key == second.key or claims[first] & claims[second]):
+            ours, theirs = _entries(first), _entries(second)
             # Namespace packages all write the same empty `__init__.py`, which harms nobody.
-            if shared := sorted(path for path in first.keys() & second.keys() if first[path] != second[path]):
-                held = {one: [], other: []}  # type: dict[Distribution, list[str]]
+            if shared := sorted(path for path in ours.keys() & theirs.keys() if ours[path] != theirs[path]):
+                held: dict[Distribution, list[str]] = {first: [], second: []}
                 for path in shared:
-                    if (index := _writer(path, (first[path], second[path]))) is not None:
-                        held[(one, other)[index]].append(path)
+                    if (index := _writer(path, (ours[path], theirs[path]))) is not None:
+                        held[(first, second)[index]].append(path)
                 yield _finding(held, shared, inventory)
 
 
@@ -46,7 +46,7 @@ def _entries(distribution: Distribution) -> dict[str, _Entry]:
 
 
 def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
-    """Which of two entries describes the file. Sizes nearly always tell, which spares hashing gigabytes."""
+    """Which of two RECORD entries describes the file. The size nearly always tells, so few files are hashed."""
     if not os.path.isfile(path):
         return None
     fitting = [index for index, entry in enumerate(entries) if entry.size in ("", str(os.path.getsize(path)))]
@@ -80,11 +80,11 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
         fix = f"{removal} && {fixes.install(inventory, requests)}"
         message += " The frameworks here are built for different CUDA majors, and must be brought onto one."
     else:
-        keep, drop = sorted((winner, loser), key=lambda distribution: not _suits(distribution, inventory))
+        keep, drop = sorted((winner, loser), key=lambda distribution: not _matches_runtime(distribution, inventory))
         fix = fixes.reinstall(inventory, keep, [drop])
     return Finding("overwritten-files", "error", message, fix, (winner.name, loser.name))
 
 
-def _suits(distribution: Distribution, inventory: Inventory) -> bool:
+def _matches_runtime(distribution: Distribution, inventory: Inventory) -> bool:
     runtime = inventory.runtime_of(distribution)
     return bool(runtime and inventory.runtime and runtime.line == inventory.runtime.line)

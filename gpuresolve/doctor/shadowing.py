@@ -19,18 +19,18 @@ CODE = "shadowed-library"
 
 def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """One finding for each library and folder at fault, however many of its files are."""
-    found: dict[tuple[str, str], Finding] = {}
+    findings: dict[tuple[str, str], Finding] = {}
     for program in programs:
         for lookup in program.process.lookups:
             if not lookup.found or not inventory.owner(lookup.by.root.file):
                 continue
             file = lookup.found.file
             key = (inventory.families.key(lookup.name) or lookup.name, os.path.dirname(file.path))
-            if key not in found or found[key].severity != "error":
-                finding = _judge(_Binding(lookup, lookup.found, program.process, inventory))
-                if finding and (key not in found or finding.severity == "error"):
-                    found[key] = finding
-    yield from found.values()
+            if key not in findings or findings[key].severity != "error":
+                finding = _check(_Binding(lookup, lookup.found, program.process, inventory))
+                if finding and (key not in findings or finding.severity == "error"):
+                    findings[key] = finding
+    yield from findings.values()
 
 
 class _Binding:
@@ -47,15 +47,15 @@ class _Binding:
         return f"{file.path} ({version})" if version else file.path
 
     @property
-    def story(self) -> str:
-        title = title_of(self.key, self.inventory.session.rules) if self.key else self.name
+    def headline(self) -> str:
+        title = title_of(self.key, self.inventory.rules) if self.key else self.name
         got = f"{self.describe(self.got.file)}, found through {self.got.step}"
         return f"The wrong {title} loads: {self.by.file.path} asks for {self.name} and gets {got}"
 
     def alternatives(self) -> list[SharedObject]:
         """The copies that the search would have reached later, or that the program loads by path as well."""
         later = [hit.file for hit in self.process.search(self.name, self.by) if hit.step != BY_PATH]
-        later += [other.file for other in self.process.loaded.values() if other.file.elf.soname == self.name]
+        later += [loaded.file for loaded in self.process.loaded.values() if loaded.file.elf.soname == self.name]
         return [file for file in later if file.identity != self.got.file.identity]
 
     def finding(self, cause: str, fix: str, *, certain: bool = True) -> Finding:
@@ -63,7 +63,7 @@ class _Binding:
         return Finding(
             CODE,
             error_if(certain),
-            f"{self.story}{cause}",
+            f"{self.headline}{cause}",
             fix,
             tuple(distribution.name for distribution in owners if distribution),
         )
@@ -76,7 +76,7 @@ class _Binding:
         return fixes.put_first(os.path.dirname(better.path))
 
 
-def _judge(binding: _Binding) -> Finding | None:
+def _check(binding: _Binding) -> Finding | None:
     if binding.family.driver or binding.inventory.families.rule(binding.by.file.name).driver:
         return None
     if not binding.key:
@@ -102,7 +102,7 @@ def _hides(binding: _Binding, own: SharedObject) -> Finding | None:
         return binding.finding(f"{hidden}. Its parts are meant to be of the same release.", fix, certain=certain)
     if order is None:
         return binding.finding(f"{hidden}. The two differ, and which is newer is not known.", fix, certain=False)
-    library = inventory.session.rules[LIBRARIES].get(binding.key or "")
+    library = inventory.rules[LIBRARIES].get(binding.key or "")
     certain = not (library and library.optional)
     return binding.finding(f"{hidden}, which is newer.", fix, certain=certain) if order < 0 else None
 
@@ -150,21 +150,21 @@ def _too_old_within(binding: _Binding) -> Finding | None:
         return None
     if not (lacking := inventory.probes.unmet_symbols(binding.by.file.path, binding.got.file.path, prefix=prefix)):
         return None
-    asker = inventory.owner(binding.by.file)
-    runtime = asker and asker.key and inventory.runtime_of(asker)
+    dependent = inventory.owner(binding.by.file)
+    runtime = dependent and dependent.key and inventory.runtime_of(dependent)
     message = (
         f"{binding.by.file.path} needs {listing(lacking, limit=1)}, which {binding.describe(binding.got.file)} lacks: "
-        f"that {title_of(binding.key or '', inventory.session.rules)} is older than the library that uses it."
+        f"that {title_of(binding.key or '', inventory.rules)} is older than the library that uses it."
     )
     fix = fixes.install(inventory, ["--upgrade", binding.key or ""], runtime.line if runtime else None)
-    return Finding("mixed-builds", "error", message, fix, (asker.name,) if asker else ())
+    return Finding("mixed-builds", "error", message, fix, (dependent.name,) if dependent else ())
 
 
 def _lacks_versions(binding: _Binding) -> Finding | None:
     """A system library, in practice libstdc++, is older than the one that a GPU library was built against."""
     needed = set(binding.by.file.elf.versions_needed.get(binding.name, ()))
     defined = binding.got.file.elf.versions_defined
-    # glibc is judged against the target. Of a library with no versions at all, the loader only warns.
+    # glibc is checked against the target. Of a library with no versions at all, the loader only warns.
     lacking = sorted(name for name in needed.difference(defined) if defined and not name.startswith("GLIBC_"))
     if not lacking:
         return None
@@ -176,9 +176,9 @@ def _lacks_versions(binding: _Binding) -> Finding | None:
     return Finding("glibc-too-old", "error", message, fixes.container(binding.inventory, [owner.pin]), (owner.name,))
 
 
-def _compare(version: Version | None, other: Version | None) -> int | None:
-    """As far as both are spelt out: a file says 9.10.2 where its wheel says 9.10.2.21. None if they do not compare."""
-    if version is None or other is None or version.major != other.major:
+def _compare(version: Version | None, reference: Version | None) -> int | None:
+    """Compare only the numbers that both have, as a file says 9.10.2 for 9.10.2.21. None across major releases."""
+    if version is None or reference is None or version.major != reference.major:
         return None
-    pairs = zip(version.release, other.release, strict=False)
+    pairs = zip(version.release, reference.release, strict=False)
     return next((a - b for a, b in pairs if a != b), 0)

@@ -1,4 +1,4 @@
-"""Plays through what an environment's programs load: one process for each framework, and one for each other user."""
+"""Simulates the dynamic loader: one process for each framework, and one for each other package with GPU code."""
 
 import glob
 import os
@@ -24,7 +24,7 @@ class Program:
     startup: Startup | None = None
 
 
-def play(inventory: Inventory) -> list[Program]:
+def simulate(inventory: Inventory) -> list[Program]:
     programs = {key: _start(key, framework, inventory) for key, framework in inventory.frameworks.items()}
     others = []
     for distribution in inventory.distributions:
@@ -46,18 +46,20 @@ def play(inventory: Inventory) -> list[Program]:
 
 
 def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
-    startup = inventory.session.rules[STARTUPS][key]
+    startup = inventory.rules[STARTUPS][key]
     process, runtime = Process(inventory.disk, inventory.python), inventory.runtime_of(framework)
     if startup.finds_wheels:
         process.last_resort = inventory.by_name
     for step in startup.steps:
         if step.covers(framework.version, runtime):
-            _take(step, process, framework, runtime, inventory)
+            _run_step(step, process, framework, runtime, inventory)
     _follow_names(process, inventory)
     return Program(process, framework, startup)
 
 
-def _take(step: Step, process: Process, framework: Distribution, runtime: Runtime | None, inventory: Inventory) -> None:
+def _run_step(
+    step: Step, process: Process, framework: Distribution, runtime: Runtime | None, inventory: Inventory
+) -> None:
     disk, families = inventory.disk, inventory.families
     for name in step.preloads_in(framework.site):
         path = _wheel_copy(name, runtime, inventory)

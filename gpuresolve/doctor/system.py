@@ -1,6 +1,7 @@
-"""The processor and the glibc that the binaries need. They are read, since a wheel's tag can understate the latter."""
+"""Checks the processor and glibc that binaries need, from their ELF headers: a wheel's tag can understate glibc."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from packaging.version import Version
 
@@ -20,48 +21,52 @@ _NONE = Version("0")
 def for_another_processor(inventory: Inventory) -> Iterator[Finding]:
     """One finding at most: an environment is made for one processor throughout."""
     modules = (
-        (one, file) for one in inventory.distributions for file in inventory.files(one) if one.key or file.is_module
+        (package, file)
+        for package in inventory.distributions
+        for file in inventory.files(package)
+        if package.key or file.is_module
     )
     distribution, file = next(modules, (None, None))
-    other = next((target for target in inventory.targets if file and target.cpu != file.elf.machine), None)
-    if distribution and file and other:
+    wrong = next((target for target in inventory.targets if file and target.cpu != file.elf.machine), None)
+    if distribution and file and wrong:
         message = (
-            f"{distribution} ({file.path}) is built for {file.elf.machine} processors, and the target has {other.cpu}."
+            f"{distribution} ({file.path}) is built for {file.elf.machine} processors, and the target has {wrong.cpu}."
         )
-        leaders = [framework.request for framework in inventory.frameworks.values()]
-        yield Finding("arch-unsupported", "error", message, fixes.bundle(inventory, leaders or [distribution.request]))
+        frameworks = [framework.request for framework in inventory.frameworks.values()]
+        yield Finding(
+            "arch-unsupported", "error", message, fixes.bundle(inventory, frameworks or [distribution.request])
+        )
 
 
 def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
-    """One finding for all packages, since one cure serves them all."""
+    """One finding for all packages, since they share one fix."""
     failing: list[tuple[Distribution, SharedObject, Incompatibility]] = []
     for distribution in inventory.distributions:
         if file := _most_demanding(distribution, programs, inventory):
             build = Build(glibc=file.elf.glibc)
-            found = [
-                reason
-                for target in inventory.targets
-                for reason in incompatibilities_of(build, target, inventory.session.rules)
-            ]
-            failing += [(distribution, file, reason) for reason in found[:1]]
+            reasons = chain(*(incompatibilities_of(build, target, inventory.rules) for target in inventory.targets))
+            if reason := next(reasons, None):
+                failing.append((distribution, file, reason))
     if not failing:
         return
     failing.sort(key=lambda item: (bool(item[0].optional), item[0].role not in ("framework", "extension")))
-    (first, file, reason), packages = failing[0], [one for one, _, _ in failing]
+    (first, file, reason), packages = failing[0], [package for package, _, _ in failing]
     message = f"{reason.about(f'{first} ({file.path})')}."
-    if others := [str(one) for one in packages[1:]]:
-        message += f" Nor does it suit {listing(others, limit=20)}."
-    message += " Never replace a system's libc: use builds for an older one, or a container."
-    leaders = [one for one in inventory.distributions if one.role in ("framework", "extension")]
-    fix = fixes.container(inventory, dict.fromkeys(one.release for one in (*leaders, first)))
+    if others := [str(package) for package in packages[1:]]:
+        message += f" The same goes for {listing(others, limit=20)}."
+    message += " Never replace a system's libc: use builds for an older package, or a container."
+    frameworks = [package for package in inventory.distributions if package.role in ("framework", "extension")]
+    fix = fixes.container(inventory, dict.fromkeys(package.release for package in (*frameworks, first)))
     names = tuple(package.name for package in packages)
-    yield Finding("glibc-too-old", error_if(not first.optional), message, fix, names)
+    decide = inventory.policy.decide
+    rejected = any(decide(p.name, p.key, [reason], unused=bool(p.optional)).is_rejected for p in packages)
+    yield Finding(reason.doctor_code or reason.code, error_if(rejected), message, fix, names, decided=True)
 
 
 def _most_demanding(
     distribution: Distribution, programs: Sequence[Program], inventory: Inventory
 ) -> SharedObject | None:
-    """Among the files that get loaded. Packages also carry test programs and plug-ins that never do."""
+    """The loaded file that needs the newest glibc. Test programs and plug-ins that never load do not count."""
     files = inventory.files(distribution)
     used = [file for file in files if file.is_module or any(file.identity in run.process.loaded for run in programs)]
     return max(used or (files if distribution.key else ()), key=lambda file: file.elf.glibc or _NONE, default=None)

@@ -56,18 +56,18 @@ def _nvcc_release(nvcc: _Nvcc, runtime: Runtime, inventory: Inventory) -> Iterat
         cause = f"is older than the environment's {runtime.title}"
     else:
         return
-    message = f"{nvcc} {cause}. Only building extensions is affected; point CUDA_HOME to a toolkit that suits."
+    message = f"{nvcc} {cause}. Only building extensions is affected; point CUDA_HOME to a compatible toolkit."
     yield _warning(message, _other_toolkit(runtime, inventory))
 
 
 def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
-    """An installed toolkit that suits, or else one from conda-forge, whose nvcc is complete for every release."""
+    """A command that selects a compatible installed toolkit, or else installs the nvcc of conda-forge."""
     from gpuresolve.host.local.find import find_libraries
 
     for library in find_libraries(inventory.session, coverage=False):
         release = library.build.runtime
-        suits = release and release.agrees(runtime.line) and not _unknown_gpus(release, inventory)
-        if suits and library.name == "cuda" and os.path.isfile(f"{library.path}/bin/nvcc"):
+        is_compatible = release and release.agrees(runtime.line) and not _unknown_gpus(release, inventory)
+        if is_compatible and library.name == "cuda" and os.path.isfile(f"{library.path}/bin/nvcc"):
             return f"export CUDA_HOME={shlex.quote(library.path)}"
     prefix = f"{inventory.environment.prefix}-nvcc"
     words = ["--backend", "conda", "nvcc"]
@@ -78,10 +78,10 @@ def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
 def _host_compiler(nvcc: _Nvcc, inventory: Inventory) -> Iterator[Finding]:
     named = (os.environ.get(name, "") for name in ("NVCC_CCBIN", "CUDAHOSTCXX", "CXX", "CC"))
     path = next(filter(None, (_which(name, inventory) for name in (*named, "gcc", "g++"))), None)
-    found = path and host_compiler(path, inventory.environment.prefix)
-    if not found or "-allow-unsupported-compiler" in os.environ.get("NVCC_PREPEND_FLAGS", ""):
+    compiler = path and host_compiler(path, inventory.environment.prefix)
+    if not compiler or "-allow-unsupported-compiler" in os.environ.get("NVCC_PREPEND_FLAGS", ""):
         return
-    kind, major = found
+    kind, major = compiler
     newest = _newest_host(nvcc, kind, inventory)
     if newest and major > newest:
         message = f"{nvcc} rejects the host compiler {path} ({kind} {major}): it takes {kind} up to {newest}."
@@ -92,15 +92,13 @@ def _host_compiler(nvcc: _Nvcc, inventory: Inventory) -> Iterator[Finding]:
 
 
 def _newest_host(nvcc: _Nvcc, kind: str, inventory: Inventory) -> int | None:
-    """What the toolkit itself states, or else the rules."""
+    """The newest host compiler that nvcc accepts, from the toolkit's own header or else from the rules."""
     root = Path(os.path.realpath(nvcc.path)).parent.parent
     pattern, shift = _HEADER_LIMITS[kind]
     for header in (*root.glob("include/crt/host_config.h"), *root.glob("targets/*/include/crt/host_config.h")):
         if stated := re.search(pattern, header.read_text(errors="replace")):
             return int(stated[1]) + shift
-    rules = {
-        Runtime.parse(f"cuda+{number}").release: rule for number, rule in inventory.session.rules[NVCC_HOSTS].items()
-    }
+    rules = {Runtime.parse(f"cuda+{number}").release: rule for number, rule in inventory.rules[NVCC_HOSTS].items()}
     release = max((release for release in rules if release <= nvcc.release.release), default=None)
     return getattr(rules[release], kind) if release else None
 
@@ -110,7 +108,7 @@ def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
     paths = filter(None, (_which(os.environ.get(name, ""), inventory) for name in ("CUDACXX", "CXX", "CC")))
     chosen = ((path, host_compiler(path, inventory.environment.prefix)) for path in paths)
     path, major = next(((path, kind[1]) for path, kind in chosen if kind and kind[0] == "clang"), ("", 0))
-    known = {int(number): rule.cuda for number, rule in inventory.session.rules[CLANG_CUDA].items()}
+    known = {int(number): rule.cuda for number, rule in inventory.rules[CLANG_CUDA].items()}
     number = min((number for number in known if number >= major), default=None)
     if not path or number is None:
         return
@@ -118,7 +116,7 @@ def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
     newer = [
         sm
         for sm in _unknown_gpus(known[number], inventory)
-        if inventory.session.rules[SM][str(sm)].first.release > known[number].release
+        if inventory.rules[SM][str(sm)].first.release > known[number].release
     ]
     if newer:
         cause = f"cannot compile for sm+{','.join(map(str, newer))}"
@@ -132,7 +130,7 @@ def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
 
 def _unknown_gpus(release: Runtime, inventory: Inventory) -> list[int]:
     gpus = sorted({sm for target in inventory.targets for sm in target.sm})
-    return [sm for sm in gpus if not compiler_knows(release, sm, inventory.session.rules)]
+    return [sm for sm in gpus if not compiler_knows(release, sm, inventory.rules)]
 
 
 def _which(command: str, inventory: Inventory) -> str | None:

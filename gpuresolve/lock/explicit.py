@@ -20,9 +20,9 @@ def write_explicit(plan: Plan, path: Path) -> None:
             f"{path} would be conda's explicit file, and the plan has no conda packages; write a pylock.toml"
         )
     lines = [f"# platform: {subdir(plan.targets[0])}", *(f"# made for {target}" for target in plan.targets)]
-    if others := [package for package in plan.packages if package.source != "conda"]:
+    if omitted := [package for package in plan.packages if package.source != "conda"]:
         lines.append("# Also in the plan, and not installed by this file:")
-        lines += (f"#   {' '.join(f'{package.name}=={package.version}'.split())}" for package in others)
+        lines += (f"#   {' '.join(f'{package.name}=={package.version}'.split())}" for package in omitted)
     lines.append("@EXPLICIT")
     for record in PackageRecord.sort_topologically([*restore(packages.values())]):
         file = packages[record.name.normalized].file

@@ -77,7 +77,9 @@ class Lock:
             index=entry.index,
             direct=direct,
             build=notes.build,
-            dependencies=tuple(str(other["name"]) for other in entry.dependencies or () if "name" in other),
+            dependencies=tuple(
+                str(dependency["name"]) for dependency in entry.dependencies or () if "name" in dependency
+            ),
             requested=notes.requested,
         )
 

@@ -16,9 +16,9 @@ class Node:
     targets: tuple[Target, ...]
     #: The targets come from flags or settings, not from detection.
     named: bool
-    #: An existing environment, a tag or a flag says which Python wheels are for.
+    #: An existing environment, a tag or `--python` sets the Python version for wheels.
     fixes_python: bool
-    #: Only the flag bears on conda packages, which bring their own.
+    #: `--python` was given. Nothing else sets the version for a conda lock, which brings its own Python.
     asks_python: bool
 
     @classmethod

@@ -36,8 +36,8 @@ def write_lock(plan: Plan, path: Path, session: Session) -> None:
         session.reporter.note(
             f"pip and uv read a lock only under the name pylock.toml or pylock.NAME.toml, not {path.name}"
         )
-    if others := sorted({package.source for package in plan.packages} - {"index"}):
-        kinds = " and ".join("conda packages" if source == "conda" else "local libraries" for source in others)
+    if sources := sorted({package.source for package in plan.packages} - {"index"}):
+        kinds = " and ".join("conda packages" if source == "conda" else "local libraries" for source in sources)
         session.reporter.note(f"{path} relies on {kinds}, so only gpuresolve can install all of it")
 
 
@@ -46,7 +46,9 @@ def with_hashes(plan: Plan, session: Session) -> Plan:
     if not unhashed:
         return plan
     hashed = dict(zip(unhashed, session.store.fetch_all(unhashed), strict=True))
-    packages = (replace(p, file=hashed[p.file]) if p.file in hashed else p for p in plan.packages)
+    packages = (
+        replace(package, file=hashed[package.file]) if package.file in hashed else package for package in plan.packages
+    )
     return replace(plan, packages=tuple(packages))
 
 
@@ -63,8 +65,12 @@ def lock_text(plan: Plan, folder: Path, settings: Settings) -> str:
         partial=plan.partial,
         requirements=plan.requirements,
         allowed=tuple(sorted(plan.allowed)),
-        local=tuple(LocalEntry(**_common(p), library=p.local, record=_record(p)) for p in packages if p.local),
-        conda=tuple(_conda_entry(p, folder) for p in packages if p.source == "conda"),
+        local=tuple(
+            LocalEntry(**_common(package), library=package.local, record=_record(package))
+            for package in packages
+            if package.local
+        ),
+        conda=tuple(_conda_entry(package, folder) for package in packages if package.source == "conda"),
     )
     target = plan.targets[0]
     document = {
@@ -72,7 +78,7 @@ def lock_text(plan: Plan, folder: Path, settings: Settings) -> str:
         "environments": [_environment(target)],
         "requires-python": f"=={target.python.major}.{target.python.minor}.*",
         "created-by": TOOL,
-        "packages": [_package(p, folder) for p in packages if p.source == "index"],
+        "packages": [_package(package, folder) for package in packages if package.source == "index"],
         "tool": {TOOL: encode(header)},
     }
     return tomli_w.dumps(_publishable(document))
@@ -107,7 +113,7 @@ def _record(package: Package) -> dict[str, Any] | None:
 
 
 def _remote(index: str | None) -> str | None:
-    """A folder's absolute address would tie the lock to one machine."""
+    """The index's URL, unless it is a local folder, whose absolute path would tie the lock to one machine."""
     return index if index and "://" in index and not local_path(index) else None
 
 

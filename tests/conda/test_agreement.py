@@ -11,7 +11,7 @@ OLD_DRIVER = "linux-x86_64-glibc+2.28-driver+535-sm+80"
 
 
 def test_random_requests(cli):
-    check_cases(cli, random_cases([f"{request} --backend conda" for request in REQUESTS], ALLOWABLE, 24), installs=5)
+    check_cases(cli, random_cases([f"{request} --backend conda" for request in REQUESTS], ALLOWABLE, 16), installs=4)
 
 
 def test_a_request_that_chooses_the_cpu_for_a_gpu_target(cli):

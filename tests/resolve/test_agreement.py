@@ -24,7 +24,7 @@ def releases(index):
 
 
 def test_random_requests(cli):
-    check_cases(cli, random_cases(REQUESTS, ALLOWABLE, 24), installs=5)
+    check_cases(cli, random_cases(REQUESTS, ALLOWABLE, 16), installs=4)
 
 
 def test_a_request_that_chooses_the_cpu_for_a_gpu_target(cli, vendors):

@@ -36,10 +36,13 @@ def check_agreement(cli, words, target, prefix=None):
         flags = [word for name in header.get("allowed", ()) for word in ("--allow", name)]
         flags += ["--cpu"] if header.get("cpu") else []
         findings = cli("doctor", "--prefix", prefix, "--target", target, "--json", *flags).json["findings"]
-        about_builds = [finding for finding in findings if finding["code"] != "toolchain"]
-        assert not [finding for finding in about_builds if finding["severity"] == "error"], (words, target)
-        assert resolved.json["warnings"] or not about_builds, (words, target)
+        severities = {finding["severity"] for finding in findings if finding["code"] != "toolchain"}
+        assert severities == ({"warning"} if _has_waiver(resolved.json) else set()), (words, target, findings)
     return resolved.json
+
+
+def _has_waiver(plan):
+    return any(words in warning for warning in plan["warnings"] for words in ("--allow", "serves only", "needs driver"))
 
 
 def check_cases(cli, cases, installs):
@@ -49,4 +52,4 @@ def check_cases(cli, cases, installs):
         prefix = f"env{len(plans)}" if len(plans) < installs else None
         plans += filter(None, [check_agreement(cli, words, target, prefix)])
     assert len(plans) > installs
-    assert {bool(plan["warnings"]) for plan in plans} == {True, False}
+    assert {_has_waiver(plan) for plan in plans} == {True, False}

@@ -41,7 +41,7 @@ def workarounds(
         yield f"update the driver to {driver}", {"driver": driver}
 
 
-def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> list[Incompatibility]:
+def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> list[CompilerNewerThanDriver]:
     """A compiler whose PTX is handed to the driver must not be newer than that driver."""
     if target.cuda is None or compiler.release <= target.cuda.release:
         return []
