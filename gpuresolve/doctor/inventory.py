@@ -17,7 +17,7 @@ from gpuresolve.host.environment import Environment
 from gpuresolve.host.local import versions
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
-from gpuresolve.rules.doctor import STARTUPS, Families
+from gpuresolve.rules.doctor import Families, startups
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 
 
@@ -50,7 +50,7 @@ class Inventory:
     def frameworks(self) -> dict[str, Distribution]:
         """The installed frameworks that have a `startup` rule, by library key."""
         frameworks = {}
-        for key, startup in self.rules[STARTUPS].items():
+        for key, startup in startups(self.rules):
             own = (distribution for distribution in self.of_library(key) if not distribution.is_neutral)
             if framework := next(own, None) or self.named(startup.cpu_part):
                 frameworks[key] = framework

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.hardware import cuda_releases
-from gpuresolve.rules.libraries import Clause
+from gpuresolve.rules.libraries import LIBRARIES, Clause
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.rules.local import LAYOUTS, stem_of
 
@@ -113,6 +113,12 @@ JITS = Section("jit", Jit)
 NVCC_HOSTS = Section("nvcc_host", HostCompilers)
 CLANG_CUDA = Section("clang_cuda", ClangCuda)
 SYMPTOMS = Section("symptom", Symptom)
+
+
+def startups(rules: Rules) -> list[tuple[str, Startup]]:
+    """Frameworks that other libraries follow come first, so that a suggested command puts their release first."""
+    followed = {library.follows for library in rules[LIBRARIES].values()}
+    return sorted(rules[STARTUPS].items(), key=lambda pair: pair[0] not in followed)
 
 
 def matches(filename: str, patterns: tuple[str, ...]) -> bool:
