@@ -9,7 +9,6 @@ from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.vendors import VENDORS
 from gpuresolve.compat.vendors.cuda import has_sass
-from gpuresolve.compat.vendors.cuda import jit_incompatibilities as jit_incompatibilities
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.libraries import Library

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuresolve.compat.arch import compiler_knows
+from gpuresolve.compat.vendors.cuda import compiler_knows
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.compiler_versions import host_compiler, nvcc_release
 from gpuresolve.doctor.findings import Finding

@@ -14,7 +14,7 @@ from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import names_python, without_gpus
+from gpuresolve.lock.node import names_python
 from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
 from gpuresolve.lock.validate import library_in, validate
@@ -53,7 +53,7 @@ def read_foreign(
             plan = Plan(candidates, None, packages)
             check_plan_builds(plan, session.settings)
             return _validated(relocate(plan, session, installed), lock, session)
-    raise Refusal(f"{lock.path} does not support {without_gpus(narrowest(targets))}", errors[:1])
+    raise Refusal(f"{lock.path} does not support {narrowest(targets).without_gpus()}", errors[:1])
 
 
 def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
@@ -64,7 +64,7 @@ def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
     # Frameworks lead a refusal and decide the runtime: a CPU torch is minor even with a GPU library beside it.
     ordered = sorted(packages, key=lambda package: (roles.get(package.name) != "framework", package.variant == "cpu"))
     runtime = next((package.build.runtime for package in ordered if package.build and package.build.runtime), None)
-    targets = tuple(map(without_gpus, plan.targets)) if settings.cpu else plan.targets
+    targets = tuple(map(Target.without_gpus, plan.targets)) if settings.cpu else plan.targets
     plan = with_allowed(Plan(targets, runtime, tuple(ordered)), settings)
     require_runtime(plan, str(lock.path), settings)
     validation = validate(plan, targets, rules)

@@ -80,6 +80,3 @@ def with_python_of(made: Target, target: Target) -> Target:
     if made.python_minor == target.python_minor:
         return target
     return replace(target, python=made.python, free_threaded=made.free_threaded)
-
-
-without_gpus = Target.without_gpus

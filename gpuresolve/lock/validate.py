@@ -3,19 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from packaging.tags import parse_tag
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.compat import incompatibilities
-from gpuresolve.compat.fit import incompatibilities_of, jit_incompatibilities
+from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.policy import Policy
 from gpuresolve.compat.unavailable import WrongWheelTags
+from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import wheel_tags
-from gpuresolve.model.target import Target
+from gpuresolve.model.target import GpuArch, Target, gpus_in
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
@@ -67,11 +69,10 @@ def library_in(package: Package, rules: Rules) -> tuple[str, Library] | None:
 def gpus_of(targets: Iterable[Target]) -> str:
     """`sm+70,80`, `gfx+90a` or `no GPU`."""
     targets = list(targets)
-    sm = ",".join(map(str, sorted({sm for target in targets for sm in target.sm})))
-    gfx = ",".join(sorted({gfx for target in targets for gfx in target.gfx}))
-    drivers = sorted({str(runtime) for target in targets for runtime in (target.cuda, target.rocm) if runtime})
-    architectures = [f"{kind}+{names}" for kind, names in (("sm", sm), ("gfx", gfx)) if names]
-    return " and ".join(architectures or drivers) or "no GPU"
+    by_vendor = groupby(sorted(gpus_in(targets)), key=lambda gpu: gpu.kind)
+    lists = [str(GpuArch(kind, ",".join(str(gpu.value) for gpu in gpus))) for kind, gpus in by_vendor]
+    runtimes = sorted({str(runtime) for target in targets for runtime in target.runtimes})
+    return " and ".join(lists or runtimes) or "no GPU"
 
 
 def _platform_mismatch(made: Target, target: Target) -> tuple[str, str] | None:

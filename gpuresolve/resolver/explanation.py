@@ -104,7 +104,7 @@ def _describe_build(package: Package) -> list[str]:
     build = package.build
     if build is None or build.runtime is None:
         return []
-    held = {"machine code for sm+": build.sass, "PTX for sm+": build.ptx, "code for ": build.gfx}
+    held = {"machine code for sm+": build.sass, "PTX for sm+": build.ptx, "code for ": build.gfx + build.archs}
     parts = [f"{words}{','.join(codes)}" for words, codes in held.items() if codes]
     origin = {
         "measured": "measured",

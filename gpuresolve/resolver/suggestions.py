@@ -132,7 +132,8 @@ def other_runtimes(request: Request, rules: Rules, refused: Runtime) -> Iterator
         return Suggestion(summary, request.inputs, _NO_RUNTIME | {runtime.kind: runtime.number}, sharpen=exact_release)
 
     for kind in kinds_in(request.targets) or ["cuda"]:
-        yield from (suggest(runtime) for runtime in known_runtimes(kind, rules) if runtime != refused)
+        if kind in _NO_RUNTIME:  # Only a vendor that has a flag, such as --cuda, can be asked for.
+            yield from (suggest(runtime) for runtime in known_runtimes(kind, rules) if runtime != refused)
 
 
 def _other_releases(

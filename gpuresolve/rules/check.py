@@ -10,11 +10,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 import gpuresolve.rules
+from gpuresolve.model.vendors import arch_kind
 from gpuresolve.rules.hardware import CudaRelease, Sm
 from gpuresolve.rules.libraries import Library, Stack, fill_version
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.rules.measure import Projects, StatedBuilds
-from gpuresolve.rules.products import ARCH, Products
+from gpuresolve.rules.products import Products
 from gpuresolve.rules.references import broken_references
 from gpuresolve.rules.source_builds import Framework, Recipe
 from gpuresolve.rules.vendor_indexes import Vendor
@@ -51,7 +52,7 @@ def _problems(key: str, entry: object) -> Iterator[str]:
     """Mistakes that the types alone do not show. Each text continues a message that ends in the entry's key."""
     if (isinstance(entry, Sm) and not key.isdigit()) or (isinstance(entry, CudaRelease) and not _is_release(key)):
         yield " should be named by its number, like the shipped ones"
-    elif isinstance(entry, Products) and not ARCH.fullmatch(key.partition("-")[0]):
+    elif isinstance(entry, Products) and not arch_kind(key.partition("-")[0]):
         yield " should be named for an architecture, like sm_86 or gfx1100"
     elif isinstance(entry, Recipe | Framework) and key != canonicalize_name(key):
         yield f" is never matched; write {canonicalize_name(key)}"

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpuresolve.model.vendors import arch_kind
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import did_you_mean
 
-ARCH = re.compile(r"sm_[1-9]\d{1,2}|gfx[1-9]\d?[0-9a-f]{2}", re.ASCII)
 # Lower-case runs of letters and digits, except that "rtx4090" and "1080ti" are two words each.
 _WORD = re.compile(r"(?:rtx|gtx|rx)(?=a?\d)|\d+(?=ti|xt|super|ada|gre)|[a-z0-9]+")
 #: Brands and trims, which never change the architecture of a model number.
@@ -71,8 +71,8 @@ def _spelt_arch(text: str) -> str | None:
     elif match := re.fullmatch(r"gfx[_+ -]?([0-9a-f]+)(?::\w+[+-])*", text):
         arch = f"gfx{match[1]}"
     else:
-        return None
-    if not ARCH.fullmatch(arch):
+        return text if arch_kind(text) else None
+    if not arch_kind(arch):
         raise BadInput(f"{text!r:.40} is not an architecture such as sm_86 or gfx1100")
     return arch
 
@@ -80,7 +80,7 @@ def _spelt_arch(text: str) -> str | None:
 def _products(rules: Rules) -> Iterator[Product]:
     for key, rule in rules[PRODUCTS].items():
         arch = key.partition("-")[0]
-        if not ARCH.fullmatch(arch):
+        if not arch_kind(arch):
             file, _ = rules.raw[PRODUCTS.name][key]
             raise BadInput(f"{file}: gpu.{key} should be named for an architecture, like sm_86 or gfx1100")
         yield from (Product(name, arch, rule.cpu) for name in rule.names)

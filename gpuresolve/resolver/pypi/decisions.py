@@ -70,7 +70,8 @@ class Verdicts:
             targets = tuple(target.without_gpus() for target in targets)
             # A framework that runs on the CPU is bound only by the libraries that it pins.
             is_free = build.runtime == CPU or bool(library and library.role in ("framework", "extension"))
-            runtime = build.runtime if is_free and build.runtime and build.runtime.kind != "rocm" else runtime
+            if is_free and build.runtime and (build.runtime.kind == "cuda" or not build.runtime.is_gpu):
+                runtime = build.runtime
         rules = catalog.session.rules
         reasons = [
             reason

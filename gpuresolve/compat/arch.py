@@ -1,3 +1,0 @@
-"""Moved to `compat.vendors`."""
-
-from gpuresolve.compat.vendors.cuda import compiler_knows as compiler_knows
