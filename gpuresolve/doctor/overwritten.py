@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import hashlib
 import itertools
 import os
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
+from gpuresolve.util.hashes import hash_stream
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
     fitting = [index for index, entry in enumerate(entries) if entry.size in ("", str(os.path.getsize(path)))]
     if len(fitting) == 2:
         with open(path, "rb") as stream:
-            digest = base64.urlsafe_b64encode(hashlib.file_digest(stream, "sha256").digest()).rstrip(b"=").decode()
+            digest = base64.urlsafe_b64encode(hash_stream(stream, "sha256").digest()).rstrip(b"=").decode()
         fitting = [index for index in fitting if entries[index].digest == f"sha256={digest}"]
     return fitting[0] if fitting else None
 
