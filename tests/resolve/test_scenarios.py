@@ -1,9 +1,11 @@
-"""Runs the cases in scenarios/ against indexes on loopback.
+"""Runs the cases in scenarios/ on both back ends: against indexes on loopback, and against a conda channel.
 
 A case has `run` (a command line), `packages` and `worlds` (what the indexes hold), and what must come of it: `plan`
 (every package, or some if it ends in "..."), `without`, `runtime`, `says` (parts of the output) or `error` (all of it).
+Its `conda` table holds what differs on conda, and `conda = false` marks a case that runs on wheels only.
 """
 
+import os
 import shlex
 from fnmatch import fnmatch
 from pathlib import Path
@@ -13,6 +15,7 @@ import tomli
 from packaging.utils import canonicalize_name
 
 from support.projects import make_sdist
+from support.scenario_channel import SCAFFOLDING, conda_name, publish_channel
 
 HERE = Path(__file__).parent
 MACHINE = "linux-x86_64-glibc+2.28-python+3.12"
@@ -21,6 +24,16 @@ CASES = {
     for file in sorted(HERE.glob("scenarios/*.toml"))
     for name, case in tomli.loads(file.read_text()).items()
 }
+CONDA_CASES = {
+    name: case | case.get("conda", {})
+    for name, case in CASES.items()
+    if case.get("conda") is not False and not name.startswith(("substitutes/", "vendors/"))
+}
+
+
+def packages_of(case):
+    worlds = (tomli.loads((HERE / "worlds" / f"{world}.toml").read_text()) for world in case.get("worlds", ()))
+    return [*worlds, case.get("packages", {})]
 
 
 def publish(index, packages):
@@ -38,13 +51,25 @@ def publish(index, packages):
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_scenario(case, index, cli, request, monkeypatch):
-    worlds = case.get("worlds", ())
-    if {"pytorch-index", "amd-index"} & set(worlds):
+def test_pip(case, index, cli, request, monkeypatch):
+    if {"pytorch-index", "amd-index"} & set(case.get("worlds", ())):
         request.getfixturevalue("vendors")
-    for world in worlds:
-        publish(index, tomli.loads((HERE / "worlds" / f"{world}.toml").read_text()))
-    publish(index, case.get("packages", {}))
+    for packages in packages_of(case):
+        publish(index, packages)
+    check(case, cli, monkeypatch, canonicalize_name)
+
+
+@pytest.mark.parametrize("case", CONDA_CASES.values(), ids=CONDA_CASES)
+def test_conda(case, index, cli, tmp_path, monkeypatch):
+    packages = {key: fields for packages in packages_of(case) for key, fields in packages.items()}
+    monkeypatch.setenv("GPURESOLVE_BACKEND", "conda")
+    monkeypatch.setenv("GPURESOLVE_CHANNEL", publish_channel(tmp_path / "channel", packages))
+    monkeypatch.setenv("GPURESOLVE_VARIANT_INDEX", str(tmp_path / "channel" / "index"))
+    check(case, cli, monkeypatch, conda_name)
+
+
+def check(case, cli, monkeypatch, spelling):
+    """`spelling` gives the back end's name for a package of the case."""
     for name, text in case.get("files", {}).items():
         Path(name).write_text(text)
     monkeypatch.setenv("GPURESOLVE_TARGET", case.get("target", MACHINE))
@@ -53,7 +78,10 @@ def test_scenario(case, index, cli, request, monkeypatch):
     result = cli(*words, "--json")
 
     if "error" in case:
-        assert (result.code, result.err[result.err.index("error: ") :]) == (case.get("exit", 1), case["error"])
+        error = result.err[result.err.index("error: ") :].replace(
+            os.environ.get("GPURESOLVE_CHANNEL", "CHANNEL"), "CHANNEL"
+        )
+        assert (result.code, error) == (case.get("exit", 1), case["error"])
         for way_out in result.json["ways_out"]:
             for command in way_out["command"].split(" && ") if not way_out["summary"].startswith("write") else ():
                 assert cli(*shlex.split(command)[1:]).code == 0
@@ -64,7 +92,9 @@ def test_scenario(case, index, cli, request, monkeypatch):
     if "runtime" in case:
         assert result.json["runtime"] == case["runtime"]
     if "plan" in case:
-        chosen = {canonicalize_name(one["name"]): one["version"] for one in result.json["packages"]}
-        wanted = dict(pin.split() for pin in case["plan"].removesuffix("...").strip(", ").split(", ") if pin)
+        versions = {canonicalize_name(package["name"]): package["version"] for package in result.json["packages"]}
+        chosen = {name: version for name, version in versions.items() if name not in SCAFFOLDING}
+        pins = (pin.split() for pin in case["plan"].removesuffix("...").strip(", ").split(", ") if pin)
+        wanted = {spelling(name): version for name, version in pins if spelling(name)}
         assert ({name: chosen.get(name) for name in wanted} if case["plan"].endswith("...") else chosen) == wanted
         assert not [name for name in chosen for pattern in case.get("without", ()) if fnmatch(name, pattern)]
