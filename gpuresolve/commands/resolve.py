@@ -54,7 +54,7 @@ def _contents(path: Path, session: Session, is_explicit: bool) -> "Contents | No
     if not path.is_file() or not path.stat().st_size:
         return None
     try:
-        return Contents.of_explicit_file(path) if is_explicit else Contents.of_lock(path, session)
+        return Contents.of_explicit_file(path) if is_explicit else Contents.of_lock(path, session.rules)
     except BadInput as error:
         if not (session.settings.upgrade and path.match("pylock*.toml")):
             raise BadInput(f"{error}; it is left as it is, so move it or name another file") from error

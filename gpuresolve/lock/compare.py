@@ -8,9 +8,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.lock.load import Lock
 from gpuresolve.model.plan import Plan
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
 
@@ -55,10 +55,10 @@ class Contents:
         return cls(frozenset(pins), names, frozenset(map(str, plan.targets)))
 
     @classmethod
-    def of_lock(cls, path: Path, session: Session) -> "Contents":
+    def of_lock(cls, path: Path, rules: Rules) -> "Contents":
         lock = Lock.load(path)
         if lock.header:
-            return cls.of_plan(lock.plan(session.rules))
+            return cls.of_plan(lock.plan(rules))
         return _all_requested(Pin(entry.name, str(entry.version or "")) for entry in lock.standard.packages)
 
     @classmethod

@@ -59,7 +59,7 @@ def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:
     contents = Contents()
     for lock in locks:
         with suppress(BadInput):
-            contents |= Contents.of_lock(lock, session)
+            contents |= Contents.of_lock(lock, session.rules)
     return contents
 
 

@@ -12,7 +12,7 @@ from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
-from gpuresolve.resolver.conda.decisions import Judge
+from gpuresolve.resolver.conda.decisions import Decisions
 from gpuresolve.resolver.conda.request import CondaRequest
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.stand_ins import StandIns
@@ -42,7 +42,7 @@ class Candidates:
         if catalog.records("python"):
             catalog.load(["pip"])
         self.roots = [self._servable(root) for root in conda_request.roots]
-        self.judge = Judge(
+        self.decisions = Decisions(
             request.targets,
             catalog,
             session.settings,
@@ -52,7 +52,7 @@ class Candidates:
             records,
             self._plain_packages(),
         )
-        self.stand_ins = StandIns(request.targets, catalog, self.judge, session.settings, session.rules)
+        self.stand_ins = StandIns(request.targets, catalog, self.decisions, session.settings, session.rules)
 
     def records(self, name: str) -> list[RepoDataRecord]:
         """The package's records in the channels and the prefix, whether or not they fit the targets."""
@@ -77,9 +77,9 @@ class Candidates:
 
     def fitting(self, runtime: Runtime | None) -> list[RepoDataRecord]:
         usable = list(self._unjudged)
-        for name in sorted(self.judge.builds.names):
+        for name in sorted(self.decisions.builds.names):
             allowed = (record for record in self.offered(name, runtime) if not self.stand_ins.forbids(record))
-            usable += (record for record in allowed if not self.judge.rejections(record, runtime))
+            usable += (record for record in allowed if not self.decisions.rejections(record, runtime))
         return usable
 
     def favoured(self, fitting: Sequence[RepoDataRecord]) -> dict[str, RepoDataRecord]:
@@ -91,7 +91,7 @@ class Candidates:
             if self.stand_ins.library(record) and (settings.local != "fallback" or settings.offline):
                 by_name.setdefault(name, record)
             elif name in self.installed and is_same(record, self.installed[name]):
-                renewed = settings.upgrade and self.judge.is_asked(name)
+                renewed = settings.upgrade and self.decisions.is_asked(name)
                 by_name |= {} if renewed or name in by_name else {name: record}
         return by_name
 
@@ -130,7 +130,7 @@ class Candidates:
 
     @cached_property
     def _unjudged(self) -> list[RepoDataRecord]:
-        names = [name for name in self.catalog.loaded if name not in self.judge.builds.names]
+        names = [name for name in self.catalog.loaded if name not in self.decisions.builds.names]
         return [record for name in names for record in self.records(name)]
 
     def _servable(self, root: CondaSpec) -> CondaSpec:

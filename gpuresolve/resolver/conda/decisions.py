@@ -1,8 +1,8 @@
 """Finds the incompatibilities of conda records, and asks the policy which records the solver may use."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 from rattler import RepoDataRecord
@@ -26,7 +26,9 @@ from gpuresolve.rules.loader import Rules
 _UNIFIED_ARM = (13,)
 
 
-class Judge:
+class Decisions:
+    """Applies the fit rule and the policy to conda records, which state no GPU architectures themselves."""
+
     def __init__(
         self,
         targets: Sequence[Target],
@@ -74,7 +76,9 @@ class Judge:
         if build.runtime == CPU and name in self.plain:
             return []
         # A conda build takes any later release of its line. The fit rule checks the line, and `admits` the release.
-        reasons = list(self._in_line(record, build, runtime and runtime.line))
+        library, version, line = self.builds.library(name), version_of(record), runtime and runtime.line
+        check = partial(incompatibilities_of, library=library, version=version, runtime=line)
+        reasons = [reason for target in self._targets for reason in check(build, target, self._rules)]
         if runtime:
             if runtime.kind == "cuda" and runtime != runtime.line and not reasons and not admits(record, runtime):
                 reasons.append(WrongRuntime(build.runtime, runtime))
@@ -147,14 +151,6 @@ class Judge:
             incompatible = (self.incompatibilities_of(record, runtime) for record in self._catalog.records(name))
             self._with_compatible_build[name, runtime] = not all(incompatible)
         return self._with_compatible_build[name, runtime]
-
-    def _in_line(self, record: RepoDataRecord, build: Build, line: Runtime | None) -> Iterator[Incompatibility]:
-        library, version = self.builds.library(name_of(record)), version_of(record)
-        for target in self._targets:
-            yield from incompatibilities_of(build, target, self._rules, library=library, version=version, runtime=line)
-            # With a runtime named, the fit rule says nothing of a target that has the other vendor's GPUs.
-            if line and line != CPU and target.kinds:
-                yield from (r for r in incompatibilities_of(build, target, self._rules) if isinstance(r, WrongRuntime))
 
     def _has_cpu_build(self, name: str) -> bool:
         if name not in self._with_cpu_build:

@@ -21,12 +21,12 @@ _MAX_DEPENDENTS = 3
 
 def find_choice(word: str, solution: Solution, solver: Solver, plan: Plan) -> Choice | None:
     """How the conda package that a user's word means was chosen."""
-    candidates, judge, rules = solver.candidates, solver.judge, solver.candidates.session.rules
+    candidates, decisions, rules = solver.candidates, solver.decisions, solver.candidates.session.rules
     specs = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
     # `jax` is only Python, and `jaxlib` is what differs between builds.
     meant = [name_in(str(spec.spec(solution.runtime, rules))) for spec in specs]
-    meant.sort(key=lambda name: name not in judge.builds.names)
-    meant += [word.lower(), *(name for name in sorted(solution.records) if judge.key(name) == word)]
+    meant.sort(key=lambda name: name not in decisions.builds.names)
+    meant += [word.lower(), *(name for name in sorted(solution.records) if decisions.key(name) == word)]
     packages = {package.name: package for package in plan.packages if package.record is not None}
     name = next(filter(packages.__contains__, meant), None)
     if name is None:
@@ -43,7 +43,7 @@ def find_choice(word: str, solution: Solution, solver: Solver, plan: Plan) -> Ch
         if name_in(spec) == name
     ]
     # The parts of one library pin each other, which says nothing of why the library was held back.
-    outside = [requirer for requirer in dependents if judge.key(name_in(requirer.who)) != judge.key(name)]
+    outside = [requirer for requirer in dependents if decisions.key(name_in(requirer.who)) != decisions.key(name)]
     kept = name in candidates.installed and not candidates.session.settings.upgrade
     choice = Choice(packages[name], [*asked, *outside], kept)
     exclusions = _newer_builds(solution.records[name], solution, solver, choice)
@@ -53,8 +53,8 @@ def find_choice(word: str, solution: Solution, solver: Solver, plan: Plan) -> Ch
 def passed_over(solution: Solution, solver: Solver) -> Iterator[str]:
     """Notes on the GPU packages asked for whose newest release would not run on the target."""
     for record in solver.asked(solution):
-        library = solver.judge.builds.library(name_of(record))
-        if library and solution.runtime != CPU and not (library.follows and solver.judge.is_asked(library.follows)):
+        library = solver.decisions.builds.library(name_of(record))
+        if library and solution.runtime != CPU and not (library.follows and solver.decisions.is_asked(library.follows)):
             exclusions = _newer_builds(record, solution, solver)
             yield from passed_over_notes(telling([exclusion for exclusion in exclusions if exclusion.reason.blocker]))
 
@@ -63,12 +63,12 @@ def _newer_builds(
     chosen: RepoDataRecord, solution: Solution, solver: Solver, choice: Choice | None = None
 ) -> list[Exclusion]:
     """Why each newer release, and the same release for a newer runtime, was not chosen."""
-    name, judge = name_of(chosen), solver.judge
+    name, decisions = name_of(chosen), solver.decisions
     rules, anywhere = solver.candidates.session.rules, Incompatibilities(solver, solver.broad_runtime())
     roots = [root for root in solver.candidates.roots if root.name == name]
 
     def runtime_of(record: RepoDataRecord) -> Runtime | None:
-        return build.runtime if (build := judge.builds.of(record)) else None
+        return build.runtime if (build := decisions.builds.of(record)) else None
 
     def newness(record: RepoDataRecord) -> tuple[object, ...]:
         return record.version, runtime.line.release if (runtime := runtime_of(record)) else ()
@@ -79,7 +79,7 @@ def _newer_builds(
         if not exclusions:
             return [(choice and choice.why_not(record, runtime_of(record) if is_in_range else None)) or Outranked()]
         culprit = exclusions[0].package
-        if judge.key(culprit) == judge.key(name):
+        if decisions.key(culprit) == decisions.key(name):
             return [exclusion.reason for exclusion in exclusions]
         why = sentences(telling(exclusions), 1)[0].message.removesuffix(".")
         return [UnmetDependency(culprit, f"{culprit}, and {why}")]

@@ -27,10 +27,6 @@ class UnmetDependency(Incompatibility):
     package: str
     text: str = field(compare=False)
 
-    @property
-    def blocker(self) -> str:
-        return ""
-
     def _predicate(self) -> tuple[str, str]:
         return "need", self.text
 
@@ -39,9 +35,9 @@ class Incompatibilities:
     """Within one runtime, which may be just `cuda`. Each dependency is looked at alone, so a clash of two is missed."""
 
     def __init__(self, solver: Solver, runtime: Runtime, without: CondaSpec | None = None) -> None:
-        self._candidates, self._judge, self._runtime = solver.candidates, solver.judge, runtime
+        self._candidates, self._decisions, self._runtime = solver.candidates, solver.decisions, runtime
         rules = self._candidates.session.rules
-        self._virtual = virtual_versions(self._judge.solver_targets(runtime), runtime)
+        self._virtual = virtual_versions(self._decisions.solver_targets(runtime), runtime)
         self._bounds: dict[str, list[tuple[MatchSpec, str]]] = {}
         for root in self._candidates.roots:
             if root is not without:
@@ -54,7 +50,7 @@ class Incompatibilities:
         """Nothing, if the record could be installed."""
         if self._candidates.stand_ins.forbids(record):
             return [self.exclusion(record, NotLocal())]
-        if reasons := self._judge.rejections(record, self._runtime):
+        if reasons := self._decisions.rejections(record, self._runtime):
             return [self.exclusion(record, reason) for reason in reasons]
         unmet = [self._unmet(spec) for spec in sorted(record.depends, key=lambda spec: not spec.startswith("__"))]
         # What is wrong with the record itself is easier to act on than what is wrong further down.
@@ -74,9 +70,9 @@ class Incompatibilities:
         return without_cpu_twins(excluded)
 
     def exclusion(self, record: RepoDataRecord, reason: Incompatibility) -> Exclusion:
-        name, label = name_of(record), self._judge.builds.label(record)
+        name, label = name_of(record), self._decisions.builds.label(record)
         local = "The local " if self._candidates.stand_ins.library(record) else ""
-        return Exclusion(local + self._judge.title(name), name, version_of(record), label, reason)
+        return Exclusion(local + self._decisions.title(name), name, version_of(record), label, reason)
 
     def _bound(self, spec: MatchSpec, words: str) -> None:
         self._bounds.setdefault(name_in(str(spec)), []).append((spec, words))

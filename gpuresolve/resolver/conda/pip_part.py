@@ -114,7 +114,7 @@ def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
     warnings = []
     for name in sorted(solution.records.keys() - candidates.installed.keys()):
         for wheel in filter(None, map(by_pip.get, distributions_in(solution.records[name], rules))):
-            if library_of(wheel.name, rules) and candidates.judge.builds.is_framework(name):
+            if library_of(wheel.name, rules) and candidates.decisions.builds.is_framework(name):
                 advice = f"Keep to wheels here, or remove it first: pip uninstall {wheel.name}"
                 raise Refusal(
                     f"conda's {name} would be a second {wheel.name} beside the {wheel.version} that pip installed",
@@ -147,13 +147,13 @@ def _still_there(solution: Solution, candidates: Candidates) -> list[Installed]:
 def _from_conda(solution: Solution, candidates: Candidates) -> Iterator[Installed]:
     for record in solution.records.values():
         for name in distributions_in(record, candidates.session.rules):
-            yield Installed(name, version_of(record), fixed=True, build=candidates.judge.builds.of(record))
+            yield Installed(name, version_of(record), fixed=True, build=candidates.decisions.builds.of(record))
 
 
 def _provided(solution: Solution, candidates: Candidates, distributions: set[str]) -> Iterator[str]:
     """The libraries whose wheels are not needed. Those that conda has as distributions are checked by version."""
     rules = candidates.session.rules
-    keys = {candidates.judge.key(name) for name in solution.records if name in candidates.judge.builds.keys}
+    keys = {candidates.decisions.key(name) for name in solution.records if name in candidates.decisions.builds.keys}
     if BUNDLE in solution.records:
         keys |= {key for key, rule in rules[CONDA].items() if rule.bundled}
     # The toolkit as a whole is only a list of parts, of which conda may have brought none.
@@ -168,5 +168,5 @@ def _runtime(plan: Plan, solution: Solution, candidates: Candidates) -> Runtime 
         return fixed if fixed == CPU or (fixed and fixed.release) else None
     assert plan.runtime
     # A wheel of a framework is built for one release; conda's takes any later one, and so fixes only the line.
-    has_framework = any(map(candidates.judge.builds.is_framework, solution.records))
+    has_framework = any(map(candidates.decisions.builds.is_framework, solution.records))
     return fixed if fixed and len(fixed.release) > 1 and not has_framework else plan.runtime.line

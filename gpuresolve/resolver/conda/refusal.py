@@ -56,7 +56,7 @@ class _Explainer:
             versions = [str(version) for version in sorted({record.version for record in everything})]
             span = listed(versions) if len(versions) <= MAX_LINES else f"{versions[0]} to {versions[-1]}"
             same = [str(record.build) for record in everything if root.build and root.in_any_build.matches(record)]
-            have = f"that release as {listed(same[-3:])}" if same else f"{self._solver.judge.title(name)} {span}"
+            have = f"that release as {listed(same[-3:])}" if same else f"{self._solver.decisions.title(name)} {span}"
             causes = [Cause("no-such-release", f"For {catalog.subdir} it has {have}.", name)]
             return Unsolvable(f"{catalog.title} has no {self._subject(root)}", causes)
         return None
@@ -131,19 +131,19 @@ class _Explainer:
         return self._candidates.matching(root.spec(runtime, self._session.rules), runtime)
 
     def _subject(self, root: CondaSpec) -> str:
-        return f"{self._solver.judge.title(root.name)} {root.rest.strip()}".strip()
+        return f"{self._solver.decisions.title(root.name)} {root.rest.strip()}".strip()
 
     def _lines(self, root: CondaSpec, exclusions: Sequence[Exclusion], limit: int) -> list[Cause]:
         first = telling(exclusions)
         lines = [*sentences(first), *sentences(exclusion for exclusion in exclusions if exclusion not in first)][:limit]
-        key = self._solver.judge.key
+        key = self._solver.decisions.key
         for place, line in enumerate(lines):
             if key(line.package or "") != key(root.name):
                 lines[place] = replace(line, message=f"For {root.name}: {line.message}")
         return lines
 
     def _about_local(self, name: str) -> list[Cause]:
-        stand_ins, key = self._candidates.stand_ins, self._solver.judge.key(name)
+        stand_ins, key = self._candidates.stand_ins, self._solver.decisions.key(name)
         mode = self._session.settings.local
         if mode == "never" or not stand_ins.is_library(name):
             return []

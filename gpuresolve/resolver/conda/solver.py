@@ -30,7 +30,7 @@ class Solution:
 
 class Solver:
     def __init__(self, candidates: Candidates, constraints: Sequence[str] = ()) -> None:
-        self.candidates, self.judge = candidates, candidates.judge
+        self.candidates, self.decisions = candidates, candidates.decisions
         self._targets, self._session = candidates.request.targets, candidates.session
         self.constraints = [*constraints, *candidates.request.conda_prefix.pins]
         self.constraints += filter(None, [candidates.conda_request.python_pin])
@@ -48,7 +48,7 @@ class Solver:
             return [fixed]
         lines = known_runtimes("cuda", rules)
         usable = runnable(lines, self.candidates.request, rules)
-        return lines if self.judge.is_allowed(CUDA_VERSION) else usable or lines[-1:]
+        return lines if self.decisions.is_allowed(CUDA_VERSION) else usable or lines[-1:]
 
     def broad_runtime(self) -> Runtime:
         """As much of the runtime as is settled before solving; often just `cuda`."""
@@ -82,7 +82,7 @@ class Solver:
                 solution = self._run(runtime, specs, on_cpu)
             except SolverError:
                 on_cpu = []  # Another package requires the GPU build.
-        if compilers := self.judge.too_new_compilers(solution.records):
+        if compilers := self.decisions.too_new_compilers(solution.records):
             driver = min(target.cuda.release for target in self._targets if target.cuda)
             caps = [f"{name} <{_next_release(driver)}" for name in compilers]
             try:
@@ -95,7 +95,7 @@ class Solver:
 
     def _needlessly_for_gpu(self, solution: Solution) -> Iterator[str]:
         """The plain packages that were given a GPU build which the prefix does not already have."""
-        for name in sorted(solution.records.keys() & set(self.judge.plain)):
+        for name in sorted(solution.records.keys() & set(self.decisions.plain)):
             records = (solution.records[name], self.candidates.installed.get(name))
             chosen, installed = (
                 record is not None and declared_runtime(record) not in (None, CPU) for record in records
@@ -111,7 +111,7 @@ class Solver:
             gateway=self.candidates.catalog.gateway,
             locked_packages=favoured,
             additional_packages=others,
-            virtual_packages=virtual_packages(self.judge.solver_targets(runtime), runtime),
+            virtual_packages=virtual_packages(self.decisions.solver_targets(runtime), runtime),
             constraints=[*map(_constraint, (*_pins(runtime), *self.constraints, *caps))],
             channel_priority=rattler.ChannelPriority.Disabled,
         )
@@ -141,10 +141,10 @@ class Solver:
         return [solution.records[name_in(str(spec))] for spec in specs]
 
     def _score(self, solution: Solution) -> Score:
-        records, builds = solution.records, self.judge.builds
+        records, builds = solution.records, self.decisions.builds
         local = sum(bool(self.candidates.stand_ins.library(record)) for record in records.values())
         gpu_builds = (builds.of(records[name]) for name in builds.names & records.keys())
-        is_waived = self._session.settings.allow and self.judge.waived(records, solution.runtime)
+        is_waived = self._session.settings.allow and self.decisions.waived(records, solution.runtime)
         return Score(
             changes=self._changes(solution),
             local=local if self._prefers_local() else 0,
@@ -167,7 +167,7 @@ class Solver:
         return [record for record in self.asked(solution) if name_of(record) != "python"]
 
     def _frameworks(self, solution: Solution) -> list[RepoDataRecord]:
-        roles = ((self.judge.builds.library(name), record) for name, record in sorted(solution.records.items()))
+        roles = ((self.decisions.builds.library(name), record) for name, record in sorted(solution.records.items()))
         return [record for library, record in roles if library and library.role == "framework"]
 
     def _prefers_local(self) -> bool:

@@ -13,7 +13,7 @@ from gpuresolve.host.local.stand_in import can_stand_in, serves, shared_by
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
-from gpuresolve.resolver.conda.decisions import Judge
+from gpuresolve.resolver.conda.decisions import Decisions
 from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, is_bundled
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS
@@ -24,9 +24,9 @@ HOLDS_LINKS = "gpuresolve-links"
 
 class StandIns:
     def __init__(
-        self, targets: Sequence[Target], catalog: Catalog, judge: Judge, settings: Settings, rules: Rules
+        self, targets: Sequence[Target], catalog: Catalog, decisions: Decisions, settings: Settings, rules: Rules
     ) -> None:
-        self._targets, self._catalog, self._judge = targets, catalog, judge
+        self._targets, self._catalog, self._decisions = targets, catalog, decisions
         self._settings, self._rules = settings, rules
         self._libraries: dict[str, LocalLibrary] = {}
         # What a local library links may be something that no package in the request needs.
@@ -42,12 +42,12 @@ class StandIns:
         return self._libraries.get(record.url) if self._libraries else None
 
     def is_replaceable(self, name: str) -> bool:
-        key = self._judge.builds.keys.get(name, "")
+        key = self._decisions.builds.keys.get(name, "")
         return can_stand_in(key, self._rules) and self._rules[CONDA][key].local
 
     def is_library(self, name: str) -> bool:
         """Whether the package holds a library of the kind that machines have installed."""
-        return name == BUNDLE or can_stand_in(self._judge.builds.keys.get(name, ""), self._rules)
+        return name == BUNDLE or can_stand_in(self._decisions.builds.keys.get(name, ""), self._rules)
 
     def forbids(self, record: RepoDataRecord) -> bool:
         """Whether `--local only` rules the record out."""
@@ -56,7 +56,7 @@ class StandIns:
     def records(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
         if self._settings.local == "never" or not self.is_replaceable(name):
             return []
-        key = self._judge.builds.keys[name]
+        key = self._decisions.builds.keys[name]
         libraries = [library for library in shared_by(self._targets, key, self._rules) if serves(library, runtime)]
         # The toolkit's parts have no packages of their own in the releases that came as one bundle.
         separate = not self._rules[CONDA][key].bundled
@@ -89,7 +89,7 @@ class StandIns:
         file = stand_in_file(fields)
         record = from_fields(fields, file.filename, file.url, None)
         self._libraries[record.url] = library
-        self._judge.builds.learn(record, library.build)
+        self._decisions.builds.learn(record, library.build)
         return record
 
     def _needs(self, key: str, runtime: Runtime | None) -> list[str]:

@@ -105,4 +105,4 @@ def _nearest(root: CondaSpec, solver: Solver) -> list[Version]:
 def _other_release(root: CondaSpec, version: Version, solver: Solver) -> Suggestion:
     inputs, word = solver.candidates.request.inputs, f"{name_in(root.typed)}={version}"
     words = tuple(word if typed == root.typed else typed for typed in inputs.requirements)
-    return Suggestion(f"use {solver.judge.title(root.name)} {version}", replace(inputs, requirements=words))
+    return Suggestion(f"use {solver.decisions.title(root.name)} {version}", replace(inputs, requirements=words))

@@ -35,7 +35,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
         runtime=runtime,
         packages=packages,
         requirements=candidates.request.inputs.arguments,
-        allowed=candidates.judge.waived(solution.records, solution.runtime),
+        allowed=candidates.decisions.waived(solution.records, solution.runtime),
         on_cpu=solution.runtime == CPU and runtime is not None,
         warnings=tuple(dict.fromkeys([*warnings, *_unused_local(solution, candidates)])),
         notes=tuple(
@@ -47,13 +47,13 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
 
 
 def _package(record: RepoDataRecord, solution: Solution, candidates: Candidates, requested: bool) -> Package:
-    name, build = name_of(record), candidates.judge.builds.of(record)
+    name, build = name_of(record), candidates.decisions.builds.of(record)
     local, installed = candidates.stand_ins.library(record), candidates.installed.get(name)
     return Package(
         name,
         str(record.version),
         source="local" if local else "conda",
-        variant=candidates.judge.builds.label(record),
+        variant=candidates.decisions.builds.label(record),
         file=None if local else artifact_of(record),
         index=None if local or not record.channel else redact(record.channel),
         local=local,
@@ -71,7 +71,9 @@ def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
             return declared_runtime(solution.records[name])
     libraries = _one_of_each_library(solution, candidates)
     builds = (
-        candidates.judge.builds.of(record) for record in libraries if name_of(record) not in candidates.judge.plain
+        candidates.decisions.builds.of(record)
+        for record in libraries
+        if name_of(record) not in candidates.decisions.plain
     )
     built = {build.runtime for build in builds if build and build.runtime}
     return max(built, key=lambda runtime: (runtime != CPU, runtime.release), default=None)
@@ -85,23 +87,25 @@ def _with_python(target: Target, solution: Solution) -> Target:
 
 
 def subject(record: RepoDataRecord, candidates: Candidates) -> str:
-    return f"{candidates.judge.title(name_of(record))} {record.version}"
+    return f"{candidates.decisions.title(name_of(record))} {record.version}"
 
 
 def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[RepoDataRecord]:
     """cudnn speaks for libcudnn and libcudnn-dev too."""
-    judge = candidates.judge
+    decisions = candidates.decisions
     by_library: dict[str, RepoDataRecord] = {}
-    for name in sorted(judge.builds.names & solution.records.keys(), key=lambda name: (name.startswith("lib"), name)):
-        by_library.setdefault(judge.key(name), solution.records[name])
+    for name in sorted(
+        decisions.builds.names & solution.records.keys(), key=lambda name: (name.startswith("lib"), name)
+    ):
+        by_library.setdefault(decisions.key(name), solution.records[name])
     return list(by_library.values())
 
 
 def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[str]:
     """A warning for each incompatibility that the policy waived."""
-    judge, targets = candidates.judge, candidates.request.targets
+    decisions, targets = candidates.decisions, candidates.request.targets
     for record in _one_of_each_library(solution, candidates):
-        build, decision = judge.builds.of(record), judge.decide(record, solution.runtime)
+        build, decision = decisions.builds.of(record), decisions.decide(record, solution.runtime)
         yield from decision.warnings(subject(record, candidates))
         from_ptx = build and not all(is_native(build, target, candidates.session.rules) for target in targets)
         if from_ptx and not decision.incompatibilities:
@@ -120,17 +124,17 @@ def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iter
         yield f"{candidates.conda_request.hint} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
     if runtime and runtime != CPU and solution.runtime == CPU:
         yield f"{candidates.catalog.title} has only {runtime.line.title} builds of some of these, which need a GPU"
-    for name, decision in candidates.judge.too_new_compilers(solution.records).items():
+    for name, decision in candidates.decisions.too_new_compilers(solution.records).items():
         yield from decision.warnings(subject(solution.records[name], candidates))
     for record in solver.asked(solution) if solution.runtime != CPU else ():
         name = name_of(record)
         runtimes = (declared_runtime(build) for build in candidates.records(name))
-        if not candidates.judge.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in runtimes):
+        if not candidates.decisions.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in runtimes):
             yield f"{name} {record.version} is a CPU build; '{name}=*=*{solution.runtime.kind}*' asks for a GPU one"
 
 
 def _inferences(solution: Solution, candidates: Candidates) -> Iterator[str]:
-    inferred = candidates.judge.builds.inferred_from
+    inferred = candidates.decisions.builds.inferred_from
     for record in _one_of_each_library(solution, candidates):
         if record.url in inferred and solution.runtime != CPU:
             yield f"{subject(record, candidates)} is not measured; its GPUs are inferred from {inferred[record.url]}"
@@ -154,16 +158,18 @@ def _savings(solution: Solution, candidates: Candidates) -> Iterator[str]:
 def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:
     if candidates.session.settings.local != "prefer":
         return
-    stand_ins, judge = candidates.stand_ins, candidates.judge
+    stand_ins, decisions = candidates.stand_ins, candidates.decisions
     for record in _one_of_each_library(solution, candidates):
         name = name_of(record)
-        copies = shared_by(candidates.request.targets, judge.key(name), candidates.session.rules)
+        copies = shared_by(candidates.request.targets, decisions.key(name), candidates.session.rules)
         if not copies or stand_ins.library(record) or not (stand_ins.is_library(name)):
             continue
-        library = judge.builds.library(name)
+        library = decisions.builds.library(name)
         what = f"the local {library.title if library else name} {copies[0].version}"
         own = stand_ins.records(name, None)
-        if reasons := [reason for stand_in in own for reason in judge.incompatibilities_of(stand_in, solution.runtime)]:
+        if reasons := [
+            reason for stand_in in own for reason in decisions.incompatibilities_of(stand_in, solution.runtime)
+        ]:
             yield f"{reasons[0].about(what)}, so {name} is downloaded"
         else:
             why = "other conda packages need their own build of it" if own else "conda packages need its whole layout"
