@@ -19,6 +19,7 @@ A *choice* is a pinned candidate. A *blame* is a set of choices that no solution
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution, ResolutionImpossible
@@ -77,12 +78,9 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         self._provider.note_pins(before.mapping)
         links, excluded = self._links(identifier, criteria[identifier]), criteria[identifier].incompatibilities
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
-        displaced = (
-            [candidate for candidate in self._trail if identify(candidate) == identifier]
-            if identifier in self._displaced
-            else []
-        )
-        candidates = build_iter_view(self._provider.matches(_requirements(links), {*excluded, *displaced}))
+        earlier = self._trail if identifier in self._displaced else ()
+        displaced = [candidate for candidate in earlier if identify(candidate) == identifier]
+        candidates = build_iter_view(partial(self._provider.matches, _requirements(links), {*excluded, *displaced}))
         criteria[identifier] = Criterion(candidates, criteria[identifier].information, excluded)
         conflicts = super()._attempt_to_pin_criterion(identifier)
         if candidates and not conflicts:
@@ -153,9 +151,7 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         for link in reversed(links[1:] if keep_first else links):
             rest = [kept_link for kept_link in kept if kept_link is not link]
             if rest and identify(rest[0].requirement) == identifier and not link.requirement.direct:
-                admits_more = not link.requirement.is_open and next(
-                    self._provider.matches(_requirements(rest), known)(), None
-                )
+                admits_more = not link.requirement.is_open and any(self._provider.matches(_requirements(rest), known))
                 kept = kept if admits_more else rest
         return kept
 

@@ -51,12 +51,12 @@ def exclusions(candidates: Sequence[Candidate], catalog: Catalog) -> list[Exclus
     present = {
         candidate.public
         for candidate in candidates
-        if all(reason.code != "wrong-platform" for reason in candidate.objections)
+        if all(reason.code != "wrong-platform" for reason in candidate.incompatibilities)
     }
     return [
         Exclusion(title_of(candidate.name, catalog), candidate.name, candidate.public, candidate.label, reason)
         for candidate in candidates
-        for reason in candidate.objections
+        for reason in candidate.incompatibilities
         if reason.code != "wrong-platform" or candidate.public not in present
     ]
 
@@ -68,7 +68,7 @@ def unfit_installed(name: str, solver: Solver) -> list[str]:
         return []
     judged = solver.decisions.judged(solver.catalog.installed_candidate(installed))
     whose = "the site's" if installed.inherited else "the installed"
-    ordered = sorted(judged.objections, key=lambda reason: reason.code == "wrong-runtime")
+    ordered = sorted(judged.incompatibilities, key=lambda reason: reason.code == "wrong-runtime")
     return [reason.about(f"{whose} {judged}") for reason in ordered[:1]]
 
 

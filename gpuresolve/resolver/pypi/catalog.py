@@ -119,7 +119,7 @@ class Catalog:
         file = RemoteFile(archive.filename, archive.url, metadata.version, archive.sha256, archive.size)
         other_hashes = (stated for stated in archive.hashes if stated != f"sha256:{archive.sha256}")
         file, reason = self._chosen(name, [file._replace(hashes=" ".join(other_hashes))])
-        return replace(candidate, file=file, objections=(reason,) if reason else ())
+        return replace(candidate, file=file, incompatibilities=(reason,) if reason else ())
 
     def _offers(self, name: str, release: Release) -> list[Candidate]:
         sources = [file for file in release.files if file.is_source]
@@ -128,7 +128,11 @@ class Catalog:
         if binary_option == "no_binary":
             return sdists
         ranked = sorted(self._wheels(name, release), key=lambda pair: self._merit(*pair), reverse=True)
-        sdists = [candidate.objecting(unavailable.SourceOnly()) for candidate in sdists] if binary_option else sdists
+        sdists = (
+            [candidate.with_incompatibilities(unavailable.SourceOnly()) for candidate in sdists]
+            if binary_option
+            else sdists
+        )
         return [candidate for candidate, _ in ranked] + sdists
 
     def _wheels(self, name: str, release: Release) -> Iterator[tuple[Candidate, Variant]]:
@@ -140,7 +144,7 @@ class Catalog:
                 builds.setdefault((wheel_name(file.filename).label, file.version, *source), []).append(file)
         for (label, *_), files in builds.items():
             candidate = self._offer(name, files)
-            if not label or candidate.objections:
+            if not label or candidate.incompatibilities:
                 yield candidate, PLAIN
                 continue
             variant = judge_variant(str(label), self._variants(str(label), candidate, release), self._single_gpus())
@@ -148,12 +152,12 @@ class Catalog:
                 candidate, build=candidate.build or variant.build, variant=(str(label), variant.properties)
             )
             unsupported = [unavailable.VariantUnsupported(variant.unsupported)] if variant.unsupported else []
-            yield candidate.objecting(*unsupported), variant
+            yield candidate.with_incompatibilities(*unsupported), variant
 
     def _offer(self, name: str, files: Sequence[RemoteFile]) -> Candidate:
         file, reason = self._chosen(name, files)
         version = Version(file.version)
-        candidate = Candidate(name, version, file.url, file=file, objections=(reason,) if reason else ())
+        candidate = Candidate(name, version, file.url, file=file, incompatibilities=(reason,) if reason else ())
         if reason and not isinstance(reason, unavailable.Yanked):
             return candidate
         facts = facts_of_file(name, version, file.artifact, self.platform.platform, self.session)

@@ -12,7 +12,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 
 
-class Verdicts:
+class Decisions:
     def __init__(self, catalog: Catalog, fork: RuntimeFork, *, capped: frozenset[str] = frozenset()) -> None:
         """`capped` are the keys of compiler libraries whose PTX some package hands to the driver."""
         self._catalog, self.fork, self._capped = catalog, fork, capped
@@ -28,7 +28,7 @@ class Verdicts:
         self.consulted = True
         runtime = self.fork.runtime.line if any_minor else self.fork.runtime
         if (candidate, runtime) not in self._judged:
-            self._judged[candidate, runtime] = candidate.objecting(
+            self._judged[candidate, runtime] = candidate.with_incompatibilities(
                 *dict.fromkeys(self._incompatibilities(candidate, runtime))
             )
         return self._judged[candidate, runtime]
@@ -38,7 +38,9 @@ class Verdicts:
 
     def decide(self, candidate: Candidate, *, asked: bool, pinned: bool, lenient: bool) -> Decision:
         """As in pip, a yanked release is usable when it is pinned."""
-        reasons = [reason for reason in candidate.objections if not (pinned and isinstance(reason, unavailable.Yanked))]
+        reasons = [
+            reason for reason in candidate.incompatibilities if not (pinned and isinstance(reason, unavailable.Yanked))
+        ]
         key = self._catalog.library_key(candidate.name)
         return self._policy.decide(candidate.name, key, reasons, requested=asked, required_by_allowed=lenient)
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -17,7 +17,7 @@ from gpuresolve.compat import incompatibilities, unavailable
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.decisions import Verdicts
+from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, UnusableParent
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
 from gpuresolve.resolver.pypi.variants import settle_markers
@@ -35,7 +35,7 @@ def applies(requirement: PackagingRequirement, catalog: Catalog, extra: str = ""
 
 
 class Dependencies:
-    def __init__(self, catalog: Catalog, names: Names, decisions: Verdicts, partners: Collection[str] = ()) -> None:
+    def __init__(self, catalog: Catalog, names: Names, decisions: Decisions, partners: Collection[str] = ()) -> None:
         """`partners` are the keys of libraries on which a `partners` rule counts as a requirement."""
         self._catalog, self._names, self._decisions, self._partners = catalog, names, decisions, partners
         self._known: dict[Candidate, list[Requirement]] = {}
@@ -52,10 +52,9 @@ class Dependencies:
                 if not self._catalog.settings.offline:
                     raise
                 requirements = [self._ruled_out(candidate, unavailable.NotCached())]
-            if self._decisions.is_allowed(candidate.name) or candidate.objections:
-                requirements = [
-                    replace(requirement, lenient=bool(self._catalog.settings.allow)) for requirement in requirements
-                ]
+            if self._decisions.is_allowed(candidate.name) or candidate.incompatibilities:
+                lenient = bool(self._catalog.settings.allow)
+                requirements = [replace(requirement, lenient=lenient) for requirement in requirements]
             if (library := self._catalog.library(candidate.name)) and library.exact and library.role == "framework":
                 requirements = [replace(requirement, vouched=requirement.is_pin) for requirement in requirements]
             self._known[candidate] = requirements
@@ -118,7 +117,7 @@ class Dependencies:
                 elif requirement.extras:
                     yield _with_extras(candidate, requirement.extras)
 
-    def with_bases(self, requirements: list[Requirement]) -> Iterator[Requirement]:
+    def with_bases(self, requirements: Iterable[Requirement]) -> Iterator[Requirement]:
         """Yield the requirements, and before each one with extras the same without them, to bind the base package."""
         for requirement in requirements:
             self.vital_extras[requirement.name] |= requirement.vital_extras
@@ -148,10 +147,8 @@ class Dependencies:
     def _incompatibility(self, candidate: Candidate) -> Incompatibility | None:
         """Return why the candidate's metadata rules it out, if it does."""
         catalog, metadata = self._catalog, self._catalog.metadata(candidate)
-        if (canonicalize_name(metadata.name), Version(metadata.version).public) != (
-            candidate.name,
-            candidate.version.public,
-        ):
+        stated = canonicalize_name(metadata.name), Version(metadata.version).public
+        if stated != (candidate.name, candidate.version.public):
             return unavailable.BadMetadata(f"it calls itself {metadata.name} {metadata.version}")
         if not catalog.chooser.runs(metadata.requires_python):
             return unavailable.WrongPython(catalog.platform.python_minor)

@@ -29,7 +29,7 @@ def find_choice(word: str, solution: Solution, plan: Plan) -> Choice | None:
     # The same release for an older runtime is not worth mentioning.
     release = chosen.runtime.release[:1] if chosen.runtime else ()
     newer = [
-        build if build.objections else build.objecting(_why_not(build, chosen, choice, solution))
+        build if build.incompatibilities else build.with_incompatibilities(_why_not(build, chosen, choice, solution))
         for build in survey(PackagingRequirement(f"{family}>={chosen.public}"), solution.solver)
         if build.key != chosen.key
         if build.public > chosen.public or (build.runtime and build.runtime.release >= release)
@@ -69,7 +69,7 @@ def _why_not(newer: Candidate, chosen: Candidate, choice: Choice, solution: Solu
         return reason
     if newer.public == chosen.public:
         return Outranked("rank", "lower: native code goes first, then the default index, then the newer runtime")
-    if newer.file and newer.file.is_wheel:
+    if newer.is_wheel:
         extras = frozenset(extra for pin in solution.pins if pin.name == chosen.name for extra in pin.extras)
         for dependency in solver.dependencies.of(replace(newer, extras=extras)) + solver.dependencies.of(newer):
             if dependency.incompatibility:

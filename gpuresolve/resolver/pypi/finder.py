@@ -1,7 +1,7 @@
 """The candidates for a package within one runtime, in the order that they should be tried."""
 
 import functools
-import operator
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from packaging.version import Version
 from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog, Release
-from gpuresolve.resolver.pypi.decisions import Verdicts
+from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
@@ -38,7 +38,9 @@ class _Query:
 
 
 class Finder:
-    def __init__(self, catalog: Catalog, decisions: Verdicts, constraints: Mapping[str, Sequence[Requirement]]) -> None:
+    def __init__(
+        self, catalog: Catalog, decisions: Decisions, constraints: Mapping[str, Sequence[Requirement]]
+    ) -> None:
         self._catalog, self._decisions, self._constraints = catalog, decisions, constraints
         self._settings = catalog.settings
         #: Among the builds of one version, those for this runtime go first.
@@ -51,78 +53,75 @@ class Finder:
         return self._decisions.fork
 
     def matches(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
-        """Lazy: an index is asked only when nothing at hand will do, and a release is judged only when reached."""
+        """Yield lazily: an index is asked only if nothing installed fits, and a release is judged when reached."""
         query = self._query(name, requirements)
         if exact := next((requirement.candidate for requirement in requirements if requirement.candidate), None):
             if all(requirement.accepts(exact) for requirement in query.requirements):
                 yield exact
             return
         seen = set()
-        for candidate in self._in_order(query):
+        sole = self._sole(query)
+        fitting = self._fitting([sole], query) if sole else self._from_everywhere(query)
+        # The reserves are collected while `fitting` is consumed.
+        for candidate in itertools.chain(fitting, query.reserves):
             if candidate not in seen:
                 seen.add(candidate)
                 yield candidate
 
+    def best(self, requirement: Requirement) -> Candidate | None:
+        """Return the candidate that a requirement would get if nothing else mattered."""
+        return None if requirement.incompatibility else next(self.matches(requirement.name, [requirement]), None)
+
     def survey(
         self, name: str, requirements: Sequence[Requirement], runtimes: Iterable[Runtime] = ()
     ) -> list[Candidate]:
-        """Every build in range, newest first, each with what speaks against it. For explanations."""
+        """Return every build in range with its incompatibilities, newest first. Explanations use this."""
         query = self._query(name, requirements)
         if (sole := self._sole(query)) is not None:
             return [self._decisions.judged(sole)]
         if self._local_only(query):
-            fallback = Candidate(name, Version("0"), "local", objections=(unavailable.NotLocal(),))
-            return [self._decisions.judged(found) for found in self._stand_ins(query)] or [fallback]
-        found: dict[Candidate, Candidate] = {}
+            fallback = Candidate(name, Version("0"), "local", incompatibilities=(unavailable.NotLocal(),))
+            return [self._decisions.judged(stand_in) for stand_in in self._stand_ins(query)] or [fallback]
+        judged: dict[Candidate, Candidate] = {}
         for runtime in runtimes or [self.fork.wanted]:
             for release in next(filter(None, self._tiers(query, runtime)), []):
                 offers = self._catalog.offers(name, release)
-                for offer in [offer for offer in offers if offer.file and offer.file.is_wheel] or offers:
+                for offer in [offer for offer in offers if offer.is_wheel] or offers:
                     if query.specifier.contains(offer.version, prereleases=True):
-                        found[offer] = self._decisions.judged(self._with_source_policy(offer, query))
-        return sorted(found.values(), key=lambda candidate: candidate.public, reverse=True)
+                        judged[offer] = self._decisions.judged(self._with_source_policy(offer, query))
+        return sorted(judged.values(), key=lambda candidate: candidate.public, reverse=True)
 
     def _query(self, name: str, requirements: Sequence[Requirement]) -> _Query:
         self.asked_vendors = self.asked_vendors or self._catalog.indexes.has_vendor(name)
         requirements = [*requirements, *self._constraints.get(name, ())]
-        specifier = functools.reduce(
-            operator.and_, (requirement.specifier for requirement in requirements), ANY_VERSION
-        )
+        specifier = ANY_VERSION
+        for requirement in requirements:
+            specifier &= requirement.specifier
         return _Query(name, requirements, specifier, self._catalog.library(name))
-
-    def _in_order(self, query: _Query) -> Iterator[Candidate]:
-        if (sole := self._sole(query)) is not None:
-            yield from self._fitting([sole], query)
-        else:
-            yield from self._from_everywhere(query)
-        yield from query.reserves
 
     def _sole(self, query: _Query) -> Candidate | None:
         """The only candidate of a package that conda owns, or that is given by URL."""
         installed = self._catalog.installed.get(query.name)
         if installed and installed.fixed:
             return self._catalog.installed_candidate(installed)
-        sources = (
-            self._catalog.request.direct.get(query.name),
-            *(requirement.direct for requirement in query.requirements),
-        )
-        source = next(filter(None, sources), None)
+        sources = (requirement.direct for requirement in query.requirements)
+        source = self._catalog.request.direct.get(query.name) or next(filter(None, sources), None)
         return self._catalog.direct_candidate(query.name, source) if source else None
 
     def _from_everywhere(self, query: _Query) -> Iterator[Candidate]:
         installed = self._catalog.installed.get(query.name)
         stands_in = bool(installed and installed.version.local == "local")
-        at_hand = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
+        already_installed = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
         upgrading = self._settings.upgrade and query.asked
         local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query)))
         if not upgrading or self._local_only(query):
-            yield from self._fitting(at_hand, query)
+            yield from self._fitting(already_installed, query)
         if stands_in or self._settings.local in ("prefer", "only"):
             yield from local()
         if self._local_only(query):
             return
         try:
-            yield from self._from_indexes(query, list(self._fitting(at_hand, query)) if upgrading else [])
+            yield from self._from_indexes(query, list(self._fitting(already_installed, query)) if upgrading else [])
         except Unreachable:
             if not local():
                 raise
@@ -131,13 +130,13 @@ class Finder:
     def _from_indexes(self, query: _Query, kept: list[Candidate]) -> Iterator[Candidate]:
         """`kept` is the installed build under `--upgrade`, which only a newer release goes before."""
         for tier in self._tiers(query, self.fork.wanted):
-            found = False
+            has_candidates = False
             for candidate in self._from_releases(self._locked_first(tier, query), query):
                 if kept and candidate.public <= kept[0].public:
                     yield kept.pop()
-                found = True
+                has_candidates = True
                 yield candidate
-            if found or query.reserves:
+            if has_candidates or query.reserves:
                 break
         yield from kept
 
@@ -163,29 +162,27 @@ class Finder:
 
         Building is slow and runs the package's code, so backtracking never builds its way through old releases.
         """
-        found, unbuilt = False, []
+        has_candidates, unbuilt = False, []
         for release in releases:
             offers = sorted(self._catalog.offers(query.name, release), key=self._unfavoured)
-            wheels = [offer for offer in offers if offer.file and offer.file.is_wheel]
+            wheels = [offer for offer in offers if offer.is_wheel]
             sources = [self._with_source_policy(offer, query) for offer in offers if offer not in wheels]
             if wheels:
                 unbuilt += sources
-            for candidate in self._fitting(
-                wheels or ([] if found and not self._from_source(query) else sources), query
-            ):
-                found = True
+            buildable = [] if has_candidates and not self._from_source(query) else sources
+            for candidate in self._fitting(wheels or buildable, query):
+                has_candidates = True
                 yield candidate
-        if not found and not (self._settings.target or self._settings.glibc):
+        if not has_candidates and not (self._settings.target or self._settings.glibc):
             yield from list(self._fitting(unbuilt, query))[:1]
 
     def _fitting(self, candidates: Iterable[Candidate], query: _Query) -> Iterator[Candidate]:
         pinned = any(requirement.is_pin for requirement in query.requirements)
         lenient = any(requirement.lenient for requirement in query.requirements)
+        vouched = any(requirement.vouched for requirement in query.requirements)
         for offer in candidates:
             if all(requirement.accepts(offer) for requirement in query.requirements):
-                candidate = self._decisions.judged(
-                    offer, any_minor=any(requirement.vouched for requirement in query.requirements)
-                )
+                candidate = self._decisions.judged(offer, any_minor=vouched)
                 decision = self._decisions.decide(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
                 if decision.is_rejected:
                     continue
@@ -203,8 +200,8 @@ class Finder:
     def _with_source_policy(self, offer: Candidate, query: _Query) -> Candidate:
         """A GPU library's source distribution is a placeholder, or a build of hours."""
         is_gpu = query.library and query.library.distributions[query.name] != "none"
-        if offer.file and offer.file.is_source and is_gpu and not self._from_source(query):
-            return offer.objecting(unavailable.SourceOnly())
+        if offer.is_sdist and is_gpu and not self._from_source(query):
+            return offer.with_incompatibilities(unavailable.SourceOnly())
         return offer
 
     def _local_only(self, query: _Query) -> bool:
@@ -221,7 +218,8 @@ class Finder:
             return []
         from gpuresolve.host.local.stand_in import stand_ins
 
-        found = stand_ins(query.name, query.specifier, self.fork.runtime, targets, self._catalog.session.rules)
+        available = stand_ins(query.name, query.specifier, self.fork.runtime, targets, self._catalog.session.rules)
         return [
-            Candidate(query.name, one.version, one.library.path, stand_in=one, build=one.library.build) for one in found
+            Candidate(query.name, local.version, local.library.path, stand_in=local, build=local.library.build)
+            for local in available
         ]

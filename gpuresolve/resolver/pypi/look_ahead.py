@@ -44,6 +44,6 @@ class LookAhead:
             return
         # If an error matters, the solver gets it again from the catalog.
         with contextlib.suppress(GpuresolveError, OSError):
-            likely = next(self._finder.matches(requirement.name, [requirement]), None)
-            if likely and not (likely.file and likely.file.is_source):
+            likely = self._finder.best(requirement)
+            if likely and not likely.is_sdist:
                 self.prefetch(self._dependencies.of(replace(likely, extras=requirement.extras)))

@@ -52,7 +52,15 @@ class Candidate:
     #: A wheel variant's label, and the properties of it that the targets support.
     variant: tuple[str, frozenset[str]] = field(default=("", frozenset()), compare=False)
     #: Why it does not fit. A candidate that is used all the same has had them waived.
-    objections: tuple[Incompatibility, ...] = field(default=(), compare=False)
+    incompatibilities: tuple[Incompatibility, ...] = field(default=(), compare=False)
+
+    @property
+    def is_wheel(self) -> bool:
+        return bool(self.file and self.file.is_wheel)
+
+    @property
+    def is_sdist(self) -> bool:
+        return bool(self.file and self.file.is_source)
 
     @property
     def runtime(self) -> Runtime | None:
@@ -68,8 +76,8 @@ class Candidate:
         """The version without its label, since `+cu92` sorts above `+cu128`."""
         return Version(self.version.public) if self.version.local else self.version
 
-    def objecting(self, *reasons: Incompatibility) -> "Candidate":
-        return replace(self, objections=self.objections + reasons)
+    def with_incompatibilities(self, *reasons: Incompatibility) -> "Candidate":
+        return replace(self, incompatibilities=self.incompatibilities + reasons)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

@@ -65,20 +65,13 @@ class Names:
             *catalog.request.direct,
             *(name for name, installed in catalog.installed.items() if installed.fixed),
         }
-        self._literal |= {
-            canonicalize_name(requirement.name) for requirement in asked if self._runtime_extras(requirement)
-        }
+        self._literal |= {canonicalize_name(parsed.name) for parsed in asked if self._runtime_extras(parsed)}
         self.gfx = tuple(dict.fromkeys(gfx for target in catalog.request.targets for gfx in target.gfx))
-        roles = (
-            library.role for requirement in asked if (library := catalog.library(canonicalize_name(requirement.name)))
-        )
-        self._has_framework = "framework" in roles
+        names = (canonicalize_name(parsed.name) for parsed in asked)
+        requested = {name: library for name in names if (library := catalog.library(name))}
+        self._has_framework = any(library.role == "framework" for library in requested.values())
         #: For a distribution, the one that was asked for and provides it.
-        self._substitutes = {
-            library.provides[name]: name
-            for name in (canonicalize_name(requirement.name) for requirement in asked)
-            if (library := catalog.library(name)) and name in library.provides
-        }
+        self._substitutes = {rule.provides[name]: name for name, rule in requested.items() if name in rule.provides}
         #: Whether anything so far has depended on the runtime.
         self.mapped = False
 
@@ -141,9 +134,8 @@ class Names:
             requirement = replace(requirement, incidental=name not in map(canonicalize_name, typed))
         if library and library.device_extra and self.gfx:
             # The targets' own device extras are added later, once the release is known to have them.
-            requirement = replace(
-                requirement, extras=requirement.extras - {library.device_extra.replace("{gfx}", "all")}
-            )
+            all_devices = library.device_extra.replace("{gfx}", "all")
+            requirement = replace(requirement, extras=requirement.extras - {all_devices})
         runtime = pinned_runtime(parsed) if asked and library else None
         if runtime and any(clause.version.endswith(f"+{runtime.label}") for clause in parsed.specifier):
             # The default index has the same build without the label.
@@ -154,10 +146,8 @@ class Names:
             requirement = replace(requirement, specifier=SpecifierSet(",".join(clauses)), runtime=runtime)
         return requirement
 
-    def _runtime_extras(self, requirement: PackagingRequirement) -> frozenset[str]:
+    def _runtime_extras(self, parsed: PackagingRequirement) -> frozenset[str]:
         """The extras by which a requirement chooses the runtime itself."""
-        library = self._libraries.get(canonicalize_name(requirement.name))
+        library = self._libraries.get(canonicalize_name(parsed.name))
         patterns = library.runtime_extras if library else ()
-        return frozenset(
-            extra for extra in extras_of(requirement) for pattern in patterns if fnmatchcase(extra, pattern)
-        )
+        return frozenset(extra for extra in extras_of(parsed) for pattern in patterns if fnmatchcase(extra, pattern))

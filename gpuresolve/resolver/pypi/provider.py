@@ -1,9 +1,10 @@
 """The provider and the reporter that resolvelib works with. Only its public interface is used here."""
 
 import collections
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from resolvelib import AbstractProvider, BaseReporter
 from resolvelib.resolvers import Criterion
@@ -82,14 +83,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
             has_no_extras=not identifier.extras,
         )
 
-    def narrow_requirement_selection(
-        self,
-        identifiers: Iterable[Identifier],
-        resolutions: Mapping[Identifier, Candidate],
-        candidates: Mapping[Identifier, Iterator[Candidate]],
-        information: Mapping[Identifier, Iterator[Link]],
-        backtrack_causes: Sequence[Link],
-    ) -> Iterable[Identifier]:
+    def narrow_requirement_selection(self, identifiers: Iterable[Identifier], *_: Any, **__: Any) -> list[Identifier]:
         pending = list(identifiers)
         resumed, self._resumed = self._resumed, None
         return [resumed] if resumed and resumed in pending else pending
@@ -110,28 +104,21 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         combined = list(requirements[identifier])
         if identifier.extras and (base := Identifier(identifier.name)) in requirements:
             combined += requirements[base]
-        return self.matches(combined, set(incompatibilities[identifier]))
+        return functools.partial(self.matches, combined, set(incompatibilities[identifier]))
 
-    def matches(
-        self, requirements: Sequence[Requirement], excluded: Collection[Candidate]
-    ) -> Callable[[], Iterator[Candidate]]:
-        """Return the candidates for the first requirement's package and extras that meet all the requirements."""
+    def matches(self, requirements: Sequence[Requirement], excluded: Collection[Candidate]) -> Iterator[Candidate]:
+        """Yield the candidates for the first requirement's package and extras that meet all the requirements."""
+        if any(requirement.incompatibility for requirement in requirements):
+            return
         name, extras = requirements[0].name, requirements[0].extras
-
-        def matches() -> Iterator[Candidate]:
-            if any(requirement.incompatibility for requirement in requirements):
-                return
-            for base in self._candidates(name, requirements):
-                candidate = base if base.extras == extras else replace(base, extras=extras)
-                if candidate not in excluded:
-                    yield candidate
-
-        return matches
-
-    def _candidates(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
         if self._substitutes.exist_for(name):
-            return self._substitutes.matches(name, requirements, self._pinned)
-        return self._finder.matches(name, requirements)
+            bases = self._substitutes.matches(name, requirements, self._pinned)
+        else:
+            bases = self._finder.matches(name, requirements)
+        for base in bases:
+            candidate = base if base.extras == extras else replace(base, extras=extras)
+            if candidate not in excluded:
+                yield candidate
 
     def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
         return requirement.accepts(candidate)
@@ -148,18 +135,17 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
     def __init__(self) -> None:
         self.parents: dict[str, Candidate | None] = {}
         self._attempts: list[Candidate] = []
-        self._first_clash: list[Cause] = []
+        self._first_conflict: list[Cause] = []
 
     def adding_requirement(self, requirement: Requirement, parent: Candidate | None) -> None:
         if parent is None or parent.name != requirement.name:
             self.parents.setdefault(requirement.name, parent)
 
     def rejecting_candidate(self, criterion: Criterion[Requirement, Candidate], candidate: Candidate) -> None:
-        if not self._first_clash:
+        if not self._first_conflict:
             links = (link for link in criterion.information if not link.requirement.is_open)
-            self._first_clash = [
-                Cause("conflict", f"{parent or 'The request'} needs {requirement}.") for requirement, parent in links
-            ][-4:]
+            sentences = [f"{parent or 'The request'} needs {requirement}." for requirement, parent in links]
+            self._first_conflict = [Cause("conflict", sentence) for sentence in sentences[-4:]]
         self.pinning(candidate)
 
     def pinning(self, candidate: Candidate) -> None:
@@ -168,5 +154,5 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
             names = collections.Counter(tried.name for tried in self._attempts if not isinstance(tried, FilesOwner))
             busiest = ", ".join(name for name, _ in names.most_common(3))
             raise Refusal(
-                f"gave up after trying {MAX_ATTEMPTS} candidates; give lower bounds for {busiest}", self._first_clash
+                f"gave up after trying {MAX_ATTEMPTS} candidates; give lower bounds for {busiest}", self._first_conflict
             )

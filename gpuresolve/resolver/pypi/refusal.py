@@ -71,7 +71,7 @@ def _unfit_alone(parsed: PackagingRequirement, failures: Sequence[Failure]) -> U
         return None
     builds = survey(parsed, solver)
     first = mapped[0][1][0]
-    if any(not candidate.objections and (not first.runtime or first.accepts(candidate)) for candidate in builds):
+    if any(not candidate.incompatibilities and (not first.runtime or first.accepts(candidate)) for candidate in builds):
         return None
     subject = f"{title_of(name, catalog)} {parsed.specifier}".strip()
     matching = [
@@ -112,7 +112,9 @@ def _nothing_fits(subject: str, requirement: Requirement, builds: Sequence[Candi
         hint = "" if requirement.name in known else did_you_mean(requirement.name, known)
         headline = f"no package named {requirement.name} was found{hint}"
     reasons = [exclusion.reason for exclusion in sorted(against, key=lambda exclusion: exclusion.version, reverse=True)]
-    reasons += [reason for candidate in builds for reason in candidate.objections if reason.code == "wrong-python"]
+    reasons += [
+        reason for candidate in builds for reason in candidate.incompatibilities if reason.code == "wrong-python"
+    ]
     elsewhere = _elsewhere(requirement, solver)
     if catalog.settings.local == "only" and any(cause.code == "no-local" for cause in elsewhere):
         # That line says all there is to say about the machine's own copies.
@@ -123,14 +125,14 @@ def _nothing_fits(subject: str, requirement: Requirement, builds: Sequence[Candi
 def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
     """Python is not to blame for a release whose builds for other Pythons would not run on the target either."""
     library = solver.catalog.library(candidate.name)
-    if library is None or [reason.code for reason in candidate.objections] != ["wrong-python"]:
+    if library is None or [reason.code for reason in candidate.incompatibilities] != ["wrong-python"]:
         return candidate
     runtime = library.implied_runtime(candidate.name, candidate.version)
     if runtime is None:
         return candidate
-    judged = solver.decisions.judged(replace(candidate, build=Build(runtime), objections=()))
-    lasting = tuple(reason for reason in judged.objections if reason.code != "wrong-runtime")
-    return replace(judged, objections=lasting) if lasting else candidate
+    judged = solver.decisions.judged(replace(candidate, build=Build(runtime), incompatibilities=()))
+    lasting = tuple(reason for reason in judged.incompatibilities if reason.code != "wrong-runtime")
+    return replace(judged, incompatibilities=lasting) if lasting else candidate
 
 
 def _elsewhere(requirement: Requirement, solver: Solver) -> list[Cause]:
@@ -165,7 +167,7 @@ def _nearest(wanted: SpecifierSet, everything: Sequence[Candidate]) -> list[Vers
     for clause in wanted:
         with contextlib.suppress(ValueError):
             bounds.append(Version(Version(clause.version.removesuffix(".*")).public))
-    usable = {candidate.public for candidate in everything if not candidate.objections}
+    usable = {candidate.public for candidate in everything if not candidate.incompatibilities}
     return nearest_releases([candidate.public for candidate in everything], usable, bounds)
 
 
@@ -216,7 +218,7 @@ def _blocked(link: Link, failure: Failure) -> _Diagnosis:
     if solver.catalog.library(requirement.name):
         # Older dependents may accept older releases, so what stops those can be a way out too.
         diagnosis.incompatibilities += [
-            reason for candidate in solver.finder.survey(requirement.name, []) for reason in candidate.objections
+            reason for candidate in solver.finder.survey(requirement.name, []) for reason in candidate.incompatibilities
         ]
     if requirement.runtime and not builds:
         diagnosis.headline = f"no usable release of {requirement}"
@@ -232,8 +234,8 @@ def _blocked(link: Link, failure: Failure) -> _Diagnosis:
 
 def _without_runtime(candidate: Candidate) -> Candidate:
     """The solve's own choice of runtime is beside the point for a build that the target cannot run anyway."""
-    others = tuple(reason for reason in candidate.objections if reason.code != "wrong-runtime")
-    return replace(candidate, objections=others or candidate.objections)
+    others = tuple(reason for reason in candidate.incompatibilities if reason.code != "wrong-runtime")
+    return replace(candidate, incompatibilities=others or candidate.incompatibilities)
 
 
 def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Failure) -> _Diagnosis:
@@ -251,7 +253,7 @@ def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Fail
         assert parent
         root = next((root.asked for root in failure.solver.roots if root.name == parent.name), None)
         title = title_of(root or parent.name, catalog)
-        causes = sentences(exclusions([replace(parent, objections=(requirement.incompatibility,))], catalog))
+        causes = sentences(exclusions([replace(parent, incompatibilities=(requirement.incompatibility,))], catalog))
         causes += [] if root else [Cause("needed-by", f"{_origin(parent, failure)} needs {title}.", parent.name)]
     exclusion = Exclusion(title, title, Version("0"), None, requirement.incompatibility)
     headline = unsupported(title, [exclusion], catalog.request.targets) or f"no usable release of {title}"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from packaging.requirements import Requirement as PackagingRequirement
 from resolvelib import ResolutionImpossible
@@ -12,7 +13,7 @@ from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.resolver.pypi.backjumping import decide
 from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.decisions import Verdicts
+from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.look_ahead import LookAhead
@@ -76,7 +77,7 @@ class Solver:
     ) -> None:
         self.catalog, self.fork, self.root_requirements, self._capped = catalog, fork, root_requirements, capped
         self.names = Names(catalog, fork, root_requirements.asked)
-        self.decisions = Verdicts(catalog, fork, capped=capped)
+        self.decisions = Decisions(catalog, fork, capped=capped)
         self.dependencies = Dependencies(catalog, self.names, self.decisions, root_requirements.partners)
         constraints: dict[str, list[Requirement]] = {}
         for parsed in root_requirements.constraints:
@@ -88,9 +89,7 @@ class Solver:
         #: One requirement for each thing asked for, in the order asked.
         self.roots = self._asked = [requirements[0] for requirements in mapped if requirements]
         mapped += map(self._installed_requirements, root_requirements.installed)
-        self.requirements = [
-            requirement for requirements in mapped for requirement in self.dependencies.with_bases(requirements)
-        ]
+        self.requirements = list(self.dependencies.with_bases(chain.from_iterable(mapped)))
 
     def _installed_requirements(self, requirement: PackagingRequirement) -> list[Requirement]:
         installed = self.catalog.installed.get(requirement.name)
@@ -103,8 +102,7 @@ class Solver:
         return self.names.mapped or self.decisions.consulted or self.finder.asked_vendors
 
     def best(self, requirement: Requirement) -> Candidate | None:
-        """The candidate that a requirement would get if nothing else mattered."""
-        return None if requirement.incompatibility else next(self.finder.matches(requirement.name, [requirement]), None)
+        return self.finder.best(requirement)
 
     def solve(self, pool: Executor) -> Solution | Failure:
         scratch = Solver(self.catalog, self.fork, self.root_requirements, self._capped)
@@ -145,9 +143,8 @@ class Solver:
             return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)
         indirect = self.depended_on(result) - depended_on
         self.finder.favoured = self._leading_runtime(result)
-        if self.finder.favoured or (
-            indirect and any(self.best(root) != result.chosen[root.name] for root in self.roots)
-        ):
+        held_back = (self.best(root) != result.chosen[root.name] for root in self.roots)
+        if self.finder.favoured or (indirect and any(held_back)):
             again = self._attempt(depended_on | indirect, look_ahead)
             return again if isinstance(again, Solution) else result
         return result
@@ -156,24 +153,21 @@ class Solver:
         """Require the extras that bring GPU support, or `jax[cuda12]` could backtrack to a release without one."""
         for root in self.roots:
             best = self.best(root) if root.extras and root.name not in self.catalog.request.direct else None
-            for extra in root.extras if best and best.file and best.file.is_wheel else ():
-                assert best
-                if self.dependencies.brings_gpu_package(best, extra):
+            for extra in root.extras:
+                if best and best.is_wheel and self.dependencies.brings_gpu_package(best, extra):
                     self.dependencies.vital_extras[root.name] |= {extra}
 
     def depended_on(self, solution: Solution) -> set[str]:
         """The packages asked for that another of them depends on."""
         below = {root.name: solution.below(root.name) for root in self.roots}
-        return {
-            name for name in below for dependent in below if name in below[dependent] and dependent not in below[name]
-        }
+        return {name for name in below for root in below if name in below[root] and root not in below[name]}
 
     def _direct_dependencies(self) -> set[str]:
         """Estimate `depended_on` before there is a solution, from the best candidate of each requested package."""
         names: set[str] = set()
         for root in self.roots if len(self.roots) > 1 else ():
             best = None if root.name in self.catalog.request.direct else self.best(root)
-            if best and not (best.file and best.file.is_source):
+            if best and not best.is_sdist:
                 names |= {requirement.name for requirement in self.dependencies.of(best)} - {root.name}
         return names
 

@@ -28,13 +28,14 @@ class Substitutes:
         Otherwise one is tried only if it is made for the runtime, so that no CPU package turns into a CUDA one.
         """
         substitutes = self._usable(name, requirements)
-        pinned = {name: pins[Identifier(name)] for name in substitutes if Identifier(name) in pins}
-        for substitute in pinned:
-            if all(requirement.accepts(pinned[substitute]) for requirement in requirements):
-                yield _alias(name, pinned[substitute])
-        present = [
-            substitute for substitute in substitutes if substitute in pinned or self._stays(substitute, requirements)
-        ]
+        pinned = {substitute: pin for substitute in substitutes if (pin := pins.get(Identifier(substitute)))}
+        for pin in pinned.values():
+            if all(requirement.accepts(pin) for requirement in requirements):
+                yield _alias(name, pin)
+        # Asking for the original by name, or for the CPU, replaces an installed substitute.
+        is_replaced = any(requirement.asked for requirement in requirements) or self._catalog.request.runtime == CPU
+        staying = () if is_replaced else self._catalog.installed
+        present = [substitute for substitute in substitutes if substitute in pinned or substitute in staying]
         yield from self._aliases(name, requirements, present)
         yield from self._finder.matches(name, requirements)
         library = self._catalog.library(name)
@@ -43,27 +44,18 @@ class Substitutes:
 
     def _usable(self, name: str, requirements: Sequence[Requirement]) -> list[str]:
         library, installed = self._catalog.library(name), self._catalog.installed.get(name)
-        is_settled = name in self._catalog.request.direct or any(
-            requirement.direct or requirement.candidate for requirement in requirements
-        )
-        if library is None or is_settled or (installed and installed.fixed):
+        is_settled = any(requirement.direct or requirement.candidate for requirement in requirements)
+        if library is None or is_settled or name in self._catalog.request.direct or (installed and installed.fixed):
             return []
         suitable = library.distributions_for(self._finder.fork.runtime)
         return [substitute for substitute in suitable if library.provides.get(substitute) == name]
-
-    def _stays(self, substitute: str, requirements: Sequence[Requirement]) -> bool:
-        """Asking for the original by name, or for the CPU, replaces an installed substitute."""
-        is_replaced = any(requirement.asked for requirement in requirements) or self._catalog.request.runtime == CPU
-        return substitute in self._catalog.installed and not is_replaced
 
     def _aliases(
         self, name: str, requirements: Sequence[Requirement], substitutes: Collection[str]
     ) -> Iterator[Candidate]:
         for substitute in substitutes:
-            for candidate in self._finder.matches(
-                substitute, [replace(requirement, name=substitute) for requirement in requirements]
-            ):
-                yield _alias(name, candidate)
+            renamed = [replace(requirement, name=substitute) for requirement in requirements]
+            yield from (_alias(name, candidate) for candidate in self._finder.matches(substitute, renamed))
 
 
 def _alias(name: str, substitute: Candidate) -> Candidate:

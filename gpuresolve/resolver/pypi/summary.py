@@ -98,7 +98,9 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     for candidate in chosen:
         yield from _decision(candidate, solution).warnings(str(candidate))
         yield from (
-            reason.about(str(candidate)) for reason in candidate.objections if isinstance(reason, unavailable.Yanked)
+            reason.about(str(candidate))
+            for reason in candidate.incompatibilities
+            if isinstance(reason, unavailable.Yanked)
         )
         yield from _unusable_partners(candidate, solution)
         if candidate.judged_by:
@@ -191,8 +193,8 @@ def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solut
 
 def _with_main_incompatibility(candidate: Candidate) -> Candidate:
     """The GPU before the driver, since a newer driver would not help."""
-    ordered = sorted(candidate.objections, key=lambda reason: reason.code != "arch-unsupported")
-    return replace(candidate, objections=tuple(ordered[:1]))
+    ordered = sorted(candidate.incompatibilities, key=lambda reason: reason.code != "arch-unsupported")
+    return replace(candidate, incompatibilities=tuple(ordered[:1]))
 
 
 def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
