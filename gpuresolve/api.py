@@ -14,13 +14,15 @@ from typing import Literal
 
 from gpuresolve.binary.paths import scan_path as _scan
 from gpuresolve.binary.report import FileReport
-from gpuresolve.commands import operations
 from gpuresolve.commands.bundle.prefetch import Bundle
 from gpuresolve.commands.bundle.prefetch import prefetch as _prefetch
 from gpuresolve.commands.container.writing import BuildContext, write_context
 from gpuresolve.commands.deploy import Installation
+from gpuresolve.commands.explain import explain as _explain
 from gpuresolve.commands.index.updating import IndexUpdate
 from gpuresolve.commands.index.updating import update_index as _update_index
+from gpuresolve.commands.install import install as _install
+from gpuresolve.commands.resolve import resolve as _resolve
 from gpuresolve.doctor.examination import examine
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.fetch.session import Session
@@ -94,7 +96,7 @@ def resolve(
 ) -> Plan:
     """The plan, also written to `lock` if that is given."""
     with _running(settings, reporter) as session:
-        return operations.resolve(_inputs(wanted), session, lock=_path(lock))
+        return _resolve(_inputs(wanted), session, lock=_path(lock))
 
 
 def explain(
@@ -102,7 +104,7 @@ def explain(
 ) -> Explanation:
     """Why `name` gets the build that it does."""
     with _running(settings, reporter) as session:
-        return operations.explain(name, _inputs(wanted), session)
+        return _explain(name, _inputs(wanted), session)
 
 
 def install(
@@ -115,7 +117,7 @@ def install(
 ) -> Installation:
     """Install requirements, a lock or a bundle. The result's `ok` says whether the check of it passed."""
     with _running(settings, reporter) as session:
-        return operations.install(_inputs(wanted), session, lock=_path(lock), bundle=_path(bundle))
+        return _install(_inputs(wanted), session, lock=_path(lock), bundle=_path(bundle))
 
 
 def prefetch(

@@ -46,7 +46,7 @@ def prune(everything: bool, **flags: Any) -> None:
     from gpuresolve.fetch.cache import upkeep
 
     session = session_of(flags)
-    pruned = upkeep.prune(session, everything=everything)
+    pruned = upkeep.prune(session.store, everything=everything)
     say(f"Freed {size(pruned.freed)}")
     if pruned.skipped:
         session.reporter.note(

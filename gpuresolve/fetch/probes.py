@@ -14,7 +14,7 @@ from gpuresolve.binary.packages import file_member, may_be_binary
 from gpuresolve.binary.paths import open_members
 from gpuresolve.binary.paths import scan_path as scan
 from gpuresolve.binary.report import FileReport
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.model.build import Build
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.files import read_text
@@ -39,13 +39,13 @@ def measure_package(path: Path, library_key: str | None, rules: Rules) -> Build:
 
 
 def probe_installed(
-    info: Path, name: str, version: Version, platform: str, session: Session, *, deep: bool = False
+    info: Path, name: str, version: Version, platform: str, context: LocalContext, *, deep: bool = False
 ) -> Build | None:
     """What an installed library's small files tell, or with `deep` its binaries too. The index supplies the rest."""
-    subject = Subject.of_release(name, version, platform, session.rules)
+    subject = Subject.of_release(name, version, platform, context.rules)
     if build := subject.without_reading():
         return build
-    recorded = session.index.find(name, version, platform)
+    recorded = context.index.find(name, version, platform)
     if recorded and not (deep or subject.method.clues):
         return recorded
     method = subject.method
@@ -62,7 +62,7 @@ def probe_installed(
     runtime = probed.runtime if probed else subject.implied
     if recorded and (runtime is None or (recorded.runtime and recorded.runtime.agrees(runtime))):
         return recorded
-    nearest = session.index.nearest(name, version, platform, runtime) if runtime else None
+    nearest = context.index.nearest(name, version, platform, runtime) if runtime else None
     return dataclasses.replace(nearest[1], glibc=probed.glibc if probed else None) if nearest else probed
 
 

@@ -1,14 +1,13 @@
-"""What one run shares: its settings, the facts, and its ways to the network and the cache."""
+"""What one run shares, including its HTTP client and its download cache."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.model.settings import Settings
-from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.limits import refusing_long_numbers
 from gpuresolve.util.reporter import Reporter
@@ -16,23 +15,22 @@ from gpuresolve.util.reporter import Reporter
 if TYPE_CHECKING:
     from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.http.client import Network
-    from gpuresolve.rules.index import VariantIndex
 
 
-class Session:
-    """Each part is made, and imported, when it is first used."""
+class Session(LocalContext):
+    """A context that can fetch. Amended sessions share a client and a store while the settings for those are equal."""
 
     def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
-        self.settings = settings
-        self.reporter = reporter or Reporter()
+        super().__init__(settings, reporter)
         #: False when a program gave the settings itself, so that no file or variable may be consulted.
         self.reads_configuration = True
-        #: The variables of the programs that detection starts, where they differ from this process's.
-        self.child_variables: Mapping[str, str] | None = None
+        # Amended sessions share these dictionaries, whose keys are all that their values depend on.
+        self._networks: dict[object, Network] = {}
+        self._stores: dict[object, Store] = {}
 
     @contextmanager
     def running(self) -> Iterator["Session"]:
-        """The context to work in. Under `no_cache` its cache is a folder that goes away afterwards."""
+        """The session to work in. Under `no_cache` its cache is a folder that goes away afterwards."""
         if not self.settings.no_cache:
             with refusing_long_numbers():
                 yield self
@@ -42,13 +40,6 @@ class Session:
         with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder, refusing_long_numbers():
             yield self.amended(cache_dir=Path(folder))
 
-    def amended(self, **changes: Any) -> "Session":
-        """The same run under other settings. The facts are shared, so `rules` and `variant_index` cannot change."""
-        other = Session(dataclasses.replace(self.settings, **changes), self.reporter)
-        other.rules, other.index = self.rules, self.index
-        other.reads_configuration, other.child_variables = self.reads_configuration, self.child_variables
-        return other
-
     @cached_property
     def configured(self) -> Settings:
         """The settings that a suggested command can count on without flags."""
@@ -57,31 +48,20 @@ class Session:
                 return Settings.load()
         return Settings()
 
-    @cached_property
-    def cache_dir(self) -> Path:
-        import platformdirs
-
-        return (self.settings.cache_dir or platformdirs.user_cache_path("gpuresolve")).absolute()
-
-    @cached_property
-    def rules(self) -> Rules:
-        return Rules(self.settings.rules)
-
-    @cached_property
-    def index(self) -> "VariantIndex":
-        from gpuresolve.rules.editions import updates_folder
-        from gpuresolve.rules.index import VariantIndex
-
-        return VariantIndex(self.settings.variant_index, updates=updates_folder())
-
-    @cached_property
+    @property
     def network(self) -> "Network":
-        from gpuresolve.fetch.http.client import Network
+        from gpuresolve.fetch.http.client import Network, network_key
 
-        return Network(self.settings)
+        key = network_key(self.settings)
+        return self._networks.get(key) or self._networks.setdefault(key, Network(self.settings))
 
-    @cached_property
+    @property
     def store(self) -> "Store":
         from gpuresolve.fetch.cache.store import Store
 
-        return Store(self)
+        reinstalling = self.settings.reinstall or bool(self.settings.reinstall_package)
+        folder, network = self.cache_dir, self.network
+        key = (folder, network, id(self.reporter), reinstalling)
+        return self._stores.get(key) or self._stores.setdefault(
+            key, Store(folder, network, self.reporter, reinstalling)
+        )

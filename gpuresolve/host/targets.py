@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.detect.machine import detect, detect_platform, with_local
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.interpreter import find_python, is_version, python_fields
@@ -38,33 +38,30 @@ def names_a_target(settings: Settings) -> bool:
     return bool(settings.target or settings.gpu or settings.driver or settings.glibc)
 
 
-def host_target(session: Session, *, python: Path | None = None) -> Target:
+def host_target(context: LocalContext, *, python: Path | None = None) -> Target:
     """This machine, whatever state its driver is in. `python` is run, so it may be a wrapper or a shim."""
-    return detect(session.amended(python=str(python)) if python else session).target
+    return detect(context.amended(python=str(python)) if python else context).target
 
 
-def choose_targets(session: Session, *, python: Path | None = None) -> tuple[Target, ...]:
+def choose_targets(context: LocalContext, *, python: Path | None = None) -> tuple[Target, ...]:
     """The machines that one environment must suit. `python` is that environment's interpreter, if it has one."""
-    chooser = _Chooser(session, python)
+    chooser = _Chooser(context, python)
     return tuple(
         dict.fromkeys(chooser.complete(described) for base in chooser.bases() for described in chooser.amended(base))
     )
 
 
 class _Chooser:
-    def __init__(self, session: Session, python: Path | None) -> None:
-        self.session, self.settings, self.note = session, session.settings, session.reporter.note
-        self.python = python
+    def __init__(self, context: LocalContext, python: Path | None) -> None:
+        self.context, self.settings, self.note = context, context.settings, context.reporter.note
+        self.rules, self.python = context.rules, python
 
     def bases(self) -> list[Described]:
         if not self.settings.target:
             return [Described({}) if self.settings.gpu else self._this_machine()]
-        described = [
-            describe(text, self.session.settings, self.session.rules, self.session.reporter)
-            for text in self.settings.target
-        ]
+        described = [describe(text, self.settings, self.rules, self.context.reporter) for text in self.settings.target]
         for text, description in zip(self.settings.target, described, strict=True):
-            self._heed(description, text)
+            self._report_problems(description, text)
         return described
 
     def amended(self, base: Described) -> Iterator[Described]:
@@ -75,7 +72,7 @@ class _Chooser:
         if driver := self.settings.driver:
             fields |= {"cuda": None} | parse_field("driver", driver.strip().lower().removeprefix("r"), "--driver")
         names = (name for value in self.settings.gpu for name in value.split(","))
-        products = [identify(name, self.session.rules) for name in names]
+        products = [identify(name, self.rules) for name in names]
         groups = {kind: [product for product in products if arch_kind(product.arch) == kind] for kind in VENDOR_NAMES}
         if driver and products and not groups["cuda"]:
             raise BadInput("--driver is NVIDIA's driver, and --gpu names only AMD's GPUs")
@@ -93,9 +90,9 @@ class _Chooser:
     def complete(self, described: Described) -> Target:
         """Fill in what a description leaves out. GPU fields never come from the host."""
         fields = self._with_system(described.fields) | self._python_of(described.fields)
-        target = make_target(fields | {"local": self._local_of(described)}, self.session.rules)
+        target = make_target(fields | {"local": self._local_of(described)}, self.rules)
         if target.sm and not target.cuda:
-            target = with_newest_driver(target, self.session.rules)
+            target = with_newest_driver(target, self.rules)
             assumed = f"driver {target.driver} ({target.cuda})" if target.driver else str(target.cuda)
             gpus = ",".join(map(str, target.sm))
             self.note(f"assuming {assumed}, the newest for sm+{gpus}; --driver names the real one")
@@ -104,13 +101,13 @@ class _Chooser:
         return target
 
     def _this_machine(self) -> Described:
-        detection = detect_platform(self.session.rules, self._asked_python, environ=self.session.child_variables)
+        detection = detect_platform(self.rules, self._asked_python, environ=self.context.child_variables)
         as_it_is = not names_a_target(self.settings)
-        detection = with_local(detection, self._own_libraries if as_it_is else (), self.session.rules)
+        detection = with_local(detection, self._own_libraries if as_it_is else (), self.rules)
         target = detection.target
         fields = {field.name: getattr(target, field.name) for field in dataclass_fields(target)}
         described = Described(fields, target.local if as_it_is else None, detection.problems)
-        self._heed(described, "this machine")
+        self._report_problems(described, "this machine")
         if self.settings.driver and target.sm:
             self.note(f"the GPUs are this machine's ({', '.join(f'sm+{sm}' for sm in target.sm)}); --gpu names others")
         if not (target.kinds or self._is_decided) and (sign := _sign_of_gpus_elsewhere()):
@@ -126,7 +123,7 @@ class _Chooser:
         settings = self.settings
         return bool(settings.runtime or settings.driver or settings.gpu)
 
-    def _heed(self, described: Described, machine: str) -> None:
+    def _report_problems(self, described: Described, machine: str) -> None:
         """Stop rather than take a GPU machine with a broken driver for one with no GPU."""
         problems = described.problems
         has_gpus = any(described.fields.get(names.arch_field) for names in VENDOR_NAMES.values())
@@ -135,7 +132,7 @@ class _Chooser:
         if problems and (is_broken or not has_gpus) and not self._is_decided:
             raise _stop(problems, machine)
         for problem in problems if not self.settings.cpu else ():
-            self.session.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
+            self.context.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
 
     def _with_system(self, given: Fields) -> Fields:
         if "os" in given and "cpu" in given and (given["os"] != "linux" or given.get("glibc") or given.get("musl")):
@@ -189,7 +186,7 @@ class _Chooser:
             return ()
         from gpuresolve.host.local.find import find_libraries
 
-        return find_libraries(self.session)
+        return find_libraries(self.context)
 
 
 def _sign_of_gpus_elsewhere() -> str | None:

@@ -42,11 +42,19 @@ def plan_removal(
     removal = Removal()
     if not leaving:
         return removal
-    doomed = {path: digest for one in leaving for path, digest in _files(one, one.name in reinstall).items()}
+    doomed = {
+        path: digest
+        for distribution in leaving
+        for path, digest in _files(distribution, distribution.name in reinstall).items()
+    }
     # RECORD is only a text file: whatever it says, nothing outside the environment is touched.
     start, roots = os.path.join(prefix, ""), real_roots(prefix, schemes)
     folders = {folder for folder in set(map(os.path.dirname, doomed)) if is_within(folder, roots)}
-    doomed = {path: one for path, one in doomed.items() if path.startswith(start) and os.path.dirname(path) in folders}
+    doomed = {
+        path: distribution
+        for path, distribution in doomed.items()
+        if path.startswith(start) and os.path.dirname(path) in folders
+    }
     doomed = {path: doomed[path] for path in _without_the_environments_own(doomed, prefix)}
     shared: set[str] = set()
     for installed in staying:

@@ -64,7 +64,7 @@ def test_prune_works_on_a_full_disk(small_disk, monkeypatch):
     session.store.unpack_all([demo(version).packages[0].file for version in "123"])
     session.store.close()
     fill(small_disk)
-    prune(session)
+    prune(session.store)
     assert not list((session.cache_dir / "wheels").iterdir())
 
 
@@ -103,7 +103,7 @@ def test_two_users_share_a_group_cache_and_a_read_only_source(monkeypatch):
         as_user(4002, installing("three"))
         for name in ("two", "three"):
             assert "edited" not in (Environment(Path(name)).site_packages / "demo/__init__.py").read_text()
-        as_user(4001, lambda: prune(session, everything=True))
+        as_user(4001, lambda: prune(session.store, everything=True))
         assert not list(Path("cache/wheels").iterdir()) and not list(Path("cache/jobs").iterdir())
 
 

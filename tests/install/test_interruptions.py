@@ -184,7 +184,7 @@ def test_16_installs_into_one_new_prefix(served):
 def test_installs_survive_constant_pruning(served):
     def prune_until_told():
         while not Path("enough").exists():
-            prune(context_with(), everything=True)
+            prune(context_with().store, everything=True)
 
     pruner = start(prune_until_told)
     try:

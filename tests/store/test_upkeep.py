@@ -48,10 +48,10 @@ def test_prune_leaves_what_a_running_job_uses(session):
     (session.cache_dir / "conda" / "pkgs").mkdir(parents=True)
     session.store.unpack_all([file])
     session.store.hold("conda")
-    assert prune(context_with(), everything=True).skipped == 2
+    assert prune(context_with().store, everything=True).skipped == 2
     assert entries(session) == {file.sha256}
     session.store.close()
-    prune(context_with())
+    prune(context_with().store)
     assert not entries(session)
     assert not (session.cache_dir / "conda" / "pkgs").exists()
 
@@ -66,7 +66,7 @@ def killed_after_unpacking(session):
 
 def test_a_killed_job_holds_nothing(session):
     killed_after_unpacking(session)
-    prune(session)
+    prune(session.store)
     assert not entries(session)
     assert not list((session.cache_dir / "jobs").iterdir())
 
@@ -76,9 +76,9 @@ def test_a_job_on_another_host_holds_until_it_falls_silent(session):
     (lease,) = (session.cache_dir / "jobs").glob("*.lease")
     assert os.uname().nodename in lease.read_text()
     lease.write_text(lease.read_text().replace(os.uname().nodename, "another-node"))
-    assert prune(session).skipped == 1
+    assert prune(session.store).skipped == 1
     os.utime(lease, (5, 5))
-    prune(session)
+    prune(session.store)
     assert not entries(session)
 
 

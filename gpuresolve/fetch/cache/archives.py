@@ -28,8 +28,8 @@ def check(artifact: Artifact) -> None:
 
 
 class Archives:
-    def __init__(self, cache: Path, network: Network, *, offline: bool) -> None:
-        self._cache, self._network, self._offline = cache, network, offline
+    def __init__(self, cache: Path, network: Network) -> None:
+        self._cache, self._network = cache, network
         self.digests = Digests(cache / "digests")
 
     def path(self, artifact: Artifact) -> Path | None:
@@ -106,7 +106,7 @@ class Archives:
     def _unchanged_digest(self, url: str) -> str | None:
         """For a URL that comes with no hash: the digest of the last download, if the server has nothing newer."""
         digest, validator = self.digests.recall(url) or (None, None)
-        if self._offline:
+        if self._network.offline:
             return digest
         if not validator:
             return None

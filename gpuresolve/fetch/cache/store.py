@@ -9,19 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from gpuresolve.fetch.cache.archives import Advance, Archives, check
 from gpuresolve.fetch.cache.disk import holding, require_space, writing_to
 from gpuresolve.fetch.cache.jobs import Job
 from gpuresolve.fetch.cache.unpacked import Unpacked
+from gpuresolve.fetch.http.client import Network
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Cause, Fault
 from gpuresolve.util.files import make_folder
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
-
-if TYPE_CHECKING:
-    from gpuresolve.fetch.session import Session
 
 T = TypeVar("T")
 
@@ -37,10 +36,10 @@ class _Stopped(Exception):
 class Store:
     """The cache folder, as one run uses it. What it hands out is safe from `cache prune` until `close`."""
 
-    def __init__(self, session: "Session") -> None:
-        self.folder, self.reporter = session.cache_dir, session.reporter
-        self._archives = Archives(self.folder, session.network, offline=session.settings.offline)
-        self._reinstalling = session.settings.reinstall or bool(session.settings.reinstall_package)
+    def __init__(self, folder: Path, network: Network, reporter: Reporter, reinstalling: bool = False) -> None:
+        """When `reinstalling`, every cached file is read to check it, rather than trusted for its size and time."""
+        self.folder, self.reporter, self._reinstalling = folder, reporter, reinstalling
+        self._archives = Archives(folder, network)
         self._job: Job | None = None
         self._starting = threading.Lock()
 

@@ -16,7 +16,7 @@ from gpuresolve.fetch.cache.unpacked import Unpacked
 from gpuresolve.util.errors import Fault
 
 if TYPE_CHECKING:
-    from gpuresolve.fetch.session import Session
+    from gpuresolve.fetch.cache.store import Store
 
 _NOTES = ("pages", "metadata", "facts", "probes", "local", "digests")
 #: Each part of the cache, and its folders.
@@ -46,14 +46,14 @@ def usage(cache: Path) -> dict[str, int]:
     return {part: sum(_size(cache / folder) for folder in folders) for part, folders in PARTS.items()}
 
 
-def prune(session: "Session", *, everything: bool = False) -> Pruned:
+def prune(store: "Store", *, everything: bool = False) -> Pruned:
     """Remove what no environment links to. With `everything`, that too: environments keep their own links."""
-    cache, skipped = session.cache_dir, 0
+    cache, skipped = store.folder, 0
     if not cache.is_dir():
         return Pruned(0, 0)
     abandoned = _size(cache / "jobs")
     try:
-        job, freed = _start(session)
+        job, freed = _start(store)
         # Starting a job has swept away what killed ones left.
         freed += max(abandoned - _size(cache / "jobs"), 0)
         for key, path in _entries(cache, everything=everything):
@@ -65,17 +65,17 @@ def prune(session: "Session", *, everything: bool = False) -> Pruned:
         newest = job.folder.stat().st_mtime - (0 if everything else NOTES_KEPT_DAYS * 86400)
         freed += _remove_files(cache, _NOTES, newest)
     finally:
-        session.store.close()
+        store.close()
     return Pruned(freed, skipped)
 
 
-def _start(session: "Session") -> tuple[Job, int]:
+def _start(store: "Store") -> tuple[Job, int]:
     """Even a lease needs a little room. On a full disk that comes from files whose loss can harm no install."""
     try:
-        return session.store.job, 0
+        return store.job, 0
     except Fault:
-        freed = _remove_files(session.cache_dir, ("partial", *_NOTES), math.inf)
-        return session.store.job, freed
+        freed = _remove_files(store.folder, ("partial", *_NOTES), math.inf)
+        return store.job, freed
 
 
 def _entries(cache: Path, *, everything: bool) -> Iterator[tuple[str, Path]]:

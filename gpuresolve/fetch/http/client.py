@@ -41,8 +41,8 @@ class Network:
         self._credentials = Credentials()
         self._sessions: dict[bool, requests.Session] = {}
         self._lock = threading.Lock()
-        indexes = (settings.index_url or "", *settings.extra_index_url, *settings.mirrors.values())
-        for url in (*indexes, *settings.find_links, *settings.channel):
+        self.offline = settings.offline
+        for url in _configured_urls(settings):
             self.learn(url)
 
     def learn(self, url: str) -> None:
@@ -76,7 +76,7 @@ class Network:
         self, url: str, *, headers: Mapping[str, str] | None = None, patient: bool = True
     ) -> Iterator["requests.Response"]:
         """A response whose body is still to be read. A break while reading it raises `Interrupted`."""
-        if self._settings.offline:
+        if self.offline:
             raise Unreachable(f"{redact(url)} is not in the cache, and --offline forbids fetching it")
         origin(url)
         self._credentials.learn(url)
@@ -107,7 +107,7 @@ class Network:
         return True
 
     def _session(self, *, patient: bool) -> "requests.Session":
-        if self._settings.offline:
+        if self.offline:
             raise Unreachable("--offline forbids using the network")
         with self._lock:
             if patient not in self._sessions:
@@ -115,6 +115,18 @@ class Network:
 
                 self._sessions[patient] = make_session(self._settings, self._credentials, patient=patient)
             return self._sessions[patient]
+
+
+def network_key(settings: Settings) -> tuple[object, ...]:
+    """Every setting that a `Network` reads. Settings with equal keys can share one."""
+    trust = (settings.cert, settings.client_cert, *settings.trusted_host)
+    return settings.offline, settings.proxy, settings.timeout, settings.retries, trust, _configured_urls(settings)
+
+
+def _configured_urls(settings: Settings) -> tuple[str, ...]:
+    """The addresses that may carry credentials."""
+    indexes = (settings.index_url or "", *settings.extra_index_url, *settings.mirrors.values())
+    return (*indexes, *settings.find_links, *settings.channel)
 
 
 def _read(response: "requests.Response", limit: int) -> bytes:

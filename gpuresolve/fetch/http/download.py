@@ -99,5 +99,5 @@ def refused(url: str, response: "requests.Response") -> Fault:
 
 
 def _range_start(response: "requests.Response") -> int | None:
-    found = re.match(r"bytes (\d{1,20})-", response.headers.get("Content-Range", ""))
-    return int(found[1]) if found else None
+    match = re.match(r"bytes (\d{1,20})-", response.headers.get("Content-Range", ""))
+    return int(match[1]) if match else None

@@ -62,12 +62,12 @@ def identity(artifact: Artifact) -> str:
 def read_info(archive: zipfile.ZipFile, member: str, filename: str) -> bytes:
     """A file of the wheel's own dist-info."""
     suffix = f".dist-info/{member}"
-    found = [info for info in archive.infolist() if info.filename.endswith(suffix) and info.filename.count("/") == 1]
-    if len(found) != 1:
-        raise Fault(f"{filename} is not a valid wheel: it should hold one {member} file, and has {len(found)}")
-    if found[0].file_size > MAX_METADATA_BYTES:
+    members = [info for info in archive.infolist() if info.filename.endswith(suffix) and info.filename.count("/") == 1]
+    if len(members) != 1:
+        raise Fault(f"{filename} is not a valid wheel: it should hold one {member} file, and has {len(members)}")
+    if members[0].file_size > MAX_METADATA_BYTES:
         raise Fault(f"{filename}: its {member} is larger than the limit of {MAX_METADATA_BYTES >> 20} MiB")
-    return archive.read(found[0])
+    return archive.read(members[0])
 
 
 def _sidecar(artifact: Artifact, digest: str, session: Session) -> bytes | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.detect.amd import describe_amd
 from gpuresolve.host.detect.host_facts import HostFacts, gather_host_facts
 from gpuresolve.host.detect.nvidia import describe_nvidia
@@ -19,7 +19,7 @@ from gpuresolve.util.errors import BadInput
 
 
 def detect(
-    session: Session, root: Path | None = None, *, python: Path | None = None, coverage: bool = True
+    context: LocalContext, root: Path | None = None, *, python: Path | None = None, coverage: bool = True
 ) -> Detection:
     """Describe this machine, or the one whose `sys/`, `proc/` and `etc/` are under `root`.
 
@@ -28,15 +28,15 @@ def detect(
     """
     if root and not root.is_dir():
         raise BadInput(f"{root} is not a folder")
-    described_python = python_fields(session.settings.python, python)
-    detection = detect_platform(session.rules, described_python, root, session.child_variables)
-    if session.settings.local == "never":
+    described_python = python_fields(context.settings.python, python)
+    detection = detect_platform(context.rules, described_python, root, context.child_variables)
+    if context.settings.local == "never":
         return detection
     from gpuresolve.host.local.find import find_libraries
 
     # Whether any rocBLAS covers an AMD machine's GPUs is part of the report.
-    local = find_libraries(session, root, coverage=coverage or detection.target.has_amd)
-    return with_local(detection, local, session.rules)
+    local = find_libraries(context, root, coverage=coverage or detection.target.has_amd)
+    return with_local(detection, local, context.rules)
 
 
 def detect_platform(

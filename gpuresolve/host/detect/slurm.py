@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.detect import probe
 from gpuresolve.host.detect.host_facts import HostFacts, source_of
 from gpuresolve.host.detect.machine import interpret, with_local
@@ -41,29 +41,29 @@ class _Report:
     sizes: dict[str, int]
 
 
-def detect_partition(partition: str, session: Session) -> Detection:
+def detect_partition(partition: str, context: LocalContext) -> Detection:
     """Describe one node of a partition. The Python is this side's, since the node's own only runs the probe."""
     if not re.fullmatch(r"\w[\w.+@-]*", partition):
         raise BadInput(f"{partition!r:.80} is not the name of one Slurm partition")
     if not shutil.which("srun"):
         raise BadInput("--slurm needs srun, which is not on PATH; run this on a login node")
-    python, own = python_fields(session.settings.python), _own_libraries(session)
-    finder = [] if session.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
+    python, own = python_fields(context.settings.python), _own_libraries(context)
+    finder = [] if context.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
     files = [file for library in own for file in (library.path, *library.files)]
     call = f"report({source_of('ask_driver')!a}, {finder!a}, {files!a})"
-    report = _run(partition, f"{source_of('probe')}\n{call}\n", session.reporter)
+    report = _run(partition, f"{source_of('probe')}\n{call}\n", context.reporter)
     # The job was shown one GPU, and later jobs may be given any of the node's.
     variables = {name: value for name, value in report.host_facts.variables.items() if not re.search("DEVICE", name)}
-    detection = interpret(replace(report.host_facts, variables=variables), python, session.rules)
-    local = _local_of(report, own, session.reporter) if finder else ()
+    detection = interpret(replace(report.host_facts, variables=variables), python, context.rules)
+    local = _local_of(report, own, context.reporter) if finder else ()
     facts = (Fact("node", report.node, f"srun in partition {partition}"), *detection.facts)
-    return with_local(replace(detection, facts=facts), local, session.rules)
+    return with_local(replace(detection, facts=facts), local, context.rules)
 
 
-def _own_libraries(session: Session) -> tuple[LocalLibrary, ...]:
+def _own_libraries(context: LocalContext) -> tuple[LocalLibrary, ...]:
     from gpuresolve.host.local.find import find_libraries
 
-    return () if session.settings.local == "never" else find_libraries(session)
+    return () if context.settings.local == "never" else find_libraries(context)
 
 
 def _run(partition: str, program: str, reporter: Reporter) -> _Report:

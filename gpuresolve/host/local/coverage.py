@@ -21,16 +21,16 @@ from gpuresolve.util.reporter import Reporter
 def with_coverage(
     libraries: Sequence[LocalLibrary], environ: Mapping[str, str], rules: Rules, reporter: Reporter, cache_dir: Path
 ) -> list[LocalLibrary]:
-    """A library that cannot be read through is left out, with a warning."""
-    found = []
+    """The libraries with their device code read. An unreadable one is left out, with a warning."""
+    readable = []
     for library in libraries:
         try:
-            found.append(
+            readable.append(
                 _measured(library, environ, rules, reporter, cache_dir) if _needs_reading(library, rules) else library
             )
         except (BadInput, OSError) as error:
             reporter.warn(f"ignoring the {library.name} at {library.path}: {error}")
-    return found
+    return readable
 
 
 def _needs_reading(library: LocalLibrary, rules: Rules) -> bool:
@@ -85,6 +85,6 @@ def _linked_runtime(files: Sequence[Path], toolkit: str, rules: Rules) -> Runtim
     pattern = re.compile(rf"(?:{'|'.join(map(re.escape, stems))})\.so\.([0-9]+)")
     for names_in in (lambda file: read_elf(file).needed, opened_by_name):
         for file in files:
-            if found := next(filter(None, map(pattern.match, names_in(file))), None):
-                return Runtime(toolkit, (int(found[1]),))
+            if match := next(filter(None, map(pattern.match, names_in(file))), None):
+                return Runtime(toolkit, (int(match[1]),))
     return None

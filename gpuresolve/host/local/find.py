@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuresolve.binary.loader_path import LoaderPath, is_stub
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.local.identify import Identifier
 from gpuresolve.host.local.places import Place, Search, loaded_module
 from gpuresolve.model.settings import Settings
@@ -16,7 +16,7 @@ from gpuresolve.rules.loader import Rules
 
 
 def find_libraries(
-    session: Session,
+    context: LocalContext,
     root: Path | None = None,
     *,
     coverage: bool = True,
@@ -28,11 +28,11 @@ def find_libraries(
     Without `coverage` no device code is read, and a `build` holds at most the runtime.
     """
     loader = LoaderPath(root and Path(os.path.realpath(root)), environ)
-    search = Search(loader, session.rules)
-    identifier = Identifier(search, session.rules)
+    search = Search(loader, context.rules)
+    identifier = Identifier(search, context.rules)
     distinct: dict[tuple[str, str, str], LocalLibrary] = {}
     for place in _outside_environment(
-        search.places(first, () if root else _in_use(session.settings)), session.settings, session.cache_dir
+        search.places(first, () if root else _in_use(context.settings)), context.settings, context.cache_dir
     ):
         module = loaded_module(place.prefix, loader.environ)
         for library in identifier.libraries(dataclasses.replace(place, via=f"module {module}") if module else place):
@@ -42,7 +42,7 @@ def find_libraries(
     if coverage and libraries:
         from gpuresolve.host.local.coverage import with_coverage
 
-        libraries = with_coverage(libraries, loader.environ, session.rules, session.reporter, session.cache_dir)
+        libraries = with_coverage(libraries, loader.environ, context.rules, context.reporter, context.cache_dir)
     return tuple(_without_root(library, loader.root) if root else library for library in libraries)
 
 
@@ -89,9 +89,9 @@ def _without_root(library: LocalLibrary, root: Path) -> LocalLibrary:
     )
 
 
-def find_with(known: Iterable[LocalLibrary], session: Session, *prefixes: Path) -> tuple[LocalLibrary, ...]:
+def find_with(known: Iterable[LocalLibrary], context: LocalContext, *prefixes: Path) -> tuple[LocalLibrary, ...]:
     """This machine's libraries, looking first where `known` were found: their modules may not be loaded now."""
-    return find_libraries(session, first=[*prefixes, *_folders(known)])
+    return find_libraries(context, first=[*prefixes, *_folders(known)])
 
 
 def problems(target: Target, rules: Rules) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.environment import SCRIPTS, Environment, locate
 from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.find import find_with
@@ -76,38 +76,38 @@ def _prepended(name: str, folders: Iterable[str]) -> str:
     return os.pathsep.join(dict.fromkeys([*folders, *filter(None, os.environ.get(name, "").split(os.pathsep))]))
 
 
-def variables(environment: Environment, targets: Sequence[Target], session: Session) -> dict[str, str]:
-    """Whole values, to be laid over this process's. A search path keeps its present entries, after the new ones."""
+def variables(environment: Environment, targets: Sequence[Target], context: LocalContext) -> dict[str, str]:
+    """The variables to set for an environment. A search path keeps its present entries, after the new ones."""
     if os.pathsep in str(environment.prefix):
         raise BadInput(f"no search path can hold {environment.prefix}, since it has a '{os.pathsep}' in it")
-    setup = _Setup(environment, targets, session)
+    setup = _Setup(environment, targets, context)
     for runtime in setup.runtimes():
         setup.add(runtime)
     return setup.values | setup.folders.variables() | arch_lists(targets)
 
 
-def variables_here(session: Session) -> dict[str, str]:
-    """Those of the environment and the targets that the settings name, or else of this machine."""
-    environment, settings = locate(session.settings), session.settings
+def variables_here(context: LocalContext) -> dict[str, str]:
+    """The variables for the environment and targets that the settings name, or else for this machine."""
+    environment, settings = locate(context.settings), context.settings
     if not environment.exists and settings.prefix:
         raise BadInput(f"{environment.prefix} holds no environment; `gpuresolve install` makes one")
     if not environment.exists:
-        session.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
-    bare = session.amended(local="never")
+        context.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
+    bare = context.amended(local="never")
     targets = choose_targets(bare) if names_a_target(settings) else (host_target(bare),)
     if not arch_lists(targets):
-        session.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
-    return variables(environment, targets, session)
+        context.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
+    return variables(environment, targets, context)
 
 
 class _Setup:
-    def __init__(self, environment: Environment, targets: Sequence[Target], session: Session) -> None:
-        self._targets, self._session, self._rules = targets, session, session.rules
+    def __init__(self, environment: Environment, targets: Sequence[Target], context: LocalContext) -> None:
+        self._targets, self._context, self._rules = targets, context, context.rules
         self._prefix = Path(os.path.realpath(environment.prefix))
         self._packages = sorted(environment.installed() if environment.python else (), key=lambda p: p.inherited)
         self._infos = [package.info for package in self._packages if package.info]
         stand_ins = filter(None, map(recorded_library, self._infos))
-        self._here = find_with(stand_ins, session, *([self._prefix] if environment.is_conda else []))
+        self._here = find_with(stand_ins, context, *([self._prefix] if environment.is_conda else []))
         self.values: dict[str, str] = {}
         self.folders = _Folders()
         if environment.exists:
@@ -115,7 +115,7 @@ class _Setup:
             self.folders.programs.append(environment.prefix / SCRIPTS)
 
     def runtimes(self) -> list[Runtime]:
-        """The environment's own; else any of each vendor that the targets have; else any at all."""
+        """The runtimes to set up: the environment's own, else those of the targets' vendors, else all."""
         kinds = self._rules[TOOLKITS]
         in_prefix = (library.build.runtime for library in self._here if Path(library.path) == self._prefix)
         for runtime in itertools.chain(in_prefix, self._package_runtimes()):
@@ -137,7 +137,7 @@ class _Setup:
                 from gpuresolve.fetch.probes import probe_installed
 
                 build = probe_installed(
-                    package.info, package.name, package.version, self._targets[0].platform, self._session
+                    package.info, package.name, package.version, self._targets[0].platform, self._context
                 )
                 yield build.runtime if build else None
 
@@ -152,7 +152,7 @@ class _Setup:
             self.values |= dict.fromkeys(toolkit.sets_compiler, str(home / "bin" / toolkit.compiler))
             self.folders.programs.append(home / "bin")
         elif homes or runtime.release:
-            self._session.reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
+            self._context.reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
         header = self._rules[LAYOUTS][toolkit.anchor].header or ""
         if home := home or next((home for home in homes if (home / "include" / header).is_file()), None):
             self.values |= dict.fromkeys(toolkit.sets, str(home))
@@ -164,7 +164,7 @@ class _Setup:
         compiler = self._rules[TOOLKITS][runtime.kind].compiler
         rule = self._rules[LIBRARIES].get(compiler)
 
-        def objections(toolkit: LocalLibrary) -> list[Incompatibility]:
+        def incompatibilities(toolkit: LocalLibrary) -> list[Incompatibility]:
             return [
                 reason
                 for candidate in self._targets
@@ -174,11 +174,14 @@ class _Setup:
         toolkits = [library for library in self._here if library.name == runtime.kind and serves(library, runtime)]
         best = min(
             toolkits,
-            key=lambda candidate: (not Path(candidate.path, "bin", compiler).is_file(), bool(objections(candidate))),
+            key=lambda candidate: (
+                not Path(candidate.path, "bin", compiler).is_file(),
+                bool(incompatibilities(candidate)),
+            ),
             default=None,
         )
-        if best and (reasons := objections(best)):
-            self._session.reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
+        if best and (reasons := incompatibilities(best)):
+            self._context.reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
         return best
 
     def _add_wheels(self, roots: Sequence[Path]) -> None:
@@ -188,7 +191,7 @@ class _Setup:
         self.folders.linked += [
             *libraries,
             *_linker_names(
-                libraries, self._prefix, self._session.settings, self._session.reporter, self._session.cache_dir
+                libraries, self._prefix, self._context.settings, self._context.reporter, self._context.cache_dir
             ),
         ]
 

@@ -18,7 +18,9 @@ def with_sizes(packages: list[Package], catalog: Catalog) -> tuple[Package, ...]
     def sized(package: Package) -> Package:
         if not (package.file and is_wanted(package)):
             return package
-        return replace(package, file=replace(package.file, size=remote_size(package.file, catalog.session)))
+        session = catalog.session
+        size = remote_size(package.file, session.network, session.cache_dir, session.reporter)
+        return replace(package, file=replace(package.file, size=size))
 
     if not any(map(is_wanted, packages)):
         return tuple(packages)
