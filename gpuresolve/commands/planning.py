@@ -51,7 +51,7 @@ def make_request(
         runtime=runtime,
         installed=environment.installed() if environment else (),
         prefix=environment.prefix if environment and environment.exists else None,
-        explain_absence=partial(explain_absence, session=session),
+        explain_absence=partial(explain_absence, context=session),
         for_lock=for_lock,
         command=command,
         inputs=inputs,

@@ -118,7 +118,11 @@ def _dependencies(target: Target, session: Session) -> Plan:
     requirements = tuple(requirement for requirement in declared if "extra" not in str(requirement.marker or ""))
     session = session.amended(**UNSET, local="never", no_vendor_indexes=True)
     request = Request(requirements, (target,), for_lock=True)
-    installed = {one.name: one.version for one in reversed(list(metadata.distributions())) if one.name}
+    installed = {
+        distribution.name: distribution.version
+        for distribution in reversed(list(metadata.distributions()))
+        if distribution.name
+    }
     pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items())
     try:
         plan = resolve(replace(request, constraints=pins), session, SourceMetadataBuilder())

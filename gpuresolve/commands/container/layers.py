@@ -50,8 +50,8 @@ def _size(package: Package) -> int:
 
 
 def _role(package: Package, rules: Rules) -> str | None:
-    found = library_in(package, rules)
-    return found[1].role if found else "library" if package.build and package.build.runtime else None
+    library = library_in(package, rules)
+    return library[1].role if library else "library" if package.build and package.build.runtime else None
 
 
 def _stands_alone(package: Package) -> bool:
@@ -64,10 +64,10 @@ def _stands_alone(package: Package) -> bool:
 def _conda_python(plan: Plan) -> tuple[Package, ...]:
     """Python and all that it depends on, which wheels are installed into."""
     conda = {package.name: package for package in plan.packages if package.source == "conda"}
-    found: dict[str, Package] = {}
+    reached: dict[str, Package] = {}
     waiting = ["python"]
     while waiting:
-        if (name := waiting.pop()) in conda and name not in found:
-            found[name] = conda[name]
+        if (name := waiting.pop()) in conda and name not in reached:
+            reached[name] = conda[name]
             waiting += conda[name].dependencies
-    return tuple(found.values())
+    return tuple(reached.values())

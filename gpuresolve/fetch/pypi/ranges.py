@@ -7,7 +7,6 @@ import zipfile
 from remotezip import PartialBuffer, RemoteFetcher, RemoteZip
 
 from gpuresolve.fetch.http.client import Interrupted, Network
-from gpuresolve.fetch.pypi.remote_wheel import NoRanges
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Fault
 
@@ -16,6 +15,10 @@ _TAIL = 256 << 10
 # Larger members are streamed, and a break in them is not retried.
 _BUFFERED = 32 << 20
 _MOST_AHEAD = 8 << 20
+
+
+class NoRanges(Fault):
+    """The server sends only whole files."""
 
 
 def open_by_ranges(artifact: Artifact, network: Network) -> zipfile.ZipFile:

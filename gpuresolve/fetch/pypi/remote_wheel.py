@@ -11,10 +11,6 @@ from gpuresolve.util.errors import Fault
 from gpuresolve.util.urls import local_path
 
 
-class NoRanges(Fault):
-    """The server sends only whole files."""
-
-
 @contextmanager
 def open_wheel(artifact: Artifact, session: Session, *, download: bool = True) -> Iterator[zipfile.ZipFile]:
     """Open a wheel from the disk if it is there, else by range requests, else by downloading it if allowed."""
@@ -29,7 +25,7 @@ def _open(artifact: Artifact, session: Session, download: bool) -> zipfile.ZipFi
     if path := local_path(artifact.url):
         return zipfile.ZipFile(path)
     if not session.settings.offline:
-        from gpuresolve.fetch.pypi.ranges import open_by_ranges
+        from gpuresolve.fetch.pypi.ranges import NoRanges, open_by_ranges
 
         try:
             return open_by_ranges(artifact, session.network)
