@@ -22,8 +22,8 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import kinds_in
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
 from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.pythons import PYTHONS
 
-_PYTHONS = range(9, 15)
 _NO_RUNTIME = {"cuda": None, "rocm": None, "cpu": False}
 
 
@@ -60,7 +60,7 @@ def suggestions(
     for vendor in VENDORS.values():
         workarounds = vendor.workarounds(request.targets, rules, curable)
         yield (Suggestion(summary, request.inputs, changes) for summary, changes in workarounds)
-    yield _other_pythons(request, reasons)
+    yield _other_pythons(request, reasons, rules)
     yield _newer_libc(request, reasons)
 
 
@@ -168,10 +168,11 @@ def _changed(request: Request, old: Requirement, specifier: SpecifierSet, summar
     return Suggestion(f"write {new} for {old}, then", request.inputs, edits={canonicalize_name(old.name): new})
 
 
-def _other_pythons(request: Request, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:
+def _other_pythons(request: Request, reasons: Sequence[Incompatibility], rules: Rules) -> Iterator[Suggestion]:
     if request.prefix is None and any(reason.code == "wrong-python" for reason in reasons):
         target = request.targets[0]
-        others = [minor for minor in _PYTHONS if minor != target.python.minor or target.free_threaded]
+        minors = {release.version.minor for release in rules[PYTHONS].values()}
+        others = [minor for minor in minors if minor != target.python.minor or target.free_threaded]
         for minor in sorted(others, key=lambda minor: (abs(minor - target.python.minor), -minor)):
             yield Suggestion(f"use Python 3.{minor}", request.inputs, {"python": f"3.{minor}"})
 

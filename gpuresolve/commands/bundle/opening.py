@@ -97,13 +97,13 @@ def _refusal(locks: Sequence[CheckedLock], node: Node, path: Path) -> Refusal:
     """Environments for another platform are beside the point while there is one for this."""
     near = [checked for checked in locks if checked.validation.causes] or locks
     mismatches = [checked.validation.mismatch for checked in near if checked.validation.mismatch]
-    made, found = (dict.fromkeys(side) for side in zip(*mismatches, strict=True))
+    made, present = (dict.fromkeys(side) for side in zip(*mismatches, strict=True))
     causes = [
         replace(cause, message=f"{checked.lock.path.name}: {cause.message}")
         for checked in near
         for cause in checked.validation.causes[:1]
     ]
-    return Refusal(f"{path} was made for {' or '.join(made)}, {node.title} has {' and '.join(found)}", causes)
+    return Refusal(f"{path} was made for {' or '.join(made)}, {node.title} has {' and '.join(present)}", causes)
 
 
 def _with_python(plan: Plan, offer: Offer, path: Path, rules: Rules) -> Plan:
@@ -123,6 +123,6 @@ def _check(package: Package, file: Artifact) -> Cause | None:
     place = local_path(file.url)
     if place is None or not place.is_file():
         return Cause("missing-file", f"{place or file.filename} is missing", package.name)
-    if file.size is not None and (found := place.stat().st_size) != file.size:
-        return Cause("damaged-file", f"{place} is damaged: it has {found} bytes of {file.size}", package.name)
+    if file.size is not None and (actual_size := place.stat().st_size) != file.size:
+        return Cause("damaged-file", f"{place} is damaged: it has {actual_size} bytes of {file.size}", package.name)
     return None

@@ -1,0 +1,15 @@
+"""The Python releases that a refusal may suggest in place of the target's."""
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from gpuresolve.rules.loader import Section
+
+
+@dataclass(frozen=True)
+class PythonRelease:
+    version: Version
+
+
+PYTHONS = Section("python", PythonRelease)
