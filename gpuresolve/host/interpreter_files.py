@@ -37,7 +37,8 @@ def read_python(path: Path) -> Interpreter:
 
     # A venv that was made with copies leads to its base only through pyvenv.cfg.
     is_copy = is_venv and real.is_relative_to(os.path.realpath(home)) and "home" in config
-    programs = Path(config["home"]) if is_copy else real.parent
+    # Before Python 3.11, `home` may be the folder of another venv, whose interpreter links to the base.
+    programs = Path(os.path.realpath(Path(config["home"], real.name))).parent if is_copy else real.parent
     base = programs.parent if programs.name == "bin" else programs
     prefix = home if is_venv or os.path.isdir(home / "conda-meta") or home.resolve() == base else base
     stated = _stated_version(prefix, config)
