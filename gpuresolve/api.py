@@ -4,7 +4,7 @@
 
     plan = api.resolve("torch-stack", settings=api.Settings.load(gpu="V100", driver="535"))
 
-Nothing is printed. Pass a `Reporter` to hear notes and progress. Without `settings`, the configured ones apply.
+Nothing is printed. Pass a `Reporter` to receive notes and progress. Without `settings`, the configured ones apply.
 """
 
 from collections.abc import Iterable
@@ -24,39 +24,50 @@ from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.commands.install import install as _install
 from gpuresolve.commands.resolve import resolve as _resolve
 from gpuresolve.doctor.examination import examine
-from gpuresolve.doctor.findings import Diagnosis
+from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect as _detect
 from gpuresolve.host.local.variables import variables_here
-from gpuresolve.lock.compare import Changes
+from gpuresolve.lock.compare import Change, Changes, Pin
 from gpuresolve.model.build import Build, Runtime
-from gpuresolve.model.detection import Detection
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.detection import Detection, Fact, Gpu, Problem
+from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target
+from gpuresolve.model.target import GpuArch, LocalLibrary, Target
 from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.util.errors import BadInput, Cause, Fault, GpuresolveError, Refusal, WayOut
 from gpuresolve.util.reporter import Reporter
 
 __all__ = [
+    "Artifact",
     "BadInput",
     "Build",
     "BuildContext",
     "Bundle",
     "Cause",
+    "Change",
     "Changes",
     "Detection",
     "Diagnosis",
+    "DirectSource",
     "Explanation",
+    "Fact",
     "Fault",
     "FileReport",
+    "Finding",
+    "Gpu",
+    "GpuArch",
     "GpuresolveError",
     "IndexUpdate",
     "Inputs",
     "Installation",
+    "Launch",
+    "LocalLibrary",
     "Package",
+    "Pin",
     "Plan",
+    "Problem",
     "Refusal",
     "Reporter",
     "Runtime",
@@ -82,7 +93,7 @@ Wanted = str | Iterable[str] | Inputs
 def detect(
     *, root: str | Path | None = None, settings: Settings | None = None, reporter: Reporter | None = None
 ) -> Detection:
-    """This machine, or the one whose sys/, proc/ and etc/ are under `root`."""
+    """Detect this machine, or the one whose sys/, proc/ and etc/ are under `root`."""
     with _running(settings, reporter) as session:
         return _detect(session, _path(root))
 
@@ -94,7 +105,7 @@ def resolve(
     settings: Settings | None = None,
     reporter: Reporter | None = None,
 ) -> Plan:
-    """The plan, also written to `lock` if that is given."""
+    """Resolve the requirements into a plan, and write it to `lock` if that is given."""
     with _running(settings, reporter) as session:
         return _resolve(_inputs(wanted), session, lock=_path(lock))
 
@@ -102,7 +113,7 @@ def resolve(
 def explain(
     name: str, wanted: Wanted = (), *, settings: Settings | None = None, reporter: Reporter | None = None
 ) -> Explanation:
-    """Why `name` gets the build that it does."""
+    """Explain why a build of `name` is chosen and newer ones are rejected."""
     with _running(settings, reporter) as session:
         return _explain(name, _inputs(wanted), session)
 
@@ -115,7 +126,7 @@ def install(
     settings: Settings | None = None,
     reporter: Reporter | None = None,
 ) -> Installation:
-    """Install requirements, a lock or a bundle. The result's `ok` says whether the check of it passed."""
+    """Install requirements, a lock or a bundle. The result's `ok` says whether `doctor` found no error."""
     with _running(settings, reporter) as session:
         return _install(_inputs(wanted), session, lock=_path(lock), bundle=_path(bundle))
 
@@ -158,13 +169,13 @@ def doctor(*, run: bool = False, settings: Settings | None = None, reporter: Rep
 
 
 def env(*, settings: Settings | None = None, reporter: Reporter | None = None) -> dict[str, str]:
-    """The variables under which `gpuresolve run` runs a command."""
+    """Return the environment variables under which `gpuresolve run` runs a command."""
     with _running(settings, reporter) as session:
         return variables_here(session)
 
 
 def scan(path: str | Path) -> list[FileReport]:
-    """The GPU code in a library, wheel, conda package or folder."""
+    """List the GPU code in a library, wheel, conda package or folder."""
     return _scan(Path(path))
 
 

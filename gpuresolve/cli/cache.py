@@ -11,7 +11,7 @@ from gpuresolve.util.reporter import size
 
 @click.group("cache")
 def command() -> None:
-    """Look after the cache."""
+    """Inspect and prune the cache."""
 
 
 @command.command("dir")

@@ -42,5 +42,11 @@ def test_every_class_still_has_its_attributes(released):
         assert set(attributes) <= {*dir(kind), *surface.fields_of(kind)}, name
 
 
+def test_every_type_in_a_result_is_exported():
+    reached = surface.result_types()
+    assert {api.Plan, api.Package, api.Build, api.Runtime} <= reached
+    assert reached - set(surface.classes().values()) == set()
+
+
 def test_the_command_line_prints_the_version_of_the_package(cli):
     assert cli("--version").out == f"gpuresolve {gpuresolve.__version__}\n"
