@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
@@ -148,7 +148,3 @@ def _marked(entry: Entry, marker: str) -> Entry:
     requirement = copy.copy(entry.requirement)
     requirement.marker = Marker(marker) if marker else None
     return dataclasses.replace(entry, requirement=requirement)
-
-
-if TYPE_CHECKING:  # Goes with its entry in `ignored_imports`.
-    import gpuresolve.build.metadata  # noqa: F401

@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
@@ -254,7 +254,3 @@ def _grouped(files: tuple[RemoteFile, ...]) -> list[Release]:
             continue
         releases.setdefault(Version(version.public) if version.local else version, []).extend(group)
     return [Release(version, tuple(releases[version])) for version in sorted(releases, reverse=True)]
-
-
-if TYPE_CHECKING:  # Goes with its entry in `ignored_imports`.
-    import gpuresolve.build.metadata  # noqa: F401
