@@ -37,9 +37,9 @@ def read_bundles(regions: Iterable[Region]) -> dict[str, int]:
 
 def _bundled_targets(region: Region) -> Iterator[str]:
     offset, magic = 0, _ANY_BUNDLE
-    while found := next(region.search(magic, offset), None):
-        rest = region.part(found[0], region.size - found[0], "an offload bundle")
-        if found[1][0] == BUNDLE_MAGIC:
+    while match := next(region.search(magic, offset), None):
+        rest = region.part(match[0], region.size - match[0], "an offload bundle")
+        if match[1][0] == BUNDLE_MAGIC:
             targets, length = _entry_table(rest)
             rest.part(0, length, "an offload bundle")
         else:
@@ -47,7 +47,7 @@ def _bundled_targets(region: Region) -> Iterator[str]:
             targets, _ = _entry_table(head)
         yield from targets
         # Version 1 states no length, so its payload is searched too, and that may spell out the plain magic.
-        offset, magic = found[0] + (length or 1), _ANY_BUNDLE if length else _PACKED_BUNDLE
+        offset, magic = match[0] + (length or 1), _ANY_BUNDLE if length else _PACKED_BUNDLE
 
 
 def _entry_table(bundle: Region) -> tuple[list[str], int]:
@@ -60,8 +60,8 @@ def _entry_table(bundle: Region) -> tuple[list[str], int]:
         start, size, length = bundle.unpack("<QQQ", at, "an offload bundle's entry")
         name = bundle.read(at + 24, length, "an offload bundle's entry").decode(errors="replace")
         at, end = at + 24 + length, max(end, start + size)
-        if size and (found := _TARGET_ID.search(name)):
-            targets.append(found[1])
+        if size and (match := _TARGET_ID.search(name)):
+            targets.append(match[1])
     return targets, max(at, end)
 
 
@@ -86,11 +86,11 @@ def _decompressed_head(bundle: Region) -> tuple[Region, int]:
 def read_code_object(code: ElfFile) -> dict[str, int]:
     """Its metadata note spells the target out, which saves a table of machine numbers that would go stale."""
     note = code.sections().get(".note")
-    found = note and next(note.search(re.compile(rb"amdhsa\.target(?:\xd9.|.)(.{1,120})", re.DOTALL)), None)
-    if not found:
+    match = note and next(note.search(re.compile(rb"amdhsa\.target(?:\xd9.|.)(.{1,120})", re.DOTALL)), None)
+    if not match:
         return {}
-    length = found[1][0][found[1].start(1) - found[1].start() - 1]
-    name = found[1][1][: length & 0x1F if length >= 0xA0 else length].decode(errors="replace")
+    length = match[1][0][match[1].start(1) - match[1].start() - 1]
+    name = match[1][1][: length & 0x1F if length >= 0xA0 else length].decode(errors="replace")
     return _in_order(_TARGET_ID.findall(name))
 
 
@@ -135,10 +135,10 @@ def is_tensile(filename: str) -> bool:
 def tensile_targets(filenames: Iterable[str]) -> dict[str, int]:
     """Files by target. Where targets have index files, one that lacks its own cannot be used and is left out."""
     names = list(filenames)
-    indexed = {found[1] for name in names if (found := _TENSILE_INDEX.match(name))}
-    named = (found for name in names if (found := _IN_FILE_NAME.search(name)))
+    indexed = {match[1] for name in names if (match := _TENSILE_INDEX.match(name))}
+    named = (match for name in names if (match := _IN_FILE_NAME.search(name)))
     return _in_order(
-        found[1] + re.sub("-(?=[sx])", ":", found[2]) for found in named if not indexed or found[1] in indexed
+        match[1] + re.sub("-(?=[sx])", ":", match[2]) for match in named if not indexed or match[1] in indexed
     )
 
 

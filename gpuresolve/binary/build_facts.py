@@ -112,7 +112,7 @@ def _linked_runtime(reports: Sequence[FileReport]) -> Runtime | None:
     """The compiler of the file that has the most machine code, within the major that the files link."""
     links = [name for report in reports for name in (*report.needed, report.soname or "")]
     compiled = max((r for r in reports if r.toolkit), key=lambda report: sum(report.sass.values()), default=None)
-    major = next((Runtime("cuda", (int(found[1]),)) for name in links if (found := _CUDART.match(name))), None)
+    major = next((Runtime("cuda", (int(match[1]),)) for name in links if (match := _CUDART.match(name))), None)
     if major or compiled:
         return _most_precise(major, compiled.toolkit if compiled else None)
     if any(report.gfx or report.kpack for report in reports) or any(map(_ROCM_LINK.match, links)):

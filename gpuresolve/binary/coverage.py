@@ -44,7 +44,7 @@ def coverage(reports: Iterable[FileReport], rules: Rules) -> Build:
     parts = [part for part in parts if any(code.isdigit() for code in part.sass | part.ptx)] or parts
     sass, ptx = _common_sm(parts, rules)
     amd = [set(file.gfx) if file.kind != "library" else _full(file.gfx) for file in files if file.gfx]
-    gfx = _common(amd, lambda code, other: _members(code, rules) <= {m for c in other for m in _members(c, rules)})
+    gfx = _common(amd, lambda code, file: _members(code, rules) <= {m for c in file for m in _members(c, rules)})
     return Build(sass=sorted_sm(sass), ptx=sorted_sm(ptx), gfx=tuple(sorted(gfx, key=target_order)))
 
 

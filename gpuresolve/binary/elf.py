@@ -50,7 +50,7 @@ class Elf:
 def newest_version(prefix: str, names: Iterable[str]) -> Version | None:
     """The highest number among symbol versions such as `GLIBC_2.17`."""
     numbered = (re.fullmatch(rf"{prefix}_([0-9]{{1,6}}(?:\.[0-9]{{1,6}})*)", name) for name in names)
-    return max((Version(found[1]) for found in numbered if found), default=None)
+    return max((Version(match[1]) for match in numbered if match), default=None)
 
 
 def read_elf(path: Path) -> Elf:
@@ -128,7 +128,7 @@ class ElfFile:
 
     def opened_by_name(self) -> tuple[str, ...]:
         elf, constants = self.describe(), self.sections().get(".rodata")
-        names = {found[0].decode() for _, found in constants.search(_LIBRARY_NAME)} if constants else set()
+        names = {match[0].decode() for _, match in constants.search(_LIBRARY_NAME)} if constants else set()
         return tuple(sorted(names - {elf.soname, *elf.needed}))
 
     def symbol_names(self) -> bytes:

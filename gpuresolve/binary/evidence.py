@@ -86,8 +86,8 @@ def _hits(member: Member, method: Method) -> Iterator[tuple[Clue, str]]:
     for chunk in member.chunks():
         window = window[-_OVERLAP:] + chunk
         for clue in clues:
-            for found in re.finditer(clue.pattern.encode(), window, re.MULTILINE):
-                yield clue, found.expand(clue.value.encode()).decode(errors="replace")
+            for match in re.finditer(clue.pattern.encode(), window, re.MULTILINE):
+                yield clue, match.expand(clue.value.encode()).decode(errors="replace")
 
 
 def _told(hits: Sequence[tuple[Clue, str]], method: Method) -> Build:
@@ -97,7 +97,7 @@ def _told(hits: Sequence[tuple[Clue, str]], method: Method) -> Build:
         return list(dict.fromkeys(text for clue, text in ordered if clue.gives == kind and form.fullmatch(text)))
 
     named = (_runtime(clue, text) for clue, text in ordered if clue.gives in ("label", "runtime"))
-    compilers = {found for clue, text in ordered if clue.gives == "compilers" and (found := _runtime(clue, text))}
+    compilers = {compiler for clue, text in ordered if clue.gives == "compilers" and (compiler := _runtime(clue, text))}
     runtime = next(filter(None, named), Runtime("cuda") if compilers else None)
     gfx = tuple(sorted(values("gfx", GFX_CODE), key=amd.target_order))
     if runtime and runtime.kind != "cuda":

@@ -80,12 +80,12 @@ def read_cubin(cubin: elf.ElfFile) -> Code:
 
 def _images(region: Region) -> Iterator[Image]:
     offset = 0
-    while found := next(region.search(_CONTAINER, offset), None):
-        header, size = region.unpack("<6xHQ", found[0], "a fat binary's header")
+    while match := next(region.search(_CONTAINER, offset), None):
+        header, size = region.unpack("<6xHQ", match[0], "a fat binary's header")
         if header < 16:
             raise region.malformed("a fat binary's header is too short")
-        yield from _entries(region.part(found[0] + header, size, "a fat binary"))
-        offset = found[0] + header + size
+        yield from _entries(region.part(match[0] + header, size, "a fat binary"))
+        offset = match[0] + header + size
 
 
 def _entries(container: Region) -> Iterator[Image]:
@@ -144,8 +144,8 @@ def _lz4(data: bytes) -> bytes:
 
 def _toolkit(cubin: bytes) -> Runtime | None:
     """Newer cubins name their compiler in a note. Older ones put its release where ELF's version belongs."""
-    if found := _RELEASE.search(cubin):
-        return Runtime("cuda", (int(found[1]), int(found[2])))
+    if match := _RELEASE.search(cubin):
+        return Runtime("cuda", (int(match[1]), int(match[2])))
     try:
         version = elf.ElfFile(Region.of(io.BytesIO(cubin), "cubin")).version
     except Malformed:

@@ -71,9 +71,9 @@ class Region:
         """The matches from `offset` on, each with its own offset. The next one is usually near, so steps grow."""
         step = 4096
         while offset < self.size:
-            for found in pattern.finditer(self.peek(offset, step + _LONGEST_MATCH)):
-                if found.start() < step:
-                    yield offset + found.start(), found
+            for match in pattern.finditer(self.peek(offset, step + _LONGEST_MATCH)):
+                if match.start() < step:
+                    yield offset + match.start(), match
             offset, step = offset + step, min(step * 4, CHUNK)
 
 

@@ -79,7 +79,7 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
 
 @command.command()
 @click.argument("source", required=False)
-@click.option("--sha256", metavar="HEX", help="The hash of SOURCE. Default: the one in SOURCE.sha256.")
+@click.option("--sha256", metavar="HEX", help="The hash of SOURCE. Default: the distribution in SOURCE.sha256.")
 @options.network_options
 @options.json_option
 @options.common_options
@@ -220,7 +220,7 @@ def _print_rows(rows: Sequence["Row"], rules: Rules) -> None:
             (
                 row.distribution,
                 _span(str(row.versions[0]), str(row.versions[-1])),
-                support.runtime.title if support.runtime else "",
+                support.runtime.title if support.runtime else "no GPU code",
                 f"{support.driver}+" if support.driver else "",
                 f"{support.glibc}+" if support.glibc else "",
                 ", ".join(sorted(row.origins, key="measured".__ne__)),

@@ -159,10 +159,10 @@ class Inspector:
     def _of_library_file(
         self, subject: Subject, version: Version, file: Artifact | None, record: Record | None
     ) -> Inspection:
-        found = build_of_file(subject, version, file, record.build if record else None, self._session)
-        if found.build is None and is_pure(file):
+        judged = build_of_file(subject, version, file, record.build if record else None, self._session)
+        if judged.build is None and is_pure(file):
             return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
-        if found.build is None:
+        if judged.build is None:
             return _unchecked(subject, "its files do not tell which runtime it is built for")
         linkage, reason = None, None
         if file and file.filename.endswith(".whl") and subject.reads_links and not is_pure(file):
@@ -171,7 +171,7 @@ class Inspector:
                 linkage = facts.linkage if facts else None
             except _NotRead as error:
                 reason = str(error)
-        return Inspection(found.build.origin, BuildFacts(found.build, linkage), reason, found.judged_by)
+        return Inspection(judged.build.origin, BuildFacts(judged.build, linkage), reason, judged.judged_by)
 
     def _probe(self, subject: Subject, file: Artifact, *, has_sign: bool) -> BuildFacts | None:
         """None if there is no sign in its list of files either."""
@@ -230,9 +230,9 @@ def _unchecked(subject: Subject, reason: str) -> Inspection:
     return Inspection("unchecked", BuildFacts(Build(runtime, origin="inferred")) if runtime else None, reason)
 
 
-def _of_library(found: LibraryBuild, linkage: Linkage | None, files: Iterable[str]) -> Inspection:
-    if found.build:
-        return Inspection(found.build.origin, BuildFacts(found.build, linkage), judged_by=found.judged_by)
+def _of_library(judged: LibraryBuild, linkage: Linkage | None, files: Iterable[str]) -> Inspection:
+    if judged.build:
+        return Inspection(judged.build.origin, BuildFacts(judged.build, linkage), judged_by=judged.judged_by)
     if any(map(is_listed, files)):
         return Inspection("unchecked", reason="its files do not tell which runtime it is built for")
     return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))

@@ -168,3 +168,11 @@ def test_a_change_to_the_rules_downloads_nothing_again(cli, index):
     Path("rule.toml").write_text('[measure.x]\nsource = "x"\ndistributions = ["demo"]\noptional = ["*"]')
     index.requests.clear()
     assert (built(cli, "demo")["1"].sass, fetched(index)) == ((), set())
+
+
+def test_a_much_smaller_wheel_of_a_release_does_not_get_its_record(cli, index):
+    large = add(index, "1", "80", name="demo")
+    add(index, "1", "", name="demo", weight=100, tag="py3-none-manylinux2014_x86_64")
+    built(cli, "demo")
+    (record,) = read_records(Path("out/demo.json"))
+    assert (list(record.files.values()), str(record.build.glibc)) == ([large.stat().st_size], "2.28")

@@ -136,3 +136,9 @@ def test_which_wheels_supply_a_soname(rules):
     assert {
         version.major for version in INDEX.suppliers("libcudnn.so.8", "linux-x86_64", rules)["nvidia-cudnn-cu12"]
     } == {8}
+
+
+def test_a_wheel_with_variants_is_shown_for_each_runtime(cli):
+    rows = cli("index", "show", "bitsandbytes", "--json").json["rows"]
+    newest = {row["support"]["runtime"]: row["support"].get("sm") for row in rows if "0.51.0" in row["versions"]}
+    assert (newest["cuda+12.8"][0], newest["cuda+13.0"][0]) == (70, 75)

@@ -1,7 +1,7 @@
 """Measures as few of a project's releases as it can: the ends of a range, and its middle if they differ."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from packaging.version import Version
 
@@ -47,8 +47,29 @@ def sizes_agree(releases: Sequence[Release]) -> bool:
     return all(least / SIZE_TOLERANCE <= size <= most * SIZE_TOLERANCE for size in sizes)
 
 
-class Survey:
-    """The records of one project on one platform."""
+def bisect(
+    first: int, last: int, known: Container[int], scan: Callable[[int], object], infer: Callable[[int, int], bool]
+) -> None:
+    """Settle the releases at positions `first` to `last` with few scans.
+
+    `scan` reads one release unless it is `known`. `infer` fills in the releases between two that have been read, or
+    says that the two give no ground for that. A release that is already known splits a range at no cost.
+    """
+    if last < first:
+        return
+    scan(first)
+    scan(last)
+    between = range(first + 1, last)
+    anchors = [n for n in between if n in known]
+    if len(anchors) == len(between) or (not anchors and infer(first, last)):
+        return
+    middle = (anchors or between)[len(anchors or between) // 2]
+    bisect(first, middle, known, scan, infer)
+    bisect(middle, last, known, scan, infer)
+
+
+class BuildSurvey:
+    """The builds of a library that has a rule, on one platform."""
 
     def __init__(
         self, name: str, releases: Sequence[Release], shipped_with: Mapping[Version, Runtime], session: Session
@@ -56,7 +77,7 @@ class Survey:
         self._name, self._releases, self._session = name, releases, session
         self._subjects = [Subject.of_release(name, r.version, r.platform, session.rules) for r in releases]
         #: Runtimes that are known exactly without a scan, by position.
-        self._runtimes = {n: found for n, r in enumerate(releases) if (found := _shipped(r.version, shipped_with))}
+        self._runtimes = {n: runtime for n, r in enumerate(releases) if (runtime := _shipped(r.version, shipped_with))}
         self._builds: dict[int, Build | None] = {}
         self.failures: list[str] = []
         self.scans = 0
@@ -71,8 +92,7 @@ class Survey:
                 self._scan(n)
             else:
                 self._ask(n)
-        if self._releases:
-            self._settle(0, len(self._releases) - 1)
+        bisect(0, len(self._releases) - 1, self._builds, self._scan, self._infer)
         done = ((self._releases[n], build) for n, build in self._builds.items() if build)
         return [Record(release.version, release.platform, build, release.digests) for release, build in done]
 
@@ -100,20 +120,11 @@ class Survey:
             build = dataclasses.replace(build, runtime=self._runtimes.get(n, build.runtime), glibc=glibc)
         self._builds[n] = build
 
-    def _settle(self, first: int, last: int) -> None:
-        self._scan(first)
-        self._scan(last)
-        between = range(first + 1, last)
-        if all(n in self._builds for n in between):
-            return
-        anchors = [n for n in between if n in self._builds]
-        if not anchors and (common := self._common(first, last)):
-            for n in between:
-                self._keep(n, common)
-            return
-        middle = (anchors or between)[len(anchors or between) // 2]
-        self._settle(first, middle)
-        self._settle(middle, last)
+    def _infer(self, first: int, last: int) -> bool:
+        common = self._common(first, last)
+        for n in range(first + 1, last) if common else ():
+            self._keep(n, common)
+        return bool(common)
 
     def _common(self, first: int, last: int) -> Build | None:
         """What every release between two can be taken to hold; None if the two give no ground for that."""

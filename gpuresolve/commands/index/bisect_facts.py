@@ -10,7 +10,7 @@ from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.evidence import sound
 from gpuresolve.binary.region import Malformed
 from gpuresolve.binary.wheel_facts import linkage_from_names
-from gpuresolve.commands.index.bisect import reach, sizes_agree
+from gpuresolve.commands.index.bisect import bisect, reach, sizes_agree
 from gpuresolve.commands.index.releases import Release
 from gpuresolve.fetch.session import Session
 from gpuresolve.fetch.wheel_reading import WheelReader
@@ -44,8 +44,7 @@ class FactsSurvey:
                 self._facts[n] = kept
             elif release.is_local or release.version.local:
                 self._scan(n)
-        if self._releases:
-            self._settle(0, len(self._releases) - 1)
+        bisect(0, len(self._releases) - 1, self._facts, self._scan, self._infer)
         done = ((self._releases[n], facts) for n, facts in sorted(self._facts.items()) if facts)
         return [Record(r.version, r.platform, facts.build, r.digests, facts.linkage) for r, facts in done]
 
@@ -79,19 +78,10 @@ class FactsSurvey:
         if new:
             write_exports(folder, {build: known.exported_by(build) for build in known.builds} | new)
 
-    def _settle(self, first: int, last: int) -> None:
-        self._scan(first)
-        self._scan(last)
-        between = range(first + 1, last)
-        if all(n in self._facts for n in between):
-            return
-        anchors = [n for n in between if n in self._facts]
-        if not anchors and (common := self._common(first, last)):
-            self._facts.update((n, self._with_tag(common, n)) for n in between)
-            return
-        middle = (anchors or between)[len(anchors or between) // 2]
-        self._settle(first, middle)
-        self._settle(middle, last)
+    def _infer(self, first: int, last: int) -> bool:
+        if common := self._common(first, last):
+            self._facts.update((n, self._with_tag(common, n)) for n in range(first + 1, last))
+        return bool(common)
 
     def _scan(self, n: int) -> None:
         def read(wheel: WheelReader) -> BuildFacts:

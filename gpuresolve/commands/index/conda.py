@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 from rattler import RepoDataRecord
 
+from gpuresolve.commands.index.bisect import bisect
 from gpuresolve.fetch.conda.channels import Catalog, choose_channels
 from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.fetch.probes import measure_package
@@ -53,27 +54,33 @@ class _Survey:
 
     def series(self, records: Sequence[RepoDataRecord]) -> Iterator[list[Release]]:
         """Runs of releases, oldest first, within which coverage changes seldom."""
-        found: dict[Runtime, dict[tuple[Version, tuple[int, ...]], Release]] = defaultdict(lambda: defaultdict(list))
+        by_runtime: dict[Runtime, dict[tuple[Version, tuple[int, ...]], Release]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for record in sorted(records, key=lambda r: (r.build_number, r.file_name), reverse=True):
             if (runtime := declared_runtime(record)) and self._is_wanted(record, runtime):
                 # A framework has one build for each CUDA release; a library's release follows its version.
                 labelled = runtime_in_build(str(record.build))
-                found[runtime if labelled else runtime.line][version_of(record), runtime.release].append(record)
-        yield from ([releases[key] for key in sorted(releases)] for releases in found.values())
+                by_runtime[runtime if labelled else runtime.line][version_of(record), runtime.release].append(record)
+        yield from ([releases[key] for key in sorted(releases)] for releases in by_runtime.values())
 
     def cover(self, series: list[Release]) -> None:
         """Measure the ends. Where they agree, what lies between is inferred; otherwise each half is covered."""
-        first, last = self._measured(series[0]), self._measured(series[-1])
-        if len(series) <= 2:
-            return
-        if (first.sass, first.ptx, first.gfx) != (last.sass, last.ptx, last.gfx):
-            middle = len(series) // 2
-            self.cover(series[: middle + 1])
-            self.cover(series[middle:])
-            return
-        for release in series[1:-1]:
-            if not self._recorded(release):
-                self._add(release, replace(first, runtime=declared_runtime(release[0]), origin="inferred"))
+        builds: dict[int, Build] = {}
+
+        def scan(n: int) -> None:
+            builds[n] = self._measured(series[n])
+
+        def infer(first: int, last: int) -> bool:
+            old, new = builds[first], builds[last]
+            if (old.sass, old.ptx, old.gfx) != (new.sass, new.ptx, new.gfx):
+                return False
+            for release in series[first + 1 : last]:
+                if not self._recorded(release):
+                    self._add(release, replace(old, runtime=declared_runtime(release[0]), origin="inferred"))
+            return True
+
+        bisect(0, len(series) - 1, builds, scan, infer)
 
     def _is_wanted(self, record: RepoDataRecord, runtime: Runtime) -> bool:
         rules = self._session.rules

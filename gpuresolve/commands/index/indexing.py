@@ -14,7 +14,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.commands.index.bisect import Survey
+from gpuresolve.commands.index.bisect import BuildSurvey
 from gpuresolve.commands.index.bisect_facts import FactsSurvey
 from gpuresolve.commands.index.releases import Release, releases_by_platform
 from gpuresolve.fetch.pypi.indexes import Indexes
@@ -56,7 +56,7 @@ def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], se
     for platform in platforms:
         if not re.fullmatch(r"(linux|windows|macos)(-\w+)?", platform):
             raise BadInput(f"{platform!r:.40} is not a platform such as linux-aarch64 or windows")
-    wanted = [one for name in names for one in distributions_of(name, session.rules)]
+    wanted = [distribution for name in names for distribution in distributions_of(name, session.rules)]
     work = partial(_index_project, folder=folder, platforms=platforms, indexes=Indexes(session), session=session)
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -106,7 +106,7 @@ def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: I
         earlier = [record for record in records if record.platform == platform]
         survey = FactsSurvey(name, releases, session)
         if subject.is_judged_by_rule:
-            builds = Survey(name, releases, shipped_with, session)
+            builds = BuildSurvey(name, releases, shipped_with, session)
             survey.record_exports(folder)
             fresh = survey.with_linkage([record for record in builds.run(earlier) if record.build.runtime], earlier)
             scans, failures = scans + builds.scans, failures + builds.failures
@@ -166,17 +166,17 @@ def _updated(old: Sequence[Record], fresh: Sequence[Record]) -> list[Record]:
 
 def _shipped_with(name: str, meta: str | None, indexes: Indexes, session: Session) -> dict[Version, Runtime]:
     """Each version that a release of the meta-package pins, to the first runtime release that does."""
-    found: dict[Version, Runtime] = {}
+    runtimes: dict[Version, Runtime] = {}
     owner = library_of(meta, session.rules) if meta else None
     if not (meta and owner):
-        return found
+        return runtimes
     for release in releases_by_platform(indexes.files(meta)).get(ANY_PLATFORM, ()):
         runtime = owner[1].implied_runtime(meta, release.version)
         for requirement in map(Requirement, read_metadata(release.sample.artifact, session).requires):
             if runtime and canonicalize_name(requirement.name) == name:
                 for pin in (pin for pin in requirement.specifier if pin.operator in ("==", ">=")):
-                    found.setdefault(Version(pin.version.removesuffix(".*")), runtime)
-    return found
+                    runtimes.setdefault(Version(pin.version.removesuffix(".*")), runtime)
+    return runtimes
 
 
 def stated_records(name: str, rules: Rules) -> Iterator[Record]:

@@ -54,10 +54,16 @@ def releases_by_platform(files: Iterable[RemoteFile]) -> dict[str, list[Release]
                 with path.open("rb") as stream:
                     file = file._replace(sha256=hash_stream(stream, "sha256").hexdigest())
             groups.setdefault((version, platform, file.url if path else ""), []).append(file)
-    found: dict[str, list[Release]] = {}
+    by_platform: dict[str, list[Release]] = {}
     for (version, platform, _), group in sorted(groups.items()):
-        found.setdefault(platform, []).append(Release(version, platform, tuple(group)))
-    return found
+        by_platform.setdefault(platform, []).append(Release(version, platform, _of_one_kind(group)))
+    return by_platform
+
+
+def _of_one_kind(files: list[RemoteFile]) -> tuple[RemoteFile, ...]:
+    """A much smaller wheel is another build, as XGBoost's for an old glibc is its CPU one. It gets no record."""
+    largest = max(file.size or 0 for file in files)
+    return tuple(file for file in files if not file.size or file.size * 2 >= largest)
 
 
 def _keys(filename: str) -> Iterator[tuple[Version, str]]:
@@ -68,13 +74,13 @@ def _keys(filename: str) -> Iterator[tuple[Version, str]]:
     for tag in tags:
         if tag.platform == "any":
             yield version, ANY_PLATFORM
-        elif found := _TAG.fullmatch(tag.platform):
-            system = "windows" if found[2] else found[1] or found[3]
-            for machine in ("x86_64", "arm64") if found[4] == "universal2" else (found[4],):
+        elif match := _TAG.fullmatch(tag.platform):
+            system = "windows" if match[2] else match[1] or match[3]
+            for machine in ("x86_64", "arm64") if match[4] == "universal2" else (match[4],):
                 yield version, f"{system}-{cpu_name(machine, system)}"
 
 
 def _glibc_of(tag: str) -> Version | None:
-    found = re.match(r"manylinux_(\d+)_(\d+)_", tag)
-    number = f"{found[1]}.{found[2]}" if found else _LEGACY_GLIBC.get(tag.partition("_")[0])
+    match = re.match(r"manylinux_(\d+)_(\d+)_", tag)
+    number = f"{match[1]}.{match[2]}" if match else _LEGACY_GLIBC.get(tag.partition("_")[0])
     return Version(number) if number else None

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -40,11 +40,13 @@ class Row:
 
 
 def rows_of(name: str, library: Library | None, records: Iterable[Record], rules: Rules) -> Iterator[Row]:
-    """Builds with a local label, such as `+cu126`, form runs of their own."""
+    """Builds with a local label, such as `+cu126`, form runs of their own, and so do the variants of a wheel."""
+    records = [variant for record in records for variant in _variants(record)]
 
     def series(record: Record) -> tuple[str, bool, str, tuple[int, ...]]:
         runtime = record.build.runtime or Runtime("")
-        named = Runtime.from_label(record.version.local) or Runtime("")
+        is_variant = record.linkage and record.linkage.variants
+        named = runtime if is_variant else Runtime.from_label(record.version.local) or Runtime("")
         return record.platform, bool(record.version.local), named.kind, named.release or runtime.release[:1]
 
     def key(record: Record) -> tuple[str, str | None, Support]:
@@ -55,6 +57,13 @@ def rows_of(name: str, library: Library | None, records: Iterable[Record], rules
         run = list(group)
         origins = tuple(sorted({record.build.origin for record in run}))
         yield Row(name, platform, tuple(dict.fromkeys(record.version for record in run)), support, origins)
+
+
+def _variants(record: Record) -> list[Record]:
+    """A wheel that holds one library for each runtime is shown once for each."""
+    builds = [variant.build for variant in record.linkage.variants] if record.linkage else []
+    origin = record.build.origin
+    return [replace(record, build=replace(build, origin=origin)) for build in builds] or [record]
 
 
 def spans(chosen: Sequence[int], known: Sequence[int]) -> str:
