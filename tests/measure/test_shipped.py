@@ -3,10 +3,13 @@
 import re
 
 import pytest
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.commands.index.indexing import stated_records
 from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.fetch.pypi.indexes import Indexes
+from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, library_of
@@ -142,3 +145,21 @@ def test_a_wheel_with_variants_is_shown_for_each_runtime(cli):
     rows = cli("index", "show", "bitsandbytes", "--json").json["rows"]
     newest = {row["support"]["runtime"]: row["support"].get("sm") for row in rows if "0.51.0" in row["versions"]}
     assert (newest["cuda+12.8"][0], newest["cuda+13.0"][0]) == (70, 75)
+
+
+@pytest.mark.heavy
+def test_extensions_load_with_the_torch_that_they_pin(session):
+    """Upstream's pins are independent of the symbols, so this finds a false alarm in either table."""
+    exports, platform, verdicts = INDEX.torch_exports, "linux-x86_64", {}
+    for name in INDEX.names():
+        records = [r for r in INDEX.records(name) if r.platform == platform and r.linkage and r.linkage.torch_symbols]
+        files = {file.sha256[:12]: file for file in Indexes(session).files(name) if file.sha256} if records else {}
+        for record in records:
+            file = files[max(record.files, key=record.files.get)]
+            for pin in map(Requirement, read_metadata(file.artifact, session, sidecar=file.sidecar).requires):
+                is_pin = pin.name == "torch" and not pin.marker and "==" in str(pin.specifier)
+                if is_pin and any(build.version in pin.specifier for build in exports.builds):
+                    loading = exports.loading(record.linkage.torch_symbols, platform)
+                    verdicts[file.filename] = any(version in pin.specifier for version in loading)
+    assert len(verdicts) > 200
+    assert [filename for filename, loads in verdicts.items() if not loads] == []
