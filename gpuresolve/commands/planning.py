@@ -72,17 +72,8 @@ def make_request(
     parsed = read(inputs, session, SourceMetadataBuilder(), marker_environment(targets[0]))
     if parsed.lock:
         raise BadInput(f"{parsed.lock} is a lock; install it with gpuresolve install --lock {parsed.lock}")
-    request = replace(
-        request,
-        requirements=parsed.requirements,
-        constraints=parsed.constraints,
-        direct=parsed.direct,
-        hashes=parsed.hashes,
-        require_hashes=parsed.require_hashes,
-        notes=parsed.notes,
-    )
     session = session.amended(**parsed.settings)
-    return request, session.amended(**pip_settings(session.settings, session.reporter))
+    return parsed.added_to(request), session.amended(**pip_settings(session.settings, session.reporter))
 
 
 def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:

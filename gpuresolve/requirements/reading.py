@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import DirectSource
-from gpuresolve.model.request import Inputs
+from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.requirements.frozen import retarget_entries, retarget_settings
@@ -43,6 +43,17 @@ class Parsed:
     #: What `--retarget` changed.
     notes: tuple[str, ...] = ()
     require_hashes: bool = False
+
+    def added_to(self, request: Request) -> Request:
+        return replace(
+            request,
+            requirements=self.requirements,
+            constraints=self.constraints,
+            direct=self.direct,
+            hashes=self.hashes,
+            require_hashes=self.require_hashes,
+            notes=self.notes,
+        )
 
 
 def read(inputs: Inputs, session: Session, builder: MetadataBuilder, markers: Markers | None = None) -> Parsed:

@@ -42,10 +42,6 @@ class Outranked(Incompatibility):
     verb: str = "conflict"
     rest: str = "with the rest of the request"
 
-    @property
-    def blocker(self) -> str:
-        return ""
-
     def _predicate(self) -> tuple[str, str]:
         return self.verb, self.rest
 

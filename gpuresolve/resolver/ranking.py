@@ -75,5 +75,16 @@ def runnable(runtimes: Iterable[Runtime], request: Request, rules: Rules) -> lis
     ]
 
 
+def dependencies_of(name: str, direct: Callable[[str], Iterable[str]]) -> set[str]:
+    """Everything that a package depends on, directly or not. It tells dependents from their dependencies."""
+    reached: set[str] = set()
+    pending = [name]
+    while pending:
+        fresh = set(direct(pending.pop())) - reached
+        reached |= fresh
+        pending += fresh
+    return reached - {name}
+
+
 def all_native(builds: Iterable[Build | None], request: Request, rules: Rules) -> bool:
     return all(is_native(build, target, rules) for build in builds if build for target in request.targets)

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import ArchUnsupported, Incompatibility
 from gpuresolve.util.errors import Cause
+from gpuresolve.util.reporter import size
 
 
 class Exclusion(NamedTuple):
@@ -39,15 +40,11 @@ def _sentence(group: Sequence[Exclusion]) -> Cause:
     span = str(newest.version) if oldest.version == newest.version else f"{oldest.version} to {newest.version}"
     labels = sorted({exclusion.label or "" for exclusion in group}, key=lambda label: (len(label), label))
     # A reason that names the runtime would only repeat the labels.
-    shown = (
-        f" ({', '.join(labels)})" if all(labels) and newest.reason.code not in ("wrong-runtime", "cpu-build") else ""
-    )
-    subject = newest.title if newest.version == Version("0") else f"{newest.title} {span}{shown}"
     reason = newest.reason
-    if (
-        isinstance(reason, ArchUnsupported)
-        and len({getattr(exclusion.reason, "instead", "") for exclusion in group}) > 1
-    ):
+    shown = f" ({', '.join(labels)})" if all(labels) and reason.code not in ("wrong-runtime", "cpu-build") else ""
+    subject = newest.title if newest.version == Version("0") else f"{newest.title} {span}{shown}"
+    supported = {getattr(exclusion.reason, "instead", "") for exclusion in group}
+    if isinstance(reason, ArchUnsupported) and len(supported) > 1:
         reason = replace(reason, instead=f"{newest.version}: {reason.instead}")
     text = reason.about(subject, plural=oldest.version != newest.version)
     return Cause(newest.reason.code, f"{text}.", newest.package)
@@ -57,6 +54,16 @@ def passed_over_notes(exclusions: Iterable[Exclusion]) -> list[str]:
     """Notes on the newer builds that the targets cannot run."""
     blocked = (exclusion for exclusion in exclusions if exclusion.reason.blocker)
     return [cause.message.removesuffix(".") for cause in sentences(blocked, 2)]
+
+
+def ptx_warning(subject: str) -> str:
+    return f"{subject} has only PTX for this GPU, which the driver compiles at the first launch"
+
+
+def savings_note(titles: Iterable[str], sizes: Sequence[int]) -> str:
+    """`sizes` are those of the downloads that the local libraries replace, with 0 where one is not known."""
+    saved = f", which saves a download of {'about' if all(sizes) else 'at least'} {size(sum(sizes))}"
+    return f"using the local {listed(list(dict.fromkeys(titles)))}{saved if any(sizes) else ''}"
 
 
 def listed(words: Sequence[str]) -> str:

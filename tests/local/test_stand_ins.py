@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 from packaging.specifiers import SpecifierSet
 
+from gpuresolve.compat.stand_in import can_stand_in, stand_ins
 from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.host.local.find import find_libraries, problems
-from gpuresolve.host.local.stand_in import can_stand_in, stand_ins
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from support import installs

@@ -9,9 +9,9 @@ from packaging.version import Version
 
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.compat.stand_in import can_stand_in, installed, serves, shared_by, version_for
 from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.local.find import find_libraries
-from gpuresolve.host.local.stand_in import can_stand_in, installed, serves, shared_by, version_for
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target

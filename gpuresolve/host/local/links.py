@@ -13,7 +13,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpuresolve.host.local.stand_in import requirements
+from gpuresolve.compat.stand_in import requirements
 from gpuresolve.model.plan import Package
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.loader import Rules

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.compat.stand_in import serves
 from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.environment import SCRIPTS, Environment, locate
 from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.find import find_with
 from gpuresolve.host.local.links import recorded_library
 from gpuresolve.host.local.places import expand
-from gpuresolve.host.local.stand_in import serves
 from gpuresolve.host.targets import choose_targets, host_target, names_a_target
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings

@@ -7,10 +7,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.compat.policy import Policy
+from gpuresolve.compat.stand_in import installed, serves, version_for
 from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.find import find_with
-from gpuresolve.host.local.stand_in import installed, serves, version_for
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import LIBRARIES

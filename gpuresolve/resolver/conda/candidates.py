@@ -95,16 +95,6 @@ class Candidates:
                 by_name |= {} if renewed or name in by_name else {name: record}
         return by_name
 
-    def needs(self, name: str) -> set[str]:
-        """All that a package needs, going by the newest release of each."""
-        names: set[str] = set()
-        waiting = [name]
-        while waiting:
-            fresh = self._direct_needs(waiting.pop()) - names
-            names |= fresh
-            waiting += fresh
-        return names - {name}
-
     def matching(self, spec: MatchSpec, runtime: Runtime | None) -> list[RepoDataRecord]:
         return [record for record in self.offered(name_in(str(spec)), runtime) if spec.matches(record)]
 
@@ -122,7 +112,8 @@ class Candidates:
             if key not in for_gpu and name not in with_build
         }
 
-    def _direct_needs(self, name: str) -> set[str]:
+    def dependencies(self, name: str) -> set[str]:
+        """The direct dependencies of the package's newest release."""
         if name not in self._needs:
             newest = max(self.records(name), key=lambda record: record.version, default=None)
             self._needs[name] = set(map(name_in, newest.depends if newest else ()))

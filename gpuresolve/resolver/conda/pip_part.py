@@ -78,13 +78,7 @@ def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Cand
     conda = {installed.name: installed for installed in _from_conda(solution, candidates)}
     present = {installed.name: installed for installed in _still_there(solution, candidates)}
     return replace(
-        candidates.request,
-        requirements=parsed.requirements,
-        constraints=parsed.constraints,
-        direct=parsed.direct,
-        hashes=parsed.hashes,
-        require_hashes=parsed.require_hashes,
-        notes=parsed.notes,
+        parsed.added_to(candidates.request),
         targets=plan.targets,
         runtime=_runtime(plan, solution, candidates),
         installed=tuple((present | conda).values()),
@@ -110,7 +104,7 @@ def joined(conda: Plan, wheels: Plan, request: Request) -> Plan:
 def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
     """Warnings for what pip installed and conda is about to write over. A second GPU framework is refused."""
     rules = candidates.session.rules
-    by_pip = {wheel.name: wheel for wheel in candidates.request.installed if not wheel.fixed and not wheel.inherited}
+    by_pip = _installed_by_pip(candidates.request)
     warnings = []
     for name in sorted(solution.records.keys() - candidates.installed.keys()):
         for wheel in filter(None, map(by_pip.get, distributions_in(solution.records[name], rules))):
@@ -127,13 +121,14 @@ def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
 def left_behind(plan: Plan, solution: Solution, candidates: Candidates) -> list[str]:
     """A warning for what pip installed for a Python that is being replaced, unless the plan brings it again."""
     old, new = candidates.installed.get("python"), solution.records.get("python")
-    by_pip = {
-        installed.name for installed in candidates.request.installed if not installed.fixed and not installed.inherited
-    }
-    lost = sorted(by_pip - {package.name for package in plan.packages})
+    lost = sorted(_installed_by_pip(candidates.request).keys() - {package.name for package in plan.packages})
     if old and new and lost and version_of(old).release[:2] != version_of(new).release[:2]:
         return [f"Python {new.version} will not see what pip installed for {old.version}: {', '.join(lost)}"]
     return []
+
+
+def _installed_by_pip(request: Request) -> dict[str, Installed]:
+    return {wheel.name: wheel for wheel in request.installed if not wheel.fixed and not wheel.inherited}
 
 
 def _still_there(solution: Solution, candidates: Candidates) -> list[Installed]:

@@ -64,12 +64,8 @@ class _Explainer:
     def absent_runtime(self) -> Unsolvable | None:
         releases = {version_of(record).release[:2] for record in self._candidates.records(CUDA_VERSION)}
         line = sorted(release for release in releases if release[:1] == self._runtime.line.release)
-        if (
-            self._runtime.kind != "cuda"
-            or self._runtime == self._runtime.line
-            or not line
-            or self._runtime.release in line
-        ):
+        names_a_release = self._runtime.kind == "cuda" and self._runtime != self._runtime.line
+        if not names_a_release or not line or self._runtime.release in line:
             return None
         have = listed([Runtime("cuda", release).number for release in line])
         headline = f"{self._candidates.catalog.title} has no {self._runtime.title}"

@@ -8,9 +8,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuresolve.compat.stand_in import version_for
 from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.session import Session
-from gpuresolve.host.local.stand_in import version_for
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request

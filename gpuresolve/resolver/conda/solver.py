@@ -1,6 +1,6 @@
 """Runs rattler's solver within one runtime, and scores its solutions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import rattler
@@ -15,7 +15,7 @@ from gpuresolve.model.target import kinds_in
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
-from gpuresolve.resolver.ranking import Score, all_native, ranked, runnable
+from gpuresolve.resolver.ranking import Score, all_native, dependencies_of, ranked, runnable
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
@@ -35,7 +35,7 @@ class Solver:
         self.constraints = [*constraints, *candidates.request.conda_prefix.pins]
         self.constraints += filter(None, [candidates.conda_request.python_pin])
         # The solver settles each at its newest in turn, and a newer NumPy is not worth an older framework.
-        needed = set().union(*(candidates.needs(root.name) for root in candidates.roots))
+        needed = set().union(*(dependencies_of(root.name, candidates.dependencies) for root in candidates.roots))
         self._roots = sorted(candidates.roots, key=lambda root: (root.name == "python", root.name in needed))
         self._pools: dict[Runtime, tuple[list[RepoDataRecord], list[RepoDataRecord]]] = {}
         #: rattler's own account of each runtime that failed.
@@ -57,9 +57,7 @@ class Solver:
         if kinds := kinds_in(self.candidates.request.targets):
             return Runtime(kinds[0])
         # With no GPU in sight, as on a login node, a prefix stays on the runtime that it has.
-        installed = self.candidates.installed
-        markers = (installed[name] for name in (CUDA_VERSION, BUNDLE, ROCM_VERSION) if name in installed)
-        return next((runtime.line for record in markers if (runtime := declared_runtime(record))), CPU)
+        return (marked_runtime(self.candidates.installed) or CPU).line
 
     def solutions(self) -> Iterator[Solution]:
         return ranked(self.runtimes(), self.solve, self._score, lambda _, best: not self._is_unbeatable(best))
@@ -182,6 +180,12 @@ class Solver:
 
 def _next_release(release: tuple[int, ...]) -> str:
     return ".".join(map(str, (*release[:-1], release[-1] + 1)))
+
+
+def marked_runtime(records: Mapping[str, RepoDataRecord]) -> Runtime | None:
+    """The runtime that `cuda-version`, or a package like it, declares."""
+    markers = (records[name] for name in (CUDA_VERSION, BUNDLE, ROCM_VERSION) if name in records)
+    return next(filter(None, map(declared_runtime, markers)), None)
 
 
 def _pins(runtime: Runtime) -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from packaging.version import Version
 from rattler import RepoDataRecord
 
+from gpuresolve.compat.stand_in import can_stand_in, serves, shared_by
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import from_fields, name_of, stand_in_file, version_of
-from gpuresolve.host.local.stand_in import can_stand_in, serves, shared_by
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target

@@ -29,11 +29,8 @@ def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
     inputs, groups = candidates.request.inputs, []
     if candidates.session.settings.local == "only":
         groups.append([Suggestion("download what is not installed", inputs, {"local": "prefer"})])
-    if (
-        candidates.conda_request.hint
-        and (refused := candidates.conda_request.runtime)
-        and not candidates.request.runtime
-    ):
+    refused = candidates.conda_request.runtime
+    if refused and candidates.conda_request.hint and not candidates.request.runtime:
         # A flag overrides a spec such as `cudatoolkit=11.1`.
         runtimes = other_runtimes(candidates.request, candidates.session.rules, refused.line)
         retarget = Suggestion("choose builds for this target", inputs, {"retarget": True})

@@ -5,18 +5,17 @@ from dataclasses import replace
 
 from rattler import RepoDataRecord
 
-from gpuresolve.compat.fit import is_native
+from gpuresolve.compat.stand_in import shared_by
 from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, stored_form, version_of
-from gpuresolve.host.local.stand_in import shared_by
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.explain import passed_over
-from gpuresolve.resolver.conda.solver import Solution, Solver
-from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.resolver.conda.solver import Solution, Solver, marked_runtime
+from gpuresolve.resolver.ranking import all_native
+from gpuresolve.resolver.wording import ptx_warning, savings_note
 from gpuresolve.util.redaction import redact
-from gpuresolve.util.reporter import size
 
 
 def plan_of(solution: Solution, solver: Solver) -> Plan:
@@ -25,11 +24,9 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     records = [solution.records[name] for name in sorted(solution.records)]
     packages = tuple(_package(record, solution, candidates, name_of(record) in asked) for record in records)
     runtime = _runtime(solution, candidates)
-    warnings = [
-        *candidates.conda_request.warnings,
-        *_incompatibilities(solution, candidates),
-        *_doubts(solution, solver, runtime),
-    ]
+    warnings = [*candidates.conda_request.warnings, *_incompatibilities(solution, candidates)]
+    warnings += [*_doubts(solution, solver, runtime), *_unused_local(solution, candidates)]
+    notes = [*passed_over(solution, solver), *_inferences(solution, candidates), *_savings(solution, candidates)]
     return Plan(
         targets=tuple(_with_python(target, solution) for target in candidates.request.targets),
         runtime=runtime,
@@ -37,12 +34,8 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
         requirements=candidates.request.inputs.arguments,
         allowed=candidates.decisions.waived(solution.records, solution.runtime),
         on_cpu=solution.runtime == CPU and runtime is not None,
-        warnings=tuple(dict.fromkeys([*warnings, *_unused_local(solution, candidates)])),
-        notes=tuple(
-            dict.fromkeys(
-                [*passed_over(solution, solver), *_inferences(solution, candidates), *_savings(solution, candidates)]
-            )
-        ),
+        warnings=tuple(dict.fromkeys(warnings)),
+        notes=tuple(dict.fromkeys(notes)),
     )
 
 
@@ -66,15 +59,11 @@ def _package(record: RepoDataRecord, solution: Solution, candidates: Candidates,
 
 
 def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
-    for name in (CUDA_VERSION, BUNDLE, ROCM_VERSION):
-        if name in solution.records:
-            return declared_runtime(solution.records[name])
+    if runtime := marked_runtime(solution.records):
+        return runtime
+    decisions = candidates.decisions
     libraries = _one_of_each_library(solution, candidates)
-    builds = (
-        candidates.decisions.builds.of(record)
-        for record in libraries
-        if name_of(record) not in candidates.decisions.plain
-    )
+    builds = (decisions.builds.of(record) for record in libraries if name_of(record) not in decisions.plain)
     built = {build.runtime for build in builds if build and build.runtime}
     return max(built, key=lambda runtime: (runtime != CPU, runtime.release), default=None)
 
@@ -94,22 +83,20 @@ def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[Rep
     """cudnn speaks for libcudnn and libcudnn-dev too."""
     decisions = candidates.decisions
     by_library: dict[str, RepoDataRecord] = {}
-    for name in sorted(
-        decisions.builds.names & solution.records.keys(), key=lambda name: (name.startswith("lib"), name)
-    ):
+    names = decisions.builds.names & solution.records.keys()
+    for name in sorted(names, key=lambda name: (name.startswith("lib"), name)):
         by_library.setdefault(decisions.key(name), solution.records[name])
     return list(by_library.values())
 
 
 def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[str]:
     """A warning for each incompatibility that the policy waived."""
-    decisions, targets = candidates.decisions, candidates.request.targets
+    decisions = candidates.decisions
     for record in _one_of_each_library(solution, candidates):
         build, decision = decisions.builds.of(record), decisions.decide(record, solution.runtime)
         yield from decision.warnings(subject(record, candidates))
-        from_ptx = build and not all(is_native(build, target, candidates.session.rules) for target in targets)
-        if from_ptx and not decision.incompatibilities:
-            yield f"{subject(record, candidates)} runs from PTX, which the driver compiles at the first launch"
+        if not decision.incompatibilities and not all_native([build], candidates.request, candidates.session.rules):
+            yield ptx_warning(subject(record, candidates))
 
 
 def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iterator[str]:
@@ -142,17 +129,17 @@ def _inferences(solution: Solution, candidates: Candidates) -> Iterator[str]:
 
 def _savings(solution: Solution, candidates: Candidates) -> Iterator[str]:
     local = [name for name, record in solution.records.items() if candidates.stand_ins.library(record)]
-    saved = 0
-    for name in local:
-        same_line = (
-            r
-            for r in candidates.records(name)
-            if (built := declared_runtime(r)) and built.agrees(solution.runtime.line)
-        )
-        newest = max(same_line, key=lambda record: record.version, default=None)
-        saved += (newest.size or 0) if newest else 0
-    if saved:
-        yield f"local libraries save about {size(saved)} of downloads"
+    if local:
+        holders = (name_of(record) for record in _one_of_each_library(solution, candidates))
+        titles = (candidates.decisions.title(name) for name in holders if name in local)
+        yield savings_note(titles, [_download_size(name, solution.runtime, candidates) for name in local])
+
+
+def _download_size(name: str, runtime: Runtime, candidates: Candidates) -> int:
+    """The size of the package's newest build for the runtime."""
+    records = (record for record in candidates.records(name) if runtime.line.agrees(declared_runtime(record) or CPU))
+    newest = max(records, key=lambda record: record.version, default=None)
+    return (newest.size or 0) if newest else 0
 
 
 def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:

@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.compat import unavailable
+from gpuresolve.compat.stand_in import can_stand_in, stand_ins
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog, Release
 from gpuresolve.resolver.pypi.decisions import Decisions
@@ -208,16 +209,12 @@ class Finder:
         key = self._catalog.library_key(query.name)
         if key is None or self._settings.local != "only":
             return False
-        from gpuresolve.host.local.stand_in import can_stand_in
-
         return can_stand_in(key, self._catalog.session.rules)
 
     def _stand_ins(self, query: _Query) -> list[Candidate]:
         targets = self._catalog.request.targets
         if not query.library or self._settings.local == "never" or not all(target.local for target in targets):
             return []
-        from gpuresolve.host.local.stand_in import stand_ins
-
         available = stand_ins(query.name, query.specifier, self.fork.runtime, targets, self._catalog.session.rules)
         return [
             Candidate(query.name, local.version, local.library.path, stand_in=local, build=local.library.build)

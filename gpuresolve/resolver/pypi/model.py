@@ -1,19 +1,17 @@
 """The values that the solver works with."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.compat.stand_in import StandIn
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.request import Installed
-
-if TYPE_CHECKING:
-    from gpuresolve.host.local.stand_in import StandIn
 
 ANY_VERSION = SpecifierSet()
 
@@ -43,7 +41,7 @@ class Candidate:
     file: RemoteFile | None = field(default=None, compare=False)
     direct: DirectSource | None = field(default=None, compare=False)
     installed: Installed | None = field(default=None, compare=False)
-    stand_in: "StandIn | None" = field(default=None, compare=False)
+    stand_in: StandIn | None = field(default=None, compare=False)
     #: It is an alias: this other distribution, at the same version, is installed in its place.
     provided_by: str | None = field(default=None, compare=False)
     build: Build | None = field(default=None, compare=False)

@@ -10,9 +10,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.model.build import Build
+from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import kinds_in
 from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, title_of, unfit_installed
+from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, FilesRequirement, Requirement, UnsupportedLibrary
 from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.resolver.pypi.solver import Failure, Solver
@@ -22,6 +23,8 @@ from gpuresolve.rules.libraries import LIBRARIES, STACKS
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import Cause, Fault
 from gpuresolve.util.schema import did_you_mean
+
+_SAME_FILES = "write the same files, so an environment can hold only one"
 
 
 @dataclass
@@ -44,22 +47,18 @@ def refuse(failures: Sequence[Failure]) -> Unsolvable:
     for requirement in solver.root_requirements.asked:
         if refusal := _unfit_alone(requirement, failures):
             return refusal
-    diagnoses = [(failure, _diagnose(failure)) for failure in failures]
+    diagnoses = [(failure.solver.fork.runtime, _diagnose(failure)) for failure in failures]
     telling = [pair for pair in diagnoses if not pair[1].is_about_runtime]
-    incompatibilities = [reason for _, diagnosis in diagnoses for reason in diagnosis.incompatibilities]
+    reasons = [reason for _, diagnosis in diagnoses for reason in diagnosis.incompatibilities]
+    main = (telling or diagnoses)[0]
+    headline, causes = main[1].headline, main[1].causes
     if len(diagnoses) == 1 or (telling and solver.fork.on_cpu):
-        diagnosis = (telling or diagnoses)[0][1]
-        return Unsolvable(diagnosis.headline, diagnosis.causes[: MAX_LINES + 1], incompatibilities)
+        return Unsolvable(headline, causes[: MAX_LINES + 1], reasons)
     if not telling:
-        return Unsolvable(
-            _divided(diagnoses),
-            list(dict.fromkeys(_bound(diagnosis) for _, diagnosis in diagnoses[:2])),
-            incompatibilities,
-        )
-    failure, diagnosis = telling[0]
-    others = [pair for pair in diagnoses[: diagnoses.index(telling[0])] if pair[1].headline != diagnosis.headline]
-    causes = _by_runtime([*others[:1], (failure, diagnosis)]) if others else diagnosis.causes[:MAX_LINES]
-    return Unsolvable(diagnosis.headline, causes, incompatibilities)
+        both = [diagnosis for _, diagnosis in diagnoses[:2]]
+        return Unsolvable(_divided(both, solver.catalog) or headline, list(dict.fromkeys(map(_bound, both))), reasons)
+    earlier = [pair for pair in diagnoses[: diagnoses.index(main)] if pair[1].headline != headline]
+    return Unsolvable(headline, _by_runtime([earlier[0], main]) if earlier else causes[:MAX_LINES], reasons)
 
 
 def _unfit_alone(parsed: PackagingRequirement, failures: Sequence[Failure]) -> Unsolvable | None:
@@ -87,21 +86,15 @@ def _unfit_alone(parsed: PackagingRequirement, failures: Sequence[Failure]) -> U
     everything = survey(PackagingRequirement(name), solver) if parsed.specifier else builds
     if not matching and everything and not first.incompatibility:
         diagnosis.causes.insert(0, _on_offer(title_of(name, catalog), builds, everything))
-    nearest = _nearest(parsed.specifier, everything)
-    return Unsolvable(
-        diagnosis.headline, diagnosis.causes, diagnosis.incompatibilities, {name: nearest} if nearest else None
-    )
+    nearest: dict[str, list[Version]] = {name: versions} if (versions := _nearest(parsed.specifier, everything)) else {}
+    return Unsolvable(diagnosis.headline, diagnosis.causes, diagnosis.incompatibilities, nearest)
 
 
 def _nothing_fits(subject: str, requirement: Requirement, builds: Sequence[Candidate], solver: Solver) -> _Diagnosis:
     catalog = solver.catalog
     against = exclusions([_in_any_python(candidate, solver) for candidate in builds], catalog)
-    if requirement.incompatibility and not against:
-        against = [
-            Exclusion(
-                requirement.display_name, requirement.asked or "", Version("0"), None, requirement.incompatibility
-            )
-        ]
+    if (reason := requirement.incompatibility) and not against:
+        against = [Exclusion(requirement.display_name, requirement.asked or "", Version("0"), None, reason)]
     causes = sentences(against, MAX_LINES - 1)
     if blamed := unsupported(subject, against, catalog.request.targets):
         headline = blamed
@@ -137,18 +130,13 @@ def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
 
 def _elsewhere(requirement: Requirement, solver: Solver) -> list[Cause]:
     """What the sources that were not used might hold."""
-    catalog, causes = solver.catalog, []
-    key, settings = catalog.library_key(requirement.name), catalog.settings
-    causes += [
-        Cause("installed", f"T{line[1:]}.", requirement.name) for line in unfit_installed(requirement.name, solver)
-    ]
-    causes += [Cause("no-local", line, requirement.name) for line in missing_locally(requirement, solver)]
-    unused = [vendor.title for vendor in catalog.session.rules[VENDORS].values() if vendor.serves(requirement.name)]
-    if settings.no_vendor_indexes and unused and not catalog.platform.musl:
-        title = unused[-1] if solver.fork.runtime.kind == "rocm" and key == "rocm" else unused[0]
-        causes.append(
-            Cause("vendor-off", f"{title} has other builds, but --no-vendor-indexes is set.", requirement.name)
-        )
+    catalog, name = solver.catalog, requirement.name
+    causes = [Cause("installed", f"T{line[1:]}.", name) for line in unfit_installed(name, solver)]
+    causes += [Cause("no-local", line, name) for line in missing_locally(requirement, solver)]
+    unused = [vendor.title for vendor in catalog.session.rules[VENDORS].values() if vendor.serves(name)]
+    if catalog.settings.no_vendor_indexes and unused and not catalog.platform.musl:
+        title = unused[-1] if solver.fork.runtime.kind == "rocm" and catalog.library_key(name) == "rocm" else unused[0]
+        causes.append(Cause("vendor-off", f"{title} has other builds, but --no-vendor-indexes is set.", name))
     return causes
 
 
@@ -182,26 +170,21 @@ def _diagnose(failure: Failure) -> _Diagnosis:
         if solver.best(link.requirement) is None:
             return _blocked(link, failure)
     lines = list(dict.fromkeys(_who_requires(link, failure) for link in links if not link.requirement.is_open))
-    lines += [
-        f"A constraint asks for {parsed}."
-        for parsed in solver.root_requirements.constraints
-        if canonicalize_name(parsed.name) == requirement.name
-    ]
     against = exclusions(solver.finder.survey(requirement.name, [link.requirement for link in links]), catalog)
-    causes = [Cause("conflict", line, requirement.name) for line in lines] + sentences(against, 2)
-    roots = list(
-        dict.fromkeys(
-            _origin(link.parent, failure) or requirement.name for link in links if not link.requirement.is_open
-        )
-    )
+    causes = [Cause("conflict", line, requirement.name) for line in lines]
+    causes += [*_constraints_on(requirement.name, solver), *sentences(against, 2)]
+    origins = (_origin(link.parent, failure) or requirement.name for link in links if not link.requirement.is_open)
+    roots = list(dict.fromkeys(origins))
     asked = [root.name for root in solver.roots]
     roots.sort(key=lambda name: asked.index(name) if name in asked else len(asked))
     who = listed(roots) if len(roots) > 1 else "the requirements"
-    return _Diagnosis(
-        f"{who} disagree about {title_of(requirement.name, catalog)}",
-        causes,
-        [exclusion.reason for exclusion in against],
-    )
+    headline = f"{who} disagree about {title_of(requirement.name, catalog)}"
+    return _Diagnosis(headline, causes, [exclusion.reason for exclusion in against])
+
+
+def _constraints_on(name: str, solver: Solver) -> list[Cause]:
+    constraints = (parsed for parsed in solver.root_requirements.constraints if canonicalize_name(parsed.name) == name)
+    return [Cause("conflict", f"A constraint asks for {parsed}.", name) for parsed in constraints]
 
 
 def _blocked(link: Link, failure: Failure) -> _Diagnosis:
@@ -222,13 +205,8 @@ def _blocked(link: Link, failure: Failure) -> _Diagnosis:
         ]
     if requirement.runtime and not builds:
         diagnosis.headline = f"no usable release of {requirement}"
-    constrained = [
-        parsed for parsed in solver.root_requirements.constraints if canonicalize_name(parsed.name) == requirement.name
-    ]
-    diagnosis.causes[:0] = [
-        Cause("conflict", f"A constraint asks for {parsed}.", requirement.name) for parsed in constrained
-    ]
-    diagnosis.causes.insert(0, Cause("needed-by", _who_requires(link, failure), requirement.name))
+    needed_by = Cause("needed-by", _who_requires(link, failure), requirement.name)
+    diagnosis.causes[:0] = [needed_by, *_constraints_on(requirement.name, solver)]
     return diagnosis
 
 
@@ -239,25 +217,23 @@ def _without_runtime(candidate: Candidate) -> Candidate:
 
 
 def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Failure) -> _Diagnosis:
-    assert requirement.incompatibility
-    catalog = failure.solver.catalog
-    if requirement.incompatibility.code == "not-cached":
-        raise Fault(f"{requirement.incompatibility.about(str(parent))}")
+    catalog, reason = failure.solver.catalog, requirement.incompatibility
+    assert reason
+    if reason.code == "not-cached":
+        raise Fault(reason.about(str(parent)))
     if isinstance(requirement, UnsupportedLibrary):
         title = requirement.display_name
-        causes = [
-            Cause(requirement.incompatibility.code, f"{requirement.incompatibility.about(title)}.", requirement.asked)
-        ]
+        causes = [Cause(reason.code, f"{reason.about(title)}.", requirement.asked)]
         causes += [Cause("needed-by", f"{parent} needs {title}.", parent.name)] if parent else []
     else:
         assert parent
         root = next((root.asked for root in failure.solver.roots if root.name == parent.name), None)
         title = title_of(root or parent.name, catalog)
-        causes = sentences(exclusions([replace(parent, incompatibilities=(requirement.incompatibility,))], catalog))
+        causes = sentences(exclusions([replace(parent, incompatibilities=(reason,))], catalog))
         causes += [] if root else [Cause("needed-by", f"{_origin(parent, failure)} needs {title}.", parent.name)]
-    exclusion = Exclusion(title, title, Version("0"), None, requirement.incompatibility)
+    exclusion = Exclusion(title, title, Version("0"), None, reason)
     headline = unsupported(title, [exclusion], catalog.request.targets) or f"no usable release of {title}"
-    return _Diagnosis(headline, causes, [requirement.incompatibility], requirement)
+    return _Diagnosis(headline, causes, [reason], requirement)
 
 
 def _same_files(claimants: Sequence[Candidate], failure: Failure) -> _Diagnosis:
@@ -266,18 +242,15 @@ def _same_files(claimants: Sequence[Candidate], failure: Failure) -> _Diagnosis:
         Cause("same-files", _who_requires(Link(Requirement(name), failure.parents.get(name)), failure), name)
         for name in names
     ]
-    return _Diagnosis(f"{listed(names)} write the same files, so an environment can hold only one", causes)
+    return _Diagnosis(f"{listed(names)} {_SAME_FILES}", causes)
 
 
 def _who_requires(link: Link, failure: Failure) -> str:
     requirement, parent = link
     if parent is None:
-        is_installed = any(
-            canonicalize_name(parsed.name) == requirement.name for parsed in failure.solver.root_requirements.installed
-        )
-        return (
-            f"{requirement} is installed, and must go on working." if is_installed else f"You asked for {requirement}."
-        )
+        if any(canonicalize_name(kept.name) == requirement.name for kept in failure.solver.root_requirements.installed):
+            return f"{requirement} is installed, and must go on working."
+        return f"You asked for {requirement}."
     origin = _origin(parent, failure)
     aside = " (installed)" if parent.installed else f" (needed by {origin})" if origin != parent.name else ""
     return f"{parent}{aside} needs {requirement}."
@@ -292,15 +265,15 @@ def _origin(candidate: Candidate | None, failure: Failure) -> str | None:
     return seen[-1] if seen else None
 
 
-def _divided(diagnoses: Sequence[tuple[Failure, _Diagnosis]]) -> str:
-    """Each runtime fails on a package that is built for another."""
-    catalog = diagnoses[0][0].solver.catalog
-    names = list(dict.fromkeys(diagnosis.blocked.display_name for _, diagnosis in diagnoses[:2] if diagnosis.blocked))
-    libraries = {catalog.library_key(name) for name in names}
-    library = catalog.library(names[0]) if len(names) > 1 and len(libraries) == 1 else None
-    if library and library.exclusive:
-        return f"{listed(names)} write the same files, so an environment can hold only one"
-    return f"no one runtime suits {listed(names)}" if len(names) > 1 else diagnoses[0][1].headline
+def _divided(diagnoses: Sequence[_Diagnosis], catalog: Catalog) -> str | None:
+    """The headline for when each runtime fails on a package that is built for another."""
+    names = list(dict.fromkeys(diagnosis.blocked.display_name for diagnosis in diagnoses if diagnosis.blocked))
+    if len(names) < 2:
+        return None
+    library = catalog.library(names[0]) if len(set(map(catalog.library_key, names))) == 1 else None
+    return (
+        f"{listed(names)} {_SAME_FILES}" if library and library.exclusive else f"no one runtime suits {listed(names)}"
+    )
 
 
 def _bound(diagnosis: _Diagnosis) -> Cause:
@@ -312,9 +285,9 @@ def _bound(diagnosis: _Diagnosis) -> Cause:
     return Cause("wrong-runtime", message, wanted.package)
 
 
-def _by_runtime(diagnoses: Sequence[tuple[Failure, _Diagnosis]]) -> list[Cause]:
+def _by_runtime(diagnoses: Sequence[tuple[Runtime, _Diagnosis]]) -> list[Cause]:
     return [
-        with_runtime(failure.solver.fork.runtime, cause)
-        for failure, diagnosis in diagnoses
+        with_runtime(runtime, cause)
+        for runtime, diagnosis in diagnoses
         for cause in [cause for cause in diagnosis.causes if cause.code not in ("no-local", "vendor-off")][:3]
     ]

@@ -20,6 +20,7 @@ from gpuresolve.resolver.pypi.look_ahead import LookAhead
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Requirement, RuntimeFork, VirtualRequirement
 from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
+from gpuresolve.resolver.ranking import dependencies_of
 from gpuresolve.util.errors import Fault
 
 
@@ -45,16 +46,6 @@ class Solution:
     pins: tuple[Candidate, ...]
     #: Why a newer release was passed over, where only the solver knows.
     notes: tuple[str, ...] = ()
-
-    def below(self, name: str) -> set[str]:
-        """Everything that a package depends on, directly or not."""
-        reached: set[str] = set()
-        pending = [name]
-        while pending:
-            fresh = self.edges.get(pending.pop(), frozenset()) - reached
-            reached |= fresh
-            pending += fresh
-        return reached
 
 
 @dataclass(frozen=True)
@@ -159,7 +150,8 @@ class Solver:
 
     def depended_on(self, solution: Solution) -> set[str]:
         """The packages asked for that another of them depends on."""
-        below = {root.name: solution.below(root.name) for root in self.roots}
+        edges = solution.edges
+        below = {root.name: dependencies_of(root.name, lambda name: edges.get(name, ())) for root in self.roots}
         return {name for name in below for root in below if name in below[root] and root not in below[name]}
 
     def _direct_dependencies(self) -> set[str]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from packaging.requirements import Requirement as PackagingRequirement
 
 from gpuresolve.compat import unavailable
-from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.policy import Decision
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
@@ -17,7 +16,8 @@ from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
-from gpuresolve.resolver.wording import listed, passed_over_notes
+from gpuresolve.resolver.ranking import all_native
+from gpuresolve.resolver.wording import listed, passed_over_notes, ptx_warning, savings_note
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import size
 
@@ -81,7 +81,7 @@ def _runtime(solution: Solution) -> Runtime | None:
 
 
 def _decision(candidate: Candidate, solution: Solution, asked: bool = False) -> Decision:
-    """The solver chose the candidate, so a exclusion that nothing else waives was waived for a dependent."""
+    """The solver chose the candidate, so an incompatibility that nothing else waives was waived for a dependent."""
     return solution.solver.decisions.decide(candidate, asked=asked, pinned=True, lenient=True)
 
 
@@ -106,22 +106,15 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
         if candidate.judged_by:
             basis = "another file of that release" if candidate.judged_by == candidate.version else candidate.judged_by
             yield f"{candidate} was never measured; its GPU support is inferred from {basis}"
-        if candidate.build and not all(
-            is_native(candidate.build, target, catalog.session.rules) for target in catalog.request.targets
-        ):
-            yield f"{candidate} has only PTX for this GPU, which the driver compiles at the first launch"
+        if not all_native([candidate.build], catalog.request, catalog.session.rules):
+            yield ptx_warning(str(candidate))
     for pin in solution.pins:
         yield from (f"{pin} has no extra named {extra}" for extra in solver.dependencies.missing_extras(pin))
-    unhashed = [
-        candidate.name for candidate in chosen if candidate.file and candidate.name not in catalog.request.hashes
-    ]
+    downloads = {candidate.name: candidate.file for candidate in chosen if candidate.file}
+    unhashed = [name for name in downloads if name not in catalog.request.hashes]
     if unhashed and any(not candidate.direct for candidate in chosen if candidate.name in catalog.request.hashes):
         yield f"the requirements give no hash for {listed(unhashed)}, so only the index vouches for the files"
-    undated = [
-        candidate.name
-        for candidate in chosen
-        if candidate.file and not candidate.file.uploaded and candidate.file.url.startswith("http")
-    ]
+    undated = [name for name, file in downloads.items() if not file.uploaded and file.url.startswith("http")]
     if catalog.settings.exclude_newer and undated:
         undated.sort(key=lambda name: _ROLE_ORDER.get(getattr(catalog.library(name), "role", ""), len(_ROLE_ORDER)))
         shown = undated if len(undated) <= 6 else [*undated[:5], f"{len(undated) - 5} more"]
@@ -173,22 +166,17 @@ def _passed_over(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
 def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
     solver = solution.solver
     if not solver.catalog.library(chosen.name):
-        return solver.finder.survey(
-            chosen.name, [Requirement(chosen.name, requirement.specifier & f">{chosen.public}")]
-        )
-    builds = survey(
-        PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}"),
-        solver,
-        all_vendor_pages=False,
-    )
+        newer = Requirement(chosen.name, requirement.specifier & f">{chosen.public}")
+        return solver.finder.survey(chosen.name, [newer])
+    same_or_newer = PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}")
     # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
     release = chosen.runtime.release if chosen.runtime else ()
-    rebuilt = [
-        candidate
-        for candidate in builds
-        if candidate.name == chosen.name and candidate.runtime and candidate.runtime.release > release
+    return [
+        build
+        for build in survey(same_or_newer, solver, all_vendor_pages=False)
+        if build.public > chosen.public
+        or (build.name == chosen.name and build.runtime and build.runtime.release > release)
     ]
-    return [candidate for candidate in builds if candidate.public > chosen.public or candidate in rebuilt]
 
 
 def _with_main_incompatibility(candidate: Candidate) -> Candidate:
@@ -200,10 +188,8 @@ def _with_main_incompatibility(candidate: Candidate) -> Candidate:
 def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     catalog = solution.solver.catalog
     if local := [candidate for candidate in chosen if candidate.stand_in]:
-        sizes = [_download_size(candidate, catalog) for candidate in local]
-        titles = list(dict.fromkeys(title_of(candidate.name, catalog) for candidate in local))
-        saved = f", which saves a download of {'about' if all(sizes) else 'at least'} {size(sum(sizes))}"
-        yield f"using the local {listed(titles)}{saved if any(sizes) else ''}"
+        titles = (title_of(candidate.name, catalog) for candidate in local)
+        yield savings_note(titles, [_download_size(candidate, catalog) for candidate in local])
 
 
 def _download_size(candidate: Candidate, catalog: Catalog) -> int:
