@@ -62,8 +62,10 @@ def rows_of(name: str, library: Library | None, records: Iterable[Record], rules
 def _variants(record: Record) -> list[Record]:
     """A wheel that holds one library for each runtime is shown once for each."""
     builds = [variant.build for variant in record.linkage.variants] if record.linkage else []
-    origin = record.build.origin
-    return [replace(record, build=replace(build, origin=origin)) for build in builds] or [record]
+    whole = record.build
+    return [replace(record, build=replace(build, origin=whole.origin, glibc=whole.glibc)) for build in builds] or [
+        record
+    ]
 
 
 def spans(chosen: Sequence[int], known: Sequence[int]) -> str:
