@@ -92,6 +92,11 @@ class Stage:
             rows.append((path, "", ""))
         self._write_record(site, info, rows)
 
+    def add_unowned(self, files: Mapping[str, bytes]) -> None:
+        """Add files to site-packages that belong to no distribution."""
+        for path, data in files.items():
+            self._write(self._scheme.start("platlib", ""), path, data)
+
     def finish(self) -> None:
         """Make the links. On a network filesystem each is a round trip, so several are made at once."""
         links = list(self._links.items())

@@ -9,8 +9,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
-from gpuresolve.host.distributions import ORIGIN, origin_text, read_info
+from gpuresolve.host.distributions import ORIGIN, origin_text, read_folder, read_info
 from gpuresolve.host.environment import Environment
+from gpuresolve.host.preloads import HOOK_FILES, read_preloads
 from gpuresolve.installer.aliases import is_stale, missing_aliases, read_aliases
 from gpuresolve.installer.changes import Changes, compare, direct_url
 from gpuresolve.installer.locking import locked
@@ -47,7 +48,11 @@ def install(
         stale = [alias for alias in aliases if is_stale(alias, staying, changes.added)]
         staying += [alias for alias in aliases if alias not in stale]
         changes = dataclasses.replace(changes, removed=(*changes.removed, *stale))
-        if changes or any(missing_aliases(staying, session.rules)):
+        if (
+            changes
+            or any(missing_aliases(staying, session.rules))
+            or _hook_is_stale(staying, plan, environment, session)
+        ):
             try:
                 _apply(changes, staying, plan, environment, python, session, reinstall)
             finally:
@@ -58,8 +63,8 @@ def install(
 
 def fetch_ahead(
     plan: Plan, environment: Environment, store: "Store", rules: Rules, *, reinstall: Collection[str] = ()
-) -> None:
-    """Verify and unpack the wheels that `install` will need once the plan's conda part is in place."""
+) -> list[tuple[Package, "Unpacked"]]:
+    """Verify and unpack the wheels that `install` will need, also if the plan's conda part is not yet in place."""
     keeps_site = (
         environment.python and environment.interpreter.version.release[:2] == plan.targets[0].python.release[:2]
     )
@@ -69,7 +74,8 @@ def fetch_ahead(
         if keeps_site and not (installed.inherited or installed.fixed)
     }
     added = compare(plan, own, rules, reinstall).added
-    store.unpack_all([_wheel(package) for package in added if package.source != "local" and not package.needs_building])
+    ready = [package for package in added if package.source != "local" and not package.needs_building]
+    return list(zip(ready, store.unpack_all(list(map(_wheel, ready))), strict=True))
 
 
 def _apply(
@@ -82,7 +88,7 @@ def _apply(
     reinstall: Collection[str],
 ) -> None:
     from gpuresolve.fetch.cache.disk import writing_to
-    from gpuresolve.installer.removal import plan_removal, wheel_of
+    from gpuresolve.installer.removal import bytecode_of, plan_removal, wheel_of
     from gpuresolve.installer.stage import Stage
     from gpuresolve.installer.transaction import REMEDY, transaction
     from gpuresolve.installer.venvs import existing_scheme, make_venv
@@ -117,7 +123,50 @@ def _apply(
             for alias_files in missing_aliases([*arriving, *staying], session.rules):
                 stage.add_files(alias_files, {}, {})
             stage.finish()
-            change.commit(removal.paths, scheme.paths.values())
+            site = scheme.paths["platlib"]
+            staged = read_folder(change.new / site.relative_to(prefix), inherited=False)
+            new = [(package, wheels[_wheel(package)]) for package in added if package.source != "local"]
+            hook = _hook_files([*staged], new, staying, plan, site, environment, session)
+            stage.add_unowned(hook)
+            unused = [str(site / name) for name in HOOK_FILES if name not in hook and (site / name).is_file()]
+            leftovers = [Path(path).relative_to(prefix).as_posix() for path in (*unused, *bytecode_of(unused))]
+            change.commit([*removal.paths, *leftovers], scheme.paths.values())
+
+
+def _hook_files(
+    staged: list[Installed],
+    wheels: list[tuple[Package, "Unpacked"]],
+    staying: list[Installed],
+    plan: Plan,
+    site: Path,
+    environment: Environment,
+    session: Session,
+) -> dict[str, bytes]:
+    from gpuresolve.fetch.inspection import Inspector
+    from gpuresolve.installer.preloads import hook_files
+    from gpuresolve.installer.scanning import loaded_facts, scan_staying, scan_wheel
+
+    if plan.targets[0].os != "linux":
+        return {}
+    inspector = Inspector(session)
+    listed = {entry.info for entry in read_preloads(site)}
+    unlisted = (installed for installed in staying if installed.info and installed.info.name not in listed)
+    inspections = scan_staying(unlisted, plan, inspector)
+    inspections |= {
+        canonicalize_name(package.name): scan_wheel(package, wheel, plan, inspector) for package, wheel in wheels
+    }
+    conda_libraries = environment.prefix / "lib" if environment.is_conda else None
+    facts = loaded_facts(inspections, plan)
+    return hook_files([*staged, *staying], facts, site, session.rules, conda_libraries=conda_libraries)
+
+
+def _hook_is_stale(staying: list[Installed], plan: Plan, environment: Environment, session: Session) -> bool:
+    """Another tool may have installed or removed packages since the hook was written."""
+    site = environment.path("platlib")
+    present = {name: (site / name).read_bytes() for name in HOOK_FILES if (site / name).is_file()}
+    if not (present or any(package.build for package in plan.packages)):
+        return False
+    return present != _hook_files([], [], staying, plan, site, environment, session)
 
 
 def _seed(pip: Artifact | None, added: list[Package], python: Path, reporter: Reporter) -> list[Package]:
