@@ -1,16 +1,18 @@
-"""Carries a plan out: the conda part, source builds, the wheels, and then a check of the result."""
+"""Carries a plan out: the conda part, source builds, a scan of the wheels, their install, and a check of the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpuresolve.commands.recheck import NewFacts, Recheck
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer import venvs
 from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import names_to_reinstall
-from gpuresolve.installer.wheels import fetch_ahead, install
+from gpuresolve.installer.wheels import install
 from gpuresolve.model.plan import Plan
 from gpuresolve.rules.loader import Rules
 
@@ -39,19 +41,36 @@ class Installation:
         return self.plan.to_json() | own
 
 
-def deploy(plan: Plan, environment: Environment, session: Session) -> Installation:
+def deploy(
+    plan: Plan, environment: Environment, session: Session, *, solve_again: Callable[[], Plan] | None = None
+) -> Installation:
+    """`solve_again` is called when a scan of the wheels brings new facts. Without it, an unfit plan is refused."""
+    recheck = Recheck(environment, session, can_solve_again=solve_again is not None)
+    with locked(environment, session.reporter):
+        while True:
+            try:
+                changed = _install(plan, environment, session, recheck)
+                break
+            except NewFacts as scanned:
+                assert solve_again
+                session.reporter.note(f"solving again with what the binaries of {scanned} show")
+                environment.forget()
+                plan = solve_again()
+        has_gpu_code = recheck.found_gpu_code or any(package.build for package in plan.packages)
+        diagnosis = _check(plan, environment, session, changed) if has_gpu_code and not plan.partial else None
+    return Installation(plan, environment.prefix, changed, diagnosis)
+
+
+def _install(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     if any(package.local for package in plan.packages):
         from gpuresolve.host.local.verification import verify
 
         verify(plan, session)
-    with locked(environment, session.reporter):
-        has_conda = any(package.record is not None for package in plan.packages)
-        changed = (_both_parts if has_conda else _wheels)(plan, environment, session)
-        diagnosis = None if plan.partial else _check(plan, environment, session, changed)
-    return Installation(plan, environment.prefix, changed, diagnosis)
+    has_conda = any(package.record is not None for package in plan.packages)
+    return (_both_parts if has_conda else _wheels)(plan, environment, session, recheck)
 
 
-def _both_parts(plan: Plan, environment: Environment, session: Session) -> bool:
+def _both_parts(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     """Wheels are verified before the conda part changes. Builds need that part, so it is undone if one fails."""
     from gpuresolve.installer.conda.install import installing as installing_conda
 
@@ -59,32 +78,36 @@ def _both_parts(plan: Plan, environment: Environment, session: Session) -> bool:
     reinstall = names_to_reinstall(plan, session.settings)
     has_wheels = plan.removed or any(package.record is None for package in plan.packages)
     if has_wheels:
-        fetch_ahead(plan, environment, session.store, session.rules, reinstall=reinstall)
+        recheck.check(plan)
     with installing_conda(plan, environment, session.store, session.rules, reinstall=reinstall) as changed:
         if not has_wheels:
             return changed
-        plan = _built(plan, venvs.choose_python(plan, environment, session), session)
+        plan = _built(plan, venvs.choose_python(plan, environment, session), session, recheck)
     return bool(install(plan, environment, session, reinstall=reinstall)) or changed
 
 
-def _wheels(plan: Plan, environment: Environment, session: Session) -> bool:
+def _wheels(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     python = venvs.choose_python(plan, environment, session)
     reinstall = names_to_reinstall(plan, session.settings)
-    return bool(install(_built(plan, python, session), environment, session, python=python, reinstall=reinstall))
+    # Before any build, since a build may take an hour and be against a torch that the scan rules out.
+    recheck.check(plan)
+    return bool(
+        install(_built(plan, python, session, recheck), environment, session, python=python, reinstall=reinstall)
+    )
 
 
-def _built(plan: Plan, python: Path, session: Session) -> Plan:
+def _built(plan: Plan, python: Path, session: Session, recheck: Recheck) -> Plan:
     if not any(package.needs_building for package in plan.packages):
         return plan
     from gpuresolve.build.wheels import build_wheels
 
-    return build_wheels(plan, session, python=python)
+    built = build_wheels(plan, session, python=python)
+    recheck.check(built)
+    return built
 
 
-def _check(plan: Plan, environment: Environment, session: Session, changed: bool) -> "Diagnosis | None":
+def _check(plan: Plan, environment: Environment, session: Session, changed: bool) -> "Diagnosis":
     """The static check, and a launch too when something changed and the GPUs meant are this machine's."""
-    if not any(package.build for package in plan.packages):
-        return None
     from gpuresolve.doctor.examination import diagnose
 
     judge = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *plan.allowed))

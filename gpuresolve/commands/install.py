@@ -25,7 +25,10 @@ def install(
     bundle: Path | None = None,
     on_plan: Callable[[Plan], None] = lambda plan: None,
 ) -> "Installation":
-    """Install requirements, a lock or a bundle. `on_plan` is called with the plan before anything is downloaded."""
+    """Install requirements, a lock or a bundle.
+
+    `on_plan` is called with the plan before anything is downloaded, and again if a scan of the wheels changes it.
+    """
     from gpuresolve.commands.deploy import Installation, deploy
     from gpuresolve.host.environment import locate
     from gpuresolve.installer.locking import locked
@@ -45,10 +48,17 @@ def install(
     # A plan rests on what the environment holds, so it is made under the lock too.
     with locked(environment, session.reporter), _cache_for(bundle, environment.prefix, session) as session:
         mend_interpreter(environment, session)
-        plan, session = _plan(inputs, lock, bundle, environment, session)
-        plan = with_reinstalls(plan, environment, session)
+        plan, amended = _plan(inputs, lock, bundle, environment, session)
+        plan = with_reinstalls(plan, environment, amended)
         on_plan(plan)
-        return deploy(plan, environment, session)
+
+        def solve_again() -> Plan:
+            solved = with_reinstalls(_plan(inputs, None, None, environment, session)[0], environment, amended)
+            if (solved.to_json()["packages"], solved.warnings) != (plan.to_json()["packages"], plan.warnings):
+                on_plan(solved)
+            return solved
+
+        return deploy(plan, environment, amended, solve_again=None if lock or bundle else solve_again)
 
 
 def _cache_for(bundle: Path | None, prefix: Path | None, session: Session) -> AbstractContextManager[Session]:

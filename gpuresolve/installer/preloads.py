@@ -65,7 +65,7 @@ def hook_files(
     the needs that the present table gives them.
     """
     known = {info_stem(entry.info): entry for entry in read_preloads(site)}
-    entries = []
+    entries: list[Preload] = []
     for distribution in sorted(distributions, key=lambda distribution: distribution.name):
         if distribution.info is None or distribution.inherited or distribution.fixed:
             continue
