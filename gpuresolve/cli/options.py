@@ -56,6 +56,11 @@ network_options = _group(
     click.option("--client-cert", type=FILE, help="A client certificate, with its key."),
     click.option("--proxy", metavar="URL", help="The proxy for all requests."),
     click.option("--trusted-host", multiple=True, metavar="HOST", help="Do not check this host's certificate."),
+    click.option(
+        "--keyring-provider",
+        type=click.Choice(["auto", "disabled", "import", "subprocess"]),
+        help="How to ask keyring for an index's login. Default: auto.",
+    ),
     click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Default: 15."),
     click.option("--retries", type=click.IntRange(0), metavar="N", help="Default: 5."),
 )
@@ -63,11 +68,18 @@ network_options = _group(
 index_options = _group(
     click.option("-i", "--index-url", metavar="URL", help="The index to use in place of the default one."),
     click.option("--extra-index-url", multiple=True, metavar="URL", help="A further index; repeatable."),
+    click.option(
+        "--index-strategy",
+        type=click.Choice(["first-index", "unsafe-best-match"]),
+        help="Take a package from the first index that has it, or from any. Default: any, except in uv projects.",
+    ),
     click.option("-f", "--find-links", multiple=True, metavar="DIR|URL", help="A folder or page of wheels."),
     _flag("--no-index", help="Use only --find-links."),
     _flag("--no-vendor-indexes", help="Use only the indexes named, or the default one."),
     click.option("--channel", multiple=True, metavar="NAME", help="A conda channel. Default: conda-forge."),
-    click.option("--exclude-newer", metavar="DATE", help="Ignore files uploaded after this date."),
+    click.option(
+        "--exclude-newer", metavar="DATE", help="Ignore files uploaded after this date, or in the last '7 days'."
+    ),
     network_options,
 )
 
@@ -76,6 +88,7 @@ planning_options = _group(
     click.argument("requirements", nargs=-1, metavar="[REQ]..."),
     click.option("-r", "--requirement", "files", multiple=True, type=FILE, help="A requirements or project file."),
     click.option("-c", "--constraint", "constraints", multiple=True, type=FILE, help="A constraints file."),
+    click.option("--override", "overrides", multiple=True, type=FILE, help="Versions that replace what packages ask."),
     click.option("-e", "--editable", "editables", multiple=True, metavar="DIR|URL", help="A project to edit in place."),
     click.option("--extra", "extras", multiple=True, metavar="NAME", help="An extra of the pyproject.toml."),
     click.option("--group", "groups", multiple=True, metavar="NAME", help="A dependency group of the pyproject.toml."),
@@ -113,4 +126,4 @@ def session_of(flags: dict[str, Any]) -> Session:
 def inputs_of(flags: dict[str, Any]) -> "Inputs":
     from gpuresolve.model.request import Inputs
 
-    return Inputs(**{field.name: tuple(flags[field.name]) for field in fields(Inputs)})
+    return Inputs(**{field.name: tuple(flags.get(field.name, ())) for field in fields(Inputs)})

@@ -39,7 +39,7 @@ def make_request(
 
     `command` is the subcommand with any words that must end a way out's command line, quoted for a shell.
     """
-    if not inputs.arguments or inputs == Inputs(constraints=inputs.constraints):
+    if not inputs.arguments or inputs == Inputs(constraints=inputs.constraints, overrides=inputs.overrides):
         raise BadInput(
             f"nothing to {command.split()[0]}: name a package or stack such as torch-stack, or a file with -r"
         )

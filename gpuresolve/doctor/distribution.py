@@ -15,6 +15,7 @@ from gpuresolve.host.local.links import recorded_library
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import Library
+from gpuresolve.util.lenient import lenient_requirement
 
 SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 # A RECORD can have tens of thousands of lines. Finding the few that matter is far cheaper than parsing all as CSV.
@@ -106,7 +107,7 @@ class Distribution:
         """What it demands of another distribution, extras aside."""
         for line in self.requires:
             try:
-                requirement = Requirement(line) if canonicalize_name(line).startswith(name) else None
+                requirement = lenient_requirement(line) if canonicalize_name(line).startswith(name) else None
             except InvalidRequirement:
                 continue
             if requirement is None or canonicalize_name(requirement.name) != name:

@@ -15,6 +15,7 @@ from gpuresolve.doctor.probes import Probes
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.local import versions
+from gpuresolve.host.overrides import without_overridden
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.doctor import Families, startups
@@ -153,7 +154,7 @@ class Inventory:
     def _read(self) -> Iterator[Distribution]:
         from_conda = list(self._conda_packages()) if self.environment.is_conda else []
         replaced = set()
-        for installed in self.environment.installed():
+        for installed in without_overridden(self.environment.installed(), self.environment.prefix):
             assert installed.info
             key, library = library_of(installed.name, self.rules) or (None, None)
             if installed.fixed and any(

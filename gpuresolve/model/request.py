@@ -30,6 +30,8 @@ class Inputs:
     #: These select from the pyproject.toml in `files`, or else from the one in the current folder.
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    #: Files of requirements that replace whatever else is asked of their packages.
+    overrides: tuple[Path, ...] = ()
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -37,6 +39,7 @@ class Inputs:
         flagged: dict[str, tuple[object, ...]] = {
             "-r": self.files,
             "-c": self.constraints,
+            "--override": self.overrides,
             "-e": self.editables,
             "--extra": self.extras,
             "--group": self.groups,
@@ -86,6 +89,8 @@ class Request:
     requirements: tuple[Requirement, ...]
     targets: tuple[Target, ...]
     constraints: tuple[Requirement, ...] = ()
+    #: By canonical name: what replaces every dependency on that package. It may be nothing at all.
+    overrides: Mapping[str, tuple[Requirement, ...]] = field(default_factory=dict)
     #: Fixed by `--cuda`, `--rocm` or `--cpu`.
     runtime: Runtime | None = None
     #: By canonical name: where requirements that bypass the indexes point.

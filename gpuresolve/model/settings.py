@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.util.cutoffs import parse_cutoff
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.schema import annotations, decode
-from gpuresolve.util.timestamps import parse_timestamp
 
 FILE_NAME = "gpuresolve.toml"
 
@@ -50,9 +50,15 @@ class Settings:
     reinstall_package: tuple[str, ...] = ()
     retarget: bool = False
     exclude_newer: str | None = None
+    #: A package's name to its own `exclude_newer`. An empty value lifts the limit.
+    exclude_newer_package: dict[str, str] = field(default_factory=dict)
 
     index_url: str | None = None
     extra_index_url: tuple[str, ...] = ()
+    #: None is pip's way, which uv calls `unsafe-best-match`.
+    index_strategy: Literal["first-index", "unsafe-best-match"] | None = None
+    #: A package's name to the only index that it may come from.
+    package_index: dict[str, str] = field(default_factory=dict)
     find_links: tuple[str, ...] = ()
     only_binary: tuple[str, ...] = ()
     no_binary: tuple[str, ...] = ()
@@ -66,6 +72,7 @@ class Settings:
     client_cert: Path | None = None
     proxy: str | None = None
     trusted_host: tuple[str, ...] = ()
+    keyring_provider: Literal["auto", "disabled", "import", "subprocess"] | None = None
     timeout: float = 15
     retries: int = 5
 
@@ -96,15 +103,14 @@ class Settings:
 
     @property
     def cutoff(self) -> datetime | None:
-        """`exclude_newer` as a moment. A date means the end of that day, in UTC."""
-        text = self.exclude_newer
-        if not text:
-            return None
-        try:
-            moment = parse_timestamp(text if len(text) > 10 else f"{text}T23:59:59.999999")
-        except ValueError:
-            raise BadInput(f"--exclude-newer should be a date such as 2026-12-24, or a time, not {text!r}") from None
-        return moment
+        """`exclude_newer` as a moment."""
+        return _cutoff(self.exclude_newer, "--exclude-newer")
+
+    @property
+    def package_cutoffs(self) -> dict[str, datetime | None]:
+        return {
+            name: _cutoff(text, f"exclude-newer-package.{name}") for name, text in self.exclude_newer_package.items()
+        }
 
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
@@ -123,6 +129,14 @@ class Settings:
                     value = values[name] | value if isinstance(value, dict) else values[name] + value
                 values[name] = value
         return cls(**values)
+
+
+def _cutoff(text: str | None, option: str) -> datetime | None:
+    try:
+        return parse_cutoff(text) if text else None
+    except ValueError:
+        expected = "a date such as 2026-12-24, or a time, or a duration such as '7 days'"
+        raise BadInput(f"{option} should be {expected}, not {text!r}") from None
 
 
 def _site_and_user_files() -> Iterator[Path]:

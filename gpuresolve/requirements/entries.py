@@ -3,11 +3,12 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
@@ -16,6 +17,9 @@ from gpuresolve.requirements.locations import file_name, is_location, locate
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.limits import TOO_LONG, has_long_number
 from gpuresolve.util.redaction import redact
+
+#: The values of a target's environment markers.
+Markers = Mapping[str, str]
 
 MAX_LENGTH = 10_000
 #: A placeholder for the name of a project that was given only by path or URL.
@@ -49,6 +53,11 @@ class Entry:
     #: Its file must have one of these: a SHA-256 digest, or another as `algorithm:digest`.
     hashes: frozenset[str] = frozenset()
     constraint: bool = False
+    #: An override is also a constraint, in that it does not ask for its package.
+    override: bool = False
+    #: In a project file: the extra that lists it, or the group that does and those that include that one.
+    extra: str = ""
+    groups: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -110,6 +119,14 @@ def parse_requirement(text: str) -> Requirement:
         why = next(hints, None) or str(error).splitlines()[0]
         raise BadInput(f"{shown!r} is not a requirement: {why[0].lower()}{why[1:]}") from None
     return requirement
+
+
+def holds(marker: Marker | None, markers: Markers | None) -> bool:
+    """Without a target's values, every marker is taken to hold."""
+    try:
+        return markers is None or marker is None or marker.evaluate({**markers, "extra": ""})
+    except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError) as error:
+        raise BadInput(f"the marker {marker} cannot be evaluated: {error}") from error
 
 
 def refuse_command(line: str) -> None:

@@ -14,7 +14,7 @@ from gpuresolve.util.reporter import Reporter
 MACHINE_FOLDER = Path("/etc")
 
 _INDEX = ("index_url", "extra_index_url", "find_links", "no_index")
-_CONNECTION = ("cert", "client_cert", "proxy", "trusted_host")
+_CONNECTION = ("cert", "client_cert", "proxy", "trusted_host", "keyring_provider")
 _FILE_NAME = "pip.ini" if os.name == "nt" else "pip.conf"
 
 #: An option's value, and the file or variable that gave it.
@@ -44,6 +44,8 @@ def _value(name: str, text: str, origin: str, current: object) -> object:
         if text.lower() not in ("1", "y", "yes", "t", "true", "on", "0", "n", "no", "f", "false", "off"):
             raise BadInput(f"{origin}: no-index should be true or false")
         return text.lower().startswith(("1", "y", "t", "on"))
+    if name == "keyring_provider" and text not in ("auto", "disabled", "import", "subprocess"):
+        raise BadInput(f"{origin}: keyring-provider should be auto, disabled, import or subprocess")
     return Path(os.path.expanduser(text)) if name in ("cert", "client_cert") else text
 
 

@@ -36,12 +36,20 @@ class ProjectFile:
         """False for a file that holds only dependency groups and tools' settings."""
         return bool(self._project or "build-system" in self._document or self._path.with_name("setup.py").is_file())
 
-    def dependencies(self, extras: Sequence[str]) -> list[Entry]:
+    def dependencies(self, extras: Sequence[str], *, strict: bool = True) -> list[Entry]:
+        """Unless `strict`, an extra that the project lacks is passed over."""
         by_extra = self._declared()
+        extras = [extra for extra in extras if strict or canonicalize_name(extra) in by_extra]
         return self._without_self([entry for extra in ("", *extras) for entry in self._extra(by_extra, extra)])
 
     def group(self, name: str) -> list[Entry]:
-        groups = {canonicalize_name(key): items for key, items in self._table("dependency-groups").items()}
+        groups = {str(canonicalize_name(key)): items for key, items in self._table("dependency-groups").items()}
+        uv = decode(dict[str, Any], self._table("tool").get("uv", {}), self._path, "tool.uv")
+        if "dev-dependencies" in uv:
+            listed = decode(tuple[Any, ...], groups.get("dev", ()), self._path, "dependency-groups.dev")
+            groups["dev"] = listed + decode(
+                tuple[str, ...], uv["dev-dependencies"], self._path, "tool.uv.dev-dependencies"
+            )
         return self._without_self(list(self._group(groups, canonicalize_name(name), (), set())))
 
     def _group(self, groups: dict[Any, Any], name: str, including: tuple[str, ...], done: set[str]) -> Iterator[Entry]:
@@ -59,7 +67,9 @@ class ProjectFile:
             if isinstance(item, dict) and isinstance(item.get("include-group"), str):
                 yield from self._group(groups, canonicalize_name(item["include-group"]), (*including, name), done)
             else:
-                yield from self._entries([item], key)
+                yield from (
+                    dataclasses.replace(entry, groups=(*including, name)) for entry in self._entries([item], key)
+                )
 
     def _declared(self) -> dict[str, list[Entry]]:
         """The entries of each extra, with the plain dependencies under the empty name."""
@@ -105,19 +115,13 @@ class ProjectFile:
                     pending += [(inner, conditions) for inner in reversed(self._extra(by_extra, extra))]
             if len(seen) > MAX_EXTRAS:
                 raise BadInput(f"{self._path}: extras refer to each other more than the limit of {MAX_EXTRAS} times")
-        self._warn_of_sources(result)
         return result
 
     def _extra(self, by_extra: dict[str, list[Entry]], name: str) -> list[Entry]:
         if canonicalize_name(name) not in by_extra:
             raise self._unknown("extra", name, list(filter(None, by_extra)))
-        return by_extra[canonicalize_name(name)]
-
-    def _warn_of_sources(self, entries: list[Entry]) -> None:
-        uv = decode(dict[str, Any], self._table("tool").get("uv", {}), self._path, "tool.uv")
-        sources = decode(dict[str, Any], uv.get("sources", {}), self._path, "tool.uv.sources")
-        if names := sorted({entry.name for entry in entries} & set(map(canonicalize_name, sources))):
-            self._session.reporter.warn(f"{self._path}: [tool.uv.sources] is not read for {', '.join(names)}")
+        extra = canonicalize_name(name)
+        return [dataclasses.replace(entry, extra=extra) for entry in by_extra[extra]]
 
     def _entries(self, items: object, key: str) -> list[Entry]:
         where = f"{self._path}: {key}"

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -15,18 +14,17 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.entries import Entry, blaming, parse_entry
+from gpuresolve.requirements.entries import Entry, Markers, blaming, holds, parse_entry
 from gpuresolve.requirements.frozen import retarget_entries, retarget_settings
 from gpuresolve.requirements.locations import MissingPath
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.requirements.project_file import ProjectFile
+from gpuresolve.requirements.overrides import by_name, with_overrides
+from gpuresolve.requirements.projects import read_projects
 from gpuresolve.requirements.requirements_file import RequirementsReader
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.reporter import Reporter
-
-Markers = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -43,12 +41,14 @@ class Parsed:
     #: What `--retarget` changed.
     notes: tuple[str, ...] = ()
     require_hashes: bool = False
+    overrides: Mapping[str, tuple[Requirement, ...]] = field(default_factory=dict)
 
     def added_to(self, request: Request) -> Request:
         return replace(
             request,
             requirements=self.requirements,
             constraints=self.constraints,
+            overrides=self.overrides,
             direct=self.direct,
             hashes=self.hashes,
             require_hashes=self.require_hashes,
@@ -59,12 +59,13 @@ class Parsed:
 def read(inputs: Inputs, session: Session, builder: MetadataBuilder, markers: Markers | None = None) -> Parsed:
     """Read all inputs. With the target's marker values, what does not apply to it is left out."""
     if lock := next(filter(_is_lock, inputs.files), None):
-        if inputs.requirements or inputs.editables or inputs.constraints or len(inputs.files) > 1:
+        if inputs.requirements or inputs.editables or inputs.constraints or inputs.overrides or len(inputs.files) > 1:
             raise BadInput(f"{lock} is a lock, which is installed as it is: give it without other requirements")
         return Parsed(lock=lock)
     reader = RequirementsReader(session)
     reader.entries += [parse_entry(text) for text in inputs.requirements]
     reader.entries += [parse_entry(text, editable=True) for text in inputs.editables]
+    typed = list(reader.entries)
     projects = [path for path in inputs.files if _is_project(path)]
     for path in inputs.files:
         if path.suffix in (".yml", ".yaml"):
@@ -73,19 +74,29 @@ def read(inputs: Inputs, session: Session, builder: MetadataBuilder, markers: Ma
             reader.read_file(_place(path), constraint=False)
     for path in inputs.constraints:
         reader.read_file(_place(path), constraint=True)
-    if projects or inputs.extras or inputs.groups:
-        reader.entries += _project_entries(projects, inputs, reader.session, builder)
+    for path in inputs.overrides:
+        reader.read_overrides(_place(path))
+    entries, settings = read_projects(projects, typed, inputs, session.amended(**reader.settings), builder, markers)
+    reader.entries += entries
+    reader.settings |= settings
     if all(entry.constraint for entry in reader.entries):
         session.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
     return _gathered(reader, session.settings, session.rules, session.reporter, builder, markers)
 
 
 def read_lines(
-    lines: Iterable[str], origin: Path, session: Session, builder: MetadataBuilder, markers: Markers | None = None
+    lines: Iterable[str],
+    origin: Path,
+    session: Session,
+    builder: MetadataBuilder,
+    markers: Markers | None = None,
+    overrides: Iterable[Path] = (),
 ) -> Parsed:
     """Read lines of a requirements file that stand inside another file, like the `pip:` list of environment.yml."""
     reader = RequirementsReader(session)
     reader.read_text("\n".join(lines), str(origin), numbered=False)
+    for path in overrides:
+        reader.read_overrides(_place(path))
     return _gathered(reader, session.settings, session.rules, session.reporter, builder, markers)
 
 
@@ -104,21 +115,6 @@ def _place(path: Path) -> str:
     return re.sub(r"^(https?:)[/\\]", r"\1//", str(path))
 
 
-def _project_entries(paths: list[Path], inputs: Inputs, session: Session, builder: MetadataBuilder) -> list[Entry]:
-    if len(paths) > 1 and (inputs.extras or inputs.groups):
-        raise BadInput("--extra and --group need a single project file, and several were given")
-    if not paths and not Path("pyproject.toml").is_file():
-        raise BadInput("--extra and --group need a pyproject.toml: there is none here, and none was given with -r")
-    entries: list[Entry] = []
-    for path in paths or [Path("pyproject.toml")]:
-        project = ProjectFile(path, session, builder)
-        if inputs.extras or (paths and (project.is_package or not inputs.groups)):
-            entries += project.dependencies([name for text in inputs.extras for name in text.split(",")])
-        for group in inputs.groups:
-            entries += project.group(group)
-    return entries
-
-
 def _gathered(
     reader: RequirementsReader,
     settings: Settings,
@@ -127,13 +123,14 @@ def _gathered(
     builder: MetadataBuilder,
     markers: Markers | None,
 ) -> Parsed:
-    entries = [entry for entry in reader.entries if _applies(entry, markers, reporter)]
+    entries = [entry for entry in with_overrides(reader.entries) if _applies(entry, markers, reporter)]
     notes: list[str] = []
     if settings.retarget:
         entries, notes = retarget_entries(entries, rules)
         notes += retarget_settings(reader.settings, settings)
     requirements: list[Requirement] = []
     constraints: list[Requirement] = []
+    overrides: list[Entry] = []
     direct: dict[str, DirectSource] = {}
     hashes: dict[str, frozenset[str]] = {}
     for entry in entries:
@@ -145,12 +142,21 @@ def _gathered(
                 hashes[entry.name] = hashes.get(entry.name, entry.hashes) & entry.hashes
                 if not hashes[entry.name]:
                     raise BadInput(f"{entry.name} is listed twice, with no hash in common")
-        (constraints if entry.constraint else requirements).append(entry.requirement)
+        if entry.override:
+            overrides.append(entry)
+        else:
+            (constraints if entry.constraint else requirements).append(entry.requirement)
     if reader.requires_hashes:
         _demand_hashes(requirements, hashes, reader.requires_hashes, settings)
     unique = tuple(dict.fromkeys(requirements)), tuple(dict.fromkeys(constraints))
     return Parsed(
-        *unique, direct, hashes, reader.settings, notes=tuple(notes), require_hashes=bool(reader.requires_hashes)
+        *unique,
+        direct,
+        hashes,
+        reader.settings,
+        notes=tuple(notes),
+        require_hashes=bool(reader.requires_hashes),
+        overrides=by_name((entry for entry in reader.entries if entry.override), overrides),
     )
 
 
@@ -166,13 +172,8 @@ def _applies(entry: Entry, markers: Markers | None, reporter: Reporter) -> bool:
     if entry.name == "pkg-resources" and str(entry.requirement.specifier) == "==0.0.0":
         reporter.note(f"{entry.where}: left out pkg-resources==0.0.0, which old Debian pips froze by mistake")
         return False
-    if markers is None or entry.requirement.marker is None:
-        return True
-    try:
-        return entry.requirement.marker.evaluate({**markers, "extra": ""})
-    except (UndefinedComparison, UndefinedEnvironmentName, KeyError, ValueError) as error:
-        with blaming(entry.where):
-            raise BadInput(f"the marker {entry.requirement.marker} cannot be evaluated: {error}") from error
+    with blaming(entry.where):
+        return holds(entry.requirement.marker, markers)
 
 
 def _located(entry: Entry, session: Session, builder: MetadataBuilder) -> tuple[Entry, DirectSource]:

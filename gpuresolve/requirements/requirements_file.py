@@ -88,6 +88,13 @@ class RequirementsReader:
         self.read_text(text, place, constraint=constraint)
         self._open.pop()
 
+    def read_overrides(self, place: str) -> None:
+        """Read a file of overrides, which may also have been given for another purpose."""
+        reader = RequirementsReader(self.session)
+        reader.read_file(place, constraint=True)
+        self.entries += [dataclasses.replace(entry, override=True) for entry in reader.entries]
+        self.settings |= reader.settings
+
     def read_text(self, text: str, place: str, *, constraint: bool = False, numbered: bool = True) -> None:
         if "\0" in text:
             raise BadInput(f"{place} holds zero bytes: save it as UTF-8, or as UTF-16 with a byte-order mark")

@@ -54,11 +54,6 @@ def test_a_file_of_groups_alone(read, write):
     assert [one.name for one in parsed.requirements] == ["ruff"]
 
 
-def test_sources_for_uv_are_not_passed_over_in_silence(read, write, heard):
-    read(files=[write("pyproject.toml", PYPROJECT + '[tool.uv.sources]\nalpha = { index = "x" }')])
-    assert heard.lines == ["pyproject.toml: [tool.uv.sources] is not read for alpha"]
-
-
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [

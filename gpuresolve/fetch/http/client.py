@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gpuresolve.fetch.http.keyring import Keyring
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import Fault, Unreachable
 from gpuresolve.util.redaction import redact, without_credentials
@@ -39,6 +40,7 @@ class Network:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._credentials = Credentials()
+        self._keyring = Keyring(settings.keyring_provider, _configured_urls(settings))
         self._sessions: dict[bool, requests.Session] = {}
         self._lock = threading.Lock()
         self.offline = settings.offline
@@ -113,20 +115,22 @@ class Network:
             if patient not in self._sessions:
                 from gpuresolve.fetch.http.transport import make_session
 
-                self._sessions[patient] = make_session(self._settings, self._credentials, patient=patient)
+                self._sessions[patient] = make_session(
+                    self._settings, self._credentials, self._keyring, patient=patient
+                )
             return self._sessions[patient]
 
 
 def network_key(settings: Settings) -> tuple[object, ...]:
     """Every setting that a `Network` reads. Settings with equal keys can share one."""
-    trust = (settings.cert, settings.client_cert, *settings.trusted_host)
+    trust = (settings.cert, settings.client_cert, settings.keyring_provider, *settings.trusted_host)
     return settings.offline, settings.proxy, settings.timeout, settings.retries, trust, _configured_urls(settings)
 
 
 def _configured_urls(settings: Settings) -> tuple[str, ...]:
     """The addresses that may carry credentials."""
     indexes = (settings.index_url or "", *settings.extra_index_url, *settings.mirrors.values())
-    return (*indexes, *settings.find_links, *settings.channel)
+    return (*indexes, *settings.package_index.values(), *settings.find_links, *settings.channel)
 
 
 def _read(response: "requests.Response", limit: int) -> bytes:

@@ -12,6 +12,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from gpuresolve.fetch.http.keyring import Keyring, Login
 from gpuresolve.fetch.http.pacing import paced
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import BadInput
@@ -24,12 +25,12 @@ _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _TLS_LOCK = threading.Lock()
 
 
-def make_session(settings: Settings, credentials: Credentials, *, patient: bool) -> requests.Session:
+def make_session(settings: Settings, credentials: Credentials, keyring: Keyring, *, patient: bool) -> requests.Session:
     session = requests.Session()
     # Left on, it would let variables override flags, and netrc override a URL's own credentials.
     session.trust_env = False
     session.headers["User-Agent"] = f"gpuresolve {requests.utils.default_user_agent()}"
-    adapter = _Adapter(settings, credentials, patient=patient)
+    adapter = _Adapter(settings, credentials, keyring, patient=patient)
     session.mount("http://", adapter)
     session.mount("https://", adapter)
     return session
@@ -52,7 +53,7 @@ class _TrustedConnection(paced(urllib3.connection.HTTPSConnection)):  # type: ig
 
 
 class _Adapter(HTTPAdapter):
-    def __init__(self, settings: Settings, credentials: Credentials, *, patient: bool) -> None:
+    def __init__(self, settings: Settings, credentials: Credentials, keyring: Keyring, *, patient: bool) -> None:
         # `other` covers TLS failures, which asking again does not mend.
         retry = _Retry(
             total=settings.retries,
@@ -63,21 +64,28 @@ class _Adapter(HTTPAdapter):
             raise_on_status=False,
         )
         super().__init__(pool_maxsize=_CONNECTIONS_PER_HOST, max_retries=retry)
-        self._settings, self._credentials = settings, credentials
+        self._settings, self._credentials, self._keyring = settings, credentials, keyring
         self._timeout = (settings.timeout if patient else min(settings.timeout, BRIEF_TIMEOUT), settings.timeout)
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
         url, request = request.url or "", request.copy()
         self._credentials.learn(url)
-        request.headers.pop("Authorization", None)
-        if login := self._credentials.for_url(url) or requests.utils.get_netrc_auth(url):
-            request.headers["Authorization"] = "Basic " + base64.b64encode(":".join(login).encode()).decode()
+        given = self._credentials.for_url(url) or requests.utils.get_netrc_auth(url)
+        has_password = bool(given and given[1])
+        login = given if has_password else self._keyring.known(url) or given
+        _authorize(request, login)
         proxy = self._settings.proxy
         options["proxies"] = {"all": proxy} if proxy else requests.utils.get_environ_proxies(url)
         options["verify"] = not self._is_trusted(url)
         options["timeout"] = options.get("timeout") or self._timeout
         request.url = self._credentials.with_token(url)
         response = super().send(request, *args, **options)
+        if response.status_code == 401 and not has_password:
+            stored = self._keyring.ask(url, given[0] if given else None)
+            if stored and stored != login:
+                response.close()
+                _authorize(request, stored)
+                response = super().send(request, *args, **options)
         response.url = url
         return response
 
@@ -103,6 +111,12 @@ class _Adapter(HTTPAdapter):
         _, host, port = origin(url)
         trusted = (origin(f"//{entry.rpartition('://')[2]}")[1:] for entry in self._settings.trusted_host)
         return any(entry in ((host, port), (host, None)) for entry in trusted)
+
+
+def _authorize(request: requests.PreparedRequest, login: Login | None) -> None:
+    request.headers.pop("Authorization", None)
+    if login:
+        request.headers["Authorization"] = "Basic " + base64.b64encode(":".join(login).encode()).decode()
 
 
 @functools.cache

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from gpuresolve.fetch.pypi.pages import Denied, Pages
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.fetch.session import Session
@@ -33,16 +35,24 @@ class Indexes:
         #: Vendor indexes that did not answer, by title. Each is tried only until its first failure.
         self.outages: dict[str, Fault] = {}
         self._named = [] if settings.no_index else [*map(_checked, (settings.index_url, *settings.extra_index_url))]
-        addresses = [_address(index) for index in self._named if index]
+        pinned = {} if settings.no_index else settings.package_index
+        self._pinned: dict[str, str | None] = {canonicalize_name(name): _checked(url) for name, url in pinned.items()}
+        #: The indexes that keep a package to themselves if they have it, in order.
+        self._first = self._named[1:] if settings.index_strategy == "first-index" else []
+        for_gpu_builds = [index for name, index in self._pinned.items() if self.is_vendor_package(name)]
+        addresses = [_address(index) for index in (*self._named, *for_gpu_builds) if index]
         #: The named indexes that hold one runtime's builds, by address.
         self.named_folders = {address: runtime for address in addresses if (runtime := folder_runtime(address))}
-        #: The address of `--index-url`, if it is such a folder.
-        self.main_folder = next((_address(i) for i in self._named[:1] if i and folder_runtime(i)), None)
+        insisting = (*for_gpu_builds, *self._first, *self._named[:1])
+        #: The address of such a folder that GPU builds have to come from, as they do from `--index-url`.
+        self.main_folder = next((_address(index) for index in insisting if index and folder_runtime(index)), None)
         self._down: dict[str | None, Fault] = {}
         self._once = Once()
 
     def files(self, name: str, runtime: Runtime | None = None) -> tuple[RemoteFile, ...]:
         """A project's files on the indexes named or the default one, then the vendors' builds for `runtime`."""
+        if index := self.sole_index(name):
+            return (*self._linked(name), *self._listed(index, name))
         if fixed_by := self.fixed_by(name):
             files = self._once((name, False), partial(self._pooled, name, False))
             if any(file.index_url == fixed_by for file in files):
@@ -53,6 +63,10 @@ class Indexes:
         skip_default = any(vendor.is_sole_source(name) for vendor in serving.values())
         files = self._once((name, skip_default), partial(self._pooled, name, skip_default))
         return files + self._from_vendors(serving, name, runtime) if serving and runtime else files
+
+    def sole_index(self, name: str) -> str | None:
+        """The index that a package is pinned to, or under `first-index` the first extra index that has it."""
+        return self._pinned.get(name) or next((index for index in self._first if self._listed(index, name)), None)
 
     def has_vendor(self, name: str) -> bool:
         return any(vendor.serves(name) for vendor in self.vendors.values())
@@ -65,7 +79,7 @@ class Indexes:
         """The address of `--index-url`, if naming it chose the build of this vendor's package."""
         index = next(iter(self._named), None)
         vendor = self._lookalike(index) if index else None
-        if index and vendor and vendor.serves(name) and (self.main_folder or not vendor.backends):
+        if index and vendor and vendor.serves(name) and (folder_runtime(index) or not vendor.backends):
             return _address(index)
         return None
 
@@ -83,25 +97,31 @@ class Indexes:
         return mirror and _address(mirror)
 
     def _pooled(self, name: str, skip_default: bool) -> tuple[RemoteFile, ...]:
-        files = [file for place in self._settings.find_links for file in self.pages.links(place, name)]
+        files = self._linked(name)
         fault: Fault | None = None
         for index in self._named:
             if index is None and skip_default:
                 continue
             # A 401 or 403 is not caught: going on could install another index's package of the same name.
             try:
-                listed = self._project(index, name)
+                files += self._listed(index, name)
             except Unreachable as error:
                 fault = error
-                continue
-            if index and self._owner(index):
-                listed = self._redirected(listed, _address(index))
-            address = index and (_address(index) if self._lookalike(index) else without_credentials(index))
-            files += [file._replace(index_url=address) for file in listed] if address else listed
         # An index that is not cached does not matter offline, if another has the project.
         if fault and not (files and self._settings.offline):
             raise fault
         return tuple(files)
+
+    def _linked(self, name: str) -> list[RemoteFile]:
+        places = () if name in self._pinned else self._settings.find_links
+        return [file for place in places for file in self.pages.links(place, name)]
+
+    def _listed(self, index: str | None, name: str) -> list[RemoteFile]:
+        listed = self._once(("page", index, name), partial(self._project, index, name))
+        if index and self._owner(index):
+            listed = self._redirected(listed, _address(index))
+        address = index and (_address(index) if self._lookalike(index) else without_credentials(index))
+        return [file._replace(index_url=address) for file in listed] if address else listed
 
     def _project(self, index: str | None, name: str) -> list[RemoteFile]:
         if index in self._down:

@@ -38,13 +38,14 @@ def read_pip_part(
         raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
     session = session.amended(**whole.settings)
     for file, lines in conda_request.pip_sections.items():
-        part = read_lines(lines, file, session, builder, markers)
+        part = read_lines(lines, file, session, builder, markers, conda_request.pip_inputs.overrides)
         session = session.amended(**part.settings)
         whole = Parsed(
             (*whole.requirements, *part.requirements),
             (*whole.constraints, *part.constraints),
             {**whole.direct, **part.direct},
             {**whole.hashes, **part.hashes},
+            overrides=whole.overrides,
             notes=(*whole.notes, *part.notes),
             require_hashes=whole.require_hashes or part.require_hashes,
         )

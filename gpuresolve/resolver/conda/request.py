@@ -41,7 +41,7 @@ class CondaRequest:
     @property
     def has_pip_inputs(self) -> bool:
         """Whether the command line names something for pip to install."""
-        return replace(self.pip_inputs, constraints=()) != Inputs()
+        return replace(self.pip_inputs, constraints=(), overrides=()) != Inputs()
 
 
 def read_request(request: Request, settings: Settings, rules: Rules, reporter: Reporter) -> CondaRequest:

@@ -23,6 +23,7 @@ from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.lenient import lenient_requirement
 
 MAX_STEPS_BACK = 30
 
@@ -65,7 +66,7 @@ def _unserved(wheels: Plan, conda: Plan, request: Request, session: Session) -> 
 def _requirements(wheels: Plan, request: Request, session: Session) -> Iterator[tuple[Package, Requirement]]:
     """Those of each wheel that apply to the target, with the extras that anyone asks of it."""
     declared = {
-        package.name: [Requirement(line) for line in read_metadata(package.file, session).requires]
+        package.name: [lenient_requirement(line) for line in read_metadata(package.file, session).requires]
         for package in wheels.packages
         if package.file and not package.needs_building
     }

@@ -2,18 +2,20 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import InvalidSpecifier
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities, unavailable
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
 from gpuresolve.model.platform import wheel_tags
 from gpuresolve.model.target import Target
+from gpuresolve.util.lenient import lenient_specifiers
 from gpuresolve.util.timestamps import parse_timestamp
 
 _LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
@@ -41,8 +43,11 @@ def wheel_name(filename: str) -> WheelName:
 
 
 class FileChooser:
-    def __init__(self, platform: Target, newest: datetime | None) -> None:
+    def __init__(
+        self, platform: Target, newest: datetime | None, newest_by_name: Mapping[str, datetime | None] | None = None
+    ) -> None:
         self._platform, self._newest = platform, newest
+        self._newest_by_name = {canonicalize_name(name): moment for name, moment in (newest_by_name or {}).items()}
         tags = [(tag.interpreter, tag.abi, tag.platform) for tag in wheel_tags(platform)]
         self._rank = {tag: rank for rank, tag in reversed(list(enumerate(tags)))}
         self._pythons = {tag[:2] for tag in tags}
@@ -77,13 +82,15 @@ class FileChooser:
         return min((self._rank[tag] for tag in wheel_name(file.filename).tags if tag in self._rank), default=None)
 
     def _old_enough(self, file: RemoteFile) -> bool:
-        if not (self._newest and file.uploaded):
+        own = (moment for name, moment in self._newest_by_name.items() if version_in(file.filename, name))
+        newest = next(own, self._newest)
+        if not (newest and file.uploaded):
             return True
         try:
             uploaded = parse_timestamp(file.uploaded)
         except ValueError:
             return True
-        return uploaded <= self._newest
+        return uploaded <= newest
 
     def _mismatch(self, wheels: Sequence[RemoteFile]) -> Incompatibility:
         """Return the reason why none of these wheels has a supported tag."""
@@ -108,7 +115,7 @@ def _glibc(platform: str, cpu: str) -> Version | None:
 @functools.cache
 def _admits(requires_python: str, python: Version) -> bool:
     try:
-        wanted = SpecifierSet(requires_python)
+        wanted = lenient_specifiers(requires_python)
     except InvalidSpecifier:
         return True
     # A target that names no patch release has a current one, so `>=3.9.2` does not shut out 3.9.

@@ -8,11 +8,18 @@ from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.suggestions import Suggestion
 from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import Cause
+from gpuresolve.util.redaction import without_credentials
 
 
 def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[Cause, ...]:
     """Why no other builds of these refused packages were considered."""
-    fixed = [name for name in dict.fromkeys(names) if name and catalog.indexes.fixed_by(name)]
+    refused = [name for name in dict.fromkeys(names) if name]
+    for name in refused:
+        if index := catalog.indexes.sole_index(name):
+            why = "is pinned to" if name in catalog.settings.package_index else "was found first on"
+            message = f"{name} {why} the index {without_credentials(index)}, so no other was asked."
+            return (Cause("fixed-by-index", message, name),)
+    fixed = [name for name in refused if catalog.indexes.fixed_by(name)]
     if not fixed:
         return ()
     message = f"--index-url {catalog.indexes.fixed_by(fixed[0])} allows only its own builds of {listed(fixed)}."
@@ -22,9 +29,9 @@ def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[C
 def without_the_index(catalog: Catalog) -> Iterator[Suggestion]:
     """A command can undo a flag or a requirements file's option, but not a configured setting."""
     request = catalog.request
-    if request.settings and request.settings.index_url == catalog.settings.index_url:
+    if request.settings and request.settings.index_url and request.settings.index_url == catalog.settings.index_url:
         yield Suggestion(lambda plan: "leave --index-url out", request.inputs, {"index_url": Settings.load().index_url})
-    elif request.inputs.files:
+    elif request.inputs.files or request.inputs.editables:
         yield Suggestion(lambda plan: "choose builds for this target", request.inputs, {"retarget": True})
 
 

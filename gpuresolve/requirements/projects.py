@@ -1,0 +1,101 @@
+"""Reads the projects that a command names: their dependencies, and what uv's configuration says about them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from gpuresolve.fetch.session import Session
+from gpuresolve.model.request import Inputs
+from gpuresolve.requirements.entries import Entry, Markers
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
+from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.requirements.project_file import ProjectFile
+from gpuresolve.requirements.uv_project import PYPROJECT, UvProject
+from gpuresolve.requirements.uv_settings import ignored_keys, ignored_outside_project, uv_settings, workspace_entries
+from gpuresolve.requirements.uv_sources import Sources
+from gpuresolve.util.errors import BadInput
+
+
+def read_projects(
+    paths: list[Path],
+    typed: list[Entry],
+    inputs: Inputs,
+    session: Session,
+    builder: MetadataBuilder,
+    markers: Markers | None,
+) -> tuple[list[Entry], dict[str, Any]]:
+    """Return the entries that the project files add, and their changes to the settings.
+
+    `typed` are the command line's requirements. A folder among them, as in `-e .`, brings uv's configuration too.
+    """
+    selects = bool(inputs.extras or inputs.groups)
+    if len(paths) > 1 and selects:
+        raise BadInput("--extra and --group need a single project file, and several were given")
+    if selects and not paths and not Path(PYPROJECT).is_file():
+        raise BadInput("--extra and --group need a pyproject.toml: there is none here, and none was given with -r")
+    entries: list[Entry] = []
+    settings: dict[str, Any] = {}
+    configured: list[tuple[UvProject, list[Entry]]] = []
+    for path in paths or [Path(PYPROJECT)] * selects:
+        project = UvProject(path) if path.suffix.lower() == ".toml" else None
+        selected = _selected(
+            ProjectFile(path, session.amended(**pip_settings(session.settings)), builder),
+            project,
+            inputs,
+            is_named=bool(paths),
+        )
+        entries += selected
+        configured += [(project, selected)] if project else []
+    for entry in typed:
+        if entry.location and os.path.isfile(pyproject := Path(entry.location, PYPROJECT)):
+            configured.append((UvProject(pyproject), [entry]))
+    for project, selected in configured:
+        added, changes = _configuration(project, selected, session.amended(**settings), builder, markers)
+        entries += added
+        settings |= changes
+    return entries, settings
+
+
+def _selected(file: ProjectFile, project: UvProject | None, inputs: Inputs, *, is_named: bool) -> list[Entry]:
+    entries: list[Entry] = []
+    if is_named and project and not project.name and project.member_folders:
+        # A workspace's root that is no project itself stands for all its members, as in `uv sync`.
+        where = project.table.where("workspace")
+        members = project.members.items()
+        entries += [Entry(Requirement(name), where, str(member.folder), editable=True) for name, member in members]
+    elif inputs.extras or (is_named and (file.is_package or not inputs.groups)):
+        entries += file.dependencies([name for text in inputs.extras for name in text.split(",")])
+    return entries + [entry for group in inputs.groups for entry in file.group(group)]
+
+
+def _configuration(
+    project: UvProject, selected: list[Entry], session: Session, builder: MetadataBuilder, markers: Markers | None
+) -> tuple[list[Entry], dict[str, Any]]:
+    with_pip = session.amended(**pip_settings(session.settings))
+
+    def dependencies_of(path: Path, extras: list[str]) -> list[Entry]:
+        return ProjectFile(path, with_pip, builder).dependencies(extras, strict=False)
+
+    entries = list(workspace_entries(project))
+    sources = Sources(markers, dependencies_of)
+    if not project.settings_table.get("no-sources", bool, False):
+        sources.collect(project, selected)
+        sources.collect(project.root, entries)
+        for entry in selected:
+            if entry.location and os.path.isdir(entry.location):
+                sources.follow(Path(os.path.abspath(entry.location)), entry.requirement.extras)
+    ignored = ignored_keys(project)
+    ignored[str(project.path)] += [project.table.key(key) for key in dict.fromkeys(sources.ignored)]
+    for path, keys in ignored.items():
+        if keys:
+            session.reporter.warn(f"{path}: not obeyed, so uv may choose differently: {', '.join(keys)}")
+    if (project.table.values or project.settings_table.values) and (outside := ignored_outside_project()):
+        session.reporter.warn(f"uv's settings outside the project are not read: {', '.join(outside)}")
+    groups = {group for entry in selected for group in entry.groups}
+    if not groups and not any(entry.location for entry in selected) and (default := project.default_groups):
+        flags = " ".join(f"--group {group}" for group in default)
+        session.reporter.note(f"{project.path}: as in `uv pip`, the default groups are left out; {flags} adds them")
+
+    return entries + sources.locations, uv_settings(project, sources.indexes, session.settings)

@@ -1,0 +1,113 @@
+"""Finds uv's configuration of a project: its `[tool.uv]` table, its workspace and its uv.toml."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from packaging.utils import canonicalize_name
+
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_toml
+from gpuresolve.util.schema import decode
+
+T = TypeVar("T")
+PYPROJECT = "pyproject.toml"
+
+
+@dataclass(frozen=True)
+class UvTable:
+    """The contents of `[tool.uv]` or of a uv.toml."""
+
+    path: Path
+    values: dict[str, Any]
+
+    def key(self, name: str) -> str:
+        return name if self.path.name == "uv.toml" else f"tool.uv.{name}"
+
+    def where(self, name: str) -> str:
+        return f"{self.path}: {self.key(name)}"
+
+    def get(self, name: str, kind: type[T], default: T) -> T:
+        return decode(kind, self.values[name], self.path, self.key(name)) if name in self.values else default
+
+    def strings(self, name: str) -> tuple[str, ...]:
+        return self.get(name, tuple[str, ...], ())
+
+
+class UvProject:
+    """A pyproject.toml as uv sees it. One that has never met uv simply has empty tables."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.folder = path, Path(os.path.abspath(path.parent))
+        self._document = read_toml(path)
+        tools = decode(dict[str, Any], self._document.get("tool", {}), path, "tool")
+        self.table = UvTable(path, decode(dict[str, Any], tools.get("uv", {}), path, "tool.uv"))
+
+    @property
+    def name(self) -> str:
+        """Empty for a workspace root that is no project itself."""
+        project = decode(dict[str, Any], self._document.get("project", {}), self.path, "project")
+        return canonicalize_name(decode(str, project.get("name", ""), self.path, "project.name"))
+
+    @cached_property
+    def root(self) -> "UvProject":
+        """The root of its workspace, or else itself. As in uv, the search ends at the nearest pyproject.toml."""
+        above = (folder / PYPROJECT for folder in self.folder.parents)
+        nearest = None if "workspace" in self.table.values else next(filter(os.path.isfile, above), None)
+        # A file that declares no workspace is not this project's, so it need not even be valid.
+        if nearest is None or not os.access(nearest, os.R_OK) or b"workspace" not in nearest.read_bytes():
+            return self
+        parent = UvProject(nearest)
+        return parent if self.folder in parent.member_folders else self
+
+    @cached_property
+    def member_folders(self) -> list[Path]:
+        workspace = self.table.get("workspace", dict[str, tuple[str, ...]], {})
+        excluded = self._matching(workspace.get("exclude", ()))
+        folders = self._matching(workspace.get("members", ())) - excluded - {self.folder}
+        return sorted(folder for folder in folders if (folder / PYPROJECT).is_file())
+
+    @cached_property
+    def members(self) -> dict[str, "UvProject"]:
+        """The projects of the workspace whose root this is, itself included, by name."""
+        projects = (self, *(UvProject(folder / PYPROJECT) for folder in self.member_folders))
+        return {project.name: project for project in projects if project.name}
+
+    @cached_property
+    def settings_table(self) -> UvTable:
+        """Where the workspace's settings stand. A uv.toml replaces those in `[tool.uv]`."""
+        path = self.root.path.with_name("uv.toml")
+        return UvTable(path, read_toml(path)) if path.is_file() else self.root.table
+
+    @property
+    def default_groups(self) -> tuple[str, ...]:
+        groups = decode(dict[str, Any], self._document.get("dependency-groups", {}), self.path, "dependency-groups")
+        declared = tuple(dict.fromkeys([*groups, *["dev"] * ("dev-dependencies" in self.table.values)]))
+        if self.table.values.get("default-groups") == "all":
+            return declared
+        if "default-groups" in self.table.values:
+            return self.table.strings("default-groups")
+        uses_uv = self.table.values or self.settings_table.values or (self.root.folder / "uv.lock").is_file()
+        return ("dev",) if uses_uv and "dev" in declared else ()
+
+    def _matching(self, patterns: tuple[str, ...]) -> set[Path]:
+        import glob
+
+        if any(os.path.isabs(pattern) for pattern in patterns):
+            raise BadInput(f"{self.table.where('workspace')}: write its folders relative to the project")
+        matches = (match for pattern in patterns for match in glob.glob(pattern, root_dir=self.folder, recursive=True))
+        return {Path(os.path.abspath(self.folder / match)) for match in matches}
+
+
+def default_groups(pyproject: Path) -> tuple[str, ...]:
+    """The dependency groups that `uv sync` installs unasked. A project that does not use uv has none."""
+    return UvProject(pyproject).default_groups
+
+
+def config_files(pyproject: Path) -> list[Path]:
+    """The other files that uv's configuration of a project is read from."""
+    project = UvProject(pyproject)
+    paths = (project.root.path, project.settings_table.path, *(member.path for member in project.root.members.values()))
+    return [path for path in dict.fromkeys(paths) if not path.samefile(pyproject)]

@@ -1,0 +1,34 @@
+"""The values of `exclude-newer`: a date, a time, or a duration before now."""
+
+import re
+from datetime import datetime, timedelta, timezone
+
+from gpuresolve.util.timestamps import parse_timestamp
+
+_UNITS = {
+    "weeks": "w|wks?|weeks?",
+    "days": "d|days?",
+    "hours": "h|hrs?|hours?",
+    "minutes": "m|mins?|minutes?",
+    "seconds": "s|secs?|seconds?",
+}
+_NUMBER = r"\d{1,6}(?:\.\d{1,9})?"
+_IN_WORDS = "".join(rf"(?:(?P<{unit}>{_NUMBER}) ?(?:{spellings}),? ?)?" for unit, spellings in _UNITS.items())
+_ISO_8601 = "p{weeks}{days}(?:t{hours}{minutes}{seconds})?".format_map(
+    {unit: rf"(?:(?P<{unit}>{_NUMBER}){unit[0]})?" for unit in _UNITS}
+)
+
+
+def parse_cutoff(text: str) -> datetime:
+    """A date means the end of that day, in UTC. Raises `ValueError` for an invalid value.
+
+    A duration is written `7 days` or `P7D`. As in uv it has no months or years, whose length varies.
+    """
+    words = " ".join(text.lower().split()).removesuffix(" ago")
+    match = re.fullmatch(_IN_WORDS, words) or re.fullmatch(_ISO_8601, words)
+    if match and (amounts := {unit: float(amount) for unit, amount in match.groupdict().items() if amount}):
+        try:
+            return datetime.now(timezone.utc) - timedelta(**amounts)
+        except OverflowError as error:
+            raise ValueError(text) from error
+    return parse_timestamp(text if len(text) > 10 else f"{text}T23:59:59.999999")

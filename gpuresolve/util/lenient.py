@@ -1,0 +1,48 @@
+"""Reads the slightly invalid version specifiers that old packages published. uv forgives the same mistakes."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+T = TypeVar("T")
+
+#: Patterns and their replacements. Each is applied to the result of those before it.
+_FIXUPS = (
+    (r"(?<=[\d*])\s*(?=[<>]|[=~!]=)", ","),  # >=7.2<8
+    (r"!=~([\d.]*\d)", r"!=\1.*"),  # !=~5.0
+    (r"(?<=\d)\*", ".*"),  # !=3.0*
+    (r"([<>]=?\s*[\d.]*\d)\.\*", r"\1"),  # >=1.9.*
+    (r",\s*(?=\)?\s*$)", ""),  # >=3.6,
+    (r">dev\b", ">0.0.0dev"),
+    (r"((?:a|b|rc|post|dev)\d+)\.0\b", r"\1"),  # >=9.0a1.0
+    (r"""["']""", ""),  # >='2.7'
+)
+
+
+def lenient_requirement(line: str) -> Requirement:
+    """Parse a Requires-Dist line. Raises `InvalidRequirement` if no fix-up helps."""
+    return _parse(Requirement, line)
+
+
+def lenient_specifiers(text: str) -> SpecifierSet:
+    """Parse a Requires-Python value. Raises `InvalidSpecifier` if no fix-up helps."""
+    return _parse(SpecifierSet, text)
+
+
+def _parse(parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except (InvalidRequirement, InvalidSpecifier) as error:
+        head, semicolon, marker = text.partition(";")
+        # A name may end in a digit, so the fix-ups begin at the first operator.
+        name = re.split(r"[<>=~!]", head, maxsplit=1)[0]
+        specifiers = head.removeprefix(name)
+        for pattern, replacement in _FIXUPS:
+            specifiers = re.sub(pattern, replacement, specifiers)
+        try:
+            return parse(name + specifiers + semicolon + marker)
+        except (InvalidRequirement, InvalidSpecifier):
+            raise error from None
