@@ -23,6 +23,7 @@ from gpuresolve.commands.index.updating import IndexUpdate
 from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.commands.install import install as _install
 from gpuresolve.commands.resolve import resolve as _resolve
+from gpuresolve.commands.sessions import new_session
 from gpuresolve.doctor.examination import examine
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.fetch.session import Session
@@ -192,7 +193,7 @@ def update_index(
 
 
 def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractContextManager[Session]:
-    session = Session(settings or Settings.load(), reporter)
+    session = new_session(settings or Settings.load(), reporter)
     session.reads_configuration = settings is None
     return session.running()
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpuresolve.cli.output import Terminal
+from gpuresolve.commands.sessions import new_session
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.settings import Settings
 
@@ -119,7 +120,7 @@ def session_of(flags: dict[str, Any]) -> Session:
     """Start a session from a command's flags. An unset flag does not override a variable or a settings file."""
     given = {field.name: flags.get(field.name) for field in fields(Settings)}
     settings = Settings.load(**{name: value for name, value in given.items() if value is not False and value != ()})
-    session = Session(settings, Terminal(verbose=flags.get("verbose", False), quiet=flags.get("quiet", False)))
+    session = new_session(settings, Terminal(verbose=flags.get("verbose", False), quiet=flags.get("quiet", False)))
     return click.get_current_context().with_resource(session.running())
 
 

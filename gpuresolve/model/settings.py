@@ -25,6 +25,12 @@ _OVERRIDES = {"target": ("gpu", "driver", "glibc")} | dict.fromkeys(_RUNTIMES, _
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 
 
+class ProjectPython(str):
+    """A `python` from a folder's settings. Anyone may have written those, so a session never runs what it names."""
+
+    file: Path
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Each field is a flag of the same name, where the command line has one. docs/settings.md describes them."""
@@ -119,8 +125,9 @@ class Settings:
         project_file = _project_file()
         project = _from_file(project_file) if project_file else {}
         stronger = [_from_environment(os.environ), _checked(flags, "option")]
-        if project_file and project.get("python") and not any("python" in level for level in stronger):
-            project["python"] = _harmless_python(project["python"], project_file)
+        if project_file and project.get("python"):
+            project["python"] = python = ProjectPython(project["python"])
+            python.file = project_file
         for level in (*map(_from_file, _site_and_user_files()), project, *stronger):
             overridden = {other for name in level for other in _OVERRIDES.get(name, ())}
             values = {name: value for name, value in values.items() if name not in overridden}
@@ -165,22 +172,6 @@ def _has_settings(pyproject: Path) -> bool:
         # Another tool's template or broken file is none of our business, unless it was meant for us.
         return not os.access(pyproject, os.R_OK) or b"gpuresolve" in pyproject.read_bytes().replace(b"\0", b"")
     return isinstance(tools, dict) and "gpuresolve" in tools
-
-
-def _harmless_python(wanted: str, file: Path) -> str:
-    """Anyone may have written a folder's settings, so an interpreter that they name stands only for its version."""
-    from gpuresolve.host.interpreter import is_users_own, is_version, version_named
-
-    if is_version(wanted):
-        return wanted
-    wanted = _beside(file, wanted)
-    try:
-        return wanted if is_users_own(wanted) else version_named(wanted)
-    except BadInput as error:
-        raise BadInput(
-            f"{file}: python: {error}. A program that a project's settings name is never run;"
-            ' write a version such as "3.12", or pass --python'
-        ) from None
 
 
 def _from_file(file: Path) -> dict[str, Any]:

@@ -43,9 +43,9 @@ class GpuresolveError(Exception):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle without calling `__init__`, whose arguments differ among the subclasses.
 
-        A solver's `proposals` hold functions, and have served their purpose once `ways_out` is filled in.
+        A solver's `suggestions` hold functions, and have served their purpose once `ways_out` is filled in.
         """
-        state = {name: value for name, value in vars(self).items() if name != "proposals"}
+        state = {name: value for name, value in vars(self).items() if name != "suggestions"}
         return _restore, (type(self), self.args), state
 
 

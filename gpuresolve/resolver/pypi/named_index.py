@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.suggestions import Suggestion
@@ -30,7 +29,8 @@ def without_the_index(catalog: Catalog) -> Iterator[Suggestion]:
     """A command can undo a flag or a requirements file's option, but not a configured setting."""
     request = catalog.request
     if request.settings and request.settings.index_url and request.settings.index_url == catalog.settings.index_url:
-        yield Suggestion(lambda plan: "leave --index-url out", request.inputs, {"index_url": Settings.load().index_url})
+        configured = {"index_url": catalog.session.configured.index_url}
+        yield Suggestion(lambda plan: "leave --index-url out", request.inputs, configured)
     elif request.inputs.files or request.inputs.editables:
         yield Suggestion(lambda plan: "choose builds for this target", request.inputs, {"retarget": True})
 
