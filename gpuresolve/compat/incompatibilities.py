@@ -24,8 +24,6 @@ class Waivable(enum.IntEnum):
     WITH_ALLOW = enum.auto()
     #: Also in an optional library that was not requested: it still loads, and only its own GPU code fails.
     IF_OPTIONAL = enum.auto()
-    #: Also in any package that was not requested.
-    UNLESS_REQUESTED = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,8 @@ class Incompatibility:
     #: The code of the finding in `doctor`, where it differs from `code`.
     doctor_code: ClassVar[str | None] = None
     waivable: ClassVar[Waivable] = Waivable.NEVER
+    #: It stops only the GPU code, so a package that also works on the CPU can still be used.
+    is_about_gpu: ClassVar[bool] = False
 
     @property
     def blocker(self) -> str:
@@ -54,6 +54,7 @@ class Incompatibility:
 class WrongRuntime(Incompatibility):
     code = "wrong-runtime"
     doctor_code = "arch-unsupported"
+    is_about_gpu = True
     built_for: Runtime
     wanted: Runtime
 
@@ -82,6 +83,7 @@ class CpuBuild(Incompatibility):
 @dataclass(frozen=True)
 class DriverTooOld(Incompatibility):
     code = "driver-too-old"
+    is_about_gpu = True
     waivable = Waivable.IF_OPTIONAL
     #: What asks for the driver: "CUDA 13", "sm+120", "the PTX that serves sm+120".
     purpose: str
@@ -103,12 +105,13 @@ class DriverTooOld(Incompatibility):
 class CompilerNewerThanDriver(DriverTooOld):
     """The driver cannot read this compiler's PTX. Only packages that hand it that PTX, such as Numba, are affected."""
 
-    waivable = Waivable.UNLESS_REQUESTED
+    waivable = Waivable.WITH_ALLOW
 
 
 @dataclass(frozen=True)
 class ArchUnsupported(Incompatibility):
     code = "arch-unsupported"
+    is_about_gpu = True
     waivable = Waivable.IF_OPTIONAL
     #: "sm+70" or "gfx+803".
     arch: str
@@ -185,3 +188,31 @@ class NeedsSystemRocm(Incompatibility):
 
     def _predicate(self) -> tuple[str, str]:
         return "need", f"an installed {self.needed.title}; the target has {self.found.title if self.found else 'none'}"
+
+
+@dataclass(frozen=True)
+class MissingSoname(Incompatibility):
+    code = "missing-library"
+    waivable = Waivable.WITH_ALLOW
+    is_about_gpu = True
+    soname: str
+
+    def _predicate(self) -> tuple[str, str]:
+        return "need", f"{self.soname}, which no package supplies"
+
+
+@dataclass(frozen=True)
+class MissingTorchSymbols(Incompatibility):
+    """Importing the extension would end in `undefined symbol`."""
+
+    code = "torch-mismatch"
+    waivable = Waivable.WITH_ALLOW
+    #: "torch 2.7.1".
+    torch: str
+    symbols: tuple[str, ...]
+    abi_differs: bool = False
+
+    def _predicate(self) -> tuple[str, str]:
+        count, example = len(self.symbols), min(self.symbols, key=len)
+        cause = "; it was compiled with the other C++ string ABI" if self.abi_differs else ""
+        return "import", f"{count} symbol{'s' * (count != 1)} that {self.torch} lacks, such as {example}{cause}"

@@ -15,6 +15,8 @@ from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 
+_CAUSE_ORDER = {"arch-unsupported": 0, "driver-too-old": 1}
+
 
 class Outcome(enum.Enum):
     ACCEPT = enum.auto()
@@ -33,6 +35,8 @@ class Waiver(enum.Enum):
     UNUSED = enum.auto()
     #: The environment loses only one feature.
     OPTIONAL = enum.auto()
+    #: The package loses its GPU code, and works on the CPU.
+    RUNS_ON_CPU = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,16 @@ class Decision:
     @property
     def needs_allow(self) -> bool:
         """Whether a plan must list the package as allowed, for its lock and `doctor` to reach this decision too."""
-        return self.waiver not in (None, Waiver.OPTIONAL)
+        return self.waiver not in (None, Waiver.OPTIONAL, Waiver.RUNS_ON_CPU)
 
     def warnings(self, subject: str) -> list[str]:
         """A sentence for each waived incompatibility of `subject`, such as `torch 2.7.1`."""
         if self.waiver in (Waiver.ALLOWED, Waiver.INHERITED):
             suffix = "; --allow lets it through"
+        elif self.waiver is Waiver.RUNS_ON_CPU:
+            # One sentence is enough, and the GPU is the cause that no other choice would remove.
+            reason = min(self.incompatibilities, key=lambda reason: _CAUSE_ORDER.get(reason.code, len(_CAUSE_ORDER)))
+            return [f"{reason.about(subject)}; it will run on the CPU only"]
         else:
             suffix = f"; it serves only {self.feature}" if self.feature else ""
         return [reason.about(subject) + suffix for reason in self.incompatibilities] if self.waiver else []
@@ -85,11 +93,13 @@ class Policy:
         requested: bool = False,
         required_by_allowed: bool = False,
         unused: bool = False,
+        runs_on_cpu: bool = False,
     ) -> Decision:
         """The decision on the package `name` of the library `key`. A rejection holds all of its incompatibilities.
 
         `requested` says that the user asked for it by name, and `required_by_allowed` that an allowed package depends
-        on it. `unused` is for an installed package that nothing asked for is known to use.
+        on it. `unused` is for an installed package that nothing asked for is known to use. `runs_on_cpu` is the
+        answer of `gpu_use.gpu_is_optional`.
         """
         reasons = tuple(dict.fromkeys(incompatibilities))
         if not reasons:
@@ -99,7 +109,9 @@ class Policy:
         waivable = min(reason.waivable for reason in reasons)
         if waivable >= Waivable.WITH_ALLOW and self.allows(name, key):
             return Decision(Outcome.WARN, reasons, Waiver.ALLOWED)
-        if not requested and waivable >= (Waivable.IF_OPTIONAL if feature else Waivable.UNLESS_REQUESTED):
+        if runs_on_cpu and all(reason.is_about_gpu for reason in reasons):
+            return Decision(Outcome.WARN, reasons, Waiver.RUNS_ON_CPU)
+        if not requested and feature and waivable >= Waivable.IF_OPTIONAL:
             return Decision(Outcome.WARN, reasons, Waiver.OPTIONAL, feature)
         if waivable >= Waivable.WITH_ALLOW and (required_by_allowed or (library and library.follows in self._allowed)):
             return Decision(Outcome.WARN, reasons, Waiver.INHERITED)

@@ -136,3 +136,23 @@ class VariantUnsupported(Incompatibility):
 
     def _predicate(self) -> tuple[str, str]:
         return "need", f"a value of the variant property {self.feature} that the target lacks"
+
+
+@dataclass(frozen=True)
+class NoGpuCode(Incompatibility):
+    """Said of an older release, when the newer ones have GPU code that does not fit."""
+
+    code = "no-gpu-code"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "have", "no GPU code"
+
+
+@dataclass(frozen=True)
+class NotChecked(Incompatibility):
+    """Said of an older release, when the newer ones have GPU code that does not fit."""
+
+    code = "unchecked"
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", "unchecked, and no more likely to fit than the newer releases"

@@ -7,6 +7,9 @@ from typing import Any, Literal
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary, Target
 
+#: What the verdict on a package rests on. docs/choosing.md explains each.
+Basis = Literal["measured", "inferred", "vendor", "no-gpu-code", "no-sign", "unchecked"]
+
 
 @dataclass(frozen=True)
 class Artifact:
@@ -55,6 +58,11 @@ class Package:
     requested: bool = False
     #: It is already in the environment, and stays as it is.
     kept: bool = False
+    basis: Basis = "no-sign"
+    #: Why its GPU code could not be checked, where the basis is `unchecked`.
+    unchecked_reason: str | None = None
+    #: It also works on the CPU, so GPU code that does not fit gives a warning and no refusal.
+    gpu_is_optional: bool = False
 
     @property
     def needs_building(self) -> bool:
@@ -104,6 +112,7 @@ class Plan:
                     "source": package.source,
                     "size": package.file.size if package.file else None,
                     "kept": package.kept,
+                    "basis": package.basis,
                 }
                 for package in self.packages
             ],

@@ -1,7 +1,8 @@
 """An environment has one GPU runtime, so a request is solved once for each runtime and the solutions are ranked."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from gpuresolve.compat.fit import incompatibilities_of, is_native
@@ -11,6 +12,13 @@ from gpuresolve.rules.loader import Rules
 
 ForkT = TypeVar("ForkT")
 SolutionT = TypeVar("SolutionT")
+
+#: How far back a package may be taken for the sake of the GPU code of one that also works on the CPU.
+_LONGEST_STEP_BACK = timedelta(days=548)
+
+
+def is_years_older(older: datetime, newer: datetime) -> bool:
+    return newer - older > _LONGEST_STEP_BACK
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,10 @@ class Score:
     native: bool
     #: Some dependency is a local library, under `--local prefer`.
     local_dependency: bool = False
+    #: How many packages lose their GPU code and run on the CPU. Fewer beats newer, unless that costs years.
+    cpu_fallbacks: int = 0
+    #: When the requested packages and the frameworks were released.
+    released: Mapping[str, datetime] = field(default_factory=dict)
 
     def beats(self, best: "Score") -> bool:
         """Only packages that both have are compared: doing without a framework is neither better nor worse."""
@@ -38,6 +50,11 @@ class Score:
             frameworks = [score.frameworks[name] for name in best.frameworks if name in self.frameworks]
             return -score.changes, score.local, roots, frameworks, score.native, score.local_dependency
 
+        if self.changes == best.changes and self.cpu_fallbacks != best.cpu_fallbacks:
+            fewer, more = sorted((self, best), key=lambda score: score.cpu_fallbacks)
+            shared = fewer.released.keys() & more.released.keys()
+            if not any(is_years_older(fewer.released[name], more.released[name]) for name in shared):
+                return fewer is self
         return parts(self) > parts(best)
 
 

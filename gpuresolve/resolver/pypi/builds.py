@@ -1,14 +1,20 @@
-"""What a file needs and holds: from the index, else by reading it, else from its nearest known release."""
+"""Gives candidates their build facts: at once where the index or a rule has them, and by a probe when one is tried."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
+from gpuresolve.binary.signs import is_cpu_project
+from gpuresolve.fetch.inspection import Inspection, Inspector
 from gpuresolve.fetch.library_builds import LibraryBuild, build_of_file, completed
 from gpuresolve.fetch.probes import probe_installed
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
+from gpuresolve.resolver.pypi.model import Candidate
 
 
 def facts_of_file(name: str, version: Version, file: Artifact | None, platform: str, session: Session) -> LibraryBuild:
@@ -16,24 +22,67 @@ def facts_of_file(name: str, version: Version, file: Artifact | None, platform: 
     subject = Subject.of_release(name, version, platform, session.rules)
     sha256, size = (file.sha256, file.size) if file else (None, None)
     known = session.index.find(name, version, platform, sha256=sha256, size=size, by_name=file is None)
-    if known and (known.origin != "vendor" or not _has_rule(subject)):
+    if known and (known.origin != "vendor" or not subject.is_judged_by_rule):
         return LibraryBuild(known)
-    return build_of_file(subject, version, file, known, session) if _has_rule(subject) else _from_label(version)
-
-
-def facts_of_installed(installed: Installed, platform: str, session: Session) -> LibraryBuild:
-    name, version = installed.name, installed.version
-    subject = Subject.of_release(name, version, platform, session.rules)
-    if installed.build or not _has_rule(subject):
-        return LibraryBuild(installed.build) if installed.build else _from_label(version)
-    probed = probe_installed(installed.info, name, version, platform, session) if installed.info else None
-    return completed(probed, subject, version, session.index)
-
-
-def _has_rule(subject: Subject) -> bool:
-    return bool(subject.library and subject.library.distributions[subject.name] != "none")
+    return build_of_file(subject, version, file, known, session) if subject.is_judged_by_rule else _from_label(version)
 
 
 def _from_label(version: Version) -> LibraryBuild:
     runtime = Runtime.from_label(version.local)
     return LibraryBuild(Build(runtime, origin="inferred") if runtime else None)
+
+
+class Builds:
+    """For one platform. It may be used from several threads at once."""
+
+    def __init__(self, platform: str, session: Session) -> None:
+        self._platform, self._session = platform, session
+        self.inspector = Inspector(session)
+
+    def with_known_facts(self, candidate: Candidate, file: Artifact | None) -> Candidate:
+        """A package with no rule that the index lacks is left without a basis, until it is `inspected`."""
+        name, version = candidate.name, candidate.version
+        if self._has_rule(name, version):
+            facts = facts_of_file(name, version, file, self._platform, self._session)
+            return replace(candidate, build=facts.build, judged_by=facts.judged_by, has_rule=True)
+        sha256, size = (file.sha256, file.size) if file else (None, None)
+        if file and self._session.index.find(name, version, self._platform, sha256=sha256, size=size, by_name=False):
+            return self.inspected(candidate, file, ())
+        return replace(candidate, build=_from_label(version).build)
+
+    def inspected(self, candidate: Candidate, file: Artifact | None, requires: Sequence[str]) -> Candidate:
+        inspection = self.inspector.of_file(candidate.name, candidate.version, file, self._platform, requires)
+        return _with_inspection(candidate, inspection)
+
+    def of_installed(self, installed: Installed) -> Candidate:
+        name, version, info = installed.name, installed.version, installed.info
+        has_rule = self._has_rule(name, version)
+        candidate = Candidate(name, version, "installed", installed=installed, has_rule=has_rule, basis="no-sign")
+        if installed.build:
+            return replace(candidate, build=installed.build, basis=installed.build.origin)
+        if has_rule:
+            subject = Subject.of_release(name, version, self._platform, self._session.rules)
+            probed = probe_installed(info, name, version, self._platform, self._session) if info else None
+            build = completed(probed, subject, version, self._session.index).build
+            return replace(candidate, build=build, basis=build.origin if build else "no-sign")
+        candidate = replace(candidate, build=_from_label(version).build)
+        if info is None or installed.fixed or is_cpu_project(name, self._session.rules):
+            return candidate
+        return _with_inspection(candidate, self.inspector.of_installed(name, version, self._platform, info))
+
+    def _has_rule(self, name: str, version: Version) -> bool:
+        return Subject.of_release(name, version, self._platform, self._session.rules).is_judged_by_rule
+
+
+def _with_inspection(candidate: Candidate, inspection: Inspection) -> Candidate:
+    """Where the files name no runtime, the one from a label or from the properties of a wheel variant stays."""
+    facts = inspection.facts
+    is_told = facts and (facts.build.runtime or facts.has_gpu_code)
+    return replace(
+        candidate,
+        build=facts.build if facts and is_told else candidate.build,
+        linkage=facts.linkage if facts else None,
+        basis=inspection.basis,
+        unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
+        judged_by=inspection.judged_by,
+    )

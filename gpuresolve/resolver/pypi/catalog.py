@@ -3,14 +3,16 @@
 The solves of all runtimes and the look-ahead threads share one catalog, so all that it caches goes through `Once`.
 """
 
+import contextlib
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from packaging.version import InvalidVersion, Version
 
+from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.incompatibilities import Incompatibility
@@ -27,15 +29,17 @@ from gpuresolve.model.request import Installed, Request
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import archive_of
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.resolver.pypi.builds import facts_of_file, facts_of_installed
+from gpuresolve.resolver.pypi.builds import Builds
 from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
 from gpuresolve.rules.libraries import LIBRARIES, Library
-from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
 from gpuresolve.util.hashes import file_hashes
 from gpuresolve.util.memo import Memo
 from gpuresolve.util.once import Once
+
+T = TypeVar("T")
 
 
 class Release(NamedTuple):
@@ -55,7 +59,13 @@ class Catalog:
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         self.chooser = FileChooser(self.platform, self.settings.cutoff)
         self._keys = {name: key for key, rule in session.rules[LIBRARIES].items() for name in rule.distributions}
+        self.builds = Builds(self.platform.platform, session)
         self._once = Once()
+        self._inspected: dict[str, Candidate] = {}
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Share the result of some work between all solves and threads."""
+        return self._once(key, work)
 
     def library_key(self, name: str) -> str | None:
         return self._keys.get(name)
@@ -73,10 +83,28 @@ class Catalog:
         return self._once(("offers", name, release), partial(self._offers, name, release))
 
     def installed_candidate(self, installed: Installed) -> Candidate:
-        facts = self._once(
-            ("installed", installed.name), partial(facts_of_installed, installed, self.platform.platform, self.session)
-        )
-        return Candidate(installed.name, installed.version, "installed", installed=installed, build=facts.build)
+        return self._once(("installed", installed.name), partial(self.builds.of_installed, installed))
+
+    def inspected(self, offer: Candidate) -> Candidate:
+        """Return the offer with all its facts. This may read its binaries, so it is for offers that are tried."""
+        if offer.basis or not (offer.file or offer.direct):
+            return offer
+        self._inspected[offer.key] = self._once(("inspected", offer.key), partial(self._inspect, offer))
+        return self.as_far_as_known(offer)
+
+    def as_far_as_known(self, offer: Candidate) -> Candidate:
+        """Return the offer with the facts that `inspected` has already found, if any."""
+        known = self._inspected.get(offer.key)
+        return replace(known, incompatibilities=offer.incompatibilities) if known else offer
+
+    def _inspect(self, offer: Candidate) -> Candidate:
+        requires: Sequence[str] = ()
+        # The metadata of a source distribution may take a build, so it is not asked for here.
+        if (offer.is_wheel or offer.direct) and not (offer.has_rule or is_cpu_project(offer.name, self.session.rules)):
+            # If an error matters, the solver gets it again when it asks for the dependencies.
+            with contextlib.suppress(GpuresolveError):
+                requires = self.metadata(offer).requires
+        return self.builds.inspected(offer, offer.file.artifact if offer.file else None, requires)
 
     def direct_candidate(self, name: str, source: DirectSource) -> Candidate:
         return self._once(("direct", name, source), partial(self._direct, name, source))
@@ -112,8 +140,8 @@ class Catalog:
             version = Version(metadata.version)
         except InvalidVersion:
             raise BadInput(f"{name} has the invalid version {metadata.version!r}") from None
-        facts = facts_of_file(name, version, archive, self.platform.platform, self.session)
-        candidate = Candidate(name, version, f"direct {name} {source.url}", direct=source, **facts._asdict())
+        candidate = Candidate(name, version, f"direct {name} {source.url}", direct=source)
+        candidate = self.builds.with_known_facts(candidate, archive)
         if archive is None:
             return candidate
         file = RemoteFile(archive.filename, archive.url, metadata.version, archive.sha256, archive.size)
@@ -160,8 +188,7 @@ class Catalog:
         candidate = Candidate(name, version, file.url, file=file, incompatibilities=(reason,) if reason else ())
         if reason and not isinstance(reason, unavailable.Yanked):
             return candidate
-        facts = facts_of_file(name, version, file.artifact, self.platform.platform, self.session)
-        return replace(candidate, build=facts.build, judged_by=facts.judged_by)
+        return self.builds.with_known_facts(candidate, file.artifact)
 
     def _chosen(self, name: str, files: Sequence[RemoteFile]) -> tuple[RemoteFile, Incompatibility | None]:
         """Where only certain hashes are allowed and the source states none, the file is fetched to learn it."""

@@ -1,23 +1,40 @@
 """Finds the incompatibilities of wheel candidates, and asks the policy which candidates the solver may use."""
 
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.compat.gpu_use import gpu_is_optional, is_self_contained
+from gpuresolve.compat.incompatibilities import Incompatibility, WrongRuntime
 from gpuresolve.compat.policy import Decision, Policy, Waiver
 from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 
 
 class Decisions:
-    def __init__(self, catalog: Catalog, fork: RuntimeFork, *, capped: frozenset[str] = frozenset()) -> None:
-        """`capped` are the keys of compiler libraries whose PTX some package hands to the driver."""
+    def __init__(
+        self,
+        catalog: Catalog,
+        fork: RuntimeFork,
+        *,
+        capped: frozenset[str] = frozenset(),
+        torch_runtime: Runtime | None = None,
+    ) -> None:
+        """`capped` are the keys of compiler libraries whose PTX some package hands to the driver.
+
+        `torch_runtime` picks the library that a package like bitsandbytes loads, once a solve has shown it.
+        """
+        self._torch_runtime = torch_runtime
+        self._asked = {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
         self._catalog, self.fork, self._capped = catalog, fork, capped
         self._policy = Policy(catalog.session.rules, catalog.settings.allow)
-        self._judged: dict[tuple[Candidate, Runtime], Candidate] = {}
+        self._judged: dict[tuple[Candidate, Runtime, bool], Candidate] = {}
         #: Whether anything so far has depended on the runtime.
         self.consulted = False
 
@@ -25,13 +42,40 @@ class Decisions:
         """The candidate with the incompatibilities with the targets added."""
         if candidate.build is None or (candidate.installed and candidate.installed.fixed):
             return candidate
+        is_optional = gpu_is_optional(candidate.name, candidate.linkage, self._catalog.library(candidate.name))
+        if is_optional and not self._has_code_for_this_vendor(candidate):
+            return replace(candidate, build=None, gpu_is_optional=True)
         self.consulted = True
         runtime = self.fork.runtime.line if any_minor else self.fork.runtime
-        if (candidate, runtime) not in self._judged:
-            self._judged[candidate, runtime] = candidate.with_incompatibilities(
-                *dict.fromkeys(self._incompatibilities(candidate, runtime))
-            )
-        return self._judged[candidate, runtime]
+        key = candidate, runtime, candidate.basis is None
+        if key not in self._judged:
+            loaded = self._as_loaded(replace(candidate, gpu_is_optional=is_optional))
+            self._judged[key] = loaded.with_incompatibilities(*dict.fromkeys(self._incompatibilities(loaded, runtime)))
+        return self._judged[key]
+
+    def binds_runtime(self, candidate: Candidate) -> bool:
+        """Whether the environment must be on the candidate's CUDA major. One that needs only the driver is free."""
+        is_named_for_it = candidate.name in self._asked and Runtime.from_label(candidate.name)
+        is_labelled = is_named_for_it or Runtime.from_label(candidate.version.local)
+        return bool(self._catalog.library(candidate.name) and not candidate.gpu_is_optional) or bool(
+            is_labelled or not is_self_contained(candidate.linkage)
+        )
+
+    def _has_code_for_this_vendor(self, candidate: Candidate) -> bool:
+        variants = candidate.linkage.variants if candidate.linkage else ()
+        runtimes = [variant.build.runtime for variant in variants] or [candidate.runtime]
+        return any(runtime and runtime.is_gpu and runtime.kind == self.fork.wanted.kind for runtime in runtimes)
+
+    def _as_loaded(self, candidate: Candidate) -> Candidate:
+        """Of a package with one library for each runtime release, the facts of the one that it would load."""
+        if not (candidate.build and candidate.linkage and (variants := candidate.linkage.variants)):
+            return candidate
+        runtime = self._torch_runtime or self.fork.runtime
+        if facts := BuildFacts(candidate.build, candidate.linkage).for_runtime(runtime):
+            linkage = replace(facts.linkage or candidate.linkage, variants=variants)
+            return replace(candidate, build=facts.build, linkage=linkage)
+        newest = max(filter(None, (variant.build.runtime for variant in variants)), key=lambda built: built.release)
+        return candidate.with_incompatibilities(WrongRuntime(newest.line, runtime.line))
 
     def is_allowed(self, name: str) -> bool:
         return self._policy.allows(name, self._catalog.library_key(name))
@@ -42,7 +86,14 @@ class Decisions:
             reason for reason in candidate.incompatibilities if not (pinned and isinstance(reason, unavailable.Yanked))
         ]
         key = self._catalog.library_key(candidate.name)
-        return self._policy.decide(candidate.name, key, reasons, requested=asked, required_by_allowed=lenient)
+        return self._policy.decide(
+            candidate.name,
+            key,
+            reasons,
+            requested=asked,
+            required_by_allowed=lenient,
+            runs_on_cpu=candidate.gpu_is_optional,
+        )
 
     def is_last_resort(self, candidate: Candidate, decision: Decision) -> bool:
         """Whether a candidate that is not rejected should wait until all the others have been tried."""
@@ -50,7 +101,7 @@ class Decisions:
             return self._stands_in_for_cpu_build(candidate)
         if decision.waiver is Waiver.ALLOWED:
             return candidate.runtime == CPU
-        return not (decision.waiver is Waiver.OPTIONAL and candidate.installed)
+        return not (decision.waiver in (Waiver.OPTIONAL, Waiver.RUNS_ON_CPU) and candidate.installed)
 
     def _stands_in_for_cpu_build(self, candidate: Candidate) -> bool:
         """A CUDA build on a machine with no GPU. One that is already installed stays, unless `--cpu` says otherwise."""
@@ -58,6 +109,7 @@ class Decisions:
         if (
             not self.fork.on_cpu
             or candidate.runtime in (None, CPU)
+            or not (candidate.has_rule or candidate.version.local)
             or (library and library.distributions[candidate.name])
         ):
             return False
@@ -74,6 +126,8 @@ class Decisions:
             is_free = build.runtime == CPU or bool(library and library.role in ("framework", "extension"))
             if is_free and build.runtime and (build.runtime.kind == "cuda" or not build.runtime.is_gpu):
                 runtime = build.runtime
+        if build.runtime and build.runtime.kind == runtime.kind and not self.binds_runtime(candidate):
+            runtime = build.runtime
         rules = catalog.session.rules
         reasons = [
             reason

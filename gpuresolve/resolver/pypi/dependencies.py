@@ -14,12 +14,16 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.compat import incompatibilities, unavailable
+from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.metadata import Metadata
+from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, UnusableParent
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
+from gpuresolve.resolver.pypi.sonames import suppliers
+from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, torch_requirement
 from gpuresolve.resolver.pypi.variants import settle_markers
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
@@ -110,12 +114,37 @@ class Dependencies:
                 from_rules = (rule for rule in map(rule_requirement, added) if rule.name not in stated)
                 requirements += [rule for rule in from_rules if applies(rule, self._catalog)]
                 requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
+            yield from self._from_binaries(candidate, requirements)
+        spare = _spare_parts(requirements, self._decisions.fork.runtime)
         for parsed in requirements:
             for requirement in self.with_bases(self._names.requirements(parsed, parent=candidate.name)):
                 if requirement.name != candidate.name:
-                    yield requirement
+                    yield replace(requirement, spare=True) if requirement.name in spare else requirement
                 elif requirement.extras:
                     yield _with_extras(candidate, requirement.extras)
+
+    def _from_binaries(self, candidate: Candidate, declared: list[PackagingRequirement]) -> Iterator[Requirement]:
+        """The suppliers of the sonames that it needs, and a torch that exports the symbols that it imports."""
+        on_torch = [parsed for parsed in declared if canonicalize_name(parsed.name) == TORCH]
+        if self._is_torch_extension(candidate, on_torch):
+            requirement = torch_requirement(candidate, self._catalog)
+            yield Requirement(TORCH) if self._decisions.is_allowed(candidate.name) else requirement
+        sonames: defaultdict[PackagingRequirement, list[str]] = defaultdict(list)
+        for parsed, soname in suppliers(candidate, self._catalog, self._decisions.fork):
+            sonames[parsed].append(soname)
+        for parsed, needed in sonames.items():
+            for requirement in self._names.requirements(parsed, parent=candidate.name):
+                if requirement.name != candidate.name:
+                    yield replace(requirement, needed_for=f"for {needed[0]}")
+
+    def _is_torch_extension(self, candidate: Candidate, on_torch: list[PackagingRequirement]) -> bool:
+        if candidate.name == TORCH or candidate.basis is None:
+            return False
+        if candidate.linkage is None or candidate.linkage.read_from != "binaries":
+            return needs_torch(candidate.linkage) or labelled_release(candidate.version) is not None
+        # A package that offers torch only as an extra works without it.
+        offered = (line for line in self._catalog.metadata(candidate).requires if re.match(r"torch\b(?![-_.])", line))
+        return needs_torch(candidate.linkage) and (bool(on_torch) or not any(map(_only_for, offered)))
 
     def with_bases(self, requirements: Iterable[Requirement]) -> Iterator[Requirement]:
         """Yield the requirements, and before each one with extras the same without them, to bind the base package."""
@@ -164,6 +193,13 @@ class Dependencies:
 
     def _ruled_out(self, candidate: Candidate, reason: Incompatibility) -> Requirement:
         return UnusableParent(f"<usable {candidate.name}>", incompatibility=reason)
+
+
+def _spare_parts(requirements: Iterable[PackagingRequirement], runtime: Runtime) -> set[str]:
+    """Of `nixl-cu12` and `nixl-cu13`, required together, the one that is not for the runtime."""
+    names = {canonicalize_name(parsed.name) for parsed in requirements}
+    twins = {name: re.sub(r"(?<=-cu)\d\d$", runtime.line.number, name) for name in names if runtime.kind == "cuda"}
+    return {name for name, twin in twins.items() if twin != name and twin in names}
 
 
 def _with_extras(candidate: Candidate, extras: frozenset[str]) -> Requirement:

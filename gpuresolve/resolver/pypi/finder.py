@@ -2,18 +2,20 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.compat import unavailable
+from gpuresolve.compat.policy import Decision
 from gpuresolve.compat.stand_in import can_stand_in, stand_ins
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog, Release
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
+from gpuresolve.resolver.pypi.stepping_back import StepBack
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
 
@@ -26,6 +28,7 @@ class _Query:
     library: Library | None
     #: Candidates that do not fit, to be used only if none does.
     reserves: list[Candidate] = field(default_factory=list)
+    step_back: StepBack = field(default_factory=StepBack)
 
     @property
     def asked(self) -> bool:
@@ -79,7 +82,7 @@ class Finder:
         """Return every build in range with its incompatibilities, newest first. Explanations use this."""
         query = self._query(name, requirements)
         if (sole := self._sole(query)) is not None:
-            return [self._decisions.judged(sole)]
+            return [self._decisions.judged(self._catalog.as_far_as_known(sole))]
         if self._local_only(query):
             fallback = Candidate(name, Version("0"), "local", incompatibilities=(unavailable.NotLocal(),))
             return [self._decisions.judged(stand_in) for stand_in in self._stand_ins(query)] or [fallback]
@@ -89,7 +92,9 @@ class Finder:
                 offers = self._catalog.offers(name, release)
                 for offer in [offer for offer in offers if offer.is_wheel] or offers:
                     if query.specifier.contains(offer.version, prereleases=True):
-                        judged[offer] = self._decisions.judged(self._with_source_policy(offer, query))
+                        known = self._with_source_policy(self._catalog.as_far_as_known(offer), query)
+                        judged[offer] = query.step_back.checked(self._decisions.judged(known))
+                        query.step_back.note(judged[offer])
         return sorted(judged.values(), key=lambda candidate: candidate.public, reverse=True)
 
     def _query(self, name: str, requirements: Sequence[Requirement]) -> _Query:
@@ -154,6 +159,8 @@ class Finder:
 
     def _locked_first(self, releases: list[Release], query: _Query) -> list[Release]:
         locked = self._catalog.request.preferred.get(query.name)
+        for preferred in filter(None, (requirement.preferred for requirement in query.requirements)):
+            releases = sorted(releases, key=lambda release: release.version not in preferred)
         if locked is None:
             return releases
         return sorted(releases, key=lambda release: release.version != Version(locked.public))
@@ -181,16 +188,33 @@ class Finder:
         pinned = any(requirement.is_pin for requirement in query.requirements)
         lenient = any(requirement.lenient for requirement in query.requirements)
         vouched = any(requirement.vouched for requirement in query.requirements)
+        decide = functools.partial(self._decisions.decide, asked=query.asked, pinned=pinned, lenient=lenient)
         for offer in candidates:
             if all(requirement.accepts(offer) for requirement in query.requirements):
-                candidate = self._decisions.judged(offer, any_minor=vouched)
-                decision = self._decisions.decide(candidate, asked=query.asked, pinned=pinned, lenient=lenient)
-                if decision.is_rejected:
+                if query.reserves and query.step_back.has_gone_too_far(offer):
+                    yield from query.reserves
+                    query.reserves.clear()
+                candidate = self._judged(offer, query, decide, any_minor=vouched)
+                query.step_back.note(candidate)
+                if (decision := decide(candidate)).is_rejected:
                     continue
-                if self._decisions.is_last_resort(candidate, decision):
+                if self._decisions.is_last_resort(candidate, decision) and not query.step_back.has_gone_too_far(offer):
                     query.reserves.append(candidate)
-                else:
+                elif all(requirement.accepts(candidate) for requirement in query.requirements):
                     yield candidate
+
+    def _judged(
+        self, offer: Candidate, query: _Query, decide: Callable[[Candidate], Decision], *, any_minor: bool
+    ) -> Candidate:
+        """An offer's binaries are read only if what is already known of it leaves it a chance."""
+        if query.requirements and all(requirement.spare for requirement in query.requirements):
+            return replace(offer, build=None, linkage=None, basis=offer.basis or "no-sign")
+        if offer.basis is None:
+            if decide(candidate := self._decisions.judged(offer, any_minor=any_minor)).is_rejected:
+                return candidate
+            if not query.step_back.is_worth_probing(offer):
+                return offer.with_incompatibilities(unavailable.NotChecked())
+        return query.step_back.checked(self._decisions.judged(self._catalog.inspected(offer), any_minor=any_minor))
 
     def _unfavoured(self, candidate: Candidate) -> bool:
         return candidate.runtime != self.favoured if self.favoured else False

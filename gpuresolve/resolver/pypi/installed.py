@@ -50,7 +50,10 @@ class InstalledPackages:
     def _clashing(self) -> frozenset[str]:
         catalog, chosen = self._catalog, self._solution.chosen
         lines = {
-            candidate.runtime.line for candidate in chosen.values() if candidate.runtime and candidate.runtime.release
+            candidate.runtime.line
+            for candidate in chosen.values()
+            if candidate.runtime and candidate.runtime.release and not candidate.falls_back_to_cpu
+            if self._solution.solver.decisions.binds_runtime(candidate)
         }
         claimed = {catalog.library_key(name) for name in chosen}
 

@@ -1,6 +1,8 @@
 """The values that the solver works with."""
 
+import contextlib
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -10,8 +12,10 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.stand_in import StandIn
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.model.build import CPU, Build, Runtime
-from gpuresolve.model.plan import DirectSource
+from gpuresolve.model.linkage import Linkage
+from gpuresolve.model.plan import Basis, DirectSource
 from gpuresolve.model.request import Installed
+from gpuresolve.util.timestamps import parse_timestamp
 
 ANY_VERSION = SpecifierSet()
 
@@ -45,6 +49,14 @@ class Candidate:
     #: It is an alias: this other distribution, at the same version, is installed in its place.
     provided_by: str | None = field(default=None, compare=False)
     build: Build | None = field(default=None, compare=False)
+    linkage: Linkage | None = field(default=None, compare=False)
+    #: None until it has been inspected, which happens when a solve first tries it.
+    basis: Basis | None = field(default=None, compare=False)
+    unchecked_reason: str | None = field(default=None, compare=False)
+    #: A library rule says how to find its build.
+    has_rule: bool = field(default=False, compare=False)
+    #: It also works on the CPU.
+    gpu_is_optional: bool = field(default=False, compare=False)
     #: The release whose facts were borrowed, when this one is neither indexed nor readable.
     judged_by: Version | None = field(default=None, compare=False)
     #: A wheel variant's label, and the properties of it that the targets support.
@@ -59,6 +71,16 @@ class Candidate:
     @property
     def is_sdist(self) -> bool:
         return bool(self.file and self.file.is_source)
+
+    @property
+    def uploaded(self) -> datetime | None:
+        with contextlib.suppress(ValueError):
+            return parse_timestamp(self.file.uploaded) if self.file and self.file.uploaded else None
+        return None
+
+    @property
+    def falls_back_to_cpu(self) -> bool:
+        return self.gpu_is_optional and any(reason.is_about_gpu for reason in self.incompatibilities)
 
     @property
     def runtime(self) -> Runtime | None:
@@ -103,6 +125,12 @@ class Requirement:
     lenient: bool = False
     #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
     vouched: bool = False
+    #: Its parent has such a part for each CUDA major and loads one. This one is for another major than the fork's.
+    spare: bool = False
+    #: For one that comes from the parent's binaries: a clause that says why, such as "for libcublas.so.12".
+    needed_for: str | None = None
+    #: Releases to try first.
+    preferred: SpecifierSet | None = None
     #: Why nothing can meet it. Set on `UnusableParent` and `UnsupportedLibrary`.
     incompatibility: Incompatibility | None = None
 
@@ -130,7 +158,8 @@ class Requirement:
     def __str__(self) -> str:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
         built = f" built for {self.runtime.title}" if self.runtime else ""
-        return f"{self.name}{extras}{f'=={self.candidate.version}' if self.candidate else self.specifier}{built}"
+        why = f" ({self.needed_for})" if self.needed_for else ""
+        return f"{self.name}{extras}{f'=={self.candidate.version}' if self.candidate else self.specifier}{built}{why}"
 
 
 class VirtualRequirement(Requirement):

@@ -95,6 +95,12 @@ def _score(solution: Solution) -> Score:
         frameworks={catalog.library_key(name) or name: _newness(chosen[name]) for name in frameworks},
         native=all_native((candidate.build for candidate in chosen.values()), catalog.request, catalog.session.rules),
         local_dependency=bool(local),
+        cpu_fallbacks=sum(candidate.falls_back_to_cpu for candidate in chosen.values()),
+        released={
+            catalog.library_key(name) or name: uploaded
+            for name in (*frameworks, *(root.name for root in solver.roots))
+            if (uploaded := chosen[name].uploaded)
+        },
     )
 
 

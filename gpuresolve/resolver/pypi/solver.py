@@ -10,6 +10,7 @@ from packaging.requirements import Requirement as PackagingRequirement
 from resolvelib import ResolutionImpossible
 
 from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.resolver.pypi.backjumping import decide
 from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.catalog import Catalog
@@ -34,6 +35,8 @@ class RootRequirements:
     installed: tuple[PackagingRequirement, ...] = ()
     #: Keys of libraries that were asked for, and that the packages which can use them must be able to use.
     partners: frozenset[str] = frozenset()
+    #: The runtime of the torch that an earlier solve chose, for packages that load a library named for it.
+    torch_runtime: Runtime | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Solver:
     ) -> None:
         self.catalog, self.fork, self.root_requirements, self._capped = catalog, fork, root_requirements, capped
         self.names = Names(catalog, fork, root_requirements.asked)
-        self.decisions = Decisions(catalog, fork, capped=capped)
+        self.decisions = Decisions(catalog, fork, capped=capped, torch_runtime=root_requirements.torch_runtime)
         self.dependencies = Dependencies(catalog, self.names, self.decisions, root_requirements.partners)
         constraints: dict[str, list[Requirement]] = {}
         for parsed in root_requirements.constraints:
@@ -132,6 +135,10 @@ class Solver:
         if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
             look_ahead.close()
             return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)
+        if torch_runtime := self._runtime_for_variants(result):
+            look_ahead.close()
+            root_requirements = replace(self.root_requirements, torch_runtime=torch_runtime)
+            return Solver(self.catalog, self.fork, root_requirements, self._capped).solve(pool)
         indirect = self.depended_on(result) - depended_on
         self.finder.favoured = self._leading_runtime(result)
         held_back = (self.best(root) != result.chosen[root.name] for root in self.roots)
@@ -139,6 +146,18 @@ class Solver:
             again = self._attempt(depended_on | indirect, look_ahead)
             return again if isinstance(again, Solution) else result
         return result
+
+    def _runtime_for_variants(self, solution: Solution) -> Runtime | None:
+        """Return torch's runtime if a package like bitsandbytes was judged by another library than it would load."""
+        torch = solution.chosen.get("torch")
+        if self.root_requirements.torch_runtime or self.fork.on_cpu or not (torch and torch.runtime):
+            return None
+        for candidate in solution.chosen.values():
+            if candidate.build and candidate.linkage and candidate.linkage.variants:
+                loaded = BuildFacts(candidate.build, candidate.linkage).for_runtime(torch.runtime)
+                if loaded and loaded.build != candidate.build:
+                    return torch.runtime
+        return None
 
     def _keep_gpu_extras(self) -> None:
         """Require the extras that bring GPU support, or `jax[cuda12]` could backtrack to a release without one."""

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement as PackagingRequirement
 
+from gpuresolve.binary.signs import sign_in_metadata
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.policy import Decision
 from gpuresolve.model.build import CPU, Runtime
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Basis, Package, Plan
 from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, title_of, unfit_installed
 from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.linkage_warnings import linkage_warnings
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
@@ -47,6 +49,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
 
 def _package(candidate: Candidate, solution: Solution, requested: bool) -> Package:
     is_local = candidate.stand_in or (candidate.installed and candidate.installed.inherited)
+    basis, unchecked_reason = _basis(candidate, solution.solver.catalog)
     return Package(
         name=candidate.name,
         version=str(candidate.version),
@@ -60,13 +63,29 @@ def _package(candidate: Candidate, solution: Solution, requested: bool) -> Packa
         dependencies=tuple(sorted(solution.edges[candidate.name])),
         requested=requested,
         kept=candidate.installed is not None,
+        basis=basis,
+        unchecked_reason=unchecked_reason,
+        gpu_is_optional=candidate.gpu_is_optional,
     )
+
+
+def _basis(candidate: Candidate, catalog: Catalog) -> tuple[Basis, str | None]:
+    """The dependencies of a source distribution are a sign that is known only once it has been chosen."""
+    if candidate.is_sdist and candidate.basis == "no-sign":
+        requires = [line for line in catalog.metadata(candidate).requires if "extra" not in line.partition(";")[2]]
+        if sign := sign_in_metadata(candidate.name, candidate.version, requires, catalog.session.rules):
+            return "unchecked", f"it has no wheel to read, and {sign}"
+    return candidate.basis or (candidate.build.origin if candidate.build else "no-sign"), candidate.unchecked_reason
 
 
 def _runtime(solution: Solution) -> Runtime | None:
     """The release that the toolkit's libraries and torch come from, else the newest that anything was built with."""
     catalog, fork = solution.solver.catalog, solution.solver.fork
     gpu = [candidate for candidate in solution.chosen.values() if candidate.runtime and candidate.runtime.release]
+    gpu = [candidate for candidate in gpu if not candidate.falls_back_to_cpu]
+    # A package that needs only the driver may be for another major, and then says nothing of the environment.
+    on_line = [candidate for candidate in gpu if candidate.runtime and candidate.runtime.agrees(fork.runtime.line)]
+    gpu = on_line if on_line or catalog.request.runtime else gpu
     if not gpu:
         return fork.wanted if solution.solver.depends_on_runtime else None
     if len(fork.runtime.release) > 1:
@@ -103,10 +122,13 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
             if isinstance(reason, unavailable.Yanked)
         )
         yield from _unusable_partners(candidate, solution)
-        if candidate.judged_by:
+        yield from linkage_warnings(candidate, solution)
+        if candidate.judged_by and candidate.build:
             basis = "another file of that release" if candidate.judged_by == candidate.version else candidate.judged_by
             yield f"{candidate} was never measured; its GPU support is inferred from {basis}"
-        if not all_native([candidate.build], catalog.request, catalog.session.rules):
+        if not candidate.falls_back_to_cpu and not all_native(
+            [candidate.build], catalog.request, catalog.session.rules
+        ):
             yield ptx_warning(str(candidate))
     for pin in solution.pins:
         yield from (f"{pin} has no extra named {extra}" for extra in solver.dependencies.missing_extras(pin))

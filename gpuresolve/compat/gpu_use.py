@@ -1,0 +1,38 @@
+"""Decides how much a package depends on its GPU code, and on the CUDA libraries of its environment."""
+
+import re
+
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.linkage import Linkage
+from gpuresolve.rules.libraries import Library
+
+_GPU_WORD = re.compile(r"cuda|gpu|rocm|nvidia|tensorrt")
+
+
+def has_gpu_name(name: str) -> bool:
+    """Whether the name says that GPU code is the package's purpose, as `faiss-gpu` and `spconv-cu120` do."""
+    return Runtime.from_label(name) not in (None, CPU) or bool(_GPU_WORD.search(name))
+
+
+def needs_torch(linkage: Linkage | None) -> bool:
+    """Whether the package cannot be imported without a torch that exports its symbols."""
+    return bool(linkage and linkage.torch_symbols and not (linkage.torch_is_optional or linkage.is_plugin))
+
+
+def gpu_is_optional(name: str, linkage: Linkage | None, library: Library | None) -> bool:
+    """Whether the package still works, on the CPU, where its GPU code cannot run. Then that is a warning.
+
+    Frameworks are left out: they have CPU builds, and a GPU target is never given one unasked.
+    """
+    if needs_torch(linkage) or (library and library.role not in ("library", "binding")):
+        return False
+    if library and library.runs_on_cpu:
+        return True
+    if library or linkage is None or linkage.read_from == "names" or has_gpu_name(name):
+        return False
+    return linkage.is_plugin or linkage.torch_is_optional or not linkage.links
+
+
+def is_self_contained(linkage: Linkage | None) -> bool:
+    """Whether its GPU code needs only the driver, so that it runs beside libraries of any CUDA major."""
+    return bool(linkage and linkage.read_from != "names" and not (linkage.requires or linkage.torch_symbols))

@@ -1,0 +1,71 @@
+"""Warns of what a solution's binaries need and the solve could not, or did not have to, provide."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.compat.incompatibilities import ArchUnsupported, MissingSoname
+from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.pypi.sonames import required_sonames, supplying
+from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, mismatch
+from gpuresolve.resolver.wording import listed
+from gpuresolve.rules.sonames import parse_soname
+
+
+def linkage_warnings(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    if candidate.linkage and not candidate.falls_back_to_cpu:
+        yield from _unsupplied(candidate, solution)
+        yield from _other_torch(candidate, solution)
+        yield from _narrower_modules(candidate, solution)
+
+
+def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    catalog, fork = solution.solver.catalog, solution.solver.fork
+    # A dependency that was not read, such as one of TensorRT's stubs, may hold anything, and has its own warning.
+    if any(solution.chosen[name].basis == "unchecked" for name in solution.edges[candidate.name]):
+        return
+    linkages = [package.linkage for package in solution.chosen.values() if package.linkage]
+
+    def is_supplied(soname: str) -> bool:
+        parsed = parse_soname(soname, catalog.session.rules)
+        if parsed and parsed.rule.runtime == "rocm":
+            return TORCH in solution.chosen or all(target.rocm for target in catalog.request.targets)
+        return bool(supplying(soname, catalog, fork.runtime)) or any(linkage.holds(soname) for linkage in linkages)
+
+    if missing := [soname for soname in required_sonames(candidate, catalog, fork) if not is_supplied(soname)]:
+        yield MissingSoname(listed(missing)).about(str(candidate)) + "; it has to be on the machine's library path"
+
+
+def _other_torch(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    assert candidate.linkage
+    torch, symbols = solution.chosen.get(TORCH), candidate.linkage.torch_symbols
+    if torch is None or not symbols:
+        return
+    if reason := mismatch(symbols, torch, solution.solver.catalog):
+        is_side_module = candidate.linkage.torch_is_optional or candidate.linkage.is_plugin
+        yield reason.about(f"a module of {candidate}" if is_side_module else str(candidate))
+    elif (labelled := labelled_release(candidate.version)) and not labelled.contains(torch.version, prereleases=True):
+        yield f"{candidate} was built for torch{labelled}; it loads with {torch}, but may still misbehave"
+
+
+def _narrower_modules(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    """Only where the package was asked for and has no rule, since most of such modules serve one kind of GPU."""
+    assert candidate.linkage
+    solver = solution.solver
+    is_asked = any(root.name == candidate.name for root in solver.roots)
+    if (
+        candidate.has_rule
+        or candidate.build is None
+        or candidate.incompatibilities
+        or solver.fork.on_cpu
+        or not is_asked
+    ):
+        return
+    for module in candidate.linkage.narrower_modules:
+        build = replace(candidate.build, sass=module.sass, ptx=module.ptx)
+        for target in solver.catalog.request.targets:
+            for reason in incompatibilities_of(build, target, solver.catalog.session.rules):
+                if isinstance(reason, ArchUnsupported):
+                    yield reason.about(f"{module.path} in {candidate}") + "; the features in that module will fail"
+                    return

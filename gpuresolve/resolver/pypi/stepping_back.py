@@ -1,0 +1,59 @@
+"""Limits how far a solve steps back from a release whose GPU code does not fit, for packages that have no rule."""
+
+from gpuresolve.compat import unavailable
+from gpuresolve.compat.incompatibilities import Incompatibility, WrongRuntime
+from gpuresolve.fetch.library_builds import is_pure
+from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.ranking import is_years_older
+
+#: How many releases that do not fit are probed before the older ones are given up.
+MAX_PROBES = 8
+
+
+class StepBack:
+    """Follows one package's releases, newest first."""
+
+    def __init__(self) -> None:
+        self._unfit: list[Candidate] = []
+
+    def note(self, candidate: Candidate) -> None:
+        if not candidate.has_rule and any(reason.is_about_gpu for reason in candidate.incompatibilities):
+            self._unfit.append(candidate)
+
+    def is_worth_probing(self, candidate: Candidate) -> bool:
+        """An older release is not built for a newer CUDA major, so none can help where that is what is wanted."""
+        newer = [unfit for unfit in self._unfit if unfit.public > candidate.public]
+        reasons = (reason for unfit in newer for reason in unfit.incompatibilities)
+        return len(newer) < MAX_PROBES and not any(map(_wants_newer_runtime, reasons))
+
+    def has_gone_too_far(self, candidate: Candidate) -> bool:
+        """Whether a release that works on the CPU is better than going back to this one for the GPU's sake."""
+        newest = self._unfit[0] if self._unfit else None
+        if newest is None or not newest.gpu_is_optional:
+            return False
+        if newest.uploaded and candidate.uploaded:
+            return is_years_older(candidate.uploaded, newest.uploaded)
+        return len(self._unfit) >= MAX_PROBES
+
+    def checked(self, candidate: Candidate) -> Candidate:
+        """A release does not come to fit by having no GPU code, or none that could be read."""
+        if not self._unfit or candidate.incompatibilities or candidate.installed:
+            return candidate
+        if candidate.is_sdist:
+            return candidate.with_incompatibilities(unavailable.SourceOnly())
+        if candidate.public >= self._unfit[0].public:
+            return candidate
+        if candidate.basis == "unchecked":
+            return candidate.with_incompatibilities(unavailable.NotChecked())
+        # A torch extension that was CPU-only in torch's earlier days, like torchcodec, is still the same thing.
+        is_extension = candidate.linkage and candidate.linkage.torch_symbols
+        has_none = candidate.basis in ("no-gpu-code", "no-sign") or (
+            candidate.basis is None and is_pure(candidate.file.artifact if candidate.file else None)
+        )
+        return candidate.with_incompatibilities(unavailable.NoGpuCode()) if has_none and not is_extension else candidate
+
+
+def _wants_newer_runtime(reason: Incompatibility) -> bool:
+    return isinstance(reason, WrongRuntime) and (
+        reason.built_for.kind != reason.wanted.kind or reason.built_for.release[:1] < reason.wanted.release[:1]
+    )
