@@ -49,7 +49,7 @@ class BuildEnvironment:
         self._session = session.amended(
             pre=False, upgrade=False, no_binary=no_binary, python=None, local="never", prefix=prefix
         )
-        self._session.reporter = _Nested(session.reporter, title)
+        self._session.reporter = NestedReporter(session.reporter, title)
         host = host_target(self._session, python=base)
         self._targets = tuple(dict.fromkeys(map(host.with_gpus_of, targets))) or (host,)
 
@@ -85,11 +85,13 @@ class BuildEnvironment:
             lines = "".join(f"import site; site.addsitedir({str(folder)!a})\n" for folder in planned.folders)
             (self.environment.site_packages / "gpuresolve-build.pth").write_text(lines)
 
-    def variables(self, *, for_gpus: bool) -> dict[str, str]:
+    def variables(self, *, for_gpus: bool, quiet: bool = False) -> dict[str, str]:
         from gpuresolve.host.local.variables import arch_lists, variables
 
         if for_gpus:
-            return variables(self.environment, self._real_targets, self._outer)
+            session = self._outer.amended()
+            session.reporter = Reporter() if quiet else self._outer.reporter
+            return variables(self.environment, self._real_targets, session)
         return arch_lists(self._real_targets)
 
     def _request(self, tools: Sequence[Requirement], planned: PlannedPackages, fixed: Sequence[str]) -> Request:
@@ -135,11 +137,11 @@ def python_like(targets: Sequence[Target]) -> Path:
     return (find_python(targets[0].python_minor) if targets else None) or Path(sys.executable)
 
 
-class _Nested(Reporter):
+class NestedReporter(Reporter):
     """Reports the build tools' installation only in verbose mode, and detects cycles of nested builds."""
 
     def __init__(self, outer: Reporter, title: str) -> None:
-        self.waiting: tuple[str, ...] = (*(outer.waiting if isinstance(outer, _Nested) else ()), title)
+        self.waiting: tuple[str, ...] = (*(outer.waiting if isinstance(outer, NestedReporter) else ()), title)
         if title in self.waiting[:-1]:
             raise Refusal(f"{title} is needed to build itself: {' needs '.join(self.waiting)}")
         if len(self.waiting) > MAX_NESTING:

@@ -7,12 +7,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpuresolve.build.backend import Backend, Kind
+from gpuresolve.build.compilers import compiler_variables
 from gpuresolve.build.environments import BuildEnvironment, PlannedPackages
 from gpuresolve.build.results import Results
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import PYTHON
+from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
-from gpuresolve.rules.source_builds import FRAMEWORKS, frameworks_of, recipe_for
+from gpuresolve.rules.source_builds import COMPILERS, FRAMEWORKS, GpuBuild, frameworks_of, recipe_for
+from gpuresolve.util.errors import GpuresolveError
 
 
 class Project:
@@ -20,7 +23,8 @@ class Project:
         self, name: str, title: str, tree: Path, work: Path, python: Path, targets: Sequence[Target], session: Session
     ) -> None:
         self._title, self._work, self._python, self._targets, self._session = title, work, python, targets, session
-        self._recipe = recipe_for(name, session.rules)
+        self._tree, self._recipe = tree, recipe_for(name, session.rules)
+        self._compiler_for: tuple[Runtime, GpuBuild | None] | None = None
         self._own_variables = self._recipe.variables(tree, targets)
         logs = None if session.settings.no_cache else Results(session.cache_dir, session.store)
         self.backend = Backend(title, tree, work / "env" / PYTHON, work, session.reporter, logs)
@@ -35,13 +39,35 @@ class Project:
     def environment(self) -> BuildEnvironment:
         return BuildEnvironment(self._title, self._work / "env", self._python, self._targets, self._session)
 
+    def build_for(self, runtime: Runtime, gpu_build: GpuBuild | None) -> None:
+        """Have `prepare` set the build up for a GPU runtime, with a compiler if it needs one."""
+        if gpu_build:
+            self._own_variables |= gpu_build.environment(self._targets)
+        if runtime.kind == "cuda" and (gpu_build or self._session.rules[COMPILERS]["nvcc"].is_used_by(self._tree)):
+            self._compiler_for = runtime, gpu_build
+
+    def _variables(self, has_framework: bool) -> dict[str, str]:
+        if self._compiler_for is None:
+            return self.environment.variables(for_gpus=has_framework)
+        runtime, gpu_build = self._compiler_for
+        variables = self.environment.variables(for_gpus=has_framework, quiet=True)
+        links = gpu_build.links if gpu_build else ()
+        try:
+            return compiler_variables(variables, runtime, links, self._targets, self._python, self._session)
+        except GpuresolveError as error:
+            if gpu_build:
+                raise
+            # Without a recipe, nothing says that the project cannot do without its CUDA code.
+            self._session.reporter.warn(f"{error}, so {self._title} may fail to build, or lack its GPU code")
+            return variables
+
     def prepare(self, kind: Kind, planned: PlannedPackages) -> None:
         """Install the build's requirements next to the packages in `planned`."""
         fixed = [package.name for package in planned.packages if package.name in self.frameworks]
         tools = [*self._recipe.tools, *(tool for name in fixed for tool in self._session.rules[FRAMEWORKS][name].tools)]
         requirements = [*self.backend.requires, *map(Requirement, tools)]
         self.environment.fill(requirements, planned, fixed)
-        self.backend.variables = self.environment.variables(for_gpus=bool(fixed)) | self._own_variables
+        self.backend.variables = self._variables(bool(fixed)) | self._own_variables
         dynamic = self.backend.further_requires(kind)
         if further := [requirement for requirement in dynamic if requirement not in requirements]:
             self.environment.fill([*requirements, *further], planned, fixed)

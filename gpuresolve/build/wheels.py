@@ -15,11 +15,12 @@ from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
 from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.session import Session
+from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.platform import marker_environment, wheel_tags
 from gpuresolve.model.request import Request
-from gpuresolve.model.target import gpus_in
-from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs
+from gpuresolve.model.target import gpus_in, kinds_in
+from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs, recipe_for, shaping_rules
 from gpuresolve.util.errors import Cause, Refusal
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class _Builder:
         origin = package.file or direct
         assert origin
         source = Source(origin, direct.subdirectory if direct else None, self._session)
-        wheel = self._results.wheel(key) if (key := self._key(source)) else None
+        wheel = self._results.wheel(key) if (key := self._key(package, source)) else None
         wheel = wheel or self._build(package, source)
         version = self._checked(package, wheel)
         direct = direct if isinstance(source.origin, Artifact) else source.origin
@@ -106,7 +107,7 @@ class _Builder:
 
         return inspect_python(self._python or python_like(self._plan.targets))
 
-    def _key(self, source: Source) -> list[object] | None:
+    def _key(self, package: Package, source: Source) -> list[object] | None:
         """Return the cache key. An editable wheel has none, since building it also compiles in the project's folder."""
         import platform
 
@@ -118,8 +119,19 @@ class _Builder:
         against: list[object] = [
             (package.name, package.version, package.variant, package.source) for package in frameworks
         ]
-        against += [str(self._plan.runtime)] if frameworks else []
-        return identity and ["wheel", identity, machine, gpus, against, build_inputs(self._session.rules)]
+        rules = self._session.rules
+        runtime = self._plan.runtime if frameworks else self._gpu_runtime and self._gpu_runtime.line
+        inputs = [str(runtime), build_inputs(rules), shaping_rules(package.name, rules)]
+        return identity and ["wheel", identity, machine, gpus, against, inputs]
+
+    @property
+    def _gpu_runtime(self) -> Runtime | None:
+        """The runtime to compile GPU code for. It has no release if nothing in the plan needs a particular one."""
+        kinds = kinds_in(self._plan.targets)
+        if self._plan.on_cpu or self._session.settings.cpu or not kinds:
+            return None
+        runtime = self._plan.runtime or self._session.settings.runtime or Runtime(kinds[0])
+        return runtime if runtime.is_gpu else None
 
     def _build(self, package: Package, source: Source) -> Artifact:
         from gpuresolve.build.pinning import add_requirements
@@ -134,13 +146,19 @@ class _Builder:
             if self._python is None and required and any(path.suffix in _COMPILED for path in tree.rglob("*")):
                 raise _not_portable(package, f"is compiled against {' and '.join(required)}")
             chosen = [self.packages[name] for name in project.frameworks if name in self.packages]
+            recipe, runtime = recipe_for(package.name, self._session.rules), self._gpu_runtime
+            gpu_build = recipe.gpu_build(Version(package.version), runtime)
+            if self._python is None and gpu_build:
+                raise _not_portable(package, "has GPU code to compile")
+            if self._python and runtime:
+                project.build_for(runtime, gpu_build)
             self._session.reporter.note(f"building {title}{self._against(chosen)}")
             project.prepare(kind, self._planned(package, project))
             wheel = project.backend.wheel(kind)
             if chosen and not wheel.name.endswith("-any.whl"):
                 add_requirements(wheel, [f"{package.name}=={package.version}" for package in chosen])
             # A back end may write into the folder, so its state is taken again.
-            return self._results.keep_wheel(self._key(source), wheel)
+            return self._results.keep_wheel(self._key(package, source), wheel)
 
     def _against(self, chosen: list[Package]) -> str:
         if not chosen:

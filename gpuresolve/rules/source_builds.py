@@ -3,14 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.rules.libraries import Clause
 from gpuresolve.rules.loader import Rules, Section
 
 
@@ -23,12 +27,74 @@ class Framework:
     uses: str
     needs: str
     tools: tuple[str, ...] = ()
+    #: Its builds that use the C++11 ABI of libstdc++. Prebuilt extensions are named for the ABI.
+    cxx11_abi: tuple[Clause, ...] = ()
+    #: An installed file that states the ABI, relative to site-packages.
+    abi_stated_in: str | None = None
 
     def __post_init__(self) -> None:
-        try:
-            re.compile(self.uses), re.compile(self.needs)
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from error
+        _check_patterns(self.uses, self.needs)
+
+
+@dataclass(frozen=True)
+class CompilerSource:
+    """Packages that make up a CUDA toolkit. `{release}` stands for its release, such as 12.4."""
+
+    backend: Literal["pip", "conda"]
+    runtimes: tuple[Runtime, ...]
+    requires: tuple[str, ...]
+    #: The package with the headers and link library of each library that a build may link.
+    libraries: dict[str, str]
+    #: A shell pattern for the folder that holds `bin/nvcc`, relative to the prefix.
+    home: str = "."
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """`[compiler.nvcc]`: the signs that a build runs nvcc, and where to get one."""
+
+    source: str
+    files: tuple[str, ...]
+    uses: str
+    fetch: tuple[CompilerSource, ...]
+
+    def __post_init__(self) -> None:
+        _check_patterns(self.uses)
+
+    def is_used_by(self, tree: Path) -> bool:
+        is_named = any(re.search(self.uses, source_text(tree / file)) for file in self.files)
+        return is_named and any(tree.rglob("*.cu"))
+
+
+def _check_patterns(*patterns: str) -> None:
+    try:
+        for pattern in patterns:
+            re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuBuild(Clause):
+    """How some releases of a project are built for one runtime."""
+
+    #: `{sm}` stands for the targets' architectures (`75;86`), and `{sm_families}` for their families (`70;80`).
+    variables: dict[str, str] = field(default_factory=dict)
+    #: The `library` rules of what the result links, or "driver".
+    links: tuple[str, ...] = ()
+    min_sm: int | None = None
+
+    def environment(self, targets: Sequence[Target]) -> dict[str, str]:
+        """The user's own values win. In a list of options they come last, where they override these."""
+        numbers = sorted({sm for target in targets for sm in target.sm})
+        families = sorted({sm // 10 * 10 for sm in numbers})
+        variables = {}
+        for name, template in self.variables.items():
+            value = template.replace("{sm}", ";".join(map(str, numbers)))
+            value = value.replace("{sm_families}", ";".join(map(str, families)))
+            own = os.environ.get(name, "")
+            variables[name] = f"{value} {own}".strip() if value.startswith("-") else own or value
+        return variables
 
 
 @dataclass(frozen=True)
@@ -43,6 +109,12 @@ class Recipe:
     gfx_spellings: tuple[str, ...] = ("gfx{gfx}",)
     #: The project's file in which the spellings that it accepts stand in quotes.
     gfx_listed_in: str | None = None
+    gpu_builds: tuple[GpuBuild, ...] = ()
+    #: Its wheels on the default index, and any build that `gpu_builds` does not cover, use the CPU only.
+    cpu_by_default: bool = False
+
+    def gpu_build(self, version: Version, runtime: Runtime | None) -> GpuBuild | None:
+        return next((build for build in self.gpu_builds if runtime and build.covers(version, runtime)), None)
 
     def variables(self, tree: Path, targets: Sequence[Target]) -> dict[str, str]:
         """The build's environment variables. They name one GPU; code for the others comes through extras."""
@@ -63,11 +135,17 @@ class BuildInputs:
 
 FRAMEWORKS = Section("built_against", Framework)
 RECIPES = Section("recipe", Recipe)
+COMPILERS = Section("compiler", Compiler)
 BUILD_INPUTS = Section("build_inputs", BuildInputs)
 
 
 def recipe_for(name: str, rules: Rules) -> Recipe:
     return rules[RECIPES].get(canonicalize_name(name), Recipe())
+
+
+def shaping_rules(name: str, rules: Rules) -> list[object]:
+    """The rules that shape a project's build, for the keys of what is cached from it."""
+    return [repr(recipe_for(name, rules)), repr(rules[FRAMEWORKS]), repr(rules[COMPILERS])]
 
 
 def gfx_of(targets: Sequence[Target]) -> list[str]:

@@ -1,12 +1,38 @@
 """Rules on vendors' indexes: where they are, and which packages each may serve."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.rules.libraries import Clause
 from gpuresolve.rules.loader import Section
+
+PATH_FIELDS = ("name", "file_name", "version", "label", "major", "framework", "abi", "python", "platform")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prebuilt(Clause):
+    """Where a project keeps wheels whose address depends on the rest of the environment."""
+
+    packages: tuple[str, ...]
+    #: Below the vendor's address: a wheel, or a page of links. It may hold any of `PATH_FIELDS` in braces.
+    path: str
+    #: The distribution that the wheels are compiled against. Its build then gives `{label}`.
+    framework: str | None = None
+    #: Without a framework: the values of `{label}` that exist.
+    labels: tuple[str, ...] = ()
+    #: The packages have no source on the default index.
+    sole: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(set(re.findall(r"\{([^{}]*)\}", self.path)) - set(PATH_FIELDS)):
+            raise ValueError(f"path has the unknown field {{{unknown[0]}}}")
+
+    def filled(self, fields: Mapping[str, str]) -> str:
+        return re.sub(r"\{(\w+)\}", lambda match: fields.get(match[1], ""), self.path)
 
 
 @dataclass(frozen=True)
@@ -17,7 +43,7 @@ class Vendor:
     url: str
     source: str
     #: Shell patterns. It is never asked for anything else, so it cannot shadow other packages.
-    packages: tuple[str, ...]
+    packages: tuple[str, ...] = ()
     #: Those of its packages that nobody else publishes. They are not looked for on the default index.
     sole: tuple[str, ...] = ()
     #: More that it serves on one platform, such as "linux-aarch64", where the default index lacks them.
@@ -33,6 +59,9 @@ class Vendor:
     file_hosts: tuple[str, ...] = ()
     #: Other addresses of the same index. Another vendor's pages may link to the files there.
     other_urls: tuple[str, ...] = ()
+    #: The source distributions of its packages are stubs, whose build only downloads a wheel from here.
+    stubs: bool = False
+    prebuilt: tuple[Prebuilt, ...] = ()
 
     @property
     def health_check(self) -> str | None:

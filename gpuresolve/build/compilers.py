@@ -1,0 +1,170 @@
+"""Finds an nvcc that suits a build's runtime and GPUs, or fetches one into the cache."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from gpuresolve.build.results import Results
+from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.fetch.session import Session
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.local.find import find_with
+from gpuresolve.host.targets import host_target
+from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.request import Inputs, Request
+from gpuresolve.model.target import Target
+from gpuresolve.rules.hardware import cuda_releases
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
+from gpuresolve.rules.source_builds import COMPILERS, CompilerSource
+from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
+
+#: How many releases of the toolkit are tried with one source, since not every release is published everywhere.
+_RELEASES_TRIED = 3
+
+
+def compiler_variables(
+    variables: Mapping[str, str],
+    runtime: Runtime,
+    links: Sequence[str],
+    targets: Sequence[Target],
+    python: Path,
+    session: Session,
+) -> dict[str, str]:
+    """Return `variables` changed to use a suitable toolkit, which has the libraries in `links` too."""
+    home = local_toolkit(runtime, links, targets, python, session) or _fetched(runtime, links, targets, python, session)
+    toolkit = session.rules[TOOLKITS]["cuda"]
+    # Conda's toolkits keep headers and libraries only below targets/, where torch does not look.
+    root = next(home.glob("targets/*/include"), home / "include").parent
+    libraries = [root / "lib", root / "lib64", root / "lib" / "stubs", root / "lib64" / "stubs"]
+    searched = {"PATH": [home / "bin"], "CPATH": [root / "include"]}
+    searched |= dict.fromkeys(("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"), libraries)
+    changed = dict.fromkeys(toolkit.sets, str(home)) | dict.fromkeys(toolkit.sets_compiler, str(home / "bin" / "nvcc"))
+    # The system's own folders are searched anyway, and would hide others if they were moved forward.
+    for name, folders in searched.items() if home != Path("/usr") else ():
+        present = variables.get(name, os.environ.get(name, "")).split(os.pathsep)
+        added = (str(folder) for folder in folders if folder.is_dir())
+        changed[name] = os.pathsep.join(dict.fromkeys(filter(None, [*added, *present])))
+    return {**variables, **changed}
+
+
+def local_toolkit(
+    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
+) -> Path | None:
+    prefix = python.parent.parent
+    libraries = find_with((), session, *([prefix] if Environment(prefix).is_conda else []))
+    layouts = session.rules[LAYOUTS]
+    headers = [header for name in links if name in layouts and (header := layouts[name].header)]
+    for library in libraries:
+        home, release = Path(library.path), library.build.runtime
+        if library.name != "cuda" or not (home / "bin" / "nvcc").is_file() or not release:
+            continue
+        folders = [home / "include", *home.glob("targets/*/include")]
+        is_whole = all(any((folder / header).is_file() for folder in folders) for header in headers)
+        if is_whole and release.agrees(runtime.line) and _suits(release, targets, session.rules):
+            return home
+    return None
+
+
+def releases_to_fetch(runtime: Runtime, targets: Sequence[Target], rules: Rules) -> list[Runtime]:
+    """The toolkit releases that can build for the targets, best first.
+
+    The best is the newest that is no newer than the plan's libraries or any driver. Later ones rely on minor-version
+    compatibility, and come last, oldest first.
+    """
+    limits = [limit for limit in (runtime, *(target.cuda for target in targets)) if limit and len(limit.release) > 1]
+    usable = [cuda for cuda in cuda_releases(rules) if cuda.agrees(runtime.line) and _suits(cuda, targets, rules)]
+    usable.sort(key=lambda cuda: cuda.release)
+    within = [cuda for cuda in usable if all(cuda.release <= limit.release for limit in limits)]
+    return [*reversed(within), *(cuda for cuda in usable if cuda not in within)]
+
+
+def _suits(release: Runtime, targets: Sequence[Target], rules: Rules) -> bool:
+    return not any(incompatibilities_of(Build(release, compilers=(release,)), target, rules) for target in targets)
+
+
+def _attempts(
+    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], rules: Rules
+) -> Iterator[tuple[CompilerSource, Runtime]]:
+    """A source that lacks one of the libraries comes last, and then the machine may have it."""
+    releases = releases_to_fetch(runtime, targets, rules)
+    sources = sorted(rules[COMPILERS]["nvcc"].fetch, key=lambda source: not source.libraries.keys() >= set(links))
+    for line in dict.fromkeys(release.line for release in releases):
+        for source in sources:
+            if line in source.runtimes:
+                in_line = [release for release in releases if release.line == line]
+                yield from ((source, release) for release in in_line[:_RELEASES_TRIED])
+
+
+def _fetched(runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session) -> Path:
+    results, host = (
+        Results(session.cache_dir, session.store),
+        host_target(session.amended(local="never"), python=python),
+    )
+    attempts = _attempts(runtime, links, targets, session.rules) if host.os == "linux" else ()
+    failures: dict[str, GpuresolveError] = {}
+    for source, release in attempts:
+        if source.backend in failures and not isinstance(failures[source.backend], Refusal):
+            continue
+        wanted = [*source.requires, *(source.libraries[name] for name in links if name in source.libraries)]
+        specs = tuple(text.replace("{release}", release.number) for text in wanted)
+        key = ["toolkit", source.backend, specs, host.platform]
+        prefix = results.place("toolkit", key)
+        try:
+            if not (results.get(key) and _home(prefix, source)):
+                machines = tuple(dict.fromkeys(map(host.with_gpus_of, targets)))
+                _install(source, specs, Request((), machines, runtime=release), prefix, python, session)
+        except GpuresolveError as error:
+            failures[source.backend] = error
+            continue
+        if home := _home(prefix, source):
+            _add_linker_names(home, source)
+            results.put(key, True)
+            session.reporter.note(f"this machine has no suitable nvcc; using that of {release.title} in {home}")
+            return home
+    causes = [Cause("no-compiler", f"With {backend}: {error}.") for backend, error in failures.items()]
+    causes.append(Cause("no-compiler", "Load a module or install a CUDA toolkit, and name it in CUDA_HOME."))
+    kind = next((type(error) for error in failures.values() if not isinstance(error, Refusal)), Refusal)
+    raise kind(f"no nvcc for {runtime.line.title} suits the GPUs here, and none could be fetched", causes)
+
+
+def _home(prefix: Path, source: CompilerSource) -> Path | None:
+    return next((nvcc.parent.parent for nvcc in prefix.glob(f"{source.home}/bin/nvcc")), None)
+
+
+def _install(
+    source: CompilerSource, specs: tuple[str, ...], request: Request, prefix: Path, python: Path, outer: Session
+) -> None:
+    from gpuresolve.build.environments import NestedReporter
+    from gpuresolve.build.metadata import SourceMetadataBuilder
+
+    session = outer.amended(
+        backend=source.backend, pre=False, upgrade=False, no_binary=(), python=None, local="never", prefix=prefix
+    )
+    session.reporter = NestedReporter(outer.reporter, "nvcc")
+    if source.backend == "conda":
+        from gpuresolve.installer.conda.install import installing
+        from gpuresolve.resolver.conda.planning import CondaBackend
+
+        plan = CondaBackend(replace(request, inputs=Inputs(specs)), session, SourceMetadataBuilder()).answer().plan
+        with installing(plan, Environment(prefix), session.store, session.rules):
+            return
+    from gpuresolve.installer.wheels import install
+    from gpuresolve.resolver.pypi.entry import resolve
+
+    plan = resolve(replace(request, requirements=tuple(map(Requirement, specs))), session, SourceMetadataBuilder())
+    install(plan, Environment(prefix), session, python=python)
+
+
+def _add_linker_names(home: Path, source: CompilerSource) -> None:
+    """Wheels hold no links, but nvcc looks in `lib64`, and CMake for names like `libcudart.so`."""
+    if source.backend != "pip":
+        return
+    links = {home / "lib" / f"{stem_of(file)}.so": file.name for file in (home / "lib").glob("lib*.so.*")}
+    for link, destination in {**links, home / "lib64": "lib"}.items():
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(destination)
