@@ -5,12 +5,13 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpuresolve.cli.status_line import StatusLine
 from gpuresolve.util.errors import GpuresolveError
 from gpuresolve.util.redaction import redact, redact_all
 from gpuresolve.util.reporter import Reporter, size
@@ -72,6 +73,7 @@ class Terminal(Reporter):
         self._said: set[str] = set()
         self._lock = threading.Lock()
         self._bars: Progress | None = None
+        self._status = StatusLine()
 
     def note(self, text: str) -> None:
         if not self._quiet:
@@ -83,13 +85,25 @@ class Terminal(Reporter):
 
     def detail(self, text: str) -> None:
         for number, line in enumerate(text.splitlines() if self._verbose else ()):
-            say(f"  {line}" if number else line, err=True)
+            self._say(f"  {line}" if number else line)
+
+    @contextmanager
+    def working(self, label: str) -> Iterator[None]:
+        with nullcontext() if self._quiet else self._status.showing(label, harmless):
+            yield
+
+    def activity(self, text: str) -> None:
+        self._status.activity = text
+
+    def _say(self, line: str) -> None:
+        with self._status.paused():
+            say(line, err=True)
 
     def _once(self, line: str) -> None:
         with self._lock:
             if line not in self._said:
                 self._said.add(line)
-                say(line, err=True)
+                self._say(line)
 
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
@@ -98,6 +112,11 @@ class Terminal(Reporter):
                 say(f"{label} ({size(total)})" if total else label, err=True)
             yield lambda count: None
             return
+        with self._status.paused(), self._bar(label, total) as advance:
+            yield advance
+
+    @contextmanager
+    def _bar(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         with self._lock:
             bars = self._bars = self._bars or _start_bars()
             task = bars.add_task(harmless(label), total=total)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gpuresolve.commands.recheck import NewFacts, Recheck
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
+from gpuresolve.host.overrides import record_overrides
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer import venvs
 from gpuresolve.installer.locking import locked
@@ -57,6 +58,7 @@ def deploy(
                 environment.forget()
                 plan = solve_again()
         has_gpu_code = recheck.found_gpu_code or any(package.build for package in plan.packages)
+        record_overrides(environment.prefix, plan.overridden)
         diagnosis = _check(plan, environment, session, changed) if has_gpu_code and not plan.partial else None
     return Installation(plan, environment.prefix, changed, diagnosis)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
@@ -78,12 +79,15 @@ def make_request(
 
 def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
     """Raises Refusal, with ways out that have themselves been solved, if nothing can work."""
-    plan = _answer(request, session, ways_out=ways_out).plan
-    return replace(plan, notes=request.notes + plan.notes)
+    with session.reporter.working("resolving"):
+        plan = _answer(request, session, ways_out=ways_out).plan
+    pins = (f"{package.name}=={package.version}" for package in plan.packages if package.name in request.overrides)
+    return replace(plan, overridden=tuple(pins), notes=request.notes + plan.notes)
 
 
 def explain(name: str, request: Request, session: Session) -> Explanation:
-    return driver.explain(name, _answer(replace(request, require_hashes=False), session))
+    with session.reporter.working("resolving"):
+        return driver.explain(name, _answer(replace(request, require_hashes=False), session))
 
 
 def _answer(request: Request, session: Session, *, ways_out: bool = True) -> driver.Answer:
@@ -118,10 +122,12 @@ def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:
         return
     quiet = session.amended(**vars(request.settings or session.settings))
     quiet.reporter = Reporter()
+    attempts = count(1)
 
     def attempt(suggestion: "Suggestion") -> Plan:
         from gpuresolve.host.environment import Environment
 
+        session.reporter.activity(f"trying way out {next(attempts)}")
         # The parts of a split go into new environments.
         environment = Environment(request.prefix) if request.prefix and "target" not in suggestion.settings else None
         retargets = suggestion.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", "rocm"}
@@ -139,4 +145,5 @@ def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:
         hashes = {name: digests for name, digests in changed.hashes.items() if name not in suggestion.edits}
         return solve(replace(changed, requirements=edited, hashes=hashes, may_refresh=False), amended, ways_out=False)
 
-    refusal.ways_out = tuple(find_ways_out(refusal, request, quiet, attempt))
+    with session.reporter.working("no solution; looking for what would work"):
+        refusal.ways_out = tuple(find_ways_out(refusal, request, quiet, attempt))

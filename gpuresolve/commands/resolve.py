@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
-from gpuresolve.model.request import Inputs
+from gpuresolve.model.request import Inputs, Request
 from gpuresolve.util.errors import BadInput
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def resolve(inputs: Inputs, session: Session, *, lock: Path | None = None) -> Plan:
-    """Make a plan and write it to `lock`, if given. A name that ends in .txt gets conda's explicit format."""
+    """Make a plan and write it to `lock`, if given. A .txt gets pins, or conda's explicit format."""
     return resolve_and_compare(inputs, session, lock=lock)[0]
 
 
@@ -26,8 +26,8 @@ def resolve_and_compare(inputs: Inputs, session: Session, *, lock: Path | None) 
     command = shlex.join(["resolve", *(["-o", str(lock)] if lock else [])])
     request, session = planning.make_request(inputs, session, command=command, for_lock=lock is not None)
     is_explicit = lock is not None and lock.suffix == ".txt"
-    if is_explicit and session.settings.backend != "conda":
-        raise BadInput(f"{lock}: only the conda back end writes a .txt file; name the lock pylock.toml")
+    if lock and is_explicit and session.settings.backend != "conda":
+        return _export_pins(request, session, lock), None
     earlier = _contents(lock, session, is_explicit) if lock else None
     if lock and earlier and not is_explicit and not session.settings.upgrade:
         from gpuresolve.lock.load import locked_versions
@@ -45,6 +45,31 @@ def resolve_and_compare(inputs: Inputs, session: Session, *, lock: Path | None) 
     if warning := changes.warning(lock, dry_run=session.settings.dry_run):
         plan = replace(plan, warnings=(*plan.warnings, f"{warning}; a lock holds only what its last command named"))
     return plan, changes
+
+
+def resolve_for_uv(inputs: Inputs, session: Session) -> tuple[Plan, str]:
+    """Make a plan, and the `[tool.uv]` entries that make uv choose its builds."""
+    from gpuresolve.commands import planning
+    from gpuresolve.commands.export.origins import local_warnings
+    from gpuresolve.commands.export.uv_tables import uv_tables
+
+    request, session = planning.make_request(inputs, session, command="resolve --format uv", for_lock=True)
+    if session.settings.backend == "conda":
+        raise BadInput("uv cannot install conda packages; leave out --format uv, or use --backend pip")
+    plan = planning.solve(request, session)
+    return replace(plan, warnings=(*plan.warnings, *local_warnings(plan))), uv_tables(plan, session)
+
+
+def _export_pins(request: Request, session: Session, path: Path) -> Plan:
+    """As with a lock, the versions that the file already has are kept where they still fit."""
+    from gpuresolve.commands import planning
+    from gpuresolve.commands.export.pins import earlier_pins, pin_warnings, write_pins
+
+    earlier = earlier_pins(path, request.inputs)
+    plan = planning.solve(request if session.settings.upgrade else replace(request, preferred=earlier), session)
+    if not session.settings.dry_run:
+        write_pins(plan, path, session)
+    return replace(plan, warnings=(*plan.warnings, *pin_warnings(plan)))
 
 
 def _contents(path: Path, session: Session, is_explicit: bool) -> "Contents | None":

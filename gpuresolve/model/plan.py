@@ -92,6 +92,8 @@ class Plan:
     warnings: tuple[str, ...] = ()
     #: Why newer builds were passed over, and what local libraries saved.
     notes: tuple[str, ...] = ()
+    #: The releases that overrides chose, as `name==version`. Their dependents may ask for others.
+    overridden: tuple[str, ...] = ()
 
     @property
     def download_size(self) -> int:

@@ -17,6 +17,14 @@ class Reporter:
         """Something shown only with `--verbose`."""
 
     @contextmanager
+    def working(self, label: str) -> Iterator[None]:
+        """A job that may take long, and whose size is not known."""
+        yield
+
+    def activity(self, text: str) -> None:
+        """The step that such a job has reached. It may be called many times a second."""
+
+    @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         """A job of `total` bytes. The caller passes each count of finished bytes to the yielded function."""
         yield lambda count: None

@@ -57,7 +57,7 @@ class Catalog:
         self.markers = marker_environment(self.platform)
         self.indexes = Indexes(session, refresh=refresh, platform=self.platform.platform)
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
-        self.chooser = FileChooser(self.platform, self.settings.cutoff)
+        self.chooser = FileChooser(self.platform, self.settings.cutoff, self.settings.package_cutoffs)
         self._keys = {name: key for key, rule in session.rules[LIBRARIES].items() for name in rule.distributions}
         self.builds = Builds(self.platform.platform, session)
         self._once = Once()

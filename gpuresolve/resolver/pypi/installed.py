@@ -11,6 +11,7 @@ from gpuresolve.model.request import Installed
 from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.rules.libraries import LIBRARIES, provided_name
+from gpuresolve.util.lenient import lenient_requirement
 
 
 class InstalledPackages:
@@ -149,7 +150,7 @@ def _requirements(installed: Installed) -> list[Requirement]:
     requirements = []
     for line in installed.requires:
         try:
-            requirements.append(Requirement(line))
+            requirements.append(lenient_requirement(line))
         except InvalidRequirement:
             continue
     return requirements

@@ -57,6 +57,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         self._substitutes = Substitutes(catalog, finder)
         self._pinned: Mapping[Identifier, Candidate] = {}
         self._resumed: Identifier | None = None
+        self._tried = 0
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> Identifier:
         return identify(requirement_or_candidate)
@@ -124,7 +125,12 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         return requirement.accepts(candidate)
 
     def get_dependencies(self, candidate: Candidate) -> Iterable[Requirement]:
-        requirements = [] if isinstance(candidate, FilesOwner) else self._dependencies.of(candidate)
+        if isinstance(candidate, FilesOwner):
+            return []
+        self._tried += 1
+        step = f"{candidate} for {self._finder.fork.wanted}, candidate {self._tried}"
+        self._catalog.session.reporter.activity(f"trying {step}")
+        requirements = self._dependencies.of(candidate)
         self._look_ahead.prefetch(requirements)
         return requirements
 

@@ -1,0 +1,1 @@
+"""Writes a plan in the forms that pip and uv read."""
