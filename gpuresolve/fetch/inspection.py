@@ -25,7 +25,6 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.plan import Artifact
 from gpuresolve.rules.index import Record
-from gpuresolve.rules.measure import matches
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.reporter import size
 
@@ -128,10 +127,11 @@ class Inspector:
             return _unchecked(subject, str(error))
         return _of_library(completed(probed, subject, version, self._session.index, pure=pure), linked.linkage, files)
 
-    def torch_exports(self, info: Path) -> set[int] | None:
-        """What an installed torch exports, for `match_exports`; None if its libraries cannot be read."""
+    def torch_exports(self, site: Path) -> set[int] | None:
+        """What the torch in a site-packages folder exports, for `match_exports`; None if its libraries cannot be read."""
         patterns = Subject.of_library("torch", self._session.rules).method.exports
-        files = {path: info.parent / path for path in recorded_files(info) if matches(path, *patterns)}
+        # Not by RECORD: in a conda prefix these are links to another package's files.
+        files = {str(file): file for pattern in patterns for file in sorted(site.glob(pattern))}
 
         def read() -> FileReport:
             reports = sound(report_on_members((file_member(file, path) for path, file in files.items()), opened=False))

@@ -142,5 +142,5 @@ def test_an_installed_library_that_is_replaced_is_read_again(session):
 
 def test_an_installed_torch_tells_its_exports(session):
     info = installed("torch", library("torch/lib/libc10.so", defines=["_ZN3c104keptEv"]))
-    match = match_exports(["_ZN3c104keptEv", "_ZN3c104goneEv"], Inspector(session).torch_exports(info))
+    match = match_exports(["_ZN3c104keptEv", "_ZN3c104goneEv"], Inspector(session).torch_exports(info.parent))
     assert (match.loads, match.missing) == (False, ("_ZN3c104goneEv",))
