@@ -11,6 +11,7 @@ from packaging.version import Version
 from gpuresolve.binary.loader import SharedObject
 from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.compat.gpu_use import gpu_is_optional
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.vendors.rocm import gfx_runs
 from gpuresolve.doctor import fixes
@@ -45,11 +46,13 @@ class Subject:
     #: The name of the distribution, or the key of a library from outside.
     package: str
     key: str | None = None
+    runs_on_cpu: bool = False
+    is_scanned: bool = False
 
     @property
     def is_framework(self) -> bool:
         """Whether it uses GPU libraries rather than being one. Extensions and packages without a rule count."""
-        return not self.library or self.library.role in ("framework", "extension")
+        return self.is_scanned or not self.library or self.library.role in ("framework", "extension")
 
     @property
     def group(self) -> str | None:
@@ -66,7 +69,7 @@ def incompatible_builds(
     if not inventory.wants_gpu:
         return
     groups: dict[tuple[str | None, str, str], list[tuple[Subject, Incompatibility]]] = defaultdict(list)
-    for subject in (*_packages(programs, explained, inventory), *_other_libraries(programs, inventory)):
+    for subject in (*_packages(explained, inventory), *_other_libraries(programs, inventory)):
         for reason in dict.fromkeys(
             r for target in inventory.targets for r in _incompatibilities(subject, target, inventory)
         ):
@@ -80,11 +83,14 @@ def incompatible_builds(
             yield _finding([subject for subject, _ in group], group[0][1], culprits, inventory)
 
 
-def _packages(programs: Sequence[Program], explained: Collection[str], inventory: Inventory) -> Iterator[Subject]:
+def _packages(explained: Collection[str], inventory: Inventory) -> Iterator[Subject]:
     for distribution in inventory.distributions:
-        build = _build(distribution, inventory) if distribution.key else _best_build(distribution, programs, inventory)
-        if build and distribution.name not in explained:
-            essential = inventory.is_for_gpus(distribution) and not _is_program(distribution, inventory)
+        if distribution.name not in explained and (build := _build(distribution, inventory)):
+            linkage = inventory.linkage_of(distribution)
+            runs_on_cpu = distribution.is_scanned and gpu_is_optional(distribution.name, linkage, distribution.library)
+            essential = inventory.is_for_gpus(distribution) and not (
+                runs_on_cpu or _is_program(distribution, inventory)
+            )
             yield Subject(
                 str(distribution),
                 distribution.place,
@@ -95,6 +101,8 @@ def _packages(programs: Sequence[Program], explained: Collection[str], inventory
                 essential,
                 distribution.name,
                 distribution.key,
+                runs_on_cpu,
+                distribution.is_scanned,
             )
     for key, framework in inventory.frameworks.items():
         if not framework.key:
@@ -113,20 +121,6 @@ def _build(distribution: Distribution, inventory: Inventory) -> Build | None:
     jit = inventory.rules[JITS].get(distribution.key or "")
     has_other_compiler = jit and any(map(os.environ.get, jit.variables))
     return dataclasses.replace(build, compilers=()) if has_other_compiler else build
-
-
-def _best_build(distribution: Distribution, programs: Sequence[Program], inventory: Inventory) -> Build | None:
-    """A package without a rule may have a file for each runtime or kind of GPU, so only its best file counts."""
-    files = [
-        file for file in inventory.files(distribution) if any(file.identity in run.process.loaded for run in programs)
-    ]
-    builds = [build for file in files if (build := inventory.probes.of_file(file.path)).runtime]
-    with_code = [build for build in builds if build.has_device_code]
-
-    def faults(build: Build) -> int:
-        return sum(len(incompatibilities_of(build, target, inventory.rules)) for target in inventory.targets)
-
-    return min(with_code or builds, key=faults, default=None)
 
 
 def _is_program(distribution: Distribution, inventory: Inventory) -> bool:
@@ -188,6 +182,8 @@ def _finding(
         message += f" The same goes for {listing(others, limit=20)}."
     if first.library and first.library.optional:
         message += f" Only {first.library.optional} will not work."
+    elif first.runs_on_cpu:
+        message += " It will run on the CPU only."
     code, fix = reason.doctor_code or reason.code, _replacement(subjects, culprits, inventory)
     if isinstance(reason, incompatibilities.CompilerLacksArch) and not first.essential:
         code = "toolchain"
@@ -199,7 +195,9 @@ def _finding(
     if isinstance(reason, incompatibilities.ArchUnsupported) and reason.arch.startswith("gfx"):
         message = _for_amd(message, first, reason.arch, inventory)
     rejected = any(
-        inventory.policy.decide(subject.package, subject.key, [reason], unused=not first.essential).is_rejected
+        inventory.policy.decide(
+            subject.package, subject.key, [reason], unused=not first.essential, runs_on_cpu=subject.runs_on_cpu
+        ).is_rejected
         for subject in subjects
     )
     names = tuple(subject.package for subject in subjects)

@@ -37,6 +37,8 @@ class Distribution:
     conda: bool = False
     listed: tuple[str, ...] | None = None
     build: Build | None = None
+    #: No rule says how to find its build, so all its binaries are read.
+    is_scanned: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

@@ -4,7 +4,18 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
-from gpuresolve.doctor import companions, driver, duplicates, fixes, missing, overwritten, shadowing, system, toolchain
+from gpuresolve.doctor import (
+    companions,
+    driver,
+    duplicates,
+    extensions,
+    fixes,
+    missing,
+    overwritten,
+    shadowing,
+    system,
+    toolchain,
+)
 from gpuresolve.doctor.builds import incompatible_builds
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 from gpuresolve.doctor.inventory import Inventory
@@ -85,16 +96,23 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
     programs = simulate(inventory)
     clashes = [*overwritten.clashes(inventory), *companions.mismatched_extensions(inventory)]
     clashes += companions.mismatched_libraries(programs, _packages_in(clashes), inventory)
+    clashes += extensions.mismatched_plugins(inventory)
+    clashes += extensions.undefined_torch_symbols(_packages_in(clashes), inventory)
     yield from clashes
+    yield from extensions.missing_variants(inventory)
     # A package that has to be replaced anyway gets no findings on what it holds or would load.
     replaced = _packages_in(clashes)
     yield from missing.lost_files(inventory)
-    yield from incompatible_builds(programs, replaced, inventory)
+    unfit = list(incompatible_builds(programs, replaced, inventory))
+    yield from unfit
+    # No library would help a package whose own kernels cannot run.
+    replaced |= _packages_in(unfit) & {package.name for package in inventory.distributions if package.is_scanned}
     yield from system.needing_newer_libc(programs, inventory)
     yield from driver.ptx_too_new(inventory)
     yield from shadowing.wrong_copies(programs, inventory)
     yield from missing.unresolved(programs, replaced, inventory)
     yield from duplicates.copies(programs, inventory)
+    yield from extensions.unchecked(inventory)
 
 
 def _packages_in(findings: Sequence[Finding]) -> set[str]:

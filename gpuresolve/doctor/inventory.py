@@ -7,19 +7,26 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.loader import Disk, Identity, SharedObject
 from gpuresolve.binary.loader_path import LoaderPath
+from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.compat.policy import Policy
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
 from gpuresolve.doctor.probes import Probes
+from gpuresolve.fetch.inspection import Inspection
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.local import versions
 from gpuresolve.host.overrides import without_overridden
+from gpuresolve.host.preloads import active_preloads, info_stem
 from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.target import Target
-from gpuresolve.rules.doctor import Families, startups
+from gpuresolve.rules.doctor import JITS, STARTUPS, Families, startups
 from gpuresolve.rules.libraries import LIBRARIES, library_of
+from gpuresolve.rules.local import LAYOUTS
+from gpuresolve.rules.sonames import without_runtime_suffix
 
 
 class Inventory:
@@ -100,26 +107,64 @@ class Inventory:
         library = self.rules[LIBRARIES].get(key or "")
         return versions.in_dist_info(Path(file.real_path).parent.parent, list(library.distributions if library else ()))
 
+    def inspection_of(self, distribution: Distribution) -> Inspection:
+        return self.probes.inspection(distribution)
+
+    def facts_of(self, distribution: Distribution) -> BuildFacts | None:
+        """Of a package with one library for each runtime release, the facts of the one that it would load."""
+        facts = self.inspection_of(distribution).facts
+        return facts.for_runtime(self.variant_runtime) if facts and facts.linkage and facts.linkage.variants else facts
+
+    def linkage_of(self, distribution: Distribution) -> Linkage:
+        facts = self.facts_of(distribution)
+        return (facts and facts.linkage) or Linkage(read_from="names")
+
     def build_of(self, distribution: Distribution) -> Build | None:
-        return self.probes.of_distribution(distribution)
+        if not distribution.is_scanned:
+            return self.probes.of_distribution(distribution)
+        facts = self.facts_of(distribution)
+        return facts.build if facts and facts.has_gpu_code else None
 
     def runtime_of(self, distribution: Distribution) -> Runtime | None:
         build = self.build_of(distribution) if distribution.key else Build(CPU)
         return build.runtime if build else None
 
     def is_for_gpus(self, distribution: Distribution) -> bool:
-        """Whether a fault in its GPU code stops the work.
+        """Whether a fault in its GPU code stops the work on a GPU.
 
-        A package without a rule may have that code as a side line, or be one of several back ends that another brings.
+        A scanned package may have that code as a side line, or be one of several back ends that another brings.
         """
-        if distribution.key:
+        if not distribution.is_scanned or distribution.optional:
             return not distribution.optional
+        linkage, build = self.linkage_of(distribution), self.build_of(distribution)
+        if needs_torch(linkage):
+            return True
+        if linkage.is_plugin or linkage.torch_is_optional:
+            return False
+        family = without_runtime_suffix(distribution.name)
+        back_ends = [d for d in self.distributions if d.name != family and without_runtime_suffix(d.name) == family]
+        if build and build.has_device_code and len(back_ends) < 2:
+            return True
         if any(dependent.requirement_on(distribution.name) for dependent in self.distributions):
             return False
         linked = [
             set(map(self.families.key, file.elf.needed)) - {None} for file in self.files(distribution) if file.is_module
         ]
         return all(linked) or any(keys & self.frameworks.keys() for keys in linked)
+
+    @cached_property
+    def preloads(self) -> dict[str, list[str]]:
+        """The libraries that gpuresolve's import hook loads before a distribution, by `info_stem` of its dist-info."""
+        return {
+            info_stem(entry.info): [os.path.normpath(site / library) for library in entry.libraries]
+            for site in {distribution.site for distribution in self.distributions}
+            for entry in active_preloads(site)
+        }
+
+    @property
+    def variant_runtime(self) -> Runtime | None:
+        """The runtime by which a package with a library for each would choose: torch's, if there is one."""
+        return self.runtime_of(self.frameworks["torch"]) if "torch" in self.frameworks else self.runtime
 
     def drives_gpu(self, framework: Distribution) -> bool:
         return self.runtime_of(framework) != CPU
@@ -129,7 +174,7 @@ class Inventory:
         """The GPU runtime of the leading framework, or failing that of the libraries."""
         candidates = (
             *self.frameworks.values(),
-            *(distribution for distribution in self.distributions if distribution.key),
+            *(distribution for distribution in self.distributions if distribution.key and not distribution.is_scanned),
         )
         return next(
             (runtime for distribution in candidates if (runtime := self.runtime_of(distribution)) not in (None, CPU)),
@@ -153,7 +198,7 @@ class Inventory:
 
     def _read(self) -> Iterator[Distribution]:
         from_conda = list(self._conda_packages()) if self.environment.is_conda else []
-        replaced = set()
+        replaced, platform = set(), self.targets[0].platform
         for installed in without_overridden(self.environment.installed(), self.environment.prefix):
             assert installed.info
             key, library = library_of(installed.name, self.rules) or (None, None)
@@ -174,8 +219,16 @@ class Inventory:
                 library,
                 installed.requires,
                 conda=installed.fixed,
+                is_scanned=not Subject.of_release(
+                    installed.name, installed.version, platform, self.rules
+                ).is_judged_by_rule
+                and not self._has_own_checks(key),
             )
         yield from (package for package in from_conda if package.key not in replaced)
+
+    def _has_own_checks(self, key: str | None) -> bool:
+        """Frameworks and the libraries that a local install can supply are described by other rules."""
+        return key in self.rules[STARTUPS] or key in self.rules[LAYOUTS] or key in self.rules[JITS]
 
     def _conda_packages(self) -> Iterator[Distribution]:
         """The conda packages that have a `library` rule, except those that hold only headers."""

@@ -13,6 +13,7 @@ from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.rules.doctor import matches
 from gpuresolve.rules.local import LAYOUTS, stem_of
+from gpuresolve.rules.sonames import parse_soname
 
 CODE = "missing-library"
 
@@ -62,7 +63,10 @@ def unresolved(programs: Sequence[Program], explained: Collection[str], inventor
                 )
                 groups[dependent, _kind(lookup, inventory)].append(lookup)
     for (dependent, kind), lookups in groups.items():
-        if dependent.name not in explained and not _has_a_working_variant(dependent, programs, inventory):
+        is_required = any(lookup.name in inventory.linkage_of(dependent).requires for lookup in lookups)
+        if dependent.name not in explained and (
+            is_required or not _has_a_working_variant(dependent, programs, inventory)
+        ):
             yield _finding(dependent, kind, lookups, programs, inventory)
 
 
@@ -74,10 +78,14 @@ def _is_needed(lookup: Lookup, inventory: Inventory) -> bool:
         return False
     if lookup.opened and (required := families.rule(by.name).opens):
         return matches(lookup.name, required)
+    owner = inventory.owner(by)
+    if owner and owner.is_scanned and (linkage := inventory.linkage_of(owner)).read_from == "binaries":
+        # A library that only a plug-in or an add-on module links is not required.
+        if lookup.name in (*linkage.links, *linkage.requires):
+            return lookup.name in linkage.requires
     if families.key(lookup.name):
         return True
     # Other packages carry modules for libraries that few have, such as one for each FFmpeg release.
-    owner = inventory.owner(by)
     is_core = families.key(by.name) or (owner and owner.role == "framework")
     return bool(is_core) and inventory.python is not None and inventory.python.elf.machine == by.elf.machine
 
@@ -89,14 +97,14 @@ def _is_preloaded_part(lookup: Lookup, inventory: Inventory) -> bool:
 
 
 def _kind(lookup: Lookup, inventory: Inventory) -> str:
-    if not inventory.families.key(lookup.name):
+    if not (inventory.families.key(lookup.name) or parse_soname(lookup.name, inventory.rules)):
         return "system"
     return "unreachable" if lookup.name in inventory.by_name else "absent"
 
 
 def _has_a_working_variant(dependent: Distribution, programs: Sequence[Program], inventory: Inventory) -> bool:
     """Packages like bitsandbytes carry one library for each runtime, and pick as they start."""
-    if dependent.key:
+    if not dependent.is_scanned:
         return False
     lookups = [lookup for program in programs for lookup in program.process.lookups]
     roots = {lookup.by.root for lookup in lookups if inventory.owner(lookup.by.root.file) is dependent}
@@ -123,6 +131,9 @@ def _finding(
         elif all(_is_preloaded_part(lookup, inventory) for lookup in lookups):
             message, certain = f"{message} Only kernels that are compiled at run time are affected.", False
         fix = fixes.put_first(":".join(folders))
+        if dependent.is_scanned and not dependent.conda:
+            # That writes the import hook, which lasts, where a variable serves only one shell.
+            fix = fixes.install(inventory, [dependent.pin])
     else:
         message = f"{subject}, and the loader finds {them} nowhere.{_other_majors(names, inventory)}"
         fix = _supply(dependent, names, inventory)
@@ -149,6 +160,6 @@ def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> 
     runtime = next(filter(None, map(inventory.families.runtime_named, names)), None)
     runtime = runtime or (inventory.runtime_of(dependent) if dependent.key else inventory.runtime)
     # A framework's own name brings the extras that hold its libraries.
-    requests = [dependent.release] if dependent.role == "framework" else []
+    requests = [dependent.release] if dependent.role == "framework" else [dependent.pin] * dependent.is_scanned
     requests += [fixes.request_for(key, runtime, inventory) for key in keys]
     return fixes.install(inventory, requests, runtime.line if runtime else None)

@@ -4,14 +4,15 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from gpuresolve.binary.dynamic_symbols import dynamic_symbols
 from gpuresolve.binary.elf import opened_by_name
+from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
+from gpuresolve.fetch.inspection import Inspection, Inspector
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build
 from gpuresolve.model.target import LocalLibrary
@@ -29,6 +30,8 @@ class Probes:
     def __init__(self, platform: str, session: Session) -> None:
         self._platform, self._session = platform, session
         self._cache = FactsCache(session.rules, session.cache_dir)
+        self._inspector = Inspector(session)
+        self._inspections: dict[Distribution, Inspection] = {}
         self._builds: dict[Distribution, Build | None] = {}
 
     def of_distribution(self, distribution: Distribution) -> Build | None:
@@ -39,11 +42,27 @@ class Probes:
             )
         return self._builds[distribution]
 
-    def of_file(self, path: str) -> Build:
-        from gpuresolve.fetch.probes import measure_files
+    def inspection(self, distribution: Distribution) -> Inspection:
+        """What its binaries hold and need. Frameworks, vendors' libraries and well-known CPU packages are not read."""
+        if distribution not in self._inspections:
+            rules, name = self._session.rules, distribution.name
+            is_read = distribution.listed is None and not (distribution.stand_in or is_cpu_project(name, rules))
+            if is_read and (distribution.is_scanned or distribution.role == "extension"):
+                inspection = self._inspector.of_installed(name, distribution.version, self._platform, distribution.info)
+            else:
+                inspection = Inspection("no-sign")
+            self._inspections[distribution] = inspection
+        return self._inspections[distribution]
 
-        measure = partial(measure_files, [Path(path)], None, self._session.rules)
-        return self._remembered(Build, "build", [path], measure) or Build()
+    def torch_exports(self, torch: Distribution) -> set[int] | None:
+        return self._inspector.torch_exports(torch.site)
+
+    def undefined_in(self, provider: str, symbols: tuple[str, ...]) -> tuple[str, ...]:
+        def compare() -> tuple[str, ...]:
+            defined, _ = dynamic_symbols(Path(provider))
+            return tuple(name for name in symbols if name not in defined)
+
+        return self._remembered(tuple[str, ...], ("undefined", symbols), [provider], compare) or ()
 
     def of_local(self, library: LocalLibrary) -> Build | None:
         """None if its kernels are missing or its files cannot be read."""

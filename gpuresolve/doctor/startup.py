@@ -4,14 +4,22 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpuresolve.binary.loader import Loaded, Process, SharedObject
+from gpuresolve.binary.signs import sign_in_metadata
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.inventory import Inventory
+from gpuresolve.fetch.probes import recorded_files
+from gpuresolve.host.preloads import info_stem
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.doctor import STARTUPS, Startup, Step
 from gpuresolve.rules.local import stem_of
+
+_LOADS_WHEELS = re.compile(
+    rb"""import nvidia|from nvidia|["'/]nvidia["'/.]|pathfinder|load_library\(\)|^import (torch|cupy)""", re.MULTILINE
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +43,12 @@ def simulate(inventory: Inventory) -> list[Program]:
         linked = {inventory.families.key(name) for file in roots for name in file.elf.needed}
         host = next((program for key, program in programs.items() if key in linked), None)
         process = host.process if host else Process(inventory.disk, inventory.python)
-        # How such a package finds its libraries is not known, so it is credited with finding all that are installed.
-        process.last_resort = inventory.by_name
+        process.last_resort = inventory.by_name if host or _finds_wheels(distribution, inventory) else {}
+        _preload(distribution, process, inventory)
         for file in roots:
-            process.load(file)
+            loaded = process.load(file)
+            for name in _required_names_opened(file, distribution, inventory):
+                process.open(name, loaded)
             _follow_names(process, inventory)
         if not host:
             others.append(Program(process, distribution))
@@ -50,11 +60,45 @@ def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
     process, runtime = Process(inventory.disk, inventory.python), inventory.runtime_of(framework)
     if startup.finds_wheels:
         process.last_resort = inventory.by_name
+    _preload(framework, process, inventory)
     for step in startup.steps:
         if step.covers(framework.version, runtime):
             _run_step(step, process, framework, runtime, inventory)
     _follow_names(process, inventory)
     return Program(process, framework, startup)
+
+
+def _preload(distribution: Distribution, process: Process, inventory: Inventory) -> None:
+    """What gpuresolve's import hook does."""
+    for file in filter(None, map(inventory.disk.file, inventory.preloads.get(info_stem(distribution.info.name), ()))):
+        process.load(file)
+
+
+def _finds_wheels(distribution: Distribution, inventory: Inventory) -> bool:
+    """Whether a package may load libraries from the environment's wheels itself. If in doubt, it is taken to.
+
+    One that depends on no GPU package, and whose Python code never names NVIDIA's wheels or a loader for them, cannot.
+    """
+    if not (distribution.is_scanned and inventory.linkage_of(distribution).requires):
+        return True
+    required = [line for line in distribution.requires if "extra" not in line.partition(";")[2]]
+    if sign_in_metadata("", distribution.version, required, inventory.rules):
+        return True
+    for path in recorded_files(distribution.info):
+        with suppress(OSError):
+            if path.endswith(".py") and _LOADS_WHEELS.search((distribution.site / path).read_bytes()):
+                return True
+    return False
+
+
+def _required_names_opened(file: SharedObject, distribution: Distribution, inventory: Inventory) -> list[str]:
+    """The sonames that the package's GPU code cannot work without, and that this file opens instead of linking."""
+    linkage = inventory.linkage_of(distribution)
+    wanted = [name for name in linkage.requires if name not in linkage.links and not linkage.holds(name)]
+    if not (wanted and inventory.wants_gpu):
+        return []
+    stems = set(map(stem_of, inventory.probes.names_opened(file.path)))
+    return [name for name in wanted if stem_of(name) in stems]
 
 
 def _run_step(
@@ -94,13 +138,23 @@ def _roots(distribution: Distribution, inventory: Inventory) -> list[SharedObjec
     families, files = inventory.families, inventory.files(distribution)
     entries = [file for file in files if families.is_entry(file.name, distribution.key)]
     if not (entries and distribution.key):
-        entries += [file for file in files if not families.key(file.name) and any(map(families.key, file.elf.needed))]
+        entries += [file for file in files if not families.key(file.name) and _uses_gpu(file, distribution, inventory)]
     # Of several names for one library, a program uses the soname. It starts with the main file, whose name is shortest.
     entries.sort(key=lambda file: (file.name != file.elf.soname, len(file.name)))
     distinct: dict[tuple[str, str], SharedObject] = {}
     for file in entries:
         distinct.setdefault((os.path.dirname(file.path), file.elf.soname or file.name), file)
     return list(distinct.values())
+
+
+def _uses_gpu(file: SharedObject, distribution: Distribution, inventory: Inventory) -> bool:
+    linkage, facts = inventory.linkage_of(distribution), inventory.inspection_of(distribution).facts
+    variants = facts.linkage.variants if facts and facts.linkage else ()
+    of_other_variants = {name for variant in variants if variant.linkage for name in variant.linkage.links}
+    if (of_other_variants - {*linkage.links}).intersection(file.elf.needed):
+        return False
+    is_linked = any(inventory.families.key(name) or name in linkage.requires for name in file.elf.needed)
+    return is_linked or bool(_required_names_opened(file, distribution, inventory))
 
 
 def _follow_names(process: Process, inventory: Inventory) -> None:
