@@ -56,6 +56,19 @@ def reinstall(inventory: Inventory, keep: Distribution, drop: Iterable[Distribut
     return f"{removal} && {install(inventory, [keep.pin])}"
 
 
+def conda_update(inventory: Inventory, path: str) -> str | None:
+    """None if no conda package of the environment holds the file."""
+    prefix = inventory.environment.prefix
+    if not inventory.environment.is_conda:
+        return None
+    from gpuresolve.fetch.conda.records import name_of
+    from gpuresolve.host.conda_prefix import installed_records
+
+    relative = os.path.relpath(path, os.path.realpath(prefix))
+    owner = next((record for record in installed_records(prefix) if relative in map(str, record.files)), None)
+    return shlex.join(["conda", "update", "-p", str(prefix), name_of(owner)]) if owner else None
+
+
 def put_first(folder: str, variable: str = "LD_LIBRARY_PATH") -> str:
     return f'export {variable}={shlex.quote(folder)}"${{{variable}:+:${variable}}}"'
 

@@ -79,10 +79,10 @@ def _is_needed(lookup: Lookup, inventory: Inventory) -> bool:
     if lookup.opened and (required := families.rule(by.name).opens):
         return matches(lookup.name, required)
     owner = inventory.owner(by)
-    if owner and owner.is_scanned and (linkage := inventory.linkage_of(owner)).read_from == "binaries":
-        # A library that only a plug-in or an add-on module links is not required.
-        if lookup.name in (*linkage.links, *linkage.requires):
-            return lookup.name in linkage.requires
+    linkage = inventory.linkage_of(owner) if owner and owner.is_scanned else None
+    # A library that only a plug-in or an add-on module links is not required.
+    if linkage and lookup.name in (*linkage.links, *linkage.requires):
+        return lookup.name in linkage.requires
     if families.key(lookup.name):
         return True
     # Other packages carry modules for libraries that few have, such as one for each FFmpeg release.

@@ -168,8 +168,12 @@ def _lacks_versions(binding: _Binding) -> Finding | None:
     lacking = sorted(name for name in needed.difference(defined) if defined and not name.startswith("GLIBC_"))
     if not lacking:
         return None
-    if better := next((file for file in binding.alternatives() if needed <= set(file.elf.versions_defined)), None):
-        return binding.finding(f". It lacks {listing(lacking)}, which {better.path} has.", binding.prefer(better))
+    better = next((file for file in binding.alternatives() if needed <= set(file.elf.versions_defined)), None)
+    cause = f". It lacks {listing(lacking)}" + (f", which {better.path} has." if better else ".")
+    if update := fixes.conda_update(binding.inventory, binding.got.file.real_path):
+        return binding.finding(cause, update)
+    if better:
+        return binding.finding(cause, binding.prefer(better))
     message = f"{binding.by.file.path} needs {listing(lacking)}, and {binding.got.file.path} is too old for that."
     owner = binding.inventory.owner(binding.by.root.file)
     assert owner

@@ -79,7 +79,9 @@ def _finds_wheels(distribution: Distribution, inventory: Inventory) -> bool:
 
     One that depends on no GPU package, and whose Python code never names NVIDIA's wheels or a loader for them, cannot.
     """
-    if not (distribution.is_scanned and inventory.linkage_of(distribution).requires):
+    facts = inventory.inspection_of(distribution).facts
+    # Variants list their needs themselves. Such a package chooses among them by a framework that it imports first.
+    if not (distribution.is_scanned and facts and facts.linkage and facts.linkage.requires):
         return True
     required = [line for line in distribution.requires if "extra" not in line.partition(";")[2]]
     if sign_in_metadata("", distribution.version, required, inventory.rules):
@@ -154,7 +156,9 @@ def _uses_gpu(file: SharedObject, distribution: Distribution, inventory: Invento
     if (of_other_variants - {*linkage.links}).intersection(file.elf.needed):
         return False
     is_linked = any(inventory.families.key(name) or name in linkage.requires for name in file.elf.needed)
-    return is_linked or bool(_required_names_opened(file, distribution, inventory))
+    # An extension with kernels may link CUDA's runtime statically, and still needs its other libraries.
+    is_gpu_module = distribution.is_scanned and file.is_module and bool(facts and facts.has_gpu_code)
+    return is_linked or is_gpu_module or bool(_required_names_opened(file, distribution, inventory))
 
 
 def _follow_names(process: Process, inventory: Inventory) -> None:

@@ -128,7 +128,7 @@ class Inspector:
         return _of_library(completed(probed, subject, version, self._session.index, pure=pure), linked.linkage, files)
 
     def torch_exports(self, site: Path) -> set[int] | None:
-        """What the torch in a site-packages folder exports, for `match_exports`; None if its libraries cannot be read."""
+        """What the torch in `site` exports, for `match_exports`; None if its libraries cannot be read."""
         patterns = Subject.of_library("torch", self._session.rules).method.exports
         # Not by RECORD: in a conda prefix these are links to another package's files.
         files = {str(file): file for pattern in patterns for file in sorted(site.glob(pattern))}

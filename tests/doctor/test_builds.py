@@ -114,9 +114,9 @@ def test_another_processor(site, doctor):
     assert "the target has ppc64le" in message and fix.startswith("gpuresolve prefetch torch ")
 
 
-def test_a_package_without_a_rule_is_judged_by_its_best_file(site, doctor):
-    add_torch(site, "2.10.0", "12.8")
-    files = library("kernels/_C.abi3.so", needs=["libtorch.so"], fatbin=fatbin("80"))
+def test_a_package_without_a_rule_is_judged_by_all_its_files(site, doctor):
+    add_torch(site, "2.10.0", "12.8").add("c10", "1", library("torch/lib/libc10.so", defines=["_ZN3c104keptEv"]))
+    files = library("kernels/_C.abi3.so", needs=["libtorch.so"], uses=["_ZN3c104keptEv"], fatbin=fatbin("80"))
     site.add("kernels", "1.0", files | library("kernels/_hopper.abi3.so", needs=["libtorch.so"], fatbin=fatbin("90a")))
     assert doctor("driver+580-sm+80").findings == []
     assert "kernels 1.0" in doctor("driver+580-sm+70").only("arch-unsupported")[0]

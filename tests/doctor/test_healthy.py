@@ -43,7 +43,7 @@ def test_a_cpu_build_without_a_gpu_or_on_purpose(site, doctor):
 def test_no_gpu_package(site, doctor):
     site.add("plain", "1.0", library("plain/_speed.abi3.so", needs=["libabsent.so.3"]))
     site.add("onnxruntime", "1.26.0", library("onnxruntime/capi/state.abi3.so")).add("numba", "0.60.0")
-    site.add("numba-cuda", "0.30.0")
+    site.add("numba-cuda", "0.30.0", {"numba_cuda/__init__.py": ""})
     assert doctor().findings == []
 
 

@@ -1,5 +1,6 @@
 """Failures that people have reported in public, rebuilt in small."""
 
+from support.device_code import fatbin
 from support.linking import (
     add_companion,
     add_cublas,
@@ -9,6 +10,7 @@ from support.linking import (
     add_torch,
     library,
     system_library,
+    write_files,
 )
 
 
@@ -104,3 +106,39 @@ def test_rocblas_has_kernels_for_the_neighbour_of_a_gfx1031(site, doctor, monkey
 
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
     assert doctor("gfx+1031").findings == []
+
+
+def test_flash_attention_built_with_the_other_string_abi(site, doctor):
+    old = "_ZN3c105ErrorC2ENS_14SourceLocationESs"
+    new = "_ZN3c105ErrorC2ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+    write_files(add_torch(site, "2.6.0+cu124", "12.4").folder, library("torch/lib/libc10.so", defines=[old]))
+    site.add("flash-attn", "2.8.0.post2", library("flash_attn_2_cuda.abi3.so", needs=["libtorch.so"], uses=[new]))
+    message, _ = doctor().only("torch-mismatch")
+    assert "flash-attn 2.8.0.post2" in message and new in message
+    assert "the other C++ string ABI" in message and "Build it again against this torch" in message
+
+
+def test_a_plug_in_put_pypis_torch_on_a_radeon(site, doctor):
+    add_cublas(add_torch(site, "2.10.0", "12.8"))
+    message, fix = doctor("gfx+1031").only("arch-unsupported")
+    assert "torch 2.10.0" in message and "built for CUDA 12 only" in message
+    assert fix == f"gpuresolve install --prefix {site.prefix} torch --target gfx+1031"
+
+
+def test_condas_libstdcxx_is_older_than_the_compiler_of_an_extension(site, doctor, ld_cache, tmp_path):
+    old = library("lib/libcxx.so.6", defines=["@GLIBCXX_3.4.29"])
+    site.add_conda("libstdcxx-ng", "11.2.0", "h0_0", old)
+    ld_cache["libcxx.so.6"] = (system_library(tmp_path / "usr", "libcxx.so.6", "6.0.32", defines=["@GLIBCXX_3.4.32"]),)
+    traits = {"needs": ["libcxx.so.6@GLIBCXX_3.4.32"], "rpath": str(site.prefix / "lib"), "fatbin": fatbin("90")}
+    site.add("ktransformers", "0.2.1", library("KTransformersOps.abi3.so", **traits))
+    message, fix = doctor().only("shadowed-library")
+    assert f"{site.prefix}/lib/libcxx.so.6" in message and "lacks GLIBCXX_3.4.32" in message
+    assert fix == f"conda update -p {site.prefix} libstdcxx-ng"
+
+
+def test_a_jax_plug_in_newer_than_jaxlib(site, doctor):
+    add_cusparse(add_cudnn(add_cublas(add_jax(site, "0.9.2"))))
+    (site.folder / "jaxlib-0.9.2.dist-info/METADATA").write_text("Name: jaxlib\nVersion: 0.9.0.1\n")
+    message, fix = doctor().only("mixed-builds")
+    assert "jax-cuda12-plugin 0.9.2 cannot be used with jaxlib 0.9.0.1" in message
+    assert " jax==0.9.0.1 --cuda 12 " in fix
