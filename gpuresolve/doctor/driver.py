@@ -40,24 +40,24 @@ def ptx_too_new(inventory: Inventory) -> Iterator[Finding]:
                     yield from _against_driver(distribution, jit, *compiler, inventory)
 
 
-def _compiler(key: str, jit: Jit, inventory: Inventory) -> tuple[str, Runtime] | None:
-    """Where the compiler is and its release: the environment's, else the one in CUDA_HOME, else the machine's."""
+def _compiler(key: str, jit: Jit, inventory: Inventory) -> tuple[str, Runtime, Distribution | None] | None:
+    """The compiler's place, release and package: the environment's, else the one in CUDA_HOME, else the machine's."""
     from gpuresolve.host.local.find import find_libraries
 
     for distribution in (*inventory.of_library(key), inventory.named("cudatoolkit")):
         if distribution and (runtime := inventory.runtime_of(distribution)):
-            return f"{distribution} ({distribution.place})", runtime
+            return f"{distribution} ({distribution.place})", runtime, distribution
     homes = [os.path.realpath(home) for name in jit.variables if (home := os.environ.get(name))]
     toolkits = [
         library for library in find_libraries(inventory.session, coverage=False) if library.name in (key, "cuda")
     ]
     chosen = [library for library in toolkits if not homes or Path(library.path).is_relative_to(homes[0])]
     chosen.sort(key=lambda library: library.name != key)
-    return next(((library.path, library.build.runtime) for library in chosen if library.build.runtime), None)
+    return next(((library.path, library.build.runtime, None) for library in chosen if library.build.runtime), None)
 
 
 def _against_driver(
-    distribution: Distribution, jit: Jit, where: str, release: Runtime, inventory: Inventory
+    distribution: Distribution, jit: Jit, where: str, release: Runtime, owner: Distribution | None, inventory: Inventory
 ) -> Iterator[Finding]:
     rules = inventory.rules
     reasons = (reason for target in inventory.targets for reason in jit_incompatibilities(release, target, rules))
@@ -68,8 +68,9 @@ def _against_driver(
             f"Use compiler parts no newer than {reason.ceiling.title}, a newer driver, "
             f"or {jit.replaced_by}, which links the PTX itself."
         )
-        # Packages such as cuda-python show that the environment is meant to run kernels.
-        requested = any(map(inventory.named, jit.meant_with))
-        decision = inventory.policy.decide(distribution.name, distribution.key, [reason], requested=requested)
+        # A toolkit that merely lies on the machine goes unused, unless a package such as cuda-python is there too.
+        unused = owner is None and bool(jit.meant_with) and not any(map(inventory.named, jit.meant_with))
+        subject = owner if owner and inventory.policy.allows(owner.name, owner.key) else distribution
+        decision = inventory.policy.decide(subject.name, subject.key, [reason], unused=unused)
         fix = fixes.install(inventory, [jit.replaced_by or distribution.name])
         yield Finding(reason.code, error_if(decision.is_rejected), message, fix, (distribution.name,))

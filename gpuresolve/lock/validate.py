@@ -9,6 +9,7 @@ from packaging.tags import parse_tag
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.compat import incompatibilities
+from gpuresolve.compat.driver_jit import capped_compilers
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.policy import Policy
@@ -50,7 +51,9 @@ def validate(plan: Plan, targets: Sequence[Target], rules: Rules) -> Validation:
             return Validation(mismatch)
         for package, key, reason in _incompatibilities(plan, target, rules):
             subject = f"{package.name} {package.version}"
-            decision = policy.decide(package.name, key, [reason], requested=package.requested)
+            decision = policy.decide(
+                package.name, key, [reason], requested=package.requested, runs_on_cpu=package.gpu_is_optional
+            )
             validation.warnings += decision.warnings(subject)
             if decision.is_rejected:
                 validation.causes.append(Cause(reason.code, f"{reason.about(subject)}.", package.name))
@@ -100,7 +103,8 @@ def _incompatibilities(
             if tags.isdisjoint(parse_tag(wheel_tag)):
                 yield package, None, WrongWheelTags(_libc(target), wheel_tag)
     libraries = {(package.source, package.name): library_in(package, rules) for package in packages}
-    compilers = {key for _, library in filter(None, libraries.values()) for key in library.driver_jit}
+    keys = (key for key, _ in filter(None, libraries.values()))
+    compilers = capped_compilers(keys, {package.name for package in packages}, rules)
     for package in packages:
         key, library = libraries[package.source, package.name] or (None, None)
         reasons = list(_gpu_incompatibilities(package, library, plan, target, rules))
@@ -141,7 +145,10 @@ def _gpu_incompatibilities(
         return
     # A solve may take a part for another runtime beside the right one, where their files do not clash.
     if plan.runtime and build.runtime and plan.runtime != CPU and not build.runtime.agrees(plan.runtime.line):
-        return
+        # A wheel that links CUDA statically may be for another major too, and still has to run.
+        is_part = package.record or (library and not package.gpu_is_optional)
+        if is_part or build.runtime.kind != plan.runtime.kind:
+            return
     version = _version(package.local.version if package.local else package.version)
     yield from incompatibilities_of(build, target, rules, library=library, version=version)
 

@@ -32,9 +32,11 @@ def with_new_compiler(tmp_path, channel):
     return ["--backend", "conda", "--channel", "./own", "--channel", channel.url]
 
 
-def test_a_compiler_newer_than_the_driver_warns_unless_it_is_requested(cli, with_new_compiler):
-    (warning,) = check_agreement(cli, ["numba", "kernels", *with_new_compiler], OLD_DRIVER, "env")["warnings"]
-    assert "12.9.1 needs driver 575 or newer for the PTX that it writes" in warning
+def test_a_compiler_newer_than_the_driver_is_rejected_unless_it_is_allowed(cli, with_new_compiler):
+    assert check_agreement(cli, ["numba", "kernels", *with_new_compiler], OLD_DRIVER) is None
+    allowed = ["numba", "kernels", "--allow", "nvvm", *with_new_compiler]
+    warnings = check_agreement(cli, allowed, OLD_DRIVER, "env")["warnings"]
+    assert any("for the PTX that it writes" in warning for warning in warnings)
     requested = ["numba", "cuda-nvvm-impl=12.9", *with_new_compiler]
     assert check_agreement(cli, requested, OLD_DRIVER) is None
     assert check_agreement(cli, [*requested, "--allow", "nvvm"], OLD_DRIVER)["warnings"]

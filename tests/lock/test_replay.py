@@ -120,9 +120,10 @@ def test_a_compiler_whose_ptx_goes_to_the_driver_may_not_be_newer_than_it(replay
     )
     jit, compiler = wheel("jit", build=cuda("12")), wheel("nvidia-cuda-nvrtc-cu12", "12.9.86", cuda("12.9"))
     node, rules = target("driver+535-sm+90"), [tmp_path / "rules.toml"]
-    (warning,) = replay(plan(jit, compiler, on=(H100,)), node, rules=rules).warnings
-    assert warning.startswith("nvidia-cuda-nvrtc-cu12 12.9.86 needs driver 575 or newer")
-    assert warning in refusal(replay, plan(jit, replace(compiler, requested=True), on=(H100,)), node, rules=rules)
+    locked, cause = plan(jit, compiler, on=(H100,)), "nvidia-cuda-nvrtc-cu12 12.9.86 needs driver 575 or newer"
+    assert cause in refusal(replay, locked, node, rules=rules)
+    (warning,) = replay(locked, node, rules=rules, allow=["nvrtc"]).warnings
+    assert warning.startswith(cause)
 
 
 def test_allow_does_not_waive_the_glibc_that_a_package_states(replay):

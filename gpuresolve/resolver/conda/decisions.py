@@ -7,6 +7,7 @@ from itertools import chain
 
 from rattler import RepoDataRecord
 
+from gpuresolve.compat.driver_jit import capped_compilers
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import ArchUnsupported, CpuBuild, Incompatibility, WrongRuntime
 from gpuresolve.compat.policy import Decision, Policy, Waiver
@@ -99,16 +100,14 @@ class Decisions:
 
     def too_new_compilers(self, records: Mapping[str, RepoDataRecord]) -> dict[str, Decision]:
         """The compilers in a solution that are newer than the driver, where another package hands it their PTX."""
-        libraries = filter(None, map(self.builds.library, records))
-        rules = [self._rules[CONDA].get(key) for library in libraries for key in library.driver_jit]
+        capped = capped_compilers(map(self.builds.keys.get, records), records, self._rules)
+        rules = [self._rules[CONDA].get(key) for key in capped]
         names = {name for rule in rules if rule for name in (*rule.packages, *([BUNDLE] if rule.bundled else []))}
         decisions = {}
         for name in sorted(names & records.keys()):
             if runtime := declared_runtime(records[name]):
                 reasons = chain(*(jit_incompatibilities(runtime, target, self._rules) for target in self._targets))
-                # The whole toolkit is requested for its libraries, not for its compiler.
-                requested = name != BUNDLE and self.is_asked(name)
-                decisions[name] = self._policy.decide(name, self.key(name), reasons, requested=requested)
+                decisions[name] = self._policy.decide(name, self.key(name), reasons)
         return {name: decision for name, decision in decisions.items() if decision.incompatibilities}
 
     def waived(self, records: Mapping[str, RepoDataRecord], runtime: Runtime) -> tuple[str, ...]:

@@ -8,8 +8,9 @@ from rattler import RepoDataRecord
 from gpuresolve.compat.stand_in import shared_by
 from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, stored_form, version_of
 from gpuresolve.model.build import CPU, Runtime
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Basis, Package, Plan
 from gpuresolve.model.target import Target
+from gpuresolve.resolver.conda.basis import UNCHECKED_REASON, bases
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.explain import passed_over
 from gpuresolve.resolver.conda.solver import Solution, Solver, marked_runtime
@@ -22,7 +23,10 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     candidates = solver.candidates
     asked = {name_of(record) for record in solver.asked(solution)}
     records = [solution.records[name] for name in sorted(solution.records)]
-    packages = tuple(_package(record, solution, candidates, name_of(record) in asked) for record in records)
+    basis = bases(solution.records, candidates.decisions.builds)
+    packages = tuple(
+        _package(record, solution, candidates, name_of(record) in asked, basis[name_of(record)]) for record in records
+    )
     runtime = _runtime(solution, candidates)
     warnings = [*candidates.conda_request.warnings, *_incompatibilities(solution, candidates)]
     warnings += [*_doubts(solution, solver, runtime), *_unused_local(solution, candidates)]
@@ -39,7 +43,9 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     )
 
 
-def _package(record: RepoDataRecord, solution: Solution, candidates: Candidates, requested: bool) -> Package:
+def _package(
+    record: RepoDataRecord, solution: Solution, candidates: Candidates, requested: bool, basis: Basis
+) -> Package:
     name, build = name_of(record), candidates.decisions.builds.of(record)
     local, installed = candidates.stand_ins.library(record), candidates.installed.get(name)
     return Package(
@@ -55,6 +61,8 @@ def _package(record: RepoDataRecord, solution: Solution, candidates: Candidates,
         dependencies=tuple(sorted(set(map(name_in, record.depends)) & solution.records.keys())),
         requested=requested,
         kept=bool(installed and is_same(record, installed)),
+        basis=basis,
+        unchecked_reason=UNCHECKED_REASON if basis == "unchecked" else None,
     )
 
 
