@@ -7,7 +7,7 @@
 Nothing is printed. Pass a `Reporter` to receive notes and progress. Without `settings`, the configured ones apply.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
@@ -23,9 +23,11 @@ from gpuresolve.commands.index.updating import IndexUpdate
 from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.commands.install import install as _install
 from gpuresolve.commands.resolve import resolve as _resolve
+from gpuresolve.commands.resolve import resolve_for_uv
 from gpuresolve.commands.sessions import new_session
 from gpuresolve.doctor.examination import examine
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
+from gpuresolve.doctor.locks.examination import examine_lock
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect as _detect
 from gpuresolve.host.local.variables import variables_here
@@ -85,6 +87,7 @@ __all__ = [
     "resolve",
     "scan",
     "update_index",
+    "uv_tables",
 ]
 
 #: One requirement, several, or `Inputs` for files and editable projects.
@@ -109,6 +112,15 @@ def resolve(
     """Resolve the requirements into a plan, and write it to `lock` if that is given."""
     with _running(settings, reporter) as session:
         return _resolve(_inputs(wanted), session, lock=_path(lock))
+
+
+def uv_tables(wanted: Wanted, *, settings: Settings | None = None, reporter: Reporter | None = None) -> str:
+    """Resolve the requirements, and return the `[tool.uv]` entries that make uv choose the same builds."""
+    with _running(settings, reporter) as session:
+        plan, tables = resolve_for_uv(_inputs(wanted), session)
+        for warning in plan.warnings:
+            session.reporter.warn(warning)
+        return tables
 
 
 def explain(
@@ -163,9 +175,25 @@ def container(
         return write_context(_inputs(wanted), Path(folder), session, format=format, with_python=with_python)
 
 
-def doctor(*, run: bool = False, settings: Settings | None = None, reporter: Reporter | None = None) -> Diagnosis:
-    """Examine the environment that `install` would use."""
+def doctor(
+    *,
+    run: bool = False,
+    lock: str | Path | None = None,
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    environments: Sequence[str] = (),
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> Diagnosis:
+    """Examine the environment that `install` would use, or else a uv.lock, pylock.toml or pixi.lock.
+
+    `extras`, `groups` and `environments` choose parts of the lock.
+    """
+    if (run and lock) or (not lock and (extras or groups or environments)):
+        raise BadInput("run is for an environment; extras, groups and environments are for a lock")
     with _running(settings, reporter) as session:
+        if lock:
+            return examine_lock(Path(lock), session, extras=extras, groups=groups, environments=environments)
         return examine(session, run=run)
 
 

@@ -1,0 +1,126 @@
+"""The findings for what one lock would install on one target."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+
+from packaging.version import Version
+
+from gpuresolve.compat.gpu_use import has_gpu_name, needs_torch
+from gpuresolve.compat.incompatibilities import Incompatibility, MissingTorchSymbols
+from gpuresolve.compat.policy import Policy
+from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.locks.facts import Facts
+from gpuresolve.doctor.locks.selection import Selection
+from gpuresolve.fetch.session import Session
+from gpuresolve.lock.foreign import _clashes as clashes
+from gpuresolve.lock.replay import with_allowed
+from gpuresolve.lock.validate import library_in, validate
+from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.rules.libraries import library_of
+from gpuresolve.util.errors import Cause
+
+_LEADING_ROLES = ("framework", "extension", "binding")
+
+
+class Checks:
+    def __init__(self, selection: Selection, facts: Facts, session: Session, fix_options: tuple[str, ...]) -> None:
+        """`fix_options` make `resolve` answer in the terms of the tool that wrote the lock."""
+        self._selection, self._facts, self._session, self._fix_options = selection, facts, session, fix_options
+        self._packages = tuple(sorted(facts.packages, key=self._precedence))
+        leaders = [package for package in self._packages if self._role(package) in _LEADING_ROLES] or self._packages
+        runtimes = [package.build.runtime for package in leaders if package.build and package.build.runtime]
+        #: Those of its frameworks and the like. Another tool may well have locked one for each CUDA major.
+        self.runtimes: list[Runtime] = list({runtime.line: runtime for runtime in runtimes}.values())
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(runtime != CPU for runtime in self.runtimes)
+
+    def findings(self) -> Iterator[Finding]:
+        selection = self._selection
+        if selection.unsupported:
+            message = f"The lock cannot be installed: {selection.unsupported}."
+            yield Finding("wrong-platform", "error", message, self._fix(()))
+            return
+        for package, reason in selection.without_file:
+            message = f"{reason.about(f'{package.name} {package.version}')}, and the lock has no source for it."
+            yield Finding(reason.doctor_code or reason.code, "error", message, self._fix((package.name,)))
+        yield from self._incompatible_builds()
+        yield from self._extensions()
+        yield from self._unchecked()
+
+    def _incompatible_builds(self) -> Iterator[Finding]:
+        target, rules, own = self._selection.target, self._session.rules, self._selection.plan
+        runtimes: list[Runtime | None] = [*self.runtimes] or [None]
+        plans = [own] if own else [Plan((target,), runtime, self._packages) for runtime in runtimes]
+        causes: list[Cause] = []
+        for plan in (with_allowed(plan, self._session.settings) for plan in plans):
+            validation = validate(plan, [target], rules)
+            causes += validation.causes
+            yield from (Finding("limited-gpu-support", "warning", f"{text}.", "") for text in validation.warnings)
+            wheels = tuple(package for package in plan.packages if package.record is None)
+            causes += () if own else clashes(replace(plan, packages=wheels), rules)
+        codes = _doctor_codes(Incompatibility)
+        for code, group in groupby(
+            sorted(dict.fromkeys(causes), key=lambda cause: cause.code), lambda cause: cause.code
+        ):
+            # One old driver rejects a framework and a dozen of its libraries, which is one thing to mend.
+            first, *rest = group
+            names = tuple(dict.fromkeys(cause.package for cause in (first, *rest) if cause.package))
+            also = f" This kind of fault also affects {listing(names[1:])}." if names[1:] else ""
+            yield Finding(codes.get(code, code), "error", first.message + also, self._fix(names), names)
+
+    def _extensions(self) -> Iterator[Finding]:
+        """Compiled extensions that import symbols which the locked torch does not export."""
+        wheels = {package.name: package for package in self._packages if package.record is None}
+        if "torch" not in wheels:
+            return
+        torch, policy = wheels["torch"], Policy(self._session.rules, self._session.settings.allow)
+        for name, linkage in self._facts.linkages.items():
+            if not linkage.torch_symbols:
+                continue
+            exports, platform = self._session.index.torch_exports, self._selection.target.platform
+            match = exports.match(linkage.torch_symbols, Version(torch.version), platform)
+            if match.loads is False:
+                reason = MissingTorchSymbols(f"torch {torch.version}", match.missing, match.abi_differs)
+                key = (library_of(name, self._session.rules) or [None])[0]
+                severity = error_if(needs_torch(linkage) and not policy.allows(name, key))
+                message = f"{reason.about(f'{name} {wheels[name].version}')}."
+                yield Finding("mixed-builds", severity, message, self._fix((name,)), (name,))
+
+    def _unchecked(self) -> Iterator[Finding]:
+        for package in self._packages:
+            if package.basis == "unchecked":
+                message = (
+                    f"The GPU code of {package.name} {package.version} was not checked: {package.unchecked_reason}."
+                )
+                yield Finding("unchecked", "warning", message, "", (package.name,))
+        for option, names in self._selection.unselected:
+            if gpu := sorted(name for name in names if library_of(name, self._session.rules) or has_gpu_name(name)):
+                yield Finding("unchecked", "warning", f"Only with {option} is {listing(gpu, limit=2)} checked.", "")
+
+    def _fix(self, at_fault: tuple[str, ...]) -> str:
+        """The command that shows which builds do run. It is for the lock's own tool to change the lock."""
+        leaders = (package for package in self._packages if self._role(package) in _LEADING_ROLES)
+        names = [package.name for package in leaders if package.name in at_fault or self._role(package) == "framework"]
+        wanted = list(dict.fromkeys(names + [name for name in at_fault[:1] if not names])) or ["-r", "pyproject.toml"]
+        return shlex.join(
+            ["gpuresolve", "resolve", *wanted, "--target", str(self._selection.target), *self._fix_options]
+        )
+
+    def _role(self, package: Package) -> str | None:
+        known = library_in(package, self._session.rules)
+        return known[1].role if known else None
+
+    def _precedence(self, package: Package) -> tuple[bool, bool]:
+        return self._role(package) != "framework", self._role(package) not in _LEADING_ROLES
+
+
+def _doctor_codes(kind: type[Incompatibility]) -> dict[str, str]:
+    codes = {kind.code: kind.doctor_code} if kind.doctor_code else {}
+    for subclass in kind.__subclasses__():
+        codes |= _doctor_codes(subclass)
+    return codes

@@ -1,0 +1,73 @@
+"""Adds the GPU facts that other tools' locks lack, from the same sources as the solvers."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from gpuresolve.compat.gpu_use import gpu_is_optional
+from gpuresolve.doctor.locks.selection import Selection
+from gpuresolve.fetch.inspection import Inspection, Inspector
+from gpuresolve.fetch.session import Session
+from gpuresolve.model.linkage import Linkage
+from gpuresolve.model.plan import Package
+from gpuresolve.rules.libraries import library_of
+
+_FETCHERS = 16
+
+
+class Facts(NamedTuple):
+    packages: tuple[Package, ...]
+    #: By name, for the wheels whose binaries were read.
+    linkages: dict[str, Linkage]
+
+
+def facts_of(selection: Selection, inspector: Inspector, session: Session) -> Facts:
+    if selection.plan:
+        return Facts(selection.packages, {})
+    platform = selection.target.platform
+    wheels = [package for package in selection.packages if package.record is None]
+
+    def inspect(package: Package) -> Inspection:
+        session.reporter.activity(f"{package.name} {package.version}")
+        return inspector.of_file(package.name, Version(package.version), package.file, platform, package.dependencies)
+
+    with ThreadPoolExecutor(_FETCHERS) as pool:
+        inspections = dict(zip((wheel.name for wheel in wheels), pool.map(inspect, wheels), strict=True))
+    torch = inspections["torch"].facts if "torch" in inspections else None
+    packages = _with_conda_builds([package for package in selection.packages if package.record], platform, session)
+    linkages = {}
+    for wheel in wheels:
+        inspection = inspections[wheel.name]
+        facts = inspection.facts
+        if facts and torch:
+            facts = facts.for_runtime(torch.build.runtime) or facts
+        if facts and facts.linkage:
+            linkages[wheel.name] = facts.linkage
+        library = (library_of(wheel.name, session.rules) or (None, None))[1]
+        packages.append(
+            replace(
+                wheel,
+                build=facts.build if facts and (facts.build.runtime or facts.has_gpu_code) else None,
+                basis=inspection.basis,
+                unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
+                gpu_is_optional=gpu_is_optional(wheel.name, linkages.get(wheel.name), library),
+            )
+        )
+    return Facts(tuple(packages), linkages)
+
+
+def _with_conda_builds(packages: Sequence[Package], platform: str, session: Session) -> list[Package]:
+    if not packages:
+        return []
+    from gpuresolve.fetch.conda.records import restore
+    from gpuresolve.resolver.conda.builds import Builds
+
+    builds = Builds(platform, session.rules, session.index)
+    result = []
+    for package, record in zip(packages, restore(packages), strict=True):
+        build, is_optional = builds.of(record), gpu_is_optional(package.name, None, builds.library(package.name))
+        result.append(replace(package, build=build, gpu_is_optional=is_optional))
+    return result

@@ -1,0 +1,79 @@
+"""Selects from a pylock.toml, whether gpuresolve or another tool wrote it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from packaging import pylock
+
+from gpuresolve.doctor.locks.selection import Choices, Selection, with_pythons
+from gpuresolve.lock.load import Lock, Source
+from gpuresolve.lock.tables import url_of
+from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.platform import marker_environment, wheel_tags
+from gpuresolve.model.target import Target
+from gpuresolve.requirements.locations import file_name
+from gpuresolve.rules.loader import Rules
+
+
+class Pylock:
+    def __init__(self, path: Path, rules: Rules) -> None:
+        self._lock, self._rules = Lock.load(path), rules
+
+    def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
+        yield from (self._own if self._lock.header else self._foreign)(target, choices)
+
+    def _own(self, target: Target, choices: Choices) -> Iterator[Selection]:
+        environments = [self._lock]
+        plans = [environment.plan(self._rules) for environment in environments]
+        suitable = [
+            Selection(_with_python_of(plan, target), plan.packages, plan=plan)
+            for plan in plans
+            if plan.targets[0].platform == target.platform
+            and (not choices.names_python or plan.targets[0].python_minor == target.python_minor)
+        ]
+        made = dict.fromkeys(f"{plan.targets[0].platform}-python+{plan.targets[0].python_minor}" for plan in plans)
+        yield from suitable or [Selection(target, unsupported=f"it was made for {' and '.join(made)}")]
+
+    def _foreign(self, target: Target, choices: Choices) -> Iterator[Selection]:
+        errors = []
+        for candidate in with_pythons(target, choices):
+            try:
+                packages = self._packages(candidate, choices.extras, choices.groups)
+            except pylock.PylockSelectError as error:
+                errors.append(str(error))
+                continue
+            yield Selection(candidate, packages, unselected=tuple(self._unselected(candidate, packages)))
+            return
+        yield Selection(target, unsupported=errors[0][0].lower() + errors[0][1:])
+
+    def _packages(self, target: Target, extras: tuple[str, ...], groups: tuple[str, ...]) -> tuple[Package, ...]:
+        selected = self._lock.standard.select(
+            environment=marker_environment(target),  # type: ignore[arg-type]
+            tags=wheel_tags(target),
+            extras=extras,
+            dependency_groups=groups or None,
+        )
+        return tuple(Package(entry.name, str(entry.version or "0"), file=self._wheel(file)) for entry, file in selected)
+
+    def _unselected(self, target: Target, packages: tuple[Package, ...]) -> Iterator[tuple[str, frozenset[str]]]:
+        options: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
+        options |= {f"--extra {name}": ((name,), ()) for name in self._lock.standard.extras or ()}
+        options |= {f"--group {name}": ((), (name,)) for name in self._lock.standard.dependency_groups or ()}
+        for option, (extras, groups) in options.items():
+            try:
+                names = frozenset(package.name for package in self._packages(target, extras, groups))
+            except pylock.PylockSelectError:
+                continue
+            yield option, names - {package.name for package in packages}
+
+    def _wheel(self, source: Source) -> Artifact | None:
+        if not isinstance(source, pylock.PackageWheel | pylock.PackageArchive):
+            return None
+        url = url_of(source.url, source.path, self._lock.path.parent.resolve())
+        filename = source.filename if isinstance(source, pylock.PackageWheel) else file_name(url)
+        return Artifact(filename, url, source.hashes.get("sha256"), source.size) if filename.endswith(".whl") else None
+
+
+def _with_python_of(plan: Plan, target: Target) -> Target:
+    return replace(target, python=plan.targets[0].python, free_threaded=plan.targets[0].free_threaded)
