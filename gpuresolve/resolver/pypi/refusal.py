@@ -17,6 +17,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, FilesRequirement, Requirement, UnsupportedLibrary
 from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.resolver.pypi.solver import Failure, Solver
+from gpuresolve.resolver.pypi.torch_extensions import TorchRequirement, mismatch
 from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, nearest_releases, unsupported, with_runtime
 from gpuresolve.resolver.wording import Exclusion, listed, sentences
 from gpuresolve.rules.libraries import LIBRARIES, STACKS
@@ -172,7 +173,7 @@ def _diagnose(failure: Failure) -> _Diagnosis:
     lines = list(dict.fromkeys(_who_requires(link, failure) for link in links if not link.requirement.is_open))
     against = exclusions(solver.finder.survey(requirement.name, [link.requirement for link in links]), catalog)
     causes = [Cause("conflict", line, requirement.name) for line in lines]
-    causes += [*_constraints_on(requirement.name, solver), *sentences(against, 2)]
+    causes += [*_missing_symbols(links, solver), *_constraints_on(requirement.name, solver), *sentences(against, 2)]
     origins = (_origin(link.parent, failure) or requirement.name for link in links if not link.requirement.is_open)
     roots = list(dict.fromkeys(origins))
     asked = [root.name for root in solver.roots]
@@ -180,6 +181,17 @@ def _diagnose(failure: Failure) -> _Diagnosis:
     who = listed(roots) if len(roots) > 1 else "the requirements"
     headline = f"{who} disagree about {title_of(requirement.name, catalog)}"
     return _Diagnosis(headline, causes, [exclusion.reason for exclusion in against])
+
+
+def _missing_symbols(links: Sequence[Link], solver: Solver) -> list[Cause]:
+    """What an extension would lack with the torch that the other requirements come to."""
+    others = [link.requirement for link in links if not isinstance(link.requirement, TorchRequirement)]
+    for requirement, parent in links:
+        if isinstance(requirement, TorchRequirement) and parent and others:
+            torch = next(solver.finder.matches(requirement.name, others), None)
+            if reason := torch and mismatch(requirement.symbols, torch, solver.catalog):
+                return [Cause(reason.code, f"{reason.about(str(parent))}.", parent.name)]
+    return []
 
 
 def _constraints_on(name: str, solver: Solver) -> list[Cause]:
