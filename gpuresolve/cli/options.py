@@ -105,6 +105,8 @@ planning_options = _group(
     ),
     click.option("--allow", multiple=True, metavar="NAME", help="Turn this package's GPU rejections into warnings."),
     _flag("--retarget", help="Keep the versions of frozen pins, but choose builds for this target."),
+    _flag("--relax", help="Retarget, and move the fewest pins by the least that makes them run on the target."),
+    click.option("--write-relaxed", type=FILE, help="Relax, and write a copy of the -r file with the changes."),
     click.option("--only-binary", multiple=True, metavar="NAME|:all:", help="Never build this from source."),
     click.option("--no-binary", multiple=True, metavar="NAME|:all:", help="Always build this from source."),
     _flag("--pre", help="Consider pre-releases."),

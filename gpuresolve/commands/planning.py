@@ -45,6 +45,12 @@ def make_request(
             f"nothing to {command.split()[0]}: name a package or stack such as torch-stack, or a file with -r"
         )
     given, runtime = session.settings, session.settings.runtime
+    if given.write_relaxed:
+        from gpuresolve.requirements.amending import amendable_file
+
+        amendable_file(inputs)
+    if given.relax or given.write_relaxed:
+        session = session.amended(relax=True, retarget=True)
     targets = targets or choose_targets(session, python=environment.python if environment else None)
     request = Request(
         requirements=(),
@@ -81,6 +87,10 @@ def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
     """Raises Refusal, with ways out that have themselves been solved, if nothing can work."""
     with session.reporter.working("resolving"):
         plan = _answer(request, session, ways_out=ways_out).plan
+    if session.settings.write_relaxed:
+        from gpuresolve.commands.relax import write_relaxed
+
+        plan = write_relaxed(plan, request, session)
     pins = (f"{package.name}=={package.version}" for package in plan.packages if package.name in request.overrides)
     return replace(plan, overridden=tuple(pins), notes=request.notes + plan.notes)
 
@@ -93,6 +103,10 @@ def explain(name: str, request: Request, session: Session) -> Explanation:
 def _answer(request: Request, session: Session, *, ways_out: bool = True) -> driver.Answer:
     try:
         _check_one_platform(request.targets)
+        if session.settings.relax:
+            from gpuresolve.commands.relax import relaxed_answer
+
+            return relaxed_answer(request, session)
         # Each back end is slow to import, so only the one in use is loaded.
         if session.settings.backend == "conda":
             from gpuresolve.resolver.conda.planning import CondaBackend
@@ -133,7 +147,7 @@ def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:
         retargets = suggestion.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", "rocm"}
         changed, amended = make_request(
             suggestion.inputs,
-            quiet.amended(**suggestion.settings),
+            quiet.amended(relax=session.settings.relax, write_relaxed=None).amended(**suggestion.settings),
             command=request.command,
             environment=environment,
             targets=None if retargets else request.targets,

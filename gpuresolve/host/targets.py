@@ -24,7 +24,7 @@ from gpuresolve.rules.products import identify
 from gpuresolve.rules.tags import Fields, cpu_name, make_target, parse_field
 from gpuresolve.util.errors import BadInput, Cause
 
-OLDEST_PYTHON = Version("3.9")
+OLDEST_PYTHON = Version("3.7")
 #: For a Linux target that is described on another system: what today's GPU wheels ask for.
 DEFAULT_GLIBC = Version("2.28")
 #: A machine that has one of these commands is part of a cluster.

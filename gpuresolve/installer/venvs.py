@@ -69,7 +69,9 @@ def choose_python(plan: Plan, environment: Environment, session: Session, python
     is_alike = _minor(sys.version_info[:2], "t" in getattr(sys, "abiflags", "")) == target.python_minor
     if not wanted and is_alike and (own := own_python()):
         return own
-    version = wanted if wanted and wanted.count(".") > 1 else target.python_minor
+    version = (
+        wanted if wanted and wanted.startswith(f"{target.python_minor.removesuffix('t')}.") else target.python_minor
+    )
     if executable := find_python(version):
         return executable
     from gpuresolve.installer.conda.interpreter import provide_python

@@ -1,10 +1,11 @@
 """The answer to a request: what the solvers make, a lock stores and the installers carry out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.pins import PinChange
 from gpuresolve.model.target import LocalLibrary, Target
 
 #: What the verdict on a package rests on. docs/choosing.md explains each.
@@ -94,6 +95,8 @@ class Plan:
     notes: tuple[str, ...] = ()
     #: The releases that overrides chose, as `name==version`. Their dependents may ask for others.
     overridden: tuple[str, ...] = ()
+    #: The pins that `--relax` changed.
+    relaxed: tuple[PinChange, ...] = ()
 
     @property
     def download_size(self) -> int:
@@ -106,6 +109,7 @@ class Plan:
             "runtime": str(self.runtime or "cpu"),
             "warnings": list(self.warnings),
             "notes": list(self.notes),
+            "relaxed": [asdict(change) for change in self.relaxed],
             "packages": [
                 {
                     "name": package.name,

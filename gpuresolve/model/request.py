@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
@@ -120,3 +121,5 @@ class Request:
     settings: Settings | None = None
     #: Notes for the user on what was changed while the inputs were read.
     notes: tuple[str, ...] = ()
+    #: The requirements that `--retarget` changed while they were read.
+    retargeted: tuple[PinChange, ...] = ()

@@ -55,6 +55,8 @@ class Settings:
     reinstall: bool = False
     reinstall_package: tuple[str, ...] = ()
     retarget: bool = False
+    relax: bool = False
+    write_relaxed: Path | None = None
     exclude_newer: str | None = None
     #: A package's name to its own `exclude_newer`. An empty value lifts the limit.
     exclude_newer_package: dict[str, str] = field(default_factory=dict)
@@ -180,6 +182,8 @@ def _from_file(file: Path) -> dict[str, Any]:
         tools = decode(dict[str, Any], table.get("tool", {}), file, "tool")
         table = decode(dict[str, Any], tools.get("gpuresolve", {}), file, "tool.gpuresolve")
     values = {name: _anchored(value, file.parent) for name, value in _checked(table, file).items()}
+    if "write_relaxed" in values:
+        raise BadInput(f"{file}: write-relaxed overwrites a file, so it is taken only as a flag")
     if "index_url" in values:
         values["index_url"] = _beside(file, values["index_url"])
     if "index_source" in values:

@@ -13,6 +13,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.pins import PinChange
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry
 from gpuresolve.requirements.locations import file_name
@@ -31,19 +32,25 @@ def retarget(
     requirements: Iterable[Requirement], rules: Rules, *, in_a_list: bool = False
 ) -> tuple[tuple[Requirement, ...], tuple[str, ...]]:
     """Return the requirements without their pins on one runtime, and a note for each change."""
-    entries, notes = retarget_entries([Entry(requirement) for requirement in requirements], rules, in_a_list=in_a_list)
+    given = [Entry(requirement) for requirement in requirements]
+    entries, notes, _ = retarget_entries(given, rules, in_a_list=in_a_list)
     return tuple(entry.requirement for entry in entries), tuple(notes)
 
 
-def retarget_entries(entries: list[Entry], rules: Rules, *, in_a_list: bool = False) -> tuple[list[Entry], list[str]]:
+def retarget_entries(
+    entries: list[Entry], rules: Rules, *, in_a_list: bool = False
+) -> tuple[list[Entry], list[str], list[PinChange]]:
     """Runtime libraries are dropped where a framework will bring its own. Alone, they are asked for by name."""
     notes: list[str] = []
-    kept, dropped = [], []
+    kept, dropped, changes = [], [], []
     entries = [_by_name(entry, rules, notes) for entry in entries]
     in_a_list = in_a_list or any(_is_framework(entry.name, rules) for entry in entries if not entry.constraint)
     for entry in entries:
         before = entry.requirement
         after = before if entry.location else _retargeted(before, rules, in_a_list or entry.constraint)
+        if after != before:
+            reason = "it belongs to one runtime, which the target now decides"
+            changes.append(PinChange(entry.name, str(before), str(after) if after else None, reason))
         if after is None:
             dropped.append(_brief(before))
         elif after != before:
@@ -56,7 +63,7 @@ def retarget_entries(entries: list[Entry], rules: Rules, *, in_a_list: bool = Fa
             kept.append(entry)
     if dropped:
         notes.append(f"dropped the pins of the other machine's runtime: {', '.join(dict.fromkeys(dropped))}")
-    return kept, list(dict.fromkeys(notes))
+    return kept, list(dict.fromkeys(notes)), list(dict.fromkeys(changes))
 
 
 def retarget_settings(changes: dict[str, Any], settings: Settings) -> list[str]:

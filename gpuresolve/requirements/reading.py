@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.session import Session
+from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
@@ -42,6 +43,7 @@ class Parsed:
     notes: tuple[str, ...] = ()
     require_hashes: bool = False
     overrides: Mapping[str, tuple[Requirement, ...]] = field(default_factory=dict)
+    retargeted: tuple[PinChange, ...] = ()
 
     def added_to(self, request: Request) -> Request:
         return replace(
@@ -53,6 +55,7 @@ class Parsed:
             hashes=self.hashes,
             require_hashes=self.require_hashes,
             notes=self.notes,
+            retargeted=self.retargeted,
         )
 
 
@@ -125,8 +128,9 @@ def _gathered(
 ) -> Parsed:
     entries = [entry for entry in with_overrides(reader.entries) if _applies(entry, markers, reporter)]
     notes: list[str] = []
+    retargeted: list[PinChange] = []
     if settings.retarget:
-        entries, notes = retarget_entries(entries, rules)
+        entries, notes, retargeted = retarget_entries(entries, rules)
         notes += retarget_settings(reader.settings, settings)
     requirements: list[Requirement] = []
     constraints: list[Requirement] = []
@@ -155,6 +159,7 @@ def _gathered(
         hashes,
         reader.settings,
         notes=tuple(notes),
+        retargeted=tuple(retargeted),
         require_hashes=bool(reader.requires_hashes),
         overrides=by_name((entry for entry in reader.entries if entry.override), overrides),
     )

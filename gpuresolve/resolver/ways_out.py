@@ -13,6 +13,7 @@ from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.refusal import Unsolvable
+from gpuresolve.resolver.relaxing import summarize
 from gpuresolve.resolver.suggestions import Suggestion, last_resorts, suggestions
 from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import GpuresolveError, Refusal, WayOut
@@ -32,11 +33,22 @@ def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt:
     groups = chain(own, suggestions(request, session.settings, session.rules, reasons, nearest))
     search = _Search(request, session, attempt)
     ways_out = [*search.split(), *islice(search.first_of_each(groups), MAX_WAYS_OUT)]
-    if len(ways_out) < 2:
+    if len(ways_out) < 2 and not session.settings.relax:
         ways_out += islice(search.first_of_each(last_resorts(request, session, reasons)), 1)
+    relaxed = (
+        []
+        if session.settings.relax
+        else list(search.first_of_each([[Suggestion(_relaxed, request.inputs, {"relax": True})]]))
+    )
+    # It is offered wherever it solves: first for a file, where the others leave the editing to the user.
+    ways_out = [*relaxed, *ways_out[:MAX_WAYS_OUT]] if request.inputs.files else [*ways_out[:MAX_WAYS_OUT], *relaxed]
     if any(word != redact(word) for word in _flags(session.settings, session.configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
-    return ways_out[:MAX_WAYS_OUT]
+    return ways_out
+
+
+def _relaxed(plan: Plan) -> str | None:
+    return summarize(plan.relaxed) if plan.relaxed else None
 
 
 class _Search:

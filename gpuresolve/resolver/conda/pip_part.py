@@ -47,6 +47,7 @@ def read_pip_part(
             {**whole.hashes, **part.hashes},
             overrides=whole.overrides,
             notes=(*whole.notes, *part.notes),
+            retargeted=(*whole.retargeted, *part.retargeted),
             require_hashes=whole.require_hashes or part.require_hashes,
         )
     if whole.requirements:
@@ -95,6 +96,7 @@ def joined(conda: Plan, wheels: Plan, request: Request) -> Plan:
         runtime=wheels.runtime or conda.runtime if conda.runtime in (None, CPU) else conda.runtime,
         packages=(*conda.packages, *(package for package in wheels.packages if package.name not in from_conda)),
         removed=wheels.removed,
+        relaxed=wheels.relaxed,
         allowed=(*conda.allowed, *wheels.allowed),
         on_cpu=conda.on_cpu or wheels.on_cpu,
         warnings=(*conda.warnings, *wheels.warnings),

@@ -68,19 +68,26 @@ class CondaBackend:
             parsed, for_pip = pip_part.read_pip_part(candidates.conda_request, plan, session, self._builder)
         if bounds := pip_part.unmet_bounds(parsed, solution, session.rules):
             # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
-            solver = Solver(candidates, bounds)
-            bounded = solver.solve(solution.runtime)
-            if bounded is None:
-                raise refuse(solver)
-            solution, plan = bounded, plan_of(bounded, solver)
+            solution, solver = self._bounded(solution, bounds)
+            plan = plan_of(solution, solver)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
         wheels = None
         if self._builder and parsed.requirements:
             request = pip_part.request_for(plan, solution, parsed, candidates)
-            wheels = resolve_beside(plan, request, for_pip, self._builder)
+            wheels = self._wheels(plan, request, for_pip, self._builder)
             plan = pip_part.joined(plan, wheels.plan, request)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
         return Answer(plan, lambda word: find_choice(word, solution, solver, plan) or (wheels and wheels.choice(word)))
 
     def refusal(self) -> Refusal:
         return refuse(self._solver)
+
+    def _bounded(self, solution: Solution, bounds: list[str]) -> tuple[Solution, Solver]:
+        solver = Solver(self._candidates, bounds)
+        bounded = solver.solve(solution.runtime)
+        if bounded is None:
+            raise refuse(solver)
+        return bounded, solver
+
+    def _wheels(self, conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> Answer:
+        return resolve_beside(conda, request, session, builder)

@@ -29,6 +29,8 @@ class CondaRequest:
     runtime: Runtime | None = None
     #: The words that asked for `runtime`, where no flag did.
     hint: str | None = None
+    #: The words whose runtime a flag overruled.
+    set_aside: list[RuntimeHint] = field(default_factory=list)
     #: The `pip:` section of each environment file, and the rest of what goes to pip.
     pip_sections: dict[Path, tuple[str, ...]] = field(default_factory=dict)
     pip_inputs: Inputs = field(default_factory=Inputs)
@@ -106,7 +108,8 @@ def _settle_runtime(
     """`--cuda` overrides a CUDA version named in the file, and drops the specs that named it."""
     flag = request.runtime
     overruled = [w for w in hints if settings.retarget or (flag and not flag.agrees(w.runtime))]
-    for hint in overruled:
+    parsed.set_aside = overruled
+    for hint in () if settings.relax else overruled:
         reporter.note(f"{hint.typed} asks for {hint.runtime.title}, which is set aside")
     typed = {hint.typed for hint in overruled}
     parsed.roots = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import rattler
 from rattler import MatchSpec, RepoDataRecord
@@ -38,6 +39,7 @@ class Solver:
         needed = set().union(*(dependencies_of(root.name, candidates.dependencies) for root in candidates.roots))
         self._roots = sorted(candidates.roots, key=lambda root: (root.name == "python", root.name in needed))
         self._pools: dict[Runtime, tuple[list[RepoDataRecord], list[RepoDataRecord]]] = {}
+        self.strategy: Literal["highest", "lowest-direct"] = "highest"
         #: rattler's own account of each runtime that failed.
         self.trees: dict[Runtime, str] = {}
 
@@ -111,6 +113,7 @@ class Solver:
             additional_packages=others,
             virtual_packages=virtual_packages(self.decisions.solver_targets(runtime), runtime),
             constraints=[*map(_constraint, (*_pins(runtime), *self.constraints, *caps))],
+            strategy=self.strategy,
             channel_priority=rattler.ChannelPriority.Disabled,
         )
         records = {name_of(record): record for record in event_loop.run(solving)}

@@ -1,0 +1,77 @@
+"""What `--relax` means on both back ends: how far a release is from a pin, and how the changes are worded."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta, timezone
+
+from packaging.version import Version
+
+from gpuresolve.model.pins import PinChange
+from gpuresolve.resolver.wording import listed
+
+#: An older release may lack what the project uses, so a step back counts as this many steps forward.
+_BACKWARD_COST = 3
+#: The fixes that follow a pinned release within this time still belong to its era.
+_GRACE = timedelta(days=30)
+#: These hold data that goes out of date, so they are never kept to an era.
+ALWAYS_NEWEST = frozenset({"certifi", "pytz", "tzdata"})
+
+
+def distance(versions: Sequence[Version], origin: Version, version: Version) -> int:
+    """How many releases lie between the two. `versions` are sorted, and need not hold `origin`."""
+    start, end = bisect_left(versions, origin), bisect_left(versions, version)
+    if version < origin:
+        return (start - end) * _BACKWARD_COST
+    return end - start + (origin not in versions[start : start + 1])
+
+
+def nearest_first(versions: Iterable[Version], origin: Version) -> list[Version]:
+    """Other patch releases of the same feature release go before all others."""
+    ordered = sorted(set(versions))
+    return sorted(
+        ordered,
+        key=lambda version: (version.release[:2] != origin.release[:2], distance(ordered, origin, version)),
+    )
+
+
+def era_of(pinned: Iterable[datetime], python: Version) -> datetime | None:
+    """The time that unpinned packages are kept near: that of the newest pin, if that is in the past.
+
+    It is never before packages had caught up with the Python in use, which came out in the autumn before (PEP 602).
+    """
+    newest = max(pinned, default=None)
+    if newest is None:
+        return None
+    era = max(newest + _GRACE, datetime(2012 + python.minor, 3, 1, tzinfo=timezone.utc))
+    return era if era < datetime.now(timezone.utc) else None
+
+
+def era_note(era: datetime) -> str:
+    return f"unpinned packages are kept near {era:%Y-%m-%d}, the time of the pins; a lock (-o pylock.toml) records them"
+
+
+def describe(changes: Iterable[PinChange]) -> list[str]:
+    """A note for each change. Changes with the same reason share one."""
+    groups: dict[tuple[str, bool], list[PinChange]] = {}
+    for change in changes:
+        groups.setdefault((change.reason, change.after is None), []).append(change)
+    return [
+        f"{'left out' if is_dropped else 'relaxed'} {listed(list(map(_step, group)))}: {reason}"
+        for (reason, is_dropped), group in groups.items()
+    ]
+
+
+def summarize(changes: Sequence[PinChange]) -> str:
+    """A few words for a way out."""
+    moved = [_brief(change.after) for change in changes if change.after]
+    if len(moved) == len(changes) <= 2:
+        return f"relax to {listed(moved)}"
+    return f"relax {len(changes)} pin{'s' * (len(changes) != 1)}"
+
+
+def _step(change: PinChange) -> str:
+    return _brief(change.before) + (f" to {_brief(change.after)}" if change.after else "")
+
+
+def _brief(requirement: str) -> str:
+    return requirement.partition(";")[0]
