@@ -83,12 +83,15 @@ class Vendor:
     def is_sole_source(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.sole)
 
-    def mirrored(self, link: str, mirror: str) -> str:
+    def mirrored(self, link: str, mirror: str, page: str | None = None) -> str:
         """Rewrites a link to point into the mirror, since a mirrored page may still hold the vendor's links."""
         if link.startswith(f"{mirror}/"):
             return link
         vendor, linked = urlsplit(self.url), urlsplit(link)
-        hosts = (vendor.netloc, urlsplit(mirror).netloc, *self.file_hosts)
+        hosts = [vendor.netloc, *self.file_hosts]
+        # On the mirror's own pages, a link from the vendor's root now starts at the mirror's host.
+        if f"{page}/".startswith(f"{mirror}/") if page else vendor.path:
+            hosts.append(urlsplit(mirror).netloc)
         if linked.netloc in hosts and linked.path.startswith(f"{vendor.path}/"):
             return mirror + linked.path.removeprefix(vendor.path)
         return next((mirror + link.removeprefix(url) for url in self.other_urls if link.startswith(f"{url}/")), link)

@@ -83,6 +83,10 @@ class Indexes:
             return _address(index)
         return None
 
+    def base_url(self, key: str) -> str:
+        """The address of a vendor's index or of its mirror, with any login."""
+        return (_checked(self._settings.mirrors.get(key)) or self._known[key].url).rstrip("/")
+
     def _owner(self, index: str) -> Vendor | None:
         owners = (vendor for key, vendor in self._known.items() if vendor.owns(_address(index), self._mirror(key)))
         return next(owners, None)
@@ -119,7 +123,7 @@ class Indexes:
     def _listed(self, index: str | None, name: str) -> list[RemoteFile]:
         listed = self._once(("page", index, name), partial(self._project, index, name))
         if index and self._owner(index):
-            listed = self._redirected(listed, _address(index))
+            listed = self.redirected(listed, _address(index))
         address = index and (_address(index) if self._lookalike(index) else without_credentials(index))
         return [file._replace(index_url=address) for file in listed] if address else listed
 
@@ -176,8 +180,7 @@ class Indexes:
             self._vendor_page(key, "", vendor.health_check)
         if vendor.title in self.outages and not self._settings.offline:
             return []
-        base = (_checked(self._settings.mirrors.get(key)) or vendor.url).rstrip("/")
-        index = f"{base}/{folder}".rstrip("/")
+        index = f"{self.base_url(key)}/{folder}".rstrip("/")
         try:
             if is_health_check:
                 files = self._health_check_page(index, name, vendor=True)
@@ -187,9 +190,9 @@ class Indexes:
             self.outages.setdefault(vendor.title, error)
             return []
         address = _address(index)
-        return [file._replace(index_url=address, vendor=True) for file in self._redirected(files, address)]
+        return [file._replace(index_url=address, vendor=True) for file in self.redirected(files, address)]
 
-    def _redirected(self, files: list[RemoteFile], index: str) -> list[RemoteFile]:
+    def redirected(self, files: list[RemoteFile], index: str) -> list[RemoteFile]:
         """Sends a vendor's links to the mirrors. PyTorch's pages link to AMD's files as well as its own."""
         mirrors = {key: mirror for key in self._known if (mirror := self._mirror(key))}
         if not mirrors:
@@ -201,13 +204,13 @@ class Indexes:
         unmirrored = [vendor for key, vendor in self._known.items() if is_mirror and key not in mirrors]
         borrowed = tuple(f"{url}/" for vendor in unmirrored for url in vendor.other_urls)
 
-        def redirected(link: str) -> str:
+        def moved_link(link: str) -> str:
             if link.startswith(borrowed):
                 return f"{index}/{link.rpartition('/')[2]}"
-            moved = (self._known[key].mirrored(link, mirror) for key, mirror in mirrors.items())
+            moved = (self._known[key].mirrored(link, mirror, index) for key, mirror in mirrors.items())
             return next((url for url in moved if url != link), link)
 
-        return [file._replace(url=redirected(file.url)) for file in files]
+        return [file._replace(url=moved_link(file.url)) for file in files]
 
 
 def _address(index: str) -> str:

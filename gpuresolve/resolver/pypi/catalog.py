@@ -60,6 +60,8 @@ class Catalog:
         self.chooser = FileChooser(self.platform, self.settings.cutoff, self.settings.package_cutoffs)
         self._keys = {name: key for key, rule in session.rules[LIBRARIES].items() for name in rule.distributions}
         self.builds = Builds(self.platform.platform, session)
+        #: By name: the only files on offer for a package. `prebuilt` changes this between solves.
+        self.replacements: dict[str, tuple[RemoteFile, ...]] = {}
         self._once = Once()
         self._inspected: dict[str, Candidate] = {}
 
@@ -75,6 +77,8 @@ class Catalog:
 
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
         """Newest first. Raises if an index that may have the project cannot be reached."""
+        if name in self.replacements:
+            return _grouped(self.replacements[name])
         runtime = runtime if self.indexes.has_vendor(name) else None
         return self._once(("releases", name, runtime), lambda: _grouped(self.indexes.files(name, runtime)))
 

@@ -15,6 +15,7 @@ from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
+from gpuresolve.resolver.pypi.source_builds import as_built
 
 
 class Decisions:
@@ -40,6 +41,7 @@ class Decisions:
 
     def judged(self, candidate: Candidate, *, any_minor: bool = False) -> Candidate:
         """The candidate with the incompatibilities with the targets added."""
+        candidate = as_built(candidate, self._catalog, self.fork)
         if candidate.build is None or (candidate.installed and candidate.installed.fixed):
             return candidate
         is_optional = gpu_is_optional(candidate.name, candidate.linkage, self._catalog.library(candidate.name))

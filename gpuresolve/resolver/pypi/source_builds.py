@@ -1,0 +1,102 @@
+"""What the solver knows of a package before it is compiled: what it will be built for, and what it will link."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from packaging.requirements import Requirement as PackagingRequirement
+
+from gpuresolve.compat.incompatibilities import VendorDropped
+from gpuresolve.model.build import Build
+from gpuresolve.model.target import gpus_in
+from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.source_builds import GpuBuild, recipe_for
+from gpuresolve.rules.vendor_indexes import VENDORS, Vendor
+
+
+def needs_building(candidate: Candidate) -> bool:
+    return candidate.is_sdist or bool(candidate.direct and not candidate.is_wheel)
+
+
+def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candidate:
+    """Give a source the facts that its build will have in this fork. So too a project's own wheel that was not read."""
+    if not _is_unread(candidate, catalog):
+        return candidate
+    if candidate.basis and (vendor := stub_vendor(candidate, catalog)):
+        reason = f"it is a stub, whose build downloads a wheel from {vendor.title} that was not seen"
+        return replace(candidate, basis="unchecked", unchecked_reason=reason)
+    if fork.on_cpu:
+        return candidate
+    gpu_build = recipe_for(candidate.name, catalog.session.rules).gpu_build(candidate.version, fork.runtime)
+    if gpu_build is None:
+        return candidate
+    floor = gpu_build.min_sm or 0
+    too_old = sorted({sm for target in catalog.request.targets for sm in target.sm if sm < floor})
+    reasons = (VendorDropped(f"sm+{sm}", f"the vendor's floor is sm+{floor}") for sm in too_old)
+    if candidate.basis and needs_building(candidate):
+        candidate = replace(candidate, basis="unchecked", unchecked_reason="it is checked once it has been compiled")
+    build = candidate.build or Build(fork.runtime.line, origin="inferred")
+    new_reasons = (reason for reason in reasons if reason not in candidate.incompatibilities)
+    return replace(candidate, build=build).with_incompatibilities(*new_reasons)
+
+
+def _is_unread(candidate: Candidate, catalog: Catalog) -> bool:
+    is_read = candidate.basis in ("measured", "no-gpu-code")
+    return not is_read and (needs_building(candidate) or _is_prebuilt(candidate, catalog))
+
+
+def _is_prebuilt(candidate: Candidate, catalog: Catalog) -> bool:
+    return candidate.is_wheel and candidate.file in catalog.replacements.get(candidate.name, ())
+
+
+def implied_requirements(candidate: Candidate, catalog: Catalog) -> list[PackagingRequirement]:
+    """The libraries that its recipe says it links, and the framework that a prebuilt wheel was compiled against."""
+    is_prebuilt, rules = _is_prebuilt(candidate, catalog), catalog.session.rules
+    gpu_build = _gpu_build(candidate, catalog) if is_prebuilt or needs_building(candidate) else None
+    names = [name for name in (gpu_build.links if gpu_build else ()) if name in rules[LIBRARIES]]
+    for vendor in rules[VENDORS].values() if is_prebuilt else ():
+        names += [rule.framework for rule in vendor.prebuilt if rule.framework and candidate.name in rule.packages]
+    return [PackagingRequirement(name) for name in dict.fromkeys(names)]
+
+
+def stub_vendor(candidate: Candidate, catalog: Catalog) -> Vendor | None:
+    """The vendor from whose index this source distribution would only download a wheel."""
+    vendors = catalog.session.rules[VENDORS].values() if candidate.is_sdist else ()
+    return next((vendor for vendor in vendors if vendor.stubs and vendor.serves(candidate.name)), None)
+
+
+def is_cpu_wheel(candidate: Candidate, catalog: Catalog) -> bool:
+    """Whether it is an index's CPU build of a project that can be compiled for a GPU."""
+    is_listed = candidate.file and candidate.file.url.startswith("http") and not candidate.direct
+    if not (is_listed and candidate.is_wheel) or (candidate.runtime and candidate.runtime.is_gpu):
+        return False
+    assert candidate.file
+    is_default = candidate.file.index_url not in catalog.indexes.named_folders and not candidate.version.local
+    return is_default and recipe_for(candidate.name, catalog.session.rules).cpu_by_default
+
+
+def build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
+    gpus = ", ".join(map(str, gpus_in(catalog.request.targets)))
+    for candidate in chosen:
+        if needs_building(candidate) and candidate.runtime and _gpu_build(candidate, catalog):
+            compiler = "; nvcc is fetched if the machine has none that suits" * (candidate.runtime.kind == "cuda")
+            yield f"{candidate} will be compiled with {candidate.runtime.title}{f' for {gpus}' * bool(gpus)}{compiler}"
+
+
+def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeFork) -> Iterator[str]:
+    for candidate in chosen:
+        recipe = recipe_for(candidate.name, catalog.session.rules)
+        if fork.on_cpu or not recipe.cpu_by_default or (candidate.runtime and candidate.runtime.is_gpu):
+            continue
+        runtime = fork.runtime.line.title
+        if needs_building(candidate):
+            yield f"{candidate} will be built for the CPU only: no rule says how to build it for {runtime}"
+        elif is_cpu_wheel(candidate, catalog) or candidate.installed:
+            flags = f"--no-binary {candidate.name}" if candidate.file else "--upgrade --reinstall"
+            remedy = f"; {flags} builds it for {runtime}" * bool(recipe.gpu_build(candidate.version, fork.runtime))
+            yield f"{candidate} is a CPU build, and will not use the GPU{remedy}"
+
+
+def _gpu_build(candidate: Candidate, catalog: Catalog) -> GpuBuild | None:
+    return recipe_for(candidate.name, catalog.session.rules).gpu_build(candidate.version, candidate.runtime)
