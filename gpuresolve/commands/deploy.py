@@ -52,12 +52,12 @@ def deploy(
             try:
                 changed = _install(plan, environment, session, recheck)
                 break
-            except NewFacts as scanned:
+            except NewFacts:
                 assert solve_again
-                session.reporter.note(f"solving again with what the binaries of {scanned} show")
                 environment.forget()
                 plan = solve_again()
-        has_gpu_code = recheck.found_gpu_code or any(package.build for package in plan.packages)
+        plan = recheck.with_scanned_facts(plan)
+        has_gpu_code = recheck.has_torch_extensions(plan) or any(package.build for package in plan.packages)
         record_overrides(environment.prefix, plan.overridden)
         diagnosis = _check(plan, environment, session, changed) if has_gpu_code and not plan.partial else None
     return Installation(plan, environment.prefix, changed, diagnosis)
@@ -104,7 +104,7 @@ def _built(plan: Plan, python: Path, session: Session, recheck: Recheck) -> Plan
     from gpuresolve.build.wheels import build_wheels
 
     built = build_wheels(plan, session, python=python)
-    recheck.check(built)
+    recheck.check(plan, built)
     return built
 
 
@@ -112,7 +112,9 @@ def _check(plan: Plan, environment: Environment, session: Session, changed: bool
     """The static check, and a launch too when something changed and the GPUs meant are this machine's."""
     from gpuresolve.doctor.examination import diagnose
 
-    judge = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *plan.allowed))
+    # The plan has warned of those that lose only their GPU code.
+    waived = (*plan.allowed, *(package.name for package in plan.packages if package.gpu_is_optional))
+    judge = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *waived))
     is_here = not names_a_target(session.settings) and _gpus_in_sight(plan, session.rules)
     # The machine's compilers have no bearing on what was just installed.
     return diagnose(environment, None if is_here else plan.targets, judge, run=is_here and changed, compilers=False)

@@ -1,24 +1,25 @@
 """Holds a plan against what its wheels turn out to contain, once they are unpacked and before they are installed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from gpuresolve.binary.loader_path import LoaderPath
+from gpuresolve.compat.gpu_use import gpu_is_optional, needs_torch
+from gpuresolve.compat.incompatibilities import Incompatibility, MissingSoname, MissingTorchSymbols
 from gpuresolve.compat.policy import Policy
-from gpuresolve.fetch.inspection import Inspection, Inspector
+from gpuresolve.fetch.inspection import Inspection, Inspector, scan_key
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.scanning import loaded_facts, scan_wheel
 from gpuresolve.installer.wheels import fetch_ahead
 from gpuresolve.lock.validate import validate
-from gpuresolve.model.build import CPU
-from gpuresolve.model.linkage import BuildFacts
-from gpuresolve.model.plan import Plan
+from gpuresolve.model.linkage import BuildFacts, Linkage
+from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.libraries import library_of
-from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.errors import Cause
 
 
 class NewFacts(Exception):
@@ -26,85 +27,112 @@ class NewFacts(Exception):
 
 
 class Recheck:
-    """One for each install. It remembers which wheels have been news, so that solving again comes to an end."""
+    """One for each install."""
 
     def __init__(self, environment: Environment, session: Session, *, can_solve_again: bool) -> None:
         self._environment, self._session, self._can_solve_again = environment, session, can_solve_again
         self._inspector = Inspector(session)
-        self._seen: set[tuple[str, str]] = set()
-        #: Whether a wheel of the last plan has GPU code or needs torch, whatever the plan says of it.
-        self.found_gpu_code = False
+        self._inspections: dict[str, Inspection] = {}
 
-    def check(self, plan: Plan) -> None:
-        """Raises NewFacts, or a Refusal for a plan that cannot be made again. Unbuilt sources are left out."""
-        session = self._session
-        reinstall = names_to_reinstall(plan, session.settings)
-        wheels = fetch_ahead(plan, self._environment, session.store, session.rules, reinstall=reinstall)
-        inspections = {package.name: scan_wheel(package, wheel, plan, self._inspector) for package, wheel in wheels}
-        facts = {name: facts for name, facts in loaded_facts(inspections, plan).items() if _has_needs(facts)}
-        self.found_gpu_code = bool(facts)
-        if not self._can_solve_again:
-            self._refuse_if_unfit(plan, facts, inspections)
-            return
-        news = {
-            (package.name, wheel.sha256): package
-            for package, wheel in wheels
-            if package.name in facts and package.build != facts[package.name].build
+    def check(self, plan: Plan, built: Plan | None = None) -> None:
+        """Raises NewFacts, or a Refusal if the plan cannot be made again. `built` has wheels for its sources."""
+        session, reinstall = self._session, names_to_reinstall(plan, self._session.settings)
+        wheels = fetch_ahead(built or plan, self._environment, session.store, session.rules, reinstall=reinstall)
+        self._inspections = {
+            package.name: scan_wheel(package, wheel, plan, self._inspector) for package, wheel in wheels
         }
-        if names := [f"{package.name} {package.version}" for key, package in news.items() if key not in self._seen]:
-            self._seen.update(news)
-            raise NewFacts(", ".join(names))
-
-    def _refuse_if_unfit(self, plan: Plan, facts: Mapping[str, BuildFacts], scanned: Mapping[str, Inspection]) -> None:
-        rules, policy = self._session.rules, Policy(self._session.rules, (*plan.allowed, *self._session.settings.allow))
-        needing_gpu = {name: wheel for name, wheel in facts.items() if wheel.linkage and wheel.linkage.links}
-        measured = tuple(
-            replace(package, build=needing_gpu[package.name].build)
-            for package in plan.packages
-            if package.name in needing_gpu and needing_gpu[package.name].has_gpu_code
-        )
-        causes = []
-        if not plan.on_cpu and any(target.gpus for target in plan.targets):
-            causes += validate(replace(plan, packages=measured, runtime=None), plan.targets, rules).causes
-            causes += self._unsupplied(plan, needing_gpu, scanned)
-        causes += self._torch_mismatches(plan, facts)
-        keys = {package.name: (library_of(package.name, rules) or [None])[0] for package in plan.packages}
-        if causes := [
-            cause for cause in causes if not policy.allows(cause.package or "", keys.get(cause.package or ""))
-        ]:
-            headline = "the locked wheels would not work here, as their binaries show; make the lock again"
-            raise Refusal(headline, list(dict.fromkeys(causes)))
-
-    def _unsupplied(
-        self, plan: Plan, facts: Mapping[str, BuildFacts], scanned: Mapping[str, Inspection]
-    ) -> Iterator[Cause]:
-        """Sonames that a wheel could supply, and that neither the plan, the environment nor this machine has."""
-        if plan.partial or any(package.record is not None for package in plan.packages):
+        if not self._can_solve_again:
+            self._refuse_if_unfit(self.with_scanned_facts(plan))
             return
-        linkages = [inspection.facts.linkage for inspection in scanned.values() if inspection.facts]
-        present = {package.name for package in plan.packages} | {d.name for d in self._environment.installed()}
+        # A file is news only once, so solving again comes to an end.
+        news = {
+            scan_key(package.name, Version(package.version), package.file): inspection
+            for package in plan.packages
+            if (inspection := self._inspection_of(package)) and _is_news(inspection, package)
+        }
+        if news.keys() - session.scanned.keys():
+            session.scanned.update(news)
+            raise NewFacts
+
+    def with_scanned_facts(self, plan: Plan) -> Plan:
+        """The plan with the basis and the build that the last scan gave each of its wheels."""
+        facts = loaded_facts(self._inspections, plan)
+
+        def amended(package: Package) -> Package:
+            inspection, loaded = self._inspection_of(package), facts.get(package.name)
+            if inspection is None or loaded is None or inspection.basis == "unchecked":
+                return package
+            package = replace(package, basis=inspection.basis, unchecked_reason=None)
+            if not loaded.has_gpu_code:
+                return package
+            _, library = library_of(package.name, self._session.rules) or (None, None)
+            is_optional = package.gpu_is_optional or gpu_is_optional(package.name, loaded.linkage, library)
+            return replace(package, build=loaded.build, gpu_is_optional=is_optional)
+
+        return replace(plan, packages=tuple(map(amended, plan.packages)))
+
+    def has_torch_extensions(self, plan: Plan) -> bool:
+        return any(needs_torch(facts.linkage) for facts in loaded_facts(self._inspections, plan).values())
+
+    def _inspection_of(self, package: Package) -> Inspection | None:
+        return self._inspections.get(package.name) if package.record is None else None
+
+    def _refuse_if_unfit(self, plan: Plan) -> None:
+        """Packages that were not scanned have been validated already, and pass again."""
+        rules, facts = self._session.rules, loaded_facts(self._inspections, plan)
+        validation, policy = validate(plan, plan.targets, rules), Policy(rules, plan.allowed)
+        causes, warnings = validation.causes, validation.warnings
         for package in plan.packages:
-            linkage = facts[package.name].linkage if package.name in facts else None
-            for soname in linkage.requires if linkage else ():
-                suppliers = self._session.index.suppliers(soname, plan.targets[0].platform, self._session.rules)
-                is_held = any(holder and holder.holds(soname) for holder in linkages)
-                # A torch that is installed already may hold its own copy.
-                is_held |= "torch" in present and "torch" not in scanned
-                if suppliers and not (is_held or present & suppliers.keys() or LoaderPath().find(soname)):
-                    text = f"{package.name} {package.version} needs {soname}, and the lock lacks {min(suppliers)}."
-                    yield Cause("missing-library", text, package.name)
+            if self._inspection_of(package) and package.name in facts and (linkage := facts[package.name].linkage):
+                key, _ = library_of(package.name, rules) or (None, None)
+                subject = f"{package.name} {package.version}"
+                for reason in (*self._unsupplied(linkage, plan, facts), *self._torch_mismatch(linkage, plan)):
+                    decision = policy.decide(package.name, key, [reason], runs_on_cpu=package.gpu_is_optional)
+                    warnings += decision.warnings(subject)
+                    causes += [Cause(reason.code, f"{reason.about(subject)}.", package.name)] * decision.is_rejected
+        if causes:
+            raise validation.refusal("the locked wheels would not work, as their binaries show; make the lock again")
+        for warning in dict.fromkeys(warning for warning in warnings if warning not in plan.warnings):
+            self._session.reporter.warn(warning)
 
-    def _torch_mismatches(self, plan: Plan, facts: Mapping[str, BuildFacts]) -> Iterator[Cause]:
-        torch = next((package for package in plan.packages if package.name == "torch" and not package.kept), None)
-        for package in plan.packages if torch and torch.file and torch.direct is None else ():
-            linkage = facts[package.name].linkage if package.name in facts else None
-            if torch and linkage and linkage.torch_symbols and not linkage.torch_is_optional:
-                exports = self._session.index.torch_exports
-                match = exports.match(linkage.torch_symbols, Version(torch.version), plan.targets[0].platform)
-                if match.loads is False:
-                    text = f"{package.name} {package.version} needs symbols that torch {torch.version} lacks."
-                    yield Cause("missing-torch-symbols", text, package.name)
+    def _unsupplied(self, linkage: Linkage, plan: Plan, facts: Mapping[str, BuildFacts]) -> Iterator[Incompatibility]:
+        """Sonames that a wheel could supply, and that neither the plan, the environment nor this machine has."""
+        has_conda = self._environment.is_conda or any(package.record is not None for package in plan.packages)
+        if not linkage.requires or plan.partial or has_conda or not any(target.gpus for target in plan.targets):
+            return
+        present = {package.name for package in (*plan.packages, *self._environment.installed())}
+        # A torch that was installed before may hold copies of its own. The check after the install will tell.
+        if "torch" in present and "torch" not in facts and needs_torch(linkage):
+            return
+        for soname in linkage.requires:
+            suppliers = self._session.index.suppliers(soname, plan.targets[0].platform, self._session.rules)
+            holders = (wheel.linkage for wheel in facts.values() if wheel.linkage and wheel.linkage is not linkage)
+            is_held = present & suppliers.keys() or any(holder.holds(soname) for holder in holders)
+            if suppliers and not (is_held or LoaderPath().find(soname)):
+                yield _NotLocked(soname, min(suppliers))
+
+    def _torch_mismatch(self, linkage: Linkage, plan: Plan) -> Iterator[Incompatibility]:
+        torch = next((package for package in plan.packages if package.name == "torch"), None)
+        if needs_torch(linkage) and torch and torch.file and not torch.direct:
+            exports, platform = self._session.index.torch_exports, plan.targets[0].platform
+            match = exports.match(linkage.torch_symbols, Version(torch.version), platform)
+            if match.loads is False:
+                yield MissingTorchSymbols(f"torch {torch.version}", match.missing, match.abi_differs)
 
 
-def _has_needs(facts: BuildFacts) -> bool:
-    return facts.build.runtime not in (None, CPU) or bool(facts.linkage and facts.linkage.torch_symbols)
+@dataclass(frozen=True)
+class _NotLocked(MissingSoname):
+    supplier: str
+
+    def _predicate(self) -> tuple[str, str]:
+        return "need", f"{self.soname}, and the lock lacks {self.supplier}, which supplies it"
+
+
+def _is_news(inspection: Inspection, package: Package) -> bool:
+    facts = inspection.facts
+    if facts is None or inspection.basis == "unchecked" or (package.basis == "measured" and not package.needs_building):
+        return False
+    linkage = facts.linkage or Linkage()
+    if not (facts.has_gpu_code or linkage.torch_symbols):
+        return False
+    return facts.build != package.build or bool(linkage.requires or linkage.torch_symbols)

@@ -67,6 +67,8 @@ class Inspector:
 
         `requires` are its `Requires-Dist` lines. Without a file, the release is looked up by its version alone.
         """
+        if scanned := self._session.scanned.get(scan_key(name, version, file)):
+            return scanned
         subject = Subject.of_release(name, version, platform, self._session.rules)
         sha256, length = (file.sha256, file.size) if file else (None, None)
         record = self._session.index.find_record(name, version, platform, sha256=sha256, size=length, by_name=not file)
@@ -75,6 +77,8 @@ class Inspector:
         if subject.is_judged_by_rule:
             return self._of_library_file(subject, version, file, record)
         sign = sign_in_metadata(subject.name, version, requires, subject.rules)
+        if any(key[0] == name for key in self._session.scanned):
+            sign = sign or "another of its releases has GPU code"
         if not (file and file.filename.endswith(".whl")):
             return _unchecked(subject, "it has no wheel to read") if sign else Inspection("no-sign")
         if is_pure(file) and not (sign and (file.size or 0) > _LARGE_PURE_WHEEL):
@@ -219,6 +223,11 @@ class Inspector:
         linkage = nearest.linkage and replace(nearest.linkage, torch_symbols=(), read_from="neighbours")
         facts = BuildFacts(replace(nearest.build, origin="inferred"), linkage)
         return Inspection("inferred", facts, reason, nearest.version)
+
+
+def scan_key(name: str, version: Version, file: Artifact | None) -> tuple[str, ...]:
+    """`file` is the one that was planned, so a source distribution stands for the wheel that was built from it."""
+    return name, str(version), file.filename if file else ""
 
 
 def _inspection(facts: BuildFacts) -> Inspection:
