@@ -100,7 +100,8 @@ class Recheck:
         has_conda = self._environment.is_conda or any(package.record is not None for package in plan.packages)
         if not linkage.requires or plan.partial or has_conda or not any(target.gpus for target in plan.targets):
             return
-        present = {package.name for package in (*plan.packages, *self._environment.installed())}
+        present = {package.name for package in plan.packages}
+        present |= {distribution.name for distribution in self._environment.installed()}
         # A torch that was installed before may hold copies of its own. The check after the install will tell.
         if "torch" in present and "torch" not in facts and needs_torch(linkage):
             return
