@@ -46,9 +46,9 @@ class Recheck:
             return
         # A file is news only once, so solving again comes to an end.
         news = {
-            scan_key(package.name, Version(package.version), package.file): inspection
+            scan_key(package.name, Version(package.version), package.file): inspection.facts
             for package in plan.packages
-            if (inspection := self._inspection_of(package)) and _is_news(inspection, package)
+            if (inspection := self._inspection_of(package)) and inspection.facts and _is_news(inspection, package)
         }
         if news.keys() - session.scanned.keys():
             session.scanned.update(news)

@@ -68,7 +68,7 @@ class Inspector:
         `requires` are its `Requires-Dist` lines. Without a file, the release is looked up by its version alone.
         """
         if scanned := self._session.scanned.get(scan_key(name, version, file)):
-            return scanned
+            return _inspection(scanned)
         subject = Subject.of_release(name, version, platform, self._session.rules)
         sha256, length = (file.sha256, file.size) if file else (None, None)
         record = self._session.index.find_record(name, version, platform, sha256=sha256, size=length, by_name=not file)

@@ -15,7 +15,7 @@ from gpuresolve.util.reporter import Reporter
 if TYPE_CHECKING:
     from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.http.client import Network
-    from gpuresolve.fetch.inspection import Inspection
+    from gpuresolve.model.linkage import BuildFacts
 
 
 class Session(LocalContext):
@@ -26,7 +26,7 @@ class Session(LocalContext):
         #: False when a program gave the settings itself, so that no file or variable may be consulted.
         self.reads_configuration = True
         #: What an install found in the files that it unpacked or built, by `scan_key`. A later solve starts from it.
-        self.scanned: dict[tuple[str, ...], Inspection] = {}
+        self.scanned: dict[tuple[str, ...], BuildFacts] = {}
         # Amended sessions share these dictionaries, whose keys are all that their values depend on.
         self._networks: dict[object, Network] = {}
         self._stores: dict[object, Store] = {}

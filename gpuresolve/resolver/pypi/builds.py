@@ -19,8 +19,8 @@ from gpuresolve.resolver.pypi.model import Candidate
 
 def facts_of_file(name: str, version: Version, file: Artifact | None, platform: str, session: Session) -> LibraryBuild:
     """Of a package that neither a rule nor the index knows, only a label such as `+cu118` tells anything."""
-    if (scanned := session.scanned.get(scan_key(name, version, file))) and scanned.facts:
-        return LibraryBuild(scanned.facts.build)
+    if scanned := session.scanned.get(scan_key(name, version, file)):
+        return LibraryBuild(scanned.build)
     subject = Subject.of_release(name, version, platform, session.rules)
     sha256, size = (file.sha256, file.size) if file else (None, None)
     known = session.index.find(name, version, platform, sha256=sha256, size=size, by_name=file is None)
