@@ -104,6 +104,7 @@ planning_options = _group(
         help="When installed libraries stand in for downloads. Default: fallback.",
     ),
     click.option("--allow", multiple=True, metavar="NAME", help="Turn this package's GPU rejections into warnings."),
+    _flag("--strict", help="Refuse a plan that holds a package whose GPU code could not be checked."),
     _flag("--retarget", help="Keep the versions of frozen pins, but choose builds for this target."),
     _flag("--relax", help="Retarget, and move the fewest pins by the least that makes them run on the target."),
     click.option("--write-relaxed", type=FILE, help="Relax, and write a copy of the -r file with the changes."),

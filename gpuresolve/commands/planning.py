@@ -19,6 +19,7 @@ from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.requirements.reading import read
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.explanation import Explanation
+from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.util.errors import BadInput, Refusal
 from gpuresolve.util.reporter import Reporter
 
@@ -86,7 +87,7 @@ def make_request(
 def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
     """Raises Refusal, with ways out that have themselves been solved, if nothing can work."""
     with session.reporter.working("resolving"):
-        plan = _answer(request, session, ways_out=ways_out).plan
+        plan = reporting_unchecked(_answer(request, session, ways_out=ways_out).plan, session.settings)
     if session.settings.write_relaxed:
         from gpuresolve.commands.relax import write_relaxed
 

@@ -57,13 +57,15 @@ class WrongRuntime(Incompatibility):
     is_about_gpu = True
     built_for: Runtime
     wanted: Runtime
+    #: A library that it needs, and that ties it to its runtime.
+    soname: str | None = field(default=None, compare=False)
 
     @property
     def blocker(self) -> str:
         return str(self.wanted)
 
     def _predicate(self) -> tuple[str, str]:
-        return "are", f"built for {self.built_for.title} only"
+        return "are", f"built for {self.built_for.title} only" + (f" (needing {self.soname})" if self.soname else "")
 
 
 @dataclass(frozen=True)

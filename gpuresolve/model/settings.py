@@ -50,6 +50,7 @@ class Settings:
     channel: tuple[str, ...] = ()
     local: Literal["never", "fallback", "prefer", "only"] = "fallback"
     allow: tuple[str, ...] = ()
+    strict: bool = False
     pre: bool = False
     upgrade: bool = False
     reinstall: bool = False

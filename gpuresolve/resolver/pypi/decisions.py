@@ -136,6 +136,9 @@ class Decisions:
             for target in targets
             for reason in incompatibilities_of(build, target, rules, library=library, version=version, runtime=runtime)
         ]
+        if not candidate.has_rule and candidate.linkage and candidate.linkage.requires:
+            soname = candidate.linkage.requires[0]
+            reasons = [replace(cause, soname=soname) if isinstance(cause, WrongRuntime) else cause for cause in reasons]
         if catalog.library_key(candidate.name) in self._capped and build.runtime:
             reasons += [reason for target in targets for reason in jit_incompatibilities(build.runtime, target, rules)]
         return reasons
