@@ -15,7 +15,7 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import Origin
-from gpuresolve.rules.source_builds import build_inputs, gfx_of, recipe_for
+from gpuresolve.rules.source_builds import build_inputs, gfx_of, recipe_for, shaping_rules
 from gpuresolve.util.redaction import without_credentials
 
 _NO_REQUEST = Request((), ())
@@ -51,7 +51,7 @@ def _cached(source: Source, session: Session, request: Request = _NO_REQUEST, as
     """If the back end cannot answer without torch, `request` says which torch is wanted or installed."""
     results, targets = Results(session.cache_dir, session.store), request.targets
     python = targets[0].python_minor if targets else sysconfig.get_python_version()
-    conditions = [python, gfx_of(targets), build_inputs(session.rules)]
+    conditions = [python, gfx_of(targets), build_inputs(session.rules), shaping_rules(asked_name, session.rules)]
     identity = source.identity()
     if identity and (text := results.get(["metadata", identity, conditions])):
         return str(text)
@@ -84,8 +84,7 @@ def _read(source: Source, session: Session, request: Request, asked_name: str) -
             cost = f", which takes {' and '.join(frameworks)}" if frameworks else ""
             session.reporter.note(f"asking {source.title} for its requirements{cost}")
             planned = project.environment.choose(frameworks, request) if frameworks else PlannedPackages()
-            project.prepare("wheel", planned)
-            text = project.backend.metadata()
+            text = project.metadata(planned)
         return declared.with_requirements(text, _undeclared(text, frameworks))
 
 

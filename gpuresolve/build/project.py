@@ -15,7 +15,7 @@ from gpuresolve.host.environment import PYTHON
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.source_builds import COMPILERS, FRAMEWORKS, GpuBuild, frameworks_of, recipe_for
-from gpuresolve.util.errors import GpuresolveError
+from gpuresolve.util.errors import GpuresolveError, Refusal
 
 
 class Project:
@@ -45,6 +45,19 @@ class Project:
             self._own_variables |= gpu_build.environment(self._targets)
         if runtime.kind == "cuda" and (gpu_build or self._session.rules[COMPILERS]["nvcc"].is_used_by(self._tree)):
             self._compiler_for = runtime, gpu_build
+
+    def metadata(self, planned: PlannedPackages) -> str:
+        """Ask the back end. A compiler is a large download, so it is supplied only if the back end fails without."""
+        try:
+            self.prepare("wheel", planned)
+            return self.backend.metadata()
+        except Refusal:
+            if any(target.sm for target in self._targets):
+                self.build_for(planned.runtime or Runtime("cuda"), None)
+            if self._compiler_for is None:
+                raise
+        self.prepare("wheel", planned)
+        return self.backend.metadata()
 
     def _variables(self, has_framework: bool) -> dict[str, str]:
         if self._compiler_for is None:

@@ -95,3 +95,12 @@ def test_a_real_kernel_is_compiled_with_a_fetched_nvcc(cli, monkeypatch, driver,
     assert result.code == 0, result.err
     report = cli("scan", next(Path("env").glob("lib/*/site-packages/tiny/libtiny.so"))).out
     assert "sm_75" in report and f"CUDA {major}." in report
+
+
+def test_a_back_end_that_cannot_give_metadata_without_nvcc_gets_one(cli, links, monkeypatch):
+    home = Path("cuda-12.4").absolute()
+    installs.toolkit(home)
+    monkeypatch.setenv("CUDA_HOME", str(home))
+    monkeypatch.delenv("CUDACXX", raising=False)
+    make_sdist(links, "kernels", "1", files={"setup.py": "nvcc = os.environ['CUDACXX']", "kernel.cu": ""})
+    assert cli("resolve", "kernels", "--gpu", "T4", "--driver", "550").code == 0
