@@ -54,7 +54,7 @@ class Builds:
 
     def inspected(self, candidate: Candidate, file: Artifact | None, requires: Sequence[str]) -> Candidate:
         inspection = self.inspector.of_file(candidate.name, candidate.version, file, self._platform, requires)
-        return _with_inspection(candidate, inspection)
+        return self._with(candidate, inspection)
 
     def of_installed(self, installed: Installed) -> Candidate:
         name, version, info = installed.name, installed.version, installed.info
@@ -70,7 +70,13 @@ class Builds:
         candidate = replace(candidate, build=_from_label(version).build)
         if info is None or installed.fixed or is_cpu_project(name, self._session.rules):
             return candidate
-        return _with_inspection(candidate, self.inspector.of_installed(name, version, self._platform, info))
+        return self._with(candidate, self.inspector.of_installed(name, version, self._platform, info))
+
+    def _with(self, candidate: Candidate, inspection: Inspection) -> Candidate:
+        """What a DLL links is not read, so an empty list does not mean that it needs nothing."""
+        inspected = _with_inspection(candidate, inspection)
+        is_unknown = self._platform.startswith("windows") and not (inspected.linkage and inspected.linkage.variants)
+        return replace(inspected, linkage=None) if is_unknown else inspected
 
     def _has_rule(self, name: str, version: Version) -> bool:
         return Subject.of_release(name, version, self._platform, self._session.rules).is_judged_by_rule

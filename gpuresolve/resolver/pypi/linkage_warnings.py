@@ -14,10 +14,24 @@ from gpuresolve.rules.sonames import parse_soname
 
 
 def linkage_warnings(candidate: Candidate, solution: Solution) -> Iterator[str]:
-    if candidate.linkage and not candidate.falls_back_to_cpu:
+    if candidate.falls_back_to_cpu:
+        return
+    if candidate.linkage is None:
+        yield from _unread_links(candidate, solution)
+    else:
         yield from _unsupplied(candidate, solution)
         yield from _other_torch(candidate, solution)
         yield from _narrower_modules(candidate, solution)
+
+
+def _is_asked(candidate: Candidate, solution: Solution) -> bool:
+    return any(root.name == candidate.name for root in solution.solver.roots)
+
+
+def _unread_links(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    is_measured = candidate.basis == "measured" and not candidate.has_rule and not solution.solver.fork.on_cpu
+    if is_measured and candidate.build and candidate.runtime and candidate.build.has_device_code:
+        yield f"{candidate} may need libraries of {candidate.runtime.line.title}; what it links could not be read"
 
 
 def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
@@ -44,7 +58,10 @@ def _other_torch(candidate: Candidate, solution: Solution) -> Iterator[str]:
         return
     if reason := mismatch(symbols, torch, solution.solver.catalog):
         is_side_module = candidate.linkage.torch_is_optional or candidate.linkage.is_plugin
-        yield reason.about(f"a module of {candidate}" if is_side_module else str(candidate))
+        if not is_side_module:
+            yield reason.about(str(candidate))
+        elif _is_asked(candidate, solution):
+            yield reason.about(f"a module of {candidate}")
     elif (labelled := labelled_release(candidate.version)) and not labelled.contains(torch.version, prereleases=True):
         yield f"{candidate} was built for torch{labelled}; it loads with {torch}, but may still misbehave"
 
@@ -53,7 +70,7 @@ def _narrower_modules(candidate: Candidate, solution: Solution) -> Iterator[str]
     """Only where the package was asked for and has no rule, since most of such modules serve one kind of GPU."""
     assert candidate.linkage
     solver = solution.solver
-    is_asked = any(root.name == candidate.name for root in solver.roots)
+    is_asked = _is_asked(candidate, solution)
     if (
         candidate.has_rule
         or candidate.build is None
