@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
@@ -27,17 +28,21 @@ from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
 _RELEASES_TRIED = 3
 
 
-def compiler_variables(
-    variables: Mapping[str, str],
-    runtime: Runtime,
-    links: Sequence[str],
-    targets: Sequence[Target],
-    python: Path,
-    session: Session,
-) -> dict[str, str]:
-    """Return `variables` changed to use a suitable toolkit, which has the libraries in `links` too."""
-    home = local_toolkit(runtime, links, targets, python, session) or _fetched(runtime, links, targets, python, session)
-    toolkit = session.rules[TOOLKITS]["cuda"]
+class CudaToolkit(NamedTuple):
+    home: Path
+    release: Runtime
+
+
+def find_toolkit(
+    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
+) -> CudaToolkit:
+    """Return a toolkit whose nvcc suits the targets, and that has the libraries in `links`."""
+    return _local(runtime, links, targets, python, session) or _fetched(runtime, links, targets, python, session)
+
+
+def compiler_variables(variables: Mapping[str, str], home: Path, rules: Rules) -> dict[str, str]:
+    """Return `variables` changed to use the toolkit at `home`."""
+    toolkit = rules[TOOLKITS]["cuda"]
     # Conda's toolkits keep headers and libraries only below targets/, where torch does not look.
     root = next(home.glob("targets/*/include"), home / "include").parent
     libraries = [root / "lib", root / "lib64", root / "lib" / "stubs", root / "lib64" / "stubs"]
@@ -52,9 +57,9 @@ def compiler_variables(
     return {**variables, **changed}
 
 
-def local_toolkit(
+def _local(
     runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
-) -> Path | None:
+) -> CudaToolkit | None:
     prefix = python.parent.parent
     libraries = find_with((), session, *([prefix] if Environment(prefix).is_conda else []))
     layouts = session.rules[LAYOUTS]
@@ -66,7 +71,7 @@ def local_toolkit(
         folders = [home / "include", *home.glob("targets/*/include")]
         is_whole = all(any((folder / header).is_file() for folder in folders) for header in headers)
         if is_whole and release.agrees(runtime.line) and _suits(release, targets, session.rules):
-            return home
+            return CudaToolkit(home, release)
     return None
 
 
@@ -100,7 +105,9 @@ def _attempts(
                 yield from ((source, release) for release in in_line[:_RELEASES_TRIED])
 
 
-def _fetched(runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session) -> Path:
+def _fetched(
+    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
+) -> CudaToolkit:
     results, host = (
         Results(session.cache_dir, session.store),
         host_target(session.amended(local="never"), python=python),
@@ -125,7 +132,7 @@ def _fetched(runtime: Runtime, links: Sequence[str], targets: Sequence[Target], 
             _add_linker_names(home, source)
             results.put(key, True)
             session.reporter.note(f"this machine has no suitable nvcc; using that of {release.title} in {home}")
-            return home
+            return CudaToolkit(home, release)
     causes = [Cause("no-compiler", f"With {backend}: {error}.") for backend, error in failures.items()]
     causes.append(Cause("no-compiler", "Load a module or install a CUDA toolkit, and name it in CUDA_HOME."))
     kind = next((type(error) for error in failures.values() if not isinstance(error, Refusal)), Refusal)

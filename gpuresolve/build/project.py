@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpuresolve.build.backend import Backend, Kind
-from gpuresolve.build.compilers import compiler_variables
+from gpuresolve.build.compilers import CudaToolkit, compiler_variables, find_toolkit
 from gpuresolve.build.environments import BuildEnvironment, PlannedPackages
 from gpuresolve.build.results import Results
 from gpuresolve.fetch.session import Session
@@ -25,6 +25,8 @@ class Project:
         self._title, self._work, self._python, self._targets, self._session = title, work, python, targets, session
         self._tree, self._recipe = tree, recipe_for(name, session.rules)
         self._compiler_for: tuple[Runtime, GpuBuild | None] | None = None
+        #: The toolkit that `prepare` gave the build, if it needs one.
+        self.toolkit: CudaToolkit | None = None
         self._own_variables = self._recipe.variables(tree, targets)
         logs = None if session.settings.no_cache else Results(session.cache_dir, session.store)
         self.backend = Backend(title, tree, work / "env" / PYTHON, work, session.reporter, logs)
@@ -66,13 +68,14 @@ class Project:
         variables = self.environment.variables(for_gpus=has_framework, quiet=True)
         links = gpu_build.links if gpu_build else ()
         try:
-            return compiler_variables(variables, runtime, links, self._targets, self._python, self._session)
+            self.toolkit = find_toolkit(runtime, links, self._targets, self._python, self._session)
         except GpuresolveError as error:
             if gpu_build:
                 raise
             # Without a recipe, nothing says that the project cannot do without its CUDA code.
             self._session.reporter.warn(f"{error}, so {self._title} may fail to build, or lack its GPU code")
             return variables
+        return compiler_variables(variables, self.toolkit.home, self._session.rules)
 
     def prepare(self, kind: Kind, planned: PlannedPackages) -> None:
         """Install the build's requirements next to the packages in `planned`."""

@@ -94,7 +94,7 @@ class _Builder:
         origin = package.file or direct
         assert origin
         source = Source(origin, direct.subdirectory if direct else None, self._session)
-        wheel = self._results.wheel(key) if (key := self._key(package, source)) else None
+        wheel = self._results.wheel(key) if (key := self._key(package, source, self._gpu_runtime)) else None
         wheel = wheel or self._build(package, source)
         version = self._checked(package, wheel)
         direct = direct if isinstance(source.origin, Artifact) else source.origin
@@ -107,7 +107,7 @@ class _Builder:
 
         return inspect_python(self._python or python_like(self._plan.targets))
 
-    def _key(self, package: Package, source: Source) -> list[object] | None:
+    def _key(self, package: Package, source: Source, gpu_runtime: Runtime | None) -> list[object] | None:
         """Return the cache key. An editable wheel has none, since building it also compiles in the project's folder."""
         import platform
 
@@ -120,7 +120,7 @@ class _Builder:
             (package.name, package.version, package.variant, package.source) for package in frameworks
         ]
         rules = self._session.rules
-        runtime = self._plan.runtime if frameworks else self._gpu_runtime and self._gpu_runtime.line
+        runtime = self._plan.runtime if frameworks else gpu_runtime and gpu_runtime.line
         inputs = [str(runtime), build_inputs(rules), shaping_rules(package.name, rules)]
         return identity and ["wheel", identity, machine, gpus, against, inputs]
 
@@ -158,7 +158,11 @@ class _Builder:
             if chosen and not wheel.name.endswith("-any.whl"):
                 add_requirements(wheel, [f"{package.name}=={package.version}" for package in chosen])
             # A back end may write into the folder, so its state is taken again.
-            return self._results.keep_wheel(self._key(package, source), wheel)
+            kept = self._results.keep_wheel(self._key(package, source, runtime), wheel)
+            # What this wheel links may fix the runtime of the next solve, which must not compile it again.
+            if project.toolkit and (key := self._key(package, source, project.toolkit.release)):
+                self._results.put(key, [kept.filename, kept.sha256])
+            return kept
 
     def _against(self, chosen: list[Package]) -> str:
         if not chosen:

@@ -76,8 +76,12 @@ def _is_ours(package: Package) -> bool:
 
 
 def _is_same(package: Package, present: Installed, rules: Rules) -> bool:
-    if Version(package.version) != present.version or present.info is None:
+    if present.info is None:
         return False
+    if Version(package.version) != present.version:
+        # A release asset may have its label in the file's name alone, and not in its metadata.
+        installed_from = recorded_origin(present.info)
+        return bool(installed_from and package.file and package.file.filename == installed_from[0])
     if package.source == "local":
         return _stand_in_is_there(package, present.info.parent, rules)
     if package.direct and not _holds(present.info / "direct_url.json", direct_url(package) or b""):
