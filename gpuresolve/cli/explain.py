@@ -11,12 +11,13 @@ from gpuresolve.commands.explain import explain
 
 @click.command("explain")
 @click.argument("name")
+@options.prefix_option
 @options.json_option
 @options.planning_options
 def command(name: str, as_json: bool, **flags: Any) -> None:
     """Say why NAME gets the build that it does, and why each newer one was rejected.
 
-    The requirements default to NAME itself.
+    The requirements default to NAME itself. If NAME is installed, the answer is about that release.
     """
     session = options.session_of(flags)
     explanation = explain(name, options.inputs_of(flags), session)

@@ -13,6 +13,7 @@ from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.cli.plans import print_plan, report_remarks
 from gpuresolve.commands.install import install
+from gpuresolve.fetch.session import Session
 
 if TYPE_CHECKING:
     from gpuresolve.commands.deploy import Installation
@@ -37,8 +38,13 @@ def command(lock: Path | None, bundle: Path | None, as_json: bool, **flags: Any)
     session = options.session_of(flags)
     show = partial(report_remarks if as_json else print_plan, session=session)
     done = install(options.inputs_of(flags), session, lock=lock, bundle=bundle, on_plan=show)
+    return report_installation(done, done.to_json() if as_json else None, session)
+
+
+def report_installation(done: "Installation", as_json: dict[str, Any] | None, session: Session) -> int:
+    """Print the outcome and what the check found, and return the exit code."""
     if as_json:
-        print_json(done.to_json())
+        print_json(as_json)
     elif not session.settings.dry_run:
         say(_outcome(done))
     if done.diagnosis:

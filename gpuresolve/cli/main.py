@@ -18,6 +18,10 @@ from gpuresolve.util.limits import refusing_long_numbers
 COMMANDS = {
     "install": "Install packages whose builds run on the target's GPUs.",
     "resolve": "Print the plan, and write a lock.",
+    "lock": "Lock the project in this folder for all its machines.",
+    "sync": "Make the environment exactly the project's lock.",
+    "uninstall": "Remove packages, and what only they needed.",
+    "list": "List what is installed, and whether it fits.",
     "explain": "Say why a build was chosen and newer ones were not.",
     "detect": "Report this machine's driver, GPUs and libraries.",
     "doctor": "Find why an environment will not work.",

@@ -112,6 +112,7 @@ planning_options = _group(
     click.option("--no-binary", multiple=True, metavar="NAME|:all:", help="Always build this from source."),
     _flag("--pre", help="Consider pre-releases."),
     _flag("-U", "--upgrade", help="Prefer newer releases to those installed or locked."),
+    click.option("-P", "--upgrade-package", multiple=True, metavar="NAME", help="Upgrade only this; repeatable."),
     _flag("--dry-run", help="Print the plan and change nothing."),
     index_options,
     _flag("--no-cache", help="Leave no cache behind."),

@@ -86,8 +86,25 @@ def _plan(
         plan = read_lock(
             lock, session, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
         )
-        return plan, session
+        return _noting_the_rest(plan, environment, session), session
     from gpuresolve.commands import planning
 
     request, session = planning.make_request(inputs, session, command="install", environment=environment)
     return planning.solve(request, session), session
+
+
+def _noting_the_rest(plan: Plan, environment: "Environment", session: Session) -> Plan:
+    """A lock is added to what the environment holds, so the user is told what else that is."""
+    if plan.partial or not environment.exists:
+        return plan
+    from gpuresolve.commands.sync import surplus
+    from gpuresolve.doctor.findings import listing
+    from gpuresolve.installer.dependents import DependencyGraph
+
+    names = sorted(
+        node.name for node in surplus(plan, DependencyGraph(environment, session.rules)) if node.wheel or node.requested
+    )
+    if not names:
+        return plan
+    note = f"not in the lock, and left installed: {listing(names, limit=6)}; gpuresolve sync removes such packages"
+    return replace(plan, notes=(*plan.notes, note))

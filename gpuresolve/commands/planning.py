@@ -20,7 +20,8 @@ from gpuresolve.requirements.reading import read
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.resolver.unchecked import reporting_unchecked
-from gpuresolve.util.errors import BadInput, Refusal
+from gpuresolve.resolver.upgrades import Upgrades
+from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -104,6 +105,7 @@ def explain(name: str, request: Request, session: Session) -> Explanation:
 def _answer(request: Request, session: Session, *, ways_out: bool = True) -> driver.Answer:
     try:
         _check_one_platform(request.targets)
+        request = Upgrades(session.settings, session.rules).applied_to(request)
         if session.settings.relax:
             from gpuresolve.commands.relax import relaxed_answer
 
@@ -127,7 +129,8 @@ def _check_one_platform(targets: tuple[Target, ...]) -> None:
         f"{target.platform}{'-musl' * bool(target.musl)}-python+{target.python_minor}" for target in targets
     )
     if len(kinds) > 1:
-        raise Refusal(f"one environment cannot serve both {' and '.join(list(kinds)[:2])}")
+        advice = Cause("several-platforms", "`gpuresolve lock` writes one lock with an environment for each.")
+        raise Refusal(f"one environment cannot serve both {' and '.join(list(kinds)[:2])}", [advice])
 
 
 def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:

@@ -75,16 +75,23 @@ def _export_pins(request: Request, session: Session, path: Path) -> Plan:
 def _contents(path: Path, session: Session, is_explicit: bool) -> "Contents | None":
     """What the file to be replaced holds. One that is no lock is refused, but `--upgrade` rewrites a damaged lock."""
     from gpuresolve.lock.compare import Contents
+    from gpuresolve.lock.load import Lock
 
     if not path.is_file() or not path.stat().st_size:
         return None
     try:
-        return Contents.of_explicit_file(path) if is_explicit else Contents.of_lock(path, session.rules)
+        if is_explicit:
+            return Contents.of_explicit_file(path)
+        lock = Lock.load(path)
+        contents = Contents.of_loaded(lock, session.rules)
     except BadInput as error:
         if not (session.settings.upgrade and path.match("pylock*.toml")):
             raise BadInput(f"{error}; it is left as it is, so move it or name another file") from error
         session.reporter.warn(f"{error}; all that it holds is replaced")
         return None
+    if lock.project:
+        raise BadInput(f"{path} is a project's lock, which `gpuresolve lock` updates; name another file with -o")
+    return contents
 
 
 def _write(plan: Plan, path: Path, session: Session, is_explicit: bool) -> None:

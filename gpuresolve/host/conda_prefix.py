@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 from rattler import MatchSpec, PrefixRecord, RepoDataRecord
@@ -39,7 +39,7 @@ def _read(file: Path) -> PrefixRecord:
         raise BadInput(f"{file} is not a conda package's record: {error}") from error
 
 
-def _requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
+def requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
     """The installed packages that somebody asked for: by conda's history, or by the records themselves."""
     names = {name_of(record) for record in records if record.requested_specs}
     history = prefix / META / "history"
@@ -55,7 +55,7 @@ def _requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
 def own_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[str]:
     """The packages that the user asked for, or that no other package depends on."""
     needed = {name_in(spec) for record in records for spec in record.depends}
-    names = _requested_names(prefix, records) | ({name_of(record) for record in records} - needed)
+    names = requested_names(prefix, records) | ({name_of(record) for record in records} - needed)
     # A package such as `cpuonly` holds nothing, and must not tie the prefix to its runtime.
     hints = rules[RUNTIME_HINTS]
     return {kept for name in names for kept in (hints[name].becomes if name in hints else [name])} - {CUDA_VERSION}
@@ -68,9 +68,9 @@ def names_to_keep(prefix: Path, records: list[PrefixRecord], rules: Rules) -> li
     return sorted(own_names(prefix, records, rules) | (importable - rules[RUNTIME_HINTS].keys()))
 
 
-def bystanders(prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules) -> set[str]:
+def bystanders(prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules, removed: Container[str] = ()) -> set[str]:
     """The installed packages that stay although a plan does not list them, as a lock's plan does not."""
-    records = installed_records(prefix)
+    records = [record for record in installed_records(prefix) if name_of(record) not in removed]
     final = {name_of(record): record for record in (*records, *planned)}
     unplanned = final.keys() - set(map(name_of, planned))
     staying = unplanned & set(names_to_keep(prefix, records, rules))

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +58,12 @@ class Contents:
 
     @classmethod
     def of_lock(cls, path: Path, rules: Rules) -> "Contents":
-        lock = Lock.load(path)
+        return cls.of_loaded(Lock.load(path), rules)
+
+    @classmethod
+    def of_loaded(cls, lock: Lock, rules: Rules) -> "Contents":
         if lock.header:
-            return cls.of_plan(lock.plan(rules))
+            return reduce(or_, (cls.of_plan(environment.plan(rules)) for environment in lock.environments()))
         return _all_requested(Pin(entry.name, str(entry.version or "")) for entry in lock.standard.packages)
 
     @classmethod

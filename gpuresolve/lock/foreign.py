@@ -6,7 +6,6 @@ from pathlib import Path
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.pylock import PylockSelectError
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.build.permission import check_plan_builds
@@ -37,10 +36,7 @@ def read_foreign(
     groups: Sequence[str],
     installed: Container[tuple[str, str]],
 ) -> Plan:
-    _check_declared("extra", extras, lock.standard.extras or (), lock)
-    _check_declared(
-        "group", groups, [*(lock.standard.dependency_groups or ()), *(lock.standard.default_groups or ())], lock
-    )
+    lock.check_declared(extras, groups)
     targets = choose_targets(session, python=python)
     is_open = python is None and not names_python(session.settings)
     errors = []
@@ -102,12 +98,6 @@ def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
             yield Cause("mixed-builds", message, name)
 
 
-def _check_declared(kind: str, wanted: Sequence[str], declared: Sequence[str], lock: Lock) -> None:
-    for name in wanted:
-        if canonicalize_name(name) not in map(canonicalize_name, declared):
-            raise BadInput(f"{lock.path} has no {kind} {name}; it has {', '.join(declared) or 'none'}")
-
-
 def _with_each_python(targets: tuple[Target, ...]) -> Iterator[tuple[Target, ...]]:
     """The targets with each Python version, nearest first, for a lock whose Python shows only in its wheel tags."""
     yield targets
@@ -122,7 +112,7 @@ def _select(lock: Lock, target: Target, extras: Sequence[str], groups: Sequence[
         environment=marker_environment(target),  # type: ignore[arg-type]
         tags=wheel_tags(target),
         extras=extras,
-        dependency_groups=groups or None,
+        dependency_groups=groups,
     )
     try:
         return tuple(lock.package(entry, source) for entry, source in selected)

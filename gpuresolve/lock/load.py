@@ -1,9 +1,10 @@
 """Reads a pylock.toml into packages. Nothing here looks at the machine."""
 
 import re
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -12,7 +13,18 @@ from packaging import pylock
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Entry, Header, Notes, url_of
+from gpuresolve.lock.tables import (
+    FORMAT,
+    PROJECT_FORMAT,
+    PROJECT_TOOL,
+    TOOL,
+    CondaEntry,
+    Entry,
+    Header,
+    Notes,
+    ProjectTable,
+    url_of,
+)
 from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.tags import parse_target
@@ -33,7 +45,10 @@ class Lock:
 
     @classmethod
     def load(cls, path: Path) -> "Lock":
-        document = read_toml(path)
+        return cls.parse(read_toml(path), path)
+
+    @classmethod
+    def parse(cls, document: Mapping[str, Any], path: Path) -> "Lock":
         if "lock-version" not in document:
             raise BadInput(f"{path} is not a pylock.toml: it has no lock-version")
         # Checked first, since a later format may follow a later version of the standard.
@@ -46,10 +61,70 @@ class Lock:
             raise BadInput(f"{path} is not a valid lock: {error}") from error
         return cls(path, standard, None if ours is None else decode(Header, ours, path, f"tool.{TOOL}"))
 
+    @property
+    def project(self) -> ProjectTable | None:
+        """What `gpuresolve lock` remembered, if it wrote this lock."""
+        key, table = f"tool.{PROJECT_TOOL}", (self.standard.tool or {}).get(PROJECT_TOOL)
+        if table is None:
+            return None
+        check_format(decode(dict[str, Any], table, self.path, key).get("format"), PROJECT_FORMAT, self.path)
+        return decode(ProjectTable, table, self.path, key)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        return tuple(self.standard.extras or ())
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*(self.standard.dependency_groups or ()), *self.default_groups)))
+
+    @property
+    def default_groups(self) -> tuple[str, ...]:
+        return tuple(self.standard.default_groups or ())
+
+    def check_declared(self, extras: Sequence[str], groups: Sequence[str]) -> None:
+        for kind, wanted, declared in (("extra", extras, self.extras), ("group", groups, self.groups)):
+            for name in wanted:
+                if canonicalize_name(name) not in map(canonicalize_name, declared):
+                    raise BadInput(f"{self.path} has no {kind} {name}; it has {', '.join(declared) or 'none'}")
+
+    def environments(self, extras: Sequence[str] | None = None, groups: Sequence[str] | None = None) -> list["Lock"]:
+        """Each environment of gpuresolve's own lock, as a lock of format 1. None stands for all extras or groups."""
+        if not (self.header and self.header.environments):
+            return [self]
+        with_extras = set(map(canonicalize_name, self.extras if extras is None else extras))
+        with_groups = set(map(canonicalize_name, self.groups if groups is None else groups))
+        members: list[list[pylock.Package]] = [[] for _ in self.header.environments]
+        for entry in (*self.standard.packages, *self._alternatives()):
+            notes = self._notes(entry)
+            if not notes.environments or not all(0 <= position < len(members) for position in notes.environments):
+                raise BadInput(f"{self.path}: {entry.name} belongs to none of the lock's environments; lock again")
+            is_optional = notes.extras or notes.groups
+            if not is_optional or with_extras.intersection(notes.extras) or with_groups.intersection(notes.groups):
+                for position in notes.environments:
+                    members[position].append(entry)
+        return [
+            Lock(self.path, replace(self.standard, packages=packages), Header(format=1, **vars(table)))
+            for table, packages in zip(self.header.environments, members, strict=True)
+        ]
+
+    def _alternatives(self) -> Iterator[pylock.Package]:
+        assert self.header
+        document = {"lock-version": "1.0", "created-by": TOOL, "packages": list(self.header.alternatives)}
+        try:
+            yield from pylock.Pylock.from_dict(document).packages
+        except pylock.PylockValidationError as error:
+            raise BadInput(f"{self.path}: tool.{TOOL}.alternatives: {error}") from error
+
+    def _notes(self, entry: pylock.Package) -> Notes:
+        return decode(Notes, (entry.tool or {}).get(TOOL, {}), self.path, f"packages.{entry.name}.tool.{TOOL}")
+
     def plan(self, rules: Rules) -> Plan:
-        """The plan that gpuresolve wrote, which has one source for each package."""
+        """The plan that gpuresolve wrote, which has one source for each package. See also `environments`."""
         header = self.header
         assert header
+        if header.environments:
+            raise BadInput(f"{self.path} is a project's lock, which this command cannot take")
         try:
             targets = tuple(parse_target(tag, rules) for tag in header.targets)
         except BadInput as error:
@@ -67,7 +142,7 @@ class Lock:
         )
 
     def package(self, entry: pylock.Package, source: Source) -> Package:
-        notes = decode(Notes, (entry.tool or {}).get(TOOL, {}), self.path, f"packages.{entry.name}.tool.{TOOL}")
+        notes = self._notes(entry)
         file, direct = self._origin(entry, source)
         return Package(
             name=entry.name,
@@ -113,8 +188,12 @@ class Lock:
 
 
 def locked_versions(path: Path) -> dict[str, Version]:
-    """The version of each package in a lock, by canonical name, but for conda's that Python cannot spell (`2024z`)."""
-    lock = Lock.load(path)
+    """The version of each package in a lock. Where its environments differ, the first one counts."""
+    return dict(ChainMap(*map(versions_in, Lock.load(path).environments())))
+
+
+def versions_in(lock: Lock) -> dict[str, Version]:
+    """One environment's versions by canonical name, but for conda's that Python cannot spell (`2024z`)."""
     versions: dict[str, Version] = {}
     for entry in (*lock.header.conda, *lock.header.local) if lock.header else ():
         with suppress(InvalidVersion):

@@ -6,9 +6,10 @@ from pathlib import Path
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target
+from gpuresolve.model.target import Target, gpus_in, kinds_in
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,25 @@ class Node:
         if self.sees_gpu:
             return targets
         return tuple(dict.fromkeys(map(targets[0].with_gpus_of, plan.targets)))
+
+
+def distance(plan: Plan, node: Node, settings: Settings) -> tuple[bool, ...]:
+    """Sorts the environments of a lock for a node, so that the one made for the most similar machine comes first."""
+    made, target, runtime = plan.targets[0], node.targets[0], settings.runtime
+    kinds = kinds_in(node.targets) if node.sees_gpu and not settings.cpu else []
+    if runtime and runtime != CPU:
+        kinds = [runtime.kind]
+    has_other_python = made.python_minor != target.python_minor
+    return (
+        made.platform != target.platform,
+        bool(made.musl) != bool(target.musl),
+        has_other_python and node.fixes_python,
+        kinds_in(plan.targets) != kinds,
+        bool(runtime and plan.runtime and not plan.runtime.agrees(runtime)),
+        not set(gpus_in(node.targets)) <= set(gpus_in(plan.targets)),
+        gpu_tag(target) not in map(gpu_tag, plan.targets),
+        has_other_python,
+    )
 
 
 def _this_machine(session: Session, python: Path | None) -> Target:

@@ -8,43 +8,65 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.fetch.session import Session
+from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import Node, has_gpu
+from gpuresolve.lock.node import Node, distance, has_gpu
 from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.validate import gpus_of, validate
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
-from gpuresolve.util.errors import BadInput, Refusal
+from gpuresolve.model.target import kinds_in
+from gpuresolve.util.errors import BadInput, Cause, Refusal
 
 
 def read_lock(
-    path: Path,
+    path: Path | Lock,
     session: Session,
     *,
     python: Path | None = None,
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
+    default_groups: bool = True,
     installed: Container[tuple[str, str]] = (),
 ) -> Plan:
     """The locked plan, with the machines that it was checked against as its targets.
 
     `python` is the interpreter of the environment, if that exists. `extras` and `groups` choose among those that
-    another tool's lock declares. `installed` holds the names and versions that need no file.
+    the lock declares; with no `groups`, `default_groups` takes the lock's. `installed` holds the names and versions
+    that need no file.
     """
-    lock = Lock.load(path)
+    lock = path if isinstance(path, Lock) else Lock.load(path)
+    groups = groups or (lock.default_groups if default_groups else ())
     if lock.header is None:
         from gpuresolve.lock.foreign import read_foreign
 
         return read_foreign(lock, session, python, extras, groups, installed)
-    if extras or groups:
-        raise BadInput(f"{path} declares no extras or dependency groups")
-    checked = CheckedLock(lock, Node.find(session, python), session)
-    if checked.validation.mismatch:
-        raise checked.refusal(str(path))
-    plan = checked.accepted(str(path))
+    if (extras or groups) and not (lock.extras or lock.groups):
+        raise BadInput(f"{lock.path} declares no extras or dependency groups")
+    lock.check_declared(extras, groups)
+    plan = _environment_for_node(lock, extras, groups, Node.find(session, python), session).accepted(str(lock.path))
     check_plan_builds(plan, session.settings)
     return relocate(plan, session, installed)
+
+
+def _environment_for_node(
+    lock: Lock, extras: Sequence[str], groups: Sequence[str], node: Node, session: Session
+) -> "CheckedLock":
+    """The environment that suits the node best. If none runs there, the refusal is that of the nearest one."""
+    environments = [CheckedLock(environment, node, session) for environment in lock.environments(extras, groups)]
+    environments.sort(key=lambda checked: distance(checked.made, node, session.settings))
+    usable = [checked for checked in environments if not checked.validation.mismatch]
+    if not usable:
+        refusal = environments[0].refusal(str(lock.path))
+        if lock.project:
+            additions = " ".join(f"--add-target {target}" for target in node.targets)
+            refusal.reasons += (Cause("no-target", f"To lock for {node.title} too: gpuresolve lock {additions}"),)
+        raise refusal
+    if not (node.named or node.sees_gpu) and len({bool(kinds_in(checked.made.targets)) for checked in usable}) > 1:
+        # On a login node either the CPU or a GPU environment may be meant, and this stops to ask which.
+        choose_targets(session.amended(local="never"))
+    return usable[0]
 
 
 class CheckedLock:

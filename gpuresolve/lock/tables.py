@@ -1,7 +1,7 @@
 """The tables that gpuresolve adds to a pylock.toml, and how a lock points at files."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,12 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.util.urls import local_path
 
-FORMAT = 1
+#: Format 1 holds one environment. Format 2 holds several, or packages that only an extra or a group needs.
+FORMAT = 2
 TOOL = "gpuresolve"
+#: What `gpuresolve lock` remembers has a table of its own, which readers of format 1 ignore.
+PROJECT_TOOL = "gpuresolve-project"
+PROJECT_FORMAT = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +28,11 @@ class Notes:
     requested: bool = False
     variant: str | None = None
     build: Build | None = None
+    #: In format 2: the positions of the environments that hold it.
+    environments: tuple[int, ...] = ()
+    #: In format 2: it is installed only with one of these extras or dependency groups, if there are any.
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,10 +74,9 @@ class CondaEntry(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Header:
-    """`[tool.gpuresolve]`."""
+class EnvironmentTable:
+    """What one environment of a lock was made for, and its packages that are not wheels."""
 
-    format: int
     targets: tuple[str, ...]
     runtime: Runtime | None = None
     #: `--cpu` or the request chose the CPU, as opposed to the lock being made where no GPU was seen.
@@ -83,6 +91,36 @@ class Header:
     def __post_init__(self) -> None:
         if not self.targets:
             raise ValueError("targets is empty")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header(EnvironmentTable):
+    """`[tool.gpuresolve]`. In format 2 `targets` lists those of all the environments."""
+
+    format: int
+    environments: tuple[EnvironmentTable, ...] = ()
+    #: Tables as in the standard's `packages`, for the environments that markers cannot tell from an earlier one.
+    alternatives: tuple[dict[str, Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format > 1 and not self.environments:
+            raise ValueError("environments is empty")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectTable:
+    """`[tool.gpuresolve-project]`: how `gpuresolve lock` made the lock. Paths are relative to the lock."""
+
+    format: int
+    #: As tags. They have a Python's patch release where it is known, and no Python where conda chooses it.
+    targets: tuple[str, ...]
+    #: The fields of `Inputs`. If they name no requirements, the project's file is locked.
+    inputs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The settings that were given as flags.
+    settings: dict[str, Any] = field(default_factory=dict)
+    #: What the inputs said, one fact to a line. The lock is stale when they say something else.
+    summary: tuple[str, ...] = ()
 
 
 def place_of(url: str, folder: Path) -> dict[str, Any]:

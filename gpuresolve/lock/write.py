@@ -1,6 +1,6 @@
 """Writes a plan as a lock. The same plan gives the same bytes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
-from gpuresolve.lock.tables import FORMAT, TOOL, CondaEntry, Header, LocalEntry, Notes, place_of
+from gpuresolve.lock.tables import TOOL, CondaEntry, EnvironmentTable, Header, LocalEntry, Notes, place_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
@@ -27,7 +27,12 @@ from gpuresolve.util.urls import local_path
 def write_lock(plan: Plan, path: Path, session: Session) -> None:
     """Write the lock. Files whose index states no SHA-256 are fetched to compute it."""
     write_atomically(path, lock_text(with_hashes(plan, session), path.parent, session.settings))
-    if guarded := sorted(package.name for package in plan.packages if package.file and has_token(package.file.url)):
+    report_limits(plan.packages, path, session)
+
+
+def report_limits(packages: Sequence[Package], path: Path, session: Session) -> None:
+    """Say what will keep somebody from installing the lock that was just written."""
+    if guarded := sorted({package.name for package in packages if package.file and has_token(package.file.url)}):
         session.reporter.warn(
             f"{path} leaves out the token in the address of {', '.join(guarded)}; "
             "to install it, give the token in --index-url or --find-links"
@@ -36,7 +41,7 @@ def write_lock(plan: Plan, path: Path, session: Session) -> None:
         session.reporter.note(
             f"pip and uv read a lock only under the name pylock.toml or pylock.NAME.toml, not {path.name}"
         )
-    if sources := sorted({package.source for package in plan.packages} - {"index"}):
+    if sources := sorted({package.source for package in packages} - {"index"}):
         kinds = " and ".join("conda packages" if source == "conda" else "local libraries" for source in sources)
         session.reporter.note(f"{path} relies on {kinds}, so only gpuresolve can install all of it")
 
@@ -54,10 +59,30 @@ def with_hashes(plan: Plan, session: Session) -> Plan:
 
 def lock_text(plan: Plan, folder: Path, settings: Settings) -> str:
     """The lock of a plan whose files all have hashes, with local files given relative to `folder`."""
-    folder = folder.resolve()
-    packages = sorted(plan.packages, key=lambda package: canonicalize_name(package.name))
-    header = Header(
-        format=FORMAT,
+    return tomli_w.dumps(publishable(lock_document(plan, folder, settings)))
+
+
+def lock_document(plan: Plan, folder: Path, settings: Settings) -> dict[str, Any]:
+    """A lock of format 1."""
+    folder, target = folder.resolve(), plan.targets[0]
+    header = Header(format=1, **vars(environment_table(plan, folder, settings)))
+    return {
+        "lock-version": "1.0",
+        "environments": [platform_marker(target)],
+        "requires-python": f"=={target.python.major}.{target.python.minor}.*",
+        "created-by": TOOL,
+        "packages": [package_table(package, folder) for package in _by_name(plan) if package.source == "index"],
+        "tool": {TOOL: {"format": header.format} | encode(header)},
+    }
+
+
+def _by_name(plan: Plan) -> list[Package]:
+    return sorted(plan.packages, key=lambda package: canonicalize_name(package.name))
+
+
+def environment_table(plan: Plan, folder: Path, settings: Settings) -> EnvironmentTable:
+    packages = _by_name(plan)
+    return EnvironmentTable(
         targets=tuple(map(str, plan.targets)),
         runtime=plan.runtime,
         # A request can choose the CPU for a GPU target too, as with `cpuonly` or `torch==2.7.1+cpu`.
@@ -72,19 +97,9 @@ def lock_text(plan: Plan, folder: Path, settings: Settings) -> str:
         ),
         conda=tuple(_conda_entry(package, folder) for package in packages if package.source == "conda"),
     )
-    target = plan.targets[0]
-    document = {
-        "lock-version": "1.0",
-        "environments": [_environment(target)],
-        "requires-python": f"=={target.python.major}.{target.python.minor}.*",
-        "created-by": TOOL,
-        "packages": [_package(package, folder) for package in packages if package.source == "index"],
-        "tool": {TOOL: encode(header)},
-    }
-    return tomli_w.dumps(_publishable(document))
 
 
-def _environment(target: Target) -> str:
+def platform_marker(target: Target) -> str:
     values = marker_environment(target)
     return " and ".join(f"{key} == '{values[key]}'" for key in ("sys_platform", "platform_machine"))
 
@@ -117,7 +132,7 @@ def _remote(index: str | None) -> str | None:
     return index if index and "://" in index and not local_path(index) else None
 
 
-def _package(package: Package, folder: Path) -> dict[str, Any]:
+def package_table(package: Package, folder: Path) -> dict[str, Any]:
     tree_version = None if package.file else Version(package.version)
     notes = encode(
         Notes(version=tree_version, requested=package.requested, variant=package.variant, build=package.build)
@@ -160,10 +175,10 @@ def _is_variant_wheel(filename: str) -> bool:
     return False
 
 
-def _publishable(value: Any) -> Any:
+def publishable(value: Any) -> Any:
     """Without credentials, and without None, which TOML cannot spell."""
     if isinstance(value, Mapping):
-        return {key: _publishable(item) for key, item in value.items() if item is not None}
+        return {key: publishable(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_publishable(item) for item in value]
+        return [publishable(item) for item in value]
     return redact(value) if isinstance(value, str) else value

@@ -53,6 +53,7 @@ class Settings:
     strict: bool = False
     pre: bool = False
     upgrade: bool = False
+    upgrade_package: tuple[str, ...] = ()
     reinstall: bool = False
     reinstall_package: tuple[str, ...] = ()
     retarget: bool = False
@@ -156,6 +157,12 @@ def _site_and_user_files() -> Iterator[Path]:
     sites = platformdirs.site_config_dir("gpuresolve", multipath=True).split(os.pathsep)
     folders = [*map(Path, reversed(sites)), platformdirs.user_config_path("gpuresolve")]
     yield from (folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME))
+
+
+def project_settings() -> dict[str, Any]:
+    """What the project's own file sets, which is the same for everyone who works on it."""
+    file = _project_file()
+    return _from_file(file) if file else {}
 
 
 def _project_file() -> Path | None:

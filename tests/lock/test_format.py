@@ -101,7 +101,7 @@ def test_uv_installs_from_it(session, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format = 1", "format = 2", "has format 2, and this gpuresolve reads up to 1"),
+        ("format = 1", "format = 3", "has format 3, and this gpuresolve reads up to 2"),
         ('lock-version = "1.0"', "", "is not a pylock.toml"),
         ('lock-version = "1.0"', 'lock-version = "2.0"', "version 2.0 is not supported"),
         ("sm+70", "sm+volta", "tool.gpuresolve.targets"),

@@ -20,7 +20,7 @@ from gpuresolve.commands.bundle.targets import (
     earlier_versions,
     lock_among,
     locked_targets,
-    plan_of_lock,
+    plans_of_lock,
     require_target,
 )
 from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
@@ -145,7 +145,7 @@ def _plans(
         if add:
             raise BadInput(f"{lock} is a whole environment, so it cannot be added to a bundle; leave out --add")
         targets, session = locked_targets(lock, session)
-        return [plan_of_lock(lock, inputs, alike, session) for alike in by_platform(targets)], targets, session
+        return plans_of_lock(lock, inputs, targets, session), targets, session
     addition = Addition(folder, earlier, inputs, session) if add else None
     if addition:
         inputs, session = addition.inputs, addition.session

@@ -1,12 +1,13 @@
 """What bundles and container contexts share: planning on one machine for others."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
 
+from gpuresolve.commands.bundle.split import by_platform
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Contents
@@ -36,9 +37,28 @@ def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Se
     session = session.amended(**pip_settings(session.settings, session.reporter))
     if lock.header is None:
         return choose_targets(session), session
-    made, settings = lock.plan(session.rules).targets, session.settings
-    session = session.amended(cpu=settings.cpu or lock.header.cpu, python=settings.python or made[0].python_minor)
+    environments, settings = lock.environments(), session.settings
+    made = tuple(target for environment in environments for target in environment.plan(session.rules).targets)
+    cpu = settings.cpu or all(environment.header and environment.header.cpu for environment in environments)
+    pythons = {target.python_minor for target in made}
+    session = session.amended(cpu=cpu, python=settings.python or (pythons.pop() if len(pythons) == 1 else None))
     return (choose_targets(session) if names_a_target(settings) else made), session
+
+
+def plans_of_lock(path: Path, inputs: Inputs, targets: Sequence[Target], session: Session) -> list[Plan]:
+    """The plans that a lock has for these targets: one for each of its environments that some of them need."""
+    if len(Lock.load(path).environments()) == 1:
+        return [plan_of_lock(path, inputs, alike, session) for alike in by_platform(targets)]
+    plans: list[Plan] = []
+    for target in targets:
+        plan = plan_of_lock(path, inputs, [target], session)
+        for position, earlier in enumerate(plans):
+            if earlier.packages == plan.packages and len(by_platform((*earlier.targets, target))) == 1:
+                plans[position] = replace(earlier, targets=(*earlier.targets, *plan.targets))
+                break
+        else:
+            plans.append(plan)
+    return plans
 
 
 def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], session: Session) -> Plan:

@@ -26,6 +26,7 @@ from gpuresolve.commands.container.images import Image, choose_image
 from gpuresolve.commands.container.layers import Layer, early_layers, plan_up_to
 from gpuresolve.commands.container.recipes import Recipe, Step
 from gpuresolve.fetch.session import Session
+from gpuresolve.host.targets import names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part, with_python_of
@@ -36,7 +37,7 @@ from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules
-from gpuresolve.util.errors import BadInput, Refusal
+from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.redaction import has_token
 from gpuresolve.util.reporter import Reporter
@@ -88,7 +89,13 @@ def _plan(
 ) -> tuple[Plan, Image, Session]:
     if lock := lock_among(inputs):
         targets, session = locked_targets(lock, session)
-        header = Lock.load(lock).header
+        environments = Lock.load(lock).environments()
+        if len(environments) > 1:
+            if not names_a_target(session.settings):
+                tags = [Cause("target", f"--target {target}") for target in targets if target.os == "linux"]
+                raise BadInput(f"{lock} holds several environments, and an image holds one; name its machine", tags)
+            session = session.amended(python=plan_of_lock(lock, inputs, targets, session).targets[0].python_minor)
+        header = environments[0].header
         if header and header.local:
             raise Refusal(f"{lock} relies on local libraries, which an image does not have; resolve with --local never")
         image, targets = _in_image(

@@ -25,7 +25,7 @@ class Indexes:
 
     def __init__(self, session: Session, *, refresh: bool = False, platform: str = "") -> None:
         self._settings = settings = session.settings
-        self.pages = Pages(session, refresh=refresh or settings.upgrade)
+        self.pages = Pages(session, refresh=refresh or settings.upgrade or bool(settings.upgrade_package))
         self._known = known = {key: vendor.on_platform(platform) for key, vendor in session.rules[VENDORS].items()}
         # Any other key is a conda channel, unless it looks like a vendor's name mistyped.
         for key in settings.mirrors.keys() - known.keys() - set(settings.channel):

@@ -39,7 +39,7 @@ def installing(
         planned = {package.name: package for package in plan.packages if package.record is not None}
         present = {name_of(record): record for record in installed_records(prefix)}
         staying = {name for name in planned if name not in reinstall and _is_present(planned[name], present)}
-        staying |= bystanders(prefix, restore(planned.values()), rules)
+        staying |= bystanders(prefix, restore(planned.values()), rules, plan.removed)
         if staying == present.keys() and staying >= planned.keys():
             yield False
             return
@@ -52,7 +52,7 @@ def reinstall_all(environment: Environment, store: Store) -> None:
     """Link the prefix's packages again, from the files that its records name."""
     present = {name_of(record): record for record in installed_records(environment.prefix)}
     stand_ins = {name for name, record in present.items() if str(record.build).startswith("local_")}
-    planned = {name: _package_of(record) for name, record in present.items() if name not in stand_ins}
+    planned = {name: package_of(record) for name, record in present.items() if name not in stand_ins}
     with _changing(planned, present, stand_ins, environment, store, read_all=True):
         pass
 
@@ -73,7 +73,7 @@ def _changing(
     site_packages = _site_packages(python)
     if site_packages != _site_packages(present.get("python")):
         moving = {name for name in staying if present[name].noarch.python}
-        planned, staying = {name: _package_of(present[name]) for name in moving} | dict(planned), staying - moving
+        planned, staying = {name: package_of(present[name]) for name in moving} | dict(planned), staying - moving
     unpacked: dict[str, Contents] = {}
     while True:
         incoming = [package for name, package in planned.items() if name not in staying]
@@ -130,7 +130,7 @@ def _is_present(package: Package, present: Mapping[str, RepoDataRecord]) -> bool
     )
 
 
-def _package_of(record: PrefixRecord) -> Package:
+def package_of(record: PrefixRecord) -> Package:
     return Package(name_of(record), str(record.version), "conda", file=artifact_of(record), record=stored_form(record))
 
 

@@ -16,6 +16,7 @@ from gpuresolve.resolver.conda.decisions import Decisions
 from gpuresolve.resolver.conda.request import CondaRequest
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.stand_ins import StandIns
+from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, library_keys
 from gpuresolve.rules.libraries import LIBRARIES
 
@@ -27,6 +28,7 @@ class Candidates:
         self.installed: dict[str, RepoDataRecord] = {name_of(record): record for record in records}
         #: The prefix's other packages, which must still be there afterwards.
         self.kept = request.conda_prefix.kept
+        self.upgrades = Upgrades(session.settings, session.rules)
         self._cutoff = session.settings.cutoff
         self._by_name: dict[str, list[RepoDataRecord]] = {}
         self._needs: dict[str, set[str]] = {}
@@ -91,7 +93,7 @@ class Candidates:
             if self.stand_ins.library(record) and (settings.local != "fallback" or settings.offline):
                 by_name.setdefault(name, record)
             elif name in self.installed and is_same(record, self.installed[name]):
-                renewed = settings.upgrade and self.decisions.is_asked(name)
+                renewed = (settings.upgrade and self.decisions.is_asked(name)) or name in self.upgrades
                 by_name |= {} if renewed or name in by_name else {name: record}
         return by_name
 

@@ -81,6 +81,7 @@ def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Cand
     present = {installed.name: installed for installed in _still_there(solution, candidates)}
     return replace(
         parsed.added_to(candidates.request),
+        constraints=(*parsed.constraints, *candidates.request.constraints),
         targets=plan.targets,
         runtime=_runtime(plan, solution, candidates),
         installed=tuple((present | conda).values()),

@@ -1,11 +1,12 @@
 """From a request to a plan: the conda part, and then the wheels on top of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.conda.channels import Catalog
+from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
@@ -15,6 +16,7 @@ from gpuresolve.resolver import driver
 from gpuresolve.resolver.conda import pip_part
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import find_choice
+from gpuresolve.resolver.conda.preferences import admits, conda_constraints, still_possible
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.request import read_request
 from gpuresolve.resolver.conda.sharing import resolve_beside
@@ -55,9 +57,26 @@ class CondaBackend:
         """Those that keep the versions of the lock that is being rewritten come first."""
         names: dict[str, str] = {canonicalize_name(name): name for name in self._candidates.catalog.loaded}
         preferred = self._candidates.request.preferred.items()
-        if locked := [f"{names[name]} =={version.public}" for name, version in preferred if name in names]:
-            yield from Solver(self._candidates, locked).solutions()
+        locked = {names[name]: version.public for name, version in preferred if name in names}
+        if locked and not self._candidates.upgrades.requirements:
+            yield from self._keeping(locked)
+        # Some versions must move. A free solve shows how far, and the rest stay.
+        if locked and (free := next(self._solver.solutions(), None)):
+            yield from self._keeping(self._unaffected(locked, free))
         yield from self._solver.solutions()
+
+    def _keeping(self, locked: Mapping[str, str]) -> Iterator[Solution]:
+        return Solver(self._candidates, [f"{name} =={version}" for name, version in locked.items()]).solutions()
+
+    def _unaffected(self, locked: Mapping[str, str], free: Solution) -> dict[str, str]:
+        candidates = self._candidates
+        specs = [str(root.spec(free.runtime, candidates.session.rules)) for root in candidates.roots]
+        moving = {
+            name_in(spec) for spec in specs if name_in(spec) not in locked or not admits(spec, locked[name_in(spec)])
+        }
+        moving |= {name for name in free.records if name in candidates.upgrades}
+        moving |= {name_in(spec) for spec in conda_constraints(candidates.request.constraints, free.records)}
+        return still_possible({name: locked[name] for name in locked.keys() - moving}, moving, free.records)
 
     def complete(self, solution: Solution) -> Answer:
         """Adds the pip part. If its wheels do not suit this solution's runtime, they may suit the next one's."""

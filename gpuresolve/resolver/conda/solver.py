@@ -14,6 +14,7 @@ from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.target import kinds_in
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
+from gpuresolve.resolver.conda.preferences import conda_constraints
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
 from gpuresolve.resolver.ranking import Score, all_native, dependencies_of, ranked, runnable
@@ -34,6 +35,7 @@ class Solver:
         self.candidates, self.decisions = candidates, candidates.decisions
         self._targets, self._session = candidates.request.targets, candidates.session
         self.constraints = [*constraints, *candidates.request.conda_prefix.pins]
+        self.constraints += conda_constraints(candidates.request.constraints, candidates.catalog.loaded)
         self.constraints += filter(None, [candidates.conda_request.python_pin])
         # The solver settles each at its newest in turn, and a newer NumPy is not worth an older framework.
         needed = set().union(*(dependencies_of(root.name, candidates.dependencies) for root in candidates.roots))
@@ -175,7 +177,7 @@ class Solver:
         return any(target.local for target in self._targets) and self._session.settings.local == "prefer"
 
     def _changes(self, solution: Solution) -> int:
-        if self._session.settings.upgrade:
+        if self._session.settings.upgrade or self.candidates.upgrades.may_change_runtime:
             return 0
         new = solution.records
         return sum(name not in new or not is_same(new[name], old) for name, old in self.candidates.installed.items())

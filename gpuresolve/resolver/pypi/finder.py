@@ -16,6 +16,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog, Release
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.resolver.pypi.stepping_back import StepBack
+from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
 
@@ -47,6 +48,7 @@ class Finder:
     ) -> None:
         self._catalog, self._decisions, self._constraints = catalog, decisions, constraints
         self._settings = catalog.settings
+        self._upgrades = Upgrades(catalog.settings, catalog.session.rules)
         #: Among the builds of one version, those for this runtime go first.
         self.favoured: Runtime | None = None
         #: Whether a package was looked for whose files differ between runtimes.
@@ -118,7 +120,7 @@ class Finder:
         installed = self._catalog.installed.get(query.name)
         stands_in = bool(installed and installed.version.local == "local")
         already_installed = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
-        upgrading = self._settings.upgrade and query.asked
+        upgrading = (self._settings.upgrade and query.asked) or query.name in self._upgrades
         local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query)))
         if not upgrading or self._local_only(query):
             yield from self._fitting(already_installed, query)

@@ -15,6 +15,7 @@ from gpuresolve.resolver.pypi.model import Candidate, Requirement, RuntimeFork
 from gpuresolve.resolver.pypi.names import pinned_runtime
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.ranking import Score, all_native, ranked, runnable
+from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.util.errors import Fault
 
@@ -69,7 +70,7 @@ def best_solution(catalog: Catalog, root_requirements: RootRequirements, pool: E
 
 def _changes(catalog: Catalog, fork: RuntimeFork) -> int:
     """How many installed or locked GPU packages belong to another runtime."""
-    if catalog.settings.upgrade:
+    if catalog.settings.upgrade or Upgrades(catalog.settings, catalog.session.rules).may_change_runtime:
         return 0
     runtimes = [
         catalog.installed_candidate(installed).runtime

@@ -1,0 +1,50 @@
+"""`gpuresolve lock`."""
+
+from typing import Any
+
+import click
+
+from gpuresolve.cli import options
+from gpuresolve.cli.changes import print_changes
+from gpuresolve.cli.output import print_json, say
+from gpuresolve.cli.plans import print_plan, report_remarks
+from gpuresolve.commands.project.locking import ProjectLock, lock_project
+from gpuresolve.fetch.session import Session
+
+
+@click.command("lock")
+@click.option("--check", is_flag=True, help="Change nothing, and fail if the lock is missing or stale.")
+@click.option("--add-target", multiple=True, metavar="TAG|FILE|NAME", help="Lock for this machine too; repeatable.")
+@click.option("--fresh", is_flag=True, help="Forget the inputs, flags and targets that the lock remembers.")
+@options.json_option
+@options.planning_options
+def command(check: bool, add_target: tuple[str, ...], fresh: bool, as_json: bool, **flags: Any) -> None:
+    """Lock the project in this folder for all its targets, in pylock.toml.
+
+    The project is its pyproject.toml, environment.yml or requirements.txt, unless REQ or -r name something else.
+    A later run remembers the inputs, flags and targets, and keeps the locked versions.
+    """
+    session = options.session_of(flags)
+    locked = lock_project(options.inputs_of(flags), session, check=check, add_targets=add_target, fresh=fresh)
+    if as_json:
+        for plan in locked.plans:
+            report_remarks(plan, session)
+        print_json(locked.to_json())
+    elif check:
+        say(f"{locked.path} is up to date")
+    else:
+        _print(locked, session)
+
+
+def _print(locked: ProjectLock, session: Session) -> None:
+    """A first lock is shown whole, and a later one by what changed."""
+    for plan in locked.plans:
+        if locked.changes is None:
+            print_plan(plan, session)
+        elif locked.changes:
+            report_remarks(plan, session)
+    print_changes(locked.changes, locked.path, session.settings)
+    if locked.changed:
+        say(f"Wrote {locked.path}")
+    elif locked.changes is not None and not locked.changes:
+        say(f"No package changes in {locked.path}")

@@ -1,0 +1,1 @@
+"""`lock`: keeps one lock for a project and all the machines that it runs on."""

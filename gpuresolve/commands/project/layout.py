@@ -1,0 +1,132 @@
+"""Finds a project's files, and says what its lock should cover."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidName, canonicalize_name
+
+from gpuresolve.lock.team import Selection
+from gpuresolve.model.request import Inputs
+from gpuresolve.requirements.environment_file import is_environment_file
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_text, read_toml
+from gpuresolve.util.schema import decode
+
+LOCK = Path("pylock.toml")
+PYPROJECT = Path("pyproject.toml")
+_OTHER_FILES = tuple(map(Path, ("environment.yml", "environment.yaml", "requirements.in", "requirements.txt")))
+
+
+@dataclass(frozen=True)
+class Project:
+    #: What is always installed.
+    inputs: Inputs
+    #: The extras and groups that are locked too, and installed on request.
+    optional: Selection = field(default_factory=Selection)
+    default_groups: tuple[str, ...] = ()
+    #: The extras and groups that cannot be locked, because the project says that they exclude each other.
+    conflicting: Selection = field(default_factory=Selection)
+    requires_python: SpecifierSet | None = None
+
+    @property
+    def is_conda(self) -> bool:
+        return any(map(is_environment_file, self.inputs.files))
+
+    def with_selection(self, selection: Selection) -> Inputs:
+        extras, groups = (*self.inputs.extras, *selection.extras), (*self.inputs.groups, *selection.groups)
+        return replace(self.inputs, extras=extras, groups=groups)
+
+
+def find_project(given: Inputs) -> Project:
+    """The project that the inputs name. If they name no requirements, it is the one in the current folder."""
+    if given.requirements or given.files:
+        pyprojects = [file for file in given.files if file.suffix == ".toml"]
+        return Project(given, requires_python=_Pyproject(pyprojects[0]).requires_python if pyprojects else None)
+    pyproject = _Pyproject(PYPROJECT) if PYPROJECT.is_file() else None
+    file = next(filter(Path.is_file, _OTHER_FILES), None)
+    requires_python = pyproject.requires_python if pyproject else None
+    if pyproject and (
+        pyproject.has_dependencies or given.extras or given.groups or (pyproject.is_project and not file)
+    ):
+        return pyproject.project(replace(given, files=(PYPROJECT,)))
+    if file is None and not given.editables:
+        raise BadInput(
+            "nothing to lock: this folder has no pyproject.toml with dependencies, requirements.txt or environment.yml;"
+            " name a file with -r, or name packages"
+        )
+    return Project(replace(given, files=(file,) if file else ()), requires_python=requires_python)
+
+
+def pinned_python() -> str | None:
+    """The version in `.python-version`, the file of pyenv and uv. One that names an environment is not ours to read."""
+    file = Path(".python-version")
+    version = re.search(
+        r"(?m)^\s*(?:cpython[-@])?(3\.\d\d?)(?:\.\d+)?(t?)\s*$", read_text(file) if file.is_file() else ""
+    )
+    return version[1] + version[2] if version else None
+
+
+class _Pyproject:
+    def __init__(self, path: Path) -> None:
+        self._path, self._document = path, read_toml(path)
+        self._project, self._groups = self._table("project"), self._table("dependency-groups")
+
+    @property
+    def is_project(self) -> bool:
+        """False for a file that holds only tools' settings."""
+        is_workspace = "workspace" in self._table("tool", "uv")
+        return bool(self._project or self._groups or "build-system" in self._document or is_workspace)
+
+    @property
+    def has_dependencies(self) -> bool:
+        dynamic = decode(tuple[str, ...], self._project.get("dynamic", []), self._path, "project.dynamic")
+        return bool(self._project.get("dependencies")) or "dependencies" in dynamic
+
+    @property
+    def requires_python(self) -> SpecifierSet | None:
+        text = self._project.get("requires-python")
+        return None if text is None else decode(SpecifierSet, text, self._path, "project.requires-python")
+
+    def project(self, inputs: Inputs) -> Project:
+        """As in uv, every extra and group is locked and `dev` is installed by default, unless `inputs` choose some."""
+        if inputs.extras or inputs.groups:
+            return Project(inputs, requires_python=self.requires_python)
+        conflicting = self._conflicting()
+        extras = tuple(
+            name
+            for name in self._names(self._table("project", "optional-dependencies"))
+            if name not in conflicting.extras
+        )
+        uv = self._table("tool", "uv")
+        declared = self._names([*self._groups, *["dev"] * ("dev-dependencies" in uv)])
+        groups = tuple(name for name in declared if name not in conflicting.groups)
+        if groups and not (self._project or "build-system" in self._document or "workspace" in uv):
+            inputs = replace(inputs, files=())
+        defaults = uv.get("default-groups", ["dev"])
+        if defaults != "all":
+            defaults = self._names(decode(tuple[str, ...], defaults, self._path, "tool.uv.default-groups"))
+        default_groups = tuple(name for name in groups if defaults == "all" or name in defaults)
+        return Project(inputs, Selection(extras, groups), default_groups, conflicting, self.requires_python)
+
+    def _conflicting(self) -> Selection:
+        sets = self._table("tool", "uv").get("conflicts", [])
+        decoded = decode(tuple[tuple[dict[str, str], ...], ...], sets, self._path, "tool.uv.conflicts")
+        members = [member for members in decoded for member in members]
+        return Selection(
+            *(self._names([member[kind] for member in members if kind in member]) for kind in ("extra", "group"))
+        )
+
+    def _names(self, names: Any) -> tuple[str, ...]:
+        try:
+            return tuple(sorted({canonicalize_name(name, validate=True) for name in names}))
+        except InvalidName as error:
+            raise BadInput(f"{self._path}: an extra's or a group's {error}") from error
+
+    def _table(self, *keys: str) -> dict[str, Any]:
+        table = self._document
+        for depth, key in enumerate(keys, 1):
+            table = decode(dict[str, Any], table.get(key, {}), self._path, ".".join(keys[:depth]))
+        return table

@@ -1,0 +1,158 @@
+"""Joins what a lock remembers of its inputs, flags and targets with what this command was given."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuresolve.commands.project.layout import Project, pinned_python
+from gpuresolve.fetch.session import Session
+from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets, names_a_target
+from gpuresolve.lock.load import Lock
+from gpuresolve.lock.node import names_python
+from gpuresolve.lock.tables import PROJECT_TOOL
+from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings, project_settings
+from gpuresolve.model.target import Target
+from gpuresolve.rules.products import identify
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.redaction import redact_all
+from gpuresolve.util.schema import annotations, decode, encode
+
+TARGET_SETTINGS = ("target", "gpu", "driver", "glibc", "python")
+RUNTIME_SETTINGS = ("cuda", "rocm", "cpu")
+#: The other settings that decide what is locked.
+RESOLVING = (
+    *RUNTIME_SETTINGS,
+    *("backend", "channel", "local", "allow", "pre", "retarget", "relax", "strict", "exclude_newer", "index_strategy"),
+    *("index_url", "extra_index_url", "find_links", "only_binary", "no_binary", "no_index", "no_vendor_indexes"),
+)
+_NEWER_PYTHONS = 8
+
+
+def recall_inputs(given: Inputs, earlier: Lock | None) -> Inputs:
+    """The remembered inputs. Each kind that is given replaces them, and requirements replace them all."""
+    if given.requirements or given.files or not (earlier and earlier.project):
+        return given
+    remembered = decode(Inputs, earlier.project.inputs, earlier.path, f"tool.{PROJECT_TOOL}.inputs")
+    return replace(remembered, **{name: value for name, value in vars(given).items() if value})
+
+
+def inputs_to_remember(inputs: Inputs) -> dict[str, tuple[str, ...]]:
+    return {name: tuple(map(_relative, values)) for name, values in vars(inputs).items() if values}
+
+
+def recall_settings(session: Session, earlier: Lock | None) -> tuple[Session, dict[str, Any]]:
+    """The session under the remembered flags, which yield to this command's, and all the flags to remember now."""
+    given, remembered = flags_given(session, RESOLVING), {}
+    if earlier and earlier.project:
+        table = {name: value for name, value in earlier.project.settings.items() if name in RESOLVING}
+        settings = decode(Settings, table, earlier.path, f"tool.{PROJECT_TOOL}.settings")
+        replaced = {*given, *(RUNTIME_SETTINGS if given.keys() & RUNTIME_SETTINGS else ())}
+        remembered = {name: getattr(settings, name) for name in table if name not in replaced}
+    # A lock holds no credentials, so an address that the user has configured with some stays as it is.
+    restored = {
+        name: value for name, value in remembered.items() if encode(value) != _stored(getattr(session.settings, name))
+    }
+    if restored.keys() & RUNTIME_SETTINGS:
+        restored = {"cuda": None, "rocm": None, "cpu": False} | restored
+    return session.amended(**restored), {name: _stored(value) for name, value in sorted((remembered | given).items())}
+
+
+def flags_given(session: Session, names: Sequence[str]) -> dict[str, Any]:
+    """Those of these settings that come from the command, and not from variables or files."""
+    values = {name: getattr(session.settings, name) for name in names if name in annotations(Settings)}
+    return {name: value for name, value in values.items() if value and value != getattr(session.configured, name)}
+
+
+def recall_targets(
+    project: Project, session: Session, earlier: Lock | None, added: Sequence[str], python: Path | None
+) -> tuple[str, ...]:
+    """The tags to lock for: those of flags, else of the project's settings, else the lock's, else this machine's."""
+    flags, configured = flags_given(session, TARGET_SETTINGS), project_settings()
+    remembered = targets_in(earlier)
+    names_machines = (flags.keys() | configured.keys()) & {"target", "gpu"}
+    if added and not flags.keys() & {"target", "gpu"} and configured.keys() & {"target", "gpu"}:
+        raise BadInput("the project's settings name its targets, so add this one to them")
+    if remembered and not names_machines:
+        amendments = {name: flags.get(name, configured.get(name)) for name in ("driver", "glibc", "python")}
+        pinned = pinned_python()
+        is_repinned = earlier and earlier.project and f".python-version {pinned}" not in earlier.project.summary
+        if pinned and is_repinned and len({_python_field(tag) for tag in remembered}) == 1:
+            amendments["python"] = amendments["python"] or pinned
+        tags = _tags(project, session.amended(target=remembered, gpu=(), **amendments), None)
+    else:
+        tags = _tags(project, session, python)
+    for text in added:
+        alone = session.amended(target=(text,), gpu=(), driver=None, glibc=None, python=None)
+        tags += _tags(project, alone, None, default_python=_python_field(tags[0]))
+    return tuple(dict.fromkeys(tags))
+
+
+def targets_in(lock: Lock | None) -> tuple[str, ...]:
+    return () if lock is None else lock.project.targets if lock.project else lock.header.targets if lock.header else ()
+
+
+def _tags(project: Project, session: Session, python: Path | None, default_python: str | None = None) -> list[str]:
+    settings, tags = session.settings, []
+    is_conda = project.is_conda or settings.backend == "conda"
+    for alone in _each_machine(session):
+        is_named = names_python(alone.settings) or any(map(os.path.isfile, alone.settings.target))
+        if not (is_named or is_conda or (python and not pinned_python())):
+            alone = alone.amended(python=default_python or pinned_python())
+        for target in choose_targets(alone, python=python):
+            if is_conda and not names_python(alone.settings):
+                tags.append(re.sub(r"-python\+[^-]+", "", str(target)))
+                continue
+            if project.requires_python and not _admits(project.requires_python, target.python):
+                target = _with_required_python(target, project.requires_python, is_fixed=is_named or bool(python))
+            exact = f"python+{target.python}{'t' * target.free_threaded}"
+            tags.append(str(target).replace(f"python+{target.python_minor}", exact))
+    return tags
+
+
+def _each_machine(session: Session) -> list[Session]:
+    """Each `--target` is a machine of its own, and so is each GPU of several that `--gpu` names."""
+    settings = session.settings
+    gpus = [name for value in settings.gpu for name in value.split(",")]
+    if settings.target or not names_a_target(settings) or len(gpus) < 2:
+        return [session.amended(target=(text,)) for text in settings.target] or [session]
+    is_nvidia = {name: identify(name, session.rules).arch.startswith("sm_") for name in gpus}
+    return [session.amended(gpu=(name,), driver=settings.driver if is_nvidia[name] else None) for name in gpus]
+
+
+def _admits(specifier: SpecifierSet, python: Version) -> bool:
+    """A version with no patch release is admitted if some patch release is."""
+    return any(specifier.contains(f"{python}{patch}") for patch in ["", *[".99"] * (len(python.release) == 2)])
+
+
+def _with_required_python(target: Target, specifier: SpecifierSet, *, is_fixed: bool) -> Target:
+    own = target.python.minor
+    minors = sorted(range(OLDEST_PYTHON.minor, own + _NEWER_PYTHONS), key=lambda minor: (abs(minor - own), -minor))
+    nearest = next((version for minor in minors if _admits(specifier, version := Version(f"3.{minor}"))), None)
+    if is_fixed or nearest is None:
+        raise BadInput(
+            f"the project needs Python {specifier}, and {target} has {target.python}; name one with --python"
+        )
+    return replace(target, python=nearest, free_threaded=False)
+
+
+def _python_field(tag: str) -> str | None:
+    field = re.search(r"python\+([^-]+)", tag)
+    return field[1] if field else None
+
+
+def _stored(value: Any) -> Any:
+    is_list = isinstance(value, tuple)
+    return redact_all([*map(_relative, value)] if is_list else _relative(value) if isinstance(value, str) else value)
+
+
+def _relative(value: object) -> str:
+    """A path inside the project as seen from it, so that the lock serves in any checkout."""
+    path = Path(str(value))
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else str(value)

@@ -1,0 +1,183 @@
+"""Solves a project for each of its targets, and finds which extras and groups need which packages."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from gpuresolve.commands import planning
+from gpuresolve.commands.bundle.split import by_platform
+from gpuresolve.commands.project.alignment import Versions, aligned, shared_versions
+from gpuresolve.commands.project.layout import Project
+from gpuresolve.fetch.session import Session
+from gpuresolve.host.targets import choose_targets
+from gpuresolve.lock.load import Lock, versions_in
+from gpuresolve.lock.team import LockedEnvironment, Selection
+from gpuresolve.lock.validate import validate
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.request import Request
+from gpuresolve.model.target import Target, kinds_in
+from gpuresolve.resolver.ranking import dependencies_of
+from gpuresolve.rules.libraries import provided_name
+from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.reporter import Reporter
+
+
+class ProjectSolver:
+    def __init__(self, project: Project, tags: Sequence[str], earlier: Lock | None, session: Session) -> None:
+        self._project, self._tags, self._rules = project, tuple(tags), session.rules
+        self._session = session.amended(gpu=(), driver=None, glibc=None, python=None)
+        self._earlier = earlier.environments() if earlier else []
+        #: For the targets of each plan that was made, the tags that they came from. conda changes a target's Python.
+        self._tags_of: dict[tuple[Target, ...], tuple[str, ...]] = {}
+
+    def environments(self) -> list[LockedEnvironment]:
+        plans = [self._alone(tag) for tag in self._tags]
+        if len(plans) > 1:
+            plans = self._merged(aligned(plans, self._under, self._rules))
+        return [LockedEnvironment(plan, self._optional(plan)) for plan in plans]
+
+    def _alone(self, tag: str) -> Plan:
+        request, session = self._request((tag,), self._project.optional)
+        if (earlier := self._nearest_earlier(request.targets[0])) and not session.settings.upgrade:
+            request = replace(request, preferred=versions_in(earlier))
+        if earlier and earlier.header and earlier.header.local and not request.targets[0].local:
+            # A tag says nothing of the local libraries that were detected when the lock was made.
+            libraries = tuple(entry.library for entry in earlier.header.local)
+            if str(request.targets[0]) in earlier.header.targets and session.settings.local != "never":
+                request = replace(request, targets=(replace(request.targets[0], local=libraries),))
+        try:
+            plan = planning.solve(request, session)
+        except Refusal as refusal:
+            if len(self._tags) > 1:
+                refusal.reasons += (Cause("target", f"This is for the target {tag}."),)
+            if self._project.optional:
+                advice = "All extras and groups are locked together; --extra, --group or -r pyproject.toml lock fewer."
+                refusal.reasons += (Cause("all-groups", advice),)
+            raise
+        self._tags_of[plan.targets] = (tag,)
+        return plan
+
+    def _nearest_earlier(self, target: Target) -> Lock | None:
+        """The environment of the earlier lock whose versions a target keeps. A new target takes a similar one's."""
+        words = set(str(target).split("-"))
+
+        def likeness(lock: Lock) -> int:
+            return max(len(words & set(tag.split("-"))) for tag in lock.header.targets) if lock.header else 0
+
+        exact = (lock for lock in self._earlier if lock.header and str(target) in lock.header.targets)
+        return next(exact, None) or max(self._earlier, key=likeness, default=None)
+
+    def _request(self, tags: tuple[str, ...], selection: Selection, *, quiet: bool = False) -> tuple[Request, Session]:
+        session = self._session.amended(target=tags)
+        session.reporter = Reporter() if quiet else session.reporter
+        targets = choose_targets(session)
+        if len(self._tags) > 1:
+            # `--cuda` is for the machines with that vendor's GPUs, and not for a colleague's laptop.
+            session = session.amended(**{kind: None for kind in ("cuda", "rocm") if kind not in kinds_in(targets)})
+        # A way out for one machine or one group must not be offered as a command that locks only that.
+        command = "lock" if len(self._tags) == 1 and not self._project.optional else "resolve"
+        inputs = self._project.with_selection(selection)
+        return planning.make_request(inputs, session, command=command, for_lock=True, targets=targets)
+
+    def _again(
+        self,
+        plans: Sequence[Plan],
+        selection: Selection,
+        preferred: Versions,
+        bounds: Versions,
+    ) -> Plan:
+        """Solve for the targets of these plans. It reads only what the first solves fetched, and says nothing."""
+        tags = tuple(tag for plan in plans for tag in self._tags_of[plan.targets])
+        request, session = self._request(tags, selection, quiet=True)
+        local = {str(target): target.local for plan in plans for target in plan.targets}
+        from_source = {package.name for package in plans[0].packages if package.needs_building}
+        wheels_only = (*session.settings.only_binary, *(name for name in bounds if name not in from_source))
+        request = replace(
+            request,
+            targets=tuple(replace(target, local=local.get(str(target), ())) for target in request.targets),
+            preferred=preferred,
+            constraints=(*request.constraints, *(Requirement(f"{name}<={bound}") for name, bound in bounds.items())),
+            may_refresh=False,
+        )
+        session = session.amended(upgrade=False, upgrade_package=(), only_binary=wheels_only)
+        plan = planning.solve(request, session, ways_out=False)
+        self._tags_of[plan.targets] = tags
+        return plan
+
+    def _under(self, plan: Plan, bounds: Versions) -> Plan:
+        preferred = {**shared_versions(plan, self._rules), **bounds}
+        return self._again([plan], self._project.optional, preferred, bounds)
+
+    def _merged(self, plans: Sequence[Plan]) -> list[Plan]:
+        """Join the machines of one platform where one environment serves them and nobody gets an older release."""
+        merged: list[Plan] = []
+        for plan in plans:
+            for position, earlier in enumerate(merged):
+                if joint := self._joint(earlier, plan):
+                    merged[position] = joint
+                    break
+            else:
+                merged.append(plan)
+        return merged
+
+    def _joint(self, first: Plan, second: Plan) -> Plan | None:
+        targets = (*first.targets, *second.targets)
+        if len(by_platform(targets)) > 1:
+            return None
+        if (first.packages, first.runtime, first.on_cpu) == (second.packages, second.runtime, second.on_cpu):
+            self._tags_of[targets] = (*self._tags_of[first.targets], *self._tags_of[second.targets])
+            return replace(first, targets=targets, warnings=tuple(dict.fromkeys((*first.warnings, *second.warnings))))
+        if kinds_in(first.targets) != kinds_in(second.targets):
+            return None
+        versions = shared_versions(first, self._rules)
+        if any(
+            versions.get(name, version) != version for name, version in shared_versions(second, self._rules).items()
+        ):
+            return None
+        # What one of them has is preferred if it runs on both, so that a lock stays as it is when it is made again.
+        for model in (first, second):
+            if not validate(model, targets, self._rules).mismatch:
+                with suppress(Refusal):
+                    joint = self._again([first, second], self._project.optional, _all_versions(model), {})
+                    if shared_versions(joint, self._rules) == shared_versions(model, self._rules):
+                        return joint
+        return None
+
+    def _optional(self, plan: Plan) -> dict[str, Selection]:
+        """Each selection is solved with the plan's versions, since a group may also ask for a dependency's extra."""
+        if not self._project.optional:
+            return {}
+        always = self._needed(plan, Selection())
+        optional: dict[str, Selection] = {}
+        for selection in self._project.optional.each():
+            for name in self._needed(plan, selection) - always:
+                optional[name] = optional.get(name, Selection()) | selection
+        return optional
+
+    def _needed(self, plan: Plan, selection: Selection) -> set[str]:
+        if not self._project.with_selection(selection).arguments:
+            return set()
+        part = self._again([plan], selection, _all_versions(plan), {})
+        packages = {package.name: package for package in plan.packages}
+        names = {package.name for package in part.packages}
+        if names <= packages.keys() and _all_versions(part).items() <= _all_versions(plan).items():
+            return names
+        # The whole project made other choices, such as a substitute that an extra asks for. Its graph is followed.
+        roots = {name for name in packages if name in names or provided_name(name, self._rules) in names}
+        return roots.union(*(dependencies_of(root, lambda name: _dependencies(packages, name)) for root in roots))
+
+
+def _dependencies(packages: Mapping[str, Package], name: str) -> Sequence[str]:
+    return packages[name].dependencies if name in packages else ()
+
+
+def _all_versions(plan: Plan) -> dict[str, Version]:
+    versions: dict[str, Version] = {}
+    for package in plan.packages:
+        with suppress(InvalidVersion):
+            versions[canonicalize_name(package.name)] = Version(package.version)
+    return versions

@@ -1,0 +1,171 @@
+"""`sync`: makes the environment exactly the project's lock, after locking if the lock is missing or stale."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from gpuresolve.commands.deploy import Installation, deploy
+from gpuresolve.commands.project import memory
+from gpuresolve.commands.project.layout import LOCK
+from gpuresolve.commands.project.locking import Locker, ProjectLock, earlier_lock
+from gpuresolve.fetch.session import Session
+from gpuresolve.host.environment import Environment, locate
+from gpuresolve.installer.changes import compare
+from gpuresolve.installer.dependents import DependencyGraph, Node, editable_folder
+from gpuresolve.installer.locking import locked
+from gpuresolve.installer.reinstall import mend_interpreter, with_reinstalls
+from gpuresolve.lock.load import Lock
+from gpuresolve.lock.node import has_conda_part
+from gpuresolve.lock.replay import read_lock
+from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.request import Inputs
+from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
+
+
+@dataclass(frozen=True)
+class Synchronization:
+    """What `sync` did. The plan's `removed` names the packages that the lock does not hold."""
+
+    installation: Installation
+    #: Set if the project had to be locked first.
+    lock: ProjectLock | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.installation.ok
+
+    def to_json(self) -> dict[str, Any]:
+        changes = self.lock.changes if self.lock else None
+        return self.installation.to_json() | {
+            "removed": list(self.installation.plan.removed),
+            "locked": self.lock is not None,
+            "changes": None if changes is None else changes.to_json(),
+        }
+
+
+def sync(
+    session: Session,
+    *,
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    all_extras: bool = False,
+    all_groups: bool = False,
+    default_groups: bool = True,
+    locked_only: bool = False,
+    frozen: bool = False,
+    on_lock: Callable[[ProjectLock], None] = lambda lock: None,
+    on_plan: Callable[[Plan], None] = lambda plan: None,
+) -> Synchronization:
+    """`locked_only` refuses a stale lock, and `frozen` takes the lock without looking at the project."""
+    environment, dry_run = locate(session.settings), session.settings.dry_run
+    if environment.exists and not (environment.is_venv or environment.is_conda):
+        raise BadInput(f"{environment.prefix} is a Python installation, and sync would remove its packages; use a venv")
+    lock, relocked = _current_lock(environment, session, locked_only, frozen)
+    if relocked:
+        on_lock(relocked)
+    # The lock's files may be in the places that it was made from. Its runtime is no concern of a machine without it.
+    recalled = memory.recall_settings(session, lock)[0]
+    session = recalled.amended(**{name: getattr(session.settings, name) for name in memory.RUNTIME_SETTINGS})
+    session = session.amended(**pip_settings(session.settings, Reporter()))
+    always = lock.project.inputs if lock.project else {}
+    extras = lock.extras if all_extras else _without(extras, always.get("extras", ()))
+    groups = lock.groups if all_groups else _without(groups, always.get("groups", ()))
+    with ExitStack() as stack:
+        if not dry_run:
+            stack.enter_context(locked(environment, session.reporter))
+            mend_interpreter(environment, session)
+        plan = read_lock(
+            lock,
+            session,
+            python=environment.python,
+            extras=extras,
+            groups=(*groups, *(lock.default_groups if default_groups else ())),
+            default_groups=False,
+            installed={(installed.name, str(installed.version)) for installed in environment.installed()},
+        )
+        plan = with_reinstalls(_exactly(plan, environment, session), environment, session)
+        on_plan(_showing_installed(plan, environment, session))
+        installation = Installation(plan, environment.prefix) if dry_run else deploy(plan, environment, session)
+    return Synchronization(installation, relocked)
+
+
+def surplus(plan: Plan, graph: DependencyGraph) -> Iterator[Node]:
+    """What is installed and not in the plan. A lock of wheels has no say in a prefix's conda packages."""
+    planned = {(canonicalize_name(package.name), package.record is None) for package in plan.packages}
+    for node in graph.nodes:
+        is_covered = node.wheel is not None or has_conda_part(plan)
+        if (
+            is_covered
+            and node not in graph.protected
+            and (canonicalize_name(node.name), bool(node.wheel)) not in planned
+        ):
+            yield node
+
+
+def _current_lock(
+    environment: Environment, session: Session, locked_only: bool, frozen: bool
+) -> tuple[Lock, ProjectLock | None]:
+    upgrades = session.settings.upgrade or bool(session.settings.upgrade_package)
+    if sum((locked_only, frozen, upgrades)) > 1:
+        raise BadInput("give only one of --locked, --frozen and an upgrade")
+    earlier = earlier_lock(session)
+    if frozen and earlier is None:
+        raise BadInput(f"--frozen needs a {LOCK}, and this folder has none; run gpuresolve lock")
+    # A lock from `resolve` or from another tool does not say what it was made from, and is not ours to replace.
+    if earlier and (frozen or not (earlier.project or upgrades)):
+        return earlier, None
+    if earlier:
+        # These flags say which of the lock's environments to install and where its files are, not what to lock.
+        unchanged = (*memory.TARGET_SETTINGS, *memory.RESOLVING)
+        as_configured = session.amended(
+            **{name: getattr(session.configured, name) for name in memory.flags_given(session, unchanged)}
+        )
+        locker = Locker(Inputs(), as_configured, earlier)
+    else:
+        locker = Locker(Inputs(), session, None, python=environment.python)
+    if locked_only:
+        locker.require_current()
+    if earlier and not (upgrades or locker.stale_reasons()):
+        return earlier, None
+    relocked, lock = locker.lock()
+    return lock, relocked
+
+
+def _without(names: Sequence[str], always: Sequence[str]) -> tuple[str, ...]:
+    """An extra or a group that `lock` was given by name is always installed, so asking for it changes nothing."""
+    return tuple(name for name in names if canonicalize_name(name) not in map(canonicalize_name, always))
+
+
+def _exactly(plan: Plan, environment: Environment, session: Session) -> Plan:
+    """The plan, which now removes all else. An editable install of the project itself stays."""
+    if not environment.exists:
+        return plan
+    graph, here = DependencyGraph(environment, session.rules), Path.cwd().resolve().as_uri()
+    leaving = [node for node in surplus(plan, graph) if not (node.wheel and editable_folder(node.wheel) == here)]
+    notes = plan.notes
+    if environment.is_conda and not has_conda_part(plan):
+        notes += (f"{LOCK} holds only wheels, so the conda packages of {environment.prefix} stay",)
+    return replace(plan, removed=tuple(sorted({node.name for node in leaving})), notes=notes)
+
+
+def _showing_installed(plan: Plan, environment: Environment, session: Session) -> Plan:
+    """The plan for display, in which what needs no change is marked as kept."""
+    if not environment.exists or session.settings.reinstall or session.settings.reinstall_package:
+        return plan
+    nodes = DependencyGraph(environment, session.rules).nodes
+    records = {(node.name, node.version, str(node.record.build)) for node in nodes if node.record}
+    wheels = {node.name: node.wheel for node in nodes if node.wheel}
+    added = compare(plan, wheels, session.rules).added
+
+    def is_installed(package: Package) -> bool:
+        if package.record is None:
+            return package not in added
+        return (package.name, package.version, package.record.get("build")) in records
+
+    return replace(plan, packages=tuple(replace(package, kept=is_installed(package)) for package in plan.packages))

@@ -1,0 +1,192 @@
+"""Which of an environment's packages need which, from what is recorded there. Nothing is run or fetched."""
+
+import json
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName, default_environment
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from gpuresolve.host.environment import Environment
+from gpuresolve.model.request import Installed
+from gpuresolve.rules.libraries import LIBRARIES, library_of, provided_name
+from gpuresolve.rules.loader import Rules
+
+if TYPE_CHECKING:
+    from rattler import PrefixRecord
+
+
+@dataclass(eq=False)
+class Node:
+    """A wheel or a conda package in the environment."""
+
+    name: str
+    version: str
+    #: Somebody asked for it by name.
+    requested: bool
+    wheel: Installed | None = None
+    record: "PrefixRecord | None" = None
+    #: It does not work without these.
+    needs: list["Node"] = field(default_factory=list)
+    #: It may have been installed with these: through an extra, or beside it by a rule.
+    may_need: list["Node"] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+class DependencyGraph:
+    """The environment's own packages. A distribution that a conda package holds counts as that package."""
+
+    def __init__(self, environment: Environment, rules: Rules) -> None:
+        self._environment, self._rules = environment, rules
+        self.nodes: list[Node] = []
+        self._by_name: dict[str, Node] = {}
+        self._conda: dict[str, Node] = {}
+        owners = self._read_conda() if environment.is_conda else {}
+        for installed in environment.installed():
+            if installed.fixed and installed.info and installed.info.name in owners:
+                self._by_name[installed.name] = owners[installed.info.name]
+            elif not (installed.inherited or installed.fixed):
+                self.nodes.append(
+                    Node(installed.name, str(installed.version), self._is_requested(installed), installed)
+                )
+                self._by_name[installed.name] = self.nodes[-1]
+        self._link_wheels()
+
+    def find(self, name: str) -> list[Node]:
+        """The package of that name, or else those that stand for it, as `cupy-cuda12x` does for `cupy`."""
+        name = canonicalize_name(name)
+        if node := self._by_name.get(name):
+            return [node]
+        if substitutes := [node for node in self.nodes if node.wheel and provided_name(node.name, self._rules) == name]:
+            return substitutes
+        library = self._rules[LIBRARIES].get(name)
+        return [self._by_name[own] for own in (library.distributions if library else ()) if own in self._by_name]
+
+    def dependents(self, node: Node) -> list[Node]:
+        return [dependent for dependent in self.nodes if node in dependent.needs]
+
+    @cached_property
+    def protected(self) -> set[Node]:
+        """Python, pip and what they need; and gpuresolve with what it needs, when it runs from this environment."""
+        names = ["python", "pip"]
+        names += ["gpuresolve"] * (Path(sys.prefix).resolve() == self._environment.prefix.resolve())
+        roots = [self._by_name[name] for name in names if name in self._by_name]
+        # Up to Python 3.11, `python -m venv` seeds setuptools too.
+        setuptools = self._by_name.get("setuptools")
+        is_old = self._environment.python and self._environment.interpreter.version.minor < 12
+        if is_old and setuptools and setuptools.wheel and _installer(setuptools.wheel) == "pip":
+            roots.append(setuptools)
+        return closure(roots, optional=False)
+
+    def _read_conda(self) -> dict[str, Node]:
+        """Adds the conda packages, and returns the one that holds each dist-info."""
+        from gpuresolve.fetch.conda.records import name_in, name_of
+        from gpuresolve.host.conda_prefix import installed_records, requested_names
+
+        records = installed_records(self._environment.prefix)
+        owners: dict[str, Node] = {}
+        requested = requested_names(self._environment.prefix, records)
+        for record in records:
+            name = name_of(record)
+            node = self._conda[name] = Node(name, str(record.version), name in requested, record=record)
+            self._by_name[canonicalize_name(name)] = node
+            infos = re.findall(r"site-packages/([^/\n]+\.(?:dist|egg)-info)", "\n".join(map(str, record.files)))
+            owners |= dict.fromkeys(infos, node)
+        for record in records:
+            names = dict.fromkeys(map(name_in, record.depends))
+            self._conda[name_of(record)].needs += [self._conda[name] for name in names if name in self._conda]
+        self.nodes += self._conda.values()
+        return owners
+
+    def _is_requested(self, installed: Installed) -> bool:
+        """uv marks everything that it installs as requested, which must not keep a framework's runtime."""
+        library = library_of(installed.name, self._rules)
+        is_runtime = (
+            library[1].role not in ("framework", "extension") if library else installed.name.startswith("nvidia-")
+        )
+        return installed.requested and not (is_runtime and _installer(installed) == "uv")
+
+    def _link_wheels(self) -> None:
+        """A dependency has the extras that its dependents ask for. Those of a requested package were not recorded."""
+        wheels = [node for node in self.nodes if node.wheel]
+        pending = [(node, "", True) for node in wheels]
+        pending += [(node, extra, False) for node in wheels if node.requested for extra in _extras(node)]
+        seen = set(pending)
+        while pending:
+            node, extra, is_certain = pending.pop()
+            for requirement in self._requirements(node, extra):
+                for dependency in self.find(requirement.name) or self._conda_library(requirement.name):
+                    edges = node.needs if is_certain else node.may_need
+                    edges += [dependency] * (dependency is not node and dependency not in edges)
+                    asked = {(dependency, str(canonicalize_name(name)), is_certain) for name in requirement.extras}
+                    pending += asked - seen
+                    seen |= asked
+        for node in wheels:
+            node.may_need += [added for name in self._added_by_rules(node) for added in self.find(name)]
+
+    def _conda_library(self, distribution: str) -> list[Node]:
+        """The conda packages that a wheel uses in place of a GPU library's wheel."""
+        from gpuresolve.rules.conda import library_keys
+
+        known = library_of(distribution, self._rules) if self._conda else None
+        return [node for name, node in self._conda.items() if known and library_keys(self._rules).get(name) == known[0]]
+
+    def _requirements(self, node: Node, extra: str) -> Iterator[Requirement]:
+        for line in node.wheel.requires if node.wheel else ():
+            if ("extra" in line.partition(";")[2]) == bool(extra):
+                with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
+                    requirement = Requirement(line)
+                    if not requirement.marker or requirement.marker.evaluate({**self._markers, "extra": extra}):
+                        yield requirement
+
+    def _added_by_rules(self, node: Node) -> Iterator[str]:
+        """What gpuresolve installs beside a library although its metadata does not ask for it."""
+        if node.wheel and (known := library_of(node.name, self._rules)):
+            library, version = known[1], node.wheel.version
+            texts = [text for rule in library.adds if version in rule.versions for text in rule.requires]
+            yield from (re.split(r"[^\w.-]", text)[0] for text in texts)
+
+    @cached_property
+    def _markers(self) -> Mapping[str, str]:
+        version = self._environment.interpreter.version
+        own = {"python_version": f"{version.major}.{version.minor}", "python_full_version": str(version)}
+        return {name: str(value) for name, value in default_environment().items()} | own
+
+
+def closure(roots: Iterable[Node], *, optional: bool, without: Collection[Node] = ()) -> set[Node]:
+    """The roots and all that they need, and with `optional` all that they may need."""
+    reached: set[Node] = set()
+    pending = list(roots)
+    while pending:
+        if (node := pending.pop()) not in reached and node not in without:
+            reached.add(node)
+            pending += [*node.needs, *(node.may_need if optional else ())]
+    return reached
+
+
+def editable_folder(installed: Installed) -> str | None:
+    """The URL of the folder that a distribution is an editable install of."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        record = json.loads((installed.info / "direct_url.json").read_bytes()) if installed.info else {}
+        return str(record["url"]) if record["dir_info"].get("editable") else None
+    return None
+
+
+def _extras(node: Node) -> set[str]:
+    names = re.findall(r"""extra\s*==\s*['"]([^'"]+)""", "\n".join(node.wheel.requires if node.wheel else ()))
+    return set(map(canonicalize_name, names))
+
+
+def _installer(installed: Installed) -> str:
+    with suppress(OSError):
+        return (installed.info / "INSTALLER").read_text("utf-8", "replace").strip() if installed.info else ""
+    return ""

@@ -1,0 +1,62 @@
+"""`--upgrade` and `--upgrade-package`: which packages lose their installed or locked version."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuresolve.model.request import Request
+from gpuresolve.model.settings import Settings
+from gpuresolve.requirements.entries import blaming, parse_requirement
+from gpuresolve.rules.conda import CUDA_VERSION, library_keys
+from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
+from gpuresolve.rules.loader import Rules
+
+
+class Upgrades:
+    """The packages that `--upgrade-package` names, under any of their names: a stack, a library or a distribution."""
+
+    def __init__(self, settings: Settings, rules: Rules) -> None:
+        self._rules = rules
+        with blaming("--upgrade-package"):
+            self.requirements = tuple(map(parse_requirement, settings.upgrade_package))
+        self._names = {self._key(name) for requirement in self.requirements for name in self._members(requirement)}
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._names) and self._key(name) in self._names
+
+    @property
+    def may_change_runtime(self) -> bool:
+        """A GPU package's newest release may be built for another runtime."""
+        return not self._names.isdisjoint(self._rules[LIBRARIES])
+
+    def applied_to(self, request: Request) -> Request:
+        """The request without the locked versions that would hold an upgrade back, and with the bounds given."""
+        if not self.requirements:
+            return request
+        preferred = {name: version for name, version in request.preferred.items() if not self._is_released(name)}
+        bounds = (requirement for requirement in self.requirements if requirement.specifier)
+        return replace(request, preferred=preferred, constraints=(*request.constraints, *bounds))
+
+    def _is_released(self, name: str) -> bool:
+        """A framework takes along what is compiled against it, and the runtime's libraries."""
+        if name in self:
+            return True
+        library = self._rules[LIBRARIES].get(self._key(name))
+        if library is None:
+            return name == CUDA_VERSION and self.may_change_runtime
+        if library.follows:
+            return library.follows in self
+        upgraded = (self._rules[LIBRARIES].get(key) for key in self._names)
+        is_runtime_part = library.role not in ("framework", "extension")
+        return is_runtime_part and any(rule and rule.role in ("framework", "extension") for rule in upgraded)
+
+    def _members(self, requirement: Requirement) -> Iterator[str]:
+        stack = self._rules[STACKS].get(canonicalize_name(requirement.name))
+        yield from (parse_requirement(text).name for text in stack.requires) if stack else [requirement.name]
+
+    def _key(self, name: str) -> str:
+        name = canonicalize_name(name)
+        known = library_of(name, self._rules)
+        return known[0] if known else library_keys(self._rules).get(name, name)
