@@ -23,6 +23,7 @@ from gpuresolve.rules.libraries import library_of
 from gpuresolve.util.errors import Cause
 
 _LEADING_ROLES = ("framework", "extension", "binding")
+_MAX_NAMES = 6
 
 
 class Checks:
@@ -57,12 +58,15 @@ class Checks:
         runtimes: list[Runtime | None] = [*self.runtimes] or [None]
         plans = [own] if own else [Plan((target,), runtime, self._packages) for runtime in runtimes]
         causes: list[Cause] = []
+        warnings: list[str] = []
         for plan in (with_allowed(plan, self._session.settings) for plan in plans):
             validation = validate(plan, [target], rules)
             causes += validation.causes
-            yield from (Finding("limited-gpu-support", "warning", f"{text}.", "") for text in validation.warnings)
+            warnings += validation.warnings
             wheels = tuple(package for package in plan.packages if package.record is None)
             causes += () if own else clashes(replace(plan, packages=wheels), rules)
+        # What is wrong with an optional library can wait until the rest runs.
+        yield from (Finding("limited-gpu-support", "warning", f"{text}.", "") for text in warnings if not causes)
         codes = _doctor_codes(Incompatibility)
         for code, group in groupby(
             sorted(dict.fromkeys(causes), key=lambda cause: cause.code), lambda cause: cause.code
@@ -104,9 +108,15 @@ class Checks:
 
     def _fix(self, at_fault: tuple[str, ...]) -> str:
         """The command that shows which builds do run. It is for the lock's own tool to change the lock."""
-        leaders = (package for package in self._packages if self._role(package) in _LEADING_ROLES)
-        names = [package.name for package in leaders if package.name in at_fault or self._role(package) == "framework"]
-        wanted = list(dict.fromkeys(names + [name for name in at_fault[:1] if not names])) or ["-r", "pyproject.toml"]
+        rules = self._session.rules
+        names: list[str] = []
+        for package in self._packages:
+            key, library = library_in(package, rules) or (package.name, None)
+            is_framework = package.build and library and library.role == "framework"
+            if is_framework or (package.name in at_fault and not (library and library.role != "extension" and names)):
+                # A library's name lets the solver choose among its distributions.
+                names.append(key if package.record or (library and library.request) else package.name)
+        wanted = list(dict.fromkeys(names or at_fault))[:_MAX_NAMES] or ["-r", "pyproject.toml"]
         return shlex.join(
             ["gpuresolve", "resolve", *wanted, "--target", str(self._selection.target), *self._fix_options]
         )

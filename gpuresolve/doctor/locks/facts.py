@@ -31,11 +31,13 @@ def facts_of(selection: Selection, inspector: Inspector, session: Session) -> Fa
     wheels = [package for package in selection.packages if package.record is None]
 
     def inspect(package: Package) -> Inspection:
-        session.reporter.activity(f"{package.name} {package.version}")
         return inspector.of_file(package.name, Version(package.version), package.file, platform, package.dependencies)
 
     with ThreadPoolExecutor(_FETCHERS) as pool:
-        inspections = dict(zip((wheel.name for wheel in wheels), pool.map(inspect, wheels), strict=True))
+        inspections, results = {}, pool.map(inspect, wheels)
+        for wheel in wheels:
+            session.reporter.activity(f"reading {wheel.name} {wheel.version}")
+            inspections[wheel.name] = next(results)
     torch = inspections["torch"].facts if "torch" in inspections else None
     packages = _with_conda_builds([package for package in selection.packages if package.record], platform, session)
     linkages = {}

@@ -28,7 +28,10 @@ def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[C
 def without_the_index(catalog: Catalog) -> Iterator[Suggestion]:
     """A command can undo a flag or a requirements file's option, but not a configured setting."""
     request = catalog.request
-    if request.settings and request.settings.index_url and request.settings.index_url == catalog.settings.index_url:
+    by_flag = (
+        request.settings and request.settings.index_url and request.settings.index_url == catalog.settings.index_url
+    )
+    if by_flag and not (catalog.settings.package_index or catalog.settings.index_strategy):
         configured = {"index_url": catalog.session.configured.index_url}
         yield Suggestion(lambda plan: "leave --index-url out", request.inputs, configured)
     elif request.inputs.files or request.inputs.editables:

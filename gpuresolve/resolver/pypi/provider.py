@@ -112,6 +112,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         if any(requirement.incompatibility for requirement in requirements):
             return
         name, extras = requirements[0].name, requirements[0].extras
+        self._report(f"looking for a release of {name}")
         if self._substitutes.exist_for(name):
             bases = self._substitutes.matches(name, requirements, self._pinned)
         else:
@@ -124,12 +125,14 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
     def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
         return requirement.accepts(candidate)
 
+    def _report(self, step: str) -> None:
+        self._catalog.session.reporter.activity(f"{step} ({self._finder.fork.wanted}; {self._tried} tried so far)")
+
     def get_dependencies(self, candidate: Candidate) -> Iterable[Requirement]:
         if isinstance(candidate, FilesOwner):
             return []
         self._tried += 1
-        step = f"{candidate} for {self._finder.fork.wanted}, candidate {self._tried}"
-        self._catalog.session.reporter.activity(f"trying {step}")
+        self._report(f"reading the dependencies of {candidate}")
         requirements = self._dependencies.of(candidate)
         self._look_ahead.prefetch(requirements)
         return requirements
