@@ -47,6 +47,8 @@ class Decision:
     waiver: Waiver | None = None
     #: The feature that an optional package serves.
     feature: str | None = None
+    #: The loss is not worth a warning.
+    quiet: bool = False
 
     @property
     def is_rejected(self) -> bool:
@@ -59,6 +61,8 @@ class Decision:
 
     def warnings(self, subject: str) -> list[str]:
         """A sentence for each waived incompatibility of `subject`, such as `torch 2.7.1`."""
+        if self.quiet:
+            return []
         if self.waiver in (Waiver.ALLOWED, Waiver.INHERITED):
             suffix = "; --allow lets it through"
         elif self.waiver is Waiver.RUNS_ON_CPU:
@@ -112,7 +116,7 @@ class Policy:
         if runs_on_cpu and all(reason.is_about_gpu for reason in reasons):
             return Decision(Outcome.WARN, reasons, Waiver.RUNS_ON_CPU)
         if not requested and feature and waivable >= Waivable.IF_OPTIONAL:
-            return Decision(Outcome.WARN, reasons, Waiver.OPTIONAL, feature)
+            return Decision(Outcome.WARN, reasons, Waiver.OPTIONAL, feature, quiet=bool(library and library.quiet))
         if waivable >= Waivable.WITH_ALLOW and (required_by_allowed or (library and library.follows in self._allowed)):
             return Decision(Outcome.WARN, reasons, Waiver.INHERITED)
         if unused:

@@ -101,6 +101,17 @@ class SourceOnly(Incompatibility):
 
 
 @dataclass(frozen=True)
+class Placeholder(Incompatibility):
+    code = "placeholder"
+    name: str
+    #: The package that people mean by its name.
+    meant: str | None = None
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", "only a placeholder, with no code" + (f"; the real package is {self.meant}" if self.meant else "")
+
+
+@dataclass(frozen=True)
 class BadMetadata(Incompatibility):
     code = "bad-metadata"
     fault: str = field(compare=False)

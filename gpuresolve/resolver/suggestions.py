@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility, NeedsGlibc
+from gpuresolve.compat.unavailable import Placeholder
 from gpuresolve.compat.vendors import VENDORS, known_runtimes
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import CPU, Runtime
@@ -20,7 +21,7 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import kinds_in
-from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
+from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 
@@ -47,6 +48,7 @@ def suggestions(
     nearest: dict[str, Sequence[Version]],
 ) -> Iterator[Iterator[Suggestion]]:
     """Groups of alternatives. The first of each group that solves is offered."""
+    yield _real_packages(request, reasons)
     yield _retargeted(request, settings, rules)
     if request.runtime:
         yield other_runtimes(request, rules, request.runtime)
@@ -118,9 +120,23 @@ def _own_runtime_extras(request: Request, rules: Rules) -> Iterator[Suggestion]:
         ):
             old.extras -= chosen
             words = tuple(str(old) if typed == word else typed for typed in request.inputs.requirements)
-            yield Suggestion(
-                f"let the target decide {library.title}'s runtime", replace(request.inputs, requirements=words)
-            )
+            yield Suggestion(partial(_decided_extra, library), replace(request.inputs, requirements=words))
+
+
+def _decided_extra(library: Library, plan: Plan) -> str:
+    agreeing = (
+        texts for key, texts in library.request.items() if plan.runtime and plan.runtime.agrees(Runtime.parse(key))
+    )
+    extras = Requirement(next(agreeing, ("none",))[0].replace("{gfx}", "all")).extras
+    return f"let the target decide {library.title}'s runtime" + (f" ({min(extras)})" if extras else "")
+
+
+def _real_packages(request: Request, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:
+    """The package that was meant, for a placeholder that was asked for."""
+    meant = {reason.name: reason.meant for reason in reasons if isinstance(reason, Placeholder) and reason.meant}
+    for old in _requirements(request):
+        if real := meant.get(canonicalize_name(old.name)):
+            yield _rewritten(request, old, Requirement(real), f"use {real}")
 
 
 def other_runtimes(request: Request, rules: Rules, refused: Runtime) -> Iterator[Suggestion]:
@@ -162,6 +178,10 @@ def _other_releases(
 def _changed(request: Request, old: Requirement, specifier: SpecifierSet, summary: str) -> Suggestion:
     new = Requirement(str(old))
     new.specifier = specifier
+    return _rewritten(request, old, new, summary)
+
+
+def _rewritten(request: Request, old: Requirement, new: Requirement, summary: str) -> Suggestion:
     words = tuple(str(new) if _parsed(word) == old else word for word in request.inputs.requirements)
     if words != request.inputs.requirements:
         return Suggestion(summary, replace(request.inputs, requirements=words))

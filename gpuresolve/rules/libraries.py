@@ -70,6 +70,8 @@ class Library:
     device_extra: str | None = None
     #: The feature that is lost without it. Such a library gives a note, not a rejection, unless asked for by name.
     optional: str | None = None
+    #: The GPUs that it does not support lack that feature anyway, so a plan need not mention the loss.
+    quiet: bool = False
     #: Its GPU builds also work on a machine with no GPU.
     runs_on_cpu: bool = False
     #: Its distributions write the same files, so an environment holds only one.

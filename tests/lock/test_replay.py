@@ -75,8 +75,9 @@ def test_a_named_target_is_checked_in_place_of_this_machine(replay):
 
 def test_optional_libraries_and_allowed_names_only_warn(replay):
     sparse = wheel("nvidia-cusparselt-cu12", "0.7.1", cuda("12", 80, 90))
-    (warning,) = replay(plan(TORCH, sparse), target(V100)).warnings
-    assert warning.startswith("nvidia-cusparselt-cu12 0.7.1 is not supported on sm+70")
+    assert not replay(plan(TORCH, sparse), target(V100)).warnings
+    (warning,) = replay(plan(TORCH, wheel("triton", "3.6.0", cuda("12", 80, 90))), target(V100)).warnings
+    assert warning.startswith("triton 3.6.0 ") and warning.endswith("it serves only torch.compile and Triton kernels")
     assert "cusparselt" in refusal(replay, plan(TORCH, replace(sparse, requested=True)), target(V100))
     pascal = target("driver+535-sm+60")
     assert (

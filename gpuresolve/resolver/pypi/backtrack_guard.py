@@ -1,10 +1,12 @@
 """Stops a solve from avoiding a GPU framework that cannot run by backtracking to releases that do not depend on it.
 
 accelerate 0.0.1 needs no torch, so it would otherwise pass for the answer on every machine that torch does not suit.
+sglang 0.5.2 keeps its whole server behind an extra, so it is no stand-in for a later release that cannot be installed.
 """
 
 from collections.abc import Iterable, Sequence
 
+from packaging.utils import canonicalize_name
 from resolvelib.resolvers import ResolutionImpossible
 
 from gpuresolve.resolver.pypi.catalog import Catalog
@@ -12,6 +14,7 @@ from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.model import (
     Candidate,
+    FilesOwner,
     Identifier,
     Requirement,
     UnsupportedLibrary,
@@ -27,21 +30,31 @@ class BacktrackGuard:
 
     def __init__(self, catalog: Catalog, finder: Finder, dependencies: Dependencies) -> None:
         self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
+        asked = (Requirement(canonicalize_name(parsed.name)) for parsed in catalog.request.requirements)
+        self._requested = set(map(self._framework, asked))
         #: For a package: its newest candidate that failed over a framework, that framework's key, and the conflict.
         self._failed: dict[Identifier, tuple[Candidate, str, Sequence[Link]]] = {}
+        #: The same for a candidate that depends on a framework and failed over something else.
+        self._failed_otherwise: dict[Identifier, tuple[Candidate, Sequence[Link]]] = {}
 
     def note_failure(self, candidate: Candidate, conflict: Sequence[Link]) -> None:
         requirement, parent = conflict[-1]
         required = self._framework(requirement)
         key = required or (parent and requirement.candidate and self._framework(Requirement(parent.name)))
         if not key or self._catalog.library_key(candidate.name) == key:
+            if not isinstance(candidate, FilesOwner) and any(map(self._framework, self._dependencies.of(candidate))):
+                self._failed_otherwise.setdefault(identify(candidate), (candidate, conflict))
             return
         if required and identify(candidate) not in self._failed and self._is_hopeless(requirement, key):
             raise ResolutionImpossible(list(conflict))
         self._failed.setdefault(identify(candidate), (candidate, key, conflict))
 
-    def check_choice(self, choice: Candidate, requirements: Iterable[Requirement]) -> None:
+    def check_choice(self, choice: Candidate, requirements: Sequence[Requirement]) -> None:
         """Check a new pin whose newer release needed the framework directly. `requirements` are those on the pin."""
+        if identify(choice) in self._failed_otherwise:
+            failed, conflict = self._failed_otherwise[identify(choice)]
+            if _replaces(choice, failed, requirements) and self._is_hollow(choice, failed):
+                raise ResolutionImpossible(list(conflict))
         if identify(choice) in self._failed:
             failed, key, _ = self._failed[identify(choice)]
             if key in map(self._framework, self._dependencies.of(failed)):
@@ -55,9 +68,19 @@ class BacktrackGuard:
 
     def _check(self, choice: Candidate, requirements: Iterable[Requirement], brought: Iterable[Requirement]) -> None:
         failed, key, conflict = self._failed[identify(choice)]
-        was_wanted = all(requirement.accepts(failed) for requirement in requirements if not requirement.candidate)
-        if was_wanted and choice.version < failed.version and key not in map(self._framework, brought):
+        if not _replaces(choice, failed, requirements) or key in map(self._framework, brought):
+            return
+        # A GPU build is what was asked for, and so is much the same package beside a framework that is there anyway.
+        if not (_is_gpu_build(choice) or (key in self._requested and not self._is_hollow(choice, failed))):
             raise ResolutionImpossible(list(conflict))
+
+    def _is_hollow(self, choice: Candidate, failed: Candidate) -> bool:
+        """Whether it needs no framework, and fewer than half of the other packages that the newer release needs."""
+        needed = self._dependencies.of(choice)
+        if _is_gpu_build(choice) or any(map(self._framework, needed)):
+            return False
+        newer = {requirement.name for requirement in self._dependencies.of(failed) if not self._framework(requirement)}
+        return 2 * len(newer.intersection(requirement.name for requirement in needed)) < len(newer)
 
     def _below(self, choice: Candidate, choices: dict[Identifier, Candidate]) -> list[Requirement]:
         requirements, seen = list(self._dependencies.of(choice)), {identify(choice)}
@@ -80,3 +103,13 @@ class BacktrackGuard:
         library, runtime = self._catalog.session.rules[LIBRARIES][key], self._finder.fork.runtime
         names = [] if requirement.incompatibility else [requirement.name, *library.distributions_for(runtime)]
         return not any(self._finder.best(Requirement(name)) for name in names)
+
+
+def _replaces(choice: Candidate, failed: Candidate, requirements: Iterable[Requirement]) -> bool:
+    """Whether `choice` is an older release, taken although nothing asked for one."""
+    was_wanted = all(requirement.accepts(failed) for requirement in requirements if not requirement.candidate)
+    return was_wanted and choice.version < failed.version
+
+
+def _is_gpu_build(candidate: Candidate) -> bool:
+    return bool(candidate.runtime and candidate.runtime.is_gpu)

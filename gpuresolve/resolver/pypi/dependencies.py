@@ -22,6 +22,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, UnusableParent
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
+from gpuresolve.resolver.pypi.placeholders import placeholder
 from gpuresolve.resolver.pypi.sonames import suppliers
 from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, torch_requirement
 from gpuresolve.resolver.pypi.variants import settle_markers
@@ -175,6 +176,8 @@ class Dependencies:
 
     def _incompatibility(self, candidate: Candidate) -> Incompatibility | None:
         """Return why the candidate's metadata rules it out, if it does."""
+        if reason := placeholder(candidate, self._catalog):
+            return reason
         catalog, metadata = self._catalog, self._catalog.metadata(candidate)
         stated = canonicalize_name(metadata.name), Version(metadata.version).public
         if stated != (candidate.name, candidate.version.public):

@@ -18,6 +18,7 @@ from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import missing_locally
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import applies
+from gpuresolve.resolver.pypi.eras import within_eras
 from gpuresolve.resolver.pypi.explain import find_choice
 from gpuresolve.resolver.pypi.installed import InstalledPackages
 from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the_index
@@ -140,7 +141,7 @@ def _solve_with_installed(catalog: Catalog) -> Solution | list[Failure]:
                 result = best_solution(catalog, replace(root_requirements, installed=installed), pool)
                 if isinstance(result, Solution):
                     break
-        return result
+        return within_eras(result, pool) if isinstance(result, Solution) else result
     finally:
         # Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server.
         pool.shutdown(wait=not isinstance(sys.exc_info()[1], KeyboardInterrupt), cancel_futures=True)

@@ -144,6 +144,10 @@ class Requirement:
         return bool(self.candidate or self.direct or any(exact))
 
     @property
+    def has_upper_bound(self) -> bool:
+        return self.is_pin or any(clause.operator in ("<", "<=", "~=", "==") for clause in self.specifier)
+
+    @property
     def is_open(self) -> bool:
         """Any build of any release will do."""
         return not (self.specifier or self.runtime or self.candidate or self.direct or self.incompatibility)

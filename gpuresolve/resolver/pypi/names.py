@@ -98,6 +98,8 @@ class Names:
             unsupported = UnsupportedLibrary(f"<{library.title}>", library_key=name, title=library.title)
             return [replace(unsupported, asked=requirement.asked, incompatibility=reason)]
         first, *rest = (self._requirement(rule_requirement(self._filled(text)), False) for text in templates)
+        if self._keeps_its_name(requirement, library, first):
+            return [requirement]
         main = replace(
             first,
             specifier=first.specifier & requirement.specifier,
@@ -107,6 +109,17 @@ class Names:
             asked=requirement.asked,
         )
         return [main, *(companion for companion in rest if self._catalog.library_key(companion.name) not in provided)]
+
+    def _keeps_its_name(self, requirement: Requirement, library: Library, mapped: Requirement) -> bool:
+        """Whether the releases asked for exist only under the name as written, as `tensorrt==8.6.1` does."""
+        if (
+            not requirement.specifier
+            or requirement.name == mapped.name
+            or requirement.name not in library.distributions
+        ):
+            return False
+        releases = self._catalog.releases(mapped.name, self._fork.wanted)
+        return not any(requirement.specifier.contains(release.version, prereleases=True) for release in releases)
 
     def templates(self, library: Library) -> tuple[str, ...] | None:
         for wanted in (self._fork.wanted, self._fork.runtime):

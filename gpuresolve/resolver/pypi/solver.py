@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from packaging.requirements import Requirement as PackagingRequirement
+from packaging.specifiers import SpecifierSet
 from resolvelib import ResolutionImpossible
 
 from gpuresolve.model.build import CPU, Runtime
@@ -35,6 +36,8 @@ class RootRequirements:
     installed: tuple[PackagingRequirement, ...] = ()
     #: Keys of libraries that were asked for, and that the packages which can use them must be able to use.
     partners: frozenset[str] = frozenset()
+    #: For a package, the newest major release to prefer. A later one is taken only if something needs it.
+    majors: Mapping[str, int] = field(default_factory=dict)
     #: The runtime of the torch that an earlier solve chose, for packages that load a library named for it.
     torch_runtime: Runtime | None = None
 
@@ -77,6 +80,10 @@ class Solver:
         for parsed in root_requirements.constraints:
             for requirement in self.names.requirements(parsed, asked=True)[:1]:
                 constraints.setdefault(requirement.name, []).append(replace(requirement, asked=None))
+        for name, major in root_requirements.majors.items():
+            # Being spare, it does not make a package count as needed.
+            era = Requirement(name, preferred=SpecifierSet(f"<{major + 1}"), spare=True)
+            constraints.setdefault(name, []).append(era)
         self.names.mapped = False
         self.finder = Finder(catalog, self.decisions, constraints)
         mapped = [self.names.requirements(parsed, asked=True) for parsed in root_requirements.asked]

@@ -1,26 +1,22 @@
 """Turns a solution into a plan, with what the user should know about it."""
 
-import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
-
-from packaging.requirements import Requirement as PackagingRequirement
 
 from gpuresolve.binary.signs import sign_in_metadata
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.policy import Decision
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Basis, Package, Plan
-from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, title_of, unfit_installed
+from gpuresolve.resolver.pypi.candidates import title_of
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.linkage_warnings import linkage_warnings
-from gpuresolve.resolver.pypi.model import Candidate, Requirement
+from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
+from gpuresolve.resolver.pypi.notes import choice_notes
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.ranking import all_native
-from gpuresolve.resolver.wording import listed, passed_over_notes, ptx_warning, savings_note
-from gpuresolve.util.errors import Fault
+from gpuresolve.resolver.wording import listed, ptx_warning, savings_note
 from gpuresolve.util.reporter import size
 
 _ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
@@ -31,7 +27,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     request, asked = solver.catalog.request, {root.name for root in solver.roots}
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
     waived = [candidate for candidate in chosen if _decision(candidate, solution, candidate.name in asked).needs_allow]
-    notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *_passed_over(solution, chosen)]
+    notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *choice_notes(solution, chosen)]
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
@@ -148,7 +144,10 @@ def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str
     for wanted in solution.solver.dependencies.partners(candidate):
         for partner in solution.chosen.values():
             if catalog.library_key(partner.name) == wanted.name and partner.version not in wanted.specifier:
-                yield f"{candidate} will not use {partner}, as it takes only {wanted}"
+                if getattr(catalog.library(partner.name), "role", None) == "framework":
+                    yield f"{candidate} is made for {wanted}, so parts of it may not work with {partner}"
+                else:
+                    yield f"{candidate} will not use {partner}, as it takes only {wanted}"
 
 
 def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
@@ -161,50 +160,6 @@ def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
     cost = sum(candidate.file.size or 0 for candidate in heavy if candidate.file)
     costs = f"; the GPU packages are a download of {size(cost)}" if cost else ""
     return f"no source has a CPU build of {subject}, so this is the CUDA build, which {runs}{costs}"
-
-
-def _passed_over(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
-    """Why the newest release of a framework, or of something asked for, was not taken."""
-    solver = solution.solver
-    catalog, asked = solver.catalog, {root.name: root for root in solver.roots}
-    for candidate in chosen:
-        if candidate.file is None or candidate.direct:
-            continue
-        if (rule := catalog.library(candidate.name)) and (rule.role == "framework" or candidate.name in asked):
-            yield from unfit_installed(candidate.name, solver)
-        if catalog.settings.local == "prefer" and candidate.name in asked:
-            yield from missing_locally(asked[candidate.name], solver)
-        if candidate.file.is_source:
-            yield f"{candidate} has only a source distribution for this platform, and must be built"
-        library, root = catalog.library(candidate.name), asked.get(candidate.name)
-        if (library and library.follows in asked) or not (root or (library and library.role == "framework")):
-            continue
-        requirement = PackagingRequirement(f"{root.asked}{root.specifier}" if root else candidate.name)
-        with contextlib.suppress(Fault):
-            newer = map(_with_main_incompatibility, _newer(requirement, candidate, solution))
-            yield from passed_over_notes(exclusions(list(newer), catalog))
-
-
-def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
-    solver = solution.solver
-    if not solver.catalog.library(chosen.name):
-        newer = Requirement(chosen.name, requirement.specifier & f">{chosen.public}")
-        return solver.finder.survey(chosen.name, [newer])
-    same_or_newer = PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}")
-    # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
-    release = chosen.runtime.release if chosen.runtime else ()
-    return [
-        build
-        for build in survey(same_or_newer, solver, all_vendor_pages=False)
-        if build.public > chosen.public
-        or (build.name == chosen.name and build.runtime and build.runtime.release > release)
-    ]
-
-
-def _with_main_incompatibility(candidate: Candidate) -> Candidate:
-    """The GPU before the driver, since a newer driver would not help."""
-    ordered = sorted(candidate.incompatibilities, key=lambda reason: reason.code != "arch-unsupported")
-    return replace(candidate, incompatibilities=tuple(ordered[:1]))
 
 
 def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:

@@ -1,0 +1,122 @@
+"""Keeps an old release's dependencies near its own time.
+
+vLLM 0.9.2 asks for `transformers>=4.51`, and cannot be imported beside transformers 5, which came out later.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from gpuresolve.resolver.pypi.catalog import Catalog, Release
+from gpuresolve.resolver.pypi.holds import admitted_newer, held_for_target, requirements_of
+from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.solver import Solution, Solver
+from gpuresolve.util.timestamps import parse_timestamp
+
+#: A package that is held back by less than this still counts as current.
+GRACE = timedelta(days=120)
+#: A major from here on is a year, as with certifi, and says nothing of compatibility.
+_FIRST_YEAR = 1990
+#: Older dependencies can bring other dependencies, so one more solve may not be enough.
+_MAX_SOLVES = 3
+
+
+class Gap(NamedTuple):
+    """A dependency with no upper bound, at a major release that its dependent cannot have known."""
+
+    dependent: Candidate
+    dependency: Candidate
+    #: The dependency's newest major release in the dependent's time.
+    major: int
+
+
+def release_time(release: Release) -> datetime | None:
+    """When its first file was uploaded, if the index says."""
+    first = min((file.uploaded for file in release.files if file.uploaded), default=None)
+    return parse_timestamp(first) if first else None
+
+
+def within_eras(solution: Solution, pool: Executor, anchors: Collection[str] = ()) -> Solution:
+    """Solve again, preferring the majors that existed in the time of the packages which the target holds back.
+
+    `anchors` names more packages to treat so, such as pinned ones. A newer major is still taken if something needs it.
+    """
+    for _ in range(_MAX_SOLVES):
+        solver = solution.solver
+        known = solver.root_requirements.majors
+        found = sorted(gaps(solution, {*anchors, *_long_held(solution)}), key=lambda gap: gap.major, reverse=True)
+        fresh = {gap.dependency.name: gap for gap in found if gap.dependency.name not in known}
+        if not fresh:
+            break
+        majors = {**known, **{name: gap.major for name, gap in fresh.items()}}
+        again = Solver(solver.catalog, solver.fork, replace(solver.root_requirements, majors=majors)).solve(pool)
+        if not isinstance(again, Solution) or _costs_a_request(solution, again, majors):
+            break
+        notes = (*solution.notes, *again.notes, *_notes(fresh.values(), again))
+        solution = replace(again, notes=tuple(dict.fromkeys(notes)))
+    return solution
+
+
+def gaps(solution: Solution, names: Iterable[str]) -> list[Gap]:
+    """The gaps below these packages, and below those that they hold back in turn with an upper bound."""
+    catalog, chosen, result = solution.solver.catalog, solution.chosen, []
+    for name in sorted(names):
+        if name not in chosen or not (time := _time_of(chosen[name], catalog)):
+            continue
+        held = [name]
+        for dependent in held:
+            requirements = requirements_of(dependent, solution)
+            bounded = {requirement.name for requirement in requirements if requirement.has_upper_bound}
+            for dependency in (chosen[needed] for needed in dict.fromkeys(r.name for r in requirements)):
+                if dependency.name in bounded:
+                    held += [] if dependency.name in held else [dependency.name]
+                elif (major := _major_at(time, dependency, catalog)) is not None and major < dependency.version.major:
+                    result.append(Gap(chosen[name], dependency, major))
+    return list(dict.fromkeys(result))
+
+
+def _long_held(solution: Solution) -> Iterator[str]:
+    catalog = solution.solver.catalog
+    for name in held_for_target(solution):
+        newest = release_time(admitted_newer(solution.chosen[name], solution)[0])
+        if (time := _time_of(solution.chosen[name], catalog)) and newest and newest - time > GRACE:
+            yield name
+
+
+def _releases(candidate: Candidate, catalog: Catalog) -> Iterable[Release]:
+    """None for what did not come from an index, so that no index is asked only for this."""
+    return catalog.releases(candidate.name, candidate.runtime) if candidate.file and not candidate.direct else ()
+
+
+def _time_of(candidate: Candidate, catalog: Catalog) -> datetime | None:
+    if candidate.file and candidate.file.uploaded:
+        return parse_timestamp(candidate.file.uploaded)
+    same = (release for release in _releases(candidate, catalog) if release.version == candidate.public)
+    return next(map(release_time, same), None)
+
+
+def _major_at(time: datetime, dependency: Candidate, catalog: Catalog) -> int | None:
+    if dependency.version.major >= _FIRST_YEAR:
+        return None
+    for release in sorted(_releases(dependency, catalog), key=lambda release: release.version, reverse=True):
+        if not release.version.is_prerelease and (uploaded := release_time(release)) and uploaded <= time:
+            return release.version.major
+    return None
+
+
+def _costs_a_request(before: Solution, after: Solution, majors: Collection[str]) -> bool:
+    """Whether the older dependencies took a requested package back with them."""
+    names = {root.name for root in before.solver.roots}.intersection(after.chosen).difference(majors)
+    return any(after.chosen[name].public < before.chosen[name].public for name in names)
+
+
+def _notes(closed: Iterable[Gap], solution: Solution) -> Iterator[str]:
+    kept: dict[Candidate, list[str]] = {}
+    for gap in sorted(closed, key=lambda gap: gap.dependency.name):
+        now = solution.chosen.get(gap.dependency.name)
+        if now and now.version.major <= gap.major:
+            kept.setdefault(gap.dependent, []).append(f"{now.name}<{gap.major + 1}")
+    for dependent, bounds in kept.items():
+        yield f"{dependent} gets dependencies of its own time: {', '.join(bounds)}"

@@ -1,0 +1,84 @@
+"""A plan's notes on why each package that matters to the user is not another build or a newer release."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement as PackagingRequirement
+
+from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, unfit_installed
+from gpuresolve.resolver.pypi.holds import held_back_note, held_for_target
+from gpuresolve.resolver.pypi.model import Candidate, Requirement
+from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.wording import Exclusion, passed_over_notes
+from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.util.errors import Fault
+
+
+def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[str]:
+    solver = solution.solver
+    catalog, asked = solver.catalog, {root.name: root for root in solver.roots}
+    held = held_for_target(solution)
+    # A library's distributions share its title, and get one note between them.
+    passed_over: dict[str, list[Exclusion]] = {}
+    for candidate in chosen:
+        if candidate.file is None or candidate.direct:
+            continue
+        library, root = catalog.library(candidate.name), asked.get(candidate.name)
+        is_framework = bool(library and library.role == "framework")
+        if library and (is_framework or root):
+            yield from unfit_installed(candidate.name, solver)
+        if catalog.settings.local == "prefer" and root:
+            yield from missing_locally(root, solver)
+        if candidate.file.is_source:
+            yield f"{candidate} has only a source distribution for this platform, and must be built"
+        if root:
+            yield from _cpu_distribution(candidate, solution)
+        if (root or is_framework) and (
+            note := held_back_note(candidate, root or Requirement(candidate.name), solution)
+        ):
+            yield note
+        # The vendor's own libraries and a framework's companions only follow what brought them.
+        stands_alone = not library or (library.runs_on_cpu and not library.follows)
+        if (library and library.follows in asked) or not (
+            root or is_framework or (stands_alone and candidate.name in held)
+        ):
+            continue
+        requirement = PackagingRequirement(f"{root.asked}{root.specifier}" if root else candidate.name)
+        with contextlib.suppress(Fault):
+            newer = map(_with_main_incompatibility, _newer(requirement, candidate, solution))
+            for exclusion in exclusions(list(newer), catalog):
+                passed_over.setdefault(exclusion.title, []).append(exclusion)
+    for group in passed_over.values():
+        yield from passed_over_notes(group)
+
+
+def _cpu_distribution(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    """Names the GPU build to someone with an NVIDIA GPU who asked for the CPU one, such as plain `onnxruntime`."""
+    catalog, fork = solution.solver.catalog, solution.solver.fork
+    library = catalog.session.rules[LIBRARIES].get(catalog.library_key(candidate.name) or "")
+    if library and library.distributions[candidate.name] == "none" and fork.wanted.kind == "cuda":
+        for name in [name for name, provided in library.provides.items() if provided == candidate.name][:1]:
+            yield f"{candidate} runs on the CPU only; the GPU builds are named {name}"
+
+
+def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
+    solver = solution.solver
+    if not solver.catalog.library(chosen.name):
+        newer = Requirement(chosen.name, requirement.specifier & f">{chosen.public}")
+        return solver.finder.survey(chosen.name, [newer])
+    same_or_newer = PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}")
+    # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
+    release = chosen.runtime.release if chosen.runtime else ()
+    return [
+        build
+        for build in survey(same_or_newer, solver, all_vendor_pages=False)
+        if build.public > chosen.public
+        or (build.name == chosen.name and build.runtime and build.runtime.release > release)
+    ]
+
+
+def _with_main_incompatibility(candidate: Candidate) -> Candidate:
+    """The GPU before the driver, since a newer driver would not help."""
+    ordered = sorted(candidate.incompatibilities, key=lambda reason: reason.code != "arch-unsupported")
+    return replace(candidate, incompatibilities=tuple(ordered[:1]))
