@@ -1,8 +1,8 @@
 """A catalog that lists releases nearest first, which steers an ordinary solve to the least change."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from packaging.specifiers import SpecifierSet
@@ -19,6 +19,8 @@ from gpuresolve.resolver.pypi.pin_dates import released
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, distance, nearest_first
 from gpuresolve.util.errors import Refusal
 from gpuresolve.util.once import Once
+
+_A_YEAR = timedelta(days=365)
 
 
 class GuidedCatalog(Catalog):
@@ -71,10 +73,10 @@ class GuidedCatalog(Catalog):
         releases = {release.version: release for release in self.newest_first(name, runtime)}
         anchor, order = self.anchors.get(name), list(releases)
         if self.era and name not in ALWAYS_NEWEST and (current := self._current(releases, self.era)):
-            order = nearest_first(order, current)
+            order = _around(releases, current)
         within = [version for version in order if anchor and anchor.contains(version, prereleases=True)]
         if anchor:
-            nearest = nearest_first(order, _origin(anchor, order))
+            nearest = _around(releases, _origin(anchor, order))
             order = [*within, *(version for version in nearest if version not in within)]
         # Nothing is built from source only because it is near, if a later release has wheels.
         with_wheels = {version for version in order if any(file.is_wheel for file in releases[version].files)}
@@ -92,6 +94,17 @@ class GuidedCatalog(Catalog):
         finals = [(version, time) for version, time in dated if not version.is_prerelease]
         existing = [version for version, time in finals if time <= era]
         return max(existing) if existing else min((version for version, _ in finals), default=None)
+
+
+def _around(releases: Mapping[Version, Release], origin: Version) -> list[Version]:
+    """Nearest first, but every later release goes before one that is over a year older."""
+    then = released(releases[origin]) if origin in releases else None
+
+    def is_much_older(version: Version) -> bool:
+        time = released(releases[version]) if version < origin else None
+        return bool(then and time and then - time > _A_YEAR)
+
+    return sorted(nearest_first(releases, origin), key=is_much_older)
 
 
 def _origin(anchor: SpecifierSet, versions: Sequence[Version]) -> Version:

@@ -49,7 +49,22 @@ class Relaxed(NamedTuple):
     notes: tuple[str, ...]
 
     def added_to(self, plan: Plan) -> Plan:
-        return replace(plan, relaxed=chained(self.request.retargeted, self.changes), notes=(*self.notes, *plan.notes))
+        changes = chained(self.request.retargeted, self.changes)
+        versions = {package.name: package.version for package in plan.packages if package.source == "index"}
+        # A pin like Triton's was dropped for its framework to decide. It follows to the release that was decided.
+        followed = {change: _following(change, versions) for change in changes if change.after is None}
+        moved = [change for change in followed.values() if change and change.after]
+        changes = tuple(filter(None, (followed.get(change, change) for change in changes)))
+        return replace(plan, relaxed=changes, notes=(*self.notes, *describe(moved), *plan.notes))
+
+
+def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | None:
+    """None if the plan has the pinned release after all."""
+    if dropped.name not in versions:
+        return dropped
+    before = PackagingRequirement(dropped.before)
+    after = _with_specifier(before, widened(before.specifier, Version(Version(versions[dropped.name]).public)))
+    return None if after == before else replace(dropped, after=str(after), reason="the framework's build needs that")
 
 
 def relax(request: Request, session: Session, builder: MetadataBuilder) -> Relaxed:
@@ -71,8 +86,9 @@ class _Outcome:
     steps: int
 
     @property
-    def cost(self) -> tuple[int, int]:
-        return len(self.moved), self.steps
+    def cost(self) -> tuple[int, int, int]:
+        solver = self.solution.solver
+        return sum(_is_on_cpu(chosen, solver) for chosen in self.solution.chosen.values()), len(self.moved), self.steps
 
 
 class _Relaxer:
@@ -101,7 +117,7 @@ class _Relaxer:
                 failures.append(result)
             elif result and (best is None or result.cost < best.cost):
                 best = result
-            if best and (not best.moved or not best.solution.solver.depends_on_runtime):
+            if best and (not any(best.cost) or not best.solution.solver.depends_on_runtime):
                 break
         faults = [failure.fault for failure in failures if failure.fault]
         if faults and not (best and catalog.settings.offline):
@@ -155,7 +171,7 @@ class _Relaxer:
         solver = Solver(self._catalog, fork, self._given)
         owners = self._anchor(solver)
         unfit = {_name(parsed) for parsed in self._ranged() if not _can_be_met(parsed, solver)}
-        if rival and len(unfit) > len(rival.moved):
+        if rival and (0, len(unfit)) > rival.cost[:2]:
             return None
         conflicts: dict[str, Failure] = {}
         while isinstance(result := self._solve(fork, {*unfit, *conflicts}), Failure):
@@ -308,7 +324,14 @@ def _freed(given: Iterable[PackagingRequirement], names: Collection[str]) -> tup
 
 
 def _can_be_met(parsed: PackagingRequirement, solver: Solver) -> bool:
-    return all(map(solver.best, solver.names.requirements(parsed, asked=True)))
+    candidates = map(solver.best, solver.names.requirements(parsed, asked=True))
+    return all(candidate and not _is_on_cpu(candidate, solver) for candidate in candidates)
+
+
+def _is_on_cpu(candidate: Candidate, solver: Solver) -> bool:
+    """It is usable only because it also works without the GPU, like bitsandbytes."""
+    is_excused = solver.fork.on_cpu or solver.decisions.is_allowed(candidate.name)
+    return candidate.gpu_is_optional and bool(candidate.incompatibilities) and not is_excused
 
 
 def _is_for_another_system(parsed: PackagingRequirement, solver: Solver) -> bool:
