@@ -86,4 +86,4 @@ def _with_other_pythons(request: Request, session: Session) -> Iterator[Relaxed]
             relaxed = relax(replace(parsed.added_to(request), targets=targets), session, builder)
             reason = f"no releases of these packages run on the target with Python {before}"
             change = PinChange("python", f"python=={before}", f"python=={python}", reason, "target")
-            yield Relaxed(relaxed.request, (*relaxed.changes, change), (*describe([change]), *relaxed.notes))
+            yield relaxed._replace(changes=(*relaxed.changes, change), notes=(*describe([change]), *relaxed.notes))

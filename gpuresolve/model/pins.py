@@ -13,7 +13,8 @@ class PinChange:
     after: str | None
     reason: str
     #: What kind of pin it is: a Python requirement, a conda spec, or the Python of the target.
-    source: Literal["index", "conda", "target"] = "index"
+    #: `conda-to-pip` is a conda spec that became a Python requirement.
+    source: Literal["index", "conda", "conda-to-pip", "target"] = "index"
 
 
 def chained(first: Iterable[PinChange], second: Iterable[PinChange]) -> tuple[PinChange, ...]:

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +66,10 @@ def write_amended(original: Path, destination: Path, changes: Sequence[PinChange
 
 def amend(text: str, path: Path, changes: Sequence[PinChange]) -> tuple[str, list[PinChange]]:
     """The text with the changes made, and the changes whose pins it does not hold. `path` tells the format."""
+    to_pip = [change for change in changes if change.source == "conda-to-pip"]
+    if to_pip:
+        text = _with_pip_lines(text, [change.after for change in to_pip if change.after])
+        changes = [replace(change, after=None, source="conda") if change in to_pip else change for change in changes]
     by_pin: dict[object, PinChange] = {
         (change.source, _key(change.before, change.source)): change for change in changes
     }
@@ -120,6 +125,27 @@ def _without(text: str, start: int, end: int) -> str:
         indent = line_start + len(before[1])
         return text[:indent] + "# " + re.sub(r"(\r\n|\r|\n)", r"\1# ", text[indent:end]) + text[end:]
     return text[:start].rstrip("\"'") + re.sub(r"""^["']*\s*(?:,[ \t]*)?""", "", text[end:], count=1)
+
+
+def _with_pip_lines(text: str, requirements: Sequence[str]) -> str:
+    """Add to the start of an environment file's `pip:` list, which is made if there is none."""
+    document = yaml.compose(text, yaml.BaseLoader)
+    assert document
+    dependencies = next(value for key, value in document.value if key.value == "dependencies")
+    mappings = (item for item in dependencies.value if isinstance(item, yaml.MappingNode))
+    pip = next((value for mapping in mappings for _, value in mapping.value), None)
+    first = (pip or dependencies).value[0].start_mark
+    if (pip or dependencies).flow_style:
+        items = ", ".join(f'"{requirement}"' for requirement in requirements)
+        return text[: first.index] + (f"{items}, " if pip else f"{{pip: [{items}]}}, ") + text[first.index :]
+    newline = next(iter(re.findall(r"\r\n|\r|\n", text)))
+    dash = text[first.index - first.column : first.index]
+    if pip:
+        return text[: first.index] + "".join(line + newline + dash for line in requirements) + text[first.index :]
+    end = re.compile(r"[\r\n]|$").search(text, dependencies.value[-1].end_mark.index)
+    assert end
+    lines = [f"{dash}pip:", *(f"  {dash}{requirement}" for requirement in requirements)]
+    return text[: end.start()] + "".join(newline + line for line in lines) + text[end.start() :]
 
 
 def _in_lines(text: str) -> Iterator[_Entry]:

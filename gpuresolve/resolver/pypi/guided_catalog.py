@@ -62,6 +62,13 @@ class GuidedCatalog(Catalog):
         versions = sorted(release.version for release in self.newest_first(name, runtime))
         return distance(versions, _origin(self.anchors[name], versions), version)
 
+    def is_much_older(self, candidate: Candidate, runtime: Runtime) -> bool:
+        """Whether it came out over a year before its anchor."""
+        if not candidate.file or candidate.name not in self.anchors:
+            return False
+        releases = {release.version: release for release in self.newest_first(candidate.name, runtime)}
+        return _is_much_older(releases, _origin(self.anchors[candidate.name], list(releases)), candidate.public)
+
     def _has_wheels_for_target(self, name: str) -> bool:
         def look() -> bool:
             wheels = [file for release in self.newest_first(name, None) for file in release.files if file.is_wheel]
@@ -98,13 +105,14 @@ class GuidedCatalog(Catalog):
 
 def _around(releases: Mapping[Version, Release], origin: Version) -> list[Version]:
     """Nearest first, but every later release goes before one that is over a year older."""
-    then = released(releases[origin]) if origin in releases else None
+    return sorted(nearest_first(releases, origin), key=partial(_is_much_older, releases, origin))
 
-    def is_much_older(version: Version) -> bool:
-        time = released(releases[version]) if version < origin else None
-        return bool(then and time and then - time > _A_YEAR)
 
-    return sorted(nearest_first(releases, origin), key=is_much_older)
+def _is_much_older(releases: Mapping[Version, Release], origin: Version, version: Version) -> bool:
+    if version >= origin or not {origin, version} <= releases.keys():
+        return False
+    then, time = released(releases[origin]), released(releases[version])
+    return bool(then and time and then - time > _A_YEAR)
 
 
 def _origin(anchor: SpecifierSet, versions: Sequence[Version]) -> Version:

@@ -47,6 +47,7 @@ class Relaxed(NamedTuple):
     request: Request
     changes: tuple[PinChange, ...]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
 
     def added_to(self, plan: Plan) -> Plan:
         changes = chained(self.request.retargeted, self.changes)
@@ -55,7 +56,8 @@ class Relaxed(NamedTuple):
         followed = {change: _following(change, versions) for change in changes if change.after is None}
         moved = [change for change in followed.values() if change and change.after]
         changes = tuple(filter(None, (followed.get(change, change) for change in changes)))
-        return replace(plan, relaxed=changes, notes=(*self.notes, *describe(moved), *plan.notes))
+        notes, warnings = (*self.notes, *describe(moved), *plan.notes), (*self.warnings, *plan.warnings)
+        return replace(plan, relaxed=changes, notes=notes, warnings=warnings)
 
 
 def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | None:
@@ -254,9 +256,13 @@ class _Relaxer:
         changes = list(dict.fromkeys(changes))
         exact = {_name(parsed) for parsed in request.requirements if _is_exact(parsed)}
         has_unpinned = any(name not in exact and chosen.file for name, chosen in best.solution.chosen.items())
-        return Relaxed(
-            request, tuple(changes), (*describe(changes), *([era_note(era)] if era and has_unpinned else []))
+        notes = describe(changes) + ([era_note(era)] if era and has_unpinned else [])
+        warnings = (
+            f"{chosen} is over a year older than its pin, and may lack what the project uses"
+            for chosen in best.moved.values()
+            if self._catalog.is_much_older(chosen, best.solution.solver.fork.wanted)
         )
+        return Relaxed(request, tuple(changes), tuple(notes), tuple(warnings))
 
     def _reason(self, parsed: PackagingRequirement, best: _Outcome) -> str:
         name, solver, chosen = _name(parsed), best.solution.solver, best.moved[_name(parsed)]

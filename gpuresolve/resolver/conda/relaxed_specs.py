@@ -1,0 +1,270 @@
+"""Finds the least change to conda specs that solves.
+
+Each pin becomes a lower bound, and one solve takes the lowest release of each. That is tried with the Python asked for,
+and only then with the nearest others.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+from rattler import RepoDataRecord
+
+from gpuresolve.fetch.conda.records import version_of
+from gpuresolve.model.build import Runtime
+from gpuresolve.model.pins import PinChange
+from gpuresolve.model.plan import Plan
+from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
+from gpuresolve.resolver.conda.pip_part import distributions_in
+from gpuresolve.resolver.conda.plumbing import plumbing
+from gpuresolve.resolver.conda.refusal import refuse, telling
+from gpuresolve.resolver.conda.solver import Solution, Solver
+from gpuresolve.resolver.conda.spec_changes import (
+    ONE_VERSION,
+    as_requirement,
+    build_changes,
+    retyped,
+    runtime_changes,
+    widened,
+)
+from gpuresolve.resolver.conda.specs import CondaSpec
+from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, describe, distance, era_note, era_of, nearest_first
+from gpuresolve.resolver.wording import sentences
+from gpuresolve.rules.pythons import PYTHONS
+
+
+def framework_roots(candidates: Candidates) -> dict[CondaSpec, str]:
+    """The frameworks and extensions in an environment file, each with the name of its wheel."""
+    return {
+        root: name
+        for root in candidates.roots
+        if root.file and (library := candidates.decisions.builds.library(root.name))
+        if library.role in ("framework", "extension")
+        for record in candidates.records(root.name)[-1:]
+        for name in distributions_in(record, candidates.session.rules)[:1]
+    }
+
+
+class RelaxedSpecs:
+    def __init__(self, given: Candidates, ruled_out: Sequence[Version], *, as_wheels: bool) -> None:
+        """`ruled_out` are Pythons not to use. Raises Refusal if no change of pins helps."""
+        self._given, self._rules, self._ruled_out = given, given.session.rules, ruled_out
+        self._request, self._as_wheels = given.conda_request, as_wheels
+        self._changes: list[PinChange] = []
+        self._notes: list[str] = []
+        self._python_spec = next(
+            (root for root in given.roots if root.name == "python" and root.version),
+            CondaSpec("python", (self._request.python_pin or "").removeprefix("python")),
+        )
+        #: What to solve in place of `given`.
+        self.candidates = given
+        solution = None
+        if not as_wheels and all(root.library or self._matching(root) for root in given.roots):
+            solution = next(Solver(given, [f"python !={minor}.*" for minor in ruled_out]).solutions(), None)
+        solution = solution or self._move_pins()
+        python = solution.records.get("python")
+        self.python = _minor(version_of(python)) if python else None
+        self.moves_python = bool(_outside(self._python_spec, solution))
+        self.admits_other_pythons = len(set(map(_minor, map(version_of, self._matching(self._python_spec))))) > 1
+        if python and self.admits_other_pythons and not self.moves_python:
+            self.candidates = self._with(self.candidates.roots, f"python {self.python}.*")
+        self._keep_to_era(solution)
+
+    def added_to(self, plan: Plan) -> Plan:
+        of_wheels = {change.before: change for change in plan.relaxed}
+        changes: dict[str, PinChange] = {}
+        for change in (
+            *self._changes,
+            *runtime_changes(self._given, plan.runtime, as_wheels=self._as_wheels),
+            *build_changes(self.candidates, plan),
+        ):
+            if change.source == "conda-to-pip" and (moved := of_wheels.pop(change.after or "", None)):
+                change = replace(change, after=moved.after)
+            changes.setdefault(change.before, change)
+        notes = (*describe(changes.values()), *self._notes, *plan.notes)
+        return replace(plan, relaxed=(*changes.values(), *of_wheels.values()), notes=tuple(dict.fromkeys(notes)))
+
+    def _matching(self, root: CondaSpec) -> list[RepoDataRecord]:
+        return list(filter(root.in_any_build.matches, self._given.records(root.name)))
+
+    def _with(self, roots: Sequence[CondaSpec], python_pin: str | None) -> Candidates:
+        amended = replace(self._request, roots=list(roots), python_pin=python_pin)
+        return Candidates(amended, self._given.request, self._given.session, self._given.catalog)
+
+    def _move_pins(self) -> Solution:
+        self._changes = [*(self._leave_to_pip() if self._as_wheels else ()), *plumbing(self._given)]
+        dropped = {change.before for change in self._changes}
+        roots = [root for root in self._given.roots if root.typed not in dropped]
+        if self._as_wheels and not any(root.name == "python" for root in roots):
+            roots.append(CondaSpec("python", typed="python"))
+        free = self._with([replace(root, rest="") for root in roots], None)
+        if not all(root.library or free.records(root.name) for root in roots):
+            raise refuse(Solver(free))
+        pins = [root for root in roots if root.version not in (None, "*") and root.name != "python"]
+        solver = Solver(free)
+        fixed = list(solver.constraints)
+        for python in self._pythons(newest_first=not pins) if free.records("python") else [None]:
+            solver.constraints = [*fixed, *filter(None, [python])]
+            if solutions := list(filter(None, (self._lowest(solver, runtime, pins) for runtime in solver.runtimes()))):
+                return self._adopt(min(solutions, key=lambda solution: self._cost(solution, pins)), roots, python)
+        raise refuse(Solver(self._with(free.roots, self._request.python_pin)))
+
+    def _leave_to_pip(self) -> list[PinChange]:
+        """Ask for the frameworks as wheels, which bring their own CUDA."""
+        wheels = {root: as_requirement(name, root) for root, name in framework_roots(self._given).items()}
+        inputs = self._request.pip_inputs
+        inputs = replace(inputs, requirements=(*inputs.requirements, *wheels.values()))
+        self._request = replace(self._request, pip_inputs=inputs)
+        reason = f"{self._given.catalog.title} has no builds that run together on the target, so wheels are used"
+        changes = [
+            PinChange(root.name, root.typed, str(Requirement(wheel)), reason, "conda-to-pip")
+            for root, wheel in wheels.items()
+        ]
+        runtimes = (root for root in self._given.roots if root.file and root.library in ("cuda", "cudnn", "nccl"))
+        reason = "the wheels bring their own"
+        return changes + [PinChange(root.name, root.typed, None, reason, "conda") for root in runtimes]
+
+    def _pythons(self, *, newest_first: bool) -> Iterator[str]:
+        """Constraints on Python, in the order to try. Of a range, the oldest suits old pins best."""
+        asked, known = self._python_spec, {release.version for release in self._rules[PYTHONS].values()}
+        versions = set(map(version_of, self._given.records("python")))
+        versions = {version for version in versions if not version.is_prerelease}
+        versions = {version for version in versions if _minor(version) not in self._ruled_out}
+        admitted = versions & set(map(version_of, self._matching(asked)))
+        own = sorted(set(map(_minor, admitted)), reverse=newest_first)
+        for minor in [minor for minor in own if minor in known] or own:
+            is_whole = minor not in map(_minor, versions - admitted) or "|" in str(asked.version)
+            yield f"python {minor}.*{'' if is_whole else f',{asked.version}'} {'*t' * (asked.build == '*t')}".strip()
+        is_the_prefixs = self._given.request.prefix and asked not in self._given.roots
+        if not asked.version or is_the_prefixs:
+            return
+        origin = self._origin(asked)
+        patches = [version for version in versions - admitted if _minor(version) == _minor(origin)]
+        if patches and not admitted:
+            yield f"python =={nearest_first(patches, origin)[0]}"
+        for minor in nearest_first(known & set(map(_minor, versions - admitted)), _minor(origin)):
+            yield f"python {minor}.*"
+
+    def _lowest(self, solver: Solver, runtime: Runtime, pins: Sequence[CondaSpec]) -> Solution | None:
+        """The solution within one runtime and one Python that is nearest to the pins."""
+        free = solver.candidates.roots
+        solver.strategy = "highest"
+        # The GPU packages rule most Pythons out, and alone they do so quickly.
+        for_gpu = [root for root in free if root.name in solver.decisions.builds.names]
+        newest = solver.solve(runtime, free) if not for_gpu or solver.solve(runtime, for_gpu) else None
+        if newest is None or not pins:
+            return newest
+        floors = {root.name: floor.version for root in pins if (floor := self._floor(root, solver, runtime))}
+        # A pin that is too new for the others must go down to where it does solve.
+        lowered = {name: min(floors[name], newest.records[name].version) for name in floors.keys() & newest.records}
+        # Of Python and the toolkit, the lowest is not wanted.
+        others = [root for root in free if root.name != "python" and (root.library != "cuda" or root.name in floors)]
+        solver.strategy = "lowest-direct"
+        for bounds in (floors, lowered):
+            roots = [replace(root, rest=f" >={bounds[root.name]}") if root.name in bounds else root for root in others]
+            if solution := solver.solve(runtime, roots):
+                return Solution(runtime, newest.records | solution.records)
+        return None
+
+    def _floor(self, root: CondaSpec, solver: Solver, runtime: Runtime) -> RepoDataRecord | None:
+        """The oldest usable build within the pin. If there is none, the nearest."""
+        records = self._given.records(root.name)
+        usable = [record for record in records if not solver.decisions.rejections(record, runtime)]
+        if within := list(filter(root.in_any_build.matches, usable)):
+            return min(within, key=lambda record: record.version)
+        by_version = {version_of(record): record for record in usable}
+        finals = {version for version in by_version if not version.is_prerelease} or set(by_version)
+        order = nearest_first(map(version_of, records), self._origin(root))
+        return next((by_version[version] for version in order if version in finals), None)
+
+    def _origin(self, root: CondaSpec) -> Version:
+        """What distances are counted from: the newest release that the spec admits, or else its own bound."""
+        bounds = map(Version, re.findall(r"\d+(?:\.\d+)*", root.version or "0"))
+        return max(map(version_of, self._matching(root)), default=max(bounds, default=Version("0")))
+
+    def _cost(self, solution: Solution, pins: Sequence[CondaSpec]) -> tuple[int, int]:
+        steps = []
+        for root in pins:
+            if record := _outside(root, solution):
+                versions = sorted(set(map(version_of, self._given.records(root.name))))
+                steps.append(distance(versions, self._origin(root), version_of(record)))
+        return len(steps), sum(steps)
+
+    def _adopt(self, solution: Solution, roots: Sequence[CondaSpec], python: str | None) -> Solution:
+        """Make specs of the solution's releases, for the pins that it leaves."""
+        pin, amended, moved = self._request.python_pin, [], {}
+        new_python = _number(python) if python and _outside(self._python_spec, solution) else None
+        for root in roots:
+            chosen = solution.records.get(root.name)
+            if chosen and _outside(root, solution):
+                moved[root] = f"={new_python}" if root.name == "python" and new_python else widened(root, chosen)
+                amended.append(replace(root, rest=f" {moved[root]}"))
+            else:
+                has_its_build = chosen and root.spec(solution.runtime, self._rules).matches(chosen)
+                amended.append(root if has_its_build else root.without_build())
+        self.candidates = self._with(amended, python if pin and new_python else pin)
+        reasons = Incompatibilities(Solver(self.candidates), solution.runtime)
+        for root, rest in moved.items():
+            if not (root.name == "python" and pin):
+                reason = self._why(root, solution, reasons)
+                self._changes.append(PinChange(root.name, root.typed, retyped(root, rest), reason, "conda"))
+        if pin and new_python:
+            reason = self._why(self._python_spec, solution, reasons)
+            self._changes.append(
+                PinChange("python", f"python=={_number(pin)}", f"python=={new_python}", reason, "target")
+            )
+        return solution
+
+    def _why(self, root: CondaSpec, solution: Solution, reasons: Incompatibilities) -> str:
+        if root.name == "python" and _minor(version_of(solution.records["python"])) != _minor(self._origin(root)):
+            return "no releases of the other packages run on the target with that Python"
+        if not (matching := self._matching(root)):
+            return f"{self._given.catalog.title} has no such release"
+        if exclusions := reasons.against_all(matching):
+            return sentences(telling(exclusions), 1)[0].message.removesuffix(".")
+        return "the other packages cannot be installed with that release"
+
+    def _keep_to_era(self, solution: Solution) -> None:
+        """Cap the unpinned Python packages at their releases of the pins' time, if that solves."""
+        python, candidates = solution.records.get("python"), self.candidates
+        pins = (root for root in self._given.roots if ONE_VERSION.fullmatch(root.version or "") and root.name != "pip")
+        times = (
+            min((record.timestamp for record in self._matching(root) if record.timestamp), default=None)
+            for root in filter(self._is_for_python, pins)
+        )
+        era = era_of(filter(None, times), version_of(python)) if python else None
+        if era is None:
+            return
+        roots, exempt = [], {*ALWAYS_NEWEST, *candidates.decisions.builds.names, *candidates.installed}
+        for root in candidates.roots:
+            is_free = not root.rest and root.name not in exempt and self._is_for_python(root)
+            records = candidates.records(root.name) if is_free else []
+            existing = (record.version for record in records if record.timestamp and record.timestamp <= era)
+            current = max(existing, default=None)
+            roots.append(replace(root, rest=f" <={current}") if current else root)
+        if roots != candidates.roots:
+            capped = self._with(roots, candidates.conda_request.python_pin)
+            if Solver(capped).solve(solution.runtime):
+                self.candidates = capped
+                self._notes.append(era_note(era))
+
+    def _is_for_python(self, root: CondaSpec) -> bool:
+        return any(distributions_in(record, self._rules) for record in self._given.records(root.name)[-1:])
+
+
+def _outside(root: CondaSpec, solution: Solution) -> RepoDataRecord | None:
+    """The chosen record, if its release is not one that the spec admits."""
+    record = solution.records.get(root.name)
+    return record if record and not root.in_any_build.matches(record) else None
+
+
+def _minor(version: Version) -> Version:
+    return Version(f"{version.major}.{version.minor}")
+
+
+def _number(constraint: str) -> str:
+    """`3.9` for `python 3.9.*`."""
+    return constraint.split()[1].removesuffix(".*").removeprefix("==")
