@@ -21,10 +21,11 @@ class Pylock:
         self._lock, self._rules = Lock.load(path), rules
 
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
+        self._lock.check_declared(choices.extras, choices.groups)
         yield from (self._own if self._lock.header else self._foreign)(target, choices)
 
     def _own(self, target: Target, choices: Choices) -> Iterator[Selection]:
-        environments = [self._lock]
+        environments = self._lock.environments(choices.extras, (*self._lock.default_groups, *choices.groups))
         plans = [environment.plan(self._rules) for environment in environments]
         suitable = [
             Selection(_with_python_of(plan, target), plan.packages, plan=plan)
@@ -58,8 +59,8 @@ class Pylock:
 
     def _unselected(self, target: Target, packages: tuple[Package, ...]) -> Iterator[tuple[str, frozenset[str]]]:
         options: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
-        options |= {f"--extra {name}": ((name,), ()) for name in self._lock.standard.extras or ()}
-        options |= {f"--group {name}": ((), (name,)) for name in self._lock.standard.dependency_groups or ()}
+        options |= {f"--extra {name}": ((name,), ()) for name in self._lock.extras}
+        options |= {f"--group {name}": ((), (name,)) for name in self._lock.groups}
         for option, (extras, groups) in options.items():
             try:
                 names = frozenset(package.name for package in self._packages(target, extras, groups))

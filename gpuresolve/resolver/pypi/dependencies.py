@@ -28,11 +28,12 @@ from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, t
 from gpuresolve.resolver.pypi.variants import settle_markers
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
+from gpuresolve.util.lenient import lenient_requirement
 
 _INVALID = (InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName)
 _EXTRA = r"""extra\s*==\s*["']([^"']+)"""
 # Every fork and its look-ahead read the same lines. The results are shared, so nobody may change them.
-_parse = functools.lru_cache(maxsize=10_000)(PackagingRequirement)
+_parse = functools.lru_cache(maxsize=10_000)(lenient_requirement)
 
 
 def applies(requirement: PackagingRequirement, catalog: Catalog, extra: str = "") -> bool:
@@ -65,12 +66,20 @@ class Dependencies:
             self._known[candidate] = requirements
         return self._known[candidate]
 
-    def declared(self, candidate: Candidate, extra: str = "") -> list[PackagingRequirement]:
+    def declared(self, candidate: Candidate, extra: str = "", *, overridden: bool = True) -> list[PackagingRequirement]:
+        """The requirements in its metadata, as the overrides change them unless `overridden` is false."""
         lines = self._catalog.metadata(candidate).requires
         # Most lines of a large package belong to extras, and parsing them all would dominate a warm resolve.
         wanted = (line for line in lines if _only_for(line) in (None, canonicalize_name(extra)))
         parsed = (_parse(settle_markers(line, *candidate.variant)) for line in wanted)
-        return [requirement for requirement in parsed if applies(requirement, self._catalog, extra)]
+        requirements: list[PackagingRequirement] = []
+        for requirement in parsed:
+            overrides = self._catalog.request.overrides.get(canonicalize_name(requirement.name)) if overridden else None
+            # As in uv, an override replaces the marker too, except for what that says of extras.
+            is_replaced = overrides is not None and "extra" not in str(requirement.marker)
+            if is_replaced or applies(requirement, self._catalog, extra):
+                requirements += [requirement] if overrides is None else overrides
+        return requirements
 
     def partners(self, candidate: Candidate) -> list[PackagingRequirement]:
         """The releases of other libraries that it can use, if those libraries are there."""
@@ -112,6 +121,7 @@ class Dependencies:
                 added = () if candidate.stand_in else library.added(candidate.version, candidate.runtime)
                 # A build that says which releases of its framework it takes knows better than the rules.
                 stated = {declared.name for declared in requirements if declared.specifier} & {library.follows}
+                stated -= self._catalog.request.overrides.keys()
                 from_rules = (rule for rule in map(rule_requirement, added) if rule.name not in stated)
                 requirements += [rule for rule in from_rules if applies(rule, self._catalog)]
                 requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]

@@ -13,6 +13,7 @@ from gpuresolve.resolver.pypi.linkage_warnings import linkage_warnings
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.notes import choice_notes
+from gpuresolve.resolver.pypi.overrides import override_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.ranking import all_native
@@ -108,6 +109,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     ):
         yield _cuda_on_cpu(heavy, solution)
     yield from unused_folder_warnings(chosen, catalog)
+    yield from override_warnings(solution)
     for title, fault in catalog.indexes.outages.items():
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
