@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuresolve.fetch.session import Session
 from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.installer.conda.interpreter import provide_python
 from gpuresolve.installer.transaction import Transaction
@@ -259,10 +260,11 @@ def test_a_provided_python_lives_outside_the_cache(session):
     python = provide_python(PYTHON, session)
     assert python.is_relative_to(os.environ["XDG_DATA_HOME"])
     shutil.rmtree(session.cache_dir)
-    assert provide_python(PYTHON, session.amended(offline=True)) == python
+    later_run = Session(session.settings)
+    assert provide_python(PYTHON, later_run.amended(offline=True)) == python
     assert subprocess.check_output([python, "-c", "print(6 * 7)"], text=True) == "42\n"
     with pytest.raises(Refusal, match=r"this machine has no Python 3\.7"):
-        provide_python("3.7", session.amended())
+        provide_python("3.7", later_run)
 
 
 @pytest.fixture
