@@ -7,7 +7,7 @@
 Nothing is printed. Pass a `Reporter` to receive notes and progress. Without `settings`, the configured ones apply.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
@@ -18,15 +18,20 @@ from gpuresolve.commands.bundle.prefetch import Bundle
 from gpuresolve.commands.bundle.prefetch import prefetch as _prefetch
 from gpuresolve.commands.container.writing import BuildContext, write_context
 from gpuresolve.commands.deploy import Installation
+from gpuresolve.commands.doctor import doctor as _doctor
+from gpuresolve.commands.doctor import repair as _repair
 from gpuresolve.commands.explain import explain as _explain
 from gpuresolve.commands.index.updating import IndexUpdate
 from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.commands.install import install as _install
+from gpuresolve.commands.repair.proposal import Repair
+from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.resolve import resolve as _resolve
 from gpuresolve.commands.resolve import resolve_for_uv
 from gpuresolve.commands.sessions import new_session
-from gpuresolve.doctor.examination import examine
-from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
+from gpuresolve.doctor.audit import Audit, AuditEntry
+from gpuresolve.doctor.audit import audit as _audit
+from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
 from gpuresolve.doctor.locks.examination import examine_lock
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect as _detect
@@ -44,6 +49,8 @@ from gpuresolve.util.reporter import Reporter
 
 __all__ = [
     "Artifact",
+    "Audit",
+    "AuditEntry",
     "BadInput",
     "Build",
     "BuildContext",
@@ -72,11 +79,15 @@ __all__ = [
     "Plan",
     "Problem",
     "Refusal",
+    "Remedy",
+    "Repair",
+    "RepairStep",
     "Reporter",
     "Runtime",
     "Settings",
     "Target",
     "WayOut",
+    "audit",
     "container",
     "detect",
     "doctor",
@@ -84,6 +95,7 @@ __all__ = [
     "explain",
     "install",
     "prefetch",
+    "repair",
     "resolve",
     "scan",
     "update_index",
@@ -178,6 +190,7 @@ def container(
 def doctor(
     *,
     run: bool = False,
+    verify: bool = False,
     lock: str | Path | None = None,
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
@@ -187,14 +200,41 @@ def doctor(
 ) -> Diagnosis:
     """Examine the environment that `install` would use, or else a uv.lock, pylock.toml or pixi.lock.
 
-    `extras`, `groups` and `environments` choose parts of the lock.
+    `extras`, `groups` and `environments` choose parts of the lock. `verify` hashes every installed file.
     """
     if (run and lock) or (not lock and (extras or groups or environments)):
         raise BadInput("run is for an environment; extras, groups and environments are for a lock")
     with _running(settings, reporter) as session:
         if lock:
             return examine_lock(Path(lock), session, extras=extras, groups=groups, environments=environments)
-        return examine(session, run=run)
+        return _doctor(session, run=run, verify=verify)
+
+
+def repair(
+    *,
+    approve: Callable[[Repair], bool] = lambda _: True,
+    run: bool = False,
+    verify: bool = False,
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> Repair:
+    """Solve one repair for all that `doctor` finds. It is applied if `approve` agrees, unless `dry_run` is set."""
+    with _running(settings, reporter) as session:
+        return _repair(session, run=run, verify=verify, approve=approve)
+
+
+def audit(
+    prefixes: Iterable[str | Path] = (),
+    *,
+    under: Iterable[str | Path] = (),
+    run: bool = False,
+    verify: bool = False,
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> Audit:
+    """Examine several environments, and all those below the folders in `under`. No fix is solved."""
+    with _running(settings, reporter) as session:
+        return _audit(_paths(prefixes), _paths(under), session, run=run, verify=verify)
 
 
 def env(*, settings: Settings | None = None, reporter: Reporter | None = None) -> dict[str, str]:
@@ -228,6 +268,10 @@ def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractCo
 
 def _inputs(wanted: Wanted) -> Inputs:
     return wanted if isinstance(wanted, Inputs) else Inputs((wanted,) if isinstance(wanted, str) else tuple(wanted))
+
+
+def _paths(paths: Iterable[str | Path]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
 
 
 def _path(path: str | Path | None) -> Path | None:

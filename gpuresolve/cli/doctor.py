@@ -1,18 +1,31 @@
 """`gpuresolve doctor`."""
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
 
 from gpuresolve.cli import options
+from gpuresolve.cli.findings import print_findings, summary_of
 from gpuresolve.cli.output import print_json, say
 
-if TYPE_CHECKING:
-    from gpuresolve.doctor.findings import Diagnosis
+_LOCK_PARTS = ("extras", "groups", "environments")
 
 
 @click.command("doctor")
-@options.prefix_option
+@click.option(
+    "--prefix",
+    "prefixes",
+    multiple=True,
+    type=click.Path(path_type=Path, readable=False),
+    metavar="DIRECTORY",
+    help="An environment; repeatable. Default: the active one, else ./.venv.",
+)
+@click.option("--under", multiple=True, type=options.FOLDER, help="Examine every environment below this folder.")
+@click.option("--fix", is_flag=True, help="Solve one repair for all findings, show it, ask, and apply it.")
+@click.option("-y", "--yes", is_flag=True, help="With --fix: do not ask.")
+@click.option("--dry-run", is_flag=True, help="With --fix: show the repair and change nothing.")
+@click.option("--verify", is_flag=True, help="Hash every installed file, where otherwise sizes are compared.")
 @click.option("--lock", type=options.FILE, help="Check a uv.lock, pylock.toml or pixi.lock, and install nothing.")
 @click.option("--extra", "extras", multiple=True, metavar="NAME", help="With --lock: an extra to include.")
 @click.option("--group", "groups", multiple=True, metavar="NAME", help="With --lock: a dependency group to include.")
@@ -21,45 +34,56 @@ if TYPE_CHECKING:
 @options.target_options
 @click.option("--cpu", is_flag=True, help="The environment is meant to run on the CPU.")
 @click.option("--allow", multiple=True, metavar="NAME", help="Turn this package's errors into warnings.")
-@options.network_options
+@options.index_options
 @options.json_option
 @options.common_options
 def command(**flags: Any) -> int:
     """Find why an environment or a lock will not work, on this machine or on a target.
 
-    It reads files and imports nothing, unless --run is given. The exit code is 1 if it finds an error.
+    It reads files and imports nothing, unless --run is given, and changes nothing without --fix.
+    The exit code is 1 if it finds an error.
     """
-    from gpuresolve.doctor.examination import examine
-    from gpuresolve.doctor.locks.examination import examine_lock
+    _check_usage(flags)
+    prefixes, depth = flags["prefixes"], {"run": flags["run"], "verify": flags["verify"]}
+    is_audit = len(prefixes) > 1 or flags["under"]
+    session = options.session_of(flags | {"prefix": prefixes[0] if prefixes and not is_audit else None})
+    if is_audit:
+        from gpuresolve.cli.audits import print_audit
+        from gpuresolve.doctor.audit import audit
 
-    session = options.session_of(flags)
-    parts = {name: flags[name] for name in ("extras", "groups", "environments")}
-    if flags["lock"] and (flags["run"] or flags["prefix"]):
-        raise click.UsageError("--lock checks a file, so it takes neither --run nor --prefix")
-    if any(parts.values()) and not flags["lock"]:
-        raise click.UsageError("--extra, --group and --environment choose parts of a lock, so they need --lock")
-    diagnosis = examine_lock(flags["lock"], session, **parts) if flags["lock"] else examine(session, run=flags["run"])
+        result = audit(prefixes, flags["under"], session, **depth)
+        print_json(result.to_json()) if flags["as_json"] else print_audit(result)
+        return 0 if result.ok else 1
+    if flags["fix"]:
+        from gpuresolve.cli.repairs import run_repair
+
+        return run_repair(session, yes=flags["yes"], as_json=flags["as_json"], **depth)
+    if flags["lock"]:
+        from gpuresolve.doctor.locks.examination import examine_lock
+
+        diagnosis = examine_lock(flags["lock"], session, **{name: flags[name] for name in _LOCK_PARTS})
+    else:
+        from gpuresolve.commands.doctor import doctor
+
+        diagnosis = doctor(session, **depth)
     if flags["run"] and diagnosis.ok and not diagnosis.launches:
         session.reporter.note("--run launched nothing: no framework here can be tried")
     if flags["as_json"]:
         print_json(diagnosis.to_json())
     else:
         print_findings(diagnosis)
-        say(_summary(diagnosis))
+        say(summary_of(diagnosis))
     return 0 if diagnosis.ok else 1
 
 
-def print_findings(diagnosis: "Diagnosis", *, err: bool = False) -> None:
-    for finding in diagnosis.findings:
-        say(f"{finding.severity} [{finding.code}]: {finding.message}", err=err)
-        if finding.fix:
-            say(f"  fix: {finding.fix}", err=err)
-    for launch in diagnosis.launches:
-        say(f"{launch.framework} ran a matrix product and a convolution on {launch.device}", err=err)
-
-
-def _summary(diagnosis: "Diagnosis") -> str:
-    severities = [finding.severity for finding in diagnosis.findings]
-    counts = [(severities.count(word), word) for word in ("error", "warning")]
-    summary = " and ".join(f"{count} {word}{'s' * (count > 1)}" for count, word in counts if count)
-    return f"{summary or 'No problems'} in {diagnosis.prefix} for {' and '.join(diagnosis.targets)}"
+def _check_usage(flags: dict[str, Any]) -> None:
+    if flags["lock"] and (flags["run"] or flags["prefixes"]):
+        raise click.UsageError("--lock checks a file, so it takes neither --run nor --prefix")
+    if flags["lock"] and (flags["fix"] or flags["under"] or flags["verify"]):
+        raise click.UsageError("--fix, --under and --verify are for environments, and --lock checks a file")
+    if any(flags[name] for name in _LOCK_PARTS) and not flags["lock"]:
+        raise click.UsageError("--extra, --group and --environment choose parts of a lock, so they need --lock")
+    if (flags["yes"] or flags["dry_run"]) and not flags["fix"]:
+        raise click.UsageError("--yes and --dry-run need --fix")
+    if flags["fix"] and (len(flags["prefixes"]) > 1 or flags["under"]):
+        raise click.UsageError("--fix repairs one environment at a time; name it with one --prefix")

@@ -48,7 +48,7 @@ def report_installation(done: "Installation", as_json: dict[str, Any] | None, se
     elif not session.settings.dry_run:
         say(_outcome(done))
     if done.diagnosis:
-        from gpuresolve.cli.doctor import print_findings
+        from gpuresolve.cli.findings import print_findings
 
         news = (
             finding

@@ -43,7 +43,12 @@ class Installation:
 
 
 def deploy(
-    plan: Plan, environment: Environment, session: Session, *, solve_again: Callable[[], Plan] | None = None
+    plan: Plan,
+    environment: Environment,
+    session: Session,
+    *,
+    solve_again: Callable[[], Plan] | None = None,
+    check: bool = True,
 ) -> Installation:
     """`solve_again` is called when a scan of the wheels brings new facts. Without it, an unfit plan is refused."""
     recheck = Recheck(environment, session, can_solve_again=solve_again is not None)
@@ -59,7 +64,7 @@ def deploy(
         plan = recheck.with_scanned_facts(plan)
         has_gpu_code = recheck.has_torch_extensions(plan) or any(package.build for package in plan.packages)
         record_overrides(environment.prefix, plan.overridden)
-        diagnosis = _check(plan, environment, session, changed) if has_gpu_code and not plan.partial else None
+        diagnosis = _check(plan, environment, session, changed) if check and has_gpu_code and not plan.partial else None
     return Installation(plan, environment.prefix, changed, diagnosis)
 
 

@@ -48,12 +48,10 @@ class Listing:
 def list_packages(session: Session) -> Listing:
     """Whether a package fits is `doctor`'s verdict, so that the two cannot disagree."""
     from gpuresolve.doctor.examination import examine
-    from gpuresolve.doctor.inventory import Inventory
-    from gpuresolve.rules.tags import parse_target
 
     environment = existing_environment(session)
-    diagnosis, graph = examine(session), DependencyGraph(environment, session.rules)
-    inventory = Inventory(environment, [parse_target(tag, session.rules) for tag in diagnosis.targets], session)
+    diagnosis, inventory = examine(session)
+    graph = DependencyGraph(environment, session.rules)
     packages = []
     for node in sorted(graph.nodes, key=lambda node: node.name):
         distribution = inventory.named(node.name)

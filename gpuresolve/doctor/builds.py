@@ -16,7 +16,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.vendors.rocm import gfx_runs
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.model.build import CPU, Build, Runtime
@@ -74,13 +74,12 @@ def incompatible_builds(
             r for target in inventory.targets for r in _incompatibilities(subject, target, inventory)
         ):
             groups[subject.group, reason.code, reason.blocker].append((subject, reason))
-    culprits = [subject for group in groups.values() for subject, _ in group if subject.essential]
     blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].is_framework}
     for key, group in groups.items():
         group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
         # The loss of one feature is no news where the same cause stops a framework.
         if group[0][0].essential or key[1:] not in blocked:
-            yield _finding([subject for subject, _ in group], group[0][1], culprits, inventory)
+            yield _finding([subject for subject, _ in group], group[0][1], inventory)
 
 
 def _packages(explained: Collection[str], inventory: Inventory) -> Iterator[Subject]:
@@ -153,7 +152,7 @@ def _local_subject(key: str, library: Library, files: list[SharedObject], invent
     release = version.release[:2] if version and library.role == "compiler" else ()
     build = dataclasses.replace(build, runtime=build.runtime or Runtime(layout.toolkit, release))
     name = f"{library.title} {version}" if version else library.title
-    request = fixes.request_for(key, build.runtime, inventory)
+    request = fixes.request_for(key, build.runtime, inventory, conda=inventory.environment.is_conda)
     return Subject(name, main.path, request, build, library, version, not library.optional, key, key)
 
 
@@ -173,9 +172,7 @@ def _as_overridden(target: Target, inventory: Inventory) -> Target:
     return dataclasses.replace(target, gfx=tuple(known.get(gfx, gfx) for gfx in target.gfx))
 
 
-def _finding(
-    subjects: list[Subject], reason: Incompatibility, culprits: list[Subject], inventory: Inventory
-) -> Finding:
+def _finding(subjects: list[Subject], reason: Incompatibility, inventory: Inventory) -> Finding:
     first, rules = subjects[0], inventory.rules
     message = f"{reason.about(f'{first.name} ({first.place})')}."
     if others := [subject.name for subject in subjects[1:]]:
@@ -184,14 +181,14 @@ def _finding(
         message += f" Only {first.library.optional} will not work."
     elif first.runs_on_cpu:
         message += " It will run on the CPU only."
-    code, fix = reason.doctor_code or reason.code, _replacement(subjects, culprits, inventory)
+    code = reason.doctor_code or reason.code
+    remedy: Remedy | None = _replacement(subjects, inventory)
     if isinstance(reason, incompatibilities.CompilerLacksArch) and not first.essential:
         code = "toolchain"
         if jit := rules[JITS].get(first.key or ""):
             message += f" Upgrade it, or point {' or '.join(jit.variables)} to a ptxas that knows this GPU."
-            fix = fixes.install(inventory, ["--upgrade", first.request])
     if not first.essential and first.library and _no_release_supports(first.library, inventory):
-        message, fix = f"{message} No release of it supports this GPU, so there is nothing to change.", ""
+        message, remedy = f"{message} No release of it supports this GPU, so there is nothing to change.", None
     if isinstance(reason, incompatibilities.ArchUnsupported) and reason.arch.startswith("gfx"):
         message = _for_amd(message, first, reason.arch, inventory)
     rejected = any(
@@ -201,7 +198,7 @@ def _finding(
         for subject in subjects
     )
     names = tuple(subject.package for subject in subjects)
-    return Finding(code, error_if(rejected), message, fix, names, decided=True)
+    return Finding(code, error_if(rejected), message, "", names, decided=True, remedy=remedy)
 
 
 def _no_release_supports(library: Library, inventory: Inventory) -> bool:
@@ -223,12 +220,15 @@ def _for_amd(message: str, subject: Subject, arch: str, inventory: Inventory) ->
     return message
 
 
-def _replacement(subjects: list[Subject], culprits: list[Subject], inventory: Inventory) -> str:
-    """One command for all errors, since the builds of an environment can only be chosen together."""
-    if not subjects[0].essential:
-        return fixes.install(inventory, [subjects[0].request])
-    frameworks = [subject.request for subject in culprits if subject.is_framework]
-    requests = frameworks or [subject.request for subject in culprits if subject.library and subject.library.request]
-    present = [distribution.request for distribution in inventory.frameworks.values() if distribution.key]
-    present += [distribution.request for distribution in inventory.distributions if distribution.role == "extension"]
-    return fixes.install(inventory, [*present, *requests] or [subjects[0].request])
+def _replacement(subjects: list[Subject], inventory: Inventory) -> Remedy:
+    """A package is replaced. A library from outside, or a framework's missing plug-in, is installed."""
+    replace, add, conda = [], [], inventory.environment.is_conda
+    for subject in subjects:
+        package = inventory.named(subject.package)
+        if package and package.key == subject.key:
+            replace.append(package.name)
+        else:
+            add.append(subject.request)
+            conda = package.conda if package else conda
+    frameworks = tuple(framework.name for framework in inventory.frameworks.values() if add and framework.key)
+    return Remedy(replace=tuple(replace), keep=frameworks, add=tuple(add), conda=conda)

@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, error_if
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.model.build import CPU, Runtime
@@ -17,15 +16,12 @@ def mismatched_extensions(inventory: Inventory) -> Iterator[Finding]:
         framework = inventory.frameworks.get(distribution.library.follows or "") if distribution.library else None
         if framework is None:
             continue
-        if cause := _runtime_mismatch(distribution, framework, inventory):
-            # The pin keeps the framework as it is, so only the extension is replaced.
-            fix = fixes.install(inventory, [framework.release, distribution.request], inventory.runtime_of(framework))
-        elif cause := _release_mismatch(distribution, framework, inventory):
-            # No release of the extension may exist for this one of the framework, so either may move.
-            fix = fixes.install(inventory, [framework.request, distribution.request])
-        else:
-            continue
-        yield Finding(CODE, "error", f"{distribution} ({distribution.place}) {cause}.", fix, (distribution.name,))
+        cause = _runtime_mismatch(distribution, framework, inventory)
+        if cause := cause or _release_mismatch(distribution, framework, inventory):
+            # No build of the extension may exist for this one of the framework, so either may move.
+            names = (distribution.name,)
+            remedy = Remedy(replace=names, keep=(framework.name,), either=True)
+            yield Finding(CODE, "error", f"{distribution} ({distribution.place}) {cause}.", "", names, remedy=remedy)
 
 
 def _runtime_mismatch(distribution: Distribution, framework: Distribution, inventory: Inventory) -> str | None:
@@ -76,5 +72,7 @@ def mismatched_libraries(
                     f"{framework} is built for {wanted.title}, and loads {file.path} of {distribution}, "
                     f"for {built.title}."
                 )
-                fix = fixes.install(inventory, [framework.release, distribution.request], wanted.line)
-                yield Finding(CODE, error_if(not distribution.optional), message, fix, (distribution.name,))
+                remedy = Remedy(replace=(distribution.name,), keep=(framework.name,), runtime=wanted.line)
+                yield Finding(
+                    CODE, error_if(not distribution.optional), message, "", (distribution.name,), remedy=remedy
+                )

@@ -8,7 +8,7 @@ from gpuresolve.binary.loader import Process
 from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, error_if
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Problem
@@ -72,5 +72,8 @@ def _against_driver(
         unused = owner is None and bool(jit.meant_with) and not any(map(inventory.named, jit.meant_with))
         subject = owner if owner and inventory.policy.allows(owner.name, owner.key) else distribution
         decision = inventory.policy.decide(subject.name, subject.key, [reason], unused=unused)
-        fix = fixes.install(inventory, [jit.replaced_by or distribution.name])
-        yield Finding(reason.code, error_if(decision.is_rejected), message, fix, (distribution.name,))
+        if jit.replaced_by:
+            remedy = Remedy(keep=(distribution.name,), add=(jit.replaced_by,), conda=distribution.conda)
+        else:
+            remedy = Remedy(keep=(distribution.name,))
+        yield Finding(reason.code, error_if(decision.is_rejected), message, "", (distribution.name,), remedy=remedy)

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from gpuresolve.doctor import (
     companions,
@@ -10,6 +11,8 @@ from gpuresolve.doctor import (
     duplicates,
     extensions,
     fixes,
+    import_path,
+    integrity,
     missing,
     overwritten,
     shadowing,
@@ -17,7 +20,7 @@ from gpuresolve.doctor import (
     toolchain,
 )
 from gpuresolve.doctor.builds import incompatible_builds
-from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
+from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import simulate
 from gpuresolve.doctor.untrusted import is_inside, variables_without
@@ -31,24 +34,28 @@ from gpuresolve.model.target import Target
 from gpuresolve.util.errors import BadInput
 
 
-def examine(session: Session, *, run: bool = False) -> Diagnosis:
+def examine(session: Session, *, run: bool = False, verify: bool = False) -> tuple[Diagnosis, Inventory]:
     """Check the environment that the settings name, against the targets that they name or else this machine."""
-    is_elsewhere = names_a_target(session.settings)
-    if run and is_elsewhere:
-        raise BadInput("--run launches on this machine, so it takes no target; use it on the target itself")
     environment = locate(session.settings)
-    if not run:
-        session = _running_nothing_of(environment, session)
-    targets = choose_targets(session, python=environment.python) if is_elsewhere else None
-    return diagnose(environment, targets, session, run=run)
+    session = guarded(session, [environment.prefix], run=run)
+    if names_a_target(session.settings):
+        targets = choose_targets(session, python=environment.python)
+        return examine_for(environment, targets, (), session, run=run, verify=verify)
+    return examine_for(environment, *_this_machine(environment, session), session, run=run, verify=verify)
 
 
-def _running_nothing_of(environment: Environment, session: Session) -> Session:
+def guarded(session: Session, prefixes: Sequence[Path], *, run: bool) -> Session:
+    """A session that starts no program of the environments, unless `run` allows that."""
+    if run and names_a_target(session.settings):
+        raise BadInput("--run launches on this machine, so it takes no target; use it on the target itself")
+    if run:
+        return session
     python = session.settings.python
-    if python and not is_version(python) and is_inside(str(find_python(python) or python), environment.prefix):
-        python = version_named(python)
+    if python and not is_version(python):
+        path = str(find_python(python) or python)
+        python = version_named(python) if any(is_inside(path, prefix) for prefix in prefixes) else python
     session = session.amended(python=python)
-    session.child_variables = variables_without(environment.prefix)
+    session.child_variables = variables_without(*prefixes)
     folders = set(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     for folder in sorted(folders - set(session.child_variables.get("LD_LIBRARY_PATH", "").split(":"))):
         if os.path.isfile(driver_library := os.path.join(folder, "libcuda.so.1")):
@@ -67,15 +74,31 @@ def diagnose(
     compilers: bool = True,
 ) -> Diagnosis:
     """Without `targets`, check against this machine and check its driver too. `run` launches each framework here."""
+    targets, problems = (targets, ()) if targets else _this_machine(environment, session)
+    return examine_for(environment, targets, problems, session, run=run, compilers=compilers)[0]
+
+
+def _this_machine(environment: Environment, session: Session) -> tuple[Sequence[Target], Sequence[Problem]]:
+    detection = detect(session.amended(local="never"), python=environment.python)
+    return [detection.target], detection.problems
+
+
+def examine_for(
+    environment: Environment,
+    targets: Sequence[Target],
+    problems: Sequence[Problem],
+    session: Session,
+    *,
+    run: bool = False,
+    verify: bool = False,
+    compilers: bool = True,
+) -> tuple[Diagnosis, Inventory]:
+    """`problems` are those of this machine's driver. No fix is solved yet."""
     if not environment.exists:
         raise BadInput(f"{environment.prefix} is not a Python environment; name one with --prefix")
     if environment.is_venv and environment.python is None:
         raise BadInput(f"the Python of {environment.prefix} is gone; load its module, or make the environment again")
-    problems: Sequence[Problem] = ()
-    if not targets:
-        detection = detect(session.amended(local="never"), python=environment.python)
-        targets, problems = [detection.target], detection.problems
-    inventory = Inventory(environment, targets, session)
+    inventory = Inventory(environment, targets, session, verify=verify)
     findings = [*driver.broken_driver(problems, inventory), *_examine(inventory)]
     findings += toolchain.compilers(inventory) if compilers else ()
     launches: list[Launch] = []
@@ -85,9 +108,9 @@ def diagnose(
         results = launch_all(inventory, findings)
         findings += [result for result in results if isinstance(result, Finding)]
         launches += [result for result in results if isinstance(result, Launch)]
-    waived = dict.fromkeys(_unless_allowed(finding, inventory) for finding in findings)
+    waived = dict.fromkeys(_unsolved(_unless_allowed(finding, inventory), inventory) for finding in findings)
     ordered = sorted(waived, key=lambda finding: finding.severity != "error")
-    return Diagnosis(environment.prefix, tuple(map(str, targets)), tuple(ordered), tuple(launches))
+    return Diagnosis(environment.prefix, tuple(map(str, targets)), tuple(ordered), tuple(launches)), inventory
 
 
 def _examine(inventory: Inventory) -> Iterator[Finding]:
@@ -102,7 +125,10 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
     yield from extensions.missing_variants(inventory)
     # A package that has to be replaced anyway gets no findings on what it holds or would load.
     replaced = _packages_in(clashes)
-    yield from missing.lost_files(inventory)
+    lost = list(missing.lost_files(inventory))
+    yield from lost
+    yield from integrity.damaged_files(replaced | _packages_in(lost), inventory)
+    yield from import_path.shadowed_packages(inventory)
     unfit = list(incompatible_builds(programs, replaced, inventory))
     yield from unfit
     # No library would help a package whose own kernels cannot run.
@@ -122,8 +148,14 @@ def _packages_in(findings: Sequence[Finding]) -> set[str]:
 def _interrupted(inventory: Inventory) -> Iterator[Finding]:
     if inventory.environment.is_interrupted:
         message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
-        fix = fixes.install(inventory, [distribution.pin for distribution in inventory.frameworks.values()] or ["pip"])
-        yield Finding("interrupted-install", "warning", message, fix)
+        yield Finding("interrupted-install", "warning", message, "", remedy=Remedy())
+
+
+def _unsolved(finding: Finding, inventory: Inventory) -> Finding:
+    """Until a remedy is solved, its fix is the command that would solve it."""
+    if finding.remedy:
+        return dataclasses.replace(finding, fix=fixes.repair(inventory), solved=False)
+    return dataclasses.replace(finding, solved=False) if finding.fix.startswith("gpuresolve ") else finding
 
 
 def _unless_allowed(finding: Finding, inventory: Inventory) -> Finding:

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator
 
 from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.compat.incompatibilities import MissingTorchSymbols
-from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
 from gpuresolve.rules.doctor import STARTUPS
@@ -34,10 +33,18 @@ def undefined_torch_symbols(explained: Collection[str], inventory: Inventory) ->
             effect = "Loading it" if is_essential else "Only the part that uses torch is affected: loading that"
             message = (
                 f"{reason.about(f'{distribution} ({distribution.place})')}. {effect} fails with `undefined symbol`."
-                f" {_remedy(facts.linkage.torch_symbols, inventory)}"
+                f" {_advice(facts.linkage.torch_symbols, inventory)}"
             )
-            fix = fixes.install(inventory, [torch.request, distribution.request])
-            yield Finding(reason.code, error_if(decision.is_rejected), message, fix, (distribution.name,), decided=True)
+            remedy = Remedy(replace=(distribution.name,), keep=(torch.name,), either=True)
+            yield Finding(
+                reason.code,
+                error_if(decision.is_rejected),
+                message,
+                "",
+                (distribution.name,),
+                decided=True,
+                remedy=remedy,
+            )
 
 
 def _not_defined_elsewhere(symbols: tuple[str, ...], dependent: Distribution, inventory: Inventory) -> tuple[str, ...]:
@@ -49,7 +56,7 @@ def _not_defined_elsewhere(symbols: tuple[str, ...], dependent: Distribution, in
     return symbols
 
 
-def _remedy(symbols: tuple[str, ...], inventory: Inventory) -> str:
+def _advice(symbols: tuple[str, ...], inventory: Inventory) -> str:
     releases = inventory.session.index.torch_exports.loading(symbols, inventory.targets[0].platform)
     advice = "Build it again against this torch, or take another release of it"
     if not releases:
@@ -75,8 +82,9 @@ def missing_variants(inventory: Inventory) -> Iterator[Finding]:
         message = f"{distribution} ({distribution.place}) has no library for {runtime.title}, only for {titles}."
         message += " It works on the GPU only if it falls back on one of those." * bool(same_major)
         is_certain = not same_major and inventory.is_for_gpus(distribution)
-        fix = fixes.install(inventory, ["--upgrade", distribution.request], runtime.line)
-        yield Finding("mixed-builds", error_if(is_certain), message, fix, (distribution.name,))
+        frameworks = tuple(framework.name for framework in inventory.frameworks.values())
+        remedy = Remedy(replace=(distribution.name,), keep=frameworks, runtime=runtime.line)
+        yield Finding("mixed-builds", error_if(is_certain), message, "", (distribution.name,), remedy=remedy)
 
 
 def mismatched_plugins(inventory: Inventory) -> Iterator[Finding]:
@@ -93,8 +101,8 @@ def mismatched_plugins(inventory: Inventory) -> Iterator[Finding]:
                 f"the GPU plug-in must be of the same release as {host.name}."
             )
             runtime = inventory.runtime_of(framework)
-            fix = fixes.install(inventory, [f"{key}=={host.version.public}"], runtime.line if runtime else None)
-            yield Finding("mixed-builds", "error", message, fix, tuple(plugin.name for plugin in wrong))
+            remedy = Remedy(add=(f"{key}=={host.version.public}",), runtime=runtime.line if runtime else None)
+            yield Finding("mixed-builds", "error", message, "", tuple(plugin.name for plugin in wrong), remedy=remedy)
 
 
 def unchecked(inventory: Inventory) -> Iterator[Finding]:

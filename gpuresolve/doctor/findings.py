@@ -5,7 +5,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from gpuresolve.model.build import Runtime
+
 Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What must change in an environment's packages to mend a finding. All names are those of installed packages."""
+
+    #: Each must give way to another build or release.
+    replace: tuple[str, ...] = ()
+    #: Each must get what it depends on. It moves to another release only if nothing else helps.
+    keep: tuple[str, ...] = ()
+    #: Replacing a package of `keep` would do as well, as when an extension and its framework do not match.
+    either: bool = False
+    #: Requirements to install, in the words that `install` takes.
+    add: tuple[str, ...] = ()
+    reinstall: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()
+    #: Each needs the import hook that loads its libraries, which any install of it writes.
+    preload: tuple[str, ...] = ()
+    #: The runtime to stay on, unless a framework has to be replaced.
+    runtime: Runtime | None = None
+    #: `add` and `reinstall` name conda packages.
+    conda: bool = False
+    #: The finding's `fix` if no change of packages solves.
+    otherwise: str = ""
 
 
 @dataclass(frozen=True)
@@ -14,12 +40,20 @@ class Finding:
     severity: Severity
     #: The files and the cause.
     message: str
-    #: A command for a POSIX shell. Empty for a warning that nothing could mend.
+    #: A command for a POSIX shell. Empty for a warning that nothing could mend. With a `remedy`, it is filled in
+    #: after the check.
     fix: str
     #: The distributions at fault, any of which `--allow` may name.
     packages: tuple[str, ...] = ()
     #: The policy chose its severity, so `--allow` is already taken into account.
     decided: bool = False
+    remedy: Remedy | None = None
+    #: Whether `fix` was solved against the indexes. None for one that installs nothing, such as an `export`.
+    solved: bool | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("code", "severity", "message", "fix", "solved")
+        return {key: getattr(self, key) for key in keys}
 
 
 @dataclass(frozen=True)
@@ -46,10 +80,7 @@ class Diagnosis:
         return {
             "ok": self.ok,
             "targets": list(self.targets),
-            "findings": [
-                {"code": finding.code, "severity": finding.severity, "message": finding.message, "fix": finding.fix}
-                for finding in self.findings
-            ],
+            "findings": [finding.to_json() for finding in self.findings],
             "launches": [{"framework": launch.framework, "device": launch.device} for launch in self.launches],
         }
 

@@ -1,12 +1,15 @@
 """The commands that findings offer. Every word is quoted, since paths and names come from the environment."""
 
+import dataclasses
 import os
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from gpuresolve.binary.loader import Loaded
+from gpuresolve.binary.loader import Loaded, SharedObject
 from gpuresolve.doctor.distribution import Distribution
+from gpuresolve.doctor.findings import Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.local.places import loaded_module
 from gpuresolve.model.build import Runtime
@@ -15,16 +18,28 @@ from gpuresolve.model.target import Target
 from gpuresolve.model.vendors import gpu_fields
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.local import LAYOUTS, distribution_for
+from gpuresolve.util.redaction import redact
+
+_CONDA_SYSTEM_LIBRARIES = {"libstdc++.so.6": "libstdcxx", "libgcc_s.so.1": "libgcc", "libgomp.so.1": "libgomp"}
 
 
-def install(
-    inventory: Inventory, requirements: Iterable[str], runtime: Runtime | None = None, *, prefix: str = ""
-) -> str:
-    words = ["gpuresolve", "install", "--prefix", prefix or str(inventory.environment.prefix)]
-    words += dict.fromkeys(requirements)
-    if runtime:
-        words += [f"--{runtime.kind}", runtime.number] if runtime.release else ["--cpu"] * (runtime.kind == "cpu")
-    return shlex.join([*words, *_target_flags(inventory.session.settings)])
+def install(inventory: Inventory, requirements: Iterable[str], **changes: Any) -> str:
+    """`changes` are settings that the command needs, beyond those that the user gave."""
+    return _command(inventory, "install", dict.fromkeys(requirements), changes)
+
+
+def repair(inventory: Inventory, *flags: str) -> str:
+    return _command(inventory, "doctor", ["--fix", *flags, *["--verify"] * inventory.verify], {})
+
+
+def _command(inventory: Inventory, command: str, words: Iterable[str], changes: dict[str, Any]) -> str:
+    from gpuresolve.resolver.ways_out import flags_for
+
+    session, prefix = inventory.session, changes.get("prefix", inventory.environment.prefix)
+    changes = changes | {"prefix": None, "dry_run": False}
+    settings = dataclasses.replace(session.settings, **changes)
+    flags = flags_for(settings, session.configured)
+    return shlex.join(map(redact, ["gpuresolve", command, "--prefix", str(prefix), *words, *flags]))
 
 
 def _target_flags(settings: Settings) -> list[str]:
@@ -34,39 +49,34 @@ def _target_flags(settings: Settings) -> list[str]:
     return [word for pair in named for word in pair]
 
 
-def request_for(key: str, runtime: Runtime | None, inventory: Inventory) -> str:
+def request_for(key: str, runtime: Runtime | None, inventory: Inventory, *, conda: bool) -> str:
     """What to ask for to get a library. A key that no rule maps would be taken for some stranger's package."""
     rules = inventory.rules
     library, layout = rules[LIBRARIES].get(key), rules[LAYOUTS].get(key)
-    if not layout or inventory.environment.is_conda or (library and library.request):
+    if not layout or conda or (library and library.request):
         return key
     wheel = distribution_for(key, runtime.release[0], rules) if runtime and runtime.release else None
     return wheel or next(iter(rules[LIBRARIES][key if library else layout.toolkit].distributions))
 
 
-def pip(inventory: Inventory, *arguments: str) -> str:
-    """Through `--python`, because an environment that uv or gpuresolve made has no pip of its own."""
-    return shlex.join(["pip", "--python", str(inventory.environment.prefix), *arguments])
+def reinstalling(distribution: Distribution) -> Remedy:
+    return Remedy(reinstall=(distribution.name,), conda=distribution.conda)
 
 
-def reinstall(inventory: Inventory, keep: Distribution, drop: Iterable[Distribution] = ()) -> str:
-    if keep.conda:
-        return shlex.join(["conda", "install", "-p", str(inventory.environment.prefix), "--force-reinstall", keep.name])
-    removal = pip(inventory, "uninstall", "-y", keep.name, *(distribution.name for distribution in drop))
-    return f"{removal} && {install(inventory, [keep.pin])}"
-
-
-def conda_update(inventory: Inventory, path: str) -> str | None:
-    """None if no conda package of the environment holds the file."""
-    prefix = inventory.environment.prefix
+def newer_conda_package(inventory: Inventory, library: SharedObject) -> Remedy | None:
+    """For a system library that is too old. conda's Python finds the prefix's copy before the system's."""
     if not inventory.environment.is_conda:
         return None
     from gpuresolve.fetch.conda.records import name_of
     from gpuresolve.host.conda_prefix import installed_records
 
-    relative = os.path.relpath(path, os.path.realpath(prefix))
+    prefix = inventory.environment.prefix
+    relative = os.path.relpath(library.real_path, os.path.realpath(prefix))
     owner = next((record for record in installed_records(prefix) if relative in map(str, record.files)), None)
-    return shlex.join(["conda", "update", "-p", str(prefix), name_of(owner)]) if owner else None
+    if owner:
+        return Remedy(add=(f"{name_of(owner)}>{owner.version}",), conda=True)
+    package = _CONDA_SYSTEM_LIBRARIES.get(library.name)
+    return Remedy(add=(package,), conda=True) if package and not (prefix / "lib" / library.name).exists() else None
 
 
 def put_first(folder: str, variable: str = "LD_LIBRARY_PATH") -> str:

@@ -30,7 +30,11 @@ from gpuresolve.rules.sonames import without_runtime_suffix
 
 
 class Inventory:
-    def __init__(self, environment: Environment, targets: Sequence[Target], session: Session) -> None:
+    def __init__(
+        self, environment: Environment, targets: Sequence[Target], session: Session, *, verify: bool = False
+    ) -> None:
+        #: Whether every installed file is hashed.
+        self.verify = verify
         self.environment, self.targets, self.session = environment, tuple(targets), session
         self.rules = session.rules
         self.policy = Policy(session.rules, session.settings.allow)

@@ -32,9 +32,11 @@ def launch_all(inventory: Inventory, known: Sequence[Finding]) -> list[Finding |
     # One at a time, because a GPU in exclusive mode admits only one process.
     with inventory.session.reporter.progress(f"Launching {', '.join(module for module, _ in jobs)}", None):
         results = [_launch(module, framework, inventory) for module, framework in jobs]
-    known_fixes = {finding.code: finding.fix for finding in reversed(known) if finding.severity == "error"}
+    causes = {finding.code: finding for finding in reversed(known) if finding.severity == "error"}
     return [
-        replace(result, fix=known_fixes.get(result.code, result.fix)) if isinstance(result, Finding) else result
+        replace(result, fix=causes[result.code].fix, remedy=causes[result.code].remedy)
+        if isinstance(result, Finding) and result.code in causes
+        else result
         for result in filter(None, results)
     ]
 

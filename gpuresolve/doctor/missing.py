@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 from gpuresolve.binary.loader import Lookup
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
+from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.doctor import matches
 from gpuresolve.rules.local import LAYOUTS, stem_of
 from gpuresolve.rules.sonames import parse_soname
@@ -28,8 +29,9 @@ def lost_files(inventory: Inventory) -> Iterator[Finding]:
                 CODE,
                 error_if(not distribution.optional),
                 message,
-                fixes.reinstall(inventory, distribution),
+                "",
                 (distribution.name,),
+                remedy=fixes.reinstalling(distribution),
             )
 
 
@@ -120,6 +122,7 @@ def _finding(
     how = f"opens {listing(names, limit=8)} by name" if first.opened else f"links {listing(names, limit=8)}"
     subject, them = f"{dependent} {how} (in {files})", "them" if len(names) > 1 else "it"
     certain = inventory.is_for_gpus(dependent)
+    fix, remedy = "", None
     if kind == "system":
         message = f"{subject}, and this system lacks {them}. Install the system package that the command finds."
         fix = f"apt-file search {shlex.quote(names[0])} || dnf provides {shlex.quote(f'*/{names[0]}')}"
@@ -132,12 +135,12 @@ def _finding(
             message, certain = f"{message} Only kernels that are compiled at run time are affected.", False
         fix = fixes.put_first(":".join(folders))
         if dependent.is_scanned and not dependent.conda:
-            # That writes the import hook, which lasts, where a variable serves only one shell.
-            fix = fixes.install(inventory, [dependent.pin])
+            # The import hook lasts, where a variable serves only one shell.
+            remedy = Remedy(preload=(dependent.name,), otherwise=fix)
     else:
         message = f"{subject}, and the loader finds {them} nowhere.{_other_majors(names, inventory)}"
-        fix = _supply(dependent, names, inventory)
-    return Finding(CODE, error_if(certain), message, fix, (dependent.name,))
+        remedy = _supply(dependent, names, inventory)
+    return Finding(CODE, error_if(certain), message, fix, (dependent.name,), remedy=remedy)
 
 
 def _loader_of(names: list[str], programs: Sequence[Program]) -> Distribution | None:
@@ -153,13 +156,24 @@ def _other_majors(names: list[str], inventory: Inventory) -> str:
     return f" {listing(paths, limit=2)} cannot serve, being of another major release." if paths else ""
 
 
-def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> str:
-    keys = dict.fromkeys(filter(None, map(inventory.families.key, names)))
+def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> Remedy:
+    keys = {key: name for name in names if (key := inventory.families.key(name))}
     if dependent.key in keys:
-        return fixes.reinstall(inventory, dependent)
+        return fixes.reinstalling(dependent)
     runtime = next(filter(None, map(inventory.families.runtime_named, names)), None)
-    runtime = runtime or (inventory.runtime_of(dependent) if dependent.key else inventory.runtime)
-    # A framework's own name brings the extras that hold its libraries.
-    requests = [dependent.release] if dependent.role == "framework" else [dependent.pin] * dependent.is_scanned
-    requests += [fixes.request_for(key, runtime, inventory) for key in keys]
-    return fixes.install(inventory, requests, runtime.line if runtime else None)
+    runtime = runtime or inventory.runtime_of(dependent)
+    runtime = inventory.runtime if runtime in (None, CPU) else runtime
+    line, theirs = runtime and runtime.line, inventory.runtime if inventory.frameworks else None
+    if line and theirs and not theirs.agrees(line) and dependent.role != "framework":
+        # One environment runs on one major release, and the frameworks have chosen it.
+        frameworks = tuple(framework.name for framework in inventory.frameworks.values())
+        return Remedy(replace=(dependent.name,), keep=frameworks, either=True)
+    requirements = tuple(_supplier(key, name, line, dependent.conda, inventory) for key, name in keys.items())
+    return Remedy(keep=(dependent.name,), add=requirements, runtime=line, conda=dependent.conda)
+
+
+def _supplier(key: str, soname: str, runtime: Runtime | None, conda: bool, inventory: Inventory) -> str:
+    """A requirement on the library, held to the major release that has this soname where the index knows it."""
+    suppliers = inventory.session.index.suppliers(soname, inventory.targets[0].platform, inventory.rules)
+    majors = {version.major for versions in suppliers.values() for version in versions}
+    return fixes.request_for(key, runtime, inventory, conda=conda) + (f"=={majors.pop()}.*" if len(majors) == 1 else "")

@@ -7,9 +7,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, listing
+from gpuresolve.doctor.findings import Finding, Remedy, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
 from gpuresolve.util.hashes import hash_stream
@@ -75,14 +74,13 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
         if (runtime := inventory.runtime_of(distribution))
     } - {CPU}
     if len(majors) > 1:
-        removal = fixes.pip(inventory, "uninstall", "-y", winner.name, loser.name)
-        requests = [framework.request for framework in inventory.frameworks.values()]
-        fix = f"{removal} && {fixes.install(inventory, requests)}"
+        frameworks = tuple(framework.name for framework in inventory.frameworks.values())
+        remedy = Remedy(keep=frameworks, reinstall=(winner.name, loser.name))
         message += " The frameworks here are built for different CUDA majors, and must be brought onto one."
     else:
         keep, drop = sorted((winner, loser), key=lambda distribution: not _matches_runtime(distribution, inventory))
-        fix = fixes.reinstall(inventory, keep, [drop])
-    return Finding("overwritten-files", "error", message, fix, (winner.name, loser.name))
+        remedy = Remedy(reinstall=(keep.name,), remove=(drop.name,), conda=keep.conda)
+    return Finding("overwritten-files", "error", message, "", (winner.name, loser.name), remedy=remedy)
 
 
 def _matches_runtime(distribution: Distribution, inventory: Inventory) -> bool:

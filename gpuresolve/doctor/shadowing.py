@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from gpuresolve.binary.loader import BY_PATH, Loaded, Lookup, Process, SharedObject
 from gpuresolve.doctor import fixes
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.rules.libraries import LIBRARIES
@@ -58,7 +58,7 @@ class _Binding:
         later += [loaded.file for loaded in self.process.loaded.values() if loaded.file.elf.soname == self.name]
         return [file for file in later if file.identity != self.got.file.identity]
 
-    def finding(self, cause: str, fix: str, *, certain: bool = True) -> Finding:
+    def finding(self, cause: str, fix: str = "", *, certain: bool = True, remedy: Remedy | None = None) -> Finding:
         owners = map(self.inventory.owner, (self.by.file, self.by.root.file))
         return Finding(
             CODE,
@@ -66,6 +66,7 @@ class _Binding:
             f"{self.headline}{cause}",
             fix,
             tuple(distribution.name for distribution in owners if distribution),
+            remedy=remedy,
         )
 
     def prefer(self, better: SharedObject) -> str:
@@ -130,7 +131,9 @@ def _mixed_parts(binding: _Binding) -> Finding | None:
         return binding.finding(cause, binding.prefer(better))
     since = binding.family.late_parts.get(stem_of(binding.name))
     if not (owner and since and owner.version < since) or owner.conda:
-        return binding.finding(cause, fixes.reinstall(inventory, owner) if owner else binding.prefer(by))
+        if owner:
+            return binding.finding(cause, remedy=fixes.reinstalling(owner))
+        return binding.finding(cause, binding.prefer(by))
     cause += f" {owner} does not ship this part. Remove that other copy, or install {since} or newer, which does"
     pins = [
         (distribution, pin)
@@ -140,7 +143,7 @@ def _mixed_parts(binding: _Binding) -> Finding | None:
     cause += "".join(
         f"; {distribution} pins {pin.specifier}" for distribution, pin in pins if since not in pin.specifier
     )
-    return binding.finding(f"{cause}.", fixes.pip(inventory, "install", "--no-deps", f"{owner.name}>={since}"))
+    return binding.finding(f"{cause}.", remedy=Remedy(replace=(owner.name,), add=(f"{owner.name}>={since}",)))
 
 
 def _too_old_within(binding: _Binding) -> Finding | None:
@@ -156,8 +159,14 @@ def _too_old_within(binding: _Binding) -> Finding | None:
         f"{binding.by.file.path} needs {listing(lacking, limit=1)}, which {binding.describe(binding.got.file)} lacks: "
         f"that {title_of(binding.key or '', inventory.rules)} is older than the library that uses it."
     )
-    fix = fixes.install(inventory, ["--upgrade", binding.key or ""], runtime.line if runtime else None)
-    return Finding("mixed-builds", "error", message, fix, (dependent.name,) if dependent else ())
+    line, conda = runtime.line if runtime else None, bool(dependent and dependent.conda)
+    names = (dependent.name,) if dependent else ()
+    if binding.owner:
+        remedy = Remedy(replace=(binding.owner.name,), keep=names, either=True, runtime=line)
+    else:
+        request = fixes.request_for(binding.key or "", line, inventory, conda=conda)
+        remedy = Remedy(keep=names, add=(request,), runtime=line, conda=conda)
+    return Finding("mixed-builds", "error", message, "", names, remedy=remedy)
 
 
 def _lacks_versions(binding: _Binding) -> Finding | None:
@@ -170,14 +179,16 @@ def _lacks_versions(binding: _Binding) -> Finding | None:
         return None
     better = next((file for file in binding.alternatives() if needed <= set(file.elf.versions_defined)), None)
     cause = f". It lacks {listing(lacking)}" + (f", which {better.path} has." if better else ".")
-    if update := fixes.conda_update(binding.inventory, binding.got.file.real_path):
-        return binding.finding(cause, update)
+    remedy = fixes.newer_conda_package(binding.inventory, binding.got.file)
+    if remedy and binding.got.step not in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
+        return binding.finding(cause, remedy=remedy)
     if better:
         return binding.finding(cause, binding.prefer(better))
     message = f"{binding.by.file.path} needs {listing(lacking)}, and {binding.got.file.path} is too old for that."
     owner = binding.inventory.owner(binding.by.root.file)
     assert owner
-    return Finding("glibc-too-old", "error", message, fixes.container(binding.inventory, [owner.pin]), (owner.name,))
+    remedy = remedy or Remedy(replace=(owner.name,), otherwise=fixes.container(binding.inventory, [owner.pin]))
+    return Finding("glibc-too-old", "error", message, "", (owner.name,), remedy=remedy)
 
 
 def _compare(version: Version | None, reference: Version | None) -> int | None:

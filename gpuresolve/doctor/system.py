@@ -10,7 +10,7 @@ from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.model.build import Build
@@ -56,11 +56,14 @@ def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Ite
         message += f" The same goes for {listing(others, limit=20)}."
     message += " Never replace a system's libc: use builds for an older package, or a container."
     frameworks = [package for package in inventory.distributions if package.role in ("framework", "extension")]
-    fix = fixes.container(inventory, dict.fromkeys(package.release for package in (*frameworks, first)))
+    container = fixes.container(inventory, dict.fromkeys(package.release for package in (*frameworks, first)))
     names = tuple(package.name for package in packages)
     decide = inventory.policy.decide
     rejected = any(decide(p.name, p.key, [reason], unused=bool(p.optional)).is_rejected for p in packages)
-    yield Finding(reason.doctor_code or reason.code, error_if(rejected), message, fix, names, decided=True)
+    remedy = Remedy(replace=names, otherwise=container)
+    yield Finding(
+        reason.doctor_code or reason.code, error_if(rejected), message, "", names, decided=True, remedy=remedy
+    )
 
 
 def _most_demanding(

@@ -70,9 +70,9 @@ def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
         if is_compatible and library.name == "cuda" and os.path.isfile(f"{library.path}/bin/nvcc"):
             return f"export CUDA_HOME={shlex.quote(library.path)}"
     prefix = f"{inventory.environment.prefix}-nvcc"
-    words = ["--backend", "conda", "nvcc"]
-    words += [] if _unknown_gpus(runtime.line, inventory) else ["--cuda", runtime.line.number]
-    return f"{fixes.install(inventory, words, prefix=prefix)} && export CUDA_HOME={shlex.quote(prefix)}"
+    cuda = None if _unknown_gpus(runtime.line, inventory) else runtime.line.number
+    command = fixes.install(inventory, ["nvcc"], prefix=prefix, backend="conda", cuda=cuda)
+    return f"{command} && export CUDA_HOME={shlex.quote(prefix)}"
 
 
 def _host_compiler(nvcc: _Nvcc, inventory: Inventory) -> Iterator[Finding]:

@@ -18,12 +18,12 @@ def is_inside(path: str, prefix: Path) -> bool:
     return any(Path(os.path.realpath(part)).is_relative_to(real_prefix) for part in (spelt, *spelt.parents))
 
 
-def variables_without(prefix: Path) -> dict[str, str]:
-    """This process's variables, with the prefix taken off the search paths for programs and libraries."""
+def variables_without(*prefixes: Path) -> dict[str, str]:
+    """This process's variables, with the prefixes taken off the search paths for programs and libraries."""
     variables = dict(os.environ)
     for name in variables.keys() & _SEARCH_PATHS:
         entries = re.split("[: ]" if name == "LD_PRELOAD" else os.pathsep, variables[name])
-        kept = [entry for entry in entries if not is_inside(entry, prefix)]
+        kept = [entry for entry in entries if not any(is_inside(entry, prefix) for prefix in prefixes)]
         if kept != entries:
             variables[name] = os.pathsep.join(kept) or (os.defpath if name == "PATH" else "")
     return variables

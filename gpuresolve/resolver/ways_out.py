@@ -42,7 +42,7 @@ def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt:
     )
     # It is offered wherever it solves: first for a file, where the others leave the editing to the user.
     ways_out = [*relaxed, *ways_out[:MAX_WAYS_OUT]] if request.inputs.files else [*ways_out[:MAX_WAYS_OUT], *relaxed]
-    if any(word != redact(word) for word in _flags(session.settings, session.configured)):
+    if any(word != redact(word) for word in flags_for(session.settings, session.configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
     return ways_out
 
@@ -108,7 +108,7 @@ class _Search:
         elif suffix and rest:
             place = Path(rest[-1])
             rest[-1] = str(place.with_name(f"{place.stem}.{suffix}{place.suffix}"))
-        words = ["gpuresolve", command, *suggestion.inputs.arguments, *_flags(settings, self._configured), *rest]
+        words = ["gpuresolve", command, *suggestion.inputs.arguments, *flags_for(settings, self._configured), *rest]
         return shlex.join(map(redact, words))
 
 
@@ -128,7 +128,7 @@ def _distinct_names(groups: Sequence[Sequence[Target]]) -> list[str]:
     return names
 
 
-def _flags(settings: Settings, configured: Settings) -> Iterator[str]:
+def flags_for(settings: Settings, configured: Settings) -> Iterator[str]:
     """The flags that turn the configured settings into these."""
     for field in dataclasses.fields(settings):
         value, flag = getattr(settings, field.name), "--" + field.name.replace("_", "-")

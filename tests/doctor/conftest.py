@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from gpuresolve.binary import loader_path
+from gpuresolve.doctor import examination
 from support.linking import Site
 from support.machines import driver_library, machine  # noqa: F401
 
@@ -45,6 +46,20 @@ class Report:
 
     def messages(self, code):
         return "\n".join(finding["message"] for finding in self.findings if finding["code"] == code)
+
+
+@pytest.fixture
+def remedies(monkeypatch):
+    """The remedies of the findings that were last reported, before any solve."""
+    latest, examine_for = [], examination.examine_for
+
+    def recording(*arguments, **options):
+        diagnosis, inventory = examine_for(*arguments, **options)
+        latest[:] = [finding.remedy for finding in diagnosis.findings]
+        return diagnosis, inventory
+
+    monkeypatch.setattr(examination, "examine_for", recording)
+    return latest
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuresolve.api import Remedy, Runtime
 from support.device_code import fatbin
 from support.linking import add_cublas, add_torch, library, write_files
 
@@ -23,12 +24,12 @@ def add_exporting_torch(site, *symbols, cuda="12.8"):
     return add_torch(site, "2.10.0", cuda)
 
 
-def test_a_library_that_is_opened_by_name_and_absent(site, doctor):
+def test_a_library_that_is_opened_by_name_and_absent(site, doctor, remedies):
     add_speech(site).add("transcriber", "1.0", requires=["speech"])
     add_cublas(site, "13.1.0.3")
-    message, fix = doctor().only("missing-library")
+    message, _ = doctor().only("missing-library")
     assert "speech 4.0 opens libcublas.so.12 by name" in message and "libnccl" not in message
-    assert "speech==4.0" in fix and "--cuda 12" in fix
+    assert remedies == [Remedy(keep=("speech",), add=("cublas==12.*",), runtime=Runtime("cuda", (12,)))]
     assert doctor(NO_GPU).findings == doctor("driver+580-sm+90", "--cpu").findings == []
 
 

@@ -2,15 +2,16 @@
 
 import pytest
 
+from gpuresolve.api import Remedy
 from support.device_code import fatbin
 from support.linking import add_cublas, add_cudnn, add_torch, library, system_library
 
 
-def test_no_code_for_one_of_the_gpus(site, doctor):
+def test_no_code_for_one_of_the_gpus(site, doctor, remedies):
     add_torch(site, "2.10.0", "12.8", sass=(80, 90))
-    message, fix = doctor("driver+580-sm+70,90").only("arch-unsupported")
+    message, _ = doctor("driver+580-sm+70,90").only("arch-unsupported")
     assert message == f"torch 2.10.0 ({site.folder}/torch) has no code for sm+70 (only sm+80,90)."
-    assert fix == f"gpuresolve install --prefix {site.prefix} torch --target driver+580-sm+70,90"
+    assert remedies == [Remedy(replace=("torch",))]
 
 
 def test_every_target_counts(site, doctor):
@@ -19,11 +20,11 @@ def test_every_target_counts(site, doctor):
     assert "needs driver 580 or newer for CUDA 13; the target has 535" in message
 
 
-def test_libraries_that_fail_alike_share_a_finding(site, doctor):
+def test_libraries_that_fail_alike_share_a_finding(site, doctor, remedies):
     add_cudnn(add_cublas(site, "12.8.4.1"))
-    message, fix = doctor("driver+470-sm+80").only("driver-too-old")
+    message, _ = doctor("driver+470-sm+80").only("driver-too-old")
     assert "nvidia-cublas-cu12" in message and "nvidia-cudnn-cu12" in message
-    assert " cublas cudnn " in fix
+    assert remedies == [Remedy(replace=("nvidia-cublas-cu12", "nvidia-cudnn-cu12"))]
 
 
 def test_a_system_library_that_a_framework_loads(site, doctor, ld_cache, tmp_path):

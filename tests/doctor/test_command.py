@@ -37,11 +37,12 @@ def h100(site, machine):
 def test_the_text(site, cli):
     add_torch(site, "2.10.0", None)
     tag = "linux-x86_64-glibc+2.28-python+3.12-driver+580-cuda+13.0-sm+90"
-    result = cli("doctor", "--prefix", site.prefix, "--target", tag)
+    no_network = ("--index-url", "http://127.0.0.1:9/simple", "--offline")
+    result = cli("doctor", "--prefix", site.prefix, "--target", tag, *no_network)
     assert result.code == 1
     assert result.out.splitlines() == [
         f"error [cpu-build]: torch 2.10.0 ({site.folder}/torch) is built for the CPU only.",
-        f"  fix: gpuresolve install --prefix {site.prefix} torch --target {tag}",
+        f"  fix (not checked): gpuresolve doctor --prefix {site.prefix} --fix --target {tag} {' '.join(no_network)}",
         f"1 error in {site.prefix} for {tag}",
     ]
 
@@ -60,7 +61,10 @@ def test_bad_input(cli, flags, says):
 
 def test_an_awkward_path_stays_one_word_in_a_fix(tmp_path, ld_cache, examine):
     site = add_cudnn(Site(tmp_path / "it's $(an) [env]"))
-    assert shlex.split(examine(site.prefix, "--gpu", "A100").only("missing-library")[1])[3] == str(site.prefix)
+    no_network = ("--index-url", "http://127.0.0.1:9/simple", "--offline")
+    assert shlex.split(examine(site.prefix, "--gpu", "A100", *no_network).only("missing-library")[1])[3] == str(
+        site.prefix
+    )
 
 
 def test_nothing_is_imported_without_run(site, doctor):

@@ -47,13 +47,13 @@ def test_no_gpu_package(site, doctor):
     assert doctor().findings == []
 
 
-def test_tensorflow_needs_its_libraries_only_where_there_is_a_gpu(site, doctor):
+def test_tensorflow_needs_its_libraries_only_where_there_is_a_gpu(site, doctor, remedies):
     files = library("tensorflow/libtensorflow_framework.so.2")
     site.add("tensorflow", "2.18.0", files | {"tensorflow/python/platform/build_info.py": "{'cuda_version': '12.5'}"})
     assert doctor(NO_GPU).findings == []
-    message, fix = doctor().only("missing-library")
+    message, _ = doctor().only("missing-library")
     assert "libcudart.so.12" in message and "libcudnn.so.9" in message
-    assert " tensorflow==2.18.0 " in fix
+    assert remedies[0].keep == ("tensorflow",) and "cublas==12.*" in remedies[0].add
 
 
 def test_a_module_that_the_framework_gets_ahead_of(stack, site, doctor, tmp_path, monkeypatch):
@@ -63,7 +63,7 @@ def test_a_module_that_the_framework_gets_ahead_of(stack, site, doctor, tmp_path
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "cuda"))
     assert "The wrong cuBLAS loads" in doctor().only("shadowed-library")[0]
     (site.folder / "torch/__init__.py").write_text('cuda_libs = [("cublas", "libcublasLt.so.*[0-9]")]')
-    assert doctor().findings == []
+    doctor().only("damaged-files", "warning")
 
 
 @pytest.mark.parametrize("version", ["12.9.86", "12.10.1"])

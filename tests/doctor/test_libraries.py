@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from gpuresolve.api import Remedy, Runtime
 from support.linking import (
     add_companion,
     add_cublas,
@@ -17,20 +18,20 @@ from support.linking import (
 )
 
 
-def test_cudnn_without_a_cublaslt_of_its_major(site, doctor):
+def test_cudnn_without_a_cublaslt_of_its_major(site, doctor, remedies):
     add_cublas(add_cudnn(site, major=12), "11.11.3.6")
-    message, fix = doctor().only("missing-library")
+    message, _ = doctor().only("missing-library")
     assert "opens libcublasLt.so.12 by name" in message
     assert f"{site.folder}/nvidia/cudnn/lib/libcudnn_graph.so.9" in message
     assert "libcublasLt.so.11 cannot serve" in message
-    assert fix == f"gpuresolve install --prefix {site.prefix} cublas --cuda 12 --target driver+580-sm+90"
+    assert remedies == [Remedy(keep=("nvidia-cudnn-cu12",), add=("cublas==12.*",), runtime=Runtime("cuda", (12,)))]
 
 
-def test_a_linked_library_stops_the_import_even_if_its_feature_is_optional(site, doctor):
+def test_a_linked_library_stops_the_import_even_if_its_feature_is_optional(site, doctor, remedies):
     add_torch(site, "2.10.0", "12.8", needs=["libnccl.so.2"])
-    message, fix = doctor("linux-x86_64").only("missing-library")
+    message, _ = doctor("linux-x86_64").only("missing-library")
     assert "torch 2.10.0 links libnccl.so.2" in message
-    assert "torch==2.10.0 nccl" in fix
+    assert (remedies[0].keep, remedies[0].add) == (("torch",), ("nccl==2.*",))
 
 
 def test_a_system_library(site, doctor):
@@ -40,12 +41,12 @@ def test_a_system_library(site, doctor):
 
 
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, 200)], ids=["deleted", "truncated"])
-def test_a_lost_file_is_reported_once(site, doctor, harm):
+def test_a_lost_file_is_reported_once(site, doctor, harm, remedies):
     add_cudnn(add_cublas(add_torch(site, "2.10.0", "12.8", needs=["libcudnn.so.9"])))
     harm(site.folder / "nvidia/cudnn/lib/libcudnn.so.9")
-    message, fix = doctor().only("missing-library")
+    message, _ = doctor().only("missing-library")
     assert "nvidia-cudnn-cu12 9.10.2.21 has lost files" in message
-    assert "uninstall -y nvidia-cudnn-cu12 && gpuresolve install" in fix
+    assert remedies == [Remedy(reinstall=("nvidia-cudnn-cu12",))]
 
 
 def add_old_cupy(site):
@@ -107,10 +108,10 @@ def test_an_older_optional_library_is_a_warning(site, doctor, tmp_path, monkeypa
     assert "which is newer" in doctor().only("shadowed-library", "warning")[0]
 
 
-def test_an_nvjitlink_wheel_older_than_its_user(site, doctor):
+def test_an_nvjitlink_wheel_older_than_its_user(site, doctor, remedies):
     add_cusparse(site, nvjitlink="12.1.105")
-    message, fix = doctor().only("mixed-builds")
-    assert "needs __nvJitLinkCreate_12_9" in message and "--upgrade nvjitlink" in fix
+    message, _ = doctor().only("mixed-builds")
+    assert "needs __nvJitLinkCreate_12_9" in message and remedies[0].replace == ("nvidia-nvjitlink-cu12",)
 
 
 def test_an_old_libstdcxx(site, doctor, tmp_path, monkeypatch, ld_cache):
@@ -156,12 +157,11 @@ def test_files_of_equal_size_are_told_apart_by_their_hashes(site, doctor):
     assert "cupy-cuda12x 14.2.0 won" in doctor().only("overwritten-files")[0]
 
 
-def test_the_build_that_suits_the_framework_is_the_one_to_keep(site, doctor):
+def test_the_build_that_suits_the_framework_is_the_one_to_keep(site, doctor, remedies):
     add_cudnn(add_cudnn(add_cublas(add_torch(site, "2.10.0", "12.8", needs=["libcudnn.so.9"]))), "9.19.0.56", 13)
-    message, fix = doctor().only("overwritten-files")
+    message, _ = doctor().only("overwritten-files")
     assert "nvidia-cudnn-cu13 9.19.0.56 won" in message
-    assert "uninstall -y nvidia-cudnn-cu12 nvidia-cudnn-cu13 && gpuresolve install" in fix
-    assert " nvidia-cudnn-cu12==9.10.2.21 " in fix
+    assert remedies == [Remedy(reinstall=("nvidia-cudnn-cu12",), remove=("nvidia-cudnn-cu13",))]
 
 
 def test_a_cudnn_of_another_major(site, doctor):
@@ -169,18 +169,18 @@ def test_a_cudnn_of_another_major(site, doctor):
     assert "of nvidia-cudnn-cu13 9.19.0.56, for CUDA 13" in doctor().only("mixed-builds")[0]
 
 
-def test_torchaudio_for_another_major_is_one_finding(site, doctor):
+def test_torchaudio_for_another_major_is_one_finding(site, doctor, remedies):
     add_torch(site, "2.10.0", "12.8")
     add_companion(site, "torchaudio", "2.11.0", "cu130", needs=["libtorch.so", "libcudart.so.13"])
-    message, fix = doctor().only("mixed-builds")
+    message, _ = doctor().only("mixed-builds")
     assert "is built for CUDA 13.0, and torch 2.10.0 for CUDA 12.8" in message
-    assert "torch==2.10.0 torchaudio --cuda 12.8" in fix
+    assert remedies == [Remedy(replace=("torchaudio",), keep=("torch",), either=True)]
 
 
-def test_an_extension_for_another_release(site, doctor):
+def test_an_extension_for_another_release(site, doctor, remedies):
     add_companion(add_torch(site, "2.10.0", "12.8"), "torchvision", "0.24.1", "cu128", requires=["torch (==2.9.1)"])
-    message, fix = doctor().only("mixed-builds")
-    assert "built against torch==2.9.1" in message and " torch torchvision " in fix
+    message, _ = doctor().only("mixed-builds")
+    assert "built against torch==2.9.1" in message and remedies[0].replace == ("torchvision",)
 
 
 def test_a_torchvision_that_pins_no_torch(site, doctor):

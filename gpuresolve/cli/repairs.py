@@ -1,0 +1,65 @@
+"""`doctor --fix`: shows the repair, asks, and reports on the result."""
+
+import sys
+from functools import partial
+
+import click
+
+from gpuresolve.cli.findings import headline_of, print_findings, print_with_fixes, summary_of
+from gpuresolve.cli.output import print_json, print_table, say
+from gpuresolve.commands.doctor import repair
+from gpuresolve.commands.repair.proposal import Repair
+from gpuresolve.commands.repair.steps import RepairStep
+from gpuresolve.doctor.findings import listing
+from gpuresolve.fetch.session import Session
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import size
+
+
+def run_repair(session: Session, *, yes: bool, as_json: bool, run: bool, verify: bool) -> int:
+    asks = not (yes or session.settings.dry_run)
+    result = repair(session, run=run, verify=verify, approve=partial(_approve, asks=asks, as_json=as_json))
+    if as_json:
+        print_json(result.to_json())
+    elif result.after:
+        say("\nApplied the repair and checked again:")
+        print_findings(result.after)
+        say(summary_of(result.after))
+    else:
+        say(("\nNothing was changed. " if result.before.findings else "") + summary_of(result.before))
+    return 0 if result.ok else 1
+
+
+def _approve(proposal: Repair, *, asks: bool, as_json: bool) -> bool:
+    if asks or not as_json:
+        _print_proposal(proposal, err=as_json)
+    if not (asks and proposal.mends):
+        return True
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise BadInput("there is no terminal to ask on, so nothing was changed; pass --yes to apply this repair")
+    return click.confirm("Apply this repair?", err=True)
+
+
+def _print_proposal(proposal: Repair, *, err: bool) -> None:
+    for finding in proposal.mends:
+        say(headline_of(finding), err=err)
+    if proposal.steps:
+        download = sum(step.size or 0 for step in proposal.steps)
+        cost = f" (up to {size(download)} to download)" if download else ""
+        say(f"\nThe repair of {proposal.before.prefix}{cost}:", err=err)
+        print_table([(step.action, step.name, _detail(step)) for step in proposal.steps], indent="  ", err=err)
+    elif proposal.mends:
+        say("\nThe repair undoes the interrupted install. The environment is then examined again.", err=err)
+        return
+    if proposal.left:
+        say("\nLeft for you to do:" if proposal.mends else "No repair of packages was found for:", err=err)
+        print_with_fixes(proposal.left, err=err)
+
+
+def _detail(step: RepairStep) -> str:
+    if step.action == "replace":
+        return f"{step.old} -> {step.new}"
+    if step.action == "preload":
+        return f"{step.old}: its GPU libraries will be loaded when it is imported"
+    whose = f", a dependency of {listing(step.dependents, limit=6)}" if step.dependents else ""
+    return f"{step.new or step.old}{whose}"

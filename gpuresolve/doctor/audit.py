@@ -1,0 +1,158 @@
+"""Examines many environments at once. It solves nothing, so it needs no network."""
+
+import multiprocessing
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gpuresolve.doctor.examination import examine_for, guarded
+from gpuresolve.doctor.findings import Diagnosis
+from gpuresolve.fetch.session import Session
+from gpuresolve.host.detect.machine import detect
+from gpuresolve.host.environment import OWN, Environment
+from gpuresolve.host.interpreter import python_fields
+from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.model.detection import Problem
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import BadInput, GpuresolveError
+from gpuresolve.util.reporter import Reporter
+
+#: Folders that are large and hold no environment that anyone runs.
+_SKIPPED = {".git", "node_modules", "__pycache__", "site-packages", "pkgs"}
+_MAX_WORKERS = 16
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    """One environment: its diagnosis, or else why it could not be examined."""
+
+    prefix: Path
+    diagnosis: Diagnosis | None = None
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.diagnosis is not None and self.diagnosis.ok
+
+    def to_json(self) -> dict[str, Any]:
+        result = self.diagnosis.to_json() if self.diagnosis else {"ok": False, "findings": []}
+        return {"prefix": str(self.prefix), **result, "error": self.error}
+
+
+@dataclass(frozen=True)
+class Audit:
+    targets: tuple[str, ...]
+    environments: tuple[AuditEntry, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(entry.ok for entry in self.environments)
+
+    def to_json(self) -> dict[str, Any]:
+        environments = [entry.to_json() for entry in self.environments]
+        return {"ok": self.ok, "targets": list(self.targets), "environments": environments}
+
+
+@dataclass(frozen=True)
+class _Examiner:
+    """What is the same for every environment."""
+
+    session: Session
+    targets: tuple[Target, ...]
+    problems: Sequence[Problem]
+    run: bool
+    verify: bool
+
+    def __call__(self, prefix: Path) -> AuditEntry:
+        try:
+            os.listdir(prefix)
+            environment = Environment(prefix)
+            session = self.session.amended(prefix=prefix)
+            python = python_fields(None, environment.python)[0] if environment.python else {}
+            targets = [replace(target, **python) for target in self.targets]
+            diagnosis, _ = examine_for(environment, targets, self.problems, session, run=self.run, verify=self.verify)
+        except OSError as error:
+            return AuditEntry(prefix, error=f"cannot read {error.filename or prefix}: {error.strerror or error}")
+        except GpuresolveError as error:
+            return AuditEntry(prefix, error=str(error))
+        return AuditEntry(prefix, diagnosis)
+
+
+def audit(
+    prefixes: Iterable[Path], under: Iterable[Path], session: Session, *, run: bool = False, verify: bool = False
+) -> Audit:
+    """Examine the environments named, and those below the folders in `under`."""
+    paths = [*prefixes, *(prefix for folder in under for prefix in environments_under(folder, session.reporter))]
+    by_real_path = {os.path.realpath(path): Environment(path).prefix for path in reversed(paths)}
+    paths = sorted(by_real_path.values())
+    if not paths:
+        raise BadInput("found no virtual environment or conda prefix to examine")
+    session = guarded(session, paths, run=run)
+    problems: Sequence[Problem] = ()
+    if names_a_target(session.settings):
+        targets = choose_targets(session)
+    else:
+        detection = detect(session.amended(local="never"))
+        targets, problems = (detection.target,), detection.problems
+    session.reporter.note(f"examining {len(paths)} environment{'s' * (len(paths) != 1)}")
+    entries = _map(_Examiner(session, targets, problems, run, verify), paths)
+    tags = ("-".join(part for part in str(target).split("-") if not part.startswith("python+")) for target in targets)
+    return Audit(tuple(tags), tuple(entries))
+
+
+def environments_under(root: Path, reporter: Reporter) -> Iterator[Path]:
+    """Links to environments count. Links to other folders are not followed, as they may lead anywhere."""
+    if not os.path.isdir(root):
+        raise BadInput(f"{root} is not a folder")
+    waiting = [root]
+    while waiting:
+        folder = waiting.pop()
+        try:
+            entries = {entry.name: entry for entry in os.scandir(folder)}
+        except OSError as error:
+            reporter.warn(f"cannot look for environments in {folder}: {error.strerror}")
+            continue
+        if "pyvenv.cfg" in entries or "conda-meta" in entries:
+            yield folder
+            # conda keeps named environments inside its base.
+            waiting += [folder / "envs"] if os.path.isdir(folder / "envs") else []
+        elif folder == root or folder.name == "envs" or not folder.is_symlink():
+            wanted = (name for name in entries if name not in _SKIPPED and not name.startswith(OWN))
+            waiting += [folder / name for name in wanted if _is_folder(entries[name])]
+
+
+def _is_folder(entry: "os.DirEntry[str]") -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+#: In a worker process: the examiner that it inherited.
+_examiner: _Examiner | None = None
+
+
+def _map(examiner: _Examiner, prefixes: list[Path]) -> Iterator[AuditEntry]:
+    """Forked workers inherit the rules and facts that the first environment loaded."""
+    first, *rest = prefixes
+    yield examiner(first)
+    # Launches must not share a GPU, and a process that has threads cannot be forked safely.
+    can_fork = sys.platform == "linux" and not examiner.run and threading.active_count() == 1
+    workers = min(len(os.sched_getaffinity(0)), len(rest) // 4, _MAX_WORKERS) if can_fork else 1
+    if workers < 2:
+        yield from map(examiner, rest)
+        return
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _adopt, (examiner,)) as pool:
+        yield from pool.map(_examine_in_worker, rest)
+
+
+def _adopt(examiner: _Examiner) -> None:
+    global _examiner
+    _examiner = examiner
+
+
+def _examine_in_worker(prefix: Path) -> AuditEntry:
+    assert _examiner
+    return _examiner(prefix)
