@@ -93,7 +93,7 @@ def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeF
         if needs_building(candidate):
             yield f"{candidate} will be built for the CPU only: no rule says how to build it for {runtime}"
         elif is_cpu_wheel(candidate, catalog) or candidate.installed:
-            flags = f"--no-binary {candidate.name}" if candidate.file else "--upgrade --reinstall"
+            flags = f"--no-binary {candidate.name}" if candidate.file else f"--reinstall-package {candidate.name}"
             remedy = f"; {flags} builds it for {runtime}" * bool(recipe.gpu_build(candidate.version, fork.runtime))
             yield f"{candidate} is a CPU build, and will not use the GPU{remedy}"
 
