@@ -24,6 +24,7 @@ from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequireme
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
 from gpuresolve.resolver.pypi.placeholders import placeholder
 from gpuresolve.resolver.pypi.sonames import suppliers
+from gpuresolve.resolver.pypi.source_builds import implied_requirements
 from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, torch_requirement
 from gpuresolve.resolver.pypi.variants import settle_markers
 from gpuresolve.rules.libraries import Library
@@ -114,7 +115,7 @@ class Dependencies:
             of_extras = [parsed for extra in sorted(candidate.extras) for parsed in self.declared(candidate, extra)]
             requirements = [parsed for parsed in dict.fromkeys(of_extras) if parsed not in always]
         else:
-            requirements = self.declared(candidate)
+            requirements = [*self.declared(candidate), *implied_requirements(candidate, self._catalog)]
             library = self._catalog.library(candidate.name)
             if library and not (candidate.installed and candidate.installed.fixed):
                 yield from self._from_rules(candidate, library)

@@ -23,8 +23,9 @@ from gpuresolve.resolver.pypi.explain import find_choice
 from gpuresolve.resolver.pypi.installed import InstalledPackages
 from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the_index
 from gpuresolve.resolver.pypi.names import unstacked
+from gpuresolve.resolver.pypi.prebuilt import solve_preferring_prebuilt
 from gpuresolve.resolver.pypi.refusal import refuse
-from gpuresolve.resolver.pypi.runtimes import best_solution, forks_for
+from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.summary import make_plan
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Unreachable
@@ -121,11 +122,11 @@ def _solve_with_installed(catalog: Catalog) -> Solution | list[Failure]:
     try:
         result: Solution | list[Failure] = []
         if pins := _site_frameworks(catalog):
-            result = best_solution(
+            result = solve_preferring_prebuilt(
                 catalog, replace(root_requirements, constraints=root_requirements.constraints + pins), pool
             )
         if not isinstance(result, Solution):
-            result = best_solution(catalog, root_requirements, pool)
+            result = solve_preferring_prebuilt(catalog, root_requirements, pool)
         disturbed: dict[str, tuple[Requirement, Requirement]] = {}
         while isinstance(result, Solution):
             fresh = {
@@ -138,7 +139,7 @@ def _solve_with_installed(catalog: Catalog) -> Solution | list[Failure]:
             disturbed |= fresh
             # Holding the request back is better than changing what nobody asked to change.
             for installed in zip(*disturbed.values(), strict=True):
-                result = best_solution(catalog, replace(root_requirements, installed=installed), pool)
+                result = solve_preferring_prebuilt(catalog, replace(root_requirements, installed=installed), pool)
                 if isinstance(result, Solution):
                     break
         return within_eras(result, pool) if isinstance(result, Solution) else result

@@ -111,7 +111,10 @@ class _Search:
         can_build = recipe_for(wheel.name, catalog.session.rules).gpu_build(wheel.version, self._fork.runtime)
         if can_build and not catalog.request.for_lock:
             releases = (release for release in catalog.releases(wheel.name, None) if release.version == wheel.public)
-            self._try(wheel.name, tuple(file for release in releases for file in release.files if file.is_source))
+            if self._try(wheel.name, tuple(file for release in releases for file in release.files if file.is_source)):
+                self.notes.append(
+                    f"the wheel of {wheel} uses only the CPU, so its source is built; --cpu takes the wheel"
+                )
 
     def _try(self, name: str, files: tuple[RemoteFile, ...]) -> bool:
         self._catalog.replacements[name] = files

@@ -35,7 +35,9 @@ def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candi
     too_old = sorted({sm for target in catalog.request.targets for sm in target.sm if sm < floor})
     reasons = (VendorDropped(f"sm+{sm}", f"the vendor's floor is sm+{floor}") for sm in too_old)
     if candidate.basis and needs_building(candidate):
-        candidate = replace(candidate, basis="unchecked", unchecked_reason="it is checked once it has been compiled")
+        candidate = replace(
+            candidate, basis="unchecked", unchecked_reason="it can be checked only once it has been compiled"
+        )
     build = candidate.build or Build(fork.runtime.line, origin="inferred")
     new_reasons = (reason for reason in reasons if reason not in candidate.incompatibilities)
     return replace(candidate, build=build).with_incompatibilities(*new_reasons)
@@ -93,8 +95,8 @@ def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeF
         if needs_building(candidate):
             yield f"{candidate} will be built for the CPU only: no rule says how to build it for {runtime}"
         elif is_cpu_wheel(candidate, catalog) or candidate.installed:
-            flags = f"--no-binary {candidate.name}" if candidate.file else f"--reinstall-package {candidate.name}"
-            remedy = f"; {flags} builds it for {runtime}" * bool(recipe.gpu_build(candidate.version, fork.runtime))
+            change = f"--no-binary {candidate.name}" if candidate.file else "uninstalling it and installing it again"
+            remedy = f"; {change} builds it for {runtime}" * bool(recipe.gpu_build(candidate.version, fork.runtime))
             yield f"{candidate} is a CPU build, and will not use the GPU{remedy}"
 
 

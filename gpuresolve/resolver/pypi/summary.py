@@ -16,6 +16,7 @@ from gpuresolve.resolver.pypi.notes import choice_notes
 from gpuresolve.resolver.pypi.overrides import override_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.pypi.source_builds import build_notes, build_warnings
 from gpuresolve.resolver.ranking import all_native
 from gpuresolve.resolver.wording import listed, ptx_warning, savings_note
 from gpuresolve.util.reporter import size
@@ -40,7 +41,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
         allowed=tuple(candidate.name for candidate in waived),
         on_cpu=solver.fork.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
-        notes=tuple(dict.fromkeys([*notes, *_savings(solution, chosen)])),
+        notes=tuple(dict.fromkeys([*notes, *build_notes(chosen, solver.catalog), *_savings(solution, chosen)])),
     )
 
 
@@ -109,6 +110,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     ):
         yield _cuda_on_cpu(heavy, solution)
     yield from unused_folder_warnings(chosen, catalog)
+    yield from build_warnings(chosen, catalog, solver.fork)
     yield from override_warnings(solution)
     for title, fault in catalog.indexes.outages.items():
         yield f"{title} could not be reached, so its builds were left out ({fault})"
