@@ -30,7 +30,13 @@ def gpu_is_optional(name: str, linkage: Linkage | None, library: Library | None)
         return True
     if library or linkage is None or linkage.read_from == "names" or has_gpu_name(name):
         return False
-    return linkage.is_plugin or linkage.torch_is_optional or not linkage.links
+    return linkage.is_plugin or linkage.torch_is_optional
+
+
+def loads_without_gpu(name: str, linkage: Linkage | None, library: Library | None) -> bool:
+    """Whether it links no GPU library and may have a CPU path. That is enough where there is no GPU to lose."""
+    is_read = linkage is not None and linkage.read_from != "names" and not linkage.links
+    return is_read and not (library or has_gpu_name(name) or needs_torch(linkage))
 
 
 def is_self_contained(linkage: Linkage | None) -> bool:

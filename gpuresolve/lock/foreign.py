@@ -1,6 +1,7 @@
 """Other tools' locks. They may serve many platforms, and say nothing about GPUs."""
 
 from collections.abc import Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from packaging.pylock import PylockSelectError
 from packaging.version import Version
 
 from gpuresolve.build.permission import check_plan_builds
+from gpuresolve.compat.gpu_use import gpu_is_optional, loads_without_gpu
 from gpuresolve.compat.policy import Policy
+from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets
 from gpuresolve.lock.load import Lock
@@ -17,15 +20,17 @@ from gpuresolve.lock.node import names_python
 from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
 from gpuresolve.lock.validate import library_in, validate
-from gpuresolve.model.build import CPU
+from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment, narrowest, wheel_tags
-from gpuresolve.model.target import Target
-from gpuresolve.resolver.pypi.builds import facts_of_file
+from gpuresolve.model.target import Target, kinds_in
+from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 
 _NEWER_PYTHONS = 8
+
+_FETCHERS = 16
 
 
 def read_foreign(
@@ -55,10 +60,17 @@ def read_foreign(
 def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
     """Add the GPU facts that another tool's lock lacks, and refuse the plan unless they show that it runs."""
     settings, rules = session.settings, session.rules
-    packages = tuple(_with_build(package, plan.targets[0], session) for package in plan.packages)
+    packages = _with_facts(plan, session)
     roles = {package.name: known[1].role for package in packages if (known := library_in(package, rules))}
     # Frameworks lead a refusal and decide the runtime: a CPU torch is minor even with a GPU library beside it.
-    ordered = sorted(packages, key=lambda package: (roles.get(package.name) != "framework", package.variant == "cpu"))
+    ordered = sorted(
+        packages,
+        key=lambda package: (
+            roles.get(package.name) != "framework",
+            package.variant == "cpu",
+            package.name not in roles,
+        ),
+    )
     runtime = next((package.build.runtime for package in ordered if package.build and package.build.runtime), None)
     targets = tuple(map(Target.without_gpus, plan.targets)) if settings.cpu else plan.targets
     plan = with_allowed(Plan(targets, runtime, tuple(ordered)), settings)
@@ -68,12 +80,35 @@ def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
         raise validation.refusal(f"{lock.path} does not run on {validation.mismatch[1]}")
     if clashes := list(_clashes(plan, rules)):
         raise Refusal(f"{lock.path} holds GPU builds that do not work together", clashes)
-    return replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(validation.warnings)))
+    plan = replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(validation.warnings)))
+    return reporting_unchecked(plan, settings)
 
 
-def _with_build(package: Package, target: Target, session: Session) -> Package:
-    build = facts_of_file(package.name, Version(package.version), package.file, target.platform, session).build
-    return replace(package, build=build, variant=build.runtime.label if build and build.runtime else None)
+def _with_facts(plan: Plan, session: Session) -> tuple[Package, ...]:
+    inspector, platform = Inspector(session), plan.targets[0].platform
+    kinds = () if session.settings.cpu else kinds_in(plan.targets)
+
+    def with_facts(package: Package) -> Package:
+        version = Version(package.version)
+        inspection = inspector.of_file(package.name, version, package.file, platform)
+        facts, label = inspection.facts, Runtime.from_label(version.local)
+        build = facts.build if facts and facts.build.runtime else label and Build(label, origin="inferred")
+        _, library = library_in(package, session.rules) or (None, None)
+        traits = package.name, facts.linkage if facts else None, library
+        is_optional, runtime = gpu_is_optional(*traits), build.runtime if build else None
+        if runtime and runtime.kind not in kinds and (is_optional or loads_without_gpu(*traits)):
+            build, runtime, is_optional = None, None, True
+        return replace(
+            package,
+            build=build,
+            variant=runtime.label if runtime else None,
+            basis=inspection.basis,
+            unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
+            gpu_is_optional=is_optional,
+        )
+
+    with ThreadPoolExecutor(_FETCHERS) as pool:
+        return tuple(pool.map(with_facts, plan.packages))
 
 
 def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:

@@ -17,6 +17,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import kinds_in
+from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 
 
@@ -88,7 +89,7 @@ class CheckedLock:
     def accepted(self, subject: str) -> Plan:
         """The plan to install. Says what it is installed for, and checks the local libraries that it relies on."""
         plan = replace(self.made, targets=self.targets, warnings=tuple(dict.fromkeys(self.validation.warnings)))
-        plan = replace(plan, on_cpu=is_on_cpu(plan))
+        plan = reporting_unchecked(replace(plan, on_cpu=is_on_cpu(plan)), self._session.settings)
         require_runtime(plan, subject, self._session.settings)
         made, note = gpus_of(self.made.targets), self._session.reporter.note
         if self.node.sees_gpu and plan.on_cpu and not self._session.settings.cpu:

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.compat.gpu_use import gpu_is_optional, is_self_contained
+from gpuresolve.compat.gpu_use import gpu_is_optional, is_self_contained, loads_without_gpu
 from gpuresolve.compat.incompatibilities import Incompatibility, WrongRuntime
 from gpuresolve.compat.policy import Decision, Policy, Waiver
 from gpuresolve.compat.vendors.cuda import jit_incompatibilities
@@ -44,8 +44,9 @@ class Decisions:
         candidate = as_built(candidate, self._catalog, self.fork)
         if candidate.build is None or (candidate.installed and candidate.installed.fixed):
             return candidate
-        is_optional = gpu_is_optional(candidate.name, candidate.linkage, self._catalog.library(candidate.name))
-        if is_optional and not self._has_code_for_this_vendor(candidate):
+        traits = candidate.name, candidate.linkage, self._catalog.library(candidate.name)
+        is_optional = gpu_is_optional(*traits)
+        if (is_optional or loads_without_gpu(*traits)) and not self._has_code_for_this_vendor(candidate):
             return replace(candidate, build=None, gpu_is_optional=True)
         self.consulted = True
         runtime = self.fork.runtime.line if any_minor else self.fork.runtime

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.compat.gpu_use import gpu_is_optional
 from gpuresolve.compat.incompatibilities import ArchUnsupported, MissingSoname
+from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.sonames import required_sonames, supplying
@@ -19,6 +21,7 @@ def linkage_warnings(candidate: Candidate, solution: Solution) -> Iterator[str]:
     if candidate.linkage is None:
         yield from _unread_links(candidate, solution)
     else:
+        yield from _other_vendor(candidate, solution)
         yield from _unsupplied(candidate, solution)
         yield from _other_torch(candidate, solution)
         yield from _narrower_modules(candidate, solution)
@@ -32,6 +35,14 @@ def _unread_links(candidate: Candidate, solution: Solution) -> Iterator[str]:
     is_measured = candidate.basis == "measured" and not candidate.has_rule and not solution.solver.fork.on_cpu
     if is_measured and candidate.build and candidate.runtime and candidate.build.has_device_code:
         yield f"{candidate} may need libraries of {candidate.runtime.line.title}; what it links could not be read"
+
+
+def _other_vendor(candidate: Candidate, solution: Solution) -> Iterator[str]:
+    """Unless it is known to work on the CPU, the user probably wanted it for a GPU that it has no code for."""
+    catalog, fork = solution.solver.catalog, solution.solver.fork
+    is_known = gpu_is_optional(candidate.name, candidate.linkage, catalog.library(candidate.name))
+    if candidate.gpu_is_optional and not (is_known or fork.on_cpu) and _is_asked(candidate, solution):
+        yield f"{candidate} has GPU code, but none for {Runtime(fork.runtime.kind).title}"
 
 
 def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement as PackagingRequirement
 from packaging.specifiers import SpecifierSet
 from resolvelib import ResolutionImpossible
 
+from gpuresolve.compat.driver_jit import capped_compilers
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.resolver.pypi.backjumping import decide
@@ -137,8 +138,8 @@ class Solver:
         result = self._attempt(depended_on, look_ahead)
         if isinstance(result, Failure):
             return result
-        libraries = filter(None, map(self.catalog.library, result.chosen))
-        capped = frozenset(key for library in libraries for key in library.driver_jit)
+        keys = map(self.catalog.library_key, result.chosen)
+        capped = capped_compilers(keys, result.chosen, self.catalog.session.rules)
         if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
             look_ahead.close()
             return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)

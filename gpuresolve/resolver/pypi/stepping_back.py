@@ -1,5 +1,7 @@
 """Limits how far a solve steps back from a release whose GPU code does not fit, for packages that have no rule."""
 
+from dataclasses import replace
+
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.incompatibilities import Incompatibility, WrongRuntime
 from gpuresolve.fetch.library_builds import is_pure
@@ -37,11 +39,18 @@ class StepBack:
 
     def checked(self, candidate: Candidate) -> Candidate:
         """A release does not come to fit by having no GPU code, or none that could be read."""
-        if not self._unfit or candidate.incompatibilities or candidate.installed:
+        if not self._unfit or candidate.installed:
+            return candidate
+        newest = self._unfit[0]
+        if candidate.gpu_is_optional and not newest.gpu_is_optional and candidate.public < newest.public:
+            # What a package is for does not change with the way that one release was linked.
+            inherited = () if candidate.build else newest.incompatibilities
+            candidate = replace(candidate, gpu_is_optional=False).with_incompatibilities(*inherited)
+        if candidate.incompatibilities:
             return candidate
         if candidate.is_sdist:
             return candidate.with_incompatibilities(unavailable.SourceOnly())
-        if candidate.public >= self._unfit[0].public:
+        if candidate.public >= newest.public:
             return candidate
         if candidate.basis == "unchecked":
             return candidate.with_incompatibilities(unavailable.NotChecked())
