@@ -92,7 +92,8 @@ def _with_facts(plan: Plan, session: Session) -> tuple[Package, ...]:
         version = Version(package.version)
         inspection = inspector.of_file(package.name, version, package.file, platform)
         facts, label = inspection.facts, Runtime.from_label(version.local)
-        build = facts.build if facts and facts.build.runtime else label and Build(label, origin="inferred")
+        labelled = Build(label, origin="inferred") if label else None
+        build = facts.build if facts and facts.build.runtime else labelled
         _, library = library_in(package, session.rules) or (None, None)
         traits = package.name, facts.linkage if facts else None, library
         is_optional, runtime = gpu_is_optional(*traits), build.runtime if build else None
