@@ -26,7 +26,8 @@ def pip_settings(settings: Settings, reporter: Reporter | None = None) -> dict[s
     names = _CONNECTION if settings.index_url or settings.no_index else _INDEX + _CONNECTION
     changes: dict[str, Any] = {}
     for name, (text, origin) in _options(settings).items():
-        if name not in names:
+        # pip pools its extra indexes. Under `first-index` they would hide the default one.
+        if name not in names or (name == "extra_index_url" and settings.index_strategy == "first-index"):
             continue
         current = getattr(settings, name)
         value = _value(name, text, origin, current)

@@ -104,10 +104,3 @@ class UvProject:
 def default_groups(pyproject: Path) -> tuple[str, ...]:
     """The dependency groups that `uv sync` installs unasked. A project that does not use uv has none."""
     return UvProject(pyproject).default_groups
-
-
-def config_files(pyproject: Path) -> list[Path]:
-    """The other files that uv's configuration of a project is read from."""
-    project = UvProject(pyproject)
-    paths = (project.root.path, project.settings_table.path, *(member.path for member in project.root.members.values()))
-    return [path for path in dict.fromkeys(paths) if not path.samefile(pyproject)]

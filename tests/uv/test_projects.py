@@ -94,6 +94,23 @@ def test_the_first_index_that_has_a_package_keeps_it(site, project, resolve, set
     assert resolve(*FILE) == expected
 
 
+def test_pips_extra_indexes_do_not_become_first_ones(site, project, resolve, monkeypatch):
+    site.add("alpha", "0.5", folder="pips")
+    monkeypatch.delenv("GPURESOLVE_INDEX_URL")
+    monkeypatch.setenv("PIP_INDEX_URL", site.url)
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", site.url_of("pips"))
+    project(["alpha"], f'[[tool.uv.index]]\nurl = "{site.url_of("own")}"')
+    assert resolve(*FILE) == {"alpha": "3"}
+
+
+def test_lock_obeys_it_too(site, project, cli):
+    project(["alpha"], '[tool.uv]\nexclude-newer = "7 days"\nresolution = "lowest"\ndev-dependencies = ["beta"]')
+    result = cli("lock", "--cpu")
+    assert "tool.uv.resolution" in result.err and "left out" not in result.err
+    assert Path("pylock.toml").read_text().count('version = "2"') == 2
+    assert cli("lock", "--check").code == 0
+
+
 def test_a_default_index_replaces_the_usual_one(site, project, resolve, monkeypatch):
     monkeypatch.delenv("GPURESOLVE_INDEX_URL")
     project(["alpha"], f'[[tool.uv.index]]\nurl = "{site.url}"\ndefault = true')

@@ -70,6 +70,7 @@ class Solver:
         self, runtime: Runtime, roots: Sequence[CondaSpec] | None = None, *, keep: bool = True
     ) -> Solution | None:
         """The solution within one runtime. With `roots`, only that part of the request is solved."""
+        self._session.reporter.activity(f"choosing conda packages for {runtime}")
         specs = [root.spec(runtime, self._session.rules) for root in (self._roots if roots is None else roots)]
         specs += map(MatchSpec, self.candidates.kept if keep else ())
         try:
