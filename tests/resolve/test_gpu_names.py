@@ -5,6 +5,8 @@ import tarfile
 
 import pytest
 
+from support.device_code import cuda_library
+
 LINUX = "linux-x86_64-glibc+2.35-python+3.12"
 CUDA_12, CUDA_13, VOLTA = (f"{LINUX}-driver+{rest}" for rest in ("550-sm+80", "580-sm+80", "535-sm+70"))
 MAC = "macos+14.0-arm64-python+3.12"
@@ -18,6 +20,11 @@ def resolve(cli):
 def versions(result):
     assert result.code == 0, result.err
     return {package["name"]: package["version"] for package in result.json["packages"]}
+
+
+def add_plug_in(index, major):
+    files = {"libOpenMMCUDA.so": cuda_library("80", toolkit=f"{major}.0")}
+    index.add(f"openmm-cuda-{major}", "9.0", tag="py3-none-manylinux_2_28_x86_64", files=files)
 
 
 def add_script(index, name, version, script):
@@ -71,10 +78,10 @@ def test_release_that_has_only_a_cpu_distribution_says_so(index, resolve):
     assert "paddlepaddle 3.1 runs on the CPU only; the GPU builds are named paddlepaddle-gpu" in result.json["notes"]
 
 
-def test_openmm_gets_the_plug_in_that_the_driver_runs_and_never_a_placeholder(index, resolve):
+def test_openmm_gets_the_plug_in_that_the_driver_runs(index, resolve):
     index.add("openmm", "9.0", requires=[f"openmm-cuda-{major}; extra == 'cuda{major}'" for major in (12, 13)])
-    index.add_torch("9.0", "cu120", ["80"], name="openmm-cuda-12")
-    index.add_torch("9.0", "cu130", ["80"], name="openmm-cuda-13")
+    add_plug_in(index, 12)
+    add_plug_in(index, 13)
     assert versions(resolve(CUDA_12, "openmm")).keys() == {"openmm", "openmm-cuda-12"}
     assert versions(resolve(MAC, "openmm")).keys() == {"openmm"}
     refused = resolve(CUDA_12, "openmm[cuda13]")

@@ -9,11 +9,11 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from gpuresolve.resolver.pypi.catalog import Catalog, Release
+from gpuresolve.resolver.pypi.catalog import Release
 from gpuresolve.resolver.pypi.holds import admitted_newer, held_for_target, requirements_of
 from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.pin_dates import released
 from gpuresolve.resolver.pypi.solver import Solution, Solver
-from gpuresolve.util.timestamps import parse_timestamp
 
 #: A package that is held back by less than this still counts as current.
 GRACE = timedelta(days=120)
@@ -32,12 +32,6 @@ class Gap(NamedTuple):
     major: int
 
 
-def release_time(release: Release) -> datetime | None:
-    """When its first file was uploaded, if the index says."""
-    first = min((file.uploaded for file in release.files if file.uploaded), default=None)
-    return parse_timestamp(first) if first else None
-
-
 def within_eras(solution: Solution, pool: Executor, anchors: Collection[str] = ()) -> Solution:
     """Solve again, preferring the majors that existed in the time of the packages which the target holds back.
 
@@ -46,8 +40,8 @@ def within_eras(solution: Solution, pool: Executor, anchors: Collection[str] = (
     for _ in range(_MAX_SOLVES):
         solver = solution.solver
         known = solver.root_requirements.majors
-        found = sorted(gaps(solution, {*anchors, *_long_held(solution)}), key=lambda gap: gap.major, reverse=True)
-        fresh = {gap.dependency.name: gap for gap in found if gap.dependency.name not in known}
+        open_gaps = sorted(gaps(solution, {*anchors, *_long_held(solution)}), key=lambda gap: gap.major, reverse=True)
+        fresh = {gap.dependency.name: gap for gap in open_gaps if gap.dependency.name not in known}
         if not fresh:
             break
         majors = {**known, **{name: gap.major for name, gap in fresh.items()}}
@@ -61,47 +55,47 @@ def within_eras(solution: Solution, pool: Executor, anchors: Collection[str] = (
 
 def gaps(solution: Solution, names: Iterable[str]) -> list[Gap]:
     """The gaps below these packages, and below those that they hold back in turn with an upper bound."""
-    catalog, chosen, result = solution.solver.catalog, solution.chosen, []
+    solver, chosen, result = solution.solver, solution.chosen, []
     for name in sorted(names):
-        if name not in chosen or not (time := _time_of(chosen[name], catalog)):
+        if name not in chosen or not (time := _time_of(chosen[name], solver)):
             continue
         held = [name]
         for dependent in held:
             requirements = requirements_of(dependent, solution)
             bounded = {requirement.name for requirement in requirements if requirement.has_upper_bound}
-            for dependency in (chosen[needed] for needed in dict.fromkeys(r.name for r in requirements)):
+            for dependency in dict.fromkeys(chosen[requirement.name] for requirement in requirements):
                 if dependency.name in bounded:
                     held += [] if dependency.name in held else [dependency.name]
-                elif (major := _major_at(time, dependency, catalog)) is not None and major < dependency.version.major:
+                elif (major := _major_at(time, dependency, solver)) is not None and major < dependency.version.major:
                     result.append(Gap(chosen[name], dependency, major))
     return list(dict.fromkeys(result))
 
 
 def _long_held(solution: Solution) -> Iterator[str]:
-    catalog = solution.solver.catalog
+    solver = solution.solver
     for name in held_for_target(solution):
-        newest = release_time(admitted_newer(solution.chosen[name], solution)[0])
-        if (time := _time_of(solution.chosen[name], catalog)) and newest and newest - time > GRACE:
+        newest = released(admitted_newer(solution.chosen[name], solution)[0])
+        if (time := _time_of(solution.chosen[name], solver)) and newest and newest - time > GRACE:
             yield name
 
 
-def _releases(candidate: Candidate, catalog: Catalog) -> Iterable[Release]:
-    """None for what did not come from an index, so that no index is asked only for this."""
-    return catalog.releases(candidate.name, candidate.runtime) if candidate.file and not candidate.direct else ()
+def _releases(candidate: Candidate, solver: Solver) -> Iterable[Release]:
+    """Empty for what did not come from an index, so that no page is fetched only for this."""
+    is_listed = candidate.file and not candidate.direct
+    return solver.catalog.releases(candidate.name, solver.fork.wanted) if is_listed else ()
 
 
-def _time_of(candidate: Candidate, catalog: Catalog) -> datetime | None:
-    if candidate.file and candidate.file.uploaded:
-        return parse_timestamp(candidate.file.uploaded)
-    same = (release for release in _releases(candidate, catalog) if release.version == candidate.public)
-    return next(map(release_time, same), None)
+def _time_of(candidate: Candidate, solver: Solver) -> datetime | None:
+    """A vendor's page may give no upload time where the default index has one for the same release."""
+    same = (release for release in _releases(candidate, solver) if release.version == candidate.public)
+    return next(map(released, same), None)
 
 
-def _major_at(time: datetime, dependency: Candidate, catalog: Catalog) -> int | None:
+def _major_at(time: datetime, dependency: Candidate, solver: Solver) -> int | None:
     if dependency.version.major >= _FIRST_YEAR:
         return None
-    for release in sorted(_releases(dependency, catalog), key=lambda release: release.version, reverse=True):
-        if not release.version.is_prerelease and (uploaded := release_time(release)) and uploaded <= time:
+    for release in sorted(_releases(dependency, solver), key=lambda release: release.version, reverse=True):
+        if not release.version.is_prerelease and (uploaded := released(release)) and uploaded <= time:
             return release.version.major
     return None
 

@@ -61,9 +61,12 @@ def held_back_note(chosen: Candidate, wanted: Requirement, solution: Solution) -
         if not (best and best.is_wheel and best.public > chosen.public):
             return None
         held = f"{chosen.name} is held back at {chosen.public} by"
-        for requirement, parent in _requirements_on(chosen.name, solution):
+        key = solver.catalog.library_key(chosen.name)
+        for requirement, parent in sorted(_requirements_on(chosen.name, solution), key=lambda link: not link[0].is_pin):
             if parent and not requirement.specifier.contains(best.version, prereleases=True):
-                return f"{held} {parent}, which needs {chosen.name}{requirement.specifier}"
+                # The parts of one library move together, which is no news.
+                is_sibling = key and key in (parent.name, solver.catalog.library_key(parent.name))
+                return None if is_sibling else f"{held} {parent}, which needs {chosen.name}{requirement.specifier}"
         for requirement in _unmet(best, solution):
             blocker = solution.chosen.get(requirement.name)
             why = ", which the target cannot run" if _nothing_runs(requirement, solution) else ""

@@ -34,15 +34,13 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
             yield f"{candidate} has only a source distribution for this platform, and must be built"
         if root:
             yield from _cpu_distribution(candidate, solution)
-        if (root or is_framework) and (
-            note := held_back_note(candidate, root or Requirement(candidate.name), solution)
-        ):
-            yield note
+        wanted = root or Requirement(candidate.name)
+        note = held_back_note(candidate, wanted, solution) if root or is_framework else None
+        yield from filter(None, [note])
         # The vendor's own libraries and a framework's companions only follow what brought them.
         stands_alone = not library or (library.runs_on_cpu and not library.follows)
-        if (library and library.follows in asked) or not (
-            root or is_framework or (stands_alone and candidate.name in held)
-        ):
+        matters = root or (not note and (is_framework or (stands_alone and candidate.name in held)))
+        if not matters or (library and library.follows in asked):
             continue
         requirement = PackagingRequirement(f"{root.asked}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
