@@ -128,6 +128,8 @@ class Dependencies:
                 requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
             yield from self._from_binaries(candidate, requirements)
         spare = _spare_parts(requirements, self._decisions.fork.runtime)
+        if candidate.gpu_is_optional and (candidate.build is None or candidate.falls_back_to_cpu):
+            spare |= {name for name in map(_name, requirements) if self._is_vendor_library(name)}
         for parsed in requirements:
             for requirement in self.with_bases(self._names.requirements(parsed, parent=candidate.name)):
                 if requirement.name != candidate.name:
@@ -148,6 +150,10 @@ class Dependencies:
             for requirement in self._names.requirements(parsed, parent=candidate.name):
                 if requirement.name != candidate.name:
                     yield replace(requirement, needed_for=f"for {needed[0]}")
+
+    def _is_vendor_library(self, name: str) -> bool:
+        library = self._catalog.library(name)
+        return bool(library and library.role in ("library", "compiler") and name.startswith("nvidia-"))
 
     def _is_torch_extension(self, candidate: Candidate, on_torch: list[PackagingRequirement]) -> bool:
         if candidate.name == TORCH or candidate.basis is None:
@@ -209,9 +215,13 @@ class Dependencies:
         return UnusableParent(f"<usable {candidate.name}>", incompatibility=reason)
 
 
+def _name(requirement: PackagingRequirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
 def _spare_parts(requirements: Iterable[PackagingRequirement], runtime: Runtime) -> set[str]:
     """Of `nixl-cu12` and `nixl-cu13`, required together, the one that is not for the runtime."""
-    names = {canonicalize_name(parsed.name) for parsed in requirements}
+    names = set(map(_name, requirements))
     twins = {name: re.sub(r"(?<=-cu)\d\d$", runtime.line.number, name) for name in names if runtime.kind == "cuda"}
     return {name for name, twin in twins.items() if twin != name and twin in names}
 

@@ -125,7 +125,7 @@ class Requirement:
     lenient: bool = False
     #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
     vouched: bool = False
-    #: Its parent has such a part for each CUDA major and loads one. This one is for another major than the fork's.
+    #: Its parent declares it and will not load it: a part for another CUDA major, or a GPU library on the CPU.
     spare: bool = False
     #: For one that comes from the parent's binaries: a clause that says why, such as "for libcublas.so.12".
     needed_for: str | None = None
