@@ -46,7 +46,10 @@ class Probes:
         """What its binaries hold and need. Frameworks, vendors' libraries and well-known CPU packages are not read."""
         if distribution not in self._inspections:
             rules, name = self._session.rules, distribution.name
-            is_read = distribution.listed is None and not (distribution.stand_in or is_cpu_project(name, rules))
+            is_pure = bool(distribution.record) and not distribution.shared_objects
+            is_read = distribution.listed is None and not (
+                is_pure or distribution.stand_in or is_cpu_project(name, rules)
+            )
             if is_read and (distribution.is_scanned or distribution.role == "extension"):
                 inspection = self._inspector.of_installed(name, distribution.version, self._platform, distribution.info)
             else:
