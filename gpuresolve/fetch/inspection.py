@@ -10,10 +10,13 @@ from typing import Literal
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
+from gpuresolve.binary.elf import ElfFile
 from gpuresolve.binary.evidence import gather, sound
 from gpuresolve.binary.packages import file_member, report_on_members
+from gpuresolve.binary.region import open_region
 from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.signs import is_cpu_project, sign_in_files, sign_in_metadata
+from gpuresolve.binary.torch_symbols import read_symbols
 from gpuresolve.binary.wheel_facts import is_listed, linkage_from_names, own_libraries, wheel_facts
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
 from gpuresolve.fetch.library_builds import LibraryBuild, build_of_file, completed, is_pure
@@ -135,14 +138,17 @@ class Inspector:
         """What the torch in `site` exports, for `match_exports`; None if its libraries cannot be read."""
         patterns = Subject.of_library("torch", self._session.rules).method.exports
         # Not by RECORD: in a conda prefix these are links to another package's files.
-        files = {str(file): file for pattern in patterns for file in sorted(site.glob(pattern))}
+        files = [file for pattern in patterns for file in sorted(site.glob(pattern))]
 
         def read() -> FileReport:
-            reports = sound(report_on_members((file_member(file, path) for path, file in files.items()), opened=False))
-            return FileReport("", torch_exports=tuple({value for r in reports for value in r.torch_exports}))
+            exported: set[int] = set()
+            for file in files:
+                with open_region(file) as region:
+                    exported.update(read_symbols(ElfFile(region)).torch_exports)
+            return FileReport("", torch_exports=tuple(exported))
 
         try:
-            report = self._cache.remembered(FileReport, files_key(files.values()), read)
+            report = self._cache.remembered(FileReport, files_key(files), read)
         except (BadInput, OSError):
             return None
         return set(report.torch_exports) or None

@@ -139,3 +139,9 @@ def test_a_damaged_table_does_not_stop_an_import(environment):
 
 def test_the_hook_is_written_for_the_oldest_python():
     assert ast.parse(Path(preload_hook.__file__).read_text(), feature_version=(3, 7)).body
+
+
+def test_a_conda_prefix_supplies_its_pip_part(environment):
+    write_files(environment.prefix, library("lib/libcublas.so.12") | {"conda-meta/history": ""})
+    put(environment, dependent(needs=["libcublas.so.12"], runpath="$ORIGIN"))
+    assert loaded(environment, "import speech") == ["../../libcublas.so.12"]

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from support import installs
 from support.device_code import fatbin
-from support.environments import snapshot
+from support.environments import output_of, snapshot
 from support.index import LINUX
 from support.linking import library
+from support.projects import calls, make_sdist
 
 H100 = ("--target", "driver+580-sm+90")
 
@@ -65,3 +67,28 @@ def test_a_bundle_that_turns_out_not_to_fit_is_refused(index, cli):
     assert cli("prefetch", "solver", "-o", "bundle", *H100).code == 0
     result = cli("install", "--from", "bundle", *H100)
     assert result.code == 1 and "no code for sm+90" in result.err and not Path(".venv").exists()
+
+
+def test_a_wheel_that_was_built_from_source_gets_its_libraries(cli, tmp_path):
+    core = library("_core.so", needs=["libcublas.so.12"], fatbin=fatbin("90"))["_core.so"]
+    setup = f"""
+import wheels
+make = wheels.make_wheel
+wheels.make_wheel = lambda *words, files, **fields: make(*words, files=files | {{"solver/_core.so": {core!r}}}, **fields)
+"""
+    make_sdist(tmp_path / "links", "solver", "1.0", tag=LINUX, files={"setup.py": setup})
+    installed = versions(cli("install", "solver", "--find-links", "links", "--json", *H100))
+    assert installed["solver"] == ("1.0", "measured") and "nvidia-cublas-cu12" in installed
+    load = "import solver, ctypes; ctypes.CDLL(solver.__path__[0] + '/_core.so'); print('loaded')"
+    assert output_of(".venv/bin/python", "-c", load) == "loaded"
+    assert calls().count("solver wheel") == 1
+
+
+def test_a_local_library_supplies_a_wheel_that_has_no_search_path(index, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_HOME", str(installs.toolkit(tmp_path / "cuda")))
+    add_hidden(index, "1.0", "90")
+    assert versions(cli("install", "solver", "--local", "prefer", "--json", *H100))["nvidia-cublas-cu12"][0].endswith(
+        "+local"
+    )
+    load = "import solver, ctypes; ctypes.CDLL(solver.__path__[0] + '/_core.so'); print(open('/proc/self/maps').read())"
+    assert f"{tmp_path}/cuda/lib64/libcublas.so.12" in output_of(".venv/bin/python", "-c", load)
