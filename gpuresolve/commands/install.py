@@ -54,11 +54,18 @@ def install(
 
         def solve_again() -> Plan:
             solved = with_reinstalls(_plan(inputs, None, None, environment, session)[0], environment, amended)
-            if (solved.to_json()["packages"], solved.warnings) != (plan.to_json()["packages"], plan.warnings):
+            if _files(solved) != _files(plan) or set(solved.warnings) - set(plan.warnings):
+                session.reporter.note("the binaries of the downloaded wheels change the plan; nothing is installed yet")
                 on_plan(solved)
             return solved
 
         return deploy(plan, environment, amended, solve_again=None if lock or bundle else solve_again)
+
+
+def _files(plan: Plan) -> set[tuple[str, str, str | None]]:
+    return {
+        (package.name, package.version, package.file.filename if package.file else None) for package in plan.packages
+    }
 
 
 def _cache_for(bundle: Path | None, prefix: Path | None, session: Session) -> AbstractContextManager[Session]:

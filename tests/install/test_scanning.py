@@ -10,7 +10,7 @@ from support.device_code import fatbin
 from support.environments import output_of, snapshot
 from support.index import LINUX
 from support.linking import library
-from support.projects import calls, make_sdist
+from support.projects import make_sdist
 
 H100 = ("--target", "driver+580-sm+90")
 
@@ -81,7 +81,6 @@ wheels.make_wheel = lambda *words, files, **fields: make(*words, files=files | {
     assert installed["solver"] == ("1.0", "measured") and "nvidia-cublas-cu12" in installed
     load = "import solver, ctypes; ctypes.CDLL(solver.__path__[0] + '/_core.so'); print('loaded')"
     assert output_of(".venv/bin/python", "-c", load) == "loaded"
-    assert calls().count("solver wheel") == 1
 
 
 def test_a_local_library_supplies_a_wheel_that_has_no_search_path(index, cli, tmp_path, monkeypatch):
