@@ -73,8 +73,8 @@ def test_a_wheel_that_was_built_from_source_gets_its_libraries(cli, tmp_path):
     core = library("_core.so", needs=["libcublas.so.12"], fatbin=fatbin("90"))["_core.so"]
     setup = f"""
 import wheels
-make = wheels.make_wheel
-wheels.make_wheel = lambda *words, files, **fields: make(*words, files=files | {{"solver/_core.so": {core!r}}}, **fields)
+make, native = wheels.make_wheel, {{"solver/_core.so": {core!r}}}
+wheels.make_wheel = lambda *words, files, **fields: make(*words, files=files | native, **fields)
 """
     make_sdist(tmp_path / "links", "solver", "1.0", tag=LINUX, files={"setup.py": setup})
     installed = versions(cli("install", "solver", "--find-links", "links", "--json", *H100))
