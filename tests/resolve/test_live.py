@@ -27,3 +27,26 @@ def test_real_refusal(cli):
     result = cli("resolve", "cutensor<1.6.2", "--cuda", "12.1", "--target", f"{MACHINE}-driver+535-sm+80", "--json")
     assert (result.code, result.json["error"]) == (1, "cuTENSOR <1.6.2 unsupported on cuda+12.1")
     assert [way["summary"] for way in result.json["ways_out"]] == ["use CUDA 11", "use cuTENSOR 1.6.2"]
+
+
+def resolved(cli, asked, gpu):
+    target = f"linux-x86_64-glibc+2.35-python+3.11-{gpu}"
+    flags = ("--no-vendor-indexes", "--exclude-newer", "2026-12-24", "--json")
+    return cli("resolve", *asked.split(), "--target", target, *flags).json
+
+
+@pytest.mark.parametrize("asked", ["faster-whisper", "faster-whisper torch", "vllm==0.16.0 torch==2.9.1"])
+def test_a_wheel_for_cuda_12_keeps_a_cuda_13_driver_on_cuda_12(cli, asked):
+    answer = resolved(cli, asked, "driver+590-sm+89")
+    assert answer["runtime"].startswith("cuda+12")
+    assert "nvidia-cublas-cu12" in {package["name"] for package in answer["packages"]}
+
+
+def test_faiss_without_hopper_code_is_refused_with_the_gpus_that_it_covers(cli):
+    answer = resolved(cli, "faiss-gpu-cu12==1.13.2", "driver+550-sm+90")
+    assert "no code for sm+90 (only sm+70,80)" in answer["reasons"][0]["message"]
+
+
+def test_auto_gptq_gets_the_torch_that_it_links_with(cli):
+    packages = resolved(cli, "auto-gptq==0.7.1", "driver+535-sm+80")["packages"]
+    assert {package["name"]: package["version"] for package in packages}["torch"] == "2.2.2"

@@ -6,10 +6,13 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.model.build import CPU
 from gpuresolve.model.request import Installed
 from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.pypi.sonames import supplying
+from gpuresolve.resolver.pypi.torch_extensions import TORCH, mismatch
 from gpuresolve.rules.libraries import LIBRARIES, provided_name
 from gpuresolve.util.lenient import lenient_requirement
 
@@ -105,6 +108,8 @@ class InstalledPackages:
         """Whether this solution breaks the package. Requirements that were already unmet do not count."""
         if not self._replaced and not self._clashing:
             return False
+        if self._loses_what_it_links(installed):
+            return True
         chosen, library = self._solution.chosen, self._catalog.library(installed.name)
         if library and library.follows in self._replaced:
             runtime, framework_runtime = (
@@ -130,6 +135,25 @@ class InstalledPackages:
             ):
                 return True
         return False
+
+    def _loses_what_it_links(self, installed: Installed) -> bool:
+        """Whether the solution takes away a soname or torch symbols that its binaries need and its metadata omits."""
+        if not (TORCH in self._replaced or self.removed):
+            return False
+        catalog = self._catalog
+        candidate = catalog.installed_candidate(installed)
+        if candidate.linkage is None:
+            return False
+        if TORCH in self._replaced and needs_torch(candidate.linkage):
+            torches = catalog.installed_candidate(catalog.installed[TORCH]), self._solution.chosen[TORCH]
+            before, after = (mismatch(candidate.linkage.torch_symbols, torch, catalog) for torch in torches)
+            if after and not before:
+                return True
+        return candidate.runtime is not None and any(
+            supplier.name in self.removed
+            for soname in candidate.linkage.requires
+            for supplier in supplying(soname, catalog, candidate.runtime)
+        )
 
     @functools.cached_property
     def _installed_substitutes(self) -> dict[str | None, str]:
