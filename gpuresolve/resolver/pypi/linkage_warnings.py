@@ -47,8 +47,11 @@ def _other_vendor(candidate: Candidate, solution: Solution) -> Iterator[str]:
 
 def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
     catalog, fork = solution.solver.catalog, solution.solver.fork
-    # A dependency that was not read, such as one of TensorRT's stubs, may hold anything, and has its own warning.
-    if any(solution.chosen[name].basis == "unchecked" for name in solution.edges[candidate.name]):
+    # A dependency that was not read may hold anything, and has its own warning. So may a sibling of the same
+    # metapackage: TensorRT's bindings do not depend on its libraries.
+    siblings = (names for names in solution.edges.values() if candidate.name in names)
+    from_vendors = (name for names in siblings for name in names if catalog.indexes.is_vendor_package(name))
+    if any(solution.chosen[name].basis == "unchecked" for name in (*solution.edges[candidate.name], *from_vendors)):
         return
     linkages = [package.linkage for package in solution.chosen.values() if package.linkage]
 

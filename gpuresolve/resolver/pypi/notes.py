@@ -30,7 +30,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
             yield from unfit_installed(candidate.name, solver)
         if catalog.settings.local == "prefer" and root:
             yield from missing_locally(root, solver)
-        if candidate.file.is_source:
+        if candidate.file.is_source and candidate.name not in catalog.replacements:
             yield f"{candidate} has only a source distribution for this platform, and must be built"
         if root:
             yield from _cpu_distribution(candidate, solution)
