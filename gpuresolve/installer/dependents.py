@@ -110,9 +110,7 @@ class DependencyGraph:
     def _is_requested(self, installed: Installed) -> bool:
         """uv marks everything that it installs as requested, which must not keep a framework's runtime."""
         library = library_of(installed.name, self._rules)
-        is_runtime = (
-            library[1].role not in ("framework", "extension") if library else installed.name.startswith("nvidia-")
-        )
+        is_runtime = library[1].is_runtime_part if library else installed.name.startswith("nvidia-")
         return installed.requested and not (is_runtime and _installer(installed) == "uv")
 
     def _link_wheels(self) -> None:

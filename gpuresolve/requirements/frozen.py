@@ -97,6 +97,9 @@ def _retargeted(requirement: Requirement, rules: Rules, in_a_list: bool) -> Requ
         return changed
     if library.role in ("framework", "extension"):
         return _by_library_name(changed, key, library)
+    if library.standalone:
+        # A plug-in comes back through its package's extra for the new runtime.
+        return None if in_a_list and library.runtime_extras else changed
     if in_a_list:
         return None
     if library.request and library.distributions[name]:

@@ -72,6 +72,8 @@ class Library:
     optional: str | None = None
     #: The GPUs that it does not support lack that feature anyway, so a plan need not mention the loss.
     quiet: bool = False
+    #: People use it for its own sake, so it does not come and go with a framework's runtime.
+    standalone: bool = False
     #: Its GPU builds also work on a machine with no GPU.
     runs_on_cpu: bool = False
     #: Its distributions write the same files, so an environment holds only one.
@@ -101,6 +103,16 @@ class Library:
             Runtime.parse(fill_version(template, Version("1.0")))
         if unlisted := sorted({*self.provides, *self.provides.values()} - self.distributions.keys()):
             raise ValueError(f"provides names {unlisted[0]}, which is not among the distributions")
+
+    @property
+    def is_runtime_part(self) -> bool:
+        """Whether it is there to serve a framework, like cuBLAS, and may be dropped when that changes its runtime."""
+        return self.role not in ("framework", "extension") and not self.standalone
+
+    @property
+    def has_own_runtime(self) -> bool:
+        """Whether, like XGBoost, it has no say in the runtime of an environment that already holds it."""
+        return self.standalone and self.runs_on_cpu
 
     def rule_for(self, distribution: str) -> "Library":
         """The rule for one distribution. A CPU-only one keeps just the fields about the files that it shares."""

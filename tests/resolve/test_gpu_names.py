@@ -131,3 +131,14 @@ def test_placeholder_is_refused_and_the_real_package_offered(index, resolve, nam
     assert result.code == 1
     assert f"{name} 1.0.2 is only a placeholder, with no code; the real package is {real}." in result.err
     assert result.json["ways_out"][0]["command"].startswith(f"gpuresolve resolve {real} ")
+
+
+def test_retargeting_keeps_the_pins_of_packages_that_are_used_for_their_own_sake(index, resolve, tmp_path):
+    index.add_torch("2.8.0", "cu128", ["80"])
+    pins = {"xgboost": "2.0", "bitsandbytes": "0.40", "faiss-gpu": "1.7"}
+    for name, version in pins.items():
+        index.add(name, version)
+        index.add(name, "9.0")
+    frozen = tmp_path / "frozen.txt"
+    frozen.write_text("torch==2.8.0+cu118\n" + "".join(f"{name}=={version}\n" for name, version in pins.items()))
+    assert versions(resolve(CUDA_12, "-r", str(frozen), "--retarget")) == {"torch": "2.8.0", **pins}

@@ -63,7 +63,7 @@ class InstalledPackages:
 
         def clashes(name: str) -> bool:
             library = catalog.library(name)
-            if library is None:
+            if library is None or library.has_own_runtime:
                 return False
             if library.exclusive and catalog.library_key(name) in claimed:
                 return True
@@ -78,7 +78,7 @@ class InstalledPackages:
         assert library
         if self._catalog.library_key(name) in map(self._catalog.library_key, self._solution.chosen):
             return False
-        return library.role in ("framework", "extension") or (bool(library.request) and not self._users(name))
+        return not library.is_runtime_part or (bool(library.request) and not self._users(name))
 
     def _successor(self, name: str) -> str:
         key = self._catalog.library_key(name)
@@ -86,7 +86,7 @@ class InstalledPackages:
 
     def _is_orphan(self, name: str, gone: set[str]) -> bool:
         library = self._catalog.library(name)
-        if library is None or library.role in ("framework", "extension") or library.distributions[name] == "none":
+        if library is None or not library.is_runtime_part or library.distributions[name] == "none":
             return False
         users = self._users(name)
         return bool(users) and users <= self._replaced | gone

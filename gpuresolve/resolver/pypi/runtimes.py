@@ -75,10 +75,10 @@ def _changes(catalog: Catalog, fork: RuntimeFork) -> int:
     runtimes = [
         catalog.installed_candidate(installed).runtime
         for installed in catalog.installed.values()
-        if catalog.library(installed.name)
+        if (rule := catalog.library(installed.name)) and not rule.has_own_runtime
     ]
     for name, version in catalog.request.preferred.items():
-        if library := catalog.library(name):
+        if (library := catalog.library(name)) and not library.has_own_runtime:
             runtimes.append(library.implied_runtime(name, version))
     return sum(1 for runtime in runtimes if runtime and runtime != CPU and not runtime.agrees(fork.runtime.line))
 
