@@ -1,6 +1,6 @@
 """A matrix product and a convolution in each framework.
 
-The environment's own Python runs this text, so it imports nothing of gpuresolve and keeps to Python 3.9.
+The environment's own Python runs this text, so it imports nothing of gpuresolve and keeps to Python 3.7.
 The numbers are small integers, for which every precision that a GPU may choose gives exact results.
 """
 

@@ -19,19 +19,25 @@ ALWAYS_NEWEST = frozenset({"certifi", "pytz", "tzdata"})
 
 def distance(versions: Sequence[Version], origin: Version, version: Version) -> int:
     """How many releases lie between the two. `versions` are sorted, and need not hold `origin`."""
-    start, end = bisect_left(versions, origin), bisect_left(versions, version)
-    if version < origin:
-        return (start - end) * _BACKWARD_COST
-    return end - start + (origin not in versions[start : start + 1])
+    start = bisect_left(versions, origin)
+    return _steps(start, bisect_left(versions, version), origin not in versions[start : start + 1])
 
 
 def nearest_first(versions: Iterable[Version], origin: Version) -> list[Version]:
     """Other patch releases of the same feature release go before all others."""
     ordered = sorted(set(versions))
-    return sorted(
-        ordered,
-        key=lambda version: (version.release[:2] != origin.release[:2], distance(ordered, origin, version)),
-    )
+    start, series = bisect_left(ordered, origin), origin.release[:2]
+    is_missing = origin not in ordered[start : start + 1]
+
+    def key(place: int) -> tuple[bool, int, int]:
+        return ordered[place].release[:2] != series, _steps(start, place, is_missing), -place
+
+    return [ordered[place] for place in sorted(range(len(ordered)), key=key)]
+
+
+def _steps(start: int, end: int, is_missing: bool) -> int:
+    """A missing origin lies just before `start`."""
+    return (start - end) * _BACKWARD_COST if end < start else end - start + is_missing
 
 
 def era_of(pinned: Iterable[datetime], python: Version) -> datetime | None:
@@ -70,7 +76,8 @@ def summarize(changes: Sequence[PinChange]) -> str:
 
 
 def _step(change: PinChange) -> str:
-    return _brief(change.before) + (f" to {_brief(change.after)}" if change.after else "")
+    where = "pip's " * (change.source == "conda-to-pip")
+    return _brief(change.before) + (f" to {where}{_brief(change.after)}" if change.after else "")
 
 
 def _brief(requirement: str) -> str:

@@ -33,15 +33,12 @@ def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt:
     groups = chain(own, suggestions(request, session.settings, session.rules, reasons, nearest))
     search = _Search(request, session, attempt)
     ways_out = [*search.split(), *islice(search.first_of_each(groups), MAX_WAYS_OUT)]
-    if len(ways_out) < 2 and not session.settings.relax:
-        ways_out += islice(search.first_of_each(last_resorts(request, session, reasons)), 1)
-    relaxed = (
-        []
-        if session.settings.relax
-        else list(search.first_of_each([[Suggestion(_relaxed, request.inputs, {"relax": True})]]))
-    )
-    # It is offered wherever it solves: first for a file, where the others leave the editing to the user.
-    ways_out = [*relaxed, *ways_out[:MAX_WAYS_OUT]] if request.inputs.files else [*ways_out[:MAX_WAYS_OUT], *relaxed]
+    has_few, ways_out = len(ways_out) < 2, ways_out[:MAX_WAYS_OUT]
+    if not (session.settings.relax or session.settings.write_relaxed):
+        relaxed = list(search.first_of_each([[Suggestion(_relaxed, request.inputs, {"relax": True})]]))
+        # It goes first for a file, where the others leave the editing to the user.
+        ways_out = [*relaxed, *ways_out] if request.inputs.files else [*ways_out, *relaxed]
+        ways_out += islice(search.first_of_each(last_resorts(request, session, reasons)), has_few)
     if any(word != redact(word) for word in flags_for(session.settings, session.configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
     return ways_out

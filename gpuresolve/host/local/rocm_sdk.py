@@ -1,6 +1,6 @@
 """What frameworks call of AMD's `rocm_sdk` module, served from the installed ROCm that this environment links to.
 
-This file is copied into environments, so it must run on Python 3.9 and import nothing of gpuresolve.
+This file is copied into environments, so it must run on Python 3.7 and import nothing of gpuresolve.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.planning import CondaBackend
-from gpuresolve.resolver.conda.relaxed_specs import RelaxedSpecs, framework_roots
+from gpuresolve.resolver.conda.relaxed_specs import NoRelaxation, RelaxedSpecs, framework_roots
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.relax import relax
@@ -27,7 +27,7 @@ class RelaxingCondaBackend(CondaBackend):
                 return min(self._answers(given, as_wheels), key=lambda answer: len(answer.plan.relaxed))
             except Refusal as refusal:
                 refusals.append(refusal)
-        raise refusals[0]
+        raise refusals[0].explained() if isinstance(refusals[0], NoRelaxation) else refusals[0]
 
     def _answers(self, given: Candidates, as_wheels: bool) -> Iterator[Answer]:
         """An answer for each Python worth trying, since the conda part does not know which ones the wheels suit."""

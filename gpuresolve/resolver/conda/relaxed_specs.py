@@ -7,6 +7,7 @@ and only then with the nearest others.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -34,6 +35,7 @@ from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, describe, distance, era_note, era_of, nearest_first
 from gpuresolve.resolver.wording import sentences
 from gpuresolve.rules.pythons import PYTHONS
+from gpuresolve.util.errors import Refusal
 
 
 def framework_roots(candidates: Candidates) -> dict[CondaSpec, str]:
@@ -48,9 +50,20 @@ def framework_roots(candidates: Candidates) -> dict[CondaSpec, str]:
     }
 
 
+class NoRelaxation(Refusal):
+    """No change of pins helps. Finding out why is slow, so that waits until nothing else is left to try."""
+
+    def __init__(self, unpinned: Candidates) -> None:
+        super().__init__("no change of pins helps")
+        self._unpinned = unpinned
+
+    def explained(self) -> Refusal:
+        return refuse(Solver(self._unpinned))
+
+
 class RelaxedSpecs:
     def __init__(self, given: Candidates, ruled_out: Sequence[Version], *, as_wheels: bool) -> None:
-        """`ruled_out` are Pythons not to use. Raises Refusal if no change of pins helps."""
+        """`ruled_out` are Pythons not to use. Raises NoRelaxation if no change of pins helps."""
         self._given, self._rules, self._ruled_out = given, given.session.rules, ruled_out
         self._request, self._as_wheels = given.conda_request, as_wheels
         self._changes: list[PinChange] = []
@@ -102,15 +115,20 @@ class RelaxedSpecs:
             roots.append(CondaSpec("python", typed="python"))
         free = self._with([replace(root, rest="") for root in roots], None)
         if not all(root.library or free.records(root.name) for root in roots):
-            raise refuse(Solver(free))
+            raise NoRelaxation(free)
         pins = [root for root in roots if root.version not in (None, "*") and root.name != "python"]
         solver = Solver(free)
-        fixed = list(solver.constraints)
+        fixed, for_gpu = list(solver.constraints), _gpu_roots(solver)
+        runtimes = [runtime for runtime in solver.runtimes() if not for_gpu or solver.solve(runtime, for_gpu)]
+        if not runtimes:
+            raise NoRelaxation(free)
         for python in self._pythons(newest_first=not pins) if free.records("python") else [None]:
             solver.constraints = [*fixed, *filter(None, [python])]
-            if solutions := list(filter(None, (self._lowest(solver, runtime, pins) for runtime in solver.runtimes()))):
-                return self._adopt(min(solutions, key=lambda solution: self._cost(solution, pins)), roots, python)
-        raise refuse(Solver(self._with(free.roots, self._request.python_pin)))
+            solutions = filter(None, (self._lowest(solver, runtime, pins) for runtime in runtimes))
+            # Without GPU packages, the runtime makes no difference.
+            if nearest := list(islice(solutions, None if for_gpu else 1)):
+                return self._adopt(min(nearest, key=lambda solution: self._cost(solution, pins)), roots, python)
+        raise NoRelaxation(self._with(free.roots, self._request.python_pin))
 
     def _leave_to_pip(self) -> list[PinChange]:
         """Ask for the frameworks as wheels, which bring their own CUDA."""
@@ -153,7 +171,7 @@ class RelaxedSpecs:
         free = solver.candidates.roots
         solver.strategy = "highest"
         # The GPU packages rule most Pythons out, and alone they do so quickly.
-        for_gpu = [root for root in free if root.name in solver.decisions.builds.names]
+        for_gpu = _gpu_roots(solver)
         newest = solver.solve(runtime, free) if not for_gpu or solver.solve(runtime, for_gpu) else None
         if newest is None or not pins:
             return newest
@@ -253,6 +271,10 @@ class RelaxedSpecs:
 
     def _is_for_python(self, root: CondaSpec) -> bool:
         return any(distributions_in(record, self._rules) for record in self._given.records(root.name)[-1:])
+
+
+def _gpu_roots(solver: Solver) -> list[CondaSpec]:
+    return [root for root in solver.candidates.roots if root.name in solver.decisions.builds.names]
 
 
 def _outside(root: CondaSpec, solution: Solution) -> RepoDataRecord | None:

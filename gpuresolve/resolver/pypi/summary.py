@@ -14,6 +14,7 @@ from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.notes import choice_notes
 from gpuresolve.resolver.pypi.overrides import override_warnings
+from gpuresolve.resolver.pypi.pin_gaps import gap_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.source_builds import build_notes, build_warnings
@@ -112,6 +113,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     yield from unused_folder_warnings(chosen, catalog)
     yield from build_warnings(chosen, catalog, solver.fork)
     yield from override_warnings(solution)
+    yield from gap_warnings(solution)
     for title, fault in catalog.indexes.outages.items():
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
