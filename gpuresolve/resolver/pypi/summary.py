@@ -161,6 +161,9 @@ def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
     libraries = {candidate.name: library for candidate in heavy if (library := catalog.library(candidate.name))}
     able = [name for name, library in libraries.items() if library.runs_on_cpu and library.role == "framework"]
     unable = [name for name in libraries if name in asked and not libraries[name].runs_on_cpu]
+    if not unable:
+        # XGBoost brings NCCL, and is what the user should hear about.
+        able = able or [candidate.name for candidate in solution.chosen.values() if candidate.gpu_is_optional]
     subject = listed(list(dict.fromkeys(title_of(name, catalog) for name in unable or able or [heavy[0].name])))
     runs = "runs on the CPU too" if able and not unable else "needs a GPU to do its work"
     cost = sum(candidate.file.size or 0 for candidate in heavy if candidate.file)
