@@ -88,7 +88,9 @@ def audit(
 ) -> Audit:
     """Examine the environments named, and those below the folders in `under`."""
     paths = [*prefixes, *(prefix for folder in under for prefix in environments_under(folder, session.reporter))]
-    by_real_path = {os.path.realpath(path): Environment(path).prefix for path in reversed(paths)}
+    # Of several names for one environment, one that is no link is kept.
+    paths.sort(key=lambda path: not os.path.islink(path))
+    by_real_path = {os.path.realpath(path): Environment(path).prefix for path in paths}
     paths = sorted(by_real_path.values())
     if not paths:
         raise BadInput("found no virtual environment or conda prefix to examine")

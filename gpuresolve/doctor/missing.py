@@ -134,7 +134,7 @@ def _finding(
         elif all(_is_preloaded_part(lookup, inventory) for lookup in lookups):
             message, certain = f"{message} Only kernels that are compiled at run time are affected.", False
         fix = fixes.put_first(":".join(folders))
-        if dependent.is_scanned and not dependent.conda:
+        if not dependent.conda and (dependent.is_scanned or set(names) <= inventory.probes.sonames_used(dependent)):
             # The import hook lasts, where a variable serves only one shell.
             remedy = Remedy(preload=(dependent.name,), otherwise=fix)
     else:

@@ -57,6 +57,13 @@ class Probes:
             self._inspections[distribution] = inspection
         return self._inspections[distribution]
 
+    def sonames_used(self, distribution: Distribution) -> set[str]:
+        """Those that it is known to link or open, also if it is a framework. The import hook can load these."""
+        facts = self._inspector.of_installed(
+            distribution.name, distribution.version, self._platform, distribution.info
+        ).facts
+        return {*facts.linkage.links, *facts.linkage.opens} if facts and facts.linkage else set()
+
     def torch_exports(self, torch: Distribution) -> set[int] | None:
         return self._inspector.torch_exports(torch.site)
 

@@ -85,7 +85,7 @@ def root_for(package: Distribution, is_free: bool) -> Root:
 
 
 def is_imported(package: Distribution) -> bool:
-    """Whether programs are written against it, so that each release further from the installed one is a risk."""
+    """Whether people ask for it in its own right, rather than get it as a library of something else."""
     return package.role in (None, "framework", "extension") or package.is_scanned
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.commands import planning
-from gpuresolve.commands.repair.requirements import Needs, Root, ceilings, is_imported, is_users_own, root_for
+from gpuresolve.commands.repair.requirements import Needs, Root, ceilings, is_users_own, root_for
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding
@@ -22,6 +22,7 @@ from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.errors import Fault, GpuresolveError, Refusal, Unreachable
 from gpuresolve.util.reporter import Reporter
 
@@ -104,7 +105,8 @@ class RepairSolver:
     def _nearest(self, solved: Solved, needs: Needs) -> Solved:
         """Move each package only as far as the first release series that works, where the solver takes the newest."""
         for position, root in enumerate(solved.roots):
-            if not (root.installed and is_imported(root.installed)) or root.specifier:
+            # The vendors' C libraries keep their interface within a soname, so for those the newest is as safe.
+            if not root.installed or root.specifier or root.installed.key in self._session.rules[LAYOUTS]:
                 continue
             newest = self._version_in(solved.plan, root.installed)
             for ceiling in ceilings(root.installed.version, newest)[:MAX_SERIES] if newest else ():

@@ -1,0 +1,60 @@
+"""Files that are missing or changed, and packages that others hide."""
+
+import os
+
+import pytest
+
+from support.linking import Site, add_torch, library, write_files
+
+
+def test_a_lost_module_is_an_error_only_in_a_gpu_package(site, doctor):
+    add_torch(site, "2.10.0", "12.8").add("plain", "1.0", {"plain/a,b.py": "x", "plain/core.py": "x = 1"})
+    (site.folder / "plain/core.py").unlink()
+    assert "plain/core.py is missing" in doctor().only("damaged-files", "warning")[0]
+    (site.folder / "torch/version.py").rename(site.folder / "torch/version.txt")
+    assert ("damaged-files", "error") in doctor().kinds
+
+
+def test_a_change_of_the_same_size_takes_verify(site, doctor):
+    site.add("plain", "1.0", {"plain/core.py": "x = 1", "plain/data.bin": "1"})
+    write_files(site.folder, {"plain/core.py": "x = 2", "plain/data.bin": "22"})
+    assert doctor().findings == []
+    message, _ = doctor("driver+580-sm+90", "--verify").only("damaged-files", "warning")
+    assert "plain/core.py and plain/data.bin are changed" in message
+
+
+def test_what_installers_and_images_do_is_no_damage(site, doctor):
+    pruned = {"plain/tests/test_a.py": "x", "space/__init__.py": "", "plain/compiled.py": "x"}
+    pruned |= library("plain/libunused.so")
+    site.add("plain", "1.0", pruned | {"../../../bin/tool.py": "#!python", "cv2/x.py": "1", "plain/wrong.py": "1"})
+    site.add("headless", "1.0", {"cv2/x.py": "22"})
+    for path in pruned:
+        (site.folder / path).unlink()
+    write_files(site.folder, {"plain/compiled.pyc": "", "../../../bin/tool.py": "#!/a/python", "plain/wrong.py": "22"})
+    os.utime(site.folder / "plain/wrong.py", (1, 1))
+    assert doctor().findings == []
+
+
+def test_pythonpath_hides_torch(site, doctor, tmp_path, monkeypatch):
+    add_torch(site, "2.10.0", "12.8").add("space", "1.0", {"space/a.py": ""})
+    module = add_torch(Site(tmp_path / "module"), "2.1.0", None).folder
+    write_files(tmp_path / "harmless", {"space/b.py": "", "mine.py": ""})
+    monkeypatch.setenv("PYTHONPATH", f"{site.folder}:{tmp_path}/harmless")
+    assert doctor().findings == []
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/harmless:{module}")
+    message, fix = doctor().only("shadowed-package")
+    assert "torch 2.10.0 (by 2.1.0)" in message and fix == f"export PYTHONPATH={tmp_path}/harmless"
+
+
+@pytest.mark.parametrize("is_conda", [False, True])
+def test_the_users_site_comes_before_a_conda_prefix_but_not_a_venv(site, doctor, tmp_path, monkeypatch, is_conda):
+    add_torch(site, "2.10.0", "12.8")
+    add_torch(Site(tmp_path / "user"), "2.1.0", None)
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "user"))
+    monkeypatch.delenv("PYTHONNOUSERSITE", raising=False)
+    if is_conda:
+        (site.prefix / "pyvenv.cfg").unlink()
+        (site.prefix / "conda-meta").mkdir()
+        assert doctor().only("shadowed-package")[1] == "export PYTHONNOUSERSITE=1"
+        monkeypatch.setenv("PYTHONNOUSERSITE", "1")
+    assert doctor().findings == []
