@@ -24,11 +24,18 @@ from gpuresolve.commands.explain import explain as _explain
 from gpuresolve.commands.index.updating import IndexUpdate
 from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.commands.install import install as _install
+from gpuresolve.commands.listing import InstalledPackage, Listing
+from gpuresolve.commands.listing import list_packages as _list_packages
+from gpuresolve.commands.project.locking import ProjectLock, lock_project
 from gpuresolve.commands.repair.proposal import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.resolve import resolve as _resolve
 from gpuresolve.commands.resolve import resolve_for_uv
 from gpuresolve.commands.sessions import new_session
+from gpuresolve.commands.sync import Synchronization
+from gpuresolve.commands.sync import sync as _sync
+from gpuresolve.commands.uninstall import Uninstallation
+from gpuresolve.commands.uninstall import uninstall as _uninstall
 from gpuresolve.doctor.audit import Audit, AuditEntry
 from gpuresolve.doctor.audit import audit as _audit
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
@@ -39,6 +46,7 @@ from gpuresolve.host.local.variables import variables_here
 from gpuresolve.lock.compare import Change, Changes, Pin
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.detection import Detection, Fact, Gpu, Problem
+from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
@@ -72,12 +80,16 @@ __all__ = [
     "IndexUpdate",
     "Inputs",
     "Installation",
+    "InstalledPackage",
     "Launch",
+    "Listing",
     "LocalLibrary",
     "Package",
     "Pin",
+    "PinChange",
     "Plan",
     "Problem",
+    "ProjectLock",
     "Refusal",
     "Remedy",
     "Repair",
@@ -85,7 +97,9 @@ __all__ = [
     "Reporter",
     "Runtime",
     "Settings",
+    "Synchronization",
     "Target",
+    "Uninstallation",
     "WayOut",
     "audit",
     "container",
@@ -94,10 +108,14 @@ __all__ = [
     "env",
     "explain",
     "install",
+    "list_packages",
+    "lock",
     "prefetch",
     "repair",
     "resolve",
     "scan",
+    "sync",
+    "uninstall",
     "update_index",
     "uv_tables",
 ]
@@ -154,6 +172,64 @@ def install(
     """Install requirements, a lock or a bundle. The result's `ok` says whether `doctor` found no error."""
     with _running(settings, reporter) as session:
         return _install(_inputs(wanted), session, lock=_path(lock), bundle=_path(bundle))
+
+
+def lock(
+    wanted: Wanted = (),
+    *,
+    check: bool = False,
+    add_targets: Iterable[str] = (),
+    fresh: bool = False,
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> ProjectLock:
+    """Lock the project in the current folder. With `check`, write nothing and raise `Refusal` if the lock is stale."""
+    with _running(settings, reporter) as session:
+        return lock_project(_inputs(wanted), session, check=check, add_targets=tuple(add_targets), fresh=fresh)
+
+
+def sync(
+    *,
+    extras: Iterable[str] = (),
+    groups: Iterable[str] = (),
+    all_extras: bool = False,
+    all_groups: bool = False,
+    default_groups: bool = True,
+    locked: bool = False,
+    frozen: bool = False,
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> Synchronization:
+    """Make the environment exactly the current folder's lock, and lock first if that is missing or stale."""
+    with _running(settings, reporter) as session:
+        return _sync(
+            session,
+            extras=tuple(extras),
+            groups=tuple(groups),
+            all_extras=all_extras,
+            all_groups=all_groups,
+            default_groups=default_groups,
+            locked_only=locked,
+            frozen=frozen,
+        )
+
+
+def uninstall(
+    names: str | Iterable[str],
+    *,
+    force: bool = False,
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> Uninstallation:
+    """Remove packages and what only they needed. Without `force`, refuse to break another package."""
+    with _running(settings, reporter) as session:
+        return _uninstall(_inputs(names).requirements, session, force=force)
+
+
+def list_packages(*, settings: Settings | None = None, reporter: Reporter | None = None) -> Listing:
+    """List what the environment holds, without running any of it."""
+    with _running(settings, reporter) as session:
+        return _list_packages(session)
 
 
 def prefetch(

@@ -13,6 +13,7 @@ from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer import venvs
 from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import names_to_reinstall
+from gpuresolve.installer.requested import mark_requested
 from gpuresolve.installer.wheels import install
 from gpuresolve.model.plan import Plan
 from gpuresolve.rules.loader import Rules
@@ -64,6 +65,7 @@ def deploy(
         plan = recheck.with_scanned_facts(plan)
         has_gpu_code = recheck.has_torch_extensions(plan) or any(package.build for package in plan.packages)
         record_overrides(environment.prefix, plan.overridden)
+        mark_requested(plan, environment)
         diagnosis = _check(plan, environment, session, changed) if check and has_gpu_code and not plan.partial else None
     return Installation(plan, environment.prefix, changed, diagnosis)
 

@@ -121,18 +121,17 @@ def _current_lock(
     if earlier and (frozen or not (earlier.project or upgrades)):
         return earlier, None
     if earlier:
-        # These flags say which of the lock's environments to install and where its files are, not what to lock.
-        unchanged = (*memory.TARGET_SETTINGS, *memory.RESOLVING)
-        as_configured = session.amended(
-            **{name: getattr(session.configured, name) for name in memory.flags_given(session, unchanged)}
-        )
-        locker = Locker(Inputs(), as_configured, earlier)
-    else:
-        locker = Locker(Inputs(), session, None, python=environment.python)
+        # Flags that name a machine or a runtime choose among the lock's environments, and do not change the lock.
+        session = memory.without_flags(session, (*memory.TARGET_SETTINGS, *memory.RUNTIME_SETTINGS))
+        # Nor is a lock stale because its files are to come from a mirror.
+        remembered = Locker(Inputs(), memory.without_flags(session, memory.RESOLVING), earlier)
+        if locked_only:
+            remembered.require_current()
+        if not (upgrades or remembered.stale_reasons()):
+            return earlier, None
+    locker = Locker(Inputs(), session, earlier, python=None if earlier else environment.python)
     if locked_only:
         locker.require_current()
-    if earlier and not (upgrades or locker.stale_reasons()):
-        return earlier, None
     relocked, lock = locker.lock()
     return lock, relocked
 

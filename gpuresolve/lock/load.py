@@ -13,6 +13,7 @@ from packaging import pylock
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpuresolve.lock.checks import with_checks
 from gpuresolve.lock.tables import (
     FORMAT,
     PROJECT_FORMAT,
@@ -137,9 +138,10 @@ class Lock:
                 for entry in header.local
             ),
         )
-        return Plan(
+        plan = Plan(
             targets, header.runtime, packages, header.requirements, allowed=header.allowed, partial=header.partial
         )
+        return with_checks(plan, self.standard.tool or {}, self.path)
 
     def package(self, entry: pylock.Package, source: Source) -> Package:
         notes = self._notes(entry)

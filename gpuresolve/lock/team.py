@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpuresolve.lock.checks import checks_table
 from gpuresolve.lock.tables import FORMAT, TOOL, Header
 from gpuresolve.lock.write import environment_table, lock_document, package_table, platform_marker, publishable
 from gpuresolve.model.plan import Plan
@@ -86,7 +87,7 @@ def team_document(
         "default-groups": list(default_groups) or None,
         "created-by": TOOL,
         "packages": packages,
-        "tool": {TOOL: {"format": FORMAT} | encode(header)},
+        "tool": {TOOL: {"format": FORMAT} | encode(header), **checks_table(plans)},
     }
     return dict(publishable(document))
 

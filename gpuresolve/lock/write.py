@@ -11,6 +11,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
+from gpuresolve.lock.checks import checks_table
 from gpuresolve.lock.tables import TOOL, CondaEntry, EnvironmentTable, Header, LocalEntry, Notes, place_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
@@ -72,7 +73,7 @@ def lock_document(plan: Plan, folder: Path, settings: Settings) -> dict[str, Any
         "requires-python": f"=={target.python.major}.{target.python.minor}.*",
         "created-by": TOOL,
         "packages": [package_table(package, folder) for package in _by_name(plan) if package.source == "index"],
-        "tool": {TOOL: {"format": header.format} | encode(header)},
+        "tool": {TOOL: {"format": header.format} | encode(header), **checks_table([plan])},
     }
 
 

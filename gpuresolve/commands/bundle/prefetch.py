@@ -71,7 +71,8 @@ def prefetch(
     with_gpuresolve |= add and LAUNCHER in earlier.files
     with_python |= add and any(offer.python for offer in earlier.environments)
     plans, targets, session = _plans(inputs, folder, earlier, command, session, add=add)
-    for plan in plans:
+    # In a team's lock, a machine with no GPU beside others was named on purpose.
+    for plan in plans if len(plans) == 1 else ():
         require_target(plan, session.settings)
     environments = dict(zip(_lock_names(plans), plans, strict=True))
     changes = _changes(folder, earlier, plans, session, with_gpuresolve=with_gpuresolve, with_python=with_python)

@@ -11,6 +11,7 @@ from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK, find_project
 from gpuresolve.commands.project.summary import summarize
 from gpuresolve.fetch.session import Session
+from gpuresolve.host.environment import locate
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
@@ -60,7 +61,9 @@ def lock_project(
     if check and (session.settings.upgrade or session.settings.upgrade_package):
         raise BadInput("--check changes nothing, so it takes no upgrade; --dry-run shows what one would change")
     earlier = earlier_lock(session)
-    locker = Locker(inputs, session, earlier, add_targets=add_targets, fresh=fresh)
+    locker = Locker(
+        inputs, session, earlier, add_targets=add_targets, fresh=fresh, python=locate(session.settings).python
+    )
     if not check:
         return locker.lock()[0]
     locker.require_current()
@@ -98,7 +101,8 @@ class Locker:
         inputs = memory.recall_inputs(inputs, remembered)
         self._earlier, self._project = earlier, find_project(inputs)
         self.session, flags = memory.recall_settings(session, remembered)
-        tags = memory.recall_targets(self._project, self.session, remembered, add_targets, python)
+        self._machines = memory.recall_targets(self._project, self.session, remembered, add_targets, python)
+        tags = tuple(self._machines)
         quiet = self.session.amended(target=tags, gpu=(), driver=None, glibc=None, python=None, local="never")
         quiet.reporter = Reporter()
         self._table = ProjectTable(
@@ -129,7 +133,7 @@ class Locker:
         from gpuresolve.commands.project.solving import ProjectSolver
 
         session, project, earlier = self.session, self._project, self._earlier
-        solved = ProjectSolver(project, self._table.targets, earlier, session).environments()
+        solved = ProjectSolver(project, self._machines, earlier, session).environments()
         environments = [LockedEnvironment(with_hashes(alone.plan, session), alone.optional) for alone in solved]
         plans = tuple(environment.plan for environment in environments)
         document = team_document(environments, project.optional, project.default_groups, Path(), session.settings)

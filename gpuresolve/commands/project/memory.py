@@ -18,11 +18,11 @@ from gpuresolve.lock.node import names_python
 from gpuresolve.lock.tables import PROJECT_TOOL
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings, project_settings
-from gpuresolve.model.target import Target
+from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.products import identify
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact_all
-from gpuresolve.util.schema import annotations, decode, encode
+from gpuresolve.util.schema import decode, encode
 
 TARGET_SETTINGS = ("target", "gpu", "driver", "glibc", "python")
 RUNTIME_SETTINGS = ("cuda", "rocm", "cpu")
@@ -33,6 +33,9 @@ RESOLVING = (
     *("index_url", "extra_index_url", "find_links", "only_binary", "no_binary", "no_index", "no_vendor_indexes"),
 )
 _NEWER_PYTHONS = 8
+
+#: Each target's tag, and the local libraries that were detected or saved with it, which a tag cannot say.
+Machines = dict[str, tuple[LocalLibrary, ...]]
 
 
 def recall_inputs(given: Inputs, earlier: Lock | None) -> Inputs:
@@ -66,13 +69,20 @@ def recall_settings(session: Session, earlier: Lock | None) -> tuple[Session, di
 
 def flags_given(session: Session, names: Sequence[str]) -> dict[str, Any]:
     """Those of these settings that come from the command, and not from variables or files."""
-    values = {name: getattr(session.settings, name) for name in names if name in annotations(Settings)}
-    return {name: value for name, value in values.items() if value and value != getattr(session.configured, name)}
+    configured = Settings.load()
+    values = {name: getattr(session.settings, name) for name in names}
+    return {name: value for name, value in values.items() if value and value != getattr(configured, name)}
+
+
+def without_flags(session: Session, names: Sequence[str]) -> Session:
+    """The session as if the command had not been given these settings."""
+    configured = Settings.load()
+    return session.amended(**{name: getattr(configured, name) for name in names})
 
 
 def recall_targets(
     project: Project, session: Session, earlier: Lock | None, added: Sequence[str], python: Path | None
-) -> tuple[str, ...]:
+) -> Machines:
     """The tags to lock for: those of flags, else of the project's settings, else the lock's, else this machine's."""
     flags, configured = flags_given(session, TARGET_SETTINGS), project_settings()
     remembered = targets_in(earlier)
@@ -90,29 +100,29 @@ def recall_targets(
         tags = _tags(project, session, python)
     for text in added:
         alone = session.amended(target=(text,), gpu=(), driver=None, glibc=None, python=None)
-        tags += _tags(project, alone, None, default_python=_python_field(tags[0]))
-    return tuple(dict.fromkeys(tags))
+        tags |= _tags(project, alone, None, default_python=_python_field(next(iter(tags))))
+    return tags
 
 
 def targets_in(lock: Lock | None) -> tuple[str, ...]:
     return () if lock is None else lock.project.targets if lock.project else lock.header.targets if lock.header else ()
 
 
-def _tags(project: Project, session: Session, python: Path | None, default_python: str | None = None) -> list[str]:
-    settings, tags = session.settings, []
-    is_conda = project.is_conda or settings.backend == "conda"
+def _tags(project: Project, session: Session, python: Path | None, default_python: str | None = None) -> Machines:
+    tags: Machines = {}
+    is_conda = project.is_conda or session.settings.backend == "conda"
     for alone in _each_machine(session):
         is_named = names_python(alone.settings) or any(map(os.path.isfile, alone.settings.target))
         if not (is_named or is_conda or (python and not pinned_python())):
             alone = alone.amended(python=default_python or pinned_python())
         for target in choose_targets(alone, python=python):
             if is_conda and not names_python(alone.settings):
-                tags.append(re.sub(r"-python\+[^-]+", "", str(target)))
+                tags[re.sub(r"-python\+[^-]+", "", str(target))] = target.local
                 continue
             if project.requires_python and not _admits(project.requires_python, target.python):
                 target = _with_required_python(target, project.requires_python, is_fixed=is_named or bool(python))
             exact = f"python+{target.python}{'t' * target.free_threaded}"
-            tags.append(str(target).replace(f"python+{target.python_minor}", exact))
+            tags[str(target).replace(f"python+{target.python_minor}", exact)] = target.local
     return tags
 
 

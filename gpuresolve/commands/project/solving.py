@@ -12,7 +12,9 @@ from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.split import by_platform
 from gpuresolve.commands.project.alignment import Versions, aligned, shared_versions
 from gpuresolve.commands.project.layout import Project
+from gpuresolve.commands.project.memory import Machines
 from gpuresolve.fetch.session import Session
+from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock, versions_in
 from gpuresolve.lock.team import LockedEnvironment, Selection
@@ -27,8 +29,9 @@ from gpuresolve.util.reporter import Reporter
 
 
 class ProjectSolver:
-    def __init__(self, project: Project, tags: Sequence[str], earlier: Lock | None, session: Session) -> None:
-        self._project, self._tags, self._rules = project, tuple(tags), session.rules
+    def __init__(self, project: Project, machines: Machines, earlier: Lock | None, session: Session) -> None:
+        self._project, self._tags, self._rules = project, tuple(machines), session.rules
+        self._machines = machines
         self._session = session.amended(gpu=(), driver=None, glibc=None, python=None)
         self._earlier = earlier.environments() if earlier else []
         #: For the targets of each plan that was made, the tags that they came from. conda changes a target's Python.
@@ -44,11 +47,13 @@ class ProjectSolver:
         request, session = self._request((tag,), self._project.optional)
         if (earlier := self._nearest_earlier(request.targets[0])) and not session.settings.upgrade:
             request = replace(request, preferred=versions_in(earlier))
-        if earlier and earlier.header and earlier.header.local and not request.targets[0].local:
-            # A tag says nothing of the local libraries that were detected when the lock was made.
-            libraries = tuple(entry.library for entry in earlier.header.local)
-            if str(request.targets[0]) in earlier.header.targets and session.settings.local != "never":
-                request = replace(request, targets=(replace(request.targets[0], local=libraries),))
+        target = request.targets[0]
+        is_same = earlier and earlier.header and str(target) in earlier.header.targets
+        locked = (
+            tuple(entry.library for entry in earlier.header.local) if earlier and earlier.header and is_same else ()
+        )
+        if session.settings.local != "never":
+            request = replace(request, targets=(replace(target, local=self._machines[tag] or locked),))
         try:
             plan = planning.solve(request, session)
         except Refusal as refusal:
@@ -81,7 +86,13 @@ class ProjectSolver:
         # A way out for one machine or one group must not be offered as a command that locks only that.
         command = "lock" if len(self._tags) == 1 and not self._project.optional else "resolve"
         inputs = self._project.with_selection(selection)
-        return planning.make_request(inputs, session, command=command, for_lock=True, targets=targets)
+        request, session = planning.make_request(inputs, session, command=command, for_lock=True, targets=targets)
+        host = host_fields()
+        is_like_here = all(targets[0].get(name) == host.get(name) for name in ("os", "cpu", "glibc"))
+        if is_like_here and not self._session.settings.target and session.settings.backend != "conda":
+            # As in `resolve`, a package with no wheel that fits is built from source only for this kind of machine.
+            session = session.amended(target=())
+        return request, session
 
     def _again(
         self,

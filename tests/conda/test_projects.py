@@ -1,0 +1,64 @@
+"""`lock`, `sync`, `uninstall` and `list` on the conda back end."""
+
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def ok(cli):
+    def call(*arguments):
+        result = cli(*arguments, "--json")
+        assert result.code == 0, result.err
+        return result.json
+
+    return call
+
+
+def versions(result):
+    return {package["name"]: package["version"] for package in result["packages"]}
+
+
+def test_sync_and_uninstall_cover_both_parts(environment_file, ok, cli, index, evaluate):
+    index.add("plot", "1.0", requires=["numpy"])
+    index.add("stray", "1.0")
+    environment_file("python=PYTHON", "fitter", "zlib", pip=["plot", "stray"])
+    ok("sync", "--cpu")
+    Path(".venv/mine.txt").write_text("mine")
+    environment_file("python=PYTHON", "fitter", pip=["plot"])
+    assert cli("lock", "--check").code == 1
+    assert ok("sync")["removed"] == ["stray", "zlib"]
+    listed = {package["name"]: package for package in ok("list")["packages"]}
+    assert listed.keys() >= {"python", "fitter", "oldstats", "numpy", "plot"} and not listed.keys() & {"stray", "zlib"}
+    assert (listed["numpy"]["source"], listed["numpy"]["needed_by"]) == ("conda", ["oldstats", "plot"])
+    assert "still needed by" in cli("uninstall", "numpy").err
+    assert cli("uninstall", "python").code == 1
+    removed = ok("uninstall", "fitter", "plot")["removed"]
+    assert [package["name"] for package in removed] == ["fitter", "plot", "numpy", "oldstats"]
+    assert not versions(ok("list")).keys() & {"fitter", "plot", "numpy", "oldstats"}
+    assert evaluate("sys.version_info[0]", ".venv") == "3" and Path(".venv/mine.txt").exists()
+
+
+def test_one_lock_gives_the_gpu_and_the_cpu_the_same_release(environment_file, ok):
+    environment_file("python=PYTHON", "pytorch")
+    locked = ok("lock", "--target", "driver+580-sm+90", "--target", "linux-x86_64")
+    assert [(plan["runtime"], versions(plan)["pytorch"]) for plan in locked["environments"]] == [
+        ("cuda+13.0", "2.10.0"),
+        ("cpu", "2.10.0"),
+    ]
+    assert ok("lock")["changed"] is False
+    assert ok("sync", "--dry-run", "--cpu")["runtime"] == "cpu"
+    assert ok("sync", "--dry-run", "--gpu", "H100", "--driver", "580")["runtime"] == "cuda+13.0"
+
+
+def test_an_upgrade_moves_one_package_and_what_it_must(environment_file, ok):
+    environment_file("python=PYTHON", "numpy<2", "boost-trees", "pytorch=2.10")
+    ok("lock", "--cpu")
+    environment_file("python=PYTHON", "numpy", "boost-trees", "pytorch")
+    assert [versions(ok("lock"))[name] for name in ("numpy", "pytorch")] == ["1.26.4", "2.10.0"]
+    assert [versions(ok("lock", "-P", "pytorch", "--dry-run"))[name] for name in ("numpy", "pytorch")] == [
+        "1.26.4",
+        "2.13.0",
+    ]
+    environment_file("python=PYTHON", "numpy>=2", "boost-trees", "pytorch")
+    assert [versions(ok("lock"))[name] for name in ("numpy", "pytorch")] == ["2.3.0", "2.10.0"]
