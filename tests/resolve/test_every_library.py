@@ -11,7 +11,9 @@ TARGETS = {
     "gpu": "linux-x86_64-glibc+2.35-python+3.12-driver+580-sm+90",
 }
 RULES = Rules(())[LIBRARIES]
-OWNERS = {name: library for library in RULES.values() for name in library.distributions}
+#: CPU distributions whose name means the GPU build on a GPU target; test_gpu_names.py has those.
+MAPPED = {key for key, library in RULES.items() if library.request and library.distributions.get(key) == "none"}
+OWNERS = {name: library for library in RULES.values() for name in library.distributions if name not in MAPPED}
 NEUTRAL = [name for name, library in OWNERS.items() if library.distributions[name] == "none"]
 EXTRAS = ["and-cuda", "cuda", "cudnn", "libraries"]
 

@@ -53,7 +53,7 @@ FATAL = {
     'local_toolkit.cuda.anchor = "cudrat"': "local_toolkit.cuda.anchor: 'cudrat' names no local_library",
 }
 HARMLESS = {
-    'library.vllm.follows = "torchao"': "library.vllm.follows: 'torchao' names no library distribution",
+    'library.vllm.follows = "lightning"': "library.vllm.follows: 'lightning' names no library distribution",
     'library.numba.driver_jit = ["nvmv"]': "library.numba.driver_jit: 'nvmv' names no library; did you mean nvvm?",
     'conda.cudn = { packages = ["a"], source = "x" }': "conda.cudn names no library; did you mean cudnn?",
     'local_library.ncl = { source = "x" }': "local_library.ncl names no library; did you mean nccl?",
