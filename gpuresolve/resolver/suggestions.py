@@ -78,8 +78,10 @@ def last_resorts(
 
 
 def _on_cpu(session: Session, plan: Plan) -> str | None:
-    heavy = (package.name for package in plan.packages if package.build and package.build.runtime not in (None, CPU))
-    rules = [owner[1] for name in heavy if (owner := library_of(name, session.rules))]
+    heavy = [package for package in plan.packages if package.build and package.build.runtime not in (None, CPU)]
+    if any(package.requested and not (package.record or library_of(package.name, session.rules)) for package in heavy):
+        return None
+    rules = [owner[1] for package in heavy if (owner := library_of(package.name, session.rules))]
     leading = [rule for rule in rules if rule.role in ("framework", "extension")] or rules
     return "run on the CPU" if all(rule.runs_on_cpu for rule in leading) else None
 
