@@ -117,9 +117,9 @@ class Checks:
                 # A library's name lets the solver choose among its distributions.
                 names.append(key if package.record or (library and library.request) else package.name)
         wanted = list(dict.fromkeys(names or at_fault))[:_MAX_NAMES] or ["-r", "pyproject.toml"]
-        return shlex.join(
-            ["gpuresolve", "resolve", *wanted, "--target", str(self._selection.target), *self._fix_options]
-        )
+        is_conda = any(package.record and package.name in at_fault for package in self._packages)
+        options = ("--backend", "conda") if is_conda else self._fix_options
+        return shlex.join(["gpuresolve", "resolve", *wanted, "--target", str(self._selection.target), *options])
 
     def _role(self, package: Package) -> str | None:
         known = library_in(package, self._session.rules)

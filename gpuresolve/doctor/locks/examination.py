@@ -95,7 +95,7 @@ def _open(path: Path, choices: Choices, session: Session) -> tuple[_Reader, tupl
             document = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         except (yaml.YAMLError, RecursionError) as error:
             raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-        return PixiLock(path, document), ("--backend", "conda")
+        return PixiLock(path, document), ()
     if choices.environments:
         raise BadInput(f"--environment is for a pixi.lock, and {path} is not one")
     document = read_toml(path)
