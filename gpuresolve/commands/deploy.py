@@ -92,7 +92,7 @@ def _both_parts(plan: Plan, environment: Environment, session: Session, recheck:
         if not has_wheels:
             return changed
         plan = _built(plan, venvs.choose_python(plan, environment, session), session, recheck)
-    return bool(install(plan, environment, session, reinstall=reinstall)) or changed
+    return bool(install(plan, environment, session, reinstall=reinstall, fetched=recheck.fetched)) or changed
 
 
 def _wheels(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
@@ -100,9 +100,8 @@ def _wheels(plan: Plan, environment: Environment, session: Session, recheck: Rec
     reinstall = names_to_reinstall(plan, session.settings)
     # Before any build, since a build may take an hour and be against a torch that the scan rules out.
     recheck.check(plan)
-    return bool(
-        install(_built(plan, python, session, recheck), environment, session, python=python, reinstall=reinstall)
-    )
+    plan = _built(plan, python, session, recheck)
+    return bool(install(plan, environment, session, python=python, reinstall=reinstall, fetched=recheck.fetched))
 
 
 def _built(plan: Plan, python: Path, session: Session, recheck: Recheck) -> Plan:

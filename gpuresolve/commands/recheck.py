@@ -9,6 +9,7 @@ from gpuresolve.binary.loader_path import LoaderPath
 from gpuresolve.compat.gpu_use import gpu_is_optional, needs_torch
 from gpuresolve.compat.incompatibilities import Incompatibility, MissingSoname, MissingTorchSymbols
 from gpuresolve.compat.policy import Policy
+from gpuresolve.fetch.cache.unpacked import Unpacked
 from gpuresolve.fetch.inspection import Inspection, Inspector, scan_key
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
@@ -17,7 +18,7 @@ from gpuresolve.installer.scanning import loaded_facts, scan_wheel
 from gpuresolve.installer.wheels import fetch_ahead
 from gpuresolve.lock.validate import validate
 from gpuresolve.model.linkage import BuildFacts, Linkage
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.util.errors import Cause
 
@@ -33,11 +34,14 @@ class Recheck:
         self._environment, self._session, self._can_solve_again = environment, session, can_solve_again
         self._inspector = Inspector(session)
         self._inspections: dict[str, Inspection] = {}
+        #: The wheels of the last plan that was checked.
+        self.fetched: dict[Artifact, Unpacked] = {}
 
     def check(self, plan: Plan, built: Plan | None = None) -> None:
         """Raises NewFacts, or a Refusal if the plan cannot be made again. `built` has wheels for its sources."""
         session, reinstall = self._session, names_to_reinstall(plan, self._session.settings)
         wheels = fetch_ahead(built or plan, self._environment, session.store, session.rules, reinstall=reinstall)
+        self.fetched = {package.file: wheel for package, wheel in wheels if package.file}
         self._inspections = {
             package.name: scan_wheel(package, wheel, plan, self._inspector) for package, wheel in wheels
         }

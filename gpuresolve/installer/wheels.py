@@ -1,7 +1,7 @@
 """Carries a plan out: everything is fetched, verified and laid out aside before the environment is touched."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,8 +34,12 @@ def install(
     *,
     python: Path | None = None,
     reinstall: Collection[str] = (),
+    fetched: Mapping[Artifact, "Unpacked"] | None = None,
 ) -> Changes:
-    """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given."""
+    """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given.
+
+    `fetched` holds what `fetch_ahead` has just verified, which is not verified again.
+    """
     from gpuresolve.installer.venvs import choose_python
 
     with locked(environment, session.reporter):
@@ -54,7 +58,7 @@ def install(
             or _hook_is_stale(staying, plan, environment, session)
         ):
             try:
-                _apply(changes, staying, plan, environment, python, session, reinstall)
+                _apply(changes, staying, plan, environment, python, session, reinstall, fetched or {})
             finally:
                 environment.forget()
                 session.store.close()
@@ -86,6 +90,7 @@ def _apply(
     python: Path,
     session: Session,
     reinstall: Collection[str],
+    fetched: Mapping[Artifact, "Unpacked"],
 ) -> None:
     from gpuresolve.fetch.cache.disk import writing_to
     from gpuresolve.installer.removal import bytecode_of, plan_removal, wheel_of
@@ -104,7 +109,9 @@ def _apply(
         removal = plan_removal(changes.removed, own, prefix, scheme.paths.values(), reinstall)
         survivors = {installed: wheel_of(installed, plan, session) for installed in removal.restore}
         files = [*survivors.values(), *(_wheel(package) for package in added if package.source != "local")]
-        wheels = dict(zip(files, session.store.unpack_all(files), strict=True))
+        wheels = {file: fetched[file] for file in files if file in fetched}
+        rest = [file for file in files if file not in fetched]
+        wheels.update(zip(rest, session.store.unpack_all(rest), strict=True))
         with writing_to(prefix, REMEDY):
             stage = Stage(change.new, scheme, session.reporter)
             stage.check_space(wheels.values())
