@@ -135,7 +135,8 @@ def test_a_wheel_replaces_a_stand_in_without_touching_the_installation(existing,
     before = contents()
     assert cli("install", "demo", "--local", "only", *V100).code == 0
     assert cli("install", "demo", "--local", "never", *V100).code == 0
-    assert loaded_after("import demo", tmp_path) == ["libcublas.so.12", "libcudnn.so.9", "libdemo.so"]
+    expected = ["libcublas.so.12", "libcublasLt.so.12", "libcudnn.so.9", "libdemo.so"]
+    assert loaded_after("import demo", tmp_path) == expected
     assert not [path for path in (tmp_path / ".venv").rglob("nvidia/**/*") if path.is_symlink()]
     assert contents() == before
 
