@@ -75,7 +75,7 @@ def incompatible_builds(
         ):
             groups[subject.group, reason.code, reason.blocker].append((subject, reason))
     blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].is_framework}
-    for key, group in groups.items():
+    for key, group in sorted(groups.items(), key=lambda item: not item[1][0][0].is_framework):
         group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
         # The loss of one feature is no news where the same cause stops a framework.
         if group[0][0].essential or key[1:] not in blocked:

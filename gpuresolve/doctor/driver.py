@@ -26,7 +26,7 @@ def broken_driver(problems: Sequence[Problem], inventory: Inventory) -> Iterator
         message, fix = f"{problem.message[0].upper()}{problem.message[1:]}.", problem.fix
         libcuda = next(Process(inventory.disk).search("libcuda.so.1", None), None)
         if problem.code in _ABOUT_THE_PATH and libcuda and libcuda.step == "LD_LIBRARY_PATH":
-            fix = fixes.take_off_path(libcuda, inventory)
+            fix = fixes.take_off_path([libcuda], inventory)
         code = problem.code if problem.code in _ABOUT_GPUS else "driver-broken"
         yield Finding(code, error_if(is_used and problem.severity == "error"), message, fix)
 

@@ -162,6 +162,7 @@ def _unless_allowed(finding: Finding, inventory: Inventory) -> Finding:
     """`--allow` also covers findings that are not incompatibilities, such as a missing library."""
     keys = {distribution.name: distribution.key for distribution in inventory.distributions}
     allowed = all(inventory.policy.allows(name, keys.get(name)) for name in finding.packages)
-    if finding.packages and allowed and not finding.decided:
-        return dataclasses.replace(finding, severity="warning")
+    if finding.packages and allowed and not (finding.decided and finding.severity == "error"):
+        # What the user has vouched for is not replaced by a repair.
+        return dataclasses.replace(finding, severity="warning", remedy=None)
     return finding

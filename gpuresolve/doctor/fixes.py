@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,16 +83,19 @@ def put_first(folder: str, variable: str = "LD_LIBRARY_PATH") -> str:
     return f'export {variable}={shlex.quote(folder)}"${{{variable}:+:${variable}}}"'
 
 
-def take_off_path(intruder: Loaded, inventory: Inventory) -> str:
-    """Undo the variable through which a library came in."""
+def take_off_path(intruders: Sequence[Loaded], inventory: Inventory) -> str:
+    """Undo the variable through which libraries came in. They all came through the same one."""
     environ = inventory.disk.loader_path.environ
-    if intruder.step == "LD_PRELOAD":
+    if intruders[0].step == "LD_PRELOAD":
         return "unset LD_PRELOAD"
-    folder = os.path.dirname(intruder.file.path)
+    folders = {os.path.dirname(intruder.file.path) for intruder in intruders}
     entries = environ.get("LD_LIBRARY_PATH", "").split(":")
-    at_fault = [entry for entry in entries if os.path.realpath(entry) == folder]
-    if module := next(filter(None, (loaded_module(Path(entry).parent, environ) for entry in at_fault)), None):
-        return shlex.join(["module", "unload", module])
+    at_fault = [entry for entry in entries if os.path.realpath(entry) in folders]
+    modules = {
+        os.path.realpath(entry): module for entry in at_fault if (module := loaded_module(Path(entry).parent, environ))
+    }
+    if modules.keys() == folders:
+        return shlex.join(["module", "unload", *dict.fromkeys(modules.values())])
     rest = ":".join(entry for entry in entries if entry and entry not in at_fault)
     return f"export LD_LIBRARY_PATH={shlex.quote(rest)}" if rest else "unset LD_LIBRARY_PATH"
 

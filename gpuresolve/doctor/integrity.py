@@ -20,8 +20,6 @@ CODE = "damaged-files"
 _CODE_FILE = re.compile(r"\.(?:py|so(?:\.\d+)*)$")
 #: What people prune from images, and what several packages write to the top of site-packages by mistake.
 _PRUNED = re.compile(r"(?:^|/)(?:tests?|examples?|samples?|benchmarks?|docs?|include|__pycache__)/")
-#: Installers rewrite scripts, bytecode and metadata, so their records say nothing.
-_REWRITTEN = re.compile(r"^\.\./|^/|\.(?:dist|egg)-info/|\.pyc$")
 
 
 class _Recorded(NamedTuple):
@@ -68,7 +66,7 @@ def _wheels(inventory: Inventory, verify: bool) -> Iterator[_Listing]:
 
 def _record_entries(distribution: Distribution, verify: bool) -> Iterator[_Recorded]:
     lines = os.fsdecode(distribution.record).splitlines()
-    for line in lines if verify else [line for line in lines if ".py," in line or ".so" in line]:
+    for line in lines if verify else [line for line in lines if ".py," in line or '.py",' in line or ".so" in line]:
         try:
             path, digest, size = next(csv.reader([line])) if line.startswith('"') else line.split(",")
         except (ValueError, csv.Error):
@@ -99,7 +97,9 @@ def _is_linked_unchanged(entry: dict[str, Any]) -> bool:
 
 
 def _is_checked(path: str, verify: bool) -> bool:
-    return bool(verify or _CODE_FILE.search(path)) and "\0" not in path and not _REWRITTEN.search(path)
+    """Installers rewrite scripts, bytecode and metadata, so the records of those say nothing."""
+    is_rewritten = path.startswith(("../", "/")) or path.endswith(".pyc") or "-info/" in path
+    return not is_rewritten and "\0" not in path and (verify or path.endswith(".py") or bool(_CODE_FILE.search(path)))
 
 
 def _compare(package: _Listing, verify: bool) -> tuple[list[str], list[str]]:

@@ -1,5 +1,6 @@
 """`shadowed-library`: the loader finds a library, but not the one that its user was built or shipped with."""
 
+import dataclasses
 import filecmp
 import os
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ CODE = "shadowed-library"
 def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """One finding for each library and folder at fault, however many of its files are."""
     findings: dict[tuple[str, str], Finding] = {}
+    culprits: dict[tuple[str, str], Loaded] = {}
     for program in programs:
         for lookup in program.process.lookups:
             if not lookup.found or not inventory.owner(lookup.by.root.file):
@@ -29,7 +31,15 @@ def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[
             if key not in findings or findings[key].severity != "error":
                 finding = _check(_Binding(lookup, lookup.found, program.process, inventory))
                 if finding and (key not in findings or finding.severity == "error"):
-                    findings[key] = finding
+                    findings[key], culprits[key] = finding, lookup.found
+    # A path without only one of the folders would bring the others back, so these findings share one fix.
+    on_path = {
+        key: culprit
+        for key, culprit in culprits.items()
+        if culprit.step == "LD_LIBRARY_PATH" and findings[key].fix == fixes.take_off_path([culprit], inventory)
+    }
+    for key in on_path:
+        findings[key] = dataclasses.replace(findings[key], fix=fixes.take_off_path([*on_path.values()], inventory))
     yield from findings.values()
 
 
@@ -71,7 +81,7 @@ class _Binding:
 
     def prefer(self, better: SharedObject) -> str:
         if self.got.step in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
-            return fixes.take_off_path(self.got, self.inventory)
+            return fixes.take_off_path([self.got], self.inventory)
         if self.got.step == "RPATH":
             return fixes.put_first(better.path, "LD_PRELOAD")
         return fixes.put_first(os.path.dirname(better.path))

@@ -68,6 +68,9 @@ def _decode(kind: Any, data: object, file: str, key: str) -> Any:
     if origin is tuple:
         if not isinstance(data, list | tuple):
             raise wrong("a list")
+        # A list of symbols has tens of thousands of items.
+        if arguments[0] in _PLAIN and set(map(type, data)) <= {arguments[0]}:
+            return tuple(data)
         return tuple(_decode(arguments[0], item, file, f"{key}[{n}]") for n, item in enumerate(data))
     if origin in (dict, Mapping):
         if not isinstance(data, Mapping):

@@ -4,7 +4,15 @@ from pathlib import Path
 
 from support.conda import SITE, Channel
 from support.device_code import fatbin
-from support.linking import library
+from support.linking import library, write_files
+
+
+def add_extension(prefix, metadata=""):
+    """A wheel that needs a newer C++ library than the prefix starts with."""
+    traits = {"needs": ["libcxx.so.6@GLIBCXX_3.4.32"], "rpath": str(prefix / "lib"), "fatbin": fatbin("80")}
+    info = {"METADATA": f"Name: ops\nVersion: 1.0\n{metadata}", "RECORD": "ops.abi3.so,,\n"}
+    write_files(prefix / SITE, library("ops.abi3.so", **traits))
+    write_files(prefix / SITE / "ops-1.0.dist-info", info)
 
 
 def test_another_driver_and_a_damaged_file_are_one_repair(install, cli, evaluate):
@@ -21,15 +29,23 @@ def test_an_old_libstdcxx_is_updated(install, cli, tmp_path):
     channel.add_python()
     for version, symbol in (("11.2.0", "@GLIBCXX_3.4.29"), ("14.1.0", "@GLIBCXX_3.4.32")):
         channel.add("libstdcxx-ng", version, files=library("lib/libcxx.so.6", defines=[symbol]))
-    traits = {"needs": ["libcxx.so.6@GLIBCXX_3.4.32"], "rpath": str(tmp_path / "env/lib"), "fatbin": fatbin("80")}
     flags = ("--channel", channel.publish().folder.as_uri(), "--gpu", "A100")
     install("python", "libstdcxx-ng=11", *flags)
-    info = {f"{SITE}/ops-1.0.dist-info/METADATA": b"Name: ops\nVersion: 1.0\n"}
-    info[f"{SITE}/ops-1.0.dist-info/RECORD"] = b"ops.abi3.so,,\n"
-    for path, data in (library(f"{SITE}/ops.abi3.so", **traits) | info).items():
-        Path("env", path).parent.mkdir(exist_ok=True)
-        Path("env", path).write_bytes(data)
+    add_extension(tmp_path / "env")
     (finding,) = cli("doctor", "--prefix", "env", "--json", *flags).json["findings"]
     assert finding["solved"] and "libstdcxx-ng>11.2.0" in finding["fix"]
     assert cli("doctor", "--prefix", "env", "--fix", "--yes", *flags).code == 0
     assert list(Path("env/conda-meta").glob("libstdcxx-ng-14.1.0-*"))
+
+
+def test_what_a_wheel_requires_of_a_conda_package_still_holds(install, cli, tmp_path):
+    channel = Channel(tmp_path / "channel")
+    channel.add_python()
+    for version, symbol in (("1.0", "@GLIBCXX_3.4.29"), ("2.0", "@GLIBCXX_3.4.32"), ("3.0", "@GLIBCXX_3.4.32")):
+        channel.add_module("arrays", version)
+        channel.add("cxx", version, depends=[f"arrays {version}"], files=library("lib/libcxx.so.6", defines=[symbol]))
+    flags = ("--channel", channel.publish().folder.as_uri(), "--gpu", "A100")
+    install("python", "cxx=1", *flags)
+    add_extension(tmp_path / "env", "Requires-Dist: arrays<3\n")
+    assert cli("doctor", "--prefix", "env", "--fix", "--yes", *flags).code == 0
+    assert list(Path("env/conda-meta").glob("arrays-2.0-*"))

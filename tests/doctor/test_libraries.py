@@ -207,3 +207,11 @@ def test_another_cudnn_supplies_all_the_parts(site, doctor, tmp_path, monkeypatc
     add_cudnn(add_cublas(site))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(system_library(tmp_path / "sw", "libcudnn_graph.so.9", version).parent))
     assert "The wrong cuDNN loads" in doctor().only("shadowed-library", severity)[0]
+
+
+def test_two_folders_at_fault_get_one_fix(site, doctor, tmp_path, monkeypatch):
+    add_cudnn(add_cublas(add_cusparse(site)))
+    system_library(tmp_path / "a", "libnvJitLink.so.12", "12.1.105", defines=["__nvJitLinkCreate_12_1"])
+    system_library(tmp_path / "b", "libcublasLt.so.12", "12.1.3.1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/a:/kept:{tmp_path}/b")
+    assert [finding["fix"] for finding in doctor().findings] == ["export LD_LIBRARY_PATH=/kept"] * 2

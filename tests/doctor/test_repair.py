@@ -180,3 +180,8 @@ def test_a_repair_is_dropped_if_the_environment_changed_meanwhile(old_torch, sit
 @pytest.mark.parametrize("flags", [["--yes"], ["--fix", "--under", "."], ["--fix", "--prefix", "a", "--prefix", "b"]])
 def test_bad_usage(cli, flags):
     assert cli("doctor", *flags).code == 2
+
+
+def test_an_allowed_package_is_left_alone(old_torch, site, fix):
+    assert fix("--yes", "--allow", "torch").code == 0
+    assert versions(site) == ["torch-2.6.0", "torchvision-0.21.0"]

@@ -9,6 +9,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,29 @@ def is_users_own(package: Distribution) -> bool:
 
 def dependents_of(name: str, inventory: Inventory) -> list[Distribution]:
     return [package for package in inventory.distributions if package.name != name and package.requirement_on(name)]
+
+
+def broken_wheel_requirements(plan: Plan, inventory: Inventory) -> list[Root]:
+    """What pip's packages require of conda's and would no longer get. conda's solver does not know of them."""
+    incoming = [package for package in plan.packages if package.record is not None and not package.kept]
+    if not incoming:
+        return []
+    from gpuresolve.fetch.conda.records import restore, version_of
+    from gpuresolve.resolver.conda.pip_part import distributions_in
+
+    old = {installed.name: installed.version for installed in inventory.environment.installed()}
+    new = {
+        name: version_of(record) for record in restore(incoming) for name in distributions_in(record, inventory.rules)
+    }
+    changing = {package.name for package in plan.packages if not package.kept}
+    return [
+        Root(name, False, str(requirement.specifier))
+        for wheel in inventory.distributions
+        if not wheel.conda and wheel.name not in changing
+        for name in sorted(new.keys() & old.keys())
+        if (requirement := wheel.requirement_on(name))
+        if old[name] in requirement.specifier and new[name] not in requirement.specifier
+    ]
 
 
 def ceilings(installed: Version, newest: Version) -> list[str]:

@@ -10,7 +10,14 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.commands import planning
-from gpuresolve.commands.repair.requirements import Needs, Root, ceilings, is_users_own, root_for
+from gpuresolve.commands.repair.requirements import (
+    Needs,
+    Root,
+    broken_wheel_requirements,
+    ceilings,
+    is_users_own,
+    root_for,
+)
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding
@@ -147,10 +154,12 @@ class RepairSolver:
     def _is_no_better(self, package: Package, installed: Distribution) -> bool:
         if package.kept or (package.record is None and self._is_same_wheel(package, installed)):
             return True
-        # The solver accepts an optional library that cannot run, which is no gain over the one that is there.
-        rules, targets = self._session.rules, self._inventory.targets
-        if not (package.build and installed.optional and self._inventory.wants_gpu):
+        # Of a package whose GPU code is optional, the solver accepts a build that cannot use the GPU, which is no gain.
+        if not (self._inventory.wants_gpu and (installed.optional or installed.is_scanned)):
             return False
+        if package.build is None:
+            return installed.is_scanned and self._inventory.build_of(installed) is not None
+        rules, targets = self._session.rules, self._inventory.targets
         return any(incompatibilities_of(package.build, target, rules) for target in targets)
 
     def _is_same_wheel(self, package: Package, installed: Distribution) -> bool:
@@ -163,6 +172,8 @@ class RepairSolver:
             raise Fault("solving took too long")
         settings = self._settings_for(roots, needs)
         plan, session = self._plan(roots, self._session.amended(**settings))
+        if bounds := [root for root in broken_wheel_requirements(plan, self._inventory) if root not in roots]:
+            return self._attempt((*roots, *bounds), needs)
         planned = {package.name: package for package in plan.packages}
         if needed := sorted(needs.remove & planned.keys()):
             raise Refusal(f"{needed[0]} has to go, but other packages cannot do without it")
