@@ -67,6 +67,8 @@ def held_back_note(chosen: Candidate, wanted: Requirement, solution: Solution) -
                 # The parts of one library move together, which is no news.
                 is_sibling = key and key in (parent.name, solver.catalog.library_key(parent.name))
                 return None if is_sibling else f"{held} {parent}, which needs {chosen.name}{requirement.specifier}"
+        if any(partner.name in solver.root_requirements.partners for partner in solver.dependencies.partners(best)):
+            return None  # The solver has made its own note of that.
         for requirement in _unmet(best, solution):
             blocker = solution.chosen.get(requirement.name)
             why = ", which the target cannot run" if _nothing_runs(requirement, solution) else ""
