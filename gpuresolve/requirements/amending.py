@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 from packaging.requirements import InvalidRequirement, Requirement
@@ -86,6 +86,8 @@ def amend(text: str, path: Path, changes: Sequence[PinChange]) -> tuple[str, lis
             text = text[:start] + new + text[end:]
         elif change or _is_index_of_one_runtime(written):
             text = _without(text, start, end)
+    if is_environment_file(path):
+        text = _without_empty_pip(text)
     return text, [change for change in changes if change not in made]
 
 
@@ -127,13 +129,23 @@ def _without(text: str, start: int, end: int) -> str:
     return text[:start].rstrip("\"'") + re.sub(r"""^["']*\s*(?:,[ \t]*)?""", "", text[end:], count=1)
 
 
-def _with_pip_lines(text: str, requirements: Sequence[str]) -> str:
-    """Add to the start of an environment file's `pip:` list, which is made if there is none."""
+def _dependencies(text: str) -> tuple[Any, Any, Any]:
+    """An environment file's `dependencies:` list, and the key and the value of its `pip:` entry."""
     document = yaml.compose(text, yaml.BaseLoader)
     assert document
     dependencies = next(value for key, value in document.value if key.value == "dependencies")
     mappings = (item for item in dependencies.value if isinstance(item, yaml.MappingNode))
-    pip = next((value for mapping in mappings for _, value in mapping.value), None)
+    return dependencies, *next((pair for mapping in mappings for pair in mapping.value), (None, None))
+
+
+def _without_empty_pip(text: str) -> str:
+    _, key, pip = _dependencies(text)
+    return _without(text, key.start_mark.index, pip.end_mark.index) if key and pip and pip.value == "" else text
+
+
+def _with_pip_lines(text: str, requirements: Sequence[str]) -> str:
+    """Add to the start of an environment file's `pip:` list, which is made if there is none."""
+    dependencies, _, pip = _dependencies(text)
     first = (pip or dependencies).value[0].start_mark
     if (pip or dependencies).flow_style:
         items = ", ".join(f'"{requirement}"' for requirement in requirements)

@@ -26,7 +26,7 @@ from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.candidates import exclusions, survey
 from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
-from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork, UnsupportedLibrary
+from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.resolver.pypi.pin_dates import released
 from gpuresolve.resolver.pypi.refusal import refuse
@@ -343,15 +343,17 @@ def _is_on_cpu(candidate: Candidate, solver: Solver) -> bool:
 def _is_for_another_system(parsed: PackagingRequirement, solver: Solver) -> bool:
     """A framework or its extension is what a project is about, so it is never dropped."""
     mapped = solver.names.requirements(_with_specifier(parsed, SpecifierSet()), asked=True)
-    if not mapped or isinstance(mapped[0], UnsupportedLibrary) or solver.best(mapped[0]):
+    if not mapped or mapped[0].incompatibility:
         return False
-    library = solver.catalog.library(mapped[0].name)
-    if library and library.role in ("framework", "extension"):
+    catalog, name = solver.catalog, mapped[0].name
+    library = catalog.library(name)
+    if (library and library.role in ("framework", "extension")) or name in catalog.installed:
         return False
-    builds = [build for build in solver.finder.survey(mapped[0].name, mapped[:1]) if build.is_wheel]
-    return bool(builds) and all(
-        any(reason.code == "wrong-platform" for reason in build.incompatibilities) for build in builds
-    )
+    files = [file for release in catalog.releases(name, solver.fork.wanted) for file in release.files]
+    # A GPU library's source distribution is only a placeholder.
+    installable = [file for file in files if file.is_wheel or (file.is_source and not library)]
+    reason = catalog.chooser.choose(installable, ())[1] if installable else None
+    return bool(reason and reason.code == "wrong-platform")
 
 
 def _might_help(failure: Failure) -> bool:
