@@ -24,7 +24,11 @@ TO_PIP = PinChange("pytorch", "pytorch=1.7", "torch==2.8.0", "", "conda-to-pip")
         ("p.toml", "[project]\nd = ['nccl==2', \"torch==2.1.2\"]\n", '[project]\nd = ["torch==2.8.0"]\n'),
         ("p.toml", '[project]\nd = [\n  "nccl==2",  # x\n]\n', '[project]\nd = [\n  # "nccl==2",  # x\n]\n'),
         ("p.toml", '[tool.x]\nd = ["torch==2.1.2"]\n', '[tool.x]\nd = ["torch==2.1.2"]\n'),
-        ("e.yml", "dependencies: ['numpy=1.19', {pip: [torch==2.1.2]}]", "dependencies: ['numpy=1.21', {pip: [torch==2.8.0]}]"),
+        (
+            "e.yml",
+            "dependencies: ['numpy=1.19', {pip: [torch==2.1.2]}]",
+            "dependencies: ['numpy=1.21', {pip: [torch==2.8.0]}]",
+        ),
         ("e.yml", "dependencies:\n- pip:\n  - nccl==2\n- a\n", "dependencies:\n# - pip:\n  # - nccl==2\n- a\n"),
     ],
 )

@@ -15,7 +15,12 @@ def relax(cli, index, tmp_path, monkeypatch):
     channel = Channel(tmp_path / "channel")
     for version in ("3.7.10", "3.7.12", "3.8.5", "3.9.1", "3.10.2"):
         channel.add("python", version, depends=["zlib"])
-    for name, version in (("zlib", "1.3"), ("ca-certificates", "2026.1"), ("samtools", "1.9"), ("cuda-version", "12.8")):
+    for name, version in (
+        ("zlib", "1.3"),
+        ("ca-certificates", "2026.1"),
+        ("samtools", "1.9"),
+        ("cuda-version", "12.8"),
+    ):
         channel.add(name, version, depends=["ca-certificates"] if name == "zlib" else [])
     for version, python in (("1.19.2", "3.7"), ("1.21.0", "3.9"), ("1.22.0", "3.9"), ("1.22.0", "3.10")):
         channel.add("numpy", version, f"py{python.replace('.', '')}_0", [f"python {python}.*"])
@@ -23,6 +28,7 @@ def relax(cli, index, tmp_path, monkeypatch):
     for python in ("3.9", "3.10"):
         build = f"cuda128_py{python.replace('.', '')}_0"
         channel.add("pytorch", "2.8.0", build, [*needs, f"python {python}.*"], code=("cuda+12.8", ("120",)))
+    channel.add("libtorch", "2.8.0", "cuda128_0", needs[:1], code=("cuda+12.8", ("120",)))
     channel.add("torchvision", "0.8.1", "cuda110_0", ["python", "pytorch 1.7.*"], code=("cuda+11.0", ("80",)))
     monkeypatch.setenv("GPURESOLVE_CHANNEL", str(channel.publish().folder))
     monkeypatch.setenv("GPURESOLVE_VARIANT_INDEX", str(channel.folder / "index"))

@@ -83,7 +83,13 @@ def test_unpinned_packages_stay_near_the_time_of_the_pins(cli, adapters):
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [("==1.2.3", "==2.5.1"), ("==1.2.*", "==2.5.*"), ("~=1.2.0", "~=2.5.1"), (">=1,<2", ">=1,<=2.5.1"), (">3", ">=2.5.1")],
+    [
+        ("==1.2.3", "==2.5.1"),
+        ("==1.2.*", "==2.5.*"),
+        ("~=1.2.0", "~=2.5.1"),
+        (">=1,<2", ">=1,<=2.5.1"),
+        (">3", ">=2.5.1"),
+    ],
 )
 def test_a_moved_specifier_keeps_its_form(before, after):
     assert widened(SpecifierSet(before), Version("2.5.1")) == SpecifierSet(after)

@@ -118,7 +118,7 @@ def test_a_patch_release_comes_only_from_an_interpreter_that_will_be_used(machin
         ({"gpu": "T4", "driver": "12.2"}, "--driver: driver should be like 535"),
         ({"gpu": "T4", "glibc": "28"}, "--glibc: glibc should be like 2.28"),
         ({"gpu": "T4", "python": "3"}, "python should be like 3.12"),
-        ({"gpu": "T4", "python": "3.8"}, "too old"),
+        ({"gpu": "T4", "python": "3.6"}, "too old"),
         ({"gpu": "T4", "python": "nowhere/python"}, "neither a version"),
         ({"gpu": "MI250", "driver": "535"}, "NVIDIA's driver"),
     ],

@@ -24,7 +24,7 @@ class RelaxingCondaBackend(CondaBackend):
         given, refusals = self._candidates, []
         for as_wheels in (False, True) if framework_roots(given) else (False,):
             try:
-                return min(self._answers(given, as_wheels), key=lambda answer: len(answer.plan.relaxed))
+                return min(self._answers(given, as_wheels), key=_moved_packages)
             except Refusal as refusal:
                 refusals.append(refusal)
         raise refusals[0].explained() if isinstance(refusals[0], NoRelaxation) else refusals[0]
@@ -72,3 +72,8 @@ class RelaxingCondaBackend(CondaBackend):
         relaxed = relax(request, session, builder)
         answer = super()._wheels(conda, relaxed.request, session, builder)
         return answer._replace(plan=relaxed.added_to(answer.plan))
+
+
+def _moved_packages(answer: Answer) -> int:
+    """To choose among the Pythons that the request admits changes no pin."""
+    return sum(change.name != "python" for change in answer.plan.relaxed)

@@ -84,6 +84,7 @@ class RelaxedSpecs:
         self.admits_other_pythons = len(set(map(_minor, map(version_of, self._matching(self._python_spec))))) > 1
         if python and self.admits_other_pythons and not self.moves_python:
             self.candidates = self._with(self.candidates.roots, f"python {self.python}.*")
+            self._changes += [self._narrowed_python()] if ruled_out else []
         self._keep_to_era(solution)
 
     def added_to(self, plan: Plan) -> Plan:
@@ -99,6 +100,13 @@ class RelaxedSpecs:
             changes.setdefault(change.before, change)
         notes = (*describe(changes.values()), *self._notes, *plan.notes)
         return replace(plan, relaxed=(*changes.values(), *of_wheels.values()), notes=tuple(dict.fromkeys(notes)))
+
+    def _narrowed_python(self) -> PinChange:
+        reason = f"the pip part has no wheels for Python {self._ruled_out[-1]}"
+        root = next((root for root in self._given.roots if root.name == "python" and root.file), None)
+        if root:
+            return PinChange("python", root.typed, retyped(root, f"={self.python}"), reason, "conda")
+        return PinChange("python", "python", f"python=={self.python}", reason, "target")
 
     def _matching(self, root: CondaSpec) -> list[RepoDataRecord]:
         return list(filter(root.in_any_build.matches, self._given.records(root.name)))

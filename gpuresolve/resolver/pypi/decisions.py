@@ -44,6 +44,9 @@ class Decisions:
         candidate = as_built(candidate, self._catalog, self.fork)
         if candidate.build is None or (candidate.installed and candidate.installed.fixed):
             return candidate
+        if not candidate.has_rule and Runtime.from_label(candidate.name) == CPU:
+            # Whoever names `tensorflow-cpu` has chosen that, and leaves the GPU to another package.
+            return replace(candidate, build=None)
         traits = candidate.name, candidate.linkage, self._catalog.library(candidate.name)
         is_optional = gpu_is_optional(*traits)
         if (is_optional or loads_without_gpu(*traits)) and not self._has_code_for_this_vendor(candidate):

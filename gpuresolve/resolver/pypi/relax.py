@@ -154,13 +154,13 @@ class _Relaxer:
         catalog = self._catalog
         typed = {canonicalize_name(re.split(r"[^\w.-]", word)[0]) for word in catalog.request.inputs.requirements}
         retargeted = {change.after: change.name for change in catalog.request.retargeted}
-        solver = Solver(catalog, forks[0], self._given)
+        solvers = [Solver(catalog, fork, self._given) for fork in forks]
         foreign = [
             parsed
             for parsed in self._given.asked
             if (_is_exact(parsed) or str(parsed) in retargeted)
             and typed.isdisjoint((_name(parsed), retargeted.get(str(parsed))))
-            and _is_for_another_system(parsed, solver)
+            and _is_for_another_system(parsed, solvers)
         ]
         if len(foreign) == len(self._given.asked):
             return []
@@ -340,20 +340,25 @@ def _is_on_cpu(candidate: Candidate, solver: Solver) -> bool:
     return candidate.gpu_is_optional and bool(candidate.incompatibilities) and not is_excused
 
 
-def _is_for_another_system(parsed: PackagingRequirement, solver: Solver) -> bool:
+def _is_for_another_system(parsed: PackagingRequirement, solvers: Iterable[Solver]) -> bool:
     """A framework or its extension is what a project is about, so it is never dropped."""
-    mapped = solver.names.requirements(_with_specifier(parsed, SpecifierSet()), asked=True)
-    if not mapped or mapped[0].incompatibility:
-        return False
-    catalog, name = solver.catalog, mapped[0].name
-    library = catalog.library(name)
-    if (library and library.role in ("framework", "extension")) or name in catalog.installed:
-        return False
-    files = [file for release in catalog.releases(name, solver.fork.wanted) for file in release.files]
-    # A GPU library's source distribution is only a placeholder.
-    installable = [file for file in files if file.is_wheel or (file.is_source and not library)]
-    reason = catalog.chooser.choose(installable, ())[1] if installable else None
-    return bool(reason and reason.code == "wrong-platform")
+    is_foreign = False
+    for solver in solvers:
+        for mapped in solver.names.requirements(parsed, asked=True)[:1]:
+            catalog, library = solver.catalog, solver.catalog.library(mapped.name)
+            if (library and library.role in ("framework", "extension")) or mapped.name in catalog.installed:
+                return False
+            releases = () if mapped.incompatibility else catalog.releases(mapped.name, solver.fork.wanted)
+            files = (file for release in releases for file in release.files)
+            # A GPU library's source distribution is only a placeholder.
+            if installable := [file for file in files if file.is_wheel or (file.is_source and not library)]:
+                # A source distribution suits every system, so it spares looking through the wheels.
+                sources = [file for file in installable if file.is_source]
+                reason = None if sources else catalog.chooser.choose(installable, ())[1]
+                if not reason or reason.code != "wrong-platform":
+                    return False
+                is_foreign = True
+    return is_foreign
 
 
 def _might_help(failure: Failure) -> bool:
