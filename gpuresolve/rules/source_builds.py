@@ -104,8 +104,6 @@ class Recipe:
     source: str = ""
     #: Requirements of the build that the project leaves out.
     tools: tuple[str, ...] = ()
-    #: Environment variables to set for the build.
-    environment: dict[str, str] = field(default_factory=dict)
     #: It tells the build which AMD GPU to build for. Such a project's metadata depends on the GPU too.
     gfx_variable: str | None = None
     gfx_spellings: tuple[str, ...] = ("gfx{gfx}",)
@@ -122,10 +120,10 @@ class Recipe:
         """The build's environment variables. They name one GPU; code for the others comes through extras."""
         spelt = [text.format(gfx=gfx, family=gfx[:-1]) for gfx in gfx_of(targets) for text in self.gfx_spellings]
         if not self.gfx_variable or not spelt:
-            return self.environment
+            return {}
         listing = source_text(tree / self.gfx_listed_in) if self.gfx_listed_in else ""
         listed = (value for value in spelt if f"'{value}'" in listing or f'"{value}"' in listing)
-        return self.environment | {self.gfx_variable: next(listed, spelt[0])}
+        return {self.gfx_variable: next(listed, spelt[0])}
 
 
 @dataclass(frozen=True)
