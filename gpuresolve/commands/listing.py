@@ -3,13 +3,16 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.distributions import recorded_files
 from gpuresolve.host.environment import Environment, locate
 from gpuresolve.installer.dependents import DependencyGraph, Node
 from gpuresolve.util.errors import BadInput
+
+if TYPE_CHECKING:
+    from gpuresolve.doctor.inventory import Inventory
 
 
 @dataclass(frozen=True)
@@ -54,21 +57,28 @@ def list_packages(session: Session) -> Listing:
     graph = DependencyGraph(environment, session.rules)
     packages = []
     for node in sorted(graph.nodes, key=lambda node: node.name):
-        distribution = inventory.named(node.name)
-        build = inventory.build_of(distribution) if distribution else None
-        problems = [
-            error.message for error in diagnosis.findings if error.severity == "error" and node.name in error.packages
-        ]
-        is_judged = inventory.wants_gpu and build is not None and bool(build.runtime or build.has_device_code)
-        packages.append(
-            replace(
-                describe_node(node, graph, environment),
-                variant=build.runtime.label if build and build.runtime else None,
-                fits=False if problems else is_judged or None,
-                problems=tuple(problems),
-            )
-        )
+        variant, names = _gpu_facts(node, inventory)
+        errors = (finding for finding in diagnosis.findings if finding.severity == "error")
+        problems = tuple(error.message for error in errors if {node.name, *names}.intersection(error.packages))
+        fits = False if problems else (inventory.wants_gpu and bool(names)) or None
+        packages.append(replace(describe_node(node, graph, environment), variant=variant, fits=fits, problems=problems))
     return Listing(environment.prefix, diagnosis.targets, str(inventory.runtime or "cpu"), tuple(packages))
+
+
+def _gpu_facts(node: Node, inventory: "Inventory") -> tuple[str | None, list[str]]:
+    """A package's variant, and the distributions whose GPU code was judged for it, as libtorch's is for pytorch."""
+    if node.record is not None:
+        from gpuresolve.resolver.conda.builds import Builds
+        from gpuresolve.rules.conda import library_keys
+
+        holders = inventory.of_library(library_keys(inventory.rules).get(node.name))
+        builds = Builds(inventory.targets[0].platform, inventory.rules, inventory.session.index)
+        if holders:
+            return builds.label(node.record), [holder.name for holder in holders if inventory.build_of(holder)]
+    distribution = inventory.named(node.name)
+    build = inventory.build_of(distribution) if distribution else None
+    variant = build.runtime.label if build and build.runtime else None
+    return variant, [node.name] if build and (build.runtime or build.has_device_code) else []
 
 
 def existing_environment(session: Session) -> Environment:
@@ -91,8 +101,14 @@ def describe_node(node: Node, graph: DependencyGraph, environment: Environment) 
         "local" if is_local else "index" if node.wheel else "conda",
         None if files is None else sum(map(_size, files)),
         node.requested,
-        dependencies=tuple(sorted({dependency.name for dependency in (*node.needs, *node.may_need)})),
-        needed_by=tuple(sorted(user.name for user in graph.nodes if node in (*user.needs, *user.may_need))),
+        dependencies=tuple(sorted({dependency.name for dependency in graph.brought_by(node)})),
+        needed_by=tuple(
+            sorted(
+                user.name
+                for user in graph.nodes
+                if node in (*user.needs, *user.may_need) and node in graph.brought_by(user)
+            )
+        ),
     )
 
 

@@ -48,6 +48,14 @@ def uninstall(names: Sequence[str], session: Session, *, force: bool = False) ->
             raise Refusal(f"{protected[0]} is part of the environment itself, so it is not removed")
         _check_dependents(named, graph, session, force)
         leaving = _with_orphans(named, graph)
+        unneeded = (
+            dependency
+            for node in leaving
+            for dependency in node.needs
+            if dependency not in (*leaving, *graph.protected)
+        )
+        if kept := {node.name for node in unneeded if node.requested and set(graph.dependents(node)) <= set(leaving)}:
+            session.reporter.note(f"keeping {', '.join(sorted(kept))}, which the installer marked as asked for")
         removed = tuple(describe_node(node, graph, environment) for node in leaving)
         if leaving and not dry_run:
             _remove(leaving, graph, environment, session)

@@ -74,17 +74,21 @@ class DependencyGraph:
     def dependents(self, node: Node) -> list[Node]:
         return [dependent for dependent in self.nodes if node in dependent.needs]
 
+    def brought_by(self, node: Node) -> list[Node]:
+        """What a package needs, and what it may need that is here for no other known reason."""
+        unexplained = (extra for extra in node.may_need if not (extra.requested or self.dependents(extra)))
+        return [*node.needs, *unexplained]
+
     @cached_property
     def protected(self) -> set[Node]:
         """Python, pip and what they need; and gpuresolve with what it needs, when it runs from this environment."""
         names = ["python", "pip"]
         names += ["gpuresolve"] * (Path(sys.prefix).resolve() == self._environment.prefix.resolve())
         roots = [self._by_name[name] for name in names if name in self._by_name]
-        # Up to Python 3.11, `python -m venv` seeds setuptools too.
-        setuptools = self._by_name.get("setuptools")
-        is_old = self._environment.python and self._environment.interpreter.version.minor < 12
-        if is_old and setuptools and setuptools.wheel and _installer(setuptools.wheel) == "pip":
-            roots.append(setuptools)
+        # Up to Python 3.11, `python -m venv` seeds setuptools too, and virtualenv and uv add wheel.
+        if "pip" in self._by_name and self._environment.python and self._environment.interpreter.version.minor < 12:
+            seeds = (node for node in self.nodes if node.name in ("setuptools", "wheel"))
+            roots += [node for node in seeds if node.wheel and _installer(node.wheel) != "gpuresolve"]
         return closure(roots, optional=False)
 
     def _read_conda(self) -> dict[str, Node]:

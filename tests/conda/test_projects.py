@@ -62,3 +62,17 @@ def test_an_upgrade_moves_one_package_and_what_it_must(environment_file, ok):
     ]
     environment_file("python=PYTHON", "numpy>=2", "boost-trees", "pytorch")
     assert [versions(ok("lock"))[name] for name in ("numpy", "pytorch")] == ["2.3.0", "2.10.0"]
+
+
+def test_list_judges_a_conda_framework(install, ok):
+    install("pytorch", "--target", "driver+580-sm+90")
+
+    def pytorch_on(tag):
+        return next(
+            package
+            for package in ok("list", "--prefix", "env", "--target", tag)["packages"]
+            if package["name"] == "pytorch"
+        )
+
+    assert (pytorch_on("driver+580-sm+90")["variant"], pytorch_on("driver+580-sm+90")["fits"]) == ("cu130", True)
+    assert pytorch_on("driver+535-sm+70")["fits"] is False

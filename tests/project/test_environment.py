@@ -74,7 +74,7 @@ def test_uninstall_takes_only_what_nothing_else_needs(cli, ok, installed):
 def test_a_dependency_that_was_later_asked_for_stays(ok, installed):
     ok("install", "tool")
     ok("install", "shared")
-    ok("uninstall", "tool")
+    assert "keeping shared" in ok("uninstall", "tool").err
     assert installed() == {"shared-1.0"}
 
 

@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from gpuresolve import api
+from gpuresolve.lock.load import Lock
 
 
 @pytest.fixture(autouse=True)
@@ -139,9 +141,7 @@ def test_bad_input_loses_nothing(project, cli):
     assert Path("pylock.toml").read_text() == "<<< not a lock"
 
 
-def test_an_override_is_remembered_by_the_environment(project, ok, index, session):
-    from gpuresolve.lock.load import Lock
-
+def test_the_lock_records_what_an_override_chose(project, ok, index, session):
     index.add("old", "1.0", requires=["alpha<1"])
     project("old", rest='[tool.uv]\noverride-dependencies = ["alpha==1.0"]')
     ok("lock")
@@ -155,3 +155,28 @@ def test_the_api_has_the_same_commands(project):
     assert api.sync().installation.changed
     assert [package.name for package in api.uninstall("beta").removed] == ["beta"]
     assert [package.name for package in api.list_packages().packages] == ["alpha", "pip"]
+
+
+def test_targets_from_the_projects_settings_do_not_depend_on_who_checks(project, cli, ok, monkeypatch):
+    Path("node.txt").write_text("driver+535-sm+70")
+    project("alpha", rest='[tool.gpuresolve]\ntarget = ["node.txt"]\npython = "3.12"')
+    ok("lock")
+    ok("lock", "--add-target", "macos+14-arm64-python+3.10")
+    mac = {"os": "macos", "cpu": "arm64", "macos": Version("15.0")}
+    monkeypatch.setattr("gpuresolve.host.targets.host_fields", lambda: mac)
+    assert ok("lock", "--check", "--json").json["targets"][1] == "macos+14-arm64-python+3.10"
+    Path("node.txt").write_text("driver+580-sm+90")
+    assert cli("lock", "--check").code == 1
+    assert "sm+90" in ok("lock", "--json").json["targets"][0]
+
+
+def test_a_path_dependency_is_stale_when_its_own_dependencies_change(project, cli, ok):
+    Path("lib").mkdir()
+    text = '[project]\nname = "lib"\nversion = "1"\ndependencies = ["alpha"]\n'
+    Path("lib/pyproject.toml").write_text(text)
+    project("beta")
+    assert versions(ok("lock", "-e", "./lib", "--json")).keys() == {"lib", "alpha", "beta"}
+    ok("lock", "--check")
+    Path("lib/pyproject.toml").write_text(text.replace("alpha", "gamma"))
+    assert cli("lock", "--check").code == 1
+    assert versions(ok("lock", "--json")).keys() == {"lib", "gamma", "beta"}

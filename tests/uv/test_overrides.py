@@ -59,7 +59,7 @@ def test_an_extension_keeps_to_the_torch_that_it_was_built_against(index, resolv
     assert resolve("torchvision", *overrides) == {"torch": "2.6.0", "torchvision": "0.21.0"}
 
 
-@pytest.mark.parametrize("through_lock", [False])
+@pytest.mark.parametrize("through_lock", [False, True])
 def test_doctor_accepts_what_an_override_chose(index, cli, write, through_lock):
     index.add_torch("2.90.1", "cu126", [90])
     index.add("xformers", "9.0+cu126", tag=LINUX, requires=["torch==2.90.0"])

@@ -30,6 +30,8 @@ class Project:
     #: The extras and groups that cannot be locked, because the project says that they exclude each other.
     conflicting: Selection = field(default_factory=Selection)
     requires_python: SpecifierSet | None = None
+    #: It can be built and installed itself.
+    is_package: bool = False
 
     @property
     def is_conda(self) -> bool:
@@ -109,7 +111,14 @@ class _Pyproject:
         if defaults != "all":
             defaults = self._names(decode(tuple[str, ...], defaults, self._path, "tool.uv.default-groups"))
         default_groups = tuple(name for name in groups if defaults == "all" or name in defaults)
-        return Project(inputs, Selection(extras, groups), default_groups, conflicting, self.requires_python)
+        return Project(
+            inputs,
+            Selection(extras, groups),
+            default_groups,
+            conflicting,
+            self.requires_python,
+            "build-system" in self._document,
+        )
 
     def _conflicting(self) -> Selection:
         sets = self._table("tool", "uv").get("conflicts", [])

@@ -1,5 +1,6 @@
 """`lock`: solves the project in the current folder for all its targets, unless the lock is only to be checked."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -156,6 +157,8 @@ class Locker:
         from gpuresolve.resolver.upgrades import Upgrades
 
         reporter, rules, conflicting = self.session.reporter, self.session.rules, self._project.conflicting
+        if self._project.is_package and self._earlier is None and not self._project.inputs.editables:
+            reporter.note("the project itself is not locked, only its dependencies; gpuresolve lock -e . adds it")
         if conflicting:
             flags = [
                 *(f"--extra {name}" for name in conflicting.extras),
@@ -180,5 +183,5 @@ class Locker:
 
 def _facts(table: ProjectTable) -> Iterator[str]:
     yield from table.summary
-    yield from (f"target {tag}" for tag in table.targets)
+    yield from ("target " + re.sub(r"(python\+3\.\d+)\.\d+", r"\1", tag) for tag in table.targets)
     yield from (f"--{name.replace('_', '-')} {value}" for name, value in table.settings.items())

@@ -1,8 +1,10 @@
 """Joins what a lock remembers of its inputs, flags and targets with what this command was given."""
 
+import hashlib
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from gpuresolve.model.settings import Settings, project_settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.products import identify
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_text
 from gpuresolve.util.redaction import redact_all
 from gpuresolve.util.schema import decode, encode
 
@@ -33,6 +36,7 @@ RESOLVING = (
     *("index_url", "extra_index_url", "find_links", "only_binary", "no_binary", "no_index", "no_vendor_indexes"),
 )
 _NEWER_PYTHONS = 8
+_TARGET_LINE = "machine setting "
 
 #: Each target's tag, and the local libraries that were detected or saved with it, which a tag cannot say.
 Machines = dict[str, tuple[LocalLibrary, ...]]
@@ -83,17 +87,20 @@ def without_flags(session: Session, names: Sequence[str]) -> Session:
 def recall_targets(
     project: Project, session: Session, earlier: Lock | None, added: Sequence[str], python: Path | None
 ) -> Machines:
-    """The tags to lock for: those of flags, else of the project's settings, else the lock's, else this machine's."""
-    flags, configured = flags_given(session, TARGET_SETTINGS), project_settings()
-    remembered = targets_in(earlier)
-    names_machines = (flags.keys() | configured.keys()) & {"target", "gpu"}
-    if added and not flags.keys() & {"target", "gpu"} and configured.keys() & {"target", "gpu"}:
-        raise BadInput("the project's settings name its targets, so add this one to them")
-    if remembered and not names_machines:
-        amendments = {name: flags.get(name, configured.get(name)) for name in ("driver", "glibc", "python")}
+    """The tags to lock for: those of flags, else of the project's settings, else the lock's, else this machine's.
+
+    Settings may leave part of a target to the host. So that all hosts agree, they count only when they have changed.
+    """
+    remembered, summary = targets_in(earlier), earlier.project.summary if earlier and earlier.project else ()
+    is_settled = {line for line in summary if line.startswith(_TARGET_LINE)} == set(target_settings_summary())
+    given = {name: value for name, value in project_settings().items() if not is_settled}
+    given |= flags_given(session, TARGET_SETTINGS)
+    if remembered and not given.keys() & {"target", "gpu"}:
+        amendments = {
+            name: getattr(session.settings, name) if name in given else None for name in ("driver", "glibc", "python")
+        }
         pinned = pinned_python()
-        is_repinned = earlier and earlier.project and f".python-version {pinned}" not in earlier.project.summary
-        if pinned and is_repinned and len({_python_field(tag) for tag in remembered}) == 1:
+        if pinned and f".python-version {pinned}" not in summary and len(set(map(_python_field, remembered))) == 1:
             amendments["python"] = amendments["python"] or pinned
         tags = _tags(project, session.amended(target=remembered, gpu=(), **amendments), None)
     else:
@@ -102,6 +109,22 @@ def recall_targets(
         alone = session.amended(target=(text,), gpu=(), driver=None, glibc=None, python=None)
         tags |= _tags(project, alone, None, default_python=_python_field(next(iter(tags))))
     return tags
+
+
+def target_settings_summary() -> Iterator[str]:
+    """What the project's own settings say of its targets, with the contents of the files that they name."""
+    configured = project_settings()
+    for name in TARGET_SETTINGS:
+        value = configured.get(name, ())
+        for text in [value] if isinstance(value, str) else value:
+            meant = configured.get("targets", {}).get(text, text) if name == "target" else text
+            is_file = name == "target" and os.path.isfile(meant)
+            contents = f" {digest(read_text(Path(meant)).split())}" if is_file else ""
+            yield f"{_TARGET_LINE}{name} {_relative(meant)}{contents}"
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def targets_in(lock: Lock | None) -> tuple[str, ...]:

@@ -3,8 +3,6 @@
 Comments, order and spelling do not count. Nor do the settings of the user and the site, which differ within a team.
 """
 
-import hashlib
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
@@ -16,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.project.layout import Project, pinned_python
-from gpuresolve.commands.project.memory import RESOLVING, TARGET_SETTINGS
+from gpuresolve.commands.project.memory import RESOLVING, digest, target_settings_summary
 from gpuresolve.fetch.session import Session
 from gpuresolve.lock.team import Selection
 from gpuresolve.model.plan import DirectSource
@@ -55,7 +53,8 @@ def summarize(project: Project, targets: Sequence[Target], session: Session) -> 
     lines |= {f"requires-python {project.requires_python}"} if project.requires_python else set()
     lines |= {f".python-version {version}"} if (version := pinned_python()) else set()
     for name, value in project_settings().items():
-        lines.update(_described(f"setting {name}", value) if name in (*RESOLVING, *TARGET_SETTINGS, "targets") else ())
+        lines.update(_described(f"setting {name}", value) if name in RESOLVING else ())
+    lines.update(target_settings_summary())
     return tuple(sorted(map(redact, lines)))
 
 
@@ -83,7 +82,7 @@ def _lines_of_parsed(parsed: Parsed) -> Iterator[str]:
     """Every field counts, so that a new kind of input cannot be forgotten here."""
     for name, value in vars(parsed).items():
         if name == "hashes":
-            yield from (f"hashes {package} {_digest(sorted(hashes))}" for package, hashes in value.items())
+            yield from (f"hashes {package} {digest(sorted(hashes))}" for package, hashes in value.items())
         elif name != "notes":
             yield from _described("" if name == "requirements" else name, value)
 
@@ -120,8 +119,4 @@ def _metadata_digest(folder: Path) -> str:
     keys = ("version", "dependencies", "optional-dependencies", "requires-python")
     declared = [table.get(key) for key in keys] if isinstance(table, dict) else []
     scripts = [read_text(file).split() for name in ("setup.py", "setup.cfg") if (file := folder / name).is_file()]
-    return _digest([declared, scripts])
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return digest([declared, scripts])
