@@ -30,6 +30,9 @@ def explain(name: str, inputs: Inputs, session: Session) -> "Explanation":
     installed = DependencyGraph(environment, session.rules).find(project) if is_meant else []
     if not installed:
         return planning.explain(project, *planning.make_request(inputs, session, command="resolve"))
+    if installed[0].wheel and session.settings.backend is None and not inputs.files:
+        # In a conda prefix too, a wheel is explained by the back end that installed it.
+        session = session.amended(backend="pip")
     explanation = planning.explain(
         project, *planning.make_request(inputs, session, command="install", environment=environment)
     )

@@ -31,6 +31,7 @@ def test_sync_and_uninstall_cover_both_parts(environment_file, ok, cli, index, e
     listed = {package["name"]: package for package in ok("list")["packages"]}
     assert listed.keys() >= {"python", "fitter", "oldstats", "numpy", "plot"} and not listed.keys() & {"stray", "zlib"}
     assert (listed["numpy"]["source"], listed["numpy"]["needed_by"]) == ("conda", ["oldstats", "plot"])
+    assert [ok("explain", name, "--cpu")["package"]["kept"] for name in ("plot", "fitter")] == [True, True]
     assert "still needed by" in cli("uninstall", "numpy").err
     assert cli("uninstall", "python").code == 1
     removed = ok("uninstall", "fitter", "plot")["removed"]

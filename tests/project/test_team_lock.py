@@ -156,3 +156,16 @@ def test_other_commands_take_a_team_lock_or_say_why_not(team, cli, ok):
     image = ok("container", "-r", "pylock.toml", "-o", "image", "--target", V100, "--dry-run", "--json")
     assert versions(image.json)["torch"] == "2.14.1+cu126"
     assert cli("doctor", "--lock", "pylock.toml", "--target", V100).code == 0
+
+
+def test_aligning_a_new_dependency_moves_nothing_that_was_locked(index, project, ok):
+    index.add("app", "1.0", requires=["nvidia-helper"])
+    index.add("nvidia-helper", "1.0")
+    project("app")
+    ok("lock", *on(LINUX, CI))
+    index.add("nvidia-helper", "2.0")
+    index.add("both", "1.0")
+    index.add("both", "2.0", requires_python=">=3.11")
+    project("app", "both")
+    changes = ok("lock", "--json", "--no-cache").json["changes"]
+    assert (changes["changed"], changes["added"][0]["new"]) == ([], [{"version": "1.0", "build": None}])

@@ -18,7 +18,7 @@ from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock, versions_in
 from gpuresolve.lock.team import LockedEnvironment, Selection
-from gpuresolve.lock.validate import validate
+from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target, kinds_in
@@ -120,7 +120,11 @@ class ProjectSolver:
         return plan
 
     def _under(self, plan: Plan, bounds: Versions) -> Plan:
-        preferred = {**shared_versions(plan, self._rules), **bounds}
+        """Everything else keeps its version, except that a GPU package which moves may take another runtime."""
+        shared = shared_versions(plan, self._rules)
+        moving = {name for name, bound in bounds.items() if shared.get(name, bound) > bound}
+        moves_gpu = any(package.name in moving and library_in(package, self._rules) for package in plan.packages)
+        preferred = {**(shared if moves_gpu else _all_versions(plan)), **bounds}
         return self._again([plan], self._project.optional, preferred, bounds)
 
     def _merged(self, plans: Sequence[Plan]) -> list[Plan]:
