@@ -81,6 +81,18 @@ def test_unpinned_packages_stay_near_the_time_of_the_pins(cli, adapters):
     assert resolve("models==4.0", "careful").json["warnings"] == []
 
 
+def test_what_only_a_moved_pin_needs_belongs_to_its_new_time(cli, index):
+    index.add("old", "1", requires=["hub"], uploaded="2023-06-01T00:00:00Z")
+    index.add("framework", "2", requires=["hub", "tree"], uploaded="2025-06-01T00:00:00Z")
+    for year in range(2023, 2027):
+        for name in ("hub", "tree"):
+            index.add(name, str(year - 2020), uploaded=f"{year}-01-01T00:00:00Z")
+
+    plan = versions(cli("resolve", "old==1", "framework==1", *MACHINE, "--relax", "--json"))
+
+    assert plan == {"old": "1", "framework": "2", "hub": "3", "tree": "5"}
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [

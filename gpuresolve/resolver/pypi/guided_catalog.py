@@ -15,7 +15,8 @@ from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.catalog import Catalog, Release
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.pin_dates import released
+from gpuresolve.resolver.pypi.pin_dates import moment, released
+from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, distance, nearest_first
 from gpuresolve.util.errors import Refusal
 from gpuresolve.util.once import Once
@@ -30,6 +31,8 @@ class GuidedCatalog(Catalog):
         self.anchors: dict[str, SpecifierSet] = {}
         #: Unpinned packages are kept near this time.
         self.era: datetime | None = None
+        #: A later time for the packages that only later ones need.
+        self.later_eras: dict[str, datetime] = {}
         #: The source distributions that failed to build. They are no longer offered.
         self.unbuildable: set[tuple[str, Version]] = set()
         self._cached = Once()
@@ -38,7 +41,7 @@ class GuidedCatalog(Catalog):
         return super().releases(name, runtime)
 
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
-        key = name, runtime, self.anchors.get(name), self.era
+        key = name, runtime, self.anchors.get(name), self._era_of(name)
         return self._cached(key, partial(self._nearest_first, name, runtime))
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
@@ -69,6 +72,33 @@ class GuidedCatalog(Catalog):
         releases = {release.version: release for release in self.newest_first(candidate.name, runtime)}
         return _is_much_older(releases, _origin(self.anchors[candidate.name], list(releases)), candidate.public)
 
+    def follow_later_dependents(self, solution: Solution) -> bool:
+        """Give the dependencies of a release that moved past the era its own time. Returns whether any changed."""
+        if self.era is None:
+            return False
+        dependents: dict[str, list[str]] = {}
+        for dependent, names in solution.edges.items():
+            for name in names - {root.name for root in solution.solver.roots}:
+                dependents.setdefault(name, []).append(dependent)
+        uploaded = {name: chosen.file and moment(chosen.file.uploaded) for name, chosen in solution.chosen.items()}
+        before, is_settled = dict(self.later_eras), False
+        while not is_settled:
+            is_settled = True
+            for name, needers in dependents.items():
+                time = min(
+                    max(uploaded.get(needer) or self.era, self.later_eras.get(needer, self.era)) for needer in needers
+                )
+                if time > self.later_eras.get(name, self.era + _A_YEAR / 2):
+                    self.later_eras[name], is_settled = time, False
+        return self.later_eras != before
+
+    def _era_of(self, name: str) -> datetime | None:
+        """A later release of a GPU library has code for later GPUs, and serves the same interface."""
+        library = self.library(name)
+        if name in ALWAYS_NEWEST or (library and library.role in ("library", "compiler") and not library.runs_on_cpu):
+            return None
+        return self.later_eras.get(name, self.era)
+
     def _has_wheels_for_target(self, name: str) -> bool:
         def look() -> bool:
             wheels = [file for release in self.newest_first(name, None) for file in release.files if file.is_wheel]
@@ -79,7 +109,7 @@ class GuidedCatalog(Catalog):
     def _nearest_first(self, name: str, runtime: Runtime | None) -> list[Release]:
         releases = {release.version: release for release in self.newest_first(name, runtime)}
         anchor, order = self.anchors.get(name), list(releases)
-        if self.era and name not in ALWAYS_NEWEST and (current := self._current(releases, self.era)):
+        if (era := self._era_of(name)) and (current := self._current(releases, era)):
             order = _around(releases, current)
         within = [version for version in order if anchor and anchor.contains(version, prereleases=True)]
         if anchor:

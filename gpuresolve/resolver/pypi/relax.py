@@ -126,7 +126,17 @@ class _Relaxer:
             raise faults[0]
         if best is None:
             raise refuse(failures)
-        return self._result(best, dropped)
+        return self._result(self._with_later_eras(best), dropped)
+
+    def _with_later_eras(self, best: _Outcome) -> _Outcome:
+        """Keras 3 cannot be expected to work with the releases of its own dependencies from TensorFlow 2.6's time."""
+        if self._catalog.follow_later_dependents(best.solution):
+            with suppress(Refusal):
+                self._anchor(best.solution.solver)
+                result = self._solve(best.solution.solver.fork, best.moved)
+                if isinstance(result, Solution):
+                    return min(self._outcome(result, best.conflicts), best, key=lambda outcome: outcome.cost)
+        return best
 
     def _ranged(self) -> list[PackagingRequirement]:
         return [parsed for parsed in self._given.asked if _name(parsed) in self._pins and parsed.specifier]
