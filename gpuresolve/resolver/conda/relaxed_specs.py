@@ -34,6 +34,7 @@ from gpuresolve.resolver.conda.spec_changes import (
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, describe, distance, era_note, era_of, nearest_first
 from gpuresolve.resolver.wording import sentences
+from gpuresolve.rules.conda import RUNTIME_HINTS
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import Refusal
 
@@ -75,7 +76,9 @@ class RelaxedSpecs:
         #: What to solve in place of `given`.
         self.candidates = given
         solution = None
-        if not as_wheels and all(root.library or self._matching(root) for root in given.roots):
+        if not as_wheels and all(
+            root.library or self._is_toolkit(root) or self._matching(root) for root in given.roots
+        ):
             solution = next(Solver(given, [f"python !={minor}.*" for minor in ruled_out]).solutions(), None)
         solution = solution or self._move_pins()
         python = solution.records.get("python")
@@ -122,7 +125,7 @@ class RelaxedSpecs:
         if self._as_wheels and not any(root.name == "python" for root in roots):
             roots.append(CondaSpec("python", typed="python"))
         free = self._with([replace(root, rest="") for root in roots], None)
-        if not all(root.library or free.records(root.name) for root in roots):
+        if not all(root.library or self._is_toolkit(root) or free.records(root.name) for root in roots):
             raise NoRelaxation(free)
         pins = [root for root in roots if root.version not in (None, "*") and root.name != "python"]
         solver = Solver(free)
@@ -149,7 +152,11 @@ class RelaxedSpecs:
             PinChange(root.name, root.typed, str(Requirement(wheel)), reason, "conda-to-pip")
             for root, wheel in wheels.items()
         ]
-        runtimes = (root for root in self._given.roots if root.file and root.library in ("cuda", "cudnn", "nccl"))
+        runtimes = (
+            root
+            for root in self._given.roots
+            if root.file and (root.library in ("cudnn", "nccl") or self._is_toolkit(root))
+        )
         reason = "the wheels bring their own"
         return changes + [PinChange(root.name, root.typed, None, reason, "conda") for root in runtimes]
 
@@ -187,7 +194,7 @@ class RelaxedSpecs:
         # A pin that is too new for the others must go down to where it does solve.
         lowered = {name: min(floors[name], newest.records[name].version) for name in floors.keys() & newest.records}
         # Of Python and the toolkit, the lowest is not wanted.
-        others = [root for root in free if root.name != "python" and (root.library != "cuda" or root.name in floors)]
+        others = [root for root in free if root.name != "python" and not self._is_toolkit(root)]
         solver.strategy = "lowest-direct"
         for bounds in (floors, lowered):
             roots = [replace(root, rest=f" >={bounds[root.name]}") if root.name in bounds else root for root in others]
@@ -276,6 +283,11 @@ class RelaxedSpecs:
             if Solver(capped).solve(solution.runtime):
                 self.candidates = capped
                 self._notes.append(era_note(era))
+
+    def _is_toolkit(self, root: CondaSpec) -> bool:
+        """Its version is the runtime's, which has been set aside for the target to decide."""
+        hint = self._rules[RUNTIME_HINTS].get(root.name)
+        return bool(hint and hint.versioned)
 
     def _is_for_python(self, root: CondaSpec) -> bool:
         return any(distributions_in(record, self._rules) for record in self._given.records(root.name)[-1:])

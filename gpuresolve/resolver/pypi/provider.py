@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from resolvelib import AbstractProvider, BaseReporter
+from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible
 from resolvelib.resolvers import Criterion
 from resolvelib.structs import RequirementInformation
 
@@ -141,7 +141,10 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
 class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
     """Notes who brought each package, and stops a solve that takes too much effort."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: int | None = None) -> None:
+        """After `patience` attempts, the latest conflict with a root requirement's range counts as final."""
+        self._patience = patience
+        self._with_root: list[Link] = []
         self.parents: dict[str, Candidate | None] = {}
         self._attempts: list[Candidate] = []
         self._first_conflict: list[Cause] = []
@@ -155,10 +158,14 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
             links = (link for link in criterion.information if not link.requirement.is_open)
             sentences = [f"{parent or 'The request'} needs {requirement}." for requirement, parent in links]
             self._first_conflict = [Cause("conflict", sentence) for sentence in sentences[-4:]]
+        if self._patience and any(not parent and need.specifier for need, parent in criterion.information):
+            self._with_root = list(criterion.information)
         self.pinning(candidate)
 
     def pinning(self, candidate: Candidate) -> None:
         self._attempts.append(candidate)
+        if self._patience and self._with_root and len(self._attempts) > self._patience:
+            raise ResolutionImpossible(self._with_root)
         if len(self._attempts) > MAX_ATTEMPTS:
             names = collections.Counter(tried.name for tried in self._attempts if not isinstance(tried, FilesOwner))
             busiest = ", ".join(name for name, _ in names.most_common(3))

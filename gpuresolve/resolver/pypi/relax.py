@@ -39,6 +39,8 @@ from gpuresolve.util.errors import GpuresolveError, Refusal
 _FETCHERS = 16
 #: How many further solves may look for one pin to move in place of several.
 _MAX_TRADES = 3
+#: A pin is freed rather than kept at the price of trying more candidates than this.
+_PATIENCE = 1000
 
 
 class Relaxed(NamedTuple):
@@ -206,6 +208,7 @@ class _Relaxer:
     def _solve(self, fork: RuntimeFork, freed: Collection[str]) -> Solution | Failure:
         """A source distribution that fails to build is passed over."""
         roots = RootRequirements(_freed(self._given.asked, freed), _freed(self._given.constraints, freed))
+        roots = replace(roots, patience=_PATIENCE if self._pins.keys() - freed else None)
         while True:
             known = len(self._catalog.unbuildable)
             try:

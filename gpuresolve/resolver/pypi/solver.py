@@ -37,6 +37,8 @@ class RootRequirements:
     installed: tuple[PackagingRequirement, ...] = ()
     #: Keys of libraries that were asked for, and that the packages which can use them must be able to use.
     partners: frozenset[str] = frozenset()
+    #: How many candidates to try before failing over a conflict with a pin, for a caller that can free the pin.
+    patience: int | None = None
     #: For a package, the newest major release to prefer. A later one is taken only if something needs it.
     majors: Mapping[str, int] = field(default_factory=dict)
     #: The runtime of the torch that an earlier solve chose, for packages that load a library named for it.
@@ -201,7 +203,8 @@ class Solver:
 
     def _attempt(self, depended_on: set[str], look_ahead: LookAhead) -> Solution | Failure:
         dependents = [root.name for root in self.roots if root.name not in depended_on]
-        provider, watcher = Provider(self.catalog, self.finder, self.dependencies, dependents, look_ahead), Watcher()
+        provider = Provider(self.catalog, self.finder, self.dependencies, dependents, look_ahead)
+        watcher = Watcher(self.root_requirements.patience)
         guard = BacktrackGuard(self.catalog, self.finder, self.dependencies)
         try:
             decided = decide(self.requirements, provider, watcher, guard)
