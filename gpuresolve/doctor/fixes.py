@@ -20,6 +20,12 @@ from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.local import LAYOUTS, distribution_for
 from gpuresolve.util.redaction import redact
 
+DOCTOR_SETTINGS = (
+    *("target", "gpu", "driver", "glibc", "python", "cpu", "allow", "cache_dir"),
+    *("index_url", "extra_index_url", "find_links", "no_index", "no_vendor_indexes", "channel", "exclude_newer"),
+    *("index_strategy", "keyring_provider"),
+    *("offline", "cert", "client_cert", "proxy", "trusted_host", "timeout", "retries"),
+)
 _CONDA_SYSTEM_LIBRARIES = {"libstdc++.so.6": "libstdcxx", "libgcc_s.so.1": "libgcc", "libgomp.so.1": "libgomp"}
 
 
@@ -29,7 +35,10 @@ def install(inventory: Inventory, requirements: Iterable[str], **changes: Any) -
 
 
 def repair(inventory: Inventory, *flags: str) -> str:
-    return _command(inventory, "doctor", ["--fix", *flags, *["--verify"] * inventory.verify], {})
+    """The check that ends an install has settings for which `doctor` has no flag, so those are left out."""
+    others = {name: value for name, value in vars(inventory.session.configured).items() if name not in DOCTOR_SETTINGS}
+    others.pop("prefix")
+    return _command(inventory, "doctor", ["--fix", *flags, *["--verify"] * inventory.verify], others)
 
 
 def _command(inventory: Inventory, command: str, words: Iterable[str], changes: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.tags import parse_tag
+from packaging.tags import Tag, parse_tag
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
 from gpuresolve.fetch.session import Session
@@ -108,16 +108,23 @@ def file_of(installed: Installed, plan: Plan, session: Session, *, or_source: bo
     from gpuresolve.fetch.pypi.indexes import Indexes
 
     tags = {tag for text in wheel_tags(installed.info) for tag in parse_tag(text)}
-    indexes, source = Indexes(session), None
+    indexes, renamed, source = Indexes(session), None, None
     for remote in indexes.files(installed.name, runtime):
         with suppress(InvalidWheelFilename):
             _, offered, _, offered_tags = parse_wheel_filename(remote.filename)
             if remote.filename == origin[0] if origin else (offered == version and tags & offered_tags):
                 return remote.artifact
+            if not origin and offered == version and tags & set(map(_before_renaming, offered_tags)):
+                renamed = renamed or remote.artifact
         with suppress(InvalidSdistFilename):
             if or_source and parse_sdist_filename(remote.filename)[1] == version:
                 source = source or remote.artifact
-    return source
+    return renamed or source
+
+
+def _before_renaming(tag: Tag) -> Tag:
+    """PyTorch renames its `linux_x86_64` wheels to manylinux for PyPI, and leaves the old tag in their WHEEL file."""
+    return Tag(tag.interpreter, tag.abi, re.sub(r"^manylinux(\d+|_\d+_\d+)_", "linux_", tag.platform))
 
 
 def _files(installed: Installed, is_reinstalled: bool) -> dict[str, str]:

@@ -8,6 +8,8 @@ import click
 import pytest
 
 from gpuresolve import api
+from gpuresolve.cli.doctor import command
+from gpuresolve.doctor.fixes import DOCTOR_SETTINGS
 from support.index import LINUX, torch_files
 from support.linking import library
 
@@ -185,3 +187,20 @@ def test_bad_usage(cli, flags):
 def test_an_allowed_package_is_left_alone(old_torch, site, fix):
     assert fix("--yes", "--allow", "torch").code == 0
     assert versions(site) == ["torch-2.6.0", "torchvision-0.21.0"]
+
+
+def test_the_environments_python_counts_not_the_targets(old_torch, site, cli):
+    result = cli("doctor", "--prefix", site.prefix, "--target", "python+3.9-driver+580-sm+120", "--fix", "--yes")
+    assert result.code == 0, result
+
+
+def test_the_repair_command_passes_on_exactly_doctors_flags():
+    flags = {parameter.name for parameter in command.params} & vars(api.Settings()).keys()
+    assert flags - {"dry_run"} == set(DOCTOR_SETTINGS)
+
+
+def test_a_wheel_that_was_renamed_to_manylinux_is_found_again(index, site, fix):
+    publish(index, site, "plain", "1.0", installed=True)
+    (site.folder / "plain-1.0.dist-info/WHEEL").write_text("Tag: py3-none-linux_x86_64\n")
+    (site.folder / "plain/__init__.py").unlink()
+    assert "No problems" in fix("--yes").out

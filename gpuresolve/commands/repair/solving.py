@@ -23,6 +23,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.fetch.session import Session
+from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.installer.reinstall import with_reinstalls
 from gpuresolve.model.plan import Package, Plan
@@ -197,8 +198,14 @@ class RepairSolver:
         return Solved(self._with_reinstalls(plan, session), session, roots, settings if is_plain else None)
 
     def _settings_for(self, roots: tuple[Root, ...], needs: Needs) -> dict[str, Any]:
-        settings: dict[str, Any] = {"only_binary": (":all:",)}
-        if self._inventory.environment.is_conda:
+        environment = self._inventory.environment
+        settings: dict[str, Any] = {} if all(root.conda for root in roots) else {"only_binary": (":all:",)}
+        # A saved target names its machine's Python, which need not be the environment's.
+        if environment.python:
+            own = replace(self._inventory.targets[0], **python_fields(None, environment.python)[0]).python_minor
+            if any(target.python_minor != own for target in self._inventory.targets):
+                settings["python"] = own
+        if environment.is_conda:
             settings["backend"] = "conda" if any(root.conda for root in roots) else "pip"
         runtime = None if self._session.settings.runtime else needs.runtime or self._own_runtime
         if runtime and (runtime.release or runtime.kind == "cpu"):
