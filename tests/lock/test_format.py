@@ -32,8 +32,16 @@ def of_every_kind():
         Package("from-archive", "3.0", file=archive, direct=DirectSource("archive", archive.url, "python")),
         Package("from-git", "2.0", direct=DirectSource("git", "ssh://git@code.example/r", None, False, "v2", "b" * 40)),
         Package("from-source", "1.0", file=Artifact("from_source-1.0.tar.gz", "https://index.example/s", "d" * 64)),
-        wheel("torch", "2.10.0", cuda("12.8", 70, 90), variant="cu128", requested=True, dependencies=("from-source",)),
-        Package("nvidia-cudnn-cu12", "9.10.2.21+local", "local", local=cudnn, build=cudnn.build),
+        wheel(
+            "torch",
+            "2.10.0",
+            cuda("12.8", 70, 90),
+            variant="cu128",
+            requested=True,
+            dependencies=("from-source",),
+            basis="measured",
+        ),
+        Package("nvidia-cudnn-cu12", "9.10.2.21+local", "local", local=cudnn, build=cudnn.build, basis="measured"),
         requirements=("torch",),
         allowed=("torch",),
     )
@@ -48,6 +56,15 @@ def test_the_same_plan_in_any_order_gives_the_same_bytes(session):
     write_lock(replace(made, packages=made.packages[::-1], warnings=("of the moment",)), LOCK, session)
     assert LOCK.read_bytes() == FROZEN.read_bytes()
     assert len(Pylock.from_dict(tomli.loads(LOCK.read_text())).packages) == 4
+
+
+def test_what_was_not_checked_is_stored_beside_format_1(session):
+    made = plan(
+        wheel("a", basis="unchecked", unchecked_reason="too large", gpu_is_optional=True), overridden=("a==1.0",)
+    )
+    write_lock(made, LOCK, session)
+    assert Lock.load(LOCK).plan(session.rules) == made
+    assert tomli.loads(LOCK.read_text())["tool"]["gpuresolve"]["format"] == 1
 
 
 def test_the_locked_versions_of_every_kind():
