@@ -221,14 +221,15 @@ def _for_amd(message: str, subject: Subject, arch: str, inventory: Inventory) ->
 
 
 def _replacement(subjects: list[Subject], inventory: Inventory) -> Remedy:
-    """A package is replaced. A library from outside, or a framework's missing plug-in, is installed."""
-    replace, add, conda = [], [], inventory.environment.is_conda
+    """A package is replaced, a framework gets its missing plug-in, and a library from outside is installed."""
+    replace, keep, add = [], [], []
     for subject in subjects:
         package = inventory.named(subject.package)
-        if package and package.key == subject.key:
+        if package is None:
+            add.append(subject.request)
+        elif package.key == subject.key:
             replace.append(package.name)
         else:
-            add.append(subject.request)
-            conda = package.conda if package else conda
-    frameworks = tuple(framework.name for framework in inventory.frameworks.values() if add and framework.key)
-    return Remedy(replace=tuple(replace), keep=frameworks, add=tuple(add), conda=conda)
+            keep.append(package.name)
+    keep += [framework.name for framework in inventory.frameworks.values() if add and framework.key]
+    return Remedy(tuple(replace), tuple(keep), add=tuple(add), conda=inventory.environment.is_conda)

@@ -78,11 +78,13 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
         remedy = Remedy(keep=frameworks, reinstall=(winner.name, loser.name))
         message += " The frameworks here are built for different CUDA majors, and must be brought onto one."
     else:
-        keep, drop = sorted((winner, loser), key=lambda distribution: not _matches_runtime(distribution, inventory))
+        keep, drop = sorted((winner, loser), key=lambda distribution: _merit(distribution, inventory), reverse=True)
         remedy = Remedy(reinstall=(keep.name,), remove=(drop.name,), conda=keep.conda)
     return Finding("overwritten-files", "error", message, "", (winner.name, loser.name), remedy=remedy)
 
 
-def _matches_runtime(distribution: Distribution, inventory: Inventory) -> bool:
+def _merit(distribution: Distribution, inventory: Inventory) -> tuple[bool, bool]:
+    """The one to keep is for the environment's runtime, or else one that something depends on."""
     runtime = inventory.runtime_of(distribution)
-    return bool(runtime and inventory.runtime and runtime.line == inventory.runtime.line)
+    matches = bool(runtime and inventory.runtime and runtime.line == inventory.runtime.line)
+    return matches, any(package.requirement_on(distribution.name) for package in inventory.distributions)

@@ -204,3 +204,15 @@ def test_a_wheel_that_was_renamed_to_manylinux_is_found_again(index, site, fix):
     (site.folder / "plain-1.0.dist-info/WHEEL").write_text("Tag: py3-none-linux_x86_64\n")
     (site.folder / "plain/__init__.py").unlink()
     assert "No problems" in fix("--yes").out
+
+
+def test_jax_gets_the_plug_in_of_its_own_release(index, site, cli):
+    for version in ("0.6.2", "0.6.3"):
+        requires = [f"jaxlib=={version}", f"jax-cuda12-plugin=={version}; extra == 'cuda12'"]
+        publish(index, site, "jax", version, requires=requires, extras=["cuda12"], installed=version == "0.6.2")
+        publish(index, site, "jaxlib", version, installed=version == "0.6.2")
+        publish(index, site, "jax-cuda12-plugin", version)
+    result = cli("doctor", "--prefix", site.prefix, "--target", "driver+580-sm+90", "--fix", "--dry-run", "--json")
+    assert [(step["name"], step["new"][:5]) for step in result.json["repair"]["steps"]] == [
+        ("jax-cuda12-plugin", "0.6.2")
+    ]

@@ -61,10 +61,18 @@ class Needs:
         leaders = sorted(dict.fromkeys(leaders), key=lambda package: package.role != "framework")
         movable = [set(), set(self.replace), *([set(leaders)] if self._has_error else [])]
         requests = (
-            tuple(dict.fromkeys([*(root_for(package, package in free) for package in leaders), *self._added]))
+            tuple(dict.fromkeys([*(self.root_for(package, package in free) for package in leaders), *self._added]))
             for free in movable
         )
         yield from dict.fromkeys(requests)
+
+    def root_for(self, package: Distribution, is_free: bool) -> Root:
+        """A framework is asked for by its library's name, which brings its GPU plug-in and its libraries."""
+        keys = (
+            key for key, framework in self._inventory.frameworks.items() if framework is package and not package.key
+        )
+        specifier = "" if is_free and not is_users_own(package) else f"=={package.version.public}"
+        return Root(next(keys, package.request), package.conda, specifier, package)
 
     def _installed(self, names: list[str]) -> list[Distribution]:
         return [package for name in dict.fromkeys(names) if (package := self._inventory.named(name))]
@@ -78,11 +86,6 @@ class Needs:
         dependents = dependents_of(package.name, self._inventory)
         leaders = [leader for user in dependents for leader in self._leaders(user, below | {package.name})]
         return leaders or [package]
-
-
-def root_for(package: Distribution, is_free: bool) -> Root:
-    specifier = "" if is_free and not is_users_own(package) else f"=={Version(package.version.public)}"
-    return Root(package.request, package.conda, specifier, package)
 
 
 def is_imported(package: Distribution) -> bool:

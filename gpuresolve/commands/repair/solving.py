@@ -16,7 +16,6 @@ from gpuresolve.commands.repair.requirements import (
     broken_wheel_requirements,
     ceilings,
     is_users_own,
-    root_for,
 )
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.doctor.distribution import Distribution
@@ -96,7 +95,7 @@ class RepairSolver:
         solved = self._attempt(roots, needs)
         if stuck := self._not_replaced(solved.plan, needs):
             for package in stuck:
-                root = next((root for root in roots if root.installed is package), root_for(package, True))
+                root = next((root for root in roots if root.installed is package), needs.root_for(package, True))
                 if is_users_own(package):
                     raise Refusal(f"{package} did not come from an index, so it must be built or installed again")
                 if root.specifier:
