@@ -163,11 +163,11 @@ def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> 
     runtime = next(filter(None, map(inventory.families.runtime_named, names)), None)
     runtime = runtime or inventory.runtime_of(dependent)
     runtime = inventory.runtime if runtime in (None, CPU) else runtime
-    line, theirs = runtime and runtime.line, inventory.runtime if inventory.frameworks else None
-    if line and theirs and not theirs.agrees(line) and dependent.role != "framework":
-        # One environment runs on one major release, and the frameworks have chosen it.
-        frameworks = tuple(framework.name for framework in inventory.frameworks.values())
-        return Remedy(replace=(dependent.name,), keep=frameworks, either=True)
+    line = runtime and runtime.line
+    frameworks = [framework for framework in inventory.frameworks.values() if framework is not dependent]
+    if line and any(own and own.is_gpu and not own.agrees(line) for own in map(inventory.runtime_of, frameworks)):
+        # One environment runs on one major release, and the other frameworks have chosen it.
+        return Remedy(replace=(dependent.name,), keep=tuple(framework.name for framework in frameworks), either=True)
     requirements = tuple(_supplier(key, name, line, dependent.conda, inventory) for key, name in keys.items())
     return Remedy(keep=(dependent.name,), add=requirements, runtime=line, conda=dependent.conda)
 

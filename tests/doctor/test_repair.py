@@ -11,7 +11,7 @@ from gpuresolve import api
 from gpuresolve.cli.doctor import command
 from gpuresolve.doctor.fixes import DOCTOR_SETTINGS
 from support.index import LINUX, torch_files
-from support.linking import library
+from support.linking import add_torch, library
 
 TARGET = ("--target", "driver+580-sm+120")
 
@@ -216,3 +216,10 @@ def test_jax_gets_the_plug_in_of_its_own_release(index, site, cli):
     assert [(step["name"], step["new"][:5]) for step in result.json["repair"]["steps"]] == [
         ("jax-cuda12-plugin", "0.6.2")
     ]
+
+
+def test_a_second_framework_follows_the_cuda_of_the_first(site, doctor, remedies):
+    add_torch(site, "2.10.0", "12.8")
+    site.add("jaxlib", "0.9.2").add("jax-cuda13-plugin", "0.9.2", library("jax_cuda13_plugin/_versions.so"))
+    doctor().only("missing-library")
+    assert remedies == [api.Remedy(replace=("jax-cuda13-plugin",), keep=("torch",), either=True)]

@@ -111,7 +111,13 @@ class RepairSolver:
 
     def _nearest(self, solved: Solved, needs: Needs) -> Solved:
         """Move each package only as far as the first release series that works, where the solver takes the newest."""
-        for position, root in enumerate(solved.roots):
+        asked = [root.installed for root in solved.roots]
+        dragged = tuple(
+            needs.root_for(framework, True)
+            for framework in self._inventory.frameworks.values()
+            if framework not in asked and self._version_in(solved.plan, framework) not in (None, framework.version)
+        )
+        for root in (*solved.roots, *dragged):
             # The vendors' C libraries keep their interface within a soname, so for those the newest is as safe.
             if not root.installed or root.specifier or root.installed.key in self._session.rules[LAYOUTS]:
                 continue
@@ -119,7 +125,7 @@ class RepairSolver:
             for ceiling in ceilings(root.installed.version, newest)[:MAX_SERIES] if newest else ():
                 nearer = root.narrowed(f">={root.installed.version.public},{ceiling}")
                 try:
-                    closer = self._attempt((*solved.roots[:position], nearer, *solved.roots[position + 1 :]), needs)
+                    closer = self._attempt((nearer, *(kept for kept in solved.roots if kept != root)), needs)
                 except (Refusal, _Undecided):
                     continue
                 if not self._not_replaced(closer.plan, needs):
