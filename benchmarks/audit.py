@@ -34,12 +34,12 @@ def main() -> int:
     parser.add_argument("--scratch", type=Path, help="where the copies go; default: beside the first environment")
     arguments = parser.parse_args()
     originals, count = arguments.environments, arguments.copies
-    importing = [str(originals[0] / "bin/python"), "-c", "import torch"]
+    importing = [str(originals[0] / "bin/python"), "-E", "-c", "import torch"]
     with tempfile.TemporaryDirectory(dir=arguments.scratch or originals[0].absolute().parent) as scratch:
         os.mkdir(fleet := f"{scratch}/fleet")
         for number in range(count):
             subprocess.run(["cp", "-al", originals[number % len(originals)], f"{fleet}/{number}"], check=True)
-        # The first import writes bytecode.
+        # The first import writes bytecode, which -E keeps a variable from turning off.
         measure(importing)
         peer_clock, peer_processor, _ = measure(importing)
         print(f"{'':22} {'clock':>9} {'CPU':>9} {'CPU ratio':>10}")
