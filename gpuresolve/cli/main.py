@@ -27,6 +27,7 @@ COMMANDS = {
     "doctor": "Find why an environment will not work.",
     "prefetch": "Gather everything that an offline install needs.",
     "container": "Write a container build context.",
+    "standalone": "Write gpuresolve as one file that needs no Python.",
     "run": "Run a command in the environment.",
     "env": "Print the environment's variables for a shell.",
     "scan": "List the GPU code in libraries and packages.",

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.files import can_write
 from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -37,7 +39,11 @@ class LocalContext:
     def cache_dir(self) -> Path:
         import platformdirs
 
-        return (self.settings.cache_dir or platformdirs.user_cache_path("gpuresolve")).absolute()
+        usual = platformdirs.user_cache_path("gpuresolve")
+        # The standalone file names a private folder to use where the home folder is read-only.
+        if (spare := sys._xoptions.get("gpuresolve_spare_cache")) and not can_write(usual):
+            usual = Path(spare)
+        return (self.settings.cache_dir or usual).absolute()
 
     @cached_property
     def rules(self) -> Rules:

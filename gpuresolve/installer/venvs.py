@@ -76,7 +76,7 @@ def choose_python(plan: Plan, environment: Environment, session: Session, python
         return executable
     from gpuresolve.installer.conda.interpreter import provide_python
 
-    return provide_python(version, session)
+    return provide_python(version, session, environment.prefix)
 
 
 def existing_scheme(environment: Environment) -> Scheme:

@@ -75,3 +75,17 @@ def write_atomically(path: Path, data: bytes | str, *, private: bool = False) ->
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_executable(path: Path, data: bytes | str) -> None:
+    """Writes a program that whoever may read it may also run."""
+    write_atomically(path, data)
+    mode = path.stat().st_mode
+    path.chmod(mode | (mode & 0o444) >> 2)
+
+
+def can_write(folder: Path) -> bool:
+    """Whether files can be made in a folder, which need not exist yet."""
+    folder = folder.absolute()
+    nearest = next(parent for parent in (folder, *folder.parents) if os.path.exists(parent))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)

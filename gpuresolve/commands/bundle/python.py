@@ -19,11 +19,16 @@ UNSET = {
 }
 
 
-def python_plan(target: Target, session: Session, preferred: Mapping[str, Version]) -> Plan:
+def python_plan(
+    target: Target, session: Session, preferred: Mapping[str, Version], *, instead: tuple[str, ...] = ()
+) -> Plan:
+    """Solve for the target's Python, or for the conda packages in `instead`."""
     from gpuresolve.resolver.conda.planning import solve as solve_conda
 
     if target.musl:
         raise BadInput(f"conda has no Python for musl+{target.musl}, so none can be carried; use the system's")
     session = session.amended(**UNSET, local="never", python=target.python_minor)
-    request = Request((), (target.without_gpus(),), preferred=preferred, for_lock=True, inputs=Inputs(("python",)))
+    request = Request(
+        (), (target.without_gpus(),), preferred=preferred, for_lock=True, inputs=Inputs(instead or ("python",))
+    )
     return with_hashes(solve_conda(request, session, builder=None), session)

@@ -27,13 +27,16 @@ from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import shipped
 from gpuresolve.util.errors import BadInput, Cause, Refusal
-from gpuresolve.util.files import write_atomically
+from gpuresolve.util.files import write_atomically, write_executable
 
 LAUNCHER = "gpuresolve"
 OLDEST_PYTHON = Version("3.10")
 
 _SYSTEMS = {"linux": "Linux", "macos": "Darwin"}
-_NOT_NEEDED = re.compile(r"(info|include|share|man|compiler_compat)/|.*\.(a|pyc)$")
+_NOT_NEEDED = re.compile(
+    r"(info|include|share|man|compiler_compat)/|.*\.(a|o|pyc)$"
+    r"|lib/(terminfo|(lib)?(i?tcl|tk|tdbc)|lib[a-z]*san\.|python[\d.]+/(idlelib|tkinter|turtledemo)/)"
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,10 @@ class Tool:
                     _add(archive, f"site/{name}", data)
             for package in self.python:
                 _add_conda_package(archive, session.store.fetch(package))
+            if self.python:
+                # With this, `python -m gpuresolve` works too, as `detect --slurm` needs.
+                site = f"python/lib/python{self.target.python_minor}/site-packages"
+                _add(archive, f"{site}/gpuresolve.pth", b"../../../../site\n")
         return packed.getvalue()
 
 
@@ -87,9 +94,13 @@ def write_tools(tools: Sequence[Tool], folder: Path, session: Session) -> None:
         system, python = f"{_SYSTEMS[target.os]} {target.cpu}", "carried" if tool.python else "found"
         offers.append(shlex.join(["offer", system, target.python_minor, python, tool.name, digest]))
     script = Path(__file__).with_name("launcher.sh").read_text().replace("@OFFERS@", "\n".join(offers))
-    write_atomically(folder / LAUNCHER, script)
-    mode = (folder / LAUNCHER).stat().st_mode
-    (folder / LAUNCHER).chmod(mode | (mode & 0o444) >> 2)
+    write_executable(folder / LAUNCHER, script)
+
+
+def extract_conda_package(package: Path, folder: Path) -> None:
+    from rattler.package_streaming import extract, extract_tar_bz2
+
+    (extract if package.suffix == ".conda" else extract_tar_bz2)(package, folder)
 
 
 def _files(plan: Plan) -> tuple[Artifact, ...]:
@@ -165,10 +176,8 @@ def _importable(wheel: Path) -> Iterator[tuple[str, bytes]]:
 
 def _add_conda_package(archive: tarfile.TarFile, package: Path) -> None:
     """Python and its libraries find each other by relative paths, so they run unpacked, with no prefix written in."""
-    from rattler.package_streaming import extract, extract_tar_bz2
-
     with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
-        (extract if package.suffix == ".conda" else extract_tar_bz2)(package, Path(folder))
+        extract_conda_package(package, Path(folder))
         for path in sorted(Path(folder).rglob("*")):
             name = path.relative_to(folder).as_posix()
             if _NOT_NEEDED.match(name):

@@ -1,6 +1,7 @@
 """The requests session. Credentials, proxy and trust are chosen anew for each hop, so a redirect carries none along."""
 
 import base64
+import contextlib
 import functools
 import os
 import ssl
@@ -119,6 +120,14 @@ def _authorize(request: requests.PreparedRequest, login: Login | None) -> None:
         request.headers["Authorization"] = "Basic " + base64.b64encode(":".join(login).encode()).decode()
 
 
+#: Debian's, Red Hat's and SUSE's.
+_SYSTEM_BUNDLES = (
+    Path("/etc/ssl/certs/ca-certificates.crt"),
+    Path("/etc/pki/tls/certs/ca-bundle.crt"),
+    Path("/etc/ssl/ca-bundle.pem"),
+)
+
+
 @functools.cache
 def _tls(authorities: Path | None, client: Path | None, verify: bool) -> ssl.SSLContext:
     """Named authorities replace the usual ones, which are the system's and certifi's, as in pip."""
@@ -128,6 +137,11 @@ def _tls(authorities: Path | None, client: Path | None, verify: bool) -> ssl.SSL
     try:
         if authorities is None:
             context.load_default_certs()
+            # A Python that was unpacked or moved looks for the system's authorities in a folder that is not there.
+            if ssl.get_default_verify_paths().cafile is None:
+                for bundle in filter(Path.is_file, _SYSTEM_BUNDLES):
+                    with contextlib.suppress(OSError):
+                        context.load_verify_locations(bundle)
             context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
         elif authorities.is_dir():
             context.load_verify_locations(capath=authorities)

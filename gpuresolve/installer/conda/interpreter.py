@@ -7,21 +7,27 @@ import platformdirs
 from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
-from gpuresolve.host.environment import Environment
+from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.host.targets import host_target
 from gpuresolve.installer.conda.install import installing
 from gpuresolve.installer.locking import locked
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.resolver.conda.planning import solve
 from gpuresolve.util.errors import Cause, Refusal, Unreachable
+from gpuresolve.util.files import can_write
 
 
-def provide_python(version: str, session: Session) -> Path:
-    """Install Python `3.12`, `3.12.4` or `3.13t`. Environments link to it for life, so it is not in the cache."""
+def provide_python(version: str, session: Session, prefix: Path | None = None) -> Path:
+    """Install Python `3.12`, `3.12.4` or `3.13t`. Environments link to it for life, so it is not in the cache.
+
+    Where the home folder is read-only, it goes inside `prefix`, the environment that it is for.
+    """
     host = host_target(session)
     number = version.removesuffix("t")
     target = replace(host, python=Version(number), free_threaded=number != version)
     environment = Environment(platformdirs.user_data_path("gpuresolve") / "python" / f"{version}-{host.platform}")
+    if prefix and environment.python is None and not can_write(environment.prefix):
+        environment = Environment(prefix / f"{OWN}python-{version}")
     session = session.amended(python=version, exclude_newer=None, upgrade=False, local="never")
     with locked(environment, session.reporter):
         if environment.python is None or environment.is_interrupted:

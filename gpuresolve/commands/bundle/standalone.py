@@ -1,0 +1,122 @@
+"""`standalone`: the bundle's copy of gpuresolve and Python, appended to a shell script that unpacks and starts it."""
+
+import hashlib
+import io
+import shlex
+import tarfile
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from gpuresolve.binary.elf import MAGIC, read_elf
+from gpuresolve.commands.bundle.python import python_plan
+from gpuresolve.commands.bundle.split import by_platform
+from gpuresolve.commands.bundle.tool import Tool, extract_conda_package
+from gpuresolve.fetch.session import Session
+from gpuresolve.host.targets import choose_targets
+from gpuresolve.model.target import Target
+from gpuresolve.util.errors import BadInput, Refusal
+from gpuresolve.util.files import write_executable
+
+#: CentOS 7's, and the oldest that conda-forge and manylinux2014 build for.
+OLDEST_GLIBC = Version("2.17")
+#: Each is the name of a conda package and of its program. Minimal images have neither.
+_UNPACKERS = ("gzip", "tar")
+
+
+@dataclass(frozen=True)
+class Standalone:
+    """The file that `standalone` wrote."""
+
+    path: Path
+    size: int
+    #: Such as "linux-x86_64".
+    platform: str
+    #: The carried Python's minor version, which is also the default for new environments.
+    python: str
+    #: The newest glibc whose symbols any of its binaries uses.
+    glibc: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"ok": True, **vars(self), "path": str(self.path)}
+
+
+def write_standalone(output: Path, session: Session) -> Standalone:
+    if output.exists() and not output.is_file():
+        raise BadInput(f"{output} is not a file, so it cannot be replaced by one")
+    session = session.amended(only_binary=(":all:",), local="never", cpu=True, cuda=None, rocm=None)
+    tool = Tool.plan(_target(session), session, {}, with_python=True)
+    unpackers, archive = _unpackers(tool.target, session), tool.pack(session)
+    glibc = _glibc_needed(unpackers, archive)
+    write_executable(output, self_extracting(tool.target.cpu, unpackers, archive))
+    return Standalone(output, output.stat().st_size, tool.target.platform, tool.target.python_minor, str(glibc))
+
+
+def self_extracting(cpu: str, unpackers: Mapping[str, bytes], archive: bytes) -> bytes:
+    """The script, the unpackers by their paths, and the archive. Numbers have one width, so the script's is known."""
+    template = Path(__file__).with_name("standalone.sh").read_text()
+    template = template.replace("@NAME@", hashlib.sha256(archive).hexdigest()[:16]).replace("@SYSTEM@", f"Linux {cpu}")
+
+    def script(length: int) -> bytes:
+        offset, parts = length + 1, []
+        for name, data in unpackers.items():
+            parts.append(f"    gr_part {shlex.quote(name)} {offset:<12} {len(data)} || exit 1")
+            offset += len(data)
+        text = template.replace("@PARTS@", "\n".join(parts)).replace("@ARCHIVE@", f"{offset:<12}")
+        return text.replace("@SIZE@", f"{offset - 1 + len(archive):<12}").encode()
+
+    return b"".join([script(len(script(0))), *unpackers.values(), archive])
+
+
+def _target(session: Session) -> Target:
+    (target, *_), *others = by_platform(choose_targets(session))
+    if others:
+        raise BadInput("one file serves one processor and carries one Python; make a file for each of these targets")
+    if target.os != "linux" or target.musl:
+        system = "musl" if target.musl else target.os
+        raise BadInput(f"the standalone file is for Linux with glibc, not {system}; name a --target, or use pip")
+    if target.glibc and target.glibc < OLDEST_GLIBC:
+        raise Refusal(f"the standalone file needs glibc {OLDEST_GLIBC}, and the target has {target.glibc}")
+    return replace(target, glibc=OLDEST_GLIBC)
+
+
+def _unpackers(target: Target, session: Session) -> dict[str, bytes]:
+    """The programs, and those of their libraries that are not glibc's."""
+    plan = python_plan(target, session, {}, instead=_UNPACKERS)
+    files: dict[str, bytes] = {}
+    with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
+        roots = []
+        for package in plan.packages:
+            if package.file:
+                roots.append(Path(folder, package.name))
+                extract_conda_package(session.store.fetch(package.file), roots[-1])
+        waiting = [f"bin/{name}" for name in _UNPACKERS]
+        for name in waiting:
+            if name not in files and (file := next((root / name for root in roots if (root / name).is_file()), None)):
+                files[name] = file.read_bytes()
+                waiting += (f"lib/{soname}" for soname in read_elf(file).needed)
+    return files
+
+
+def _glibc_needed(unpackers: Mapping[str, bytes], archive: bytes) -> Version:
+    """Measured in the binaries, since a package's tag is only a claim."""
+    needs = {}
+    with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
+        for name, data in (*unpackers.items(), *_binaries(archive)):
+            (file := Path(folder, "binary")).write_bytes(data)
+            needs[name] = read_elf(file).glibc or Version("0")
+    name = max(needs, key=needs.__getitem__)
+    if needs[name] > OLDEST_GLIBC:
+        raise Refusal(f"{name} needs glibc {needs[name]}, although its package claims to run on {OLDEST_GLIBC}")
+    return needs[name]
+
+
+def _binaries(archive: bytes) -> Iterator[tuple[str, bytes]]:
+    with tarfile.open(fileobj=io.BytesIO(archive)) as members:
+        for member in members:
+            if member.isfile() and (stream := members.extractfile(member)) and stream.read(len(MAGIC)) == MAGIC:
+                yield member.name, MAGIC + stream.read()
