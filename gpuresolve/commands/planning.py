@@ -21,6 +21,7 @@ from gpuresolve.resolver import driver
 from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.resolver.upgrades import Upgrades
+from gpuresolve.resolver.wording import PassedOver
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
@@ -87,8 +88,13 @@ def make_request(
 
 def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
     """Raises Refusal, with ways out that have themselves been solved, if nothing can work."""
+    session = session.sharing_work()
     with session.reporter.working("resolving"):
         plan = reporting_unchecked(_answer(request, session, ways_out=ways_out).plan, session.settings)
+        # Locked and relaxed versions would stay as they are on a newer platform too.
+        is_free = not (request.preferred or session.settings.relax)
+        if ways_out and is_free and any(isinstance(note, PassedOver) for note in plan.notes):
+            plan = _with_next_step(plan, request, session)
     if session.settings.write_relaxed:
         from gpuresolve.commands.relax import write_relaxed
 
@@ -99,7 +105,7 @@ def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
 
 def explain(name: str, request: Request, session: Session) -> Explanation:
     with session.reporter.working("resolving"):
-        return driver.explain(name, _answer(replace(request, require_hashes=False), session))
+        return driver.explain(name, _answer(replace(request, require_hashes=False), session.sharing_work()))
 
 
 def _answer(request: Request, session: Session, *, ways_out: bool = True) -> driver.Answer:
@@ -138,30 +144,52 @@ def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:
 
     if refusal.ways_out:
         return
-    quiet = session.amended(**vars(request.settings or session.settings))
-    quiet.reporter = Reporter()
     attempts = count(1)
 
     def attempt(suggestion: "Suggestion") -> Plan:
-        from gpuresolve.host.environment import Environment
-
         session.reporter.activity(f"trying way out {next(attempts)}")
-        # The parts of a split go into new environments.
-        environment = Environment(request.prefix) if request.prefix and "target" not in suggestion.settings else None
-        retargets = suggestion.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", "rocm"}
-        changed, amended = make_request(
-            suggestion.inputs,
-            quiet.amended(relax=session.settings.relax, write_relaxed=None).amended(**suggestion.settings),
-            command=request.command,
-            environment=environment,
-            targets=None if retargets else request.targets,
-        )
-        edited = tuple(
-            suggestion.edits.get(canonicalize_name(requirement.name), requirement)
-            for requirement in changed.requirements
-        )
-        hashes = {name: digests for name, digests in changed.hashes.items() if name not in suggestion.edits}
-        return solve(replace(changed, requirements=edited, hashes=hashes, may_refresh=False), amended, ways_out=False)
+        return _trial(suggestion, request, session)
 
     with session.reporter.working("no solution; looking for what would work"):
-        refusal.ways_out = tuple(find_ways_out(refusal, request, quiet, attempt))
+        refusal.ways_out = tuple(find_ways_out(refusal, request, _as_given(request, session), attempt))
+
+
+def _with_next_step(plan: Plan, request: Request, session: Session) -> Plan:
+    from gpuresolve.resolver.next_step import with_next_step
+    from gpuresolve.resolver.suggestions import Suggestion
+
+    def solve_with(settings: dict[str, str]) -> Plan:
+        session.reporter.activity(f"checking what a newer {next(iter(settings))} would bring")
+        return _trial(Suggestion("", request.inputs, settings), request, session)
+
+    return with_next_step(plan, request, session.rules, solve_with)
+
+
+def _as_given(request: Request, session: Session) -> Session:
+    """A silent session with the settings as the user gave them."""
+    quiet = session.amended(**vars(request.settings or session.settings))
+    quiet.reporter = Reporter()
+    return quiet
+
+
+def _trial(suggestion: "Suggestion", request: Request, session: Session) -> Plan:
+    """Plan a changed request from the start, as its command would."""
+    from gpuresolve.host.environment import Environment
+
+    # The parts of a split go into new environments.
+    environment = Environment(request.prefix) if request.prefix and "target" not in suggestion.settings else None
+    retargets = suggestion.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", "rocm"}
+    quiet = _as_given(request, session).amended(relax=session.settings.relax, write_relaxed=None)
+    changed, amended = make_request(
+        suggestion.inputs,
+        quiet.amended(**suggestion.settings),
+        command=request.command,
+        environment=environment,
+        targets=None if retargets else request.targets,
+    )
+    edited = (
+        suggestion.edits.get(canonicalize_name(requirement.name), requirement) for requirement in changed.requirements
+    )
+    hashes = {name: digests for name, digests in changed.hashes.items() if name not in suggestion.edits}
+    changed = replace(changed, requirements=tuple(filter(None, edited)), hashes=hashes)
+    return solve(replace(changed, may_refresh=False, is_trial=True), amended, ways_out=False)

@@ -1,10 +1,10 @@
 """What one run shares, including its HTTP client and its download cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.model.settings import Settings
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.http.client import Network
     from gpuresolve.model.linkage import BuildFacts
+
+T = TypeVar("T")
 
 
 class Session(LocalContext):
@@ -30,6 +32,20 @@ class Session(LocalContext):
         # Amended sessions share these dictionaries, whose keys are all that their values depend on.
         self._networks: dict[object, Network] = {}
         self._stores: dict[object, Store] = {}
+        self._shared: dict[Hashable, Any] | None = None
+
+    def sharing_work(self) -> "Session":
+        """A session whose solves share what they read. It is for one request, as it never sees a change in an index."""
+        session = self.amended()
+        session._shared = {} if self._shared is None else self._shared
+        return session
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The result of `make`, which is kept if the session came from `sharing_work`."""
+        if self._shared is None:
+            return make()
+        value: T = self._shared[key] if key in self._shared else self._shared.setdefault(key, make())
+        return value
 
     @contextmanager
     def running(self) -> Iterator["Session"]:

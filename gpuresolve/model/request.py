@@ -114,6 +114,8 @@ class Request:
     for_lock: bool = False
     #: Before refusing, ask the indexes again for the pages that came from the cache.
     may_refresh: bool = True
+    #: Only the packages are wanted, as when a way out is tried. Neither a plan nor a refusal has to be explained.
+    is_trial: bool = False
     #: The subcommand and its inputs as typed, from which ways out are worded.
     command: str = "install"
     inputs: Inputs = field(default_factory=Inputs)

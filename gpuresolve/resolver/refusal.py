@@ -21,6 +21,8 @@ class Unsolvable(Refusal):
 
     #: Groups of changes to try first, from a back end that knows better than the general search.
     suggestions: tuple[tuple[Suggestion, ...], ...] = ()
+    #: The names of the requirements that fail even without the others. Empty if that is not known.
+    culprits: tuple[str, ...] = ()
 
     def __init__(
         self,

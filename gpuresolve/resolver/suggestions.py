@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -26,6 +27,8 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 
 _NO_RUNTIME = {"cuda": None, "rocm": None, "cpu": False}
+#: How many requirements are changed or left out, one at a time, in search of a way out.
+_MAX_CHANGED = 6
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Suggestion:
     summary: str | Callable[[Plan], str | None]
     inputs: Inputs
     settings: dict[str, Any] = field(default_factory=dict)
-    #: Requirements to change where they are written in a file.
-    edits: dict[str, Requirement] = field(default_factory=dict)
+    #: Requirements to change where they are written in a file. None takes one out.
+    edits: dict[str, Requirement | None] = field(default_factory=dict)
     #: A stricter form to offer instead, if it also solves: the release that an open range came to.
     sharpen: Callable[[Plan], "Suggestion | None"] = lambda plan: None
 
@@ -46,6 +49,7 @@ def suggestions(
     rules: Rules,
     reasons: Sequence[Incompatibility],
     nearest: dict[str, Sequence[Version]],
+    culprits: Sequence[str],
 ) -> Iterator[Iterator[Suggestion]]:
     """Groups of alternatives. The first of each group that solves is offered."""
     yield _real_packages(request, reasons)
@@ -53,9 +57,13 @@ def suggestions(
     if request.runtime:
         yield other_runtimes(request, rules, request.runtime)
     yield _own_runtime_extras(request, rules)
-    ranged = [requirement for requirement in _requirements(request) if requirement.specifier]
+    ranged = [
+        requirement
+        for requirement in _requirements(request)
+        if requirement.specifier and _may_be_to_blame(requirement.name, culprits, rules)
+    ]
     ranged.sort(key=lambda requirement: canonicalize_name(requirement.name) not in nearest)
-    for requirement in ranged[:3]:
+    for requirement in ranged[:_MAX_CHANGED]:
         yield _other_releases(request, rules, requirement, nearest.get(canonicalize_name(requirement.name), ()))
     # No change to the machine helps a build for another runtime than the one that a flag fixed.
     curable = [reason for reason in reasons if not (request.runtime and reason.code == "wrong-runtime")]
@@ -67,12 +75,10 @@ def suggestions(
 
 
 def last_resorts(
-    request: Request, session: Session, reasons: Sequence[Incompatibility]
+    request: Request, session: Session, reasons: Sequence[Incompatibility], culprits: Sequence[str]
 ) -> Iterator[Iterator[Suggestion]]:
     """Changes that give up something that was asked for."""
-    words = request.inputs.requirements
-    if 1 < len(words) <= 6:
-        yield (_without(request, word) for word in reversed(words))
+    yield islice(_left_out(request, culprits, session.rules), _MAX_CHANGED)
     if kinds_in(request.targets) and any(reason.code not in ("wrong-python", "wrong-platform") for reason in reasons):
         yield iter([Suggestion(partial(_on_cpu, session), request.inputs, _NO_RUNTIME | {"cpu": True})])
 
@@ -86,9 +92,22 @@ def _on_cpu(session: Session, plan: Plan) -> str | None:
     return "run on the CPU" if all(rule.runs_on_cpu for rule in leading) else None
 
 
-def _without(request: Request, word: str) -> Suggestion:
-    rest = tuple(typed for typed in request.inputs.requirements if typed != word)
-    return Suggestion(f"leave {word} out", replace(request.inputs, requirements=rest))
+def _may_be_to_blame(word: str, culprits: Sequence[str], rules: Rules) -> bool:
+    """A change to any other requirement would leave the culprits failing as they do."""
+    name = canonicalize_name(re.split(r"[^\w.-]", word)[0])
+    return not culprits or name in culprits or name in rules[STACKS]
+
+
+def _left_out(request: Request, culprits: Sequence[str], rules: Rules) -> Iterator[Suggestion]:
+    words = request.inputs.requirements
+    for word in reversed(words) if len(words) > 1 or request.inputs.files else ():
+        if _parsed(word) is None or _may_be_to_blame(word, culprits, rules):
+            rest = tuple(typed for typed in words if typed != word)
+            yield Suggestion(f"leave {word} out", replace(request.inputs, requirements=rest))
+    typed = list(map(_parsed, words))
+    for requirement in reversed(request.requirements) if request.inputs.files and len(request.requirements) > 1 else ():
+        if (name := canonicalize_name(requirement.name)) in culprits and requirement not in typed:
+            yield Suggestion(f"write the file without {name}, then", request.inputs, edits={name: None})
 
 
 def _parsed(word: str) -> Requirement | None:

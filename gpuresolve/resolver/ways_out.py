@@ -28,9 +28,10 @@ _UNFLAGGED = ("targets", "mirrors", "rules", "variant_index", "base_image", "pac
 
 def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt: Attempt) -> list[WayOut]:
     """`session` has the settings as the user gave them, before any file's options."""
-    reasons, nearest = (refusal.incompatibilities, refusal.nearest) if isinstance(refusal, Unsolvable) else ((), {})
-    own = refusal.suggestions if isinstance(refusal, Unsolvable) else ()
-    groups = chain(own, suggestions(request, session.settings, session.rules, reasons, nearest))
+    grounds = refusal if isinstance(refusal, Unsolvable) else Unsolvable(str(refusal), ())
+    reasons, culprits = grounds.incompatibilities, grounds.culprits
+    general = suggestions(request, session.settings, session.rules, reasons, grounds.nearest, culprits)
+    groups = chain(grounds.suggestions, general)
     search = _Search(request, session, attempt)
     ways_out = [*search.split(), *islice(search.first_of_each(groups), MAX_WAYS_OUT)]
     has_few, ways_out = len(ways_out) < 2, ways_out[:MAX_WAYS_OUT]
@@ -38,7 +39,7 @@ def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt:
         relaxed = list(search.first_of_each([[Suggestion(_relaxed, request.inputs, {"relax": True})]]))
         # It goes first for a file, where the others leave the editing to the user.
         ways_out = [*relaxed, *ways_out] if request.inputs.files else [*ways_out, *relaxed]
-        ways_out += islice(search.first_of_each(last_resorts(request, session, reasons)), has_few)
+        ways_out += islice(search.first_of_each(last_resorts(request, session, reasons, culprits)), has_few)
     if any(word != redact(word) for word in flags_for(session.settings, session.configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
     return ways_out

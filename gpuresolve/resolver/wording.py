@@ -1,6 +1,6 @@
 """Says in a few sentences why builds were excluded. Refusals, explanations and notes all use it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,6 +25,10 @@ class Exclusion(NamedTuple):
 
 def sentences(exclusions: Iterable[Exclusion], limit: int | None = None) -> list[Cause]:
     """One sentence for all the builds that share a reason, those about the newest releases first."""
+    return [_sentence(group) for group in _grouped(exclusions, limit)]
+
+
+def _grouped(exclusions: Iterable[Exclusion], limit: int | None) -> list[list[Exclusion]]:
     groups: dict[tuple[str, Incompatibility], list[Exclusion]] = {}
     for exclusion in sorted(exclusions, key=lambda exclusion: exclusion.version, reverse=True):
         groups.setdefault((exclusion.title, exclusion.reason), []).append(exclusion)
@@ -32,7 +36,7 @@ def sentences(exclusions: Iterable[Exclusion], limit: int | None = None) -> list
     if limit and len(ordered) > limit:
         # A yanked release or the like matters least, as no change to the machine would help it.
         ordered.sort(key=lambda group: not group[0].reason.blocker)
-    return [_sentence(group) for group in ordered[:limit]]
+    return ordered[:limit]
 
 
 def _sentence(group: Sequence[Exclusion]) -> Cause:
@@ -50,10 +54,20 @@ def _sentence(group: Sequence[Exclusion]) -> Cause:
     return Cause(newest.reason.code, f"{text}.", newest.package)
 
 
-def passed_over_notes(exclusions: Iterable[Exclusion]) -> list[str]:
+class PassedOver(str):
+    """A note on newer builds that the targets cannot run. It keeps its grounds for `next_step`."""
+
+    package: str
+    reason: Incompatibility
+
+
+def passed_over_notes(exclusions: Iterable[Exclusion]) -> Iterator[PassedOver]:
     """Notes on the newer builds that the targets cannot run."""
     blocked = (exclusion for exclusion in exclusions if exclusion.reason.blocker)
-    return [cause.message.removesuffix(".") for cause in sentences(blocked, 2)]
+    for group in _grouped(blocked, 2):
+        note = PassedOver(_sentence(group).message.removesuffix("."))
+        note.package, note.reason = group[0].package, group[0].reason
+        yield note
 
 
 def ptx_warning(subject: str) -> str:

@@ -70,6 +70,8 @@ class Library:
     device_extra: str | None = None
     #: The feature that is lost without it. Such a library gives a note, not a rejection, unless asked for by name.
     optional: str | None = None
+    #: By feature: distributions that its extras bring and that it works without. They go if they cannot be installed.
+    optional_parts: dict[str, tuple[str, ...]] = field(default_factory=dict)
     #: The GPUs that it does not support lack that feature anyway, so a plan need not mention the loss.
     quiet: bool = False
     #: People use it for its own sake, so it does not come and go with a framework's runtime.

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, takewhile
 
+from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in, version_of
@@ -11,6 +13,7 @@ from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.suggestions import add_suggestions
+from gpuresolve.resolver.culprits import minimal_failing
 from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, unsupported, with_runtime
 from gpuresolve.resolver.wording import Exclusion, listed, sentences
 from gpuresolve.rules.conda import CONDA, CUDA_VERSION
@@ -20,6 +23,8 @@ from gpuresolve.util.schema import did_you_mean
 
 
 def refuse(solver: Solver) -> Unsolvable:
+    if solver.candidates.request.is_trial and not solver.candidates.session.settings.relax:
+        return Unsolvable("there is no solution", [])
     for runtime, tree in solver.trees.items():
         solver.candidates.session.reporter.detail(f"With {runtime.title}: {tree}")
     explainer = _Explainer(solver)
@@ -32,6 +37,11 @@ def telling(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     """The most informative exclusions: those that blame the platform, else any that are not about CPU builds."""
     about_gpus = [exclusion for exclusion in exclusions if exclusion.reason.code != "cpu-build"]
     return [about_gpu for about_gpu in about_gpus if about_gpu.reason.blocker] or about_gpus or list(exclusions)
+
+
+def _blaming(roots: Sequence[CondaSpec], refusal: Unsolvable) -> Unsolvable:
+    refusal.culprits = tuple(canonicalize_name(name_in(root.typed)) for root in roots)
+    return refusal
 
 
 class _Explainer:
@@ -82,25 +92,27 @@ class _Explainer:
         causes = [*self._lines(root, exclusions, MAX_LINES - 1), *self._about_local(telling(exclusions)[0].package)]
         if self._candidates.conda_request.hint and self._candidates.conda_request.hint != root.typed:
             causes.append(Cause("wish", f"{self._candidates.conda_request.hint} asks for {self._runtime.title}."))
-        return Unsolvable(headline, causes, [exclusion.reason for exclusion in telling(exclusions)])
+        return _blaming([root], Unsolvable(headline, causes, [exclusion.reason for exclusion in telling(exclusions)]))
 
     def clash(self) -> Unsolvable:
         """For packages that can each be had, but not together."""
         keep = bool(self._candidates.kept) and self._solves(self._candidates.roots, keep=False)
-        roots = self._culprits(keep=keep)
+        roots = minimal_failing(self._candidates.roots, lambda part: not self._solves(part, keep=keep))
         subjects = [*dict.fromkeys(map(self._subject, roots)), *(["what is installed"] if keep else [])]
         suspects = [*roots, *map(CondaSpec, self._candidates.kept if keep else ())]
         causes: list[Cause] = []
         reasons = []
         for runtime in self._solver.runtimes():
-            for root, exclusions in self._unfit(suspects, Incompatibilities(self._solver, runtime), runtime)[:1]:
+            incompatibilities = Incompatibilities(self._solver, runtime)
+            unfit = self._unfit(suspects, incompatibilities, runtime)[:1]
+            for root, exclusions in unfit or self._held_back(roots, incompatibilities, runtime)[:1]:
                 (line,) = self._lines(root, exclusions, 1)
                 causes.append(with_runtime(runtime, line))
                 reasons += [exclusion.reason for exclusion in telling(exclusions)]
         causes += (Cause("constraint", f"{text} must hold.") for text in self._solver.constraints[:2])
         causes.append(Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account."))
         together = " together" if len(subjects) > 1 else ""
-        return Unsolvable(f"{listed(subjects)} cannot be installed{together}", causes, reasons)
+        return _blaming(roots, Unsolvable(f"{listed(subjects)} cannot be installed{together}", causes, reasons))
 
     def _unfit(
         self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities, runtime: Runtime
@@ -108,17 +120,21 @@ class _Explainer:
         judged = ((root, incompatibilities.against_all(self._matching(root, runtime))) for root in roots)
         return [(root, exclusions) for root, exclusions in judged if exclusions]
 
-    def _culprits(self, *, keep: bool) -> list[CondaSpec]:
-        """A smallest set that still fails. Halves go first, since an exported file has hundreds of lines."""
-        roots = list(self._candidates.roots)
-        step = len(roots)
-        while step > 1:
-            step = (step + 1) // 2
-            for start in reversed(range(0, len(roots), step)):
-                rest = roots[:start] + roots[start + step :]
-                if rest and not self._solves(rest, keep=keep):
-                    roots = rest
-        return roots
+    def _held_back(
+        self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities, runtime: Runtime
+    ) -> list[tuple[CondaSpec, list[Exclusion]]]:
+        """The roots whose newest releases the targets rule out, the longest run of such releases first."""
+        held = []
+        for root in roots:
+            records = sorted(self._matching(root, runtime), key=lambda record: record.version, reverse=True)
+            excluded = chain.from_iterable(takewhile(bool, map(incompatibilities.against, records)))
+            by_target = [
+                exclusion
+                for exclusion in excluded
+                if exclusion.reason.blocker and exclusion.reason.code not in ("wrong-runtime", "cpu-build")
+            ]
+            held += [(root, by_target)] if by_target else []
+        return sorted(held, key=lambda pair: -len({exclusion.version for exclusion in pair[1]}))
 
     def _solves(self, roots: Sequence[CondaSpec], *, keep: bool) -> bool:
         return any(self._solver.solve(runtime, roots, keep=keep) for runtime in self._solver.runtimes())

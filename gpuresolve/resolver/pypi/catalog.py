@@ -16,7 +16,6 @@ from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info, read_metadata
 from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
@@ -32,6 +31,7 @@ from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.builds import Builds
 from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.shared_work import shared_work
 from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
@@ -55,7 +55,9 @@ class Catalog:
         self.request, self.session, self.settings = request, session, session.settings
         self.platform = narrowest(request.targets)
         self.markers = marker_environment(self.platform)
-        self.indexes = Indexes(session, refresh=refresh, platform=self.platform.platform)
+        shared = shared_work(session, self.platform.platform, refresh=refresh)
+        self.indexes, self._releases, self._files = shared.indexes, shared.releases, shared.files
+        self._for_targets = shared.files(("targets", repr(request.targets)), Once)
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         self.chooser = FileChooser(self.platform, self.settings.cutoff, self.settings.package_cutoffs)
         self._keys = {name: key for key, rule in session.rules[LIBRARIES].items() for name in rule.distributions}
@@ -80,11 +82,12 @@ class Catalog:
         if name in self.replacements:
             return _grouped(self.replacements[name])
         runtime = runtime if self.indexes.has_vendor(name) else None
-        return self._once(("releases", name, runtime), lambda: _grouped(self.indexes.files(name, runtime)))
+        return self._releases((name, runtime), lambda: _grouped(self.indexes.files(name, runtime)))
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
         """Return a release's builds, best first, with each file's incompatibilities. GPUs are not yet considered."""
-        return self._once(("offers", name, release), partial(self._offers, name, release))
+        key = "offers", name, release, self.request.hashes.get(name)
+        return self._for_targets(key, partial(self._offers, name, release))
 
     def installed_candidate(self, installed: Installed) -> Candidate:
         return self._once(("installed", installed.name), partial(self.builds.of_installed, installed))
@@ -93,7 +96,8 @@ class Catalog:
         """Return the offer with all its facts. This may read its binaries, so it is for offers that are tried."""
         if offer.basis or not (offer.file or offer.direct):
             return offer
-        self._inspected[offer.key] = self._once(("inspected", offer.key), partial(self._inspect, offer))
+        once = self._once if offer.direct else self._for_targets
+        self._inspected[offer.key] = once(("inspected", offer.key), partial(self._inspect, offer))
         return self.as_far_as_known(offer)
 
     def as_far_as_known(self, offer: Candidate) -> Candidate:
@@ -118,7 +122,8 @@ class Catalog:
             return Metadata(candidate.name, str(candidate.version), None, candidate.installed.requires)
         if candidate.stand_in:
             return Metadata(candidate.name, str(candidate.version), None, candidate.stand_in.requires)
-        return self._once(("metadata", candidate.key), partial(self._metadata, candidate))
+        once = self._files if candidate.is_wheel and not candidate.direct else self._once
+        return once(("metadata", candidate.key), partial(self._metadata, candidate))
 
     def _metadata(self, candidate: Candidate) -> Metadata:
         file = candidate.file

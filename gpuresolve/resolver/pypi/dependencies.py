@@ -42,8 +42,19 @@ def applies(requirement: PackagingRequirement, catalog: Catalog, extra: str = ""
 
 
 class Dependencies:
-    def __init__(self, catalog: Catalog, names: Names, decisions: Decisions, partners: Collection[str] = ()) -> None:
-        """`partners` are the keys of libraries on which a `partners` rule counts as a requirement."""
+    def __init__(
+        self,
+        catalog: Catalog,
+        names: Names,
+        decisions: Decisions,
+        partners: Collection[str] = (),
+        left_out: Collection[str] = (),
+    ) -> None:
+        """`partners` are the keys of libraries on which a `partners` rule counts as a requirement.
+
+        `left_out` are the `optional_parts` to do without.
+        """
+        self._left_out = left_out
         self._catalog, self._names, self._decisions, self._partners = catalog, names, decisions, partners
         self._known: dict[Candidate, list[Requirement]] = {}
         #: Extras that bring a package's GPU support, by package.
@@ -114,6 +125,8 @@ class Dependencies:
             always = self.declared(candidate)
             of_extras = [parsed for extra in sorted(candidate.extras) for parsed in self.declared(candidate, extra)]
             requirements = [parsed for parsed in dict.fromkeys(of_extras) if parsed not in always]
+            if (library := self._catalog.library(candidate.name)) and library.optional_parts:
+                requirements = [parsed for parsed in requirements if _name(parsed) not in self._left_out]
         else:
             requirements = [*self.declared(candidate), *implied_requirements(candidate, self._catalog)]
             library = self._catalog.library(candidate.name)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -17,6 +18,7 @@ from gpuresolve.resolver import driver
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import missing_locally
 from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.culprits import blame, blame_after_giving_up
 from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.eras import within_eras
 from gpuresolve.resolver.pypi.explain import find_choice
@@ -24,13 +26,15 @@ from gpuresolve.resolver.pypi.installed import InstalledPackages
 from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the_index
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.resolver.pypi.prebuilt import solve_preferring_prebuilt
-from gpuresolve.resolver.pypi.refusal import refuse
+from gpuresolve.resolver.pypi.provider import GaveUp
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.summary import make_plan
-from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Unreachable
+from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal, Unreachable
 
 _FETCHERS = 16
+#: A way out that takes more effort than this is not offered.
+_MAX_TRIAL_ATTEMPTS = 4_000
 
 
 def resolve(request: Request, session: Session, builder: MetadataBuilder) -> Plan:
@@ -47,14 +51,14 @@ class PypiBackend:
         """Only the best one, since `complete` never refuses it."""
         catalog = self._catalog
         try:
-            result = _solve_with_installed(catalog)
+            result = _solve(catalog)
         except Unreachable as error:
             error.reasons += _absent_locally(catalog)
             raise
         if isinstance(result, list) and catalog.indexes.pages.trusted_cache and catalog.request.may_refresh:
             # What is missing may have been published since the pages were cached.
             self._catalog = Catalog(catalog.request, catalog.session, self._builder, refresh=True)
-            result = _solve_with_installed(self._catalog)
+            result = _solve(self._catalog)
         if isinstance(result, list):
             self._failures = result
         else:
@@ -73,8 +77,11 @@ class PypiBackend:
         return Answer(plan, lambda name: find_choice(name, solution, plan))
 
     def refusal(self) -> GpuresolveError:
+        if self._catalog.request.is_trial:
+            return Refusal("there is no solution")
         titles, causes = self._outages()
-        refusal = refuse(self._failures)
+        with _fetchers() as pool:
+            refusal = blame(self._failures, pool)
         if fixed := fixed_build_causes((cause.package for cause in refusal.reasons), self._catalog):
             refusal.reasons += fixed
             refusal.suggestions = (tuple(without_the_index(self._catalog)), *refusal.suggestions)
@@ -99,7 +106,8 @@ def _root_requirements(catalog: Catalog) -> RootRequirements:
     request = catalog.request
     asked = tuple(unstacked(_applicable(request.requirements, catalog), catalog.session.rules))
     constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.session.rules))
-    return RootRequirements(_applicable(asked, catalog), constraints)
+    max_attempts = _MAX_TRIAL_ATTEMPTS if request.is_trial else None
+    return RootRequirements(_applicable(asked, catalog), constraints, max_attempts=max_attempts)
 
 
 def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
@@ -116,36 +124,54 @@ def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
             )
 
 
-def _solve_with_installed(catalog: Catalog) -> Solution | list[Failure]:
-    """Solve, and then again with each installed package that the answer would break, until it breaks none."""
-    root_requirements, pool = _root_requirements(catalog), ThreadPoolExecutor(_FETCHERS)
+@contextmanager
+def _fetchers() -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(_FETCHERS)
     try:
-        result: Solution | list[Failure] = []
-        if pins := _site_frameworks(catalog):
-            result = solve_preferring_prebuilt(
-                catalog, replace(root_requirements, constraints=root_requirements.constraints + pins), pool
-            )
-        if not isinstance(result, Solution):
-            result = solve_preferring_prebuilt(catalog, root_requirements, pool)
-        disturbed: dict[str, tuple[Requirement, Requirement]] = {}
-        while isinstance(result, Solution):
-            fresh = {
-                free.name: (kept, free)
-                for kept, free in InstalledPackages(result).disturbed()
-                if free.name not in disturbed
-            }
-            if not fresh:
-                break
-            disturbed |= fresh
-            # Holding the request back is better than changing what nobody asked to change.
-            for installed in zip(*disturbed.values(), strict=True):
-                result = solve_preferring_prebuilt(catalog, replace(root_requirements, installed=installed), pool)
-                if isinstance(result, Solution):
-                    break
-        return within_eras(result, pool) if isinstance(result, Solution) else result
+        yield pool
     finally:
         # Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server.
         pool.shutdown(wait=not isinstance(sys.exc_info()[1], KeyboardInterrupt), cancel_futures=True)
+
+
+def _solve(catalog: Catalog) -> Solution | list[Failure]:
+    root_requirements = _root_requirements(catalog)
+    with _fetchers() as pool:
+        try:
+            return _solve_with_installed(catalog, root_requirements, pool)
+        except GaveUp as gave_up:
+            if catalog.request.is_trial:
+                raise
+            raise blame_after_giving_up(gave_up, catalog, root_requirements, pool) from None
+
+
+def _solve_with_installed(
+    catalog: Catalog, root_requirements: RootRequirements, pool: ThreadPoolExecutor
+) -> Solution | list[Failure]:
+    """Solve, and then again with each installed package that the answer would break, until it breaks none."""
+    result: Solution | list[Failure] = []
+    if pins := _site_frameworks(catalog):
+        result = solve_preferring_prebuilt(
+            catalog, replace(root_requirements, constraints=root_requirements.constraints + pins), pool
+        )
+    if not isinstance(result, Solution):
+        result = solve_preferring_prebuilt(catalog, root_requirements, pool)
+    disturbed: dict[str, tuple[Requirement, Requirement]] = {}
+    while isinstance(result, Solution):
+        fresh = {
+            free.name: (kept, free)
+            for kept, free in InstalledPackages(result).disturbed()
+            if free.name not in disturbed
+        }
+        if not fresh:
+            break
+        disturbed |= fresh
+        # Holding the request back is better than changing what nobody asked to change.
+        for installed in zip(*disturbed.values(), strict=True):
+            result = solve_preferring_prebuilt(catalog, replace(root_requirements, installed=installed), pool)
+            if isinstance(result, Solution):
+                break
+    return within_eras(result, pool) if isinstance(result, Solution) else result
 
 
 def _site_frameworks(catalog: Catalog) -> tuple[Requirement, ...]:

@@ -16,7 +16,8 @@ from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.look_ahead import LookAhead
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Identifier, Requirement, identify
 from gpuresolve.resolver.pypi.substitutes import Substitutes
-from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.resolver.refusal import Unsolvable
+from gpuresolve.util.errors import Cause
 
 #: A requirement, with the candidate that has it as a dependency (None for a root requirement).
 Link = RequirementInformation[Requirement, Candidate]
@@ -138,24 +139,47 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         return requirements
 
 
-class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
-    """Notes who brought each package, and stops a solve that takes too much effort."""
+class GaveUp(Unsolvable):
+    """A solve reached its limit of effort. Its `culprits` are the packages in its conflicts, and what brought them."""
 
-    def __init__(self, patience: int | None = None) -> None:
+
+def with_ancestors(names: Iterable[str], parents: Mapping[str, Candidate | None]) -> list[str]:
+    """The packages, and those that brought them."""
+    known = list(dict.fromkeys(names))
+    for name in known:
+        if (parent := parents.get(name)) and parent.name not in known:
+            known.append(parent.name)
+    return known
+
+
+class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
+    """Notes who brought each package and what conflicted, and stops a solve that takes too much effort."""
+
+    def __init__(self, patience: int | None = None, max_attempts: int | None = None) -> None:
         """After `patience` attempts, the latest conflict with a root requirement's range counts as final."""
-        self._patience = patience
+        self._patience, self._limit = patience, min(max_attempts or MAX_ATTEMPTS, MAX_ATTEMPTS)
+        #: The first conflict over each package.
+        self.conflicts: dict[str, list[Link]] = {}
+        self._in_conflicts: dict[str, None] = {}
         self._with_root: list[Link] = []
         self.parents: dict[str, Candidate | None] = {}
         self._attempts: list[Candidate] = []
         self._first_conflict: list[Cause] = []
+
+    @property
+    def involved(self) -> list[str]:
+        """The packages that had a part in any conflict, and those that brought them."""
+        return with_ancestors(self._in_conflicts, self.parents)
 
     def adding_requirement(self, requirement: Requirement, parent: Candidate | None) -> None:
         if parent is None or parent.name != requirement.name:
             self.parents.setdefault(requirement.name, parent)
 
     def rejecting_candidate(self, criterion: Criterion[Requirement, Candidate], candidate: Candidate) -> None:
+        links = [link for link in criterion.information if not link.requirement.is_open] or [*criterion.information]
+        self._in_conflicts |= dict.fromkeys(side.name for link in links for side in link if side)
+        self.conflicts.setdefault(links[-1].requirement.name, links)
         if not self._first_conflict:
-            links = (link for link in criterion.information if not link.requirement.is_open)
             sentences = [f"{parent or 'The request'} needs {requirement}." for requirement, parent in links]
             self._first_conflict = [Cause("conflict", sentence) for sentence in sentences[-4:]]
         if self._patience and any(not parent and need.specifier for need, parent in criterion.information):
@@ -166,9 +190,11 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
         self._attempts.append(candidate)
         if self._patience and self._with_root and len(self._attempts) > self._patience:
             raise ResolutionImpossible(self._with_root)
-        if len(self._attempts) > MAX_ATTEMPTS:
+        if len(self._attempts) > self._limit:
             names = collections.Counter(tried.name for tried in self._attempts if not isinstance(tried, FilesOwner))
             busiest = ", ".join(name for name, _ in names.most_common(3))
-            raise Refusal(
-                f"gave up after trying {MAX_ATTEMPTS} candidates; give lower bounds for {busiest}", self._first_conflict
+            gave_up = GaveUp(
+                f"gave up after trying {self._limit} candidates; give lower bounds for {busiest}", self._first_conflict
             )
+            gave_up.culprits = tuple(self.involved)
+            raise gave_up

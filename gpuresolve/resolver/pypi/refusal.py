@@ -15,6 +15,7 @@ from gpuresolve.model.target import kinds_in
 from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, title_of, unfit_installed
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, FilesRequirement, Requirement, UnsupportedLibrary
+from gpuresolve.resolver.pypi.names import extras_of, rule_requirement
 from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.resolver.pypi.solver import Failure, Solver
 from gpuresolve.resolver.pypi.torch_extensions import TorchRequirement, mismatch
@@ -43,11 +44,19 @@ class _Diagnosis:
         return bool(self.incompatibilities) and self.incompatibilities[0].code == "wrong-runtime"
 
 
-def refuse(failures: Sequence[Failure]) -> Unsolvable:
-    solver = failures[0].solver
-    for requirement in solver.root_requirements.asked:
+def refuse_unfit(failures: Sequence[Failure]) -> Unsolvable | None:
+    """The refusal for the first thing asked for that has no usable build."""
+    for requirement in failures[0].solver.root_requirements.asked:
         if refusal := _unfit_alone(requirement, failures):
+            refusal.culprits = (canonicalize_name(requirement.name),)
             return refusal
+    return None
+
+
+def refuse(failures: Sequence[Failure]) -> Unsolvable:
+    if refusal := refuse_unfit(failures):
+        return refusal
+    solver = failures[0].solver
     diagnoses = [(failure.solver.fork.runtime, _diagnose(failure)) for failure in failures]
     telling = [pair for pair in diagnoses if not pair[1].is_about_runtime]
     reasons = [reason for _, diagnosis in diagnoses for reason in diagnosis.incompatibilities]
@@ -79,8 +88,12 @@ def _unfit_alone(parsed: PackagingRequirement, failures: Sequence[Failure]) -> U
         for candidate in builds
         if not first.runtime or not candidate.runtime or first.runtime.agrees(candidate.runtime)
     ]
+    has_several_vendors = len(kinds_in(catalog.request.targets)) > 1
+    if has_several_vendors:
+        # If a build suits one vendor's GPUs, what stops the other builds on those GPUs is beside the point.
+        matching = [candidate for candidate in matching if _fails_only_on_runtime(candidate)] or matching
     diagnosis = _nothing_fits(subject, first, matching, solver)
-    if len(kinds_in(catalog.request.targets)) > 1 and diagnosis.is_about_runtime:
+    if has_several_vendors and diagnosis.is_about_runtime:
         diagnosis.causes = [
             Cause("wrong-runtime", "A build is for CUDA or for ROCm, and these targets need both.", name)
         ]
@@ -89,6 +102,10 @@ def _unfit_alone(parsed: PackagingRequirement, failures: Sequence[Failure]) -> U
         diagnosis.causes.insert(0, _on_offer(title_of(name, catalog), builds, everything))
     nearest: dict[str, list[Version]] = {name: versions} if (versions := _nearest(parsed.specifier, everything)) else {}
     return Unsolvable(diagnosis.headline, diagnosis.causes, diagnosis.incompatibilities, nearest)
+
+
+def _fails_only_on_runtime(candidate: Candidate) -> bool:
+    return {reason.code for reason in candidate.incompatibilities} == {"wrong-runtime"}
 
 
 def _nothing_fits(subject: str, requirement: Requirement, builds: Sequence[Candidate], solver: Solver) -> _Diagnosis:
@@ -170,7 +187,7 @@ def _diagnose(failure: Failure) -> _Diagnosis:
     for link in links:
         if solver.best(link.requirement) is None:
             return _blocked(link, failure)
-    lines = list(dict.fromkeys(_who_requires(link, failure) for link in links if not link.requirement.is_open))
+    lines = conflict_lines(links, failure)
     against = exclusions(solver.finder.survey(requirement.name, [link.requirement for link in links]), catalog)
     causes = [Cause("conflict", line, requirement.name) for line in lines]
     causes += [*_missing_symbols(links, solver), *_constraints_on(requirement.name, solver), *sentences(against, 2)]
@@ -181,6 +198,11 @@ def _diagnose(failure: Failure) -> _Diagnosis:
     who = listed(roots) if len(roots) > 1 else "the requirements"
     headline = f"{who} disagree about {title_of(requirement.name, catalog)}"
     return _Diagnosis(headline, causes, [exclusion.reason for exclusion in against])
+
+
+def conflict_lines(links: Sequence[Link], failure: Failure) -> list[str]:
+    bounded = [link for link in links if not link.requirement.is_open] or links
+    return list(dict.fromkeys(_who_requires(link, failure) for link in bounded))
 
 
 def _missing_symbols(links: Sequence[Link], solver: Solver) -> list[Cause]:
@@ -262,10 +284,24 @@ def _who_requires(link: Link, failure: Failure) -> str:
     if parent is None:
         if any(canonicalize_name(kept.name) == requirement.name for kept in failure.solver.root_requirements.installed):
             return f"{requirement} is installed, and must go on working."
+        if requirement.asked is None and requirement in failure.solver.requirements:
+            return f"gpuresolve adds {requirement} for GPU support."
         return f"You asked for {requirement}."
     origin = _origin(parent, failure)
     aside = " (installed)" if parent.installed else f" (needed by {origin})" if origin != parent.name else ""
-    return f"{parent}{aside} needs {requirement}."
+    return f"{parent}{aside} needs {requirement}{_why_added(requirement, parent, failure.solver)}."
+
+
+def _why_added(requirement: Requirement, parent: Candidate, solver: Solver) -> str:
+    """A clause for a dependency that pip would not have met."""
+    library = solver.catalog.session.rules[LIBRARIES].get(parent.name)
+    if library is None or requirement.name == parent.name:
+        return ""
+    typed = {extra for parsed in solver.root_requirements.asked for extra in extras_of(parsed)}
+    templates = map(rule_requirement, (text for text in solver.names.templates(library) or () if "{" not in text))
+    if added := (parent.extras - typed) & {extra for template in templates for extra in extras_of(template)}:
+        return f", for the extra [{min(added)}] that gpuresolve adds for GPU support"
+    return ""
 
 
 def _origin(candidate: Candidate | None, failure: Failure) -> str | None:

@@ -43,6 +43,10 @@ class RootRequirements:
     majors: Mapping[str, int] = field(default_factory=dict)
     #: The runtime of the torch that an earlier solve chose, for packages that load a library named for it.
     torch_runtime: Runtime | None = None
+    #: Optional parts of extras, which an earlier solve could not get.
+    left_out: frozenset[str] = frozenset()
+    #: A lower limit on the effort than usual.
+    max_attempts: int | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,9 @@ class Failure:
     #: Who first asked for each package.
     parents: Mapping[str, Candidate | None] = field(default_factory=dict)
     fault: Fault | None = None
+    #: The first conflict over each package, and the packages that had a part in any conflict or brought one that had.
+    conflicts: Sequence[Sequence[Link]] = ()
+    involved: Sequence[str] = ()
 
 
 class Solver:
@@ -78,7 +85,9 @@ class Solver:
         self.catalog, self.fork, self.root_requirements, self._capped = catalog, fork, root_requirements, capped
         self.names = Names(catalog, fork, root_requirements.asked)
         self.decisions = Decisions(catalog, fork, capped=capped, torch_runtime=root_requirements.torch_runtime)
-        self.dependencies = Dependencies(catalog, self.names, self.decisions, root_requirements.partners)
+        self.dependencies = Dependencies(
+            catalog, self.names, self.decisions, root_requirements.partners, root_requirements.left_out
+        )
         constraints: dict[str, list[Requirement]] = {}
         for parsed in root_requirements.constraints:
             for requirement in self.names.requirements(parsed, asked=True)[:1]:
@@ -115,7 +124,26 @@ class Solver:
                 result = self._refined(look_ahead, pool)
         except Fault as fault:
             return Failure(self, fault=fault)
-        return self._with_usable_partners(result, pool) if isinstance(result, Solution) else result
+        return (
+            self._with_usable_partners(result, pool)
+            if isinstance(result, Solution)
+            else self._without_optional_parts(result, pool)
+        )
+
+    def _without_optional_parts(self, failure: Failure, pool: Executor) -> Solution | Failure:
+        """TensorFlow 2.15's GPU extra asks for a TensorRT that few indexes have, and works without it."""
+        contested = {*failure.involved, *(link.requirement.name for link in failure.conflict)}
+        left_out = self.root_requirements.left_out
+        for name in sorted(contested - left_out):
+            parent = failure.parents.get(name)
+            library = self.catalog.library(parent.name) if parent else None
+            for feature, parts in library.optional_parts.items() if library else ():
+                if name in parts:
+                    root_requirements = replace(self.root_requirements, left_out=left_out.union(parts))
+                    result = Solver(self.catalog, self.fork, root_requirements, self._capped).solve(pool)
+                    note = f"{feature} is left out: {parent} works without it, and its {name} cannot be installed"
+                    return replace(result, notes=(*result.notes, note)) if isinstance(result, Solution) else result
+        return failure
 
     def _with_usable_partners(self, solution: Solution, pool: Executor) -> Solution:
         """An older CuPy that can use the cuTENSOR that was asked for is better than a newer one that cannot."""
@@ -204,12 +232,14 @@ class Solver:
     def _attempt(self, depended_on: set[str], look_ahead: LookAhead) -> Solution | Failure:
         dependents = [root.name for root in self.roots if root.name not in depended_on]
         provider = Provider(self.catalog, self.finder, self.dependencies, dependents, look_ahead)
-        watcher = Watcher(self.root_requirements.patience)
+        watcher = Watcher(self.root_requirements.patience, self.root_requirements.max_attempts)
         guard = BacktrackGuard(self.catalog, self.finder, self.dependencies)
         try:
             decided = decide(self.requirements, provider, watcher, guard)
         except ResolutionImpossible as impossible:
-            return Failure(self, list(impossible.causes), watcher.parents)
+            return Failure(
+                self, list(impossible.causes), watcher.parents, None, [*watcher.conflicts.values()], watcher.involved
+            )
         aliases = {candidate.name: candidate.provided_by for candidate in decided if candidate.provided_by}
         self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._asked]
         pins = [candidate for candidate in decided if not (isinstance(candidate, FilesOwner) or candidate.provided_by)]

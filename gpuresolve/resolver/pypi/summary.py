@@ -30,7 +30,8 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     request, asked = solver.catalog.request, {root.name for root in solver.roots}
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
     waived = [candidate for candidate in chosen if _decision(candidate, solution, candidate.name in asked).needs_allow]
-    notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog), *choice_notes(solution, chosen)]
+    notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog)]
+    notes += () if request.is_trial else choice_notes(solution, chosen)
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),

@@ -1,0 +1,87 @@
+"""Says what a newer driver, glibc or Python would bring to a plan that one of them holds back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from packaging.version import InvalidVersion, Version
+
+from gpuresolve.compat.incompatibilities import DriverTooOld, GlibcTooOld
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.request import Request
+from gpuresolve.resolver.wording import PassedOver, listed
+from gpuresolve.rules.conda import library_keys
+from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.pythons import PYTHONS
+from gpuresolve.util.errors import GpuresolveError
+
+_MAX_NAMED = 3
+#: By setting: the incompatibility that states the value which it needs.
+_CURED_BY: dict[str, type[DriverTooOld | GlibcTooOld]] = {"driver": DriverTooOld, "glibc": GlibcTooOld}
+
+
+def with_next_step(plan: Plan, request: Request, rules: Rules, solve_with: Callable[[dict[str, str]], Plan]) -> Plan:
+    """Replace the notes on one part of the platform by a single note, if solving with its next step gains something.
+
+    A plan that nothing holds back costs no solve.
+    """
+    passed_over = [note for note in plan.notes if isinstance(note, PassedOver)]
+    for title, settings, notes in _steps(passed_over, request, rules):
+        try:
+            gains = _gains(plan, solve_with(settings), {note.package for note in notes})
+        except GpuresolveError:
+            continue
+        if gains:
+            merged = f"{notes[0]}. With {title} the plan would have {gains}"
+            kept = (merged if note == notes[0] else note for note in plan.notes if note not in notes[1:])
+            plan = replace(plan, notes=tuple(kept))
+            break
+    return replace(plan, notes=tuple(map(str, plan.notes)))
+
+
+def _steps(
+    notes: Sequence[PassedOver], request: Request, rules: Rules
+) -> Iterator[tuple[str, dict[str, str], list[PassedOver]]]:
+    """Each step's title, the settings that take it, and the notes that call for it."""
+    for setting, kind in _CURED_BY.items():
+        held = {
+            note: str(note.reason.needed)
+            for note in notes
+            if isinstance(note.reason, DriverTooOld | GlibcTooOld)
+            and isinstance(note.reason, kind)
+            and note.reason.needed
+        }
+        if held:
+            needed = min(held.values(), key=Version)
+            yield f"{setting} {needed}", {setting: needed}, list(held)
+    # An older Python holds back NumPy and its like in most plans, which is not worth a second solve.
+    for_python = [note for note in notes if note.reason.code == "wrong-python" and _is_library(note.package, rules)]
+    later = [release.version for release in rules[PYTHONS].values() if release.version > request.targets[0].python]
+    if for_python and later and request.prefix is None:
+        yield f"Python {min(later)}", {"python": str(min(later))}, for_python
+
+
+def _is_library(name: str, rules: Rules) -> bool:
+    return bool(library_of(name, rules)) or name in library_keys(rules)
+
+
+def _gains(before: Plan, after: Plan, held: set[str]) -> str:
+    """The newer releases of what was asked for or held back, and the newer runtime. Empty if there are none."""
+    old = {package.name: package.version for package in before.packages}
+    newer = [
+        f"{package.name} {package.version}"
+        for package in sorted(after.packages, key=lambda package: package.name not in held)
+        if (package.requested or package.name in held) and _is_newer(package.version, old.get(package.name))
+    ]
+    if len(newer) > _MAX_NAMED + 1:
+        newer[_MAX_NAMED:] = [f"{len(newer) - _MAX_NAMED} more newer releases"]
+    if before.runtime and after.runtime and after.runtime.release > before.runtime.release:
+        return f"{listed(newer) or 'builds'} for {after.runtime.title}"
+    return listed(newer)
+
+
+def _is_newer(version: str, old: str | None) -> bool:
+    try:
+        return old is not None and Version(Version(version).public) > Version(Version(old).public)
+    except InvalidVersion:
+        return False  # conda allows versions that cannot be compared this way.
