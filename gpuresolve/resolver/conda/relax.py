@@ -27,7 +27,9 @@ class RelaxingCondaBackend(CondaBackend):
                 return min(self._answers(given, as_wheels), key=_moved_packages)
             except Refusal as refusal:
                 refusals.append(refusal)
-        raise refusals[0].explained() if isinstance(refusals[0], NoRelaxation) else refusals[0]
+        # The attempt with wheels got further, if it got as far as the pip part.
+        reported = next((refusal for refusal in refusals if not isinstance(refusal, NoRelaxation)), refusals[0])
+        raise reported.explained() if isinstance(reported, NoRelaxation) else reported
 
     def _answers(self, given: Candidates, as_wheels: bool) -> Iterator[Answer]:
         """An answer for each Python worth trying, since the conda part does not know which ones the wheels suit."""
