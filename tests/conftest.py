@@ -20,7 +20,7 @@ from support.seed_pip import make_thin_pip
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
-_INHERITED = ("GPURESOLVE_", "PIP_", "UV_", "CONDA_", "VIRTUAL_ENV", "NVIDIA_REQUIRE_")
+_INHERITED = ("GPURESOLVE_", "PIP_", "UV_", "CONDA_", "MAMBA_", "VIRTUAL_ENV", "NVIDIA_REQUIRE_")
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +32,7 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME"):
         monkeypatch.setenv(name, str(home / name.lower()))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("CONDARC", os.devnull)
     monkeypatch.setenv("GPURESOLVE_NO_VENDOR_INDEXES", "1")
     if not any(request.node.get_closest_marker(mark) for mark in ("live", "heavy")):
         (home / "no-index").mkdir()

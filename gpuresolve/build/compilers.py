@@ -154,11 +154,12 @@ def _install(
     )
     session.reporter = NestedReporter(outer.reporter, "nvcc")
     if source.backend == "conda":
+        from gpuresolve.fetch.conda.connection import session_for_packages
         from gpuresolve.installer.conda.install import installing
         from gpuresolve.resolver.conda.planning import CondaBackend
 
         plan = CondaBackend(replace(request, inputs=Inputs(specs)), session, SourceMetadataBuilder()).answer().plan
-        with installing(plan, Environment(prefix), session.store, session.rules):
+        with installing(plan, Environment(prefix), session_for_packages(session, plan).store, session.rules):
             return
     from gpuresolve.installer.wheels import install
     from gpuresolve.resolver.pypi.entry import resolve

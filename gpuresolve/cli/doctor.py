@@ -21,6 +21,7 @@ _LOCK_PARTS = ("extras", "groups", "environments")
     metavar="DIRECTORY",
     help="An environment; repeatable. Default: the active one, else ./.venv.",
 )
+@options.name_option
 @click.option("--under", multiple=True, type=options.FOLDER, help="Examine every environment below this folder.")
 @click.option("--fix", is_flag=True, help="Solve one repair for all findings, show it, ask, and apply it.")
 @click.option("-y", "--yes", is_flag=True, help="With --fix: do not ask.")

@@ -28,6 +28,7 @@ _NO_NEWS = ("arch-unsupported", "duplicate-library")
 @click.option("--reinstall", is_flag=True, help="Install the packages again even if they are installed.")
 @click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable.")
 @options.prefix_option
+@options.link_scripts_option
 @options.json_option
 @options.planning_options
 def command(lock: Path | None, bundle: Path | None, as_json: bool, **flags: Any) -> int:

@@ -35,7 +35,11 @@ def _flag(*names: str, help: str) -> Callable[[Any], Any]:
 
 
 json_option = _flag("--json", "as_json", help="Print one JSON object, also on failure.")
-prefix_option = click.option("--prefix", type=FOLDER, help="The environment. Default: the active one, else ./.venv.")
+name_option = click.option("-n", "--name", "env_name", metavar="NAME", help="A conda environment, by its name.")
+prefix_option = _group(
+    click.option("--prefix", type=FOLDER, help="The environment. Default: the active one, else ./.venv."), name_option
+)
+link_scripts_option = _flag("--run-link-scripts", help="Run conda packages' post-link and pre-unlink scripts.")
 
 common_options = _group(
     click.option("--cache-dir", type=FOLDER, help="Default: the user's cache folder."),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--reinstall", is_flag=True, help="Install the packages again even if they are installed.")
 @click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable.")
 @options.prefix_option
+@options.link_scripts_option
 @options.json_option
 @options.planning_options
 def command(as_json: bool, **flags: Any) -> int:

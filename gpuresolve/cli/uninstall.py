@@ -16,6 +16,7 @@ from gpuresolve.util.reporter import size
 @click.option("--dry-run", is_flag=True, help="Print what would be removed, and change nothing.")
 @click.option("-y", "--yes", is_flag=True, hidden=True, help="Taken for pip's sake; nothing is asked.")
 @options.prefix_option
+@options.link_scripts_option
 @options.json_option
 @options.index_options
 @options.common_options

@@ -81,6 +81,7 @@ def _install(plan: Plan, environment: Environment, session: Session, recheck: Re
 
 def _both_parts(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     """Wheels are verified before the conda part changes. Builds need that part, so it is undone if one fails."""
+    from gpuresolve.fetch.conda.connection import session_for_packages
     from gpuresolve.installer.conda.install import installing as installing_conda
 
     venvs.check_platform(plan)
@@ -88,7 +89,10 @@ def _both_parts(plan: Plan, environment: Environment, session: Session, recheck:
     has_wheels = plan.removed or any(package.record is None for package in plan.packages)
     if has_wheels:
         recheck.check(plan)
-    with installing_conda(plan, environment, session.store, session.rules, reinstall=reinstall) as changed:
+    store, run_scripts = session_for_packages(session, plan).store, session.settings.run_link_scripts
+    with installing_conda(
+        plan, environment, store, session.rules, reinstall=reinstall, run_scripts=run_scripts
+    ) as changed:
         if not has_wheels:
             return changed
         plan = _built(plan, venvs.choose_python(plan, environment, session), session, recheck)

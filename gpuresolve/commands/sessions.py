@@ -12,7 +12,19 @@ from gpuresolve.util.reporter import Reporter
 def new_session(settings: Settings, reporter: Reporter | None) -> Session:
     if isinstance(settings.python, ProjectPython):
         settings = replace(settings, python=_harmless_python(settings.python))
-    return Session(settings, reporter)
+    return Session(_with_named_prefix(settings) if settings.env_name is not None else settings, reporter)
+
+
+def _with_named_prefix(settings: Settings) -> Settings:
+    """A named environment is conda's, so one that is new is made by the conda back end."""
+    from gpuresolve.fetch.conda.condarc import read_config
+    from gpuresolve.host.conda_names import prefix_named
+
+    if settings.prefix:
+        raise BadInput("give only one of --name and --prefix")
+    prefix = prefix_named(settings.env_name or "", read_config())
+    backend = settings.backend or (None if os.path.isdir(prefix / "conda-meta") else "conda")
+    return replace(settings, prefix=prefix, env_name=None, backend=backend)
 
 
 def _harmless_python(python: ProjectPython) -> str:

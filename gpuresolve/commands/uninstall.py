@@ -117,6 +117,10 @@ def _remove(leaving: Sequence[Node], graph: DependencyGraph, environment: Enviro
 
             staying = tuple(package_of(node.record) for node in graph.nodes if node.record and node not in leaving)
             conda = replace(plan, packages=staying, removed=tuple(node.name for node in leaving if node.record))
-            stack.enter_context(installing(conda, environment, session.store, session.rules))
+            stack.enter_context(
+                installing(
+                    conda, environment, session.store, session.rules, run_scripts=session.settings.run_link_scripts
+                )
+            )
         if plan.removed:
             install(plan, environment, session)

@@ -41,14 +41,16 @@ def _read(file: Path) -> PrefixRecord:
 
 def requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
     """The installed packages that somebody asked for: by conda's history, or by the records themselves."""
-    names = {name_of(record) for record in records if record.requested_specs}
+    names: set[str] = set()
     history = prefix / META / "history"
     text = history.read_text(errors="replace") if history.is_file() else ""
-    for specs in re.findall(r"^# (?:update|install|create) specs: (\[.*\])$", text, re.MULTILINE):
+    for action, specs in re.findall(r"^# (update|install|create|remove) specs: (\[.*\])$", text, re.MULTILINE):
         try:
-            names |= {name_in(str(spec).rpartition("::")[2]) for spec in ast.literal_eval(specs)}
+            named = {name_in(str(spec).rpartition("::")[2]) for spec in ast.literal_eval(specs)}
         except (ValueError, SyntaxError):
             continue
+        names = names - named if action == "remove" else names | named
+    names |= {name_of(record) for record in records if record.requested_specs}
     return names & {name_of(record) for record in records}
 
 

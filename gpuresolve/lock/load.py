@@ -26,6 +26,7 @@ from gpuresolve.lock.tables import (
     ProjectTable,
     url_of,
 )
+from gpuresolve.lock.variables import with_variables
 from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.tags import parse_target
@@ -141,7 +142,8 @@ class Lock:
         plan = Plan(
             targets, header.runtime, packages, header.requirements, allowed=header.allowed, partial=header.partial
         )
-        return with_checks(plan, self.standard.tool or {}, self.path)
+        tools = self.standard.tool or {}
+        return with_variables(with_checks(plan, tools, self.path), tools, self.path)
 
     def package(self, entry: pylock.Package, source: Source) -> Package:
         notes = self._notes(entry)

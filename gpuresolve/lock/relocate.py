@@ -8,6 +8,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpuresolve.fetch.conda.condarc import CondaConfig
+from gpuresolve.fetch.conda.connection import config_of, session_for_channels
 from gpuresolve.fetch.pypi.pages import Pages
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
@@ -26,9 +28,10 @@ def relocate(plan: Plan, session: Session, installed: Container[tuple[str, str]]
     """
     settings = session.settings
     named = (settings.find_links, settings.index_url, settings.extra_index_url, settings.channel, settings.mirrors)
-    if not (settings.no_index or any(named)):
+    config = config_of(session) if any(package.record for package in plan.packages) else CondaConfig()
+    if not (settings.no_index or any(named) or config.addresses()):
         return plan
-    finder = _Finder(session)
+    finder = _Finder(session, config)
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
         files = list(pool.map(finder.find, plan.packages))
     if finder.failure:
@@ -53,7 +56,8 @@ def _is_on_an_index(package: Package, file: Artifact) -> bool:
 
 
 class _Finder:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, config: CondaConfig) -> None:
+        self._config = config
         self._session, self._settings = session, session.settings
         self._pages, self._store = Pages(session, refresh=False), session.store
         #: Why the places named could not be searched. After one failure they are not tried again.
@@ -123,6 +127,9 @@ class _Finder:
         # A channel that is given by a bare name is no copy of another.
         channels = [self._mirror(name) for name in (*mirrored, *settings.channel) if name in settings.mirrors]
         channels += [_as_url(name) for name in settings.channel if "://" in name or name.startswith(("/", ".", "~"))]
+        name = own.removeprefix(Channel("name").base_url.removesuffix("name/"))
+        if name != own and (address := self._config.address(name)) != name:
+            channels.append(_as_url(address))
         urls += [f"{channel}/{in_channel}" for channel in channels if without_credentials(channel) != own]
         return filter(self._exists, urls)
 
@@ -134,8 +141,9 @@ class _Finder:
             return path.is_file()
         if self._settings.offline:
             return False
-        self._session.network.learn(url)
-        with self._session.network.explaining(url), self._session.network.open(url) as response:
+        network = session_for_channels(self._session, self._config, [url]).network
+        network.learn(url)
+        with network.explaining(url), network.open(url) as response:
             return response.status_code not in (404, 410)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpuresolve.lock.checks import checks_table
 from gpuresolve.lock.tables import FORMAT, TOOL, Header
+from gpuresolve.lock.variables import variables_table
 from gpuresolve.lock.write import environment_table, lock_document, package_table, platform_marker, publishable
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
@@ -87,7 +88,7 @@ def team_document(
         "default-groups": list(default_groups) or None,
         "created-by": TOOL,
         "packages": packages,
-        "tool": {TOOL: {"format": FORMAT} | encode(header), **checks_table(plans)},
+        "tool": {TOOL: {"format": FORMAT} | encode(header), **checks_table(plans), **variables_table(plans)},
     }
     return dict(publishable(document))
 

@@ -13,6 +13,7 @@ from packaging.version import Version
 from gpuresolve.fetch.session import Session
 from gpuresolve.lock.checks import checks_table
 from gpuresolve.lock.tables import TOOL, CondaEntry, EnvironmentTable, Header, LocalEntry, Notes, place_of
+from gpuresolve.lock.variables import variables_table
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
@@ -73,7 +74,7 @@ def lock_document(plan: Plan, folder: Path, settings: Settings) -> dict[str, Any
         "requires-python": f"=={target.python.major}.{target.python.minor}.*",
         "created-by": TOOL,
         "packages": [package_table(package, folder) for package in _by_name(plan) if package.source == "index"],
-        "tool": {TOOL: {"format": header.format} | encode(header), **checks_table([plan])},
+        "tool": {TOOL: {"format": header.format} | encode(header), **checks_table([plan]), **variables_table([plan])},
     }
 
 

@@ -97,6 +97,8 @@ class Plan:
     overridden: tuple[str, ...] = ()
     #: The pins that `--relax` changed.
     relaxed: tuple[PinChange, ...] = ()
+    #: An environment file's `variables:`, which activating the environment sets.
+    variables: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def download_size(self) -> int:

@@ -21,7 +21,9 @@ FILE_NAME = "gpuresolve.toml"
 _CUMULATIVE = ("rules", "variant_index", "targets", "mirrors")
 # What else a setting overrides in weaker levels: `--cpu` beats a configured `cuda`, and `--target` a configured `gpu`.
 _RUNTIMES = ("cuda", "rocm", "cpu")
-_OVERRIDES = {"target": ("gpu", "driver", "glibc")} | dict.fromkeys(_RUNTIMES, _RUNTIMES)
+_OVERRIDES = {"target": ("gpu", "driver", "glibc"), "prefix": ("env_name",), "env_name": ("prefix",)} | dict.fromkeys(
+    _RUNTIMES, _RUNTIMES
+)
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 
 
@@ -87,6 +89,9 @@ class Settings:
     retries: int = 5
 
     prefix: Path | None = None
+    #: A conda environment's name, which a session turns into `prefix`.
+    env_name: str | None = None
+    run_link_scripts: bool = False
     dry_run: bool = False
     cache_dir: Path | None = None
     no_cache: bool = False

@@ -1,16 +1,17 @@
 """Reads environment.yml."""
 
 import os
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import yaml
-
+from gpuresolve.requirements.selectors import selected_by_key, without_unselected_lines
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_text
 from gpuresolve.util.schema import did_you_mean
+from gpuresolve.util.variable_names import is_variable_name
+from gpuresolve.util.yaml_files import NULLS, parse_yaml, read_yaml_text
 
-MAX_CHARACTERS = 1 << 20
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms", "category")
 
 
@@ -20,16 +21,20 @@ class EnvironmentFile:
     dependencies: tuple[str, ...] = ()
     #: The `pip:` section, as lines of a requirements file that lies beside the environment file.
     pip: tuple[str, ...] = ()
-    #: The names under `variables:`.
-    variables: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    #: Top-level keys that CEP 24 does not have.
+    unknown_keys: tuple[str, ...] = ()
 
 
 def is_environment_file(path: Path) -> bool:
     return path.suffix.lower() in (".yml", ".yaml")
 
 
-def read_environment_file(path: Path) -> EnvironmentFile:
-    document = _load(path)
+def read_environment_file(path: Path, platform: str) -> EnvironmentFile:
+    """Selectors are evaluated for `platform`, such as `linux-x86_64`."""
+    text = read_yaml_text(path, "an environment file")
+    selected = without_unselected_lines(text, platform, path)
+    document = parse_yaml(selected, path)
     if not isinstance(document, dict):
         raise BadInput(f"{path} is not an environment file: it should have a `dependencies:` list")
     for key in document:
@@ -39,46 +44,42 @@ def read_environment_file(path: Path) -> EnvironmentFile:
         raise BadInput(f"{path} has no `dependencies:` list")
     dependencies: list[str] = []
     pip = _texts(document.get("pip"), path, "pip")
-    for item in _items(document["dependencies"], path, "dependencies"):
+    for item in _selected(_items(document["dependencies"], path, "dependencies"), platform, path):
         if isinstance(item, dict) and list(item) == ["pip"]:
-            if not item["pip"]:
+            # Selectors may leave the section empty, which is no mistake.
+            if not item["pip"] and selected == text:
                 raise BadInput(f"{path}: nothing is listed under `- pip:`; indent its requirements further than it")
             pip += _texts(item["pip"], path, "pip")
         else:
             dependencies += _texts([item], path, "dependencies")
     channels = (_beside(path, os.path.expandvars(name)) for name in _texts(document.get("channels"), path, "channels"))
-    variables = document.get("variables")
-    return EnvironmentFile(tuple(channels), tuple(dependencies), tuple(pip), tuple(variables) if variables else ())
+    variables, unknown = _variables(document.get("variables"), path), (key for key in document if key not in _KEYS)
+    return EnvironmentFile(tuple(channels), tuple(dependencies), tuple(pip), variables, tuple(unknown))
 
 
-def _load(path: Path) -> object:
-    text = read_text(path)
-    if len(text) > MAX_CHARACTERS:
-        raise BadInput(f"{path} is larger than the limit of {MAX_CHARACTERS >> 20} MiB for an environment file")
-    try:
-        # Every scalar stays text, so that `3.10` is not 3.1 and a package called `on` is not true.
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{path}{line}: not valid YAML: {error.problem}") from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from error
+def _selected(items: list[object], platform: str, path: Path) -> Iterator[object]:
+    for item in items:
+        key, value = next(iter(item.items())) if isinstance(item, dict) and len(item) == 1 else ("", None)
+        is_selected = selected_by_key(key, platform, path)
+        if is_selected is not False:
+            yield value if is_selected else item
 
 
-class _Loader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
-        """A second `dependencies:` would otherwise hide the first."""
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return dict(super().construct_mapping(node, deep).items())
+def _variables(section: object, path: Path) -> dict[str, str]:
+    if section in NULLS:
+        return {}
+    if not isinstance(section, dict):
+        raise BadInput(f"{path}: variables should hold lines of the form `NAME: value`, without `- `")
+    for name, value in section.items():
+        if not is_variable_name(name):
+            raise BadInput(f"{path}: variables: {name!r:.80} cannot be the name of a variable")
+        if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+            raise BadInput(f"{path}: variables: the value of {name} should be plain text")
+    return section
 
 
 def _items(value: object, path: Path, key: str) -> list[object]:
-    if value in (None, "", "~", "null"):
+    if value in NULLS:
         return []
     if not isinstance(value, list):
         raise BadInput(f"{path}: {key} should be a list, with `- ` before each entry")

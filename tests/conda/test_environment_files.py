@@ -24,7 +24,9 @@ CLEAN = "channels:\n  - conda-forge\ndependencies:\n  - python=3.10\n  - pip:\n 
 def test_a_file_reads_the_same_however_it_was_saved(data):
     Path("clean.yml").write_text(CLEAN)
     Path("other.yml").write_bytes(data)
-    assert read_environment_file(Path("other.yml")) == read_environment_file(Path("clean.yml"))
+    assert read_environment_file(Path("other.yml"), "linux-x86_64") == read_environment_file(
+        Path("clean.yml"), "linux-x86_64"
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_a_file_reads_the_same_however_it_was_saved(data):
 def test_a_mistake_is_named(text, words):
     Path("environment.yml").write_text(text)
     with pytest.raises(BadInput) as caught:
-        read_environment_file(Path("environment.yml"))
+        read_environment_file(Path("environment.yml"), "linux-x86_64")
     assert words in str(caught.value)
 
 

@@ -17,6 +17,7 @@ from gpuresolve.commands.project.layout import Project, pinned_python
 from gpuresolve.commands.project.memory import RESOLVING, digest, target_settings_summary
 from gpuresolve.fetch.session import Session
 from gpuresolve.lock.team import Selection
+from gpuresolve.lock.variables import is_secret
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.settings import Settings, project_settings
@@ -62,19 +63,26 @@ def _lines_of_selection(
     project: Project, selection: Selection, targets: Sequence[Target], session: Session
 ) -> Iterator[str]:
     inputs, builder = project.with_selection(selection), SourceMetadataBuilder()
-    environment_files = {file: read_environment_file(file) for file in inputs.files if is_environment_file(file)}
+    environment_files = {
+        (file, target.platform): read_environment_file(file, target.platform)
+        for file in filter(is_environment_file, inputs.files)
+        for target in targets
+    }
     if project.is_conda or session.settings.backend == "conda":
         # conda's specs are not Python requirements.
         yield from (f"conda {spec}" for spec in inputs.requirements)
-        files = tuple(file for file in inputs.files if file not in environment_files)
+        files = tuple(file for file in inputs.files if not is_environment_file(file))
         inputs = replace(inputs, requirements=(), files=files)
     for contents in environment_files.values():
         yield from (f"conda {spec}" for spec in contents.dependencies)
         yield f"channels {' '.join(map(_portable, contents.channels))}"
+        yield from (
+            f"variable {name} {'' if is_secret(name, value) else value}" for name, value in contents.variables.items()
+        )
     for markers in {str(markers): markers for markers in map(marker_environment, targets)}.values():
         if inputs.arguments:
             yield from _lines_of_parsed(read(inputs, session, builder, markers))
-        for file, contents in environment_files.items():
+        for (file, _), contents in environment_files.items():
             yield from _lines_of_parsed(read_lines(contents.pip, file, session, builder, markers, inputs.overrides))
 
 

@@ -15,6 +15,8 @@ from rattler.exceptions import GatewayError, InvalidChannelError
 
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.certificates import make_client
+from gpuresolve.fetch.conda.condarc import CondaConfig
+from gpuresolve.fetch.conda.connection import config_of, session_for_channels
 from gpuresolve.fetch.conda.logins import ChannelLogins
 from gpuresolve.fetch.conda.records import name_of
 from gpuresolve.fetch.session import Session
@@ -38,9 +40,14 @@ def replaced(channel: str, settings: Settings, rules: Rules) -> str | None:
     if "://" in channel:
         # Exported files spell well-known channels as addresses, on the host of the default channel.
         parts = urlsplit(channel)
-        if parts.hostname != urlsplit(Channel(DEFAULT).base_url).hostname:
+        host, default_host = parts.hostname or "", urlsplit(Channel(DEFAULT).base_url).hostname or ""
+        # The channels behind `defaults` are in the same company's other domain.
+        if parts.path.startswith("/pkgs/") and host.split(".")[1:-1] == default_host.split(".")[1:-1]:
+            channel = "defaults"
+        elif host == default_host:
+            channel = parts.path.lstrip("/")
+        else:
             return None
-        channel = parts.path.lstrip("/")
     rule = rules[REPLACED_CHANNELS].get(channel.partition("/")[0])
     return rule.why if rule else None
 
@@ -51,31 +58,51 @@ def _mirrored(channel: str, settings: Settings, rules: Rules) -> str:
     return mirror if mirror and channel not in rules[VENDORS] else channel
 
 
-def choose_channels(listed: Sequence[str], settings: Settings, rules: Rules) -> tuple[str, ...]:
-    """The channels of an environment file, in which the `channel` setting stands wherever the default would."""
-    own = settings.channel or (DEFAULT,)
-    others = [name for name in listed if name != "nodefaults"]
-    kept = [name for name in others if not replaced(name, settings, rules)]
-    if DEFAULT not in kept and (settings.channel or not others or kept != others):
+def choose_channels(listed: Sequence[str], settings: Settings, rules: Rules, config: CondaConfig) -> tuple[str, ...]:
+    """An environment file's channels, and after them the default ones unless it lists `nodefaults` (CEP 24).
+
+    The default ones are those of the `channel` setting, which stand wherever conda-forge would, else those of `config`.
+    """
+    names = [name for name in listed if name != "nodefaults"]
+    if not settings.channel and "nodefaults" not in listed:
+        names += [name for name in config.channels if name != "nodefaults"] or [
+            "defaults" if config.default_channels else DEFAULT
+        ]
+    names = members_of(names, config)
+    kept = [name for name in names if not replaced(name, settings, rules)]
+    if settings.channel or not kept or kept != names:
         kept.append(DEFAULT)
+    own = members_of(settings.channel, config) or [DEFAULT]
     return tuple(dict.fromkeys(name for entry in kept for name in (own if entry == DEFAULT else (entry,))))
+
+
+def members_of(names: Iterable[str], config: CondaConfig) -> list[str]:
+    return [member for name in names for member in config.members(name)]
 
 
 class Catalog:
     """The records of some channels for one platform. A name comes from the first channel that has it."""
 
-    def __init__(self, channels: Sequence[str], subdir: str, session: Session, *, refresh: bool = True) -> None:
-        """Without `refresh` the cached listings are taken as they are, and must be there."""
-        self.subdir = subdir
+    def __init__(
+        self, channels: Sequence[str], subdir: str, session: Session, *, refresh: bool = True, pooled: bool = False
+    ) -> None:
+        """Without `refresh` the cached listings are taken as they are. If `pooled`, no channel hides another."""
+        self.subdir, self._pooled, self._config = subdir, pooled, config_of(session)
+        #: Whether a package is in several channels, so that some of its records are left out.
+        self.hides_records = False
         self._cached_only = session.settings.offline or not refresh
         self._session = session
-        self._logins = ChannelLogins(_mirrored(name, session.settings, session.rules) for name in channels)
+        self._logins = ChannelLogins(map(self._address, channels))
         self.channels = [self.channel(name) for name in channels]
+        self._session = session_for_channels(session, self._config, (channel.base_url for channel in self.channels))
         self.title = ", ".join(map(redact, channels))
         self._records: dict[str, list[RepoDataRecord]] = {}
 
+    def _address(self, name: str) -> str:
+        return self._config.address(_mirrored(name, self._session.settings, self._session.rules))
+
     def channel(self, name: str) -> Channel:
-        address = os.path.expanduser(_mirrored(name, self._session.settings, self._session.rules))
+        address = os.path.expanduser(self._address(name))
         self._session.network.learn(address)
         try:
             channel = Channel(os.path.abspath(address) if address.startswith(".") else address)
@@ -97,12 +124,14 @@ class Catalog:
             for name, records in self._query(self.channels, missing, recursive).items():
                 present = {record.channel for record in records}
                 first = next((c.base_url for c in self.channels if c.base_url in present), None)
-                loaded[name] = records if len(present) == 1 else [r for r in records if r.channel == first] or records
+                hides = len(present) > 1 and not self._pooled
+                loaded[name] = ([r for r in records if r.channel == first] or records) if hides else records
+                self.hides_records |= hides
             self._records = dict.fromkeys(missing, []) | loaded | self._records  # noqa: RUF024
 
     def load_from(self, channel: str, name: str) -> None:
         """Take one package from a channel of its own, as `channel::name` asks."""
-        own = [self.channel(channel)]
+        own = [self.channel(member) for member in self._config.members(channel)]
         self._records[name] = self._query(own, [name], False).get(name, [])
         needs = self._query([*own, *self.channels], [name], True)
         self.load(needs)

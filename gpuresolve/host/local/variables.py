@@ -12,6 +12,7 @@ from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.stand_in import serves
 from gpuresolve.fetch.local_context import LocalContext
+from gpuresolve.host.conda_activation import activated
 from gpuresolve.host.environment import SCRIPTS, Environment, locate
 from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.find import find_with
@@ -97,7 +98,8 @@ def variables_here(context: LocalContext) -> dict[str, str]:
     targets = choose_targets(bare) if names_a_target(settings) else (host_target(bare),)
     if not arch_lists(targets):
         context.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
-    return variables(environment, targets, context)
+    own = variables(environment, targets, context)
+    return own | activated(environment.prefix, os.environ | own) if environment.is_conda else own
 
 
 class _Setup:

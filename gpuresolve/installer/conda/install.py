@@ -17,6 +17,8 @@ from gpuresolve.host.conda_prefix import META, bystanders, installed_records, re
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.installer.conda import stage
 from gpuresolve.installer.conda.contents import Contents, check_links, check_record, is_contained, read_contents
+from gpuresolve.installer.conda.link_scripts import LinkScripts
+from gpuresolve.installer.conda.metadata import has_variables, stage_history, stage_variables
 from gpuresolve.installer.conda.stand_ins import link_stand_in
 from gpuresolve.installer.locking import locked
 from gpuresolve.installer.removal import bytecode_of
@@ -24,12 +26,17 @@ from gpuresolve.installer.transaction import REMEDY, Transaction, is_within, rea
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.reporter import Reporter
 
 
 @contextmanager
 def installing(
-    plan: Plan, environment: Environment, store: Store, rules: Rules, *, reinstall: Collection[str] = ()
+    plan: Plan,
+    environment: Environment,
+    store: Store,
+    rules: Rules,
+    *,
+    reinstall: Collection[str] = (),
+    run_scripts: bool = False,
 ) -> Iterator[bool]:
     """Install the plan's conda packages, and yield whether anything changed. A failure in the block undoes it."""
     prefix = environment.prefix
@@ -41,11 +48,29 @@ def installing(
         staying = {name for name in planned if name not in reinstall and _is_present(planned[name], present)}
         staying |= bystanders(prefix, restore(planned.values()), rules, plan.removed)
         if staying == present.keys() and staying >= planned.keys():
-            yield False
+            with _setting_variables(prefix, plan.variables) as changed:
+                yield changed
             return
-        with _changing(planned, present, staying, environment, store, read_all=bool(reinstall)) as linked:
+        scripts = LinkScripts(prefix, store.reporter, enabled=run_scripts)
+        with _changing(
+            planned, present, staying, environment, store, scripts, plan.variables, read_all=bool(reinstall)
+        ):
             yield True
-    _report_scripts(linked, prefix, store.reporter)
+    scripts.report_skipped()
+
+
+@contextmanager
+def _setting_variables(prefix: Path, variables: Mapping[str, str]) -> Iterator[bool]:
+    """The change in which no package moves. Yields whether there is one at all."""
+    if has_variables(prefix, variables):
+        yield False
+        return
+    with transaction(prefix) as change:
+        with writing_to(prefix, REMEDY):
+            stage_variables(change.new, prefix, variables)
+            change.apply((), ())
+        yield True
+        change.finish()
 
 
 def reinstall_all(environment: Environment, store: Store) -> None:
@@ -53,7 +78,8 @@ def reinstall_all(environment: Environment, store: Store) -> None:
     present = {name_of(record): record for record in installed_records(environment.prefix)}
     stand_ins = {name for name, record in present.items() if str(record.build).startswith("local_")}
     planned = {name: package_of(record) for name, record in present.items() if name not in stand_ins}
-    with _changing(planned, present, stand_ins, environment, store, read_all=True):
+    scripts = LinkScripts(environment.prefix, store.reporter, enabled=False)
+    with _changing(planned, present, stand_ins, environment, store, scripts, {}, read_all=True):
         pass
 
 
@@ -64,10 +90,12 @@ def _changing(
     staying: set[str],
     environment: Environment,
     store: Store,
+    scripts: LinkScripts,
+    variables: Mapping[str, str],
     *,
     read_all: bool,
-) -> Iterator[list[Package]]:
-    """Yields the packages that were linked. Every one is fetched, checked and laid out aside first."""
+) -> Iterator[None]:
+    """Every package is fetched, checked and laid out aside before the prefix changes."""
     prefix, owned = environment.prefix, {name: _paths_of(record) for name, record in present.items()}
     python = present.get("python") if "python" in staying else _record_of(planned.get("python"))
     site_packages = _site_packages(python)
@@ -91,6 +119,7 @@ def _changing(
     leaving = present.keys() - staying
     removed = _removable(prefix, {path for name in leaving for path in owned[name]} - kept)
     removed += [file for name in leaving if (prefix / (file := f"{META}/{record_stem(present[name])}.json")).exists()]
+    unlinked, linked = [present[name] for name in sorted(leaving)], restore(incoming)
     try:
         with transaction(prefix) as change:
             title = f"Linking {len(incoming)} conda package{'s' * (len(incoming) != 1)}"
@@ -111,10 +140,15 @@ def _changing(
                         f"{f' and {len(pasted) - 1} more files' * (len(pasted) > 1)}, where its quotes, backslashes"
                         " or $ may be misread; a plainer --prefix avoids that"
                     )
+                requested = (name for name, package in planned.items() if package.requested)
+                stage_history(change.new, prefix, unlinked, linked, requested)
+                stage_variables(change.new, prefix, variables)
                 _save_records(change)
+                scripts.before_unlinking(unlinked)
                 change.apply(removed, ())
             environment.forget()
-            yield incoming
+            scripts.after_linking(linked)
+            yield
             change.finish()
     finally:
         environment.forget()
@@ -201,8 +235,3 @@ def _save_records(change: Transaction) -> None:
             os.link(record, change.work / META / record.name)
         except OSError:
             shutil.copy(record, change.work / META)
-
-
-def _report_scripts(packages: Sequence[Package], prefix: Path, reporter: Reporter) -> None:
-    if skipped := [p.name for p in packages if (prefix / "bin" / f".{p.name}-post-link.sh").exists()]:
-        reporter.note(f"the post-link scripts of {', '.join(skipped)} were not run; they are in {prefix}/bin")

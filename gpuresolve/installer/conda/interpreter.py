@@ -6,6 +6,7 @@ from pathlib import Path
 import platformdirs
 from packaging.version import Version
 
+from gpuresolve.fetch.conda.connection import session_for_packages
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.host.targets import host_target
@@ -34,7 +35,7 @@ def provide_python(version: str, session: Session, prefix: Path | None = None) -
             session.reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
             try:
                 plan = solve(Request((), (target,), inputs=Inputs(("python",))), session, builder=None)
-                with installing(plan, environment, session.store, session.rules):
+                with installing(plan, environment, session_for_packages(session, plan).store, session.rules):
                     pass
             except (Refusal, Unreachable) as error:
                 message = f"this machine has no Python {version}, and none could be had from conda"

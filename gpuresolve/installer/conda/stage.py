@@ -56,10 +56,9 @@ def link(packages: Sequence[Contents], python: RepoDataRecord | None, staged: Pa
         raise Fault(f"cannot install into {prefix}, which is left as it was: {cause}") from error
     if python:
         (staged / META / f"{record_stem(python)}.json").unlink()
-    # rattler takes the folder for a new prefix, and starts these anew.
-    for name in (f"{META}/history", "CACHEDIR.TAG"):
-        if (prefix / name).exists():
-            (staged / name).unlink(missing_ok=True)
+    # rattler takes the folder for a new prefix, and tags it anew.
+    if (prefix / "CACHEDIR.TAG").exists():
+        (staged / "CACHEDIR.TAG").unlink(missing_ok=True)
 
 
 def finish(package: Package, contents: Contents, staged: Path, prefix: Path) -> list[str]:

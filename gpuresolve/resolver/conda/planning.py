@@ -6,6 +6,7 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.conda.channels import Catalog
+from gpuresolve.fetch.conda.connection import config_of
 from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
@@ -18,7 +19,7 @@ from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import find_choice
 from gpuresolve.resolver.conda.preferences import admits, conda_constraints, still_possible
 from gpuresolve.resolver.conda.refusal import refuse
-from gpuresolve.resolver.conda.request import read_request
+from gpuresolve.resolver.conda.request import CondaRequest, read_request
 from gpuresolve.resolver.conda.sharing import resolve_beside
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.summary import plan_of
@@ -37,17 +38,29 @@ class CondaBackend:
 
     def __init__(self, request: Request, session: Session, builder: MetadataBuilder | None) -> None:
         """`builder` serves the pip part, and is None for a request that has none."""
-        parsed = read_request(request, session.settings, session.rules, session.reporter)
+        config = config_of(session)
+        parsed = read_request(request, session.settings, session.rules, session.reporter, config)
         if not parsed.roots:
             raise BadInput("nothing to install: name a conda package, or list some under `dependencies:`")
-        catalog = Catalog(parsed.channels, subdir(request.targets[0]), session, refresh=request.may_refresh)
+        self._priority, self._builder = config.channel_priority, builder
+        self._start(parsed, request, session, pooled=self._priority == "disabled")
+
+    def _start(self, parsed: CondaRequest, request: Request, session: Session, *, pooled: bool) -> None:
+        platform = subdir(request.targets[0])
+        catalog = Catalog(parsed.channels, platform, session, refresh=request.may_refresh, pooled=pooled)
         self._candidates = Candidates(parsed, request, session, catalog)
-        self._solver, self._builder = Solver(self._candidates), builder
+        self._solver = Solver(self._candidates)
 
     def answer(self) -> Answer:
         try:
             return driver.solve(self)
         except Refusal:
+            candidates = self._candidates
+            if self._priority == "flexible" and candidates.catalog.hides_records:
+                parsed = candidates.conda_request
+                parsed.notes.append("strict channel priority has no solution, so packages may come from any channel")
+                self._start(parsed, candidates.request, candidates.session, pooled=True)
+                return self.answer()
             # A plan would have carried these, and they may well be why there is none.
             for warning in self._candidates.conda_request.warnings:
                 self._candidates.session.reporter.warn(warning)

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpuresolve.fetch.conda.channels import choose_channels, replaced
+from gpuresolve.fetch.conda.channels import DEFAULT, choose_channels, members_of, replaced
+from gpuresolve.fetch.conda.condarc import CondaConfig
 from gpuresolve.fetch.conda.records import name_of, runtime_in_build, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Inputs, Request
@@ -39,6 +40,11 @@ class CondaRequest:
     warnings: list[str] = field(default_factory=list)
     #: A spec that holds Python, if it comes at all, to the release that a target's tag or the prefix has.
     python_pin: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    #: The `pinned_packages` of conda's configuration.
+    pins: tuple[str, ...] = ()
+    archspec: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def has_pip_inputs(self) -> bool:
@@ -46,18 +52,20 @@ class CondaRequest:
         return replace(self.pip_inputs, constraints=(), overrides=()) != Inputs()
 
 
-def read_request(request: Request, settings: Settings, rules: Rules, reporter: Reporter) -> CondaRequest:
-    parsed, inputs = CondaRequest(), request.inputs
+def read_request(
+    request: Request, settings: Settings, rules: Rules, reporter: Reporter, config: CondaConfig
+) -> CondaRequest:
+    parsed, inputs = CondaRequest(pins=config.pinned_packages, archspec=config.archspec), request.inputs
     listed: list[str] = []
     items: list[CondaSpec | RuntimeHint] = []
     for file in filter(is_environment_file, inputs.files):
-        spec = read_environment_file(file)
+        spec = read_environment_file(file, request.targets[0].platform)
         listed += spec.channels
         items += (item for typed in spec.dependencies for item in translate(typed, rules, file))
         if spec.pip:
             parsed.pip_sections[file] = spec.pip
-        if spec.variables:
-            parsed.warnings.append(f"{file}: `variables:` is not applied; set {', '.join(spec.variables)} yourself")
+        parsed.variables |= spec.variables
+        parsed.warnings += (f"{file}: `{key}:` is not part of the format, and is ignored" for key in spec.unknown_keys)
     if file_name := next((typed for typed in inputs.requirements if is_environment_file(Path(typed))), None):
         raise BadInput(f"{file_name} is not a package; to read it as an environment file, write -r {file_name}")
     for_pip = tuple(typed for typed in inputs.requirements if _FOR_PIP.search(typed))
@@ -66,18 +74,30 @@ def read_request(request: Request, settings: Settings, rules: Rules, reporter: R
     parsed.pip_inputs = replace(inputs, requirements=for_pip, files=others)
     parsed.roots = [item for item in items if isinstance(item, CondaSpec)]
     hints = [item for item in items if isinstance(item, RuntimeHint)]
-    _settle_channels(parsed, listed, hints, settings, rules)
+    _settle_channels(parsed, listed, hints, settings, rules, config)
     _settle_runtime(parsed, hints, request, settings, rules, reporter)
     _settle_python(parsed, request, settings)
+    if parsed.pins:
+        parsed.notes.append(f"keeping to {', '.join(parsed.pins)} (pinned in {config.origins['pinned_packages']})")
+    if parsed.archspec:
+        parsed.notes.append(f"CONDA_OVERRIDE_ARCHSPEC is set, so builds may need a CPU with {parsed.archspec}")
     return parsed
 
 
 def _settle_channels(
-    parsed: CondaRequest, listed: list[str], hints: list[RuntimeHint], settings: Settings, rules: Rules
+    parsed: CondaRequest,
+    listed: list[str],
+    hints: list[RuntimeHint],
+    settings: Settings,
+    rules: Rules,
+    config: CondaConfig,
 ) -> None:
-    parsed.channels = choose_channels(listed, settings, rules)
-    instead = ", ".join(map(redact, settings.channel or parsed.channels[-1:]))
-    for name in dict.fromkeys([*listed, *(root.channel for root in parsed.roots if root.channel)]):
+    parsed.channels = choose_channels(listed, settings, rules, config)
+    if parsed.channels != choose_channels(listed, settings, rules, CondaConfig()):
+        origin = config.origins.get("channels", "conda's configuration")
+        parsed.notes.append(f"using the channels {', '.join(map(redact, parsed.channels))} (from {origin})")
+    instead = ", ".join(map(redact, settings.channel or [DEFAULT]))
+    for name in dict.fromkeys(members_of([*listed, *(root.channel for root in parsed.roots if root.channel)], config)):
         if (why := replaced(name, settings, rules)) and name not in settings.channel:
             parsed.foreign_builds = True
             parsed.warnings.append(f"the {name} channel {why}; {instead} is used in its place")
@@ -87,7 +107,9 @@ def _settle_channels(
         if why := replaced(name, settings, rules):
             parsed.warnings.append(f"the {name} channel {why}")
     parsed.roots = [
-        replace(root, channel=None) if root.channel and _is_default(root.channel, settings, rules) else root
+        replace(root, channel=None)
+        if root.channel and _is_default(config.members(root.channel)[0], settings, rules)
+        else root
         for root in parsed.roots
     ]
 

@@ -34,7 +34,7 @@ class Solver:
     def __init__(self, candidates: Candidates, constraints: Sequence[str] = ()) -> None:
         self.candidates, self.decisions = candidates, candidates.decisions
         self._targets, self._session = candidates.request.targets, candidates.session
-        self.constraints = [*constraints, *candidates.request.conda_prefix.pins]
+        self.constraints = [*constraints, *candidates.request.conda_prefix.pins, *candidates.conda_request.pins]
         self.constraints += conda_constraints(candidates.request.constraints, candidates.catalog.loaded)
         self.constraints += filter(None, [candidates.conda_request.python_pin])
         # The solver settles each at its newest in turn, and a newer NumPy is not worth an older framework.
@@ -114,7 +114,9 @@ class Solver:
             gateway=self.candidates.catalog.gateway,
             locked_packages=favoured,
             additional_packages=others,
-            virtual_packages=virtual_packages(self.decisions.solver_targets(runtime), runtime),
+            virtual_packages=virtual_packages(
+                self.decisions.solver_targets(runtime), runtime, self.candidates.conda_request.archspec
+            ),
             constraints=[*map(_constraint, (*_pins(runtime), *self.constraints, *caps))],
             strategy=self.strategy,
             channel_priority=rattler.ChannelPriority.Disabled,

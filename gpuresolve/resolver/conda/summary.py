@@ -39,7 +39,8 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
         allowed=candidates.decisions.waived(solution.records, solution.runtime),
         on_cpu=solution.runtime == CPU and runtime is not None,
         warnings=tuple(dict.fromkeys(warnings)),
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(dict.fromkeys([*candidates.conda_request.notes, *notes])),
+        variables=candidates.conda_request.variables,
     )
 
 

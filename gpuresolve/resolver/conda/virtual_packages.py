@@ -1,4 +1,4 @@
-"""Targets in conda's terms. Nothing here looks at the host, so CONDA_OVERRIDE_* is neither read nor needed."""
+"""Targets in conda's terms. Nothing here looks at the host."""
 
 from collections.abc import Sequence
 
@@ -50,10 +50,12 @@ def virtual_versions(targets: Sequence[Target], runtime: Runtime | None) -> dict
     return found
 
 
-def virtual_packages(targets: Sequence[Target], runtime: Runtime | None) -> list[rattler.GenericVirtualPackage]:
+def virtual_packages(
+    targets: Sequence[Target], runtime: Runtime | None, archspec: str | None = None
+) -> list[rattler.GenericVirtualPackage]:
     packages = [(name, version, "0") for name, version in virtual_versions(targets, runtime).items()]
-    # The baseline of the CPU family, since a target does not say which extensions it has.
-    packages.append(("__archspec", "1", targets[0].cpu))
+    # By default the baseline of the CPU family, since a target does not say which extensions it has.
+    packages.append(("__archspec", "1", archspec or targets[0].cpu))
     return [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build))
         for name, version, build in packages

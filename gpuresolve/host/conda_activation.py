@@ -1,0 +1,91 @@
+"""What activating a conda prefix does to the variables: those that it states, and its `activate.d` scripts."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.files import read_text
+from gpuresolve.util.variable_names import is_variable_name
+
+#: The file that holds an environment file's `variables:`, and those of `conda env config vars`.
+STATE = "conda-meta/state"
+#: Shell commands that source the activation scripts of `$CONDA_PREFIX`. Some of the scripts need bash.
+ACTIVATE = 'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do if [ -f "$script" ]; then . "$script"; fi; done'
+#: What `conda env config vars unset` leaves in place of a value.
+_UNSET = "***unset***"
+_SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
+
+
+def read_state(prefix: Path) -> dict[str, Any]:
+    state = _read_object(prefix / STATE) if os.path.isfile(prefix / STATE) else {}
+    if not isinstance(state.setdefault("env_vars", {}), dict):
+        raise BadInput(f"{prefix / STATE}: env_vars should map names to values")
+    return state
+
+
+def stated_variables(prefix: Path) -> dict[str, str]:
+    """The variables that the prefix's packages state, and over them the user's own."""
+    stated: dict[str, object] = {}
+    for file in sorted(prefix.glob("etc/conda/env_vars.d/*.json")):
+        stated |= _read_object(file)
+    stated |= read_state(prefix)["env_vars"]
+    for name, value in stated.items():
+        if not is_variable_name(name) or "\0" in str(value):
+            raise BadInput(f"{prefix} sets {name!r:.80} on activation, and no shell can hold that variable")
+    return {name: str(value) for name, value in stated.items() if value != _UNSET}
+
+
+def activation_scripts(prefix: Path) -> list[Path]:
+    return sorted(prefix.glob("etc/conda/activate.d/*.bat" if os.name == "nt" else "etc/conda/activate.d/*.sh"))
+
+
+def activated(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that activation sets on top of `environ`, whose PATH should already lead to the prefix.
+
+    This runs the packages' scripts. A variable that one of them unsets comes back empty.
+    """
+    name = prefix.name if prefix.parent.name == "envs" else str(prefix)
+    changes = {"CONDA_PREFIX": str(prefix), "CONDA_DEFAULT_ENV": name} | stated_variables(prefix)
+    if os.name == "nt" or not activation_scripts(prefix):
+        return changes
+    before, after = _source_scripts(prefix, {**environ, **changes})
+    for variable in sorted(before.keys() | after.keys()):
+        if is_variable_name(variable) and variable not in _SHELLS_OWN and before.get(variable) != after.get(variable):
+            changes[variable] = after.get(variable, "")
+    return changes
+
+
+def script_shell() -> str:
+    """The shell for packages' scripts. conda uses bash, which a small image may lack."""
+    return shutil.which("bash") or "/bin/sh"
+
+
+def _source_scripts(prefix: Path, environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The shell's variables before and after. What the scripts print goes to stderr, so that no shell evaluates it."""
+    program = f"/usr/bin/env -0 && printf '\\0' && {{ {ACTIVATE}; }} >&2; /usr/bin/env -0"
+    process = subprocess.run(
+        [script_shell(), "-c", program], env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False
+    )
+    before, _, after = os.fsdecode(process.stdout).partition("\0\0")
+    if process.returncode or not after:
+        raise Fault(f"a script in {prefix}/etc/conda/activate.d ended the shell, with exit code {process.returncode}")
+    return _variables_in(before), _variables_in(after)
+
+
+def _variables_in(listing: str) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in listing.split("\0") if "=" in entry)
+
+
+def _read_object(file: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(file).strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{file} is not valid JSON: {error}") from error
+    if not isinstance(document, dict):
+        raise BadInput(f"{file} should hold a JSON object")
+    return document
