@@ -25,6 +25,7 @@ _NO_NEWS = ("arch-unsupported", "duplicate-library")
 @click.command("install")
 @click.option("--lock", type=options.FILE, help="Install exactly what this lock holds.")
 @click.option("--from", "bundle", type=options.FOLDER, help="Install from a bundle, with no network.")
+@click.option("--compile-bytecode", is_flag=True, help="Compile the environment's modules after installing.")
 @click.option("--reinstall", is_flag=True, help="Install the packages again even if they are installed.")
 @click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable.")
 @options.prefix_option

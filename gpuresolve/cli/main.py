@@ -27,12 +27,14 @@ COMMANDS = {
     "doctor": "Find why an environment will not work.",
     "prefetch": "Gather everything that an offline install needs.",
     "container": "Write a container build context.",
+    "pack": "Write an environment as one squashfs or tar file.",
     "standalone": "Write gpuresolve as one file that needs no Python.",
     "run": "Run a command in the environment.",
     "env": "Print the environment's variables for a shell.",
     "scan": "List the GPU code in libraries and packages.",
     "index": "Inspect, build and check the variant index.",
     "cache": "Inspect and prune the cache.",
+    "config": "Show the settings, their origins, and the known targets.",
 }
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @click.option("--no-default-groups", "--no-dev", is_flag=True, help="Leave out the default groups, such as dev.")
 @click.option("--locked", is_flag=True, help="Fail if the lock is missing or stale.")
 @click.option("--frozen", is_flag=True, help="Install the lock as it is, even if it is stale.")
+@click.option("--compile-bytecode", is_flag=True, help="Compile the environment's modules after installing.")
 @click.option("--reinstall", is_flag=True, help="Install the packages again even if they are installed.")
 @click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable.")
 @options.prefix_option

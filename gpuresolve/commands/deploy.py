@@ -11,6 +11,7 @@ from gpuresolve.host.environment import Environment
 from gpuresolve.host.overrides import record_overrides
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer import venvs
+from gpuresolve.installer.bytecode import compile_bytecode
 from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.requested import mark_requested
@@ -66,6 +67,8 @@ def deploy(
         has_gpu_code = recheck.has_torch_extensions(plan) or any(package.build for package in plan.packages)
         record_overrides(environment.prefix, plan.overridden)
         mark_requested(plan, environment)
+        if session.settings.compile_bytecode:
+            compile_bytecode(environment, session.reporter)
         diagnosis = _check(plan, environment, session, changed) if check and has_gpu_code and not plan.partial else None
     return Installation(plan, environment.prefix, changed, diagnosis)
 

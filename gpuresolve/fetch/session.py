@@ -80,7 +80,7 @@ class Session(LocalContext):
 
         reinstalling = self.settings.reinstall or bool(self.settings.reinstall_package)
         folder, network = self.cache_dir, self.network
-        key = (folder, network, id(self.reporter), reinstalling)
+        key = (folder, network, id(self.reporter), reinstalling, self.settings.site_cache)
         return self._stores.get(key) or self._stores.setdefault(
-            key, Store(folder, network, self.reporter, reinstalling)
+            key, Store(folder, network, self.reporter, reinstalling, self.settings.site_cache)
         )

@@ -20,6 +20,8 @@ from gpuresolve.model.request import Installed
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.hashes import hash_stream
 
+#: What follows a module's name, which may itself hold dots.
+_BYTECODE_SUFFIX = re.compile(r"\.(cpython|pypy)-?\d+.*|\.pyc$")
 _STANDARD_LIBRARY = re.compile(r"(lib(64)?/python[\d.]+t?|Lib|DLLs)(?!/(site|dist)-packages/)(/.*)?")
 
 
@@ -148,7 +150,8 @@ def bytecode_of(paths: Iterable[str]) -> Iterator[str]:
             modules.setdefault(os.path.join(folder, "__pycache__"), set()).add(name[:-3])
     for folder, names in modules.items():
         if os.path.isdir(folder) and not os.path.islink(folder):
-            yield from (os.path.join(folder, name) for name in os.listdir(folder) if name.partition(".")[0] in names)
+            compiled = (name for name in os.listdir(folder) if _BYTECODE_SUFFIX.sub("", name) in names)
+            yield from (os.path.join(folder, name) for name in compiled)
 
 
 def _matches(path: str, recorded: str) -> bool:

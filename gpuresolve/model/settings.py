@@ -3,13 +3,14 @@
 import os
 import re
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.expansion import expand
 from gpuresolve.util.cutoffs import parse_cutoff
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
@@ -18,7 +19,8 @@ from gpuresolve.util.schema import annotations, decode
 FILE_NAME = "gpuresolve.toml"
 
 # Every level adds to these, so a project's rules do not hide the site's.
-_CUMULATIVE = ("rules", "variant_index", "targets", "mirrors")
+_CUMULATIVE = ("rules", "variant_index", "targets", "mirrors", "site_cache")
+_VARIABLES = "the GPURESOLVE_ variables"
 # What else a setting overrides in weaker levels: `--cpu` beats a configured `cuda`, and `--target` a configured `gpu`.
 _RUNTIMES = ("cuda", "rocm", "cpu")
 _OVERRIDES = {"target": ("gpu", "driver", "glibc"), "prefix": ("env_name",), "env_name": ("prefix",)} | dict.fromkeys(
@@ -99,6 +101,9 @@ class Settings:
     rules: tuple[Path, ...] = ()
     variant_index: tuple[Path, ...] = ()
     index_source: str | None = None
+    #: Caches that are read beneath `cache_dir`, and never written.
+    site_cache: tuple[Path, ...] = ()
+    compile_bytecode: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < 1e6 or self.retries < 0:
@@ -130,21 +135,45 @@ class Settings:
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
         """The settings that a command run in this folder would have. `flags` override them."""
-        values: dict[str, Any] = {}
-        project_file = _project_file()
-        project = _from_file(project_file) if project_file else {}
-        stronger = [_from_environment(os.environ), _checked(flags, "option")]
-        if project_file and project.get("python"):
-            project["python"] = python = ProjectPython(project["python"])
-            python.file = project_file
-        for level in (*map(_from_file, _site_and_user_files()), project, *stronger):
-            overridden = {other for name in level for other in _OVERRIDES.get(name, ())}
-            values = {name: value for name, value in values.items() if name not in overridden}
-            for name, value in level.items():
-                if name in _CUMULATIVE and name in values:
-                    value = values[name] | value if isinstance(value, dict) else values[name] + value
-                values[name] = value
-        return cls(**values)
+        return cls(**effective_values(flags)[0])
+
+
+def effective_values(flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The settings that some level gives, and the origins of each. A table's entries have theirs as `name.key`."""
+    project_file = _project_file()
+    # A command may be run in the folder of the user's own file.
+    files = settings_files()
+    untrusted = project_file if project_file not in files[:-1] else None
+    levels: list[tuple[Path | str, dict[str, Any]]] = [
+        (file, _read_file(file)) for file in dict.fromkeys(files) if os.path.isfile(file)
+    ]
+    levels += [(_VARIABLES, _from_environment(os.environ)), ("option", _checked(flags, "option"))]
+    # Only a value that counts is expanded, so a flag gets round a variable that is not set.
+    chosen: dict[str, list[tuple[Path | str, Any]]] = {}
+    for origin, level in levels:
+        overridden = {weaker for name in level for weaker in _OVERRIDES.get(name, ())}
+        chosen = {name: given for name, given in chosen.items() if name not in overridden}
+        for name, value in level.items():
+            source = f"GPURESOLVE_{name.upper()}" if origin == _VARIABLES else origin
+            chosen[name] = [*(chosen.get(name, ()) if name in _CUMULATIVE else ()), (source, value)]
+    values: dict[str, Any] = {}
+    origins: dict[str, list[str]] = {}
+    for name, given in chosen.items():
+        for source, value in given:
+            if isinstance(source, Path):
+                expanded = expand(name, value, source, source.parent, is_trusted=source != untrusted)
+                value = _located(name, expanded, source)
+            elif source != "option":
+                value = expand(name, value, source, Path())
+            if name == "python" and value and source == project_file:
+                value = ProjectPython(value)
+                value.file = source
+            origins.setdefault(name, []).append(str(source))
+            origins |= {f"{name}.{key}": [str(source)] for key in (value if isinstance(value, dict) else ())}
+            if name in values:
+                value = values[name] | value if isinstance(value, dict) else values[name] + value
+            values[name] = value
+    return values, origins
 
 
 def _cutoff(text: str | None, option: str) -> datetime | None:
@@ -155,19 +184,19 @@ def _cutoff(text: str | None, option: str) -> datetime | None:
         raise BadInput(f"{option} should be {expected}, not {text!r}") from None
 
 
-def _site_and_user_files() -> Iterator[Path]:
-    """The files that exist, weakest first."""
+def settings_files() -> list[Path]:
+    """The site's and the user's files, which need not exist, and the project's if there is one. Weakest first."""
     import platformdirs
 
     sites = platformdirs.site_config_dir("gpuresolve", multipath=True).split(os.pathsep)
     folders = [*map(Path, reversed(sites)), platformdirs.user_config_path("gpuresolve")]
-    yield from (folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME))
+    return [*(folder / FILE_NAME for folder in folders), *filter(None, [_project_file()])]
 
 
 def project_settings() -> dict[str, Any]:
-    """What the project's own file sets, which is the same for everyone who works on it."""
+    """What the project's own file sets, which is the same for everyone: no variable is expanded."""
     file = _project_file()
-    return _from_file(file) if file else {}
+    return {name: _located(name, value, file) for name, value in _read_file(file).items()} if file else {}
 
 
 def _project_file() -> Path | None:
@@ -189,24 +218,26 @@ def _has_settings(pyproject: Path) -> bool:
     return isinstance(tools, dict) and "gpuresolve" in tools
 
 
-def _from_file(file: Path) -> dict[str, Any]:
+def _read_file(file: Path) -> dict[str, Any]:
     table: Any = read_toml(file)
     if file.name != FILE_NAME:
         tools = decode(dict[str, Any], table.get("tool", {}), file, "tool")
         table = decode(dict[str, Any], tools.get("gpuresolve", {}), file, "tool.gpuresolve")
-    values = {name: _anchored(value, file.parent) for name, value in _checked(table, file).items()}
+    values = _checked(table, file)
     if "write_relaxed" in values:
         raise BadInput(f"{file}: write-relaxed overwrites a file, so it is taken only as a flag")
-    if "index_url" in values:
-        values["index_url"] = _beside(file, values["index_url"])
-    if "index_source" in values:
-        values["index_source"] = _beside(file, values["index_source"])
-    for name in ("target", "find_links", "extra_index_url"):
-        if name in values:
-            values[name] = tuple(_beside(file, item) for item in values[name])
-    if "targets" in values:
-        values["targets"] = {name: _beside(file, item) for name, item in values["targets"].items()}
     return values
+
+
+def _located(name: str, value: Any, file: Path) -> Any:
+    """Paths in a file are relative to it."""
+    if name in ("index_url", "index_source"):
+        return _beside(file, value)
+    if name in ("target", "find_links", "extra_index_url"):
+        return tuple(_beside(file, item) for item in value)
+    if name == "targets":
+        return {key: _beside(file, item) for key, item in value.items()}
+    return _anchored(value, file.parent)
 
 
 def _anchored(value: Any, folder: Path) -> Any:

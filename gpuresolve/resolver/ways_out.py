@@ -23,7 +23,16 @@ from gpuresolve.util.redaction import redact
 Attempt = Callable[[Suggestion], Plan]
 
 MAX_WAYS_OUT = 3
-_UNFLAGGED = ("targets", "mirrors", "rules", "variant_index", "base_image", "package_index", "exclude_newer_package")
+_UNFLAGGED = (
+    "site_cache",
+    "targets",
+    "mirrors",
+    "rules",
+    "variant_index",
+    "base_image",
+    "package_index",
+    "exclude_newer_package",
+)
 
 
 def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt: Attempt) -> list[WayOut]:

@@ -1,8 +1,8 @@
-"""Verified files. A download lies in `files/<sha256>/`; a local file is checked where it is, and never copied."""
+"""Verified files. A download lies in `files/<sha256>/`; a local file or a site's is checked where it is."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from gpuresolve.fetch.cache.digests import Digests, key_of
@@ -14,6 +14,7 @@ from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import make_folder
 from gpuresolve.util.hashes import file_hashes, title_of
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
 
 Advance = Callable[[int], None]
@@ -28,15 +29,15 @@ def check(artifact: Artifact) -> None:
 
 
 class Archives:
-    def __init__(self, cache: Path, network: Network) -> None:
-        self._cache, self._network = cache, network
+    def __init__(self, cache: Path, network: Network, reporter: Reporter, site_caches: Sequence[Path] = ()) -> None:
+        self._cache, self._network, self._reporter, self._site_caches = cache, network, reporter, site_caches
         self.digests = Digests(cache / "digests")
 
     def path(self, artifact: Artifact) -> Path | None:
         """Where the file is, if that takes no download. Its contents are not checked."""
         path = local_path(artifact.url)
         if path is None and (digest := artifact.sha256 or (self.digests.recall(artifact.url) or ("",))[0]):
-            path = self._stored(digest, artifact)
+            path = next(self._site_copies(artifact), None) or self._stored(digest, artifact)
         return path if path and os.path.isfile(path) else None
 
     def known_digest(self, artifact: Artifact) -> str | None:
@@ -79,12 +80,29 @@ class Archives:
             digest = self.known_digest(artifact) or self._unchanged_digest(artifact.url)
             if digest and self._is_intact(digest, artifact, job):
                 advance(artifact.size or 0)
+            elif digest and (copy := self._intact_site_copy(artifact, digest)):
+                advance(artifact.size or 0)
+                return copy, digest
             else:
                 digest = self._download(artifact, make_folder(self._cache / "partial") / key, job, advance)
         return self._stored(digest, artifact), digest
 
     def _stored(self, digest: str, artifact: Artifact) -> Path:
         return self._cache / "files" / digest.lower() / artifact.filename
+
+    def _site_copies(self, artifact: Artifact) -> Iterator[Path]:
+        """Only a hash that the index or the lock states can vouch for a file in somebody else's cache."""
+        for cache in self._site_caches if artifact.sha256 else ():
+            path = cache.absolute() / "files" / str(artifact.sha256).lower() / artifact.filename
+            if os.path.isfile(path) and os.access(path, os.R_OK):
+                yield path
+
+    def _intact_site_copy(self, artifact: Artifact, digest: str) -> Path | None:
+        for path in self._site_copies(artifact):
+            if self.digests.of_file(path) == digest:
+                return path
+            self._reporter.warn(f"{path} in the site's cache does not have the right hash, and is not used")
+        return None
 
     def _verify_local(self, path: Path, artifact: Artifact, advance: Advance) -> str:
         try:

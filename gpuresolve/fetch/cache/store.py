@@ -36,10 +36,17 @@ class _Stopped(Exception):
 class Store:
     """The cache folder, as one run uses it. What it hands out is safe from `cache prune` until `close`."""
 
-    def __init__(self, folder: Path, network: Network, reporter: Reporter, reinstalling: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        network: Network,
+        reporter: Reporter,
+        reinstalling: bool = False,
+        site_caches: Sequence[Path] = (),
+    ) -> None:
         """When `reinstalling`, every cached file is read to check it, rather than trusted for its size and time."""
         self.folder, self.reporter, self._reinstalling = folder, reporter, reinstalling
-        self._archives = Archives(folder, network)
+        self._archives = Archives(folder, network, reporter, site_caches)
         self._job: Job | None = None
         self._starting = threading.Lock()
 
@@ -86,7 +93,7 @@ class Store:
         if missing := [wheel for wheel, unpacked in ready.items() if unpacked is None]:
             self._check_first(missing, unpacking=True)
             # Some of the threads are always waiting for the disk.
-            with _threads(min(_cores() + 2, _MAX_UNPACKERS)) as workers:
+            with _threads(min(usable_cores() + 2, _MAX_UNPACKERS)) as workers:
                 verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
                 results = self._each(missing, verb, lambda wheel, advance: self._unpack(wheel, workers, advance))
             ready |= zip(missing, results, strict=True)
@@ -220,6 +227,6 @@ def _threads(count: int) -> Iterator[Executor]:
         pool.shutdown(wait=not interrupted, cancel_futures=True)
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     """A batch job is often given only a few of its node's cores."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
