@@ -10,6 +10,7 @@ from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
+from gpuresolve.lock.newer_builds import newer_builds_hint
 from gpuresolve.lock.node import Node, distance, has_gpu
 from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.validate import gpus_of, validate
@@ -100,6 +101,10 @@ class CheckedLock:
             note(f"no GPU in sight: installing for {made}, which {subject} was made for")
         elif self.node.sees_gpu and plan.runtime and not plan.on_cpu and gpus_of(self.targets) != made:
             note(f"{subject} was made for {made}, and runs on this node's {gpus_of(self.node.targets)}")
+        if (self.node.sees_gpu or self.node.named) and (
+            hint := newer_builds_hint(self.made, self.targets, self._session.index, self._session.rules)
+        ):
+            note(hint)
         if any(package.local for package in plan.packages):
             from gpuresolve.host.local.verification import verify
 

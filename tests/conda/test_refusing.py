@@ -38,7 +38,7 @@ CASES = {
     "torch==2.13.0 --gpu H100 --driver 580": (
         "pytorch ==2.13.0 unsupported on sm+90",
         "pytorch 2.13.0 is built for the CPU only.",
-        ["use torch 2.10.0", "run on the CPU"],
+        ["use torch 2.10.0", "relax to torch==2.10.0", "run on the CPU"],
     ),
     "torch --gpu MI250": (
         "pytorch unsupported on gfx+90a",

@@ -25,7 +25,14 @@ def refusal(replay, *arguments, **settings):
 
 def test_another_gpu_is_fine_if_the_builds_run_on_it(replay, heard):
     assert replay(plan(TORCH), target(H100)).targets == (target(H100),)
-    assert heard.lines == ["pylock.toml was made for sm+70, and runs on this node's sm+90"]
+    assert heard.lines[0] == "pylock.toml was made for sm+70, and runs on this node's sm+90"
+
+
+def test_a_node_that_newer_builds_fit_gets_a_hint(replay, heard):
+    replay(plan(TORCH), target(V100))
+    assert heard.lines == []
+    replay(plan(TORCH), target("driver+580-sm+90"))
+    assert heard.lines[-1].startswith("this machine can run torch 2.")
 
 
 def test_a_gpu_that_has_no_code_is_refused_by_name(replay):

@@ -87,3 +87,17 @@ def test_after_giving_up_the_suspects_are_solved_alone(long_file, cli, index, mo
     result = cli(*long_file)
     assert "error: old and new disagree about core" in result.err
     assert result.json["ways_out"]
+
+
+def test_an_extra_that_was_added_is_named(index, cli):
+    index.add("tensorflow", "2.18.0", requires=["gone==1; extra == 'and-cuda'"], extras=["and-cuda"])
+    result = cli("resolve", "tensorflow", "--target", f"{MACHINE}-driver+550-sm+80")
+    assert "needs gone==1, for the extra [and-cuda] that gpuresolve adds" in result.err
+
+
+def test_an_upgrade_that_would_not_solve_is_not_promised(index, cli):
+    index.add_torch("2.10.0", "cu128", ["80"])
+    index.add_torch("2.11.0", "cu130", ["80"], requires=["gone"])
+    result = cli("resolve", "torch", "--target", f"{MACHINE}-driver+550-sm+80")
+    assert "needs driver 580" in result.err
+    assert "the plan would have" not in result.err

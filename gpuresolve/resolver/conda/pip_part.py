@@ -18,6 +18,7 @@ from gpuresolve.requirements.reading import Parsed, read, read_lines
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.request import CondaRequest
 from gpuresolve.resolver.conda.solver import Solution
+from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
@@ -67,7 +68,7 @@ def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
     """As conda constraints: what the pip part demands of packages that conda brings, and has not got."""
     owners = {name: record for record in solution.records.values() for name in distributions_in(record, rules)}
     bounds = []
-    for requirement in (*parsed.requirements, *parsed.constraints):
+    for requirement in (*parsed.requirements, *unstacked(parsed.constraints, rules)):
         record = owners.get(canonicalize_name(requirement.name))
         if record and not requirement.specifier.contains(version_of(record), prereleases=True):
             clauses = sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier)

@@ -15,6 +15,7 @@ from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.conda import pip_part
+from gpuresolve.resolver.conda.backtrack_guard import check_backtracking
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import find_choice
 from gpuresolve.resolver.conda.preferences import admits, conda_constraints, still_possible
@@ -94,6 +95,8 @@ class CondaBackend:
     def complete(self, solution: Solution) -> Answer:
         """Adds the pip part. If its wheels do not suit this solution's runtime, they may suit the next one's."""
         solver, candidates, session = self._solver, self._candidates, self._candidates.session
+        if not candidates.request.preferred:  # A lock's versions are kept on purpose.
+            check_backtracking(solution, solver)
         plan = plan_of(solution, solver)
         parsed, for_pip = Parsed(), session
         if self._builder:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
@@ -127,11 +127,12 @@ class _Explainer:
         held = []
         for root in roots:
             records = sorted(self._matching(root, runtime), key=lambda record: record.version, reverse=True)
-            excluded = chain.from_iterable(takewhile(bool, map(incompatibilities.against, records)))
             by_target = [
                 exclusion
-                for exclusion in excluded
-                if exclusion.reason.blocker and exclusion.reason.code not in ("wrong-runtime", "cpu-build")
+                for exclusions in takewhile(bool, map(incompatibilities.against, records))
+                if {exclusion.reason.code for exclusion in exclusions}.isdisjoint(("wrong-runtime", "cpu-build"))
+                for exclusion in exclusions
+                if exclusion.reason.blocker
             ]
             held += [(root, by_target)] if by_target else []
         return sorted(held, key=lambda pair: -len({exclusion.version for exclusion in pair[1]}))
