@@ -16,6 +16,8 @@ from gpuresolve.binary.paths import scan_path as _scan
 from gpuresolve.binary.report import FileReport
 from gpuresolve.commands.bundle.prefetch import Bundle
 from gpuresolve.commands.bundle.prefetch import prefetch as _prefetch
+from gpuresolve.commands.bundle.standalone import Standalone, write_standalone
+from gpuresolve.commands.config import Configuration, ConfiguredSetting, KnownTarget, configuration
 from gpuresolve.commands.container.writing import BuildContext, write_context
 from gpuresolve.commands.deploy import Installation
 from gpuresolve.commands.doctor import doctor as _doctor
@@ -26,6 +28,8 @@ from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.commands.install import install as _install
 from gpuresolve.commands.listing import InstalledPackage, Listing
 from gpuresolve.commands.listing import list_packages as _list_packages
+from gpuresolve.commands.pack.packing import Pack
+from gpuresolve.commands.pack.packing import pack as _pack
 from gpuresolve.commands.project.locking import ProjectLock, lock_project
 from gpuresolve.commands.repair.proposal import Repair
 from gpuresolve.commands.repair.steps import RepairStep
@@ -42,6 +46,7 @@ from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
 from gpuresolve.doctor.locks.examination import examine_lock
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect as _detect
+from gpuresolve.host.local.modulefiles import modulefile as _modulefile
 from gpuresolve.host.local.variables import variables_here
 from gpuresolve.lock.compare import Change, Changes, Pin
 from gpuresolve.model.build import Build, Runtime
@@ -66,6 +71,8 @@ __all__ = [
     "Cause",
     "Change",
     "Changes",
+    "Configuration",
+    "ConfiguredSetting",
     "Detection",
     "Diagnosis",
     "DirectSource",
@@ -81,9 +88,11 @@ __all__ = [
     "Inputs",
     "Installation",
     "InstalledPackage",
+    "KnownTarget",
     "Launch",
     "Listing",
     "LocalLibrary",
+    "Pack",
     "Package",
     "Pin",
     "PinChange",
@@ -97,11 +106,13 @@ __all__ = [
     "Reporter",
     "Runtime",
     "Settings",
+    "Standalone",
     "Synchronization",
     "Target",
     "Uninstallation",
     "WayOut",
     "audit",
+    "config",
     "container",
     "detect",
     "doctor",
@@ -110,10 +121,13 @@ __all__ = [
     "install",
     "list_packages",
     "lock",
+    "modulefile",
+    "pack",
     "prefetch",
     "repair",
     "resolve",
     "scan",
+    "standalone",
     "sync",
     "uninstall",
     "update_index",
@@ -317,6 +331,36 @@ def env(*, settings: Settings | None = None, reporter: Reporter | None = None) -
     """Return the environment variables under which `gpuresolve run` runs a command."""
     with _running(settings, reporter) as session:
         return variables_here(session)
+
+
+def modulefile(*, lua: bool = False, settings: Settings | None = None, reporter: Reporter | None = None) -> str:
+    """Return the same variables as a module: in Tcl, or in Lua for Lmod."""
+    with _running(settings, reporter) as session:
+        return _modulefile(variables_here(session, for_module=True), "lua" if lua else "modulefile")
+
+
+def config(*, settings: Settings | None = None, reporter: Reporter | None = None) -> Configuration:
+    """List each effective setting with its origin, and the targets that have names."""
+    with _running(settings, reporter) as session:
+        return configuration(session)
+
+
+def standalone(file: str | Path, *, settings: Settings | None = None, reporter: Reporter | None = None) -> Standalone:
+    """Write gpuresolve and a Python as one executable file, for this machine or the settings' target."""
+    with _running(settings, reporter) as session:
+        return write_standalone(Path(file), session)
+
+
+def pack(
+    file: str | Path,
+    *,
+    at: str | Path | None = None,
+    settings: Settings | None = None,
+    reporter: Reporter | None = None,
+) -> Pack:
+    """Write the environment as one squashfs or tar file. `at` is where it will be used, if that is known."""
+    with _running(settings, reporter) as session:
+        return _pack(Path(file), session, at=_path(at))
 
 
 def scan(path: str | Path) -> list[FileReport]:

@@ -8,31 +8,41 @@ import click
 
 from gpuresolve.cli.options import common_options, json_option, prefix_option, session_of, target_options
 from gpuresolve.cli.output import print_json, say
+from gpuresolve.host.local.modulefiles import FORMATS, modulefile
 from gpuresolve.host.local.shells import SHELLS, script
 
 
 @click.command("env")
 @click.option("--shell", type=click.Choice(list(SHELLS)), default="sh", help="Whose syntax to use. Default: sh.")
+@click.option(
+    "--format",
+    type=click.Choice(["shell", *FORMATS]),
+    default="shell",
+    help="modulefile is Tcl; lua is for Lmod alone.",
+)
 @prefix_option
 @target_options
 @json_option
 @common_options
-def command(shell: str, as_json: bool, **flags: Any) -> None:
+def command(shell: str, format: str, as_json: bool, **flags: Any) -> None:
     """Print the variables that let compilers and programs use the environment and this machine's libraries.
 
     \b
       eval "$(gpuresolve env)"
       gpuresolve env --shell fish | source
       eval "`gpuresolve env --shell csh`"
+      gpuresolve env --format modulefile > modulefiles/torch/2.10
     """
     from gpuresolve.host.local.variables import variables_here
 
-    variables = variables_here(session_of(flags))
+    variables = variables_here(session_of(flags), for_module=format in FORMATS)
     if as_json:
         print_json({"ok": True, "variables": variables})
-    elif sys.stdout.isatty():
-        for line in script(variables, shell).splitlines():
+        return
+    text = modulefile(variables, format) if format in FORMATS else script(variables, shell)
+    if sys.stdout.isatty():
+        for line in text.splitlines():
             say(line)
     else:
         # This bypasses the escaping for terminals, because the shell must get every path unchanged.
-        click.echo(os.fsencode(script(variables, shell)), nl=False)
+        click.echo(os.fsencode(text), nl=False)

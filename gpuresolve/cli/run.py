@@ -22,9 +22,10 @@ def command(arguments: tuple[str, ...], **flags: Any) -> None:
       gpuresolve run -- python train.py
       gpuresolve run --gpu V100 -- cmake -S . -B build
     """
+    from gpuresolve.host.local.chosen_compiler import may_compile
     from gpuresolve.host.local.variables import variables_here
 
-    environ = os.environ | variables_here(session_of(flags))
+    environ = os.environ | variables_here(session_of(flags), compiles=may_compile(arguments))
     # Nothing is cleaned up after an exec, and the cache may be a temporary one.
     click.get_current_context().close()
     # Python ignores these signals, and the command must not inherit that.

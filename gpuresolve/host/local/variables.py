@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuresolve.compat.fit import incompatibilities_of
@@ -15,6 +15,7 @@ from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.conda_activation import activated
 from gpuresolve.host.environment import SCRIPTS, Environment, locate
 from gpuresolve.host.local.absence import describe, local_incompatibilities
+from gpuresolve.host.local.chosen_compiler import flags_for_compiler
 from gpuresolve.host.local.find import find_with
 from gpuresolve.host.local.links import recorded_library
 from gpuresolve.host.local.places import expand
@@ -54,7 +55,7 @@ class _Folders:
     linked: list[Path] = dataclasses.field(default_factory=list)
     loaded: list[Path] = dataclasses.field(default_factory=list)
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         paths = {
             "PATH": self.programs,
             "CPATH": self.includes,
@@ -64,7 +65,7 @@ class _Folders:
             "LD_LIBRARY_PATH": self.loaded,
         }
         wanted = {name: [str(path) for path in folders if _is_worth_adding(path)] for name, folders in paths.items()}
-        return {name: _prepended(name, folders) for name, folders in wanted.items() if folders}
+        return {name: _prepended(folders, environ.get(name, "")) for name, folders in wanted.items() if folders}
 
 
 def _is_worth_adding(folder: Path) -> bool:
@@ -73,22 +74,35 @@ def _is_worth_adding(folder: Path) -> bool:
     return folder.is_dir() and not in_system and os.pathsep not in str(folder)
 
 
-def _prepended(name: str, folders: Iterable[str]) -> str:
-    return os.pathsep.join(dict.fromkeys([*folders, *filter(None, os.environ.get(name, "").split(os.pathsep))]))
+def _prepended(folders: Iterable[str], present: str) -> str:
+    return os.pathsep.join(dict.fromkeys([*folders, *filter(None, present.split(os.pathsep))]))
 
 
-def variables(environment: Environment, targets: Sequence[Target], context: LocalContext) -> dict[str, str]:
-    """The variables to set for an environment. A search path keeps its present entries, after the new ones."""
+def variables(
+    environment: Environment,
+    targets: Sequence[Target],
+    context: LocalContext,
+    *,
+    compiles: bool = True,
+    environ: Mapping[str, str] = os.environ,
+) -> dict[str, str]:
+    """The variables to set for an environment. A search path keeps the entries in `environ`, after the new ones.
+
+    Unless something `compiles`, a missing or unsuitable compiler is not worth a warning.
+    """
     if os.pathsep in str(environment.prefix):
         raise BadInput(f"no search path can hold {environment.prefix}, since it has a '{os.pathsep}' in it")
-    setup = _Setup(environment, targets, context)
+    setup = _Setup(environment, targets, context, compiles, environ)
     for runtime in setup.runtimes():
         setup.add(runtime)
-    return setup.values | setup.folders.variables() | arch_lists(targets)
+    return setup.values | setup.folders.variables(environ) | arch_lists(targets)
 
 
-def variables_here(context: LocalContext) -> dict[str, str]:
-    """The variables for the environment and targets that the settings name, or else for this machine."""
+def variables_here(context: LocalContext, *, compiles: bool = True, for_module: bool = False) -> dict[str, str]:
+    """The variables for the environment and targets that the settings name, or else for this machine.
+
+    A module is loaded by other people, so it takes nothing over from this shell and refers to nobody's cache.
+    """
     environment, settings = locate(context.settings), context.settings
     if not environment.exists and settings.prefix:
         raise BadInput(f"{environment.prefix} holds no environment; `gpuresolve install` makes one")
@@ -96,14 +110,34 @@ def variables_here(context: LocalContext) -> dict[str, str]:
         context.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
     bare = context.amended(local="never")
     targets = choose_targets(bare) if names_a_target(settings) else (host_target(bare),)
-    if not arch_lists(targets):
+    if compiles and not arch_lists(targets):
         context.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
-    own = variables(environment, targets, context)
+    if for_module:
+        own = variables(environment, targets, context.amended(no_cache=True), environ={})
+        return own | _activated_alone(environment.prefix, own) if environment.is_conda else own
+    own = variables(environment, targets, context, compiles=compiles)
     return own | activated(environment.prefix, os.environ | own) if environment.is_conda else own
 
 
+def _activated_alone(prefix: Path, own: Mapping[str, str]) -> dict[str, str]:
+    """Activation scripts need the system's programs, but those folders are not a module's to add."""
+    changes = activated(prefix, {**own, "PATH": os.pathsep.join([own.get("PATH", ""), os.defpath])})
+    if "PATH" in changes:
+        system = os.defpath.split(os.pathsep)
+        changes["PATH"] = os.pathsep.join(entry for entry in changes["PATH"].split(os.pathsep) if entry not in system)
+    return changes
+
+
 class _Setup:
-    def __init__(self, environment: Environment, targets: Sequence[Target], context: LocalContext) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        targets: Sequence[Target],
+        context: LocalContext,
+        compiles: bool,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._environ, self._compiler_reporter = environ, context.reporter if compiles else Reporter()
         self._targets, self._context, self._rules = targets, context, context.rules
         self._prefix = Path(os.path.realpath(environment.prefix))
         self._packages = sorted(environment.installed() if environment.python else (), key=lambda p: p.inherited)
@@ -150,16 +184,23 @@ class _Setup:
         local = self._local_toolkit(runtime)
         homes = [*wheels, *([Path(local.path)] if local else [])]
         home = next((home for home in homes if (home / "bin" / toolkit.compiler).is_file()), None)
+        chosen = {name: self._environ[name] for name in toolkit.sets_compiler if self._environ.get(name, "").strip()}
+        own = str(home / "bin" / toolkit.compiler) if home else None
+        self.values |= (dict.fromkeys(toolkit.sets_compiler, own) if own else {}) | chosen
         if home:
-            self.values |= dict.fromkeys(toolkit.sets_compiler, str(home / "bin" / toolkit.compiler))
             self.folders.programs.append(home / "bin")
-        elif homes or runtime.release:
-            self._context.reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
+        elif (homes or runtime.release) and not chosen:
+            self._compiler_reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
         header = self._rules[LAYOUTS][toolkit.anchor].header or ""
         if home := home or next((home for home in homes if (home / "include" / header).is_file()), None):
             self.values |= dict.fromkeys(toolkit.sets, str(home))
         self._add_wheels(wheels)
         self._add_local(local.build.runtime if local and local.build.runtime else runtime, local)
+        if home and (compiler := chosen.get("CUDACXX")) and compiler != own:
+            includes, libraries = (
+                filter(_is_worth_adding, paths) for paths in (self.folders.includes, self.folders.linked)
+            )
+            self.values |= flags_for_compiler(compiler, home, includes, libraries, self._compiler_reporter)
 
     def _local_toolkit(self, runtime: Runtime) -> LocalLibrary | None:
         """The first of the right major, unless a later one has a compiler, or one that suits the GPUs and driver."""
@@ -183,7 +224,7 @@ class _Setup:
             default=None,
         )
         if best and (reasons := incompatibilities(best)):
-            self._context.reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
+            self._compiler_reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
         return best
 
     def _add_wheels(self, roots: Sequence[Path]) -> None:
