@@ -18,7 +18,6 @@ def test_overridden_private_methods_keep_their_parameters():
         "_get_updated_criteria",
         "_is_current_pin_satisfying",
         "_push_new_state",
-        "_remove_information_from_criteria",
     }
     for name in overridden:
         ours, theirs = (inspect.signature(getattr(owner, name)) for owner in (backjumping._Search, Resolution))

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -44,6 +44,8 @@ class Network:
         self._sessions: dict[bool, requests.Session] = {}
         self._lock = threading.Lock()
         self.offline = settings.offline
+        #: Called before each request, in the thread that makes it.
+        self.on_request: set[Callable[[], None]] = set()
         for url in _configured_urls(settings):
             self.learn(url)
 
@@ -81,6 +83,8 @@ class Network:
         if self.offline:
             raise Unreachable(f"{redact(url)} is not in the cache, and --offline forbids fetching it")
         origin(url)
+        for listener in self.on_request.copy():
+            listener()
         self._credentials.learn(url)
         session = self._session(patient=patient)
         with self.explaining(url):

@@ -1,32 +1,36 @@
-"""resolvelib's loop, with conflict-directed backjumping in place of its own backtracking.
+"""resolvelib's loop, with conflict-directed backjumping and learning in place of its own backtracking.
 
-resolvelib steps back through unrelated packages, and cannot finish RAPIDS. This is the only module that overrides or
-reads its private members, and the reason that its version is pinned exactly.
+resolvelib steps back through unrelated packages, forgets why, and copies its whole state for each pin. This is the only
+module that overrides or reads its private members, and the reason that its version is pinned exactly.
 
 A *choice* is a pinned candidate. A *blame* is a set of choices that no solution holds together. The invariants are:
 
-1. `_trail` holds the choices in the order made, each with the state just before it. resolvelib's own stack keeps only
-   the current state.
-2. Every candidate in a criterion's `incompatibilities` has an entry in `_ruled_out`: the earlier choices that it cannot
-   be combined with. The exclusion is stored in the state after those choices, so undoing one of them drops it.
-3. When a package cannot be pinned, `_failure` accounts for all its candidates: those that conflicted, those ruled out
+1. `_criteria` holds every package's requirements. resolvelib's state holds the pins, and the criteria of only those
+   packages that are required and not pinned. A pin meets all requirements on it, or it is *displaced* at once.
+2. `_trail` holds the choices in the order made. Each change goes through `_set`, whose journal can undo it.
+3. Every candidate in a criterion's `incompatibilities` has an entry in `_ruled_out`: the earlier choices that it cannot
+   be combined with. The exclusion is made after those choices, so undoing one of them drops it. The entry stays, and
+   rules the candidate out again whenever those choices or the dead ends of its nogood come back.
+4. When a package cannot be pinned, `_failure` accounts for all its candidates: those that conflicted, those ruled out
    earlier, those displaced, and those that its requirements do not admit. Blaming too many choices only costs time;
    blaming too few would skip solutions.
-4. A backjump undoes the latest blamed choice and all after it. The later ones are not blamed, so changing them could
+5. A backjump undoes the latest blamed choice and all after it. The later ones are not blamed, so changing them could
    not have helped. If no choice is to blame, the root requirements cannot be met.
-5. The search ends: each backjump excludes one more candidate under the same earlier choices, and a choice that a later
-   requirement displaced is not made again while it is on the trail.
+6. The search ends: each backjump excludes one more candidate under the same earlier choices, and a choice that a later
+   requirement displaced is not made again while it is on the trail. Neither depends on the order of the packages.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution, ResolutionImpossible
-from resolvelib.structs import State, build_iter_view
+from resolvelib.structs import build_iter_view
 
 from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.model import Candidate, Identifier, Requirement, identify
+from gpuresolve.resolver.pypi.nogoods import DeadEnd, Nogood, is_opt_in, joined
 from gpuresolve.resolver.pypi.provider import MAX_ATTEMPTS, Link, Provider, Watcher
 
 _Criterion = Criterion[Requirement, Candidate]
@@ -43,7 +47,7 @@ def decide(
     for requirement in pending:
         if (identifier := identify(requirement)) not in used:
             used[identifier] = state.mapping[identifier]
-            pending += provider.get_dependencies(used[identifier])
+            pending += provider.dependencies_of(used[identifier])
     guard.check_solution(used, pending)
     return list(used.values())
 
@@ -53,97 +57,234 @@ class _Blame(NamedTuple):
     choices: frozenset[Candidate]
     #: The first conflict on the way to that finding. It concerns the newest releases.
     conflict: Sequence[Link]
+    #: The same finding in terms of requirements. There is none if it rests on the order of the choices.
+    nogood: Nogood | None = None
+
+
+#: Candidates that were passed over, each with its blame or with the criterion that it left without candidates.
+_Rejected = dict[Candidate, _Blame | _Criterion]
+
+
+class _Step(NamedTuple):
+    journal_length: int
+    rejected: _Rejected
+    #: How many candidates the search had rejected before this step.
+    rejections: int
 
 
 class _Search(Resolution[Requirement, Candidate, Identifier]):
     def __init__(self, provider: Provider, watcher: Watcher, guard: BacktrackGuard) -> None:
         super().__init__(provider, watcher)
         self._optimistic_backjumping_ratio = 0
-        self._provider, self._guard = provider, guard
-        #: Each choice so far, with the state before it.
-        self._trail: dict[Candidate, State[Requirement, Candidate, Identifier]] = {}
-        #: Why each candidate that a backjump ruled out cannot be used.
+        self._provider, self._guard, self._matches = provider, guard, provider.matches
+        self._criteria: dict[Identifier, _Criterion] = {}
+        self._journal: list[tuple[Identifier, _Criterion | None, Candidate | None]] = []
+        self._trail: dict[Candidate, _Step] = {}
         self._ruled_out: dict[Candidate, _Blame] = {}
+        #: Candidates that were chosen and then undone.
+        self._undone: set[Candidate] = set()
+        #: What last undid a choice for each package. It often holds for the next release too.
+        self._last_failure: dict[Identifier, _Blame] = {}
         self._displaced: set[Identifier] = set()
         self._failure = _Blame(frozenset(), ())
-        self._met: dict[Identifier, tuple[object, object, bool]] = {}
-        self._ranked: dict[Identifier, tuple[object, Any]] = {}
+        self._rejections = 0
+        self._preferences: dict[Identifier, Any] = {}
+        # These two belong to the attempt under way.
+        self._rejected: _Rejected = {}
+        self._updated: dict[Identifier, _Criterion] = {}
 
     def _push_new_state(self) -> None:
-        """Do nothing: the trail keeps the history (invariant 1)."""
+        """Only take in the root requirements: the journal keeps the history (invariant 2)."""
+        if not self._criteria:
+            self._criteria.update(self.state.criteria)
+            self._provider.note_pins(self.state.mapping)
+
+    def _is_current_pin_satisfying(self, identifier: Identifier, criterion: _Criterion) -> bool:
+        """Invariant 1."""
+        return False
+
+    def _get_preference(self, identifier: Identifier) -> Any:
+        if (preference := self._preferences.get(identifier)) is None:
+            preference = self._preferences[identifier] = super()._get_preference(identifier)
+        return preference
 
     def _attempt_to_pin_criterion(self, identifier: Identifier) -> list[_Criterion]:
-        criteria = self.state.criteria
-        before = State(self.state.mapping.copy(), criteria.copy(), [])
-        self._provider.note_pins(before.mapping)
-        links, excluded = self._links(identifier, criteria[identifier]), criteria[identifier].incompatibilities
+        criterion, links = self._criteria[identifier], self._links(identifier)
+        requirements, excluded = _requirements(links), criterion.incompatibilities
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
         earlier = self._trail if identifier in self._displaced else ()
-        displaced = [candidate for candidate in earlier if identify(candidate) == identifier]
-        candidates = build_iter_view(partial(self._provider.matches, _requirements(links), {*excluded, *displaced}))
-        criteria[identifier] = Criterion(candidates, criteria[identifier].information, excluded)
-        conflicts = super()._attempt_to_pin_criterion(identifier)
-        if candidates and not conflicts:
-            self._trail[self.state.mapping[identifier]] = before
-            self._guard.check_choice(self.state.mapping[identifier], _requirements(links))
+        displaced = [choice for choice in earlier if identify(choice) == identifier and _admits(links, choice)]
+        self._rejected = {}
+        candidates = build_iter_view(partial(self._promising, requirements, {*excluded, *displaced}))
+        self.state.criteria[identifier] = Criterion(candidates, criterion.information, excluded)
+        super()._attempt_to_pin_criterion(identifier)
+        self._rejections += len(self._rejected)
+        if choice := self.state.mapping.pop(identifier, None):
+            self._choose(choice)
+            self._guard.check_choice(choice, requirements)
             return []
-        # Invariant 3.
-        blames = [*(self._ruled_out[candidate] for candidate in excluded), *map(self._blame_for_conflict, conflicts)]
+        # Invariant 4.
+        self._exclude(identifier, self._rejected)
+        excluded = self._criteria[identifier].incompatibilities
+        essential = self._essential(links, {*excluded, *displaced})
+        failed = [candidate for candidate in excluded if _admits(essential, candidate)]
+        blames = [self._ruled_out[candidate] for candidate in sorted(failed, key=lambda c: c not in self._undone)]
         blames += [_Blame(self._since(candidate), ()) for candidate in displaced]
-        essential = self._essential(links, {*excluded, *displaced, *candidates})
-        choices, conflict = _joined([*blames, _Blame(_parents(essential), essential)])
-        self._failure = _Blame(choices.intersection(self._trail), conflict)
-        return conflicts or [criteria[identifier]]
+        own = _Blame(_parents(essential), essential, Nogood([DeadEnd(identifier, (), frozenset(failed))]))
+        self._failure = _joined([*blames, own])
+        return [criterion]
 
     def _get_updated_criteria(self, candidate: Candidate) -> dict[Identifier, _Criterion]:
+        """Return only the criteria that change."""
+        self._updated = {}
+        criteria = cast("dict[Identifier, _Criterion]", ChainMap(self._updated, self._criteria))
         try:
-            return super()._get_updated_criteria(candidate)
+            for requirement in self._provider.get_dependencies(candidate):
+                self._add_to_criteria(criteria, requirement, parent=candidate)
         except RequirementsConflicted as conflict:
+            self._rejected[candidate] = conflict.criterion
             self._guard.note_failure(candidate, list(conflict.criterion.information))
             raise
+        return self._updated
 
     def _backjump(self, causes: list[Link]) -> bool:
-        """Return to just before the latest choice that is to blame, and rule that choice out (invariant 4)."""
+        """Return to just before the latest choice that is to blame, and rule that choice out (invariant 5)."""
         blame = self._failure
         while self._trail:
-            choice, before = self._trail.popitem()
+            choice, step = self._trail.popitem()
             if choice in blame.choices:
                 self._guard.note_failure(choice, blame.conflict)
-                self._ruled_out[choice] = _Blame(blame.choices - {choice}, blame.conflict)
-                old = before.criteria[identify(choice)]
-                excluded = [*old.incompatibilities, choice]
-                before.criteria[identify(choice)] = Criterion(old.candidates, old.information, excluded)
-                self._states[-1] = before
-                self._provider.note_backjump(identify(choice))
+                while len(self._journal) > step.journal_length:
+                    self._put(*self._journal.pop())
+                nogood = blame.nogood and blame.nogood.given(self._provider.dependencies_of(choice), self._matches)
+                identifier, own = identify(choice), _Blame(blame.choices - {choice}, blame.conflict, nogood)
+                self._exclude(identifier, {**step.rejected, choice: own})
+                self._undone.add(choice)
+                self._last_failure[identifier] = blame
+                self._provider.note_backjump(identifier, self._rejections - step.rejections)
                 return True
         raise ResolutionImpossible(list(blame.conflict))
 
-    def _remove_information_from_criteria(
-        self, criteria: dict[Identifier, _Criterion], parents: Collection[Identifier]
-    ) -> None:
-        """A choice that a later requirement displaces is unpinned, and its own requirements are dropped."""
-        super()._remove_information_from_criteria(criteria, parents)
-        for identifier in parents:
-            self.state.mapping.pop(identifier, None)
-            self._displaced.add(identifier)
+    # The state.
 
-    def _links(self, identifier: Identifier, criterion: _Criterion) -> list[Link]:
+    def _set(self, identifier: Identifier, criterion: _Criterion, pin: Candidate | None) -> None:
+        self._journal.append((identifier, self._criteria.get(identifier), self.state.mapping.get(identifier)))
+        self._put(identifier, criterion, pin)
+
+    def _put(self, identifier: Identifier, criterion: _Criterion | None, pin: Candidate | None) -> None:
+        pins, unpinned, _ = self.state
+        self._preferences.pop(identifier, None)
+        if criterion:
+            self._criteria[identifier] = criterion
+        else:
+            del self._criteria[identifier]
+        if pin:
+            pins[identifier] = pin
+        else:
+            pins.pop(identifier, None)
+        if criterion and criterion.information and not pin:
+            unpinned[identifier] = criterion
+        else:
+            unpinned.pop(identifier, None)
+
+    def _choose(self, choice: Candidate) -> None:
+        self._trail[choice] = _Step(len(self._journal), self._rejected, self._rejections)
+        self._set(identify(choice), self._criteria[identify(choice)], choice)
+        unmet = []
+        for identifier, criterion in self._updated.items():
+            pin = self.state.mapping.get(identifier)
+            if pin and not _admits(list(criterion.information)[len(self._criteria[identifier].information) :], pin):
+                unmet.append(pin)
+            self._set(identifier, criterion, pin)
+        for pin in unmet:
+            self._displace(pin)
+
+    def _displace(self, pin: Candidate) -> None:
+        """A choice that a later requirement does not admit is unpinned, and its own requirements are dropped."""
+        self._displaced.add(identify(pin))
+        self._set(identify(pin), self._criteria[identify(pin)], None)
+        for identifier in dict.fromkeys(map(identify, self._provider.dependencies_of(pin))):
+            old = self._criteria[identifier]
+            kept = [link for link in old.information if link.parent != pin]
+            criterion = Criterion(old.candidates, kept, old.incompatibilities)
+            self._set(identifier, criterion, self.state.mapping.get(identifier))
+
+    def _exclude(self, identifier: Identifier, rejected: _Rejected) -> None:
+        """Invariant 3."""
+        for candidate, reason in rejected.items():
+            is_blame = isinstance(reason, _Blame)
+            self._ruled_out[candidate] = reason if is_blame else self._blame_for_conflict(candidate, reason)  # type: ignore[assignment, arg-type]
+        old = self._criteria[identifier]
+        self._set(identifier, Criterion(old.candidates, old.information, [*old.incompatibilities, *rejected]), None)
+
+    def _links(self, identifier: Identifier, criterion: _Criterion | None = None) -> list[Link]:
         """`name[extra]` is also bound by the requirements on `name`."""
-        base = self.state.criteria.get(Identifier(identifier.name)) if identifier.extras else None
-        return [*criterion.information, *(base.information if base else ())]
+        own = criterion or self._criteria.get(identifier)
+        base = self._criteria.get(Identifier(identifier.name)) if identifier.extras else None
+        return [*(own.information if own else ()), *(base.information if base else ())]
 
-    def _blame_for_conflict(self, criterion: _Criterion) -> _Blame:
-        """`criterion` has no candidate left, now that its last requirement has been added."""
+    # Learning.
+
+    def _promising(self, requirements: Sequence[Requirement], excluded: set[Candidate]) -> Iterator[Candidate]:
+        """Yield the candidates that no earlier failure rules out."""
+        for candidate in self._provider.candidates_to_try(requirements, excluded):
+            own = self._ruled_out.get(candidate)
+            blame = self._recurring(own, candidate) if own else None
+            if not blame and (latest := self._last_failure.get(identify(candidate))):
+                blame = self._recurring(latest, candidate)
+            if blame:
+                self._rejected[candidate] = blame
+                self._guard.note_failure(candidate, blame.conflict)
+            else:
+                yield candidate
+
+    def _recurring(self, blame: _Blame, candidate: Candidate) -> _Blame | None:
+        """If choosing the candidate would end in an earlier failure again, return the choices to blame this time."""
+        nogood, pins = blame.nogood, self.state.mapping
+        if nogood is None:
+            return None
+        dependencies = self._provider.dependencies_of(candidate)
+        if blame is self._ruled_out.get(candidate) and all(pins.get(identify(c)) == c for c in blame.choices):
+            return None if self._unlocks(nogood, ()) else blame
+        for position, dead_end in enumerate(nogood.dead_ends):
+            requirements = _requirements(self._links(dead_end.identifier))
+            if not dead_end.narrowed(dependencies).is_reached(requirements, self._matches):
+                # It is the likeliest to differ next time too.
+                nogood.dead_ends.insert(0, nogood.dead_ends.pop(position))
+                return None
+        if self._unlocks(nogood, dependencies):
+            return None
+        nogood = nogood.given(dependencies, self._matches)
+        blamed: dict[Identifier, list[Link]] = {}
+        for dead_end in nogood.dead_ends:
+            known = blamed.setdefault(dead_end.identifier, [])
+            if not dead_end.is_reached(_requirements(known), self._matches):
+                known += self._leading_to(dead_end)
+        return _Blame(_parents(link for links in blamed.values() for link in links), blame.conflict, nogood)
+
+    def _unlocks(self, nogood: Nogood, dependencies: Sequence[Requirement]) -> bool:
+        """Whether a requirement now gets a release, such as a pre-release, that the failed branch was never offered."""
+        for identifier in nogood.exhausted:
+            added = DeadEnd(identifier, (), frozenset()).narrowed(dependencies).requirements
+            if requirements := [*_requirements(self._links(identifier)), *added]:
+                best = next(self._matches(requirements, ()), None)
+                if best and is_opt_in(best) and best not in self._ruled_out:
+                    return True
+        return False
+
+    # Blame.
+
+    def _blame_for_conflict(self, candidate: Candidate, criterion: _Criterion) -> _Blame:
+        """`criterion` has no candidate left, now that its last requirement, which is the candidate's, was added."""
         *_, newest = criterion.information
-        others = [link for link in self._links(identify(newest.requirement), criterion) if link is not newest]
+        identifier = identify(newest.requirement)
+        others = [link for link in self._links(identifier, criterion) if link is not newest]
         essential = self._essential([newest, *others], set(criterion.incompatibilities), keep_first=True)
-        relevant = [
-            candidate
-            for candidate in criterion.incompatibilities
-            if all(link.requirement.accepts(candidate) for link in essential)
-        ]
-        own = _Blame(_parents(essential), [*essential[1:], newest])
-        return _joined([*(self._ruled_out[candidate] for candidate in relevant), own])
+        failed = [excluded for excluded in criterion.incompatibilities if _admits(essential, excluded)]
+        nogood = Nogood([DeadEnd(identifier, (), frozenset(failed))])
+        nogood = nogood.given(self._provider.dependencies_of(candidate), self._matches)
+        own = _Blame(_parents(essential) - {candidate}, [*essential[1:], newest], nogood)
+        return _joined([*(self._ruled_out[excluded] for excluded in failed), own]) if failed else own
 
     def _essential(self, links: list[Link], known: set[Candidate], *, keep_first: bool = False) -> list[Link]:
         """Drop requirements, latest first, for as long as the rest admit only `known` candidates."""
@@ -151,28 +292,21 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         for link in reversed(links[1:] if keep_first else links):
             rest = [kept_link for kept_link in kept if kept_link is not link]
             if rest and identify(rest[0].requirement) == identifier and not link.requirement.direct:
-                admits_more = not link.requirement.is_open and any(self._provider.matches(_requirements(rest), known))
+                admits_more = not link.requirement.is_open and any(self._matches(_requirements(rest), known))
                 kept = kept if admits_more else rest
+        return kept
+
+    def _leading_to(self, dead_end: DeadEnd) -> list[Link]:
+        """Return the earliest requirements that suffice to reach a dead end."""
+        kept = self._links(dead_end.identifier)
+        for link in reversed(kept):
+            rest = [kept_link for kept_link in kept if kept_link is not link]
+            kept = rest if dead_end.is_reached(_requirements(rest), self._matches) else kept
         return kept
 
     def _since(self, choice: Candidate) -> frozenset[Candidate]:
         choices = list(self._trail)
         return frozenset(choices[choices.index(choice) :])
-
-    # Every round asks about every package. A criterion is replaced when it changes, so an answer holds until then.
-
-    def _is_current_pin_satisfying(self, identifier: Identifier, criterion: _Criterion) -> bool:
-        pin, cached = self._states[-1].mapping.get(identifier), self._met.get(identifier)
-        if cached is None or cached[0] is not criterion or cached[1] is not pin:
-            is_met = not criterion.information or super()._is_current_pin_satisfying(identifier, criterion)
-            cached = self._met[identifier] = criterion, pin, is_met
-        return cached[2]
-
-    def _get_preference(self, identifier: Identifier) -> Any:
-        criterion, cached = self._states[-1].criteria[identifier], self._ranked.get(identifier)
-        if cached is None or cached[0] is not criterion:
-            cached = self._ranked[identifier] = criterion, super()._get_preference(identifier)
-        return cached[1]
 
 
 def _requirements(links: Iterable[Link]) -> list[Requirement]:
@@ -183,6 +317,12 @@ def _parents(links: Iterable[Link]) -> frozenset[Candidate]:
     return frozenset(link.parent for link in links if link.parent)
 
 
+def _admits(links: Iterable[Link], candidate: Candidate) -> bool:
+    return all(link.requirement.accepts(candidate) for link in links)
+
+
 def _joined(blames: Sequence[_Blame]) -> _Blame:
     choices = frozenset().union(*(blame.choices for blame in blames))
-    return _Blame(choices, next(blame.conflict for blame in blames if blame.conflict))
+    nogoods = [blame.nogood for blame in reversed(blames) if blame.nogood]
+    nogood = joined(nogoods) if len(nogoods) == len(blames) else None
+    return _Blame(choices, next(blame.conflict for blame in blames if blame.conflict), nogood)

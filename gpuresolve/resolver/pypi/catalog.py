@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from packaging.version import InvalidVersion, Version
 
@@ -31,6 +31,8 @@ from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.builds import Builds
 from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.releases import Release as Release
+from gpuresolve.resolver.pypi.releases import grouped
 from gpuresolve.resolver.pypi.shared_work import shared_work
 from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
 from gpuresolve.rules.libraries import LIBRARIES, Library
@@ -40,13 +42,6 @@ from gpuresolve.util.memo import Memo
 from gpuresolve.util.once import Once
 
 T = TypeVar("T")
-
-
-class Release(NamedTuple):
-    """All files of one version, whatever their labels."""
-
-    version: Version
-    files: tuple[RemoteFile, ...]
 
 
 class Catalog:
@@ -80,13 +75,13 @@ class Catalog:
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
         """Newest first. Raises if an index that may have the project cannot be reached."""
         if name in self.replacements:
-            return _grouped(self.replacements[name])
+            return grouped(self.replacements[name])
         runtime = runtime if self.indexes.has_vendor(name) else None
-        return self._releases((name, runtime), lambda: _grouped(self.indexes.files(name, runtime)))
+        return self._releases((name, runtime), lambda: grouped(self.indexes.files(name, runtime)))
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
         """Return a release's builds, best first, with each file's incompatibilities. GPUs are not yet considered."""
-        key = "offers", name, release, self.request.hashes.get(name)
+        key = "offers", name, release.files, self.request.hashes.get(name)
         return self._for_targets(key, partial(self._offers, name, release))
 
     def installed_candidate(self, installed: Installed) -> Candidate:
@@ -276,17 +271,3 @@ class Catalog:
             return None
         memo.put(key, document)
         return document
-
-
-def _grouped(files: tuple[RemoteFile, ...]) -> list[Release]:
-    by_version_text: dict[str, list[RemoteFile]] = {}
-    for file in files:
-        by_version_text.setdefault(file.version, []).append(file)
-    releases: dict[Version, list[RemoteFile]] = {}
-    for text, group in by_version_text.items():
-        try:
-            version = Version(text)
-        except InvalidVersion:
-            continue
-        releases.setdefault(Version(version.public) if version.local else version, []).extend(group)
-    return [Release(version, tuple(releases[version])) for version in sorted(releases, reverse=True)]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,9 +13,10 @@ from gpuresolve.compat import unavailable
 from gpuresolve.compat.policy import Decision
 from gpuresolve.compat.stand_in import can_stand_in, stand_ins
 from gpuresolve.model.build import Runtime
-from gpuresolve.resolver.pypi.catalog import Catalog, Release
+from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
+from gpuresolve.resolver.pypi.releases import Release, within_bounds
 from gpuresolve.resolver.pypi.stepping_back import StepBack
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.libraries import Library
@@ -78,6 +80,16 @@ class Finder:
         """Return the candidate that a requirement would get if nothing else mattered."""
         return None if requirement.incompatibility else next(self.matches(requirement.name, [requirement]), None)
 
+    def likely_wheels(self, newer: Candidate, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
+        """Yield a wheel of each release before `newer` that nothing known rules out. Nothing more is fetched."""
+        query = self._query(newer.name, requirements)
+        for release in self._catalog.releases(newer.name, self.fork.wanted):
+            is_alike = newer.version.is_prerelease or not release.version.is_prerelease
+            if release.version < newer.public and is_alike and query.admits(release):
+                wheels = (offer for offer in self._catalog.offers(newer.name, release) if offer.is_wheel)
+                fitting = (wheel for wheel in wheels if not self._decisions.judged(wheel).incompatibilities)
+                yield from itertools.islice(fitting, 1)
+
     def survey(
         self, name: str, requirements: Sequence[Requirement], runtimes: Iterable[Runtime] = ()
     ) -> list[Candidate]:
@@ -90,7 +102,7 @@ class Finder:
             return [self._decisions.judged(stand_in) for stand_in in self._stand_ins(query)] or [fallback]
         judged: dict[Candidate, Candidate] = {}
         for runtime in runtimes or [self.fork.wanted]:
-            for release in next(filter(None, self._tiers(query, runtime)), []):
+            for release in next(filter(None, map(list, self._tiers(query, runtime))), []):
                 offers = self._catalog.offers(name, release)
                 for offer in [offer for offer in offers if offer.is_wheel] or offers:
                     if query.specifier.contains(offer.version, prereleases=True):
@@ -102,9 +114,8 @@ class Finder:
     def _query(self, name: str, requirements: Sequence[Requirement]) -> _Query:
         self.asked_vendors = self.asked_vendors or self._catalog.indexes.has_vendor(name)
         requirements = [*requirements, *self._constraints.get(name, ())]
-        specifier = ANY_VERSION
-        for requirement in requirements:
-            specifier &= requirement.specifier
+        specifiers = [requirement.specifier for requirement in requirements if requirement.specifier]
+        specifier = functools.reduce(operator.and_, specifiers) if specifiers else ANY_VERSION
         return _Query(name, requirements, specifier, self._catalog.library(name))
 
     def _sole(self, query: _Query) -> Candidate | None:
@@ -148,18 +159,19 @@ class Finder:
                 break
         yield from kept
 
-    def _tiers(self, query: _Query, runtime: Runtime) -> Iterator[list[Release]]:
+    def _tiers(self, query: _Query, runtime: Runtime) -> Iterator[Iterable[Release]]:
         """Final releases, then pre-releases. The next tier is used only if the last has nothing that fits."""
-        releases = [release for release in self._catalog.releases(query.name, runtime) if query.admits(release)]
+        releases = within_bounds(self._catalog.releases(query.name, runtime), query.specifier)
         if query.library and (since := query.library.since):
-            releases = [release for release in releases if release.version >= since] or releases
+            recent = [release for release in releases if release.version >= since]
+            releases = recent if any(map(query.admits, recent)) else releases
         if self._settings.pre or names_a_prerelease(query.specifier):
-            yield releases
+            yield filter(query.admits, releases)
         else:
-            yield [release for release in releases if not release.version.is_prerelease]
-            yield [release for release in releases if release.version.is_prerelease]
+            yield (release for release in releases if not release.version.is_prerelease and query.admits(release))
+            yield (release for release in releases if release.version.is_prerelease and query.admits(release))
 
-    def _locked_first(self, releases: list[Release], query: _Query) -> list[Release]:
+    def _locked_first(self, releases: Iterable[Release], query: _Query) -> Iterable[Release]:
         locked = self._catalog.request.preferred.get(query.name)
         for preferred in filter(None, (requirement.preferred for requirement in query.requirements)):
             releases = sorted(releases, key=lambda release: release.version not in preferred)
@@ -167,7 +179,7 @@ class Finder:
             return releases
         return sorted(releases, key=lambda release: release.version != Version(locked.public))
 
-    def _from_releases(self, releases: list[Release], query: _Query) -> Iterator[Candidate]:
+    def _from_releases(self, releases: Iterable[Release], query: _Query) -> Iterator[Candidate]:
         """Wheels, and source distributions where there is no other way to get a release as new.
 
         Building is slow and runs the package's code, so backtracking never builds its way through old releases.
@@ -176,11 +188,14 @@ class Finder:
         for release in releases:
             offers = sorted(self._catalog.offers(query.name, release), key=self._unfavoured)
             wheels = [offer for offer in offers if offer.is_wheel]
-            sources = [self._with_source_policy(offer, query) for offer in offers if offer not in wheels]
+            sources = [self._with_source_policy(offer, query) for offer in offers if not offer.is_wheel]
             if wheels:
                 unbuilt += sources
             buildable = [] if has_candidates and not self._from_source(query) else sources
             for candidate in self._fitting(wheels or buildable, query):
+                if not has_candidates and not wheels:
+                    # Something has to be built anyway, so a newer release whose wheels do not fit goes first.
+                    yield from itertools.islice(self._fitting(unbuilt, query), 1)
                 has_candidates = True
                 yield candidate
         if not has_candidates and not (self._settings.target or self._settings.glibc):

@@ -2,8 +2,8 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible
@@ -14,6 +14,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.look_ahead import LookAhead
+from gpuresolve.resolver.pypi.matches import MatchCache, with_extras
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Identifier, Requirement, identify
 from gpuresolve.resolver.pypi.substitutes import Substitutes
 from gpuresolve.resolver.refusal import Unsolvable
@@ -26,6 +27,10 @@ Link = RequirementInformation[Requirement, Candidate]
 MAX_ATTEMPTS = 20_000
 # What is compiled against a framework constrains it most, so it is decided first.
 _STAGES = {"extension": 1, "framework": 2}
+# A package is pinned last once this many of its releases were undone, each after this many rejections of others.
+_COSTLY_BACKJUMPS, _COSTLY_REJECTIONS = 5, 20
+# The metadata of older releases is fetched in batches once this many were tried. Batches double up to the second size.
+_FIRST_BATCH, _LARGEST_BATCH = 4, 64
 
 
 class _Preference(NamedTuple):
@@ -34,6 +39,8 @@ class _Preference(NamedTuple):
     #: These wait until it is known whether something else has brought a substitute.
     has_substitutes: bool
     is_unpinned: bool
+    #: As in uv, a package that keeps making others fail goes after them, and takes the release that they leave it.
+    keeps_conflicting: bool
     #: Requested dependents, then extensions, then frameworks, then the rest.
     stage: int
     requested_order: int
@@ -59,6 +66,10 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         self._pinned: Mapping[Identifier, Candidate] = {}
         self._resumed: Identifier | None = None
         self._tried = 0
+        self._cache = MatchCache(finder)
+        self._distinct_dependencies: dict[Candidate, tuple[Requirement, ...]] = {}
+        self._costly_backjumps: collections.Counter[str] = collections.Counter()
+        self._offered: collections.defaultdict[Identifier, set[Candidate]] = collections.defaultdict(set)
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> Identifier:
         return identify(requirement_or_candidate)
@@ -72,12 +83,13 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         backtrack_causes: Sequence[Link],
     ) -> _Preference:
         name = identifier.name
-        requirements = [link.requirement for link in information[identifier]]
+        requirements = self._cache.distinct(link.requirement for link in information[identifier])
         library = self._catalog.library(name)
         operators = {clause.operator for requirement in requirements for clause in requirement.specifier}
         return _Preference(
             has_substitutes=self._substitutes.exist_for(name),
             is_unpinned=not any(requirement.is_pin for requirement in requirements),
+            keeps_conflicting=self._costly_backjumps[name] >= _COSTLY_BACKJUMPS,
             stage=0 if name in self._dependents else _STAGES.get(library.role if library else "", 3),
             requested_order=self._dependents.get(name, 0),
             has_no_upper_bound=operators.isdisjoint(("<", "<=", "~=", "==")),
@@ -90,9 +102,14 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         resumed, self._resumed = self._resumed, None
         return [resumed] if resumed and resumed in pending else pending
 
-    def note_backjump(self, identifier: Identifier) -> None:
-        """Make the next round try this package's next candidate."""
-        self._resumed = identifier
+    def note_backjump(self, identifier: Identifier, rejections: int) -> None:
+        """Make the next round try this package's next candidate. `rejections` is what its last one cost."""
+        library = self._catalog.library(identifier.name)
+        # The order of frameworks and their extensions is a promise, not a matter of speed.
+        if rejections >= _COSTLY_REJECTIONS and not (library and library.role in _STAGES):
+            self._costly_backjumps[identifier.name] += 1
+        keeps_conflicting = self._costly_backjumps[identifier.name] >= _COSTLY_BACKJUMPS
+        self._resumed = None if keeps_conflicting else identifier
 
     def note_pins(self, pinned: Mapping[Identifier, Candidate]) -> None:
         self._pinned = pinned
@@ -106,22 +123,33 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         combined = list(requirements[identifier])
         if identifier.extras and (base := Identifier(identifier.name)) in requirements:
             combined += requirements[base]
-        return functools.partial(self.matches, combined, set(incompatibilities[identifier]))
+        return functools.partial(self.matches, self._cache.distinct(combined), set(incompatibilities[identifier]))
 
     def matches(self, requirements: Sequence[Requirement], excluded: Collection[Candidate]) -> Iterator[Candidate]:
         """Yield the candidates for the first requirement's package and extras that meet all the requirements."""
-        if any(requirement.incompatibility for requirement in requirements):
-            return
-        name, extras = requirements[0].name, requirements[0].extras
+        distinct = self._cache.distinct(requirements)
+        if any(requirement.incompatibility for requirement in distinct):
+            return iter(())
+        name = distinct[0].name
         self._report(f"looking for a release of {name}")
         if self._substitutes.exist_for(name):
-            bases = self._substitutes.matches(name, requirements, self._pinned)
+            candidates = with_extras(self._substitutes.matches(name, distinct, self._pinned), distinct[0].extras)
         else:
-            bases = self._finder.matches(name, requirements)
-        for base in bases:
-            candidate = base if base.extras == extras else replace(base, extras=extras)
-            if candidate not in excluded:
-                yield candidate
+            candidates = self._cache.matches(distinct)
+        return itertools.filterfalse(excluded.__contains__, candidates) if excluded else candidates
+
+    def candidates_to_try(
+        self, requirements: Sequence[Requirement], excluded: Collection[Candidate]
+    ) -> Iterator[Candidate]:
+        """As `matches`. When the search walks back through a package's releases, the next ones are fetched ahead."""
+        offered = self._offered[identify(requirements[0])]
+        for candidate in self.matches(requirements, excluded):
+            if candidate not in offered:
+                offered.add(candidate)
+                count = len(offered)
+                if count >= _FIRST_BATCH and (count.bit_count() == 1 or count % (_LARGEST_BATCH // 2) == 0):
+                    self._look_ahead.prefetch_older(candidate, requirements, min(2 * count, _LARGEST_BATCH))
+            yield candidate
 
     def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
         return requirement.accepts(candidate)
@@ -135,8 +163,16 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         self._tried += 1
         self._report(f"reading the dependencies of {candidate}")
         requirements = self._dependencies.of(candidate)
-        self._look_ahead.prefetch(requirements)
+        if len(self._offered[identify(candidate)]) < _FIRST_BATCH:
+            self._look_ahead.prefetch(requirements)
         return requirements
+
+    def dependencies_of(self, candidate: Candidate) -> tuple[Requirement, ...]:
+        """For the search's own reasoning: equal requirements are one object, and no attempt is counted."""
+        if candidate not in self._distinct_dependencies:
+            requirements = () if isinstance(candidate, FilesOwner) else self._dependencies.of(candidate)
+            self._distinct_dependencies[candidate] = self._cache.distinct(requirements)
+        return self._distinct_dependencies[candidate]
 
 
 class GaveUp(Unsolvable):

@@ -1,0 +1,73 @@
+"""A project's files grouped into releases, and the releases that a specifier can admit. No I/O."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from packaging.specifiers import Specifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from gpuresolve.fetch.pypi.remote_file import RemoteFile
+
+_Numbers = tuple[int, ...]
+
+
+class Release(NamedTuple):
+    """All files of one version, whatever their labels."""
+
+    version: Version
+    files: tuple[RemoteFile, ...]
+
+
+class _NewestFirst(list[Release]):
+    """Releases whose order allows a binary search."""
+
+
+def grouped(files: Iterable[RemoteFile]) -> Sequence[Release]:
+    """Newest first."""
+    by_version_text: dict[str, list[RemoteFile]] = {}
+    for file in files:
+        by_version_text.setdefault(file.version, []).append(file)
+    releases: dict[Version, list[RemoteFile]] = {}
+    for text, group in by_version_text.items():
+        try:
+            version = Version(text)
+        except InvalidVersion:
+            continue
+        releases.setdefault(Version(version.public) if version.local else version, []).extend(group)
+    return _NewestFirst(Release(version, tuple(releases[version])) for version in sorted(releases, reverse=True))
+
+
+def within_bounds(releases: Sequence[Release], specifier: SpecifierSet) -> Sequence[Release]:
+    """Leave out releases whose numbers are plainly too high or too low. The specifier may not admit all the rest."""
+    if not isinstance(releases, _NewestFirst):
+        return releases
+    start, stop = 0, len(releases)
+    for lowest, prefix in map(_bounds, specifier):
+        if prefix:
+            start = max(start, _first_up_to(releases, prefix))
+        if lowest:
+            stop = min(stop, _first_below(releases, lowest))
+    return releases[start:stop]
+
+
+def _first_up_to(releases: Sequence[Release], prefix: _Numbers) -> int:
+    return bisect_left(releases, True, key=lambda release: _numbers(release.version)[: len(prefix)] <= prefix)
+
+
+def _first_below(releases: Sequence[Release], lowest: _Numbers) -> int:
+    padding = (0,) * len(lowest)
+    return bisect_left(releases, True, key=lambda release: _numbers(release.version) + padding < lowest)
+
+
+def _bounds(clause: Specifier) -> tuple[_Numbers, _Numbers]:
+    """The lowest numbers that a clause admits, and what the highest begin with. Either is empty if it has no limit."""
+    if clause.operator in ("!=", "==="):
+        return (), ()
+    numbers = _numbers(Version(clause.version.removesuffix(".*")))
+    lowest = () if clause.operator in ("<", "<=") else numbers
+    return lowest, () if clause.operator in (">", ">=") else numbers[:-1] if clause.operator == "~=" else numbers
+
+
+def _numbers(version: Version) -> _Numbers:
+    return version.epoch, *version.release
