@@ -90,6 +90,7 @@ def _both_parts(plan: Plan, environment: Environment, session: Session, recheck:
     venvs.check_platform(plan)
     reinstall = names_to_reinstall(plan, session.settings)
     has_wheels = plan.removed or any(package.record is None for package in plan.packages)
+    recheck.check_conda(plan)
     if has_wheels:
         recheck.check(plan)
     store, run_scripts = session_for_packages(session, plan).store, session.settings.run_link_scripts

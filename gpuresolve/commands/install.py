@@ -55,7 +55,9 @@ def install(
         def solve_again() -> Plan:
             solved = with_reinstalls(_plan(inputs, None, None, environment, session)[0], environment, amended)
             if _files(solved) != _files(plan) or set(solved.warnings) - set(plan.warnings):
-                session.reporter.note("the binaries of the downloaded wheels change the plan; nothing is installed yet")
+                session.reporter.note(
+                    "the binaries of the downloaded packages change the plan; nothing is installed yet"
+                )
                 on_plan(solved)
             return solved
 

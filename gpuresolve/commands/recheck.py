@@ -1,4 +1,4 @@
-"""Holds a plan against what its wheels turn out to contain, once they are unpacked and before they are installed."""
+"""Holds a plan against what its packages turn out to contain, once they are unpacked and before they are installed."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -58,11 +58,26 @@ class Recheck:
             session.scanned.update(news)
             raise NewFacts
 
+    def check_conda(self, plan: Plan) -> None:
+        """The same for the conda packages that the variant index lacks."""
+        from gpuresolve.commands.conda_recheck import scan_unchecked
+
+        scans = scan_unchecked(plan, self._session, self._inspector)
+        if not any(scan.build.has_device_code for scan in scans):
+            return
+        if self._can_solve_again:
+            raise NewFacts
+        self._refuse_if_unfit(self.with_scanned_facts(plan), "packages")
+
     def with_scanned_facts(self, plan: Plan) -> Plan:
-        """The plan with the basis and the build that the last scan gave each of its wheels."""
+        """The plan with the basis and the build that the last scan gave each of its packages."""
         facts = loaded_facts(self._inspections, plan)
 
         def amended(package: Package) -> Package:
+            if package.record is not None:
+                from gpuresolve.commands.conda_recheck import with_scan
+
+                return with_scan(package, self._session)
             inspection, loaded = self._inspection_of(package), facts.get(package.name)
             if inspection is None or loaded is None or inspection.basis == "unchecked":
                 return package
@@ -81,7 +96,7 @@ class Recheck:
     def _inspection_of(self, package: Package) -> Inspection | None:
         return self._inspections.get(package.name) if package.record is None else None
 
-    def _refuse_if_unfit(self, plan: Plan) -> None:
+    def _refuse_if_unfit(self, plan: Plan, kind: str = "wheels") -> None:
         """Packages that were not scanned have been validated already, and pass again."""
         rules, facts = self._session.rules, loaded_facts(self._inspections, plan)
         validation, policy = validate(plan, plan.targets, rules), Policy(rules, plan.allowed)
@@ -95,7 +110,7 @@ class Recheck:
                     warnings += decision.warnings(subject)
                     causes += [Cause(reason.code, f"{reason.about(subject)}.", package.name)] * decision.is_rejected
         if causes:
-            raise validation.refusal("the locked wheels would not work, as their binaries show; make the lock again")
+            raise validation.refusal(f"the locked {kind} would not work, as their binaries show; make the lock again")
         for warning in dict.fromkeys(warning for warning in warnings if warning not in plan.warnings):
             self._session.reporter.warn(warning)
 

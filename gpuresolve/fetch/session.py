@@ -15,6 +15,7 @@ from gpuresolve.util.reporter import Reporter
 if TYPE_CHECKING:
     from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.http.client import Network
+    from gpuresolve.model.conda_scan import Scan
     from gpuresolve.model.linkage import BuildFacts
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ class Session(LocalContext):
         self.reads_configuration = True
         #: What an install found in the files that it unpacked or built, by `scan_key`. A later solve starts from it.
         self.scanned: dict[tuple[str, ...], BuildFacts] = {}
+        #: The same for conda packages, by file name.
+        self.conda_scans: dict[str, Scan] = {}
         # Amended sessions share these dictionaries, whose keys are all that their values depend on.
         self._networks: dict[object, Network] = {}
         self._stores: dict[object, Store] = {}

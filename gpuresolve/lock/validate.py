@@ -19,7 +19,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import wheel_tags
 from gpuresolve.model.target import GpuArch, Target, gpus_in
-from gpuresolve.rules.conda import library_keys
+from gpuresolve.rules.conda import jit_keys, library_keys
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Cause, Refusal
@@ -103,7 +103,8 @@ def _incompatibilities(
             if tags.isdisjoint(parse_tag(wheel_tag)):
                 yield package, None, WrongWheelTags(_libc(target), wheel_tag)
     libraries = {(package.source, package.name): library_in(package, rules) for package in packages}
-    keys = (key for key, _ in filter(None, libraries.values()))
+    keys = {key for key, _ in filter(None, libraries.values())}
+    keys |= jit_keys((package.name for package in packages if package.record is not None), rules)
     compilers = capped_compilers(keys, {package.name for package in packages}, rules)
     for package in packages:
         key, library = libraries[package.source, package.name] or (None, None)

@@ -1,11 +1,13 @@
 """Rules on conda: what it calls each library, and the channels and package names that environment files use."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
-from gpuresolve.rules.libraries import Clause
+from gpuresolve.rules.libraries import LIBRARIES, Clause, Library, library_of
 from gpuresolve.rules.loader import Rules, Section
 
 #: The package whose version is an environment's CUDA release.
@@ -90,6 +92,26 @@ PYTHON_NAMES = Section("conda_name", PythonName)
 
 def is_bundled(runtime: Runtime | None) -> bool:
     return bool(runtime and runtime.kind == "cuda" and () < runtime.release < SPLIT_TOOLKIT.release)
+
+
+def wheel_library(name: str, rules: Rules) -> tuple[str, Library] | None:
+    """The key and rule of the project that a conda package with no `conda` rule is part of, by its name.
+
+    conda-forge splits a project into NAME, libNAME and py-NAME. What the rule says of wheels does not hold for them,
+    but what it says of the project does: that it runs on the CPU too, or hands the driver PTX.
+    """
+    project = re.sub(r"^(lib|py-)", "", name)
+    library = rules[LIBRARIES].get(project)
+    if library and project in library.request.get("cpu", ()):
+        return project, library
+    return library_of(project, rules) or library_of(name, rules)
+
+
+def jit_keys(names: Iterable[str], rules: Rules) -> set[str]:
+    """The keys of those libraries among the conda packages that hand the driver PTX."""
+    listed = library_keys(rules)
+    keys = {listed.get(name) or (wheel_library(name, rules) or ("",))[0] for name in names}
+    return {key for key in keys if key in rules[LIBRARIES] and rules[LIBRARIES][key].driver_jit}
 
 
 def library_keys(rules: Rules) -> dict[str, str]:

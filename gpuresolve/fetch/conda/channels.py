@@ -33,9 +33,12 @@ DEFAULT = "conda-forge"
 _TIMEOUT_FACTOR = 20
 
 
-def replaced(channel: str, settings: Settings, rules: Rules) -> str | None:
+def replaced(channel: str, settings: Settings, rules: Rules, config: CondaConfig) -> str | None:
     """Why the default channel is read in place of this one, if it is."""
     if channel.startswith(("/", ".", "~")) or _mirrored(channel, settings, rules) != channel:
+        return None
+    # On a site's own server, a name such as `main` is the site's channel.
+    if config.address(channel) != channel and channel.partition("/")[0] not in ("defaults", *rules[VENDORS]):
         return None
     if "://" in channel:
         # Exported files spell well-known channels as addresses, on the host of the default channel.
@@ -69,7 +72,7 @@ def choose_channels(listed: Sequence[str], settings: Settings, rules: Rules, con
             "defaults" if config.default_channels else DEFAULT
         ]
     names = members_of(names, config)
-    kept = [name for name in names if not replaced(name, settings, rules)]
+    kept = [name for name in names if not replaced(name, settings, rules, config)]
     if settings.channel or not kept or kept != names:
         kept.append(DEFAULT)
     own = members_of(settings.channel, config) or [DEFAULT]

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from gpuresolve.fetch.conda.condarc import CondaConfig, read_config
 from gpuresolve.fetch.session import Session
-from gpuresolve.model.plan import Plan
+from gpuresolve.model.plan import Artifact, Plan
 
 
 def config_of(session: Session) -> CondaConfig:
@@ -36,7 +36,11 @@ def session_for_channels(session: Session, config: CondaConfig, urls: Iterable[s
 
 def session_for_packages(session: Session, plan: Plan) -> Session:
     """The session in which to fetch a plan's conda packages."""
-    urls = [package.file.url for package in plan.packages if package.record is not None and package.file]
+    return session_for_files(session, (package.file for package in plan.packages if package.record and package.file))
+
+
+def session_for_files(session: Session, conda_files: Iterable[Artifact]) -> Session:
+    urls = [file.url for file in conda_files]
     if not urls:
         return session
     config = config_of(session)

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 
-from rattler import RepoDataRecord
+from rattler import PrefixRecord, RepoDataRecord
 
-from gpuresolve.fetch.conda.records import name_in
+from gpuresolve.fetch.conda.records import name_in, name_of
+from gpuresolve.fetch.inspection import Inspector
+from gpuresolve.fetch.session import Session
+from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.plan import Basis
+from gpuresolve.model.request import Request
 from gpuresolve.resolver.conda.builds import Builds
+from gpuresolve.resolver.conda.scanning import scan_package
 from gpuresolve.resolver.ranking import dependencies_of
 
-UNCHECKED_REASON = "the variant index has no record of it, and conda packages are not read while solving"
+UNCHECKED_REASON = "the variant index has no record of it, and only an install reads conda packages"
 #: conda-forge's names for the parts of the vendors' toolkits, which serve every GPU of their release.
 _TOOLKIT_PREFIXES = ("cuda-", "cudatoolkit", "libnv", "libnpp", "libcuobj", "gds-", "nsight-", "hip-", "rocm-")
+#: These are a sign of GPU code in a package that names no release of a toolkit.
+_GPU_DEPENDENCIES = frozenset(("__cuda", "cuda-cudart", "cuda-nvrtc", "libcublas", "libcufft", "cudnn", "libcudnn"))
 #: A package this small only pins others.
 _METAPACKAGE_BYTES = 64 << 10
 
@@ -22,14 +29,32 @@ def bases(records: Mapping[str, RepoDataRecord], builds: Builds) -> dict[str, Ba
     def direct(name: str) -> Iterable[str]:
         return (dependency for dependency in map(name_in, records[name].depends) if dependency in records)
 
-    known = builds.names & records.keys()
+    known = builds.listed & records.keys()
     covered = known.union(*(dependencies_of(name, direct) for name in known))
 
     def basis(name: str, record: RepoDataRecord) -> Basis:
         build, is_pure = builds.of(record), record.subdir == "noarch"
-        if build is None or build.runtime is None or not build.runtime.is_gpu:
-            return "no-gpu-code" if is_pure else "no-sign"
+        if record.file_name in builds.scans:
+            return "measured"
+        is_for_gpu = bool(build and build.runtime and build.runtime.is_gpu)
         is_metapackage = is_pure or 0 < (record.size or 0) < _METAPACKAGE_BYTES
-        return build.origin if name in covered or is_metapackage or name.startswith(_TOOLKIT_PREFIXES) else "unchecked"
+        has_sign = is_for_gpu or _GPU_DEPENDENCIES.intersection(map(name_in, record.depends))
+        if has_sign and not (name in covered or is_metapackage or name.startswith(_TOOLKIT_PREFIXES)):
+            return "unchecked"
+        return build.origin if build and is_for_gpu else "no-gpu-code" if is_pure else "no-sign"
 
     return {name: basis(name, record) for name, record in records.items()}
+
+
+def scan_installed(request: Request, session: Session) -> dict[str, Scan]:
+    """The scans of the prefix's packages that would otherwise be unchecked, by file name."""
+    records = {name_of(record): record for record in request.conda_prefix.records}
+    if not (records and request.prefix and any(target.kinds for target in request.targets)):
+        return {}
+    platform, inspector, scans = request.targets[0].platform, Inspector(session), {}
+    for name, basis in bases(records, Builds(platform, session.rules, session.index)).items():
+        if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
+            paths = map(str, record.files)
+            if scan := scan_package(record, request.prefix, paths, platform, inspector, session.rules):
+                scans[record.file_name] = scan
+    return scans

@@ -1,5 +1,6 @@
 """The GPU facts of conda records: from the variant index, else from a recipe, else from the nearest release."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from packaging.version import Version
@@ -8,6 +9,8 @@ from rattler import RepoDataRecord
 from gpuresolve.compat.vendors.cuda import compiler_knows, split_sm
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.conda_scan import Scan
+from gpuresolve.resolver.conda.scanning import nearest_scan
 from gpuresolve.rules.conda import CONDA, library_keys
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.index import VariantIndex
@@ -21,11 +24,17 @@ _ARM_VARIANT = "arm-variant"
 class Builds:
     """For one platform, such as `linux-x86_64`. It needs no network, so it serves installed records too."""
 
-    def __init__(self, platform: str, rules: Rules, index: VariantIndex) -> None:
+    def __init__(
+        self, platform: str, rules: Rules, index: VariantIndex, scans: Mapping[str, Scan] | None = None
+    ) -> None:
+        """`scans` holds what this run has read from packages' own files, by file name."""
+        self.scans = dict(scans or {})
         self._platform, self._index, self._rules = platform, index, rules
         self.keys = library_keys(rules)
+        #: The packages that the rules or the index know.
+        self.listed = {*self.keys, *index.names("conda")}
         #: The packages of which more can be known than their runtime.
-        self.names = {*self.keys, *index.names("conda")}
+        self.names = self.listed | {name_of(scan.record) for scan in self.scans.values() if scan.build.has_device_code}
         #: By file: the release whose measurement stands for one that has none.
         self.inferred_from: dict[str, Version] = {}
         self._known: dict[str, Build | None] = {}
@@ -46,6 +55,10 @@ class Builds:
     def learn(self, record: RepoDataRecord, build: Build) -> None:
         self._known[record.url] = build
 
+    def gpu_is_optional(self, record: RepoDataRecord) -> bool:
+        scan = nearest_scan(record, self.scans) if self.scans else None
+        return bool(scan and scan.gpu_is_optional)
+
     def library(self, name: str) -> Library | None:
         return self._rules[LIBRARIES].get(self.keys.get(name, ""))
 
@@ -56,9 +69,11 @@ class Builds:
 
     def _find(self, record: RepoDataRecord) -> Build | None:
         name, runtime, digest = name_of(record), declared_runtime(record), record.sha256
+        if self.scans and (scan := nearest_scan(record, self.scans)):
+            return scan.build if record.file_name in self.scans else replace(scan.build, origin="inferred")
         if runtime is None:
             return Build(CPU) if self.is_framework(name) else None
-        if name not in self.names:
+        if name not in self.listed:
             return Build(runtime, origin="inferred")
         library = self.library(name)
         if library and library.role == "compiler":

@@ -12,6 +12,7 @@ from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
+from gpuresolve.resolver.conda.basis import scan_installed
 from gpuresolve.resolver.conda.decisions import Decisions
 from gpuresolve.resolver.conda.request import CondaRequest
 from gpuresolve.resolver.conda.specs import CondaSpec
@@ -53,6 +54,7 @@ class Candidates:
             names,
             records,
             self._plain_packages(),
+            scan_installed(request, session) | session.conda_scans,
         )
         self.stand_ins = StandIns(request.targets, catalog, self.decisions, session.settings, session.rules)
 

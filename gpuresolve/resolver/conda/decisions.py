@@ -15,10 +15,11 @@ from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import admits, declared_runtime, name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.builds import Builds
-from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION
+from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, jit_keys
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.loader import Rules
@@ -40,6 +41,7 @@ class Decisions:
         asked: Collection[str],
         installed: Sequence[RepoDataRecord],
         plain: Collection[str] = (),
+        scans: Mapping[str, Scan] | None = None,
     ) -> None:
         """`asked` names the packages of the request; `installed` holds those of the prefix.
 
@@ -47,7 +49,7 @@ class Decisions:
         """
         self.plain = plain
         self._targets, self._catalog, self._rules = targets, catalog, rules
-        self.builds = Builds(targets[0].platform, rules, index)
+        self.builds = Builds(targets[0].platform, rules, index, scans)
         self._asked = set(map(self.key, asked))
         self._policy = Policy(rules, settings.allow)
         self._installed = {record.file_name for record in installed}
@@ -96,11 +98,12 @@ class Decisions:
             # rattler takes the newest record that it is given, so a waived dependency is offered only as a last resort.
             required_by_allowed=self.is_allowed(name) and not self._has_compatible_build(name, runtime),
             unused=record.file_name in self._installed and not self.is_asked(name),
+            runs_on_cpu=self.builds.gpu_is_optional(record),
         )
 
     def too_new_compilers(self, records: Mapping[str, RepoDataRecord]) -> dict[str, Decision]:
         """The compilers in a solution that are newer than the driver, where another package hands it their PTX."""
-        capped = capped_compilers(map(self.builds.keys.get, records), records, self._rules)
+        capped = capped_compilers(jit_keys(records, self._rules), records, self._rules)
         rules = [self._rules[CONDA].get(key) for key in capped]
         names = {name for rule in rules if rule for name in (*rule.packages, *([BUNDLE] if rule.bundled else []))}
         decisions = {}

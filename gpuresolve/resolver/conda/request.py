@@ -98,25 +98,24 @@ def _settle_channels(
         parsed.notes.append(f"using the channels {', '.join(map(redact, parsed.channels))} (from {origin})")
     instead = ", ".join(map(redact, settings.channel or [DEFAULT]))
     for name in dict.fromkeys(members_of([*listed, *(root.channel for root in parsed.roots if root.channel)], config)):
-        if (why := replaced(name, settings, rules)) and name not in settings.channel:
+        if (why := replaced(name, settings, rules, config)) and name not in settings.channel:
             parsed.foreign_builds = True
             parsed.warnings.append(f"the {name} channel {why}; {instead} is used in its place")
             if label := re.search(r"/label/cuda-(\d+)\.(\d+)", name):
                 hints.append(RuntimeHint(Runtime("cuda", (int(label[1]), int(label[2]))), name))
     for name in settings.channel:
-        if why := replaced(name, settings, rules):
+        if why := replaced(name, settings, rules, config):
             parsed.warnings.append(f"the {name} channel {why}")
     parsed.roots = [
-        replace(root, channel=None)
-        if root.channel and _is_default(config.members(root.channel)[0], settings, rules)
-        else root
+        replace(root, channel=None) if root.channel and _is_default(root.channel, settings, rules, config) else root
         for root in parsed.roots
     ]
 
 
-def _is_default(channel: str, settings: Settings, rules: Rules) -> bool:
+def _is_default(channel: str, settings: Settings, rules: Rules, config: CondaConfig) -> bool:
     """Whether `channel::name` means no more than `name` from the channels that stand for the default."""
-    return bool(replaced(channel, settings, rules) or (channel == "conda-forge" and settings.channel))
+    is_replaced = all(replaced(member, settings, rules, config) for member in config.members(channel))
+    return bool(is_replaced or (channel == "conda-forge" and settings.channel))
 
 
 def _settle_runtime(

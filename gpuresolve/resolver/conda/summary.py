@@ -31,6 +31,8 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     warnings = [*candidates.conda_request.warnings, *_incompatibilities(solution, candidates)]
     warnings += [*_doubts(solution, solver, runtime), *_unused_local(solution, candidates)]
     notes = [*passed_over(solution, solver), *_inferences(solution, candidates), *_savings(solution, candidates)]
+    for remark, lost_gpu in _ruled_out_by_scans(solution, candidates):
+        (warnings if lost_gpu else notes).append(remark)
     return Plan(
         targets=tuple(_with_python(target, solution) for target in candidates.request.targets),
         runtime=runtime,
@@ -63,6 +65,7 @@ def _package(
         requested=requested,
         kept=bool(installed and is_same(record, installed)),
         basis=basis,
+        gpu_is_optional=candidates.decisions.builds.gpu_is_optional(record),
         unchecked_reason=UNCHECKED_REASON if basis == "unchecked" else None,
     )
 
@@ -134,6 +137,18 @@ def _inferences(solution: Solution, candidates: Candidates) -> Iterator[str]:
     for record in _one_of_each_library(solution, candidates):
         if record.url in inferred and solution.runtime != CPU:
             yield f"{subject(record, candidates)} is not measured; its GPUs are inferred from {inferred[record.url]}"
+
+
+def _ruled_out_by_scans(solution: Solution, candidates: Candidates) -> Iterator[tuple[str, bool]]:
+    """A sentence on each downloaded build that cannot run, and whether a CPU build took its place."""
+    decisions = candidates.decisions
+    for scan in decisions.builds.scans.values():
+        chosen, runtime = solution.records.get(name_of(scan.record)), scan.build.runtime
+        if chosen and runtime and (reasons := decisions.rejections(scan.record, runtime.line)):
+            lost_gpu = decisions.builds.of(chosen) is None
+            instead = f"the CPU build of {chosen.version}" if lost_gpu else f"{chosen.version} ({chosen.build})"
+            rejected = f"{subject(scan.record, candidates)} ({scan.record.build})"
+            yield f"{reasons[0].about(rejected)}; {instead} is used", lost_gpu
 
 
 def _savings(solution: Solution, candidates: Candidates) -> Iterator[str]:

@@ -1,0 +1,17 @@
+"""What was read from a conda package's own files."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpuresolve.model.build import Build
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
+
+
+@dataclass(frozen=True)
+class Scan:
+    record: "RepoDataRecord"
+    build: Build
+    #: The package also works on the CPU.
+    gpu_is_optional: bool

@@ -1,0 +1,46 @@
+"""Reads the GPU code of unpacked or installed conda packages that the variant index lacks."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from rattler import RepoDataRecord
+
+from gpuresolve.compat.gpu_use import gpu_is_optional
+from gpuresolve.fetch.conda.records import declared_runtime, name_of, version_of
+from gpuresolve.fetch.inspection import Inspector
+from gpuresolve.model.conda_scan import Scan
+from gpuresolve.model.linkage import BuildFacts
+from gpuresolve.rules.conda import wheel_library
+from gpuresolve.rules.loader import Rules
+
+
+def scan_package(
+    record: RepoDataRecord, folder: Path, paths: Iterable[str], platform: str, inspector: Inspector, rules: Rules
+) -> Scan | None:
+    """`paths` are the package's files, relative to `folder`. Returns None if they cannot be read."""
+    name, declared = name_of(record), declared_runtime(record)
+    files = {
+        path: folder / path for path in paths if os.path.isfile(folder / path) and not (folder / path).is_symlink()
+    }
+    sha256 = record.sha256.hex() if record.sha256 else None
+    # Under its own name it would be read by the rules for that project's wheels, which are laid out differently.
+    inspection = inspector.of_unpacked("conda-package", version_of(record), platform, files, sha256)
+    if inspection.basis == "unchecked" or inspection.facts is None:
+        return None
+    facts: BuildFacts = inspection.facts.for_runtime(declared) or inspection.facts
+    measured = facts.build.runtime
+    is_finer = measured and (declared is None or (measured.agrees(declared) and measured.release > declared.release))
+    # glibc is left to the record's own `__glibc`.
+    build = replace(facts.build, runtime=measured if is_finer else declared, glibc=None, origin="measured")
+    _, library = wheel_library(name, rules) or (None, None)
+    return Scan(record, build, gpu_is_optional(name, facts.linkage, library))
+
+
+def nearest_scan(record: RepoDataRecord, scans: Mapping[str, Scan]) -> Scan | None:
+    """The record's own scan, or that of another build for the same toolkit. `scans` is by file name."""
+    name, runtime = name_of(record), declared_runtime(record)
+    alike = [scan for scan in scans.values() if name_of(scan.record) == name]
+    alike = [scan for scan in alike if runtime and declared_runtime(scan.record) == runtime]
+    return scans.get(record.file_name) or min(alike, key=lambda scan: scan.record.version, default=None)
