@@ -54,3 +54,15 @@ def test_a_system_without_certificate_authorities_can_solve_and_install(install,
     for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(variable, raising=False)
     assert "Installed into env" in install("zlib", "--cpu").out
+
+
+@pytest.mark.parametrize("verify", ["ca.pem", "false"])
+def test_condarc_gives_the_authority_and_the_login(guarded, install, solve, cli, tmp_path, monkeypatch, verify):
+    monkeypatch.delenv("GPURESOLVE_CHANNEL")
+    monkeypatch.setattr("gpuresolve.fetch.conda.condarc._files", lambda: [tmp_path / "condarc"])
+    (tmp_path / "condarc").write_text(f"channels: [main]\nchannel_alias: {guarded[:-5]}\nssl_verify: {verify}")
+    assert "secret" not in install("zlib", "--cpu", "--retries", "0").err
+    solve("zlib", "--cpu", "-o", "pylock.toml")
+    assert "secret" not in (tmp_path / "pylock.toml").read_text() + (tmp_path / "env/conda-meta/history").read_text()
+    assert cli("install", "--lock", "pylock.toml", "--prefix", "other", "--no-cache").code == 0
+    assert cli("prefetch", "--backend", "conda", "zlib", "--cpu", "--no-cache", "-o", "bundle").code == 0
