@@ -8,9 +8,8 @@ from typing import Any
 from gpuresolve.model.plan import Plan
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format
-from gpuresolve.util.redaction import redact
 from gpuresolve.util.schema import decode, encode
-from gpuresolve.util.variable_names import is_variable_name, names_a_secret
+from gpuresolve.util.variable_names import is_secret, is_variable_name
 
 TOOL = "gpuresolve-variables"
 FORMAT = 1
@@ -23,10 +22,6 @@ class _Variables:
     values: dict[str, dict[str, str]] = field(default_factory=dict)
     #: The names of those that look like credentials, whose values are left out.
     withheld: tuple[str, ...] = ()
-
-
-def is_secret(name: str, value: str) -> bool:
-    return names_a_secret(name) or redact(value) != value
 
 
 def variables_table(plans: Sequence[Plan]) -> dict[str, Any]:
@@ -50,4 +45,4 @@ def with_variables(plan: Plan, tools: Mapping[str, Any], path: Path) -> Plan:
         if not is_variable_name(name) or "\0" in value:
             raise BadInput(f"{path}: tool.{TOOL}: no shell can hold the variable {name!r:.80}")
     unset = f"a lock holds no credentials, so set {', '.join(table.withheld)} of `variables:` yourself"
-    return replace(plan, variables=variables, warnings=(*plan.warnings, *([unset] if table.withheld else [])))
+    return replace(plan, variables=variables, notes=(*plan.notes, *([unset] if table.withheld else [])))

@@ -2,6 +2,8 @@
 
 import re
 
+from gpuresolve.util.redaction import redact
+
 _SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)", re.IGNORECASE)
 
 
@@ -10,5 +12,6 @@ def is_variable_name(name: str) -> bool:
     return name.isascii() and name.isidentifier()
 
 
-def names_a_secret(name: str) -> bool:
-    return bool(_SECRET.search(name))
+def is_secret(name: str, value: str) -> bool:
+    """Whether the variable looks like a credential, which no lock or image may hold."""
+    return bool(_SECRET.search(name)) or redact(value) != value

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from gpuresolve.fetch.conda.connection import session_for_files
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
 
@@ -24,7 +25,8 @@ class BundleLayout:
         for name, artifact in self.files.items():
             folders.setdefault(PurePosixPath(name).parent, []).append(artifact)
         for folder, artifacts in folders.items():
-            session.store.export(artifacts, self._folder / folder)
+            conda = [file for file in artifacts if file.filename.endswith((".conda", ".tar.bz2"))]
+            session_for_files(session, conda).store.export(artifacts, self._folder / folder)
 
     def _place(self, package: Package, subfolder: str | None) -> Package:
         file = package.file

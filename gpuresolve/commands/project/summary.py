@@ -17,7 +17,6 @@ from gpuresolve.commands.project.layout import Project, pinned_python
 from gpuresolve.commands.project.memory import RESOLVING, digest, target_settings_summary
 from gpuresolve.fetch.session import Session
 from gpuresolve.lock.team import Selection
-from gpuresolve.lock.variables import is_secret
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.settings import Settings, project_settings
@@ -28,6 +27,7 @@ from gpuresolve.util.files import read_text, read_toml
 from gpuresolve.util.redaction import redact
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
+from gpuresolve.util.variable_names import is_secret
 
 #: Settings that a requirements file or `[tool.uv]` adds to. They are cleared, so that only the files' part is seen.
 _FROM_FILES = (

@@ -17,6 +17,7 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
 from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.variable_names import is_secret
 
 # A path, an address or `name @ address`, which only pip's side can install.
 _FOR_PIP = re.compile(r"^[.~/]|\.(whl|zip|tar\.gz)$|@|^[\w+]+://(?!.*::)")
@@ -77,6 +78,8 @@ def read_request(
     _settle_channels(parsed, listed, hints, settings, rules, config)
     _settle_runtime(parsed, hints, request, settings, rules, reporter)
     _settle_python(parsed, request, settings)
+    if request.for_lock and (secrets := [name for name, value in parsed.variables.items() if is_secret(name, value)]):
+        parsed.warnings.append(f"a lock holds no credentials, so it leaves out {', '.join(secrets)} of `variables:`")
     if parsed.pins:
         parsed.notes.append(f"keeping to {', '.join(parsed.pins)} (pinned in {config.origins['pinned_packages']})")
     if parsed.archspec:
