@@ -1,7 +1,7 @@
 """Carries a plan out: the conda part, source builds, a scan of the wheels, their install, and a check of the result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -131,7 +131,10 @@ def _check(plan: Plan, environment: Environment, session: Session, changed: bool
     judge = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *waived))
     is_here = not names_a_target(session.settings) and _gpus_in_sight(plan, session.rules)
     # The machine's compilers have no bearing on what was just installed.
-    return diagnose(environment, None if is_here else plan.targets, judge, run=is_here and changed, compilers=False)
+    diagnosis = diagnose(
+        environment, None if is_here else plan.targets, judge, run=is_here and changed, compilers=False
+    )
+    return replace(diagnosis, findings=tuple(finding for finding in diagnosis.findings if not finding.quiet))
 
 
 def _gpus_in_sight(plan: Plan, rules: Rules) -> bool:

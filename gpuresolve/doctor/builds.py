@@ -191,14 +191,16 @@ def _finding(subjects: list[Subject], reason: Incompatibility, inventory: Invent
         message, remedy = f"{message} No release of it supports this GPU, so there is nothing to change.", None
     if isinstance(reason, incompatibilities.ArchUnsupported) and reason.arch.startswith("gfx"):
         message = _for_amd(message, first, reason.arch, inventory)
-    rejected = any(
+    decisions = [
         inventory.policy.decide(
             subject.package, subject.key, [reason], unused=not first.essential, runs_on_cpu=subject.runs_on_cpu
-        ).is_rejected
+        )
         for subject in subjects
-    )
+    ]
+    severity = error_if(any(decision.is_rejected for decision in decisions))
+    quiet = all(decision.quiet for decision in decisions)
     names = tuple(subject.package for subject in subjects)
-    return Finding(code, error_if(rejected), message, "", names, decided=True, remedy=remedy)
+    return Finding(code, severity, message, "", names, decided=True, remedy=remedy, quiet=quiet)
 
 
 def _no_release_supports(library: Library, inventory: Inventory) -> bool:

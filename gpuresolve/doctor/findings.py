@@ -50,6 +50,8 @@ class Finding:
     remedy: Remedy | None = None
     #: Whether `fix` was solved against the indexes. None for one that installs nothing, such as an `export`.
     solved: bool | None = None
+    #: The GPU lacks the feature anyway, so plans and installs do not mention it. Only `doctor` does.
+    quiet: bool = False
 
     def to_json(self) -> dict[str, Any]:
         keys = ("code", "severity", "message", "fix", "solved")

@@ -36,6 +36,9 @@ def check_agreement(cli, words, target, prefix=None):
         flags = [word for name in header.get("allowed", ()) for word in ("--allow", name)]
         flags += ["--cpu"] if header.get("cpu") else []
         findings = cli("doctor", "--prefix", prefix, "--target", target, "--json", *flags).json["findings"]
+        # Only `doctor` speaks of a feature that the GPU lacks anyway, since nothing can be done about it.
+        assert "nothing to change" not in replayed.out + replayed.err
+        findings = [finding for finding in findings if "nothing to change" not in finding["message"]]
         severities = {finding["severity"] for finding in findings if finding["code"] != "toolchain"}
         assert severities == ({"warning"} if _has_waiver(resolved.json) else set()), (words, target, findings)
     return resolved.json
