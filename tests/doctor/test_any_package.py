@@ -10,13 +10,13 @@ NO_GPU = "linux-x86_64-glibc+2.28"
 KEPT, GONE = "_ZN3c104keptEv", "_ZN3c104goneEv"
 
 
-def add_speech(site, init="", **fields):
+def add_speech(site, init="", name="speech", **fields):
     """Like CTranslate2, it links CUDA's runtime statically and opens cuBLAS by name."""
     files = library("speech.libs/libspeech.so", opens=["libcublas.so.12", "libnccl.so.2"], fatbin=fatbin("70 80 90"))
     files |= library(
         "speech/_ext.abi3.so", needs=["libspeech.so"], rpath="$ORIGIN/../speech.libs", defines=["PyInit_x"]
     )
-    return site.add("speech", "4.0", files | {"speech/__init__.py": init}, **fields)
+    return site.add(name, "4.0", files | {"speech/__init__.py": init}, **fields)
 
 
 def add_exporting_torch(site, *symbols, cuda="12.8"):
@@ -51,8 +51,13 @@ def test_a_package_that_knows_of_the_wheels_is_taken_to_find_them(site, doctor, 
 
 @pytest.mark.parametrize("target", ["driver+535-sm+60", "gfx+90a"])
 def test_a_package_that_also_works_on_the_cpu_gets_one_warning(site, doctor, target):
-    add_speech(site)
+    add_speech(site, name="ctranslate2")
     assert "It will run on the CPU only" in doctor(target).only("arch-unsupported", "warning")[0]
+
+
+def test_a_package_is_not_assumed_to_work_on_the_cpu(site, doctor):
+    add_speech(site)
+    assert "CPU" not in doctor("driver+535-sm+60").only("arch-unsupported")[0]
 
 
 def test_kernels_for_other_gpus(site, doctor):

@@ -73,10 +73,15 @@ def test_nothing_is_imported_without_run(site, doctor):
 
 
 def test_odd_packages_are_passed_over(site, doctor):
-    site.add("odd", "1.0", {"odd/libtext.so": "INPUT(-lc)", "odd/empty.so.1": "", "odd/cut.so": b"\x7fELF\2\1"})
+    site.add("odd", "1.0", {"odd/libtext.so": "INPUT(-lc)", "odd/empty.so.1": ""})
     site.add("cupy-cuda12x", "14.2.0")
     (site.folder / "cupy_cuda12x-14.2.0.dist-info/RECORD").write_bytes(b'\xff\0"a.so,\n\n,,,,\nx\0y.so,,\n')
     assert doctor().findings == []
+
+
+def test_a_truncated_library_is_named_as_unchecked(site, doctor):
+    site.add("odd", "1.0", {"odd/cut.so": b"\x7fELF\2\1"})
+    assert "cut.so is truncated or damaged" in doctor().only("unchecked", "warning")[0]
 
 
 def test_the_cache_does_not_outlive_a_change(site, doctor):
