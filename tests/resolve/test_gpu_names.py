@@ -142,3 +142,11 @@ def test_retargeting_keeps_the_pins_of_packages_that_are_used_for_their_own_sake
     frozen = tmp_path / "frozen.txt"
     frozen.write_text("torch==2.8.0+cu118\n" + "".join(f"{name}=={version}\n" for name, version in pins.items()))
     assert versions(resolve(CUDA_12, "-r", str(frozen), "--retarget")) == {"torch": "2.8.0", **pins}
+
+
+def test_openmm_gets_the_plug_in_of_its_own_release(index, resolve):
+    files = {"libOpenMMCUDA.so": cuda_library("80", toolkit="12.0")}
+    for version in ("9.0", "9.1"):
+        index.add("openmm", version, requires=["openmm-cuda-12; extra == 'cuda12'"])
+        index.add("openmm-cuda-12", version, tag="py3-none-manylinux_2_28_x86_64", files=files)
+    assert versions(resolve(CUDA_12, "openmm==9.0")) == {"openmm": "9.0", "openmm-cuda-12": "9.0"}
