@@ -18,9 +18,9 @@ from gpuresolve.rules.measure import METHODS, PROJECTS, WHOLE, Method, Projects,
 from gpuresolve.rules.sonames import SONAMES, without_runtime_suffix
 
 # An auditwheel copy has a hash in its name. HIP's soname stopped following ROCm's major with ROCm 10.
-_CUDART = re.compile(r"libcudart[\w.-]*\.so\.(\d\d)\b")
-_CUDA_LINK = re.compile(r"lib(cuda|c10_cuda|cublas|nvrtc)\b")
-_ROCM_LINK = re.compile(r"lib(amdhip64|c10_hip|hsa-runtime64)\b")
+_CUDART = re.compile(r"(?:libcudart[\w.-]*\.so\.(?=\d\d\b)|cudart64_(?=1\d))(\d\d)")
+_CUDA_LINK = re.compile(r"lib(cuda|c10_cuda|cublas|nvrtc)\b|(nvcuda|c10_cuda)\.dll|(cublas|nvrtc)64_")
+_ROCM_LINK = re.compile(r"lib(amdhip64|c10_hip|hsa-runtime64)\b|amdhip64|c10_hip\.dll")
 
 
 @dataclass(frozen=True)

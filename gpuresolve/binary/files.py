@@ -1,15 +1,12 @@
 """Recognises one file by its first bytes, and reports on it."""
 
-import struct
-
-from gpuresolve.binary import amd, elf, nvidia
+from gpuresolve.binary import amd, elf, nvidia, pe
 from gpuresolve.binary.region import Region
 from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.torch_symbols import read_symbols
 
-_PE_MAGIC = b"MZ\x90\0"
 #: How each kind of file that can hold GPU code begins.
-MAGICS = (elf.MAGIC, _PE_MAGIC, nvidia.MAGIC, amd.BUNDLE_MAGIC, amd.COMPRESSED_MAGIC, amd.KPACK_MAGIC)
+MAGICS = (elf.MAGIC, *pe.MAGICS, nvidia.MAGIC, amd.BUNDLE_MAGIC, amd.COMPRESSED_MAGIC, amd.KPACK_MAGIC)
 MAGIC_LENGTH = max(map(len, MAGICS))
 
 
@@ -18,9 +15,8 @@ def report_on(file: Region, path: str, *, opened: bool) -> FileReport | None:
     head = file.peek(0, MAGIC_LENGTH)
     if head.startswith(elf.MAGIC):
         return _elf(elf.ElfFile(file), path, opened)
-    if head.startswith(_PE_MAGIC):
-        sections = _pe_sections(file)
-        return FileReport(path, gfx=amd.read_bundles(_of(sections, amd.SECTIONS)), **vars(_nvidia_code(sections)))
+    if head.startswith(pe.MAGICS):
+        return _pe(pe.PeFile(file), path)
     if head.startswith(nvidia.MAGIC):
         return FileReport(path, "device", **vars(nvidia.read_fatbins([file])))
     if head.startswith((amd.BUNDLE_MAGIC, amd.COMPRESSED_MAGIC)):
@@ -58,13 +54,12 @@ def _of(sections: dict[str, Region], names: tuple[str, ...]) -> list[Region]:
     return [sections[name] for name in names if name in sections]
 
 
-def _pe_sections(file: Region) -> dict[str, Region]:
-    (header,) = file.unpack("<I", 0x3C, "the DOS header")
-    magic, count, optional = file.unpack("<4s2xH12xH2x", header, "the PE header")
-    if magic != b"PE\0\0":
-        raise file.malformed("the PE header is missing")
-    table = file.read(header + 24 + optional, count * 40, "the section table")
-    return {
-        name.rstrip(b"\0").decode(errors="replace"): file.part(offset, size, "a section")
-        for name, size, offset in struct.iter_unpack("<8s8xII16x", table)
-    }
+def _pe(file: pe.PeFile, path: str) -> FileReport:
+    return FileReport(
+        path,
+        **vars(nvidia.read_fatbins(file.sections_named(nvidia.SECTIONS))),
+        gfx=amd.read_bundles(file.sections_named(amd.SECTIONS)),
+        needed=file.imports(),
+        opened=file.delay_imports(),
+        is_module=file.is_python_module(),
+    )

@@ -24,7 +24,12 @@ from gpuresolve.rules.torch_exports import symbol_hash
 _SIDE_SHARE, _MANY_KERNELS = 0.1, 10
 _NATIVE = re.compile(r"\.(so(\.[\w.]+)?|pyd|dll)$")
 _DEVICE_FILES = {".cubin": "cuda", ".fatbin": "cuda", ".hsaco": "rocm", ".kpack": "rocm"}
-_TORCH_GPU_LIBRARIES = {"libc10_cuda.so": "cuda", "libc10_hip.so": "rocm"}
+_TORCH_GPU_LIBRARIES = {
+    "libc10_cuda.so": "cuda",
+    "libc10_hip.so": "rocm",
+    "c10_cuda.dll": "cuda",
+    "c10_hip.dll": "rocm",
+}
 #: A name that the program completes as it runs.
 _TEMPLATE = re.compile(r"|.*[%{].*")
 #: bitsandbytes writes ROCm 7.14 as `rocm714`, and Intel's releases by their years.
@@ -234,6 +239,8 @@ class _Wheel:
             name
             for name, soname in self._vendors(links | opened).items()
             if soname.rule.role != "driver" and not soname.is_renamed and self._is_for(soname, runtime)
+            # Where Windows would find a DLL is not modelled, so none is asked for.
+            if not soname.is_dll
             if (name in links and (soname.rule.role != "add-on" or name in beside_kernels))
             or (soname.rule.role == "core" and soname.version and self._is_only_way(soname))
         }
@@ -264,7 +271,7 @@ class _Wheel:
         linked = {name for report in self._reports for name in report.needed}
         for soname in self._vendors(linked & self._held).values():
             major, pattern = (soname.version or "0").partition(".")[0], soname.rule.front_for
-            if pattern and soname.is_renamed and not fnmatch.filter(self._held, pattern):
+            if pattern and soname.is_renamed and not soname.is_dll and not fnmatch.filter(self._held, pattern):
                 yield f"{soname.stem}.so.{major}"
 
     def _is_plugin(self) -> bool:

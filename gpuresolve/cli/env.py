@@ -13,7 +13,12 @@ from gpuresolve.host.local.shells import SHELLS, script
 
 
 @click.command("env")
-@click.option("--shell", type=click.Choice(list(SHELLS)), default="sh", help="Whose syntax to use. Default: sh.")
+@click.option(
+    "--shell",
+    type=click.Choice(list(SHELLS)),
+    default="powershell" if os.name == "nt" else "sh",
+    help="Whose syntax to use. Default: sh; on Windows, powershell.",
+)
 @click.option(
     "--format",
     type=click.Choice(["shell", *FORMATS]),
@@ -31,6 +36,7 @@ def command(shell: str, format: str, as_json: bool, **flags: Any) -> None:
       eval "$(gpuresolve env)"
       gpuresolve env --shell fish | source
       eval "`gpuresolve env --shell csh`"
+      gpuresolve env --shell powershell | Out-String | Invoke-Expression
       gpuresolve env --format modulefile > modulefiles/torch/2.10
     """
     from gpuresolve.host.local.variables import variables_here

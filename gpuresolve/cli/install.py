@@ -67,6 +67,8 @@ def _outcome(done: "Installation") -> str:
         return f"{'Installed into' if done.changed else 'Nothing to change in'} {place}, but the check of it failed:"
     if not done.changed:
         return f"Nothing to change in {place}"
+    if os.name == "nt" and (place / "Scripts" / "activate.bat").exists():
+        return f"Installed into {place}; to use it, run {place / 'Scripts' / 'activate'}"
     activate = place / "bin" / "activate"
     is_active = str(done.prefix) in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"))
     use = (

@@ -15,7 +15,7 @@ from gpuresolve.util.errors import BadInput
 @prefix_option
 @target_options
 @common_options
-def command(arguments: tuple[str, ...], **flags: Any) -> None:
+def command(arguments: tuple[str, ...], **flags: Any) -> int:
     """Run a command under the variables that `env` prints. Its exit code is the command's.
 
     \b
@@ -26,6 +26,10 @@ def command(arguments: tuple[str, ...], **flags: Any) -> None:
     from gpuresolve.host.local.variables import variables_here
 
     environ = os.environ | variables_here(session_of(flags), compiles=may_compile(arguments))
+    if os.name == "nt":
+        from gpuresolve.cli.windows_run import run_child
+
+        return run_child(arguments, environ)
     # Nothing is cleaned up after an exec, and the cache may be a temporary one.
     click.get_current_context().close()
     # Python ignores these signals, and the command must not inherit that.

@@ -20,6 +20,7 @@ from gpuresolve.util.lenient import lenient_requirement
 SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 # A RECORD can have tens of thousands of lines. Finding the few that matter is far cheaper than parsing all as CSV.
 _RECORD_ENTRY = re.compile(rb'\.so(?:\.\d+)*(?="?,)')
+_RECORD_DLL = re.compile(rb'\.(?:dll|pyd)(?="?,)')
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class Distribution:
     def place(self) -> str:
         """Where its binaries are: of several top-level folders, the one that has the most."""
         folders: dict[str, list[str]] = defaultdict(list)
-        for path in (path for path in self.shared_objects if ".libs/" not in path):
+        for path in (path for path in self.binaries if f".libs{os.sep}" not in path):
             folders[os.path.relpath(path, self.site).partition(os.sep)[0]].append(path)
         fullest = max(folders, key=lambda folder: len(folders[folder]), default=None)
         return str(self.info) if fullest is None else os.path.commonpath(folders[fullest])
@@ -92,10 +93,16 @@ class Distribution:
 
     @cached_property
     def shared_objects(self) -> tuple[str, ...]:
-        if self.listed is not None:
-            return self.listed
+        return self._recorded(_RECORD_ENTRY) if self.listed is None else self.listed
+
+    @cached_property
+    def binaries(self) -> tuple[str, ...]:
+        """Its shared objects, or if it was built for Windows its DLLs."""
+        return self.shared_objects or self._recorded(_RECORD_DLL)
+
+    def _recorded(self, ending: re.Pattern[bytes]) -> tuple[str, ...]:
         record = self.record
-        lines = (record[record.rfind(b"\n", 0, end.start()) + 1 : end.end()] for end in _RECORD_ENTRY.finditer(record))
+        lines = (record[record.rfind(b"\n", 0, end.start()) + 1 : end.end()] for end in ending.finditer(record))
         return tuple(
             os.path.normpath(self.site / os.fsdecode(line.removeprefix(b'"'))) for line in lines if b"\0" not in line
         )

@@ -139,6 +139,7 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
     yield from missing.unresolved(programs, replaced, inventory)
     yield from duplicates.copies(programs, inventory)
     yield from extensions.unchecked(inventory)
+    yield from system.not_modelled_on_windows(inventory)
 
 
 def _packages_in(findings: Sequence[Finding]) -> set[str]:

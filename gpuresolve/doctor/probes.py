@@ -46,7 +46,7 @@ class Probes:
         """What its binaries hold and need. Frameworks, vendors' libraries and well-known CPU packages are not read."""
         if distribution not in self._inspections:
             rules, name = self._session.rules, distribution.name
-            is_pure = bool(distribution.record) and not distribution.shared_objects
+            is_pure = bool(distribution.record) and not distribution.binaries
             is_read = distribution.listed is None and not (
                 is_pure or distribution.stand_in or is_cpu_project(name, rules)
             )
@@ -109,18 +109,14 @@ class Probes:
 
             arguments = (distribution.info, distribution.name, distribution.version, self._platform, self._session)
             build = probe_installed(*arguments)
-            if (
-                distribution.shared_objects
-                and distribution.role not in ("binding", "compiler")
-                and _lacks_coverage(build)
-            ):
+            if distribution.binaries and distribution.role not in ("binding", "compiler") and _lacks_coverage(build):
                 build = probe_installed(*arguments, deep=True) or build
             return build or Build(distribution.implied_runtime)
 
         content = hashlib.sha256(_PARTICULAR.sub(b"", b"\n" + distribution.record)).hexdigest()
         question = ("installed", str(distribution), self._platform, content)
         indexes = [str(record_file(folder, distribution.name)) for folder in self._session.index.folders]
-        build = self._remembered(Build, question, [*distribution.shared_objects, *indexes], probe)
+        build = self._remembered(Build, question, [*distribution.binaries, *indexes], probe)
         return build or Build(distribution.implied_runtime)
 
     def _remembered(self, kind: type[T], question: object, paths: Iterable[str], answer: Callable[[], T]) -> T | None:

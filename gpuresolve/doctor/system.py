@@ -38,6 +38,16 @@ def for_another_processor(inventory: Inventory) -> Iterator[Finding]:
         )
 
 
+def not_modelled_on_windows(inventory: Inventory) -> Iterator[Finding]:
+    is_windows = any(target.os == "windows" for target in inventory.targets)
+    if is_windows and inventory.wants_gpu and any(package.binaries for package in inventory.distributions):
+        message = (
+            "On Windows, builds are checked against the GPUs and the driver. These are not checked: whether each DLL"
+            " is found and which copy loads, the Visual C++ runtime, an extension's symbols from torch, and compilers."
+        )
+        yield Finding("unchecked", "warning", message, "")
+
+
 def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """One finding for all packages, since they share one fix."""
     failing: list[tuple[Distribution, SharedObject, Incompatibility]] = []

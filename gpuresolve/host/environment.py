@@ -23,7 +23,8 @@ PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 _PYTHONS = (PYTHON, "bin/python3", "python.exe")
 _VITAL = re.compile(
     r"pyvenv\.cfg|lib(64)?|conda-meta(/.*)?|((bin|Scripts)/)?pythonw?[\d.]*t?(\.exe)?|lib(64)?/libpython[\d.]+t?\.[^/]+"
-    r"|(bin|Scripts)/([aA]|dea)ctivate(\.(csh|fish|ps1|bat))?"
+    r"|(bin|Scripts)/([aA]|dea)ctivate(\.(csh|fish|ps1|bat))?",
+    re.IGNORECASE if os.name == "nt" else 0,
 )
 
 

@@ -1,5 +1,6 @@
 """Writes a prefix into scripts so that it stays text, whatever characters it holds."""
 
+import os
 import re
 import shlex
 
@@ -8,6 +9,8 @@ _LONGEST_SHEBANG = 127
 
 def shebang(python: str) -> str:
     """The first lines of a script that `python` runs, without the last line break."""
+    if os.name == "nt":
+        return f'#!"{python}"' if " " in python else f"#!{python}"
     if len(python.encode()) + 3 <= _LONGEST_SHEBANG and not re.search(r"\s", python):
         return f"#!{python}"
     return f"#!/bin/sh\n'''exec' {quote_for_shebang(python)} \"$0\" \"$@\"\n' '''"

@@ -23,8 +23,8 @@ from gpuresolve.installer.quoting import shebang
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import Reporter
 
-#: Another filesystem; another user's file; too many links; a filesystem without links.
-_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES)
+#: Another filesystem; another user's file; too many links; a filesystem without links. Windows says EINVAL.
+_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES, errno.EINVAL)
 _LINKERS, _BATCH = 4, 250
 
 Row = tuple[str, str, int | str]
@@ -114,7 +114,7 @@ class Stage:
 
     def _launcher(self, script: Script) -> tuple[str, bytes]:
         if (kind := get_launcher_kind()) != "posix":
-            return script.generate(str(self._scheme.python), kind)
+            return script.generate(shebang(str(self._scheme.python)).removeprefix("#!"), kind)
         # installer's own first lines break on a backslash or a tab in the path.
         name, data = script.generate("python", kind)
         return name, shebang(str(self._scheme.python)).encode() + data.removeprefix(b"#!python")

@@ -122,6 +122,7 @@ def _write_prefix(script: Path, prefix: Path) -> None:
     """venv pastes the path between double quotes or, in later releases, quotes it for sh whatever the shell is."""
     text = os.fsdecode(script.read_bytes())
     if script.suffix == ".bat":
+        text = re.sub(r"set (\w+=__PREFIX__)", r'set "\1"', text)
         text = text.replace("__PREFIX__", str(prefix).replace("%", "%%"))
     else:
         text = re.sub(r'("?)__PREFIX__\1', lambda _: quote_for_activate(str(prefix), script.suffix), text)

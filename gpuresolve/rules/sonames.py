@@ -11,6 +11,9 @@ from gpuresolve.rules.loader import Rules, Section
 
 # auditwheel renames its copies to `libcudart-5a077122.so.12.0.107`, and torchvision to `libcudart.3eda8113.so.13`.
 _NAME = re.compile(r"(?P<stem>lib[\w+-]+?)(?P<hash>(?:[-.][0-9a-f]{8})*)\.so(?:\.(?P<version>.*))?")
+# `cublas64_12.dll`, `nvrtc64_120_0.dll`, `nvJitLink_120_0.dll`; delvewheel adds a hash to its copies.
+_DLL = re.compile(r"(?P<stem>[\w-]+?)(?:_(?P<version>\d+)(?:_0)?)?(?P<hash>[-.][0-9a-f]{8,32})?\.(?i:dll)")
+_DRIVER_DLLS = {"nvcuda": "cuda", "nvml": "nvidia-ml"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Soname(NamedTuple):
     version: str | None
     #: Whether it has a hash in it, so that only the wheel that made the copy links it.
     is_renamed: bool
+    #: A DLL has the stem and the version that the library has on Linux.
+    is_dll: bool = False
 
     @property
     def runtimes(self) -> set[Runtime]:
@@ -67,6 +72,21 @@ def parse_soname(name: str, rules: Rules) -> Soname | None:
         for rule in rules[SONAMES].values():
             if _compiled(rule.stems).match(match["stem"]):
                 return Soname(rule, match["stem"], match["version"], bool(match["hash"]))
+    return _parse_dll(name, rules)
+
+
+def _parse_dll(name: str, rules: Rules) -> Soname | None:
+    match = _DLL.fullmatch(name)
+    if match is None:
+        return None
+    named = _DRIVER_DLLS.get(match["stem"].lower(), match["stem"])
+    # Three digits are a major and a minor release.
+    version = match["version"] and re.sub(r"^(\d\d)(\d)$", r"\1.\2", match["version"])
+    for stem in (f"lib{named.removesuffix('64')}", f"lib{named}"):
+        for rule in rules[SONAMES].values():
+            # The driver's `libcuda` is not any `cuda.dll`.
+            if _compiled(rule.stems).match(stem) and (rule.role != "driver" or match["stem"].lower().startswith("nv")):
+                return Soname(rule, stem, version, bool(match["hash"]), is_dll=True)
     return None
 
 

@@ -10,6 +10,8 @@ from gpuresolve.util.files import write_atomically
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+#: A file's type, and whether its owner may read and run it. Windows makes the last up from the name.
+_MODE_BITS = 0o170400 if os.name == "nt" else 0o170500
 
 
 class File(NamedTuple):
@@ -68,7 +70,7 @@ class Unpacked:
             for number, file in enumerate(files):
                 try:
                     status = os.lstat(start + file.path)
-                    if status.st_size != file.size or (status.st_mode ^ file.mode) & 0o170500:
+                    if status.st_size != file.size or (status.st_mode ^ file.mode) & _MODE_BITS:
                         return file.path
                     # Copying a cache, as CI and image layers do, changes times and nothing else.
                     is_retimed = status.st_mtime_ns != file.mtime_ns

@@ -1,4 +1,4 @@
-"""AMD's GPUs, from the kernel's KFD topology, which is there with no ROCm installed."""
+"""AMD's GPUs, from the kernel's KFD topology, which is there with no ROCm installed; on Windows, by their names."""
 
 import re
 from contextlib import suppress
@@ -21,6 +21,8 @@ _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def describe_amd(host_facts: HostFacts, rules: Rules, *, beside_nvidia: bool) -> Findings:
+    if host_facts.amd_adapters:
+        return _from_adapters(host_facts.amd_adapters, rules, beside_nvidia)
     findings = Findings()
     nodes = _from_topology(host_facts, rules)
     gpus = list(nodes.values())
@@ -41,6 +43,21 @@ def describe_amd(host_facts: HostFacts, rules: Rules, *, beside_nvidia: bool) ->
         findings.problems = list(dict.fromkeys(findings.problems))
         _add_rocm(host_facts, findings)
         findings.problems += _unusable(host_facts, findings.gpus)
+    return findings
+
+
+def _from_adapters(names: tuple[str, ...], rules: Rules, beside_nvidia: bool) -> Findings:
+    """Many processors call their graphics just `AMD Radeon Graphics`, so a name that is not known is no error."""
+    findings, via = Findings(), "the display adapter's name and the table of products"
+    for index, name in enumerate(names):
+        arch = _arch(None, name, rules)
+        findings.gpus.append(Gpu(name, arch, via, index, "", is_integrated(arch or "", rules)))
+    if beside_nvidia or any(gpu.arch and not gpu.integrated for gpu in findings.gpus):
+        _leave_out_integrated(findings, findings.gpus)
+        findings.gpus = [gpu for gpu in findings.gpus if gpu.arch]
+    elif unknown := [gpu for gpu in findings.gpus if not gpu.arch]:
+        message = f"the name {unknown[0].name!r} does not tell the GPU's architecture, so builds are not chosen for it"
+        findings.problems.append(Problem("unknown-gpu", message, "Name it, as in --gpu gfx1100.", "warning"))
     return findings
 
 

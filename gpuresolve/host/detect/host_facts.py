@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuresolve.host.detect import probe
+from gpuresolve.host.detect import probe, windows
 from gpuresolve.util.schema import decode
 
 
@@ -83,6 +83,8 @@ class HostFacts:
     answer: Answer = field(default_factory=Answer)
     module_on_disk: str = ""
     stuck_file: str | None = None
+    #: On Windows, the names of AMD's display adapters.
+    amd_adapters: tuple[str, ...] = ()
 
     def first(self, *paths: str) -> tuple[str, str]:
         """The first of these files that holds anything, and its text."""
@@ -112,4 +114,5 @@ def source_of(module: str) -> str:
 
 def gather_host_facts(root: Path | None, environ: Mapping[str, str] | None = None) -> HostFacts:
     folder, variables = str(root.absolute()) if root else None, None if environ is None else dict(environ)
-    return decode(HostFacts, probe.gather(folder, source_of("ask_driver"), variables), "the probe")
+    gathered = probe.gather(folder, source_of("ask_driver"), variables)
+    return decode(HostFacts, gathered | {"amd_adapters": [] if root else windows.amd_adapters()}, "the probe")

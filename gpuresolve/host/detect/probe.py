@@ -148,6 +148,8 @@ def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
     """Every copy of a library within the loader's reach: on LD_LIBRARY_PATH, in its cache, in its own folders."""
     if os.name == "nt":
         paths = [os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", name)]
+        # Drivers that were not installed through Windows' driver store keep NVML beside nvidia-smi.
+        paths.append(os.path.join(os.environ.get("PROGRAMW6432", "C:\\"), "NVIDIA Corporation", "NVSMI", name))
     else:
         paths = [os.path.abspath(os.path.join(folder, name)) for folder in (search.split(":") if search else ())]
         # The cache holds each path as plain text that ends in a zero byte.
@@ -162,7 +164,10 @@ def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
 
 def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
     """Query the driver in a child process, under a time limit. `busy` names a call that never returned."""
-    command = [sys.executable, "-I", "-S", "-c", question, NVML, CUDA]
+    names = [NVML, CUDA]
+    if os.name == "nt":
+        names = [next((file["path"] for file in libraries(Tree(""), name, "")), name) for name in names]
+    command = [sys.executable, "-I", "-S", "-c", question, *names]
     nothing = subprocess.DEVNULL
     child = subprocess.Popen(command, env=environ, stdin=nothing, stdout=subprocess.PIPE, stderr=nothing)
     answer: Any = {"busy": _STARTING}

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 
+from gpuresolve.host.local.windows_shells import for_cmd, for_powershell
 from gpuresolve.util.errors import BadInput
 
 
@@ -28,9 +29,12 @@ SHELLS: dict[str, Callable[[str, str], str]] = {
     **dict.fromkeys(("sh", "bash", "zsh"), _sh),
     "fish": _fish,
     **dict.fromkeys(("csh", "tcsh"), _csh),
+    **dict.fromkeys(("powershell", "pwsh"), for_powershell),
+    "cmd": for_cmd,
 }
 
 
 def script(variables: Mapping[str, str], shell: str) -> str:
-    """Each command ends in `;`, so that the text also works when a shell joins its lines."""
-    return "".join(f"{SHELLS[shell](name, value)};\n" for name, value in variables.items())
+    """Each command ends in `;`, so that the text also works when a shell joins its lines. cmd has no such mark."""
+    end = "\r\n" if shell == "cmd" else ";\n"
+    return "".join(f"{SHELLS[shell](name, value)}{end}" for name, value in variables.items())

@@ -40,6 +40,11 @@ def installing(
 ) -> Iterator[bool]:
     """Install the plan's conda packages, and yield whether anything changed. A failure in the block undoes it."""
     prefix = environment.prefix
+    if os.name == "nt":
+        raise BadInput(
+            "gpuresolve does not install conda packages on Windows; use --backend pypi, in a virtual environment"
+            " or in a prefix that conda made"
+        )
     if environment.exists and not environment.is_conda:
         raise BadInput(f"{prefix} is not a conda prefix, so it cannot hold conda packages; name another with --prefix")
     with locked(environment, store.reporter):

@@ -73,7 +73,7 @@ class Builds:
         return self._with(candidate, self.inspector.of_installed(name, version, self._platform, info))
 
     def _with(self, candidate: Candidate, inspection: Inspection) -> Candidate:
-        """What a DLL links is not read, so an empty list does not mean that it needs nothing."""
+        """Which package supplies a DLL is not known, so an empty list does not mean that it needs nothing."""
         inspected = _with_inspection(candidate, inspection)
         is_unknown = self._platform.startswith("windows") and not (inspected.linkage and inspected.linkage.variants)
         return replace(inspected, linkage=None) if is_unknown else inspected
