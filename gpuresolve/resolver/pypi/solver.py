@@ -162,6 +162,8 @@ class Solver:
 
     def _refined(self, look_ahead: LookAhead, pool: Executor) -> Solution | Failure:
         """Solve, and solve again if the first solution shows a better order or a limit on the compilers."""
+        if unfit := next(filter(self._is_unfit_pin, self.requirements), None):
+            return Failure(self, [Link(unfit, None)], {unfit.name: None})
         look_ahead.prefetch(self.requirements)
         self._keep_gpu_extras()
         depended_on = self._direct_dependencies()
@@ -184,6 +186,14 @@ class Solver:
             again = self._attempt(depended_on | indirect, look_ahead)
             return again if isinstance(again, Solution) else result
         return result
+
+    def _is_unfit_pin(self, root: Requirement) -> bool:
+        """An old framework is the commonest cause of a refusal, and shows before the rest of a long file is read."""
+        library = self.catalog.library(root.name)
+        if not (library and library.role in ("framework", "extension") and root.has_upper_bound):
+            return False
+        has_other_source = root.name in self.catalog.request.direct or root.name in library.provides.values()
+        return not has_other_source and self.best(root) is None
 
     def _runtime_for_variants(self, solution: Solution) -> Runtime | None:
         """Return torch's runtime if a package like bitsandbytes was judged by another library than it would load."""
