@@ -39,11 +39,6 @@ def telling(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     return [about_gpu for about_gpu in about_gpus if about_gpu.reason.blocker] or about_gpus or list(exclusions)
 
 
-def _blaming(roots: Sequence[CondaSpec], refusal: Unsolvable) -> Unsolvable:
-    refusal.culprits = tuple(canonicalize_name(name_in(root.typed)) for root in roots)
-    return refusal
-
-
 class _Explainer:
     def __init__(self, solver: Solver) -> None:
         self._solver, self._candidates, self._session = solver, solver.candidates, solver.candidates.session
@@ -92,7 +87,7 @@ class _Explainer:
         causes = [*self._lines(root, exclusions, MAX_LINES - 1), *self._about_local(telling(exclusions)[0].package)]
         if self._candidates.conda_request.hint and self._candidates.conda_request.hint != root.typed:
             causes.append(Cause("wish", f"{self._candidates.conda_request.hint} asks for {self._runtime.title}."))
-        return _blaming([root], Unsolvable(headline, causes, [exclusion.reason for exclusion in telling(exclusions)]))
+        return Unsolvable(headline, causes, [exclusion.reason for exclusion in telling(exclusions)])
 
     def clash(self) -> Unsolvable:
         """For packages that can each be had, but not together."""
@@ -112,7 +107,9 @@ class _Explainer:
         causes += (Cause("constraint", f"{text} must hold.") for text in self._solver.constraints[:2])
         causes.append(Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account."))
         together = " together" if len(subjects) > 1 else ""
-        return _blaming(roots, Unsolvable(f"{listed(subjects)} cannot be installed{together}", causes, reasons))
+        refusal = Unsolvable(f"{listed(subjects)} cannot be installed{together}", causes, reasons)
+        refusal.culprits = tuple(canonicalize_name(name_in(root.typed)) for root in roots)
+        return refusal
 
     def _unfit(
         self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities, runtime: Runtime
