@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from gpuresolve.fetch.conda.condarc import read_config
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.saved_targets import saved_targets
 from gpuresolve.host.target_option import describe
@@ -73,6 +74,10 @@ def configuration(session: Session) -> Configuration:
         elif name == "cache_dir":
             value = session.cache_dir
         settings.append(ConfiguredSetting(name.replace("_", "-"), redact_all(_shown(value)), tuple(sources)))
+    conda = read_config()
+    for name, origin in conda.origins.items():
+        if hasattr(conda, name):
+            settings.append(ConfiguredSetting(f"conda.{name}", redact_all(_shown(getattr(conda, name))), (origin,)))
     return Configuration(tuple(settings), _targets(session, origins), tuple(settings_files()))
 
 

@@ -76,12 +76,12 @@ def test_config_names_each_origin_and_no_secret(cli, monkeypatch):
     )
     project = write(Path("gpuresolve.toml").absolute(), 'mirrors.pytorch = "https://c.example"\nretries = 2')
     write(site.parent / "targets/hopper.json", '{"tag": "driver+580-sm+90"}')
-    monkeypatch.setenv("PIP_TIMEOUT", "30")
+    monkeypatch.setenv("PIP_TRUSTED_HOST", "d.example")
     result = cli("config", "--json", "--cache-dir", "/cache").json
     assert result["settings"]["retries"] == {"value": 2, "origins": [str(project)]}
     origins = {name: setting["origins"] for name, setting in result["settings"].items()}
     assert origins["mirrors"] == [str(site), str(project)]
-    assert [origins[name] for name in ("cache-dir", "index-url", "timeout", "local")] == [
+    assert [origins[name] for name in ("cache-dir", "index-url", "trusted-host", "local")] == [
         ["option"],
         ["GPURESOLVE_INDEX_URL"],
         ["pip's configuration"],

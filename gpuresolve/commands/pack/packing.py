@@ -20,6 +20,7 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment, locate
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import can_write, make_folder, read_json
+from gpuresolve.util.urls import local_path
 
 _FORMATS = {
     **dict.fromkeys((".sqsh", ".sqfs", ".squashfs"), "squashfs"),
@@ -27,6 +28,8 @@ _FORMATS = {
     **dict.fromkeys((".tar.gz", ".tgz"), "tar.gz"),
     ".tar.zst": "tar.zst",
 }
+#: Settings for compiling against a package, and descriptions of terminals.
+_SELDOM_READ = re.compile(r"/(pkgconfig|cmake|terminfo)/|(-config|Config\.sh|Makefile|\.orig|\.h|\.la)$")
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,14 @@ def pack(output: Path, session: Session, *, at: Path | None = None) -> Pack:
                 f"{what} cannot move, and must be at the same path wherever the pack is used: {listing(paths)}"
             )
     if tree.unmoved:
+        notable = sorted(tree.unmoved, key=lambda name: bool(_SELDOM_READ.search(name)))
         remedy = "" if at else "; --at DIR writes in the place where the pack will be used"
         reporter.warn(
             f"these files still hold their old path, so whatever reads it from them will look there:"
-            f" {listing(tree.unmoved)} (--json lists all){remedy}"
+            f" {listing(notable, limit=6)} (--json lists all){remedy}"
         )
+    if any(os.path.basename(name).startswith("libcrypto.") for name in tree.unmoved):
+        reporter.note("Python's ssl module will find its certificates only once the pack is activated")
     return Pack(output, format, output.stat().st_size, environment.prefix, tuple(needs), tuple(tree.unmoved))
 
 
@@ -115,8 +121,6 @@ def _needs(environment: Environment, base: BasePython | None, tree: PackTree) ->
 
 
 def _foreign_folders(environment: Environment) -> Iterator[str]:
-    from gpuresolve.util.urls import local_path
-
     prefix, site = Prefix(environment.prefix), environment.site_packages
     for folder in environment.interpreter.sys_path:
         if folder.name in ("site-packages", "dist-packages") and not prefix.relative(str(folder)):

@@ -41,6 +41,8 @@ class PackTree:
         prefix, is_carried = Prefix(environment.prefix), bool(base and base.files)
         room = _room_in_binaries(environment.prefix)
         for name in _entries(environment.prefix):
+            if is_carried and name.partition("/")[0] == CARRIED:
+                continue  # The environment came from a pack, and its Python is added below.
             is_interpreter = base and re.fullmatch(r"bin/(python[\d.]*t?|𝜋thon)", name)
             if base and is_interpreter and is_carried:
                 self._link(name, f"../{CARRIED}/{base.executable.relative_to(base.prefix)}")

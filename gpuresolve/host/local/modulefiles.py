@@ -34,7 +34,9 @@ def _is_search_path(name: str) -> bool:
 
 
 def _tcl(text: str) -> str:
-    return '"' + re.sub(r'[\\"$\[\]{}]', r"\\\g<0>", text) + '"'
+    """Tcl may read the file in another encoding than it was written in, so letters beyond ASCII go by number."""
+    escaped = re.sub(r'[\\"$\[\]{}]', r"\\\g<0>", text)
+    return '"' + re.sub(r"[\x80-\ud7ff]", lambda letter: f"\\u{ord(letter[0]):04x}", escaped) + '"'
 
 
 def _lua(text: str) -> str:
