@@ -235,18 +235,27 @@ class Inventory:
         return key in self.rules[STARTUPS] or key in self.rules[LAYOUTS] or key in self.rules[JITS]
 
     def _conda_packages(self) -> Iterator[Distribution]:
-        """The conda packages that have a `library` rule, except those that hold only headers."""
+        """The conda packages that have a `library` rule and hold more than headers, and others that need a GPU."""
         from gpuresolve.fetch.conda.records import name_of, version_of
         from gpuresolve.host.conda_prefix import META, installed_records
+        from gpuresolve.resolver.conda.basis import scan_installed
         from gpuresolve.resolver.conda.builds import Builds
         from gpuresolve.rules.conda import CONDA, library_keys
 
         prefix, keys = self.environment.prefix, library_keys(self.rules)
         site = self.environment.site_packages if self.environment.python else prefix
         builds = Builds(self.targets[0].platform, self.rules, self.session.index)
-        for record in installed_records(prefix):
+        records = installed_records(prefix)
+        scans = scan_installed(prefix, records, self.targets, self.session)
+        for record in records:
             key = keys.get(name := name_of(record))
-            if key and name in (self.rules[CONDA][key].code_in or (name,)):
+            scan = scans.get(record.file_name)
+            needs_gpu = scan and scan.build.has_device_code and not scan.gpu_is_optional
+            # A package that has a dist-info is scanned through that.
+            if scan and needs_gpu and not any(".dist-info" in str(path) for path in record.files):
+                info = prefix / META / f"{name}-{record.version}-{record.build}.json"
+                yield Distribution(name, version_of(record), info, site, conda=True, listed=(), build=scan.build)
+            elif key and name in (self.rules[CONDA][key].code_in or (name,)):
                 info = prefix / META / f"{name}-{record.version}-{record.build}.json"
                 files = tuple(str(prefix / path) for path in map(str, record.files) if SHARED_OBJECT.search(path))
                 library = self.rules[LIBRARIES].get(key)

@@ -69,3 +69,10 @@ def test_a_lock_is_refused_by_its_binaries(unmeasured, solve, cli):
 @pytest.mark.parametrize(("driver", "nvrtc"), [("535", "12.2.1"), ("575", "12.9.1")])
 def test_a_project_that_hands_the_driver_ptx_gets_no_newer_compiler(unmeasured, solve, driver, nvrtc):
     assert solve("openmm", "--gpu", "A100", "--driver", driver)["builds"]["cuda-nvrtc"].split()[0] == nvrtc
+
+
+def test_doctor_reaches_the_same_verdict(unmeasured, install, cli):
+    install("newonly", "--gpu", "A100", "--driver", "535")
+    result = cli("doctor", "--prefix", "env", *V100, "--json")
+    assert result.code == 1
+    assert any("newonly 1.0" in finding["message"] for finding in result.json["findings"])

@@ -1,6 +1,7 @@
 """Says what the verdict on each conda package rests on. Their archives are not read while solving."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from rattler import PrefixRecord, RepoDataRecord
 
@@ -9,7 +10,7 @@ from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.plan import Basis
-from gpuresolve.model.request import Request
+from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.builds import Builds
 from gpuresolve.resolver.conda.scanning import scan_package
 from gpuresolve.resolver.ranking import dependencies_of
@@ -46,15 +47,17 @@ def bases(records: Mapping[str, RepoDataRecord], builds: Builds) -> dict[str, Ba
     return {name: basis(name, record) for name, record in records.items()}
 
 
-def scan_installed(request: Request, session: Session) -> dict[str, Scan]:
-    """The scans of the prefix's packages that would otherwise be unchecked, by file name."""
-    records = {name_of(record): record for record in request.conda_prefix.records}
-    if not (records and request.prefix and any(target.kinds for target in request.targets)):
+def scan_installed(
+    prefix: Path | None, installed: Iterable[RepoDataRecord], targets: Sequence[Target], session: Session
+) -> dict[str, Scan]:
+    """The scans of a prefix's packages that would otherwise be unchecked, by file name."""
+    records = {name_of(record): record for record in installed}
+    if not (records and prefix and any(target.kinds for target in targets)):
         return {}
-    platform, inspector, scans = request.targets[0].platform, Inspector(session), {}
+    platform, inspector, scans = targets[0].platform, Inspector(session), {}
     for name, basis in bases(records, Builds(platform, session.rules, session.index)).items():
         if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
             paths = map(str, record.files)
-            if scan := scan_package(record, request.prefix, paths, platform, inspector, session.rules):
+            if scan := scan_package(record, prefix, paths, platform, inspector, session.rules):
                 scans[record.file_name] = scan
     return scans

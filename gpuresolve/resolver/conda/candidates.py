@@ -54,7 +54,7 @@ class Candidates:
             names,
             records,
             self._plain_packages(),
-            scan_installed(request, session) | session.conda_scans,
+            scan_installed(request.prefix, records, request.targets, session) | session.conda_scans,
         )
         self.stand_ins = StandIns(request.targets, catalog, self.decisions, session.settings, session.rules)
 

@@ -56,7 +56,10 @@ class CondaRequest:
 def read_request(
     request: Request, settings: Settings, rules: Rules, reporter: Reporter, config: CondaConfig
 ) -> CondaRequest:
-    parsed, inputs = CondaRequest(pins=config.pinned_packages, archspec=config.archspec), request.inputs
+    parsed, inputs = CondaRequest(), request.inputs
+    # The Pythons and compilers that gpuresolve fetches for itself are no environments of the user's.
+    if request.settings:
+        parsed.pins, parsed.archspec = config.pinned_packages, config.archspec
     listed: list[str] = []
     items: list[CondaSpec | RuntimeHint] = []
     for file in filter(is_environment_file, inputs.files):
