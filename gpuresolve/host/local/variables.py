@@ -189,7 +189,7 @@ class _Setup:
         self.values |= (dict.fromkeys(toolkit.sets_compiler, own) if own else {}) | chosen
         if home:
             self.folders.programs.append(home / "bin")
-        elif (homes or runtime.release) and not chosen:
+        elif (homes or runtime.release) and not chosen and os.name != "nt":
             self._compiler_reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
         header = self._rules[LAYOUTS][toolkit.anchor].header or ""
         if home := home or next((home for home in homes if (home / "include" / header).is_file()), None):
@@ -231,6 +231,7 @@ class _Setup:
         libraries = [root / "lib" for root in roots]
         self.folders.includes += [root / "include" for root in roots]
         self.folders.loaded += libraries
+        self.folders.programs += [dll.parent for root in roots if os.name == "nt" for dll in root.glob("bin/**/*.dll")]
         self.folders.linked += [
             *libraries,
             *_linker_names(
