@@ -42,7 +42,7 @@ def installing(
     prefix = environment.prefix
     if os.name == "nt":
         raise BadInput(
-            "gpuresolve does not install conda packages on Windows; use --backend pypi, with a Python that is installed"
+            "gpuresolve does not install conda packages on Windows; use --backend pip, with a Python that is installed"
         )
     if environment.exists and not environment.is_conda:
         raise BadInput(f"{prefix} is not a conda prefix, so it cannot hold conda packages; name another with --prefix")
