@@ -4,7 +4,7 @@ import dataclasses
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from gpuresolve.fetch.session import Session
@@ -40,14 +40,15 @@ def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt:
     grounds = refusal if isinstance(refusal, Unsolvable) else Unsolvable(str(refusal), ())
     reasons, culprits = grounds.incompatibilities, grounds.culprits
     general = suggestions(request, session.settings, session.rules, reasons, grounds.nearest, culprits)
-    groups = chain(grounds.suggestions, general)
     search = _Search(request, session, attempt)
-    ways_out = [*search.split(), *islice(search.first_of_each(groups), MAX_WAYS_OUT)]
+    split, own = list(search.split()), list(islice(search.first_of_each(grounds.suggestions), MAX_WAYS_OUT))
+    ways_out = [*split, *own, *islice(search.first_of_each(general), MAX_WAYS_OUT - len(own))]
     has_few, ways_out = len(ways_out) < 2, ways_out[:MAX_WAYS_OUT]
     if not (session.settings.relax or session.settings.write_relaxed):
         relaxed = list(search.first_of_each([[Suggestion(_relaxed, request.inputs, {"relax": True})]]))
-        # It goes first for a file, where the others leave the editing to the user.
-        ways_out = [*relaxed, *ways_out] if request.inputs.files else [*ways_out, *relaxed]
+        # For a file it goes before the general ways out, which may leave the editing to the user.
+        place = len(split) + len(own) if request.inputs.files else len(ways_out)
+        ways_out[place:place] = relaxed
         ways_out += islice(search.first_of_each(last_resorts(request, session, reasons, culprits)), has_few)
     if any(word != redact(word) for word in flags_for(session.settings, session.configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
