@@ -269,12 +269,28 @@ def container(
     *,
     format: Literal["containerfile", "apptainer"] = "containerfile",
     with_python: bool = False,
+    user: str | None = None,
+    system_packages: Sequence[str] | None = None,
+    cache_mounts: bool | None = None,
+    pin_base: bool | None = None,
+    registry: str | None = None,
     settings: Settings | None = None,
     reporter: Reporter | None = None,
 ) -> BuildContext:
-    """Write a container's build context."""
+    """Write a container's build context. An option that is None stays as the folder's earlier recipe has it."""
     with _running(settings, reporter) as session:
-        return write_context(_inputs(wanted), Path(folder), session, format=format, with_python=with_python)
+        return write_context(
+            _inputs(wanted),
+            Path(folder),
+            session,
+            format=format,
+            with_python=with_python,
+            user=user,
+            system_packages=system_packages,
+            cache_mounts=cache_mounts,
+            pin_base=pin_base,
+            registry=registry,
+        )
 
 
 def doctor(

@@ -74,9 +74,10 @@ def inside(buildah, script):
 def test_cupy_imports_inside_and_nothing_is_left_behind(cli, buildah, arguments):
     build(cli, buildah, "cupy", *arguments)
     script = "python -c 'import cupy; print(cupy.__file__)'; echo $NVIDIA_REQUIRE_CUDA"
-    script += "; find /tmp /mnt ~/.cache -type f; true"
-    module, requirement = inside(buildah, script).splitlines()
+    script += "; id -u; find /tmp /mnt ~/.cache /var/cache/gpuresolve -type f; true"
+    module, requirement, user = inside(buildah, script).splitlines()
     assert (module.startswith("/opt/env/"), requirement.startswith("cuda>=12.")) == (True, True)
+    assert user == "1000"
 
 
 def test_a_small_change_rebuilds_no_gpu_layer(cli, buildah):

@@ -69,7 +69,7 @@ def contents():
 def test_the_recipe_installs_layer_by_layer_and_ends_with_doctor(container, cli):
     assert container("torch", *on(PASCAL)).json["base_image"] == f"python:{PYTHON}-slim-bookworm"
     assert re.findall(r"--lock /opt/gpuresolve/(\S+)", recipe()) == ["layers/pylock.01-torch.toml", "pylock.toml"]
-    assert recipe().endswith("doctor --prefix /opt/env --target driver+580-cuda+13.0-sm+60\n")
+    assert "doctor --prefix /opt/env --target driver+580-cuda+13.0-sm+60\n" in recipe()
     assert 'NVIDIA_REQUIRE_CUDA="cuda>=12.0"' in recipe()
     assert 'gpuresolve.gpus="sm+60"' in recipe()
     assert build(cli) == {}
@@ -172,7 +172,9 @@ def test_an_apptainer_definition_replaces_a_containerfile(container):
     assert sorted(path.name for path in IMAGE.glob("[!.]*")) == ["apptainer.def", "gpuresolve", "pylock.toml", "tool"]
     text = (IMAGE / "apptainer.def").read_text()
     assert "Bootstrap: localimage\nFrom: ../base.sif\n" in text
-    assert re.findall(r"gpuresolve/gpuresolve (\w+)", text.partition("%post")[2]) == ["install", "doctor"]
+    assert re.findall(r"gpuresolve/gpuresolve (\w+)", text.partition("%post")[2]) == ["install", "doctor", "doctor"]
+    assert re.findall(r"^%(\w+)", text, re.MULTILINE)[-2:] == ["runscript", "test"]
+    assert "NETRC=/run/secrets/netrc" in text
     assert "export NVIDIA_REQUIRE_CUDA='cuda>=12.0'" in text
     assert json.loads((IMAGE / ".gpuresolve.json").read_text())["format"] == 1
 

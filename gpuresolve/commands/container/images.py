@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from gpuresolve.commands.container.digests import DIGEST
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
@@ -50,6 +51,8 @@ def choose_image(target: Target, settings: Settings, rules: Rules, reporter: Rep
     name = settings.base_image or default.name.replace("{python}", target.python_minor)
     if not _NAME.fullmatch(name):
         raise BadInput(f"{name!r:.80} is not an image name such as python:3.12-slim-bookworm")
+    if "@" in name and not name.endswith(".sif") and not DIGEST.fullmatch(name.partition("@")[2]):
+        raise BadInput(f"the digest of {name} should be sha256: and 64 hexadecimal digits")
     image, bare = describe(name, rules)
     assumed = []
     if settings.glibc or not (image.glibc or image.musl):

@@ -42,7 +42,7 @@ def early_layers(plan: Plan, rules: Rules) -> list[Layer]:
 def plan_up_to(layers: list[Layer], plan: Plan) -> Plan:
     """The lock of the last of `layers`. It names nothing that a later layer holds, or it would change with that."""
     packages = {(p.source, p.name): replace(p, dependencies=()) for layer in layers for p in layer.adds}
-    return replace(plan, packages=tuple(packages.values()), requirements=(), partial=True)
+    return replace(plan, packages=tuple(packages.values()), requirements=(), partial=True, variables={})
 
 
 def _size(package: Package) -> int:

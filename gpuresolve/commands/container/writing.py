@@ -1,6 +1,7 @@
 """Plans an image and writes its build context."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -21,9 +22,12 @@ from gpuresolve.commands.bundle.targets import (
     require_target,
 )
 from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
+from gpuresolve.commands.container.digests import pinned
+from gpuresolve.commands.container.edits import EarlierRecipe, finished
 from gpuresolve.commands.container.host_requirements import host_needs
 from gpuresolve.commands.container.images import Image, choose_image
 from gpuresolve.commands.container.layers import Layer, early_layers, plan_up_to
+from gpuresolve.commands.container.options import ImageOptions
 from gpuresolve.commands.container.recipes import Recipe, Step
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import names_a_target
@@ -39,9 +43,10 @@ from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
-from gpuresolve.util.redaction import has_token
+from gpuresolve.util.redaction import has_token, without_credentials
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
+from gpuresolve.util.variable_names import is_secret
 
 LOCK = "pylock.toml"
 MANIFEST = ".gpuresolve.json"
@@ -60,13 +65,33 @@ class BuildContext:
 
 
 def write_context(
-    inputs: Inputs, folder: Path, session: Session, *, format: Format = "containerfile", with_python: bool = False
+    inputs: Inputs,
+    folder: Path,
+    session: Session,
+    *,
+    format: Format = "containerfile",
+    with_python: bool = False,
+    user: str | None = None,
+    system_packages: Sequence[str] | None = None,
+    cache_mounts: bool | None = None,
+    pin_base: bool | None = None,
+    registry: str | None = None,
 ) -> BuildContext:
-    """Solve for the configured targets' GPUs inside the base image, and write a recipe that needs no GPU to build."""
+    """Solve for the configured targets' GPUs inside the base image, and write a recipe that needs no GPU to build.
+
+    The options that are None stay as the folder's earlier recipe has them.
+    """
     settings = session.settings
     if settings.local == "only":
         raise BadInput("an image cannot use this machine's libraries, so container does not take --local only")
+    recipes = _earlier_recipes(folder, format)
+    options = recipes[0].record.options if recipes else ImageOptions()
+    options = options.amended(user, system_packages, cache_mounts, True if registry and pin_base is None else pin_base)
     flags = [*["--with-python"] * with_python, *(["--base-image", settings.base_image] if settings.base_image else [])]
+    flags += ["--user", user] if user else []
+    flags += ["--system-package", ",".join(options.system_packages)] if system_packages else []
+    flags += [*["--no-cache-mounts"] * (cache_mounts is False), *["--pin-base"] * bool(pin_base)]
+    flags += ["--registry", without_credentials(registry)] if registry else []
     command = shlex.join(["container", *flags, *["--format", format] * (format == "apptainer"), "-o", str(folder)])
     plan, image, session = _plan(inputs, folder, command, session.amended(local="never"), with_python)
     require_target(plan, session.settings)
@@ -77,11 +102,31 @@ def write_context(
         plan = replace(plan, packages=(*python.packages, *plan.packages))
     earlier = earlier_contents([folder / LOCK], session)
     changes = compare(earlier, Contents.of_plan(plan)) if earlier.pins else None
+    if options.pin_base:
+        image = replace(image, name=pinned(image.name, recipes[0].record.base if recipes else "", registry, session))
+    if secrets := [name for name, value in plan.variables.items() if is_secret(name, value)]:
+        session.reporter.warn(f"an image holds no secrets, so set {', '.join(secrets)} when you run it")
     if not session.settings.dry_run:
-        _write(with_hashes(_built_ahead(plan, session), session), image, folder, format, session)
+        _write(with_hashes(_built_ahead(plan, session), session), image, options, folder, format, session)
     if changes and (warning := changes.warning(folder, dry_run=session.settings.dry_run)):
         plan = replace(plan, warnings=(*plan.warnings, warning))
     return BuildContext(plan, image.name, folder / RECIPES[format], changes)
+
+
+def _earlier_recipes(folder: Path, format: Format) -> list[EarlierRecipe]:
+    """The recipes that an earlier run wrote, the one in this format first."""
+    listed = Manifest.for_writing(folder / MANIFEST).files
+    names = dict.fromkeys([RECIPES[format], *RECIPES.values()])
+    return [EarlierRecipe.read(folder / name) for name in names if name in listed and (folder / name).is_file()]
+
+
+def _save_edits(earlier: EarlierRecipe, name: str, reporter: Reporter) -> None:
+    """Copy the recipe if the one called `name`, which takes its place, would lack something of the user's."""
+    if earlier.path.name != name and (earlier.is_edited or any(map(str.strip, earlier.steps.values()))):
+        reporter.warn(f"your steps do not carry over to {name}; the earlier recipe is now {earlier.save_copy()}")
+    elif earlier.is_edited:
+        state = "was edited outside the marks for your steps" if earlier.record.sha256 else "may have been edited"
+        reporter.warn(f"{earlier.path} {state}, so it is saved as {earlier.save_copy()}; move your lines to the marks")
 
 
 def _plan(
@@ -145,7 +190,7 @@ def _built_ahead(plan: Plan, session: Session) -> Plan:
     return replace(plan, packages=tuple(packages))
 
 
-def _write(plan: Plan, image: Image, folder: Path, format: Format, session: Session) -> None:
+def _write(plan: Plan, image: Image, options: ImageOptions, folder: Path, format: Format, session: Session) -> None:
     layers = early_layers(plan, session.rules) if format == "containerfile" else []
     layout = BundleLayout(folder)
     plan = layout.place(plan, lambda package: _subfolder(package, layers))
@@ -155,16 +200,22 @@ def _write(plan: Plan, image: Image, folder: Path, format: Format, session: Sess
     locks[LOCK] = plan
     texts = {name: lock_text(part, (folder / name).parent, session.settings) for name, part in locks.items()}
     steps = [Step(name, _local_folders(part, folder)) for name, part in locks.items()]
-    recipe = Recipe(image.name, plan, steps, *host_needs(plan, session.rules))
-    texts[RECIPES[format]] = recipe.containerfile() if format == "containerfile" else recipe.apptainer()
+    recipe = Recipe(image.name, plan, steps, *host_needs(plan, session.rules), options)
+    generated = recipe.containerfile() if format == "containerfile" else recipe.apptainer()
     tool = _tool(plan, image, earlier_versions([folder / LOCK], session.settings, session.reporter), session)
     with replacing(
         folder / MANIFEST,
-        Manifest(FORMAT, files=tuple(sorted({*texts, *layout.files, tool.name, LAUNCHER}))),
+        Manifest(FORMAT, files=tuple(sorted({*texts, RECIPES[format], *layout.files, tool.name, LAUNCHER}))),
         session.reporter,
     ):
         layout.fill(session)
         write_tools([tool], folder, session)
+        # The downloads may have been long, so the recipe is read as it is now.
+        recipes = _earlier_recipes(folder, format)
+        for earlier in recipes:
+            _save_edits(earlier, RECIPES[format], session.reporter)
+        own_steps = recipes[0].steps if recipes and recipes[0].path.name == RECIPES[format] else {}
+        texts[RECIPES[format]] = finished(generated, image.name, options, own_steps)
         for name, text in texts.items():
             write_atomically(folder / name, text)
 

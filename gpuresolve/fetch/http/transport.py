@@ -115,6 +115,9 @@ class _Adapter(HTTPAdapter):
 
 
 def _authorize(request: requests.PreparedRequest, login: Login | None) -> None:
+    # A token is the caller's own, and requests drops it on a redirect to another origin.
+    if str(request.headers.get("Authorization")).startswith("Bearer "):
+        return
     request.headers.pop("Authorization", None)
     if login:
         request.headers["Authorization"] = "Basic " + base64.b64encode(":".join(login).encode()).decode()
