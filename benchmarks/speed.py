@@ -1,8 +1,9 @@
 """Runs gpuresolve, uv and pip in turn on the same real torch-stack, and prints times, ratios and peak memory.
 
-    python benchmarks/speed.py SCRATCH [--runs 3] [--tools gpuresolve uv pip] [--only folder index resolve start scale]
+    python benchmarks/speed.py SCRATCH [--runs 3] [--tools gpuresolve uv pip] [--only ROW...] [--wheels FOLDER]
 
-It needs the default index, and about 20 GB under SCRATCH. docs/benchmarks.md gives the method.
+It needs about 14 GB under SCRATCH, and the default index unless --wheels is given.
+docs/benchmarks.md gives the method.
 """
 
 import argparse
@@ -19,17 +20,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tomli
+from slow_link import slow_link
 
 TOOLS = ("gpuresolve", "uv", "pip")
 STACK = ("torch", "torchvision", "torchaudio")
 # A machine for which the newest release is right, so that all three tools choose the same torch.
 TARGET = ("--gpu", "H100", "--driver", "595")
+PINNED = ("--require-hashes", "--no-deps", "-r", "pins.txt")
 BIN = Path(sys.executable).parent
 
 FOLDER, INDEX = "Cold install from a folder", "Cold install from the index"
+SLOW = "Cold install over a slow link (a model)"
 WARM = "New environment, warm cache"
 RESOLVE_COLD, RESOLVE_WARM = "Resolve, cold", "Resolve, warm"
-GOALS = {FOLDER: 0.75, INDEX: 0.9, WARM: 2.5, RESOLVE_COLD: 3, RESOLVE_WARM: 1}
+GOALS = {FOLDER: 0.8, INDEX: 0.9, SLOW: 0.5, WARM: 2, RESOLVE_COLD: 3, RESOLVE_WARM: 1}
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,9 @@ class Cost:
 
 
 class Bench:
-    def __init__(self, scratch: Path) -> None:
-        self.scratch = scratch
+    def __init__(self, scratch: Path, wheels: Path | None = None) -> None:
+        self.scratch, self.last = scratch, ("", "")
+        self.source = ["--no-index", "--find-links", str(wheels.absolute())] if wheels else []
         self.costs: dict[str, dict[str, list[Cost]]] = defaultdict(lambda: defaultdict(list))
         ours = ("GPURESOLVE_", "UV_", "PIP_", "CONDA_", "VIRTUAL_ENV", "PYTHON")
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
@@ -65,6 +70,7 @@ class Bench:
     def measure(self, row: str, tool: str, *commands: list) -> None:
         # One run's unwritten data would otherwise be paid for by the next.
         os.sync()
+        self.last = row, tool
         self.costs[row][tool].append(cost := self.run(*commands))
         print(f"{row}, {tool}: {cost.seconds:.2f} s", file=sys.stderr)
 
@@ -79,17 +85,20 @@ class Bench:
 def installing(tool: str, ours: list[str], theirs: list[str]) -> list[list]:
     """Each tool makes the environment too, and none compiles bytecode."""
     if tool == "gpuresolve":
-        return [[BIN / "gpuresolve", "install", "--prefix", "env", *ours]]
+        # With a named target nothing is launched, also on a machine that has a GPU.
+        return [[BIN / "gpuresolve", "install", "--prefix", "env", *TARGET, *ours]]
     if tool == "uv":
         return [[BIN / "uv", "venv", "env"], [BIN / "uv", "pip", "install", "--python", "env", *theirs]]
     pip = [sys.executable, "-m", "pip", "--python", "env", "install", "--no-compile"]
     return [[sys.executable, "-m", "venv", "--without-pip", "env"], [*pip, *theirs]]
 
 
-def prepare(bench: Bench) -> None:
+def prepare(bench: Bench, *, needs_bundle: bool) -> None:
     """A lock, the same pins and hashes as a requirements file, and a bundle of the wheels."""
-    bench.run([BIN / "gpuresolve", "resolve", "torch-stack", *TARGET, "-o", "pylock.toml"])
-    bench.run([BIN / "gpuresolve", "prefetch", "torch-stack", *TARGET, "-o", "bundle"])
+    request = ["torch-stack", *TARGET, *bench.source]
+    bench.run([BIN / "gpuresolve", "resolve", *request, "-o", "pylock.toml"])
+    if needs_bundle:
+        bench.run([BIN / "gpuresolve", "prefetch", *request, "-o", "bundle"])
     packages = tomli.loads((bench.scratch / "pylock.toml").read_text())["packages"]
     pins = (f"{one['name']}=={one['version']} --hash=sha256:{one['wheels'][0]['hashes']['sha256']}" for one in packages)
     (bench.scratch / "pins.txt").write_text("\n".join(pins))
@@ -102,10 +111,26 @@ def from_folder(bench: Bench, tool: str) -> None:
     bench.measure(FOLDER, tool, *installing(tool, ["--from", "bundle"], theirs))
 
 
+def over_slow_link(bench: Bench, tool: str) -> None:
+    """Each tool finds the pinned wheels on the server's one page."""
+    with slow_link(next((bench.scratch / "bundle").rglob("torch-*.whl")).parent) as url:
+        source = ["--no-index", "--find-links", url]
+        bench.clear("cache", "env")
+        ours, theirs = [*source, "-r", "pins.txt"], [*source, *PINNED]
+        bench.measure(SLOW, tool, *installing(tool, ours, theirs))
+
+
 def from_index(bench: Bench, tool: str) -> None:
-    pinned = ["--require-hashes", "--no-deps", "-r", "pins.txt"]
     bench.clear("cache", "env")
-    bench.measure(INDEX, tool, *installing(tool, ["--lock", "pylock.toml"], pinned))
+    bench.measure(INDEX, tool, *installing(tool, ["--lock", "pylock.toml"], [*PINNED, *bench.source]))
+
+
+def warm(bench: Bench, tool: str) -> None:
+    """The cache is filled first, unless this tool has just installed from the index."""
+    pinned = [*PINNED, *bench.source]
+    if bench.last != (INDEX, tool):
+        bench.clear("cache", "env")
+        bench.run(*installing(tool, ["--lock", "pylock.toml"], pinned))
     for _ in range(1 if tool == "pip" else 3):
         bench.clear("env")
         # With a lock gpuresolve asks the index nothing, so uv is spared that too.
@@ -177,21 +202,22 @@ def report_scale(bench: Bench, tools: list[str], runs: int) -> None:
 
 
 def main() -> None:
-    works = {"folder": from_folder, "index": from_index, "resolve": resolving}
+    works = {"folder": from_folder, "slow": over_slow_link, "index": from_index, "warm": warm, "resolve": resolving}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scratch", type=Path, help="a folder in which to make a temporary one")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--only", nargs="+", choices=(parts := [*works, "start", "scale"]), default=parts)
+    parser.add_argument("--wheels", type=Path, help="a folder of the stack's wheels, to stand in for the index")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
-        bench = Bench(Path(scratch).absolute())
+        bench = Bench(Path(scratch).absolute(), options.wheels)
         # An installed copy has its bytecode, and a checkout should be timed with it too.
         bench.run([sys.executable, "-m", "compileall", "-q", Path(__file__).absolute().parents[1] / "gpuresolve"])
-        if {"folder", "index"} & set(options.only):
-            prepare(bench)
-        for name in (name for name in works if name in options.only):
-            for tool in options.tools * options.runs:
+        if {"folder", "slow", "index", "warm"} & set(options.only):
+            prepare(bench, needs_bundle=bool({"folder", "slow"} & set(options.only)))
+        for tool in options.tools * options.runs:
+            for name in (name for name in works if name in options.only):
                 works[name](bench, tool)
         report_goals(bench, options.tools)
         if "start" in options.only:

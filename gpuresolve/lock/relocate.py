@@ -71,6 +71,8 @@ class _Finder:
         try:
             return None if self.failure else self._search(package, locked)
         except (BadInput, Fault) as error:
+            if self._store.has_unpacked(locked):
+                return None
             if self._settings.no_index or self._settings.offline:
                 raise
             self.failure = error

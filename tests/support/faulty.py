@@ -59,15 +59,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self, data, fault):
         tag = f'"{hashlib.sha256(data).hexdigest()}"'
-        status, headers = 200, {"ETag": tag}
-        wanted = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
+        status, headers = 200, {"ETag": tag} | ({"Accept-Ranges": "bytes"} if self.server.ranges else {})
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if wanted and self.server.ranges and self.headers.get("If-Range", tag) == tag:
-            start = int(wanted[1])
+            start, last = int(wanted[1]), min(int(wanted[2] or len(data)), len(data) - 1)
             if start >= len(data):
                 self._reply(416, {})
                 return
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            status, data = 206, data[start:]
+            headers["Content-Range"] = f"bytes {start}-{last}/{len(data)}"
+            status, data = 206, data[start : last + 1]
         self._reply(status, headers | {"Content-Length": len(data)}, data[: len(data) // 2] if fault else data)
         if fault == "stall":
             self.server.stalled.set()

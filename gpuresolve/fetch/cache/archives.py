@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpuresolve.fetch.cache.digests import Digests, key_of
-from gpuresolve.fetch.cache.disk import holding
+from gpuresolve.fetch.cache.disk import holding, lease, take
 from gpuresolve.fetch.cache.jobs import Job
 from gpuresolve.fetch.http.client import Network
 from gpuresolve.fetch.http.download import Download, validator_of
@@ -61,6 +62,21 @@ class Archives:
                     raise _mismatch(place, algorithm, actual[algorithm], expected)
                 self.digests.remember(stated, digest, "")
         return path, digest
+
+    def drop(self, artifact: Artifact, job: Job) -> None:
+        """Delete a download, unless another job uses it. One with no stated hash stays, to vouch for its URL."""
+        if not artifact.sha256 or not (path := self._stored(artifact.sha256, artifact)).exists():
+            return
+        key = f"file-{artifact.sha256.lower()}"
+        lock = lease(job.lock_path(key))
+        if take(lock):
+            try:
+                with suppress(OSError):
+                    if not job.is_pinned_by_another(key):
+                        path.unlink()
+                        path.parent.rmdir()
+            finally:
+                lock.release()
 
     def verified_digest(self, artifact: Artifact) -> str | None:
         """`known_digest`, if the file with that digest has been seen to have the artifact's other hashes too."""

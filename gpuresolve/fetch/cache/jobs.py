@@ -39,6 +39,10 @@ class Job:
         """Whether any job has pinned this entry."""
         return any(os.path.exists(folder / f"{key}.pin") for folder in self.folder.parent.iterdir())
 
+    def is_pinned_by_another(self, key: str) -> bool:
+        others = (folder for folder in self.folder.parent.iterdir() if folder != self.folder)
+        return any(os.path.exists(folder / f"{key}.pin") for folder in others)
+
     def lock_path(self, key: str) -> Path:
         return self._cache / "locks" / key
 

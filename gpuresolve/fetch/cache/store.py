@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuresolve.fetch.cache.archives import Advance, Archives, check
 from gpuresolve.fetch.cache.disk import holding, require_space, writing_to
@@ -22,10 +22,15 @@ from gpuresolve.util.files import make_folder
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
 
+if TYPE_CHECKING:
+    from gpuresolve.fetch.cache.workers import Workers
+
 T = TypeVar("T")
 
 _FILES_AT_ONCE = 6
 _MAX_UNPACKERS = 16
+#: Unpacking in processes repays their start from this many cores and bytes of wheels on.
+_CORES_FOR_PROCESSES, _BYTES_FOR_PROCESSES = 4, 50_000_000
 REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
 
 
@@ -92,10 +97,11 @@ class Store:
             ready = {wheel: self._ready(wheel) for wheel in wheels}
         if missing := [wheel for wheel, unpacked in ready.items() if unpacked is None]:
             self._check_first(missing, unpacking=True)
-            # Some of the threads are always waiting for the disk.
-            with _threads(min(usable_cores() + 2, _MAX_UNPACKERS)) as workers:
+            with _workers(missing) as workers:
                 verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
-                results = self._each(missing, verb, lambda wheel, advance: self._unpack(wheel, workers, advance))
+                results = self._each(
+                    missing, verb, lambda wheel, advance: self._fetch_and_unpack(wheel, workers, advance)
+                )
             ready |= zip(missing, results, strict=True)
         return [unpacked for wheel in wheels if (unpacked := ready[wheel])]
 
@@ -129,7 +135,9 @@ class Store:
         if lost := [path for artifact in absent if (path := local_path(artifact.url))]:
             raise Fault(f"{lost[0]} is missing", [Cause("missing-file", f"So is {path}") for path in lost[1:]])
         # Unpacked, a wheel is at least about as large as it was. Its true size is checked once that is known.
-        needed = sum(artifact.size or 0 for artifact in (*absent, *(artifacts if unpacking else ())))
+        needed = sum(artifact.size or 0 for artifact in (artifacts if unpacking else absent))
+        if unpacking:
+            needed += max((artifact.size or 0 for artifact in absent), default=0)
         if needed and self.job:
             require_space(self.folder, needed, "the cache")
 
@@ -158,7 +166,15 @@ class Store:
             return None
         return unpacked
 
-    def _unpack(self, wheel: Artifact, workers: Executor, advance: Advance) -> Unpacked:
+    def _fetch_and_unpack(self, wheel: Artifact, workers: "Workers", advance: Advance) -> Unpacked:
+        """A wheel that is downloaded only to be unpacked is not kept. One that `fetch` has stored before is."""
+        was_stored = self._archives.path(wheel) is not None
+        unpacked = self._unpack(wheel, workers, advance)
+        if not was_stored:
+            self._archives.drop(wheel, self.job)
+        return unpacked
+
+    def _unpack(self, wheel: Artifact, workers: "Workers", advance: Advance) -> Unpacked:
         """Fetching and unpacking each count as half of the wheel's progress."""
         from gpuresolve.fetch.cache.unpack import unpack
 
@@ -212,6 +228,20 @@ class Store:
             f"{verb} {what}", sum(artifact.size or 0 for artifact in artifacts) or None
         ) as report:
             yield report
+
+
+@contextmanager
+def _workers(wheels: Sequence[Artifact]) -> Iterator["Workers"]:
+    from gpuresolve.fetch.cache.workers import Workers
+
+    cores, packed = usable_cores(), sum(wheel.size or 0 for wheel in wheels)
+    # Some of the threads are always waiting for the disk.
+    with _threads(min(cores + 2, _MAX_UNPACKERS)) as threads:
+        workers = Workers(threads, use_processes=cores >= _CORES_FOR_PROCESSES and packed >= _BYTES_FOR_PROCESSES)
+        try:
+            yield workers
+        finally:
+            workers.close()
 
 
 @contextmanager

@@ -4,9 +4,12 @@ import hashlib
 import re
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from io import BufferedRandom
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuresolve.fetch.http import split
 from gpuresolve.fetch.http.client import Interrupted, Network
 from gpuresolve.fetch.http.pacing import MIN_RATE
 from gpuresolve.util.errors import Fault
@@ -14,8 +17,6 @@ from gpuresolve.util.hashes import hash_stream
 
 if TYPE_CHECKING:
     import requests
-
-_PIECE = 1 << 19
 
 
 class Download:
@@ -28,6 +29,12 @@ class Download:
         self, network: Network, url: str, stream: BufferedRandom, size: int | None, advance: Callable[[int], None]
     ) -> None:
         self._network, self._url, self._stream, self._size, self._advance = network, url, stream, size, advance
+        #: While ranges are under way the file has gaps, and this note holds the offset of the first.
+        self._note = Path(f"{stream.name}.whole")
+        self._may_split = True
+        with suppress(OSError, ValueError):
+            stream.truncate(min(int(self._note.read_bytes()), stream.tell()))
+        self._note.unlink(missing_ok=True)
         stream.seek(0)
         self._hash = hash_stream(stream, "sha256")
         self._held = stream.tell()
@@ -70,12 +77,54 @@ class Download:
             if status == 200:
                 self.restart()
             self.validator = validator_of(response)
-            self._receive(response)
-        return True
+            size = self._size_to_split(response)
+            if size is None:
+                self._receive(response)
+                return True
+        return self._receive_ranges(size)
+
+    def _size_to_split(self, response: "requests.Response") -> int | None:
+        """The whole file's size, if its rest is worth several ranges and the server offers them."""
+        headers = response.headers
+        has_ranges = response.status_code == 206 or headers.get("Accept-Ranges") == "bytes"
+        if not (self._may_split and has_ranges and self.validator) or "Content-Encoding" in headers:
+            return None
+        rest = response.raw.length_remaining or 0
+        return self._held + rest if rest > split.RANGE_SIZE and self._size in (None, self._held + rest) else None
+
+    def _receive_ranges(self, size: int) -> bool:
+        """False if a range failed. One stream then goes on from the first gap."""
+        self._may_split, start, path = False, self._held, Path(self._stream.name)
+        self._stream.flush()
+        download = split.SplitDownload(self._network, self._url, path, size, self.validator or "", self._advance)
+        try:
+            with (
+                suppress(split.RangeFailed),
+                self._note.open("wb", buffering=0) as note,
+                closing(download.ends(start)) as ends,
+            ):
+                note.write(b"%d" % start)
+                for end in ends:
+                    self._hash_up_to(end, path)
+                    note.seek(0)
+                    note.write(b"%d" % end)
+        finally:
+            self._stream.truncate(self._held)
+            self._note.unlink(missing_ok=True)
+        self._advance(self._held - start - download.received)
+        return self._held == size
+
+    def _hash_up_to(self, end: int, path: Path) -> None:
+        # Opened anew, because only then must a network filesystem show what was written through other handles.
+        with path.open("rb", buffering=0) as stream:
+            stream.seek(self._held)
+            while piece := stream.read(min(split.PIECE, end - self._held)):
+                self._hash.update(piece)
+                self._held += len(piece)
 
     def _receive(self, response: "requests.Response") -> None:
         # Undecoded, because some servers label a .tar.gz as gzip-encoded, and the hash is that of the file as it is.
-        for piece in response.raw.stream(_PIECE, decode_content=False):
+        for piece in response.raw.stream(split.PIECE, decode_content=False):
             if self._size is not None and self._held + len(piece) > self._size:
                 self.restart()
                 raise Fault(f"{self._url} is longer than the {self._size:,} bytes that it should have")
