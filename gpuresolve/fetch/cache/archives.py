@@ -154,7 +154,7 @@ class Archives:
             partial.unlink(missing_ok=True)
         with partial.open("a+b") as stream:
             resumed = stream.tell() > 0
-            download = Download(self._network, artifact.url, stream, artifact.size, advance)
+            download = Download(self._network, artifact.url, stream, artifact.size, advance, has_hash=bool(expected))
             digest = download.finish()
             if resumed and digest != expected:
                 download.restart()

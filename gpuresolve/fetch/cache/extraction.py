@@ -117,10 +117,10 @@ def _packed(source: BinaryIO, entry: Entry) -> Iterator[bytes]:
 
 
 def serve() -> None:
-    """A worker process: answers each request on standard input, and ends when its parent closes that or dies."""
+    """A worker process: answers each request on standard input, until any error, such as its parent's death."""
     import pickle
 
-    while sys.stdin.buffer.peek(1):
+    while True:
         wheel, entries = pickle.load(sys.stdin.buffer)
         pickle.dump(extract(wheel, entries, lambda count: None), sys.stdout.buffer)
         sys.stdout.buffer.flush()

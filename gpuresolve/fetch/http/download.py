@@ -23,15 +23,23 @@ class Download:
     """Completes `stream`, a file open for appending, with what `url` holds.
 
     `advance` hears each change in the count of bytes held, and may raise to stop the download.
+    `has_hash` says that the caller checks the result, which would show ranges from two versions of the file.
     """
 
     def __init__(
-        self, network: Network, url: str, stream: BufferedRandom, size: int | None, advance: Callable[[int], None]
+        self,
+        network: Network,
+        url: str,
+        stream: BufferedRandom,
+        size: int | None,
+        advance: Callable[[int], None],
+        *,
+        has_hash: bool,
     ) -> None:
         self._network, self._url, self._stream, self._size, self._advance = network, url, stream, size, advance
         #: While ranges are under way the file has gaps, and this note holds the offset of the first.
         self._note = Path(f"{stream.name}.whole")
-        self._may_split = True
+        self._may_split, self._has_hash = True, has_hash
         with suppress(OSError, ValueError):
             stream.truncate(min(int(self._note.read_bytes()), stream.tell()))
         self._note.unlink(missing_ok=True)
@@ -87,7 +95,7 @@ class Download:
         """The whole file's size, if its rest is worth several ranges and the server offers them."""
         headers = response.headers
         has_ranges = response.status_code == 206 or headers.get("Accept-Ranges") == "bytes"
-        if not (self._may_split and has_ranges and self.validator) or "Content-Encoding" in headers:
+        if not (self._may_split and has_ranges and (self._has_hash or self.validator)) or "Content-Encoding" in headers:
             return None
         rest = response.raw.length_remaining or 0
         return self._held + rest if rest > split.RANGE_SIZE and self._size in (None, self._held + rest) else None
@@ -96,7 +104,7 @@ class Download:
         """False if a range failed. One stream then goes on from the first gap."""
         self._may_split, start, path = False, self._held, Path(self._stream.name)
         self._stream.flush()
-        download = split.SplitDownload(self._network, self._url, path, size, self.validator or "", self._advance)
+        download = split.SplitDownload(self._network, self._url, path, size, self.validator, self._advance)
         try:
             with (
                 suppress(split.RangeFailed),

@@ -26,7 +26,7 @@ class SplitDownload:
     """Writes ranges into the file at `path`, each at its own place. `validator` keeps them to one version."""
 
     def __init__(
-        self, network: Network, url: str, path: Path, size: int, validator: str, advance: Callable[[int], None]
+        self, network: Network, url: str, path: Path, size: int, validator: str | None, advance: Callable[[int], None]
     ) -> None:
         self._network, self._url, self._path, self._size = network, url, path, size
         self._validator, self._advance = validator, advance
@@ -72,7 +72,9 @@ class SplitDownload:
 
     def _pieces(self, position: int, end: int) -> Iterator[bytes]:
         span = f"{position}-{end - 1}"
-        headers = {"Accept-Encoding": "identity", "Range": f"bytes={span}", "If-Range": self._validator}
+        headers = {"Accept-Encoding": "identity", "Range": f"bytes={span}"}
+        if self._validator:
+            headers["If-Range"] = self._validator
         with self._network.open(self._url, headers=headers) as response:
             if response.status_code != 206 or response.headers.get("Content-Range") != f"bytes {span}/{self._size}":
                 raise RangeFailed
