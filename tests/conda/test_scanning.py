@@ -52,7 +52,8 @@ def test_with_no_build_that_can_run_nothing_is_installed(unmeasured, install):
 
 
 def test_falling_back_on_a_cpu_build_gives_a_warning(unmeasured, install):
-    assert "the CPU build of 1.0 is used" in install("mixed", *V100).err
+    warnings = install("mixed", *V100, "--json").json["warnings"]
+    assert [warning.rpartition("; ")[2] for warning in warnings] == ["the CPU build of 1.0 is used"]
 
 
 def test_a_project_that_runs_on_the_cpu_gets_a_warning(unmeasured, install):

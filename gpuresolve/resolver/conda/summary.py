@@ -127,6 +127,8 @@ def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iter
         yield from decision.warnings(subject(solution.records[name], candidates))
     for record in solver.asked(solution) if solution.runtime != CPU else ():
         name = name_of(record)
+        if name in candidates.decisions.builds.names - candidates.decisions.builds.listed:
+            continue  # Its GPU builds were scanned, and `_ruled_out_by_scans` says what became of them.
         runtimes = (declared_runtime(build) for build in candidates.records(name))
         if not candidates.decisions.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in runtimes):
             yield f"{name} {record.version} is a CPU build; '{name}=*=*{solution.runtime.kind}*' asks for a GPU one"
