@@ -112,8 +112,8 @@ def test_sync_installs_and_removes(windows, tmp_path):
 
 def test_cmd_reads_values_back(windows):
     value = 'a & echo b | c > d %OS% ^ (e) "f" !g!'
-    Path("set.bat").write_bytes(f"{script({'SAMPLE': value}, 'cmd')}@set SAMPLE\r\n".encode())
-    assert windows.run("cmd", "/c", "set.bat").stdout == f"SAMPLE={value}\n"
+    Path("values.bat").write_bytes(f"{script({'SAMPLE': value}, 'cmd')}@set SAMPLE\r\n".encode())
+    assert windows.run("cmd", "/c", "values.bat").stdout == f"SAMPLE={value}\n"
 
 
 @pytest.mark.heavy
