@@ -1,6 +1,5 @@
 """Cheap signs that a wheel may hold GPU code. Each function gives the first sign that it finds, in words."""
 
-import fnmatch
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
@@ -14,6 +13,7 @@ from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.measure import CPU_PROJECTS, PROJECTS
 from gpuresolve.rules.sonames import parse_soname
+from gpuresolve.util.globs import matches_any
 
 #: Kernels for half a dozen GPUs make a library large. That is all that shows of CTranslate2's, at 81 MiB.
 LARGE_LIBRARY = 48 << 20
@@ -47,7 +47,7 @@ def sign_in_files(sizes: Mapping[str, int], rules: Rules) -> str | None:
 
 def is_cpu_project(name: str, rules: Rules) -> bool:
     """Whether it is one of the much-used native packages whose list of files is not worth a request."""
-    return any(fnmatch.fnmatchcase(name, p) for rule in rules[CPU_PROJECTS].values() for p in rule.distributions)
+    return any(matches_any(name, rule.distributions) for rule in rules[CPU_PROJECTS].values())
 
 
 def _is_gpu_name(name: str, rules: Rules) -> bool:

@@ -2,13 +2,12 @@
 
 import sysconfig
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.build.permission import check_build_allowed
-from gpuresolve.build.results import Results
-from gpuresolve.build.trees import Source
 from gpuresolve.fetch.pypi.metadata import Metadata, read_info
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
@@ -17,6 +16,10 @@ from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import Origin
 from gpuresolve.rules.source_builds import build_inputs, gfx_of, recipe_for, shaping_rules
 from gpuresolve.util.redaction import without_credentials
+
+# Most resolves build nothing, so what fetches and builds sources is imported only when it is used.
+if TYPE_CHECKING:
+    from gpuresolve.build.trees import Source
 
 _NO_REQUEST = Request((), ())
 
@@ -27,6 +30,8 @@ class SourceMetadataBuilder:
     def source_metadata(
         self, name: str, source: Origin, request: Request, session: Session, subdirectory: str | None = None
     ) -> tuple[str, Origin]:
+        from gpuresolve.build.trees import Source
+
         if isinstance(source, Artifact) and _can_be_read_in_place(source, request):
             return _of_wheel(source, session), source
         if name and not (isinstance(source, Artifact) and source.filename.endswith(".whl")):
@@ -36,10 +41,14 @@ class SourceMetadataBuilder:
         return text, pinned.origin if isinstance(pinned.origin, type(source)) else source
 
     def project_metadata(self, source: DirectSource, session: Session) -> str:
+        from gpuresolve.build.trees import Source
+
         return _cached(Source(source, None, session), session)
 
     def project_name(self, source: DirectSource, session: Session) -> str:
         from gpuresolve.build.declared import declared_name
+        from gpuresolve.build.results import Results
+        from gpuresolve.build.trees import Source
 
         pinned = Source(source, None, session)
         with Results(session.cache_dir, session.store).workspace() as work:
@@ -47,8 +56,10 @@ class SourceMetadataBuilder:
         return name or Metadata.parse(_cached(pinned, session)).name
 
 
-def _cached(source: Source, session: Session, request: Request = _NO_REQUEST, asked_name: str = "") -> str:
+def _cached(source: "Source", session: Session, request: Request = _NO_REQUEST, asked_name: str = "") -> str:
     """If the back end cannot answer without torch, `request` says which torch is wanted or installed."""
+    from gpuresolve.build.results import Results
+
     results, targets = Results(session.cache_dir, session.store), request.targets
     python = targets[0].python_minor if targets else sysconfig.get_python_version()
     conditions = [python, gfx_of(targets), build_inputs(session.rules), shaping_rules(asked_name, session.rules)]
@@ -62,10 +73,11 @@ def _cached(source: Source, session: Session, request: Request = _NO_REQUEST, as
     return text
 
 
-def _read(source: Source, session: Session, request: Request, asked_name: str) -> str:
+def _read(source: "Source", session: Session, request: Request, asked_name: str) -> str:
     from gpuresolve.build import declared
     from gpuresolve.build.environments import PlannedPackages, python_like
     from gpuresolve.build.project import Project
+    from gpuresolve.build.results import Results
 
     if isinstance(source.origin, Artifact) and source.origin.filename.endswith(".whl"):
         return _of_wheel(source.origin, session)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.libraries import Clause
 from gpuresolve.rules.loader import Section
+from gpuresolve.util.globs import matches_any
 
 PATH_FIELDS = ("name", "file_name", "version", "label", "major", "framework", "abi", "python", "platform")
 
@@ -78,10 +78,10 @@ class Vendor:
         return index in (self.url, *self.other_urls, mirror)
 
     def serves(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.packages) or self.is_sole_source(name)
+        return matches_any(name, self.packages) or self.is_sole_source(name)
 
     def is_sole_source(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.sole)
+        return matches_any(name, self.sole)
 
     def mirrored(self, link: str, mirror: str, page: str | None = None) -> str:
         """Rewrites a link to point into the mirror, since a mirrored page may still hold the vendor's links."""

@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import io
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,23 @@ class Memo:
         self._folder = folder
 
     def get(self, key: str) -> Any:
-        try:
-            digest, _, body = self._path(key).read_bytes().partition(b"\n")
-        except OSError:
-            return None
-        return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == digest else None
+        lines = self.get_lines(key)
+        return json.loads(lines[0]) if lines else None
 
     def put(self, key: str, value: object) -> None:
-        text = json.dumps(value, separators=(",", ":"))
+        self.put_lines(key, [json.dumps(value, separators=(",", ":"))])
+
+    def get_lines(self, key: str) -> list[bytes] | None:
+        """For an answer that is decoded piece by piece."""
+        try:
+            with open(self._path(key), "rb") as stream:
+                digest, body = stream.readline().rstrip(), stream.read()
+        except OSError:
+            return None
+        return io.BytesIO(body).readlines() if hashlib.sha256(body).hexdigest().encode() == digest else None
+
+    def put_lines(self, key: str, lines: Iterable[str]) -> None:
+        text = "\n".join(lines)
         # Some indexes sign the address of each file, and that is of no use without its signature.
         body, private = text.encode(), redact(text) != text
         # A read-only or full cache costs only speed.

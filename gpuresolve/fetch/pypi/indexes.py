@@ -1,13 +1,14 @@
 """All the places that a run may take files from, pooled by project."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.pages import Denied, Pages
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.fetch.session import Session
@@ -50,13 +51,16 @@ class Indexes:
         self._once = Once()
 
     def files(self, name: str, runtime: Runtime | None = None) -> tuple[RemoteFile, ...]:
+        return tuple(self.listing(name, runtime))
+
+    def listing(self, name: str, runtime: Runtime | None = None) -> Listing:
         """A project's files on the indexes named or the default one, then the vendors' builds for `runtime`."""
         if index := self.sole_index(name):
-            return (*self._linked(name), *self._listed(index, name))
+            return self._linked(name) + self._listed(index, name)
         if fixed_by := self.fixed_by(name):
             files = self._once((name, False), partial(self._pooled, name, False))
             if any(file.index_url == fixed_by for file in files):
-                return tuple(file for file in files if file.index_url in (fixed_by, None))
+                return Listing.of(file for file in files if file.index_url in (fixed_by, None))
             if self._owner(fixed_by):
                 return files
         serving = {key: vendor for key, vendor in self.vendors.items() if runtime and vendor.serves(name)}
@@ -100,7 +104,7 @@ class Indexes:
         mirror = _checked(self._settings.mirrors.get(key))
         return mirror and _address(mirror)
 
-    def _pooled(self, name: str, skip_default: bool) -> tuple[RemoteFile, ...]:
+    def _pooled(self, name: str, skip_default: bool) -> Listing:
         files = self._linked(name)
         fault: Fault | None = None
         for index in self._named:
@@ -114,20 +118,20 @@ class Indexes:
         # An index that is not cached does not matter offline, if another has the project.
         if fault and not (files and self._settings.offline):
             raise fault
-        return tuple(files)
+        return files
 
-    def _linked(self, name: str) -> list[RemoteFile]:
+    def _linked(self, name: str) -> Listing:
         places = () if name in self._pinned else self._settings.find_links
-        return [file for place in places for file in self.pages.links(place, name)]
+        return Listing.of(file for place in places for file in self.pages.links(place, name))
 
-    def _listed(self, index: str | None, name: str) -> list[RemoteFile]:
+    def _listed(self, index: str | None, name: str) -> Listing:
         listed = self._once(("page", index, name), partial(self._project, index, name))
         if index and self._owner(index):
-            listed = self.redirected(listed, _address(index))
+            listed = listed.mapped(partial(self.redirected, index=_address(index)))
         address = index and (_address(index) if self._lookalike(index) else without_credentials(index))
-        return [file._replace(index_url=address) for file in listed] if address else listed
+        return listed.mapped(partial(_listed_by, address)) if address else listed
 
-    def _project(self, index: str | None, name: str) -> list[RemoteFile]:
+    def _project(self, index: str | None, name: str) -> Listing:
         if index in self._down:
             raise self._down[index]
         try:
@@ -145,7 +149,7 @@ class Indexes:
                 self._down[index] = error
             raise
 
-    def _health_check_page(self, index: str, health_check: str, *, vendor: bool = False) -> list[RemoteFile]:
+    def _health_check_page(self, index: str, health_check: str, *, vendor: bool = False) -> Listing:
         try:
             return self.pages.project(index, health_check, vendor=vendor)
         except Denied as denied:
@@ -155,12 +159,12 @@ class Indexes:
                 raise Denied(f"{denied}, that the folder exists, and that no proxy blocks it") from denied
             raise
 
-    def _from_vendors(self, vendors: dict[str, Vendor], name: str, runtime: Runtime) -> tuple[RemoteFile, ...]:
+    def _from_vendors(self, vendors: dict[str, Vendor], name: str, runtime: Runtime) -> Listing:
         places = [(key, folder) for key in vendors for folder in self._folders(key, runtime)]
         with ThreadPoolExecutor(8) as pool:
             pages = pool.map(lambda place: self._vendor_page(place[0], place[1], name), places)
             # Several folders may list the same file.
-            return tuple({file.url: file for page in pages for file in page}.values())
+            return Listing.of({file.url: file for page in pages for file in page}.values())
 
     def _folders(self, key: str, runtime: Runtime) -> Iterable[str]:
         vendor = self.vendors[key]
@@ -190,13 +194,13 @@ class Indexes:
             self.outages.setdefault(vendor.title, error)
             return []
         address = _address(index)
-        return [file._replace(index_url=address, vendor=True) for file in self.redirected(files, address)]
+        return [file._replace(index_url=address, vendor=True) for file in self.redirected(list(files), address)]
 
-    def redirected(self, files: list[RemoteFile], index: str) -> list[RemoteFile]:
+    def redirected(self, files: Sequence[RemoteFile], index: str) -> list[RemoteFile]:
         """Sends a vendor's links to the mirrors. PyTorch's pages link to AMD's files as well as its own."""
         mirrors = {key: mirror for key in self._known if (mirror := self._mirror(key))}
         if not mirrors:
-            return files
+            return list(files)
         is_mirror = any(
             self._known[key].owns(index, mirror) and index.startswith(mirror) for key, mirror in mirrors.items()
         )
@@ -211,6 +215,10 @@ class Indexes:
             return next((url for url in moved if url != link), link)
 
         return [file._replace(url=moved_link(file.url)) for file in files]
+
+
+def _listed_by(address: str, files: Sequence[RemoteFile]) -> list[RemoteFile]:
+    return [file._replace(index_url=address) for file in files]
 
 
 def _address(index: str) -> str:

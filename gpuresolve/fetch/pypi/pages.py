@@ -1,13 +1,15 @@
 """Gets the list of a project's files from one place: an index, a page of links or a folder."""
 
+import json
 import os
 import re
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from gpuresolve.fetch.http.client import Reply
+from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
 from gpuresolve.fetch.pypi.simple import ACCEPT, parse_page
 from gpuresolve.fetch.session import Session
@@ -26,6 +28,13 @@ class Denied(Fault):
     """The index answered 401 or 403."""
 
 
+class _Page(NamedTuple):
+    expires: float
+    #: The headers with which to ask whether it has changed.
+    validators: dict[str, str]
+    files: Listing
+
+
 class Pages:
     def __init__(self, session: Session, *, refresh: bool) -> None:
         self._session = session
@@ -35,24 +44,23 @@ class Pages:
         #: Whether any answer came from the cache without the server being asked.
         self.trusted_cache = False
 
-    def project(
-        self, index: str | None, name: str, *, vendor: bool = False, forbids_missing: bool = False
-    ) -> list[RemoteFile]:
+    def project(self, index: str | None, name: str, *, vendor: bool = False, forbids_missing: bool = False) -> Listing:
         """A project's files on `index`, or on the default one. An index that `forbids_missing` answers 403 for 404."""
         folder = local_path(index) if index else None
         if folder is not None:
-            return self._local(folder / name, name)
-        key = f"2 {without_credentials(index or 'default').rstrip('/')} {name}"
-        cached = self._memo.get(key)
+            return Listing.of(self._local(folder / name, name))
+        key = f"3 {without_credentials(index or 'default').rstrip('/')} {name}"
+        lines = self._memo.get_lines(key)
+        cached = _Page._make([*json.loads(lines[0]), Listing.decoded(lines[1:])]) if lines else None
         offline = self._session.settings.offline
-        if cached and (offline or (not self._refresh and time.time() < cached["expires"])):
+        if cached and (offline or (not self._refresh and time.time() < cached.expires)):
             self.trusted_cache = self.trusted_cache or not offline
         elif offline:
             raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
         else:
             cached = self._fetch(index, name, cached, vendor, forbids_missing)
-            self._memo.put(key, cached)
-        return [RemoteFile(*row) for row in cached["files"]]
+            self._memo.put_lines(key, [json.dumps([cached.expires, cached.validators]), *cached.files.encoded()])
+        return cached.files
 
     def links(self, place: str, name: str) -> list[RemoteFile]:
         """A project's files at `place`, which is a `--find-links` folder, file or URL."""
@@ -71,17 +79,15 @@ class Pages:
         self._memo.put(key, files)
         return files
 
-    def _fetch(
-        self, index: str | None, name: str, cached: dict[str, Any] | None, vendor: bool, forbids_missing: bool
-    ) -> dict[str, Any]:
-        headers = {"Accept": ACCEPT, **(cached["validators"] if cached else {})}
+    def _fetch(self, index: str | None, name: str, cached: _Page | None, vendor: bool, forbids_missing: bool) -> _Page:
+        headers = {"Accept": ACCEPT, **(cached.validators if cached else {})}
         url = f"{(index or default_index()).rstrip('/')}/{name}/"
         reply = self._session.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
         expires = time.time() + _lifetime(reply, public=vendor or index is None)
         if reply.status == 304 and cached:
-            return cached | {"expires": expires}
+            return cached._replace(expires=expires)
         if reply.status in (404, 410) or (forbids_missing and reply.status == 403):
-            return {"expires": expires, "validators": {}, "files": []}
+            return _Page(expires, {}, Listing())
         if reply.status in (401, 403):
             raise Denied(f"{reply.url} answered {reply.status}; check the credentials in its address or in .netrc")
         if reply.status != 200:
@@ -89,7 +95,7 @@ class Pages:
         pairs = (("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified"))
         validators = {ask: reply.headers[told] for ask, told in pairs if told in reply.headers}
         files = parse_page(name, reply.body, reply.headers.get("Content-Type", ""), reply.url)
-        return {"expires": expires, "validators": validators, "files": files}
+        return _Page(expires, validators, Listing.of(files))
 
     def _local(self, path: Path, name: str) -> list[RemoteFile]:
         page = path / "index.html" if path.name == name and path.is_dir() else path

@@ -16,6 +16,7 @@ from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info, read_metadata
 from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
@@ -75,9 +76,9 @@ class Catalog:
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
         """Newest first. Raises if an index that may have the project cannot be reached."""
         if name in self.replacements:
-            return grouped(self.replacements[name])
+            return grouped(Listing.of(self.replacements[name]))
         runtime = runtime if self.indexes.has_vendor(name) else None
-        return self._releases((name, runtime), lambda: grouped(self.indexes.files(name, runtime)))
+        return self._releases((name, runtime), lambda: grouped(self.indexes.listing(name, runtime)))
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
         """Return a release's builds, best first, with each file's incompatibilities. GPUs are not yet considered."""

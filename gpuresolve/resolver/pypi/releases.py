@@ -1,41 +1,47 @@
 """A project's files grouped into releases, and the releases that a specifier can admit. No I/O."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from gpuresolve.fetch.pypi.listing import FileReader, Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 
 _Numbers = tuple[int, ...]
 
 
-class Release(NamedTuple):
+class Release:
     """All files of one version, whatever their labels."""
 
-    version: Version
-    files: tuple[RemoteFile, ...]
+    __slots__ = ("_files", "_readers", "version")
+
+    def __init__(self, version: Version, readers: Sequence[FileReader]) -> None:
+        self.version, self._readers = version, readers
+        self._files: tuple[RemoteFile, ...] | None = None
+
+    @property
+    def files(self) -> tuple[RemoteFile, ...]:
+        if self._files is None:
+            self._files = tuple(file for read in self._readers for file in read())
+        return self._files
 
 
 class _NewestFirst(list[Release]):
     """Releases whose order allows a binary search."""
 
 
-def grouped(files: Iterable[RemoteFile]) -> Sequence[Release]:
+def grouped(listing: Listing) -> Sequence[Release]:
     """Newest first."""
-    by_version_text: dict[str, list[RemoteFile]] = {}
-    for file in files:
-        by_version_text.setdefault(file.version, []).append(file)
-    releases: dict[Version, list[RemoteFile]] = {}
-    for text, group in by_version_text.items():
+    readers: dict[Version, list[FileReader]] = {}
+    for text, read in listing.groups:
         try:
             version = Version(text)
         except InvalidVersion:
             continue
-        releases.setdefault(Version(version.public) if version.local else version, []).extend(group)
-    return _NewestFirst(Release(version, tuple(releases[version])) for version in sorted(releases, reverse=True))
+        readers.setdefault(Version(version.public) if "+" in text else version, []).append(read)
+    return _NewestFirst(Release(version, readers[version]) for version in sorted(readers, reverse=True))
 
 
 def within_bounds(releases: Sequence[Release], specifier: SpecifierSet) -> Sequence[Release]:
