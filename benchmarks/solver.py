@@ -19,7 +19,7 @@ import time
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -112,11 +112,14 @@ def agreement(ours: Run, uv: Run) -> str:
 
 
 def project_cases(projects: Path) -> Iterator[Case]:
-    """Files that name another host are left out. A requirements file is usually older, so it gets an older Python."""
+    """Files that name another host are left out. A requirements file is usually older, so it gets an older Python.
+
+    Nothing is built, since that would time the build back ends.
+    """
     for name, python in (("pyproject.toml", "3.12"), ("requirements.txt", "3.10")):
         for path in sorted([*projects.glob(f"*/{name}"), *projects.glob(f"*/*/{name}")]):
             if not OTHER_HOST.search(path.read_text(errors="replace")):
-                yield Case(path.parent.name, path, python)
+                yield Case(path.parent.name, path, python, ("--only-binary", ":all:"))
 
 
 def report_hard(bench: Bench, projects: Iterable[Case], scratch: Path) -> None:
@@ -124,7 +127,7 @@ def report_hard(bench: Bench, projects: Iterable[Case], scratch: Path) -> None:
     for case, request in zip(cases, HARD_REQUESTS, strict=True):
         case.requirements.write_text(request.replace(" ", "\n"))
     print("\n| Hard solve, warm | gpuresolve | uv | Ratio | In time | Same versions |\n" + "|---" * 6 + "|")
-    for case, ours, uv in bench.warm([*cases, *projects], runs=1):
+    for case, ours, uv in bench.warm([*cases, *(replace(project, options=()) for project in projects)], runs=1):
         is_met = ours.pins and ours.seconds <= max(15, 3 * uv.seconds if uv.pins else 0)
         times = f"{ours.seconds:.1f} s | {uv.seconds:.1f} s | {ours.seconds / uv.seconds:.1f}"
         print(f"| {case.title} | {times} | {'yes' if is_met else 'no'} | {agreement(ours, uv)} |", flush=True)

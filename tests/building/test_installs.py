@@ -166,6 +166,14 @@ def test_a_file_chooses_between_wheel_and_source(cli, links):
         assert expected in Path("pylock.toml").read_text()
 
 
+def test_the_newest_source_is_built_when_no_wheel_fits(cli, links):
+    """langdetect 1.0.9 has only a wheel for Python 2, and 1.0.7 has no wheel."""
+    make_wheel(links, "demo", "2", tag="py2-none-any")
+    for version in "12":
+        make_sdist(links, "demo", version, pkg_info=metadata("demo", version))
+    assert [package["version"] for package in cli("resolve", "demo", "--json").json["packages"]] == ["2"]
+
+
 def test_a_source_that_builds_something_else(cli, links):
     make_sdist(links, "demo", "1", pkg_info=metadata("demo", "1"), files={"setup.py": "spec['version'] = '2'"})
     assert "the source of demo 1 built demo 2 instead" in cli("install", "--prefix", "env", "demo").err

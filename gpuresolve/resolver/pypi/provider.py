@@ -27,8 +27,9 @@ Link = RequirementInformation[Requirement, Candidate]
 MAX_ATTEMPTS = 20_000
 # What is compiled against a framework constrains it most, so it is decided first.
 _STAGES = {"extension": 1, "framework": 2}
-# A package is pinned last once this many of its releases were undone, each after this many rejections of others.
-_COSTLY_BACKJUMPS, _COSTLY_REJECTIONS = 5, 20
+# A package is pinned last once this many of its releases were undone, each after this many rejections of others,
+# or once a single one has cost the last number.
+_COSTLY_BACKJUMPS, _COSTLY_REJECTIONS, _RUINOUS_REJECTIONS = 5, 20, 1000
 # The metadata of older releases is fetched in batches once this many were tried. Batches double up to the second size.
 _FIRST_BATCH, _LARGEST_BATCH = 4, 64
 
@@ -107,7 +108,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         library = self._catalog.library(identifier.name)
         # The order of frameworks and their extensions is a promise, not a matter of speed.
         if rejections >= _COSTLY_REJECTIONS and not (library and library.role in _STAGES):
-            self._costly_backjumps[identifier.name] += 1
+            self._costly_backjumps[identifier.name] += _COSTLY_BACKJUMPS if rejections >= _RUINOUS_REJECTIONS else 1
         keeps_conflicting = self._costly_backjumps[identifier.name] >= _COSTLY_BACKJUMPS
         self._resumed = None if keeps_conflicting else identifier
 
