@@ -52,8 +52,9 @@ def test_with_no_build_that_can_run_nothing_is_installed(unmeasured, install):
 
 
 def test_falling_back_on_a_cpu_build_gives_a_warning(unmeasured, install):
-    warnings = install("mixed", *V100, "--json").json["warnings"]
-    assert [warning.rpartition("; ")[2] for warning in warnings] == ["the CPU build of 1.0 is used"]
+    messages = install("mixed", *V100).err
+    assert "the CPU build of 1.0 is used" in messages
+    assert "asks for a GPU one" not in messages
 
 
 def test_a_project_that_runs_on_the_cpu_gets_a_warning(unmeasured, install):
