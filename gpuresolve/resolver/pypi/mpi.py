@@ -1,0 +1,150 @@
+"""Gives a binding such as mpi4py an MPI: the targets' own as a stand-in, or else one from a wheel."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from packaging.requirements import Requirement as PackagingRequirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuresolve.compat.mpi import describe_mpi, local_mpi_note, shared_mpis
+from gpuresolve.compat.stand_in import StandIn
+from gpuresolve.model.target import LocalLibrary, kinds_in
+from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.rules.mpi import CONDA_MPI, MPI_BINDINGS, MPIS, mpi_distributions
+from gpuresolve.util.errors import Unreachable
+
+#: Wheels of implementations that no rule describes. A request that names one has chosen its MPI.
+_OTHER_MPIS = frozenset({"impi-rt"})
+
+
+def mpi_requirements(candidate: Candidate, catalog: Catalog) -> list[PackagingRequirement]:
+    """The MPI that a binding needs and does not declare."""
+    name = _distribution_for(candidate.name, catalog) if _takes_any_mpi(candidate, catalog) else None
+    return [PackagingRequirement(name)] if name else []
+
+
+def mpi_stand_ins(name: str, catalog: Catalog) -> list[Candidate]:
+    """The local MPIs with a distribution's ABI, if they are to go before its wheels."""
+    rules = catalog.session.rules
+    libraries = [library for library in _local_mpis(catalog) if rules[MPIS][library.name].distribution == name]
+    if not libraries or (not _prefers_local(catalog) and name in _wheels_chosen(catalog)):
+        return []
+    stand_ins = (StandIn(Version(f"{library.version}+local"), library) for library in libraries)
+    return [Candidate(name, local.version, local.library.path, stand_in=local, basis="no-sign") for local in stand_ins]
+
+
+def replaced_mpis(chosen: Mapping[str, Candidate], catalog: Catalog) -> set[str]:
+    """Installed MPIs that a binding might load in place of the chosen one."""
+    names = set(mpi_distributions(catalog.session.rules))
+    if not (names & chosen.keys() and catalog.session.rules[MPI_BINDINGS].keys() & chosen.keys()):
+        return set()
+    others = (catalog.installed[name] for name in names & catalog.installed.keys() - chosen.keys())
+    return {installed.name for installed in others if not (installed.fixed or installed.inherited)}
+
+
+def mpi_notes(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[str]:
+    rules, targets = catalog.session.rules, catalog.request.targets
+    for binding, mpis in _bindings(chosen, catalog):
+        if len(mpis) != 1:
+            continue
+        if stand_in := mpis[0].stand_in:
+            yield local_mpi_note(binding.name, stand_in.library, targets, rules)
+            continue
+        note = f"{binding.name} uses the wheel {mpis[0]}, whose mpiexec is in the environment"
+        if kinds_in(targets):
+            note += "; it is not built for GPUs, so copy GPU buffers to the host to send them"
+        if local := shared_mpis(targets, rules):
+            note += f"; --local prefer would use {describe_mpi(local[0], rules)}"
+        elif catalog.settings.local != "never":
+            note += "; for a cluster's own MPI, load its module and pass --local prefer"
+        yield note
+
+
+def mpi_warnings(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[str]:
+    for binding, mpis in _bindings(chosen, catalog):
+        if len(mpis) > 1:
+            yield f"{mpis[0]} and {mpis[1]} both bring an MPI and an mpiexec, and {binding.name} may get one of each"
+        elif mpis or _has_other_mpi(catalog) or shared_mpis(catalog.request.targets, catalog.session.rules):
+            continue
+        elif binding.is_sdist:
+            yield f"{binding} must be built with an MPI's mpicc, and no local MPI is known on the target"
+        elif _takes_any_mpi(binding, catalog):
+            yield f"{binding} needs an MPI; none could be added, and no local one is known on the target"
+
+
+def _bindings(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[tuple[Candidate, list[Candidate]]]:
+    """Each chosen binding, with the chosen MPIs that it could load."""
+    rules = catalog.session.rules
+    mpis = [chosen[name] for name in mpi_distributions(rules) if name in chosen]
+    for name in sorted(rules[MPI_BINDINGS].keys() & chosen.keys()):
+        yield chosen[name], mpis if _takes_any_mpi(chosen[name], catalog) else []
+
+
+def _takes_any_mpi(candidate: Candidate, catalog: Catalog) -> bool:
+    """A build from source, unlike the project's own wheels, is tied to the MPI that it was built with."""
+    binding = catalog.session.rules[MPI_BINDINGS].get(candidate.name)
+    if not binding or candidate.version < binding.wheels_since or catalog.platform.os == "windows":
+        return False
+    if installed := candidate.installed:
+        if installed.fixed or installed.inherited or not installed.info:
+            return False
+        # The project's wheels have one extension module for each ABI.
+        return any(installed.info.parent.glob(f"{binding.module}.{binding.download}.*"))
+    return bool(candidate.file and candidate.is_wheel and "-linux_" not in candidate.file.filename)
+
+
+def _distribution_for(binding: str, catalog: Catalog) -> str | None:
+    rules, request = catalog.session.rules, catalog.request
+    if _has_other_mpi(catalog):
+        return None
+    local = [rules[MPIS][library.name].distribution for library in _local_mpis(catalog)]
+    asked = [name for name in mpi_distributions(rules) if name in _asked(catalog)]
+    wheels = _wheels_chosen(catalog)
+    if preferred := asked or (local + wheels if _prefers_local(catalog) else wheels + local):
+        return preferred[0]
+    download = rules[MPI_BINDINGS][binding].download
+    if request.require_hashes:
+        return None
+    return download if catalog.once(("has wheels", download), partial(_has_wheels, download, catalog)) else None
+
+
+def _has_wheels(name: str, catalog: Catalog) -> bool:
+    """A wheelhouse may lack it. The binding is then installed with a warning, as its MPI may come with the job."""
+    try:
+        offers = (offer for release in catalog.releases(name, None) for offer in catalog.offers(name, release))
+        return any(offer.is_wheel and not offer.incompatibilities for offer in offers)
+    except Unreachable:
+        if catalog.settings.offline:
+            return False
+        raise
+
+
+def _local_mpis(catalog: Catalog) -> list[LocalLibrary]:
+    settings, request = catalog.settings, catalog.request
+    # A lock is meant for other machines too, which need not have this one's MPI.
+    is_portable = request.for_lock and not settings.target and not _prefers_local(catalog)
+    return [] if settings.local == "never" or is_portable else shared_mpis(request.targets, catalog.session.rules)
+
+
+def _wheels_chosen(catalog: Catalog) -> list[str]:
+    """The MPI wheels that were asked for, are installed, or are in the lock that is being rewritten."""
+    versions = {**catalog.request.preferred, **{name: package.version for name, package in catalog.installed.items()}}
+    return [
+        name
+        for name in mpi_distributions(catalog.session.rules)
+        if name in _asked(catalog) or (name in versions and versions[name].local != "local")
+    ]
+
+
+def _has_other_mpi(catalog: Catalog) -> bool:
+    return CONDA_MPI in catalog.request.provided or bool(_OTHER_MPIS & {*_asked(catalog), *catalog.installed})
+
+
+def _asked(catalog: Catalog) -> set[str]:
+    return {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
+
+
+def _prefers_local(catalog: Catalog) -> bool:
+    return catalog.settings.local in ("prefer", "only")
