@@ -11,6 +11,7 @@ from werkzeug.serving import BaseWSGIServer
 
 from gpuresolve.cli.main import run
 from gpuresolve.fetch.session import Session
+from gpuresolve.host.local.mpi import MpiSearch
 from gpuresolve.installer import venvs
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.loader import Rules
@@ -39,6 +40,16 @@ def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("GPURESOLVE_INDEX_URL", (home / "no-index").as_uri())
         monkeypatch.setenv("GPURESOLVE_CHANNEL", (home / "no-index").as_uri())
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def without_the_machines_mpi(request, tmp_path_factory, monkeypatch):
+    """Only an MPI that a test has made is found, unless the test is about the real ones."""
+    if not request.node.get_closest_marker("system"):
+        identify, made = MpiSearch._identify, tmp_path_factory.getbasetemp()
+        monkeypatch.setattr(
+            MpiSearch, "_identify", lambda self, file, via: identify(self, file, via) if made in file.parents else None
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,9 +7,13 @@ import click
 
 from gpuresolve.cli.options import FOLDER, common_options, json_option, session_of
 from gpuresolve.cli.output import print_json, print_table, say
+from gpuresolve.compat.mpi import gpu_awareness
 from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.saved_targets import check_name, save
 from gpuresolve.model.detection import Detection, Gpu
+from gpuresolve.model.target import LocalLibrary
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.mpi import MPIS, UNKNOWN_VERSION
 from gpuresolve.util.errors import BadInput
 
 
@@ -40,22 +44,25 @@ def command(as_json: bool, name: str | None, root: Path | None, slurm: str | Non
     if as_json:
         print_json(detection.to_json())
     else:
-        _print(detection)
+        _print(detection, session.rules)
 
 
-def _print(detection: Detection) -> None:
+def _print(detection: Detection, rules: Rules) -> None:
     say(str(detection.target))
     _section("Platform", [(fact.name, fact.value or '""', f"({fact.found_via})") for fact in detection.facts])
     _section("GPUs", [_gpu_row(gpu) for gpu in detection.gpus])
     if not detection.gpus and not detection.problems:
         say("\nNo GPU was found.")
-    local = detection.target.local
-    _section(
-        "Local installs", [(library.name, library.version, library.path, f"({library.found_via})") for library in local]
-    )
+    _section("Local installs", [_library_row(library, rules) for library in detection.target.local])
     for problem in detection.problems:
         say(f"\n{problem.severity}: {problem.message} [{problem.code}]")
         say(f"  {problem.fix}")
+
+
+def _library_row(library: LocalLibrary, rules: Rules) -> tuple[str, ...]:
+    version = "unknown" if library.version == UNKNOWN_VERSION else library.version
+    remark = gpu_awareness(library) if library.name in rules[MPIS] else ""
+    return library.name, version, library.path, f"({library.found_via})", remark
 
 
 def _gpu_row(gpu: Gpu) -> tuple[str, ...]:

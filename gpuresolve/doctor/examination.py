@@ -14,6 +14,7 @@ from gpuresolve.doctor import (
     import_path,
     integrity,
     missing,
+    mpi,
     overwritten,
     shadowing,
     system,
@@ -137,6 +138,7 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
     yield from driver.ptx_too_new(inventory)
     yield from shadowing.wrong_copies(programs, inventory)
     yield from missing.unresolved(programs, replaced, inventory)
+    yield from mpi.unloadable_mpi(inventory)
     yield from duplicates.copies(programs, inventory)
     yield from extensions.unchecked(inventory)
     yield from system.not_modelled_on_windows(inventory)

@@ -22,6 +22,7 @@ from gpuresolve.model.target import GpuArch, Target, gpus_in
 from gpuresolve.rules.conda import jit_keys, library_keys
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.mpi import MPIS
 from gpuresolve.util.errors import Cause, Refusal
 
 MAX_CAUSES = 6
@@ -140,7 +141,7 @@ def _gpu_incompatibilities(
             incompatibilities.ArchUnsupported(f"gfx+{gfx}", held) for gfx in target.gfx if gfx not in locked_gfx
         )
         return
-    build = package.build or (package.local.build if package.local else None)
+    build = package.build or (package.local.build if package.local and package.local.name not in rules[MPIS] else None)
     # A plan has no runtime when its CPU builds, like conda's onnxruntime, were never meant to use a GPU.
     if build is None or (plan.runtime is None and build.runtime == CPU):
         return

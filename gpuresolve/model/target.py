@@ -27,17 +27,18 @@ class GpuArch(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalLibrary:
-    """A GPU library that is already installed on a target."""
+    """A GPU library or an MPI that is already installed on a target."""
 
-    #: A key of the `library` rules, such as "cudnn"; "cuda" and "rocm" name whole toolkits.
+    #: A key of the `library` or `mpi` rules, such as "cudnn"; "cuda" and "rocm" name whole toolkits.
     name: str
     version: str
     #: The library's main file, or a toolkit's root.
     path: str
     found_via: str = ""
     soname: str | None = None
+    #: For an MPI, only the kind of runtime whose buffers it takes: `cpu` for none, and None if that is unknown.
     build: Build = field(default_factory=Build)
-    #: Every shared object that belongs to it, under the names that the loader asks for.
+    #: Every shared object that belongs to it, under the names that the loader asks for; then an MPI's launcher.
     files: tuple[str, ...] = ()
     include: str | None = None
 

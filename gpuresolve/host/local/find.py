@@ -1,4 +1,4 @@
-"""Finds the GPU toolkits and libraries that are installed on a machine."""
+"""Finds the GPU toolkits, GPU libraries and MPIs that are installed on a machine."""
 
 import dataclasses
 import glob
@@ -9,10 +9,12 @@ from pathlib import Path
 from gpuresolve.binary.loader_path import LoaderPath, is_stub
 from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.local.identify import Identifier
+from gpuresolve.host.local.mpi import MpiSearch
 from gpuresolve.host.local.places import Place, Search, loaded_module
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.mpi import MPIS
 
 
 def find_libraries(
@@ -22,6 +24,7 @@ def find_libraries(
     coverage: bool = True,
     environ: Mapping[str, str] | None = None,
     first: Sequence[Path] = (),
+    first_mpis: Sequence[Path] = (),
 ) -> tuple[LocalLibrary, ...]:
     """Every local library, in the order of preference. Paths are as the machine under `root` would spell them.
 
@@ -31,9 +34,9 @@ def find_libraries(
     search = Search(loader, context.rules)
     identifier = Identifier(search, context.rules)
     distinct: dict[tuple[str, str, str], LocalLibrary] = {}
-    for place in _outside_environment(
-        search.places(first, () if root else _in_use(context.settings)), context.settings, context.cache_dir
-    ):
+    in_use = [] if root else list(_in_use(context.settings))
+    places = search.places(first, _folders(in_use, context.rules))
+    for place in _outside_environment(places, context.settings, context.cache_dir):
         module = loaded_module(place.prefix, loader.environ)
         for library in identifier.libraries(dataclasses.replace(place, via=f"module {module}") if module else place):
             version = "" if library.soname else library.version
@@ -43,6 +46,7 @@ def find_libraries(
         from gpuresolve.host.local.coverage import with_coverage
 
         libraries = with_coverage(libraries, loader.environ, context.rules, context.reporter, context.cache_dir)
+    libraries += MpiSearch(loader, context.rules).libraries(first_mpis, _mpi_files(in_use, context.rules))
     return tuple(_without_root(library, loader.root) if root else library for library in libraries)
 
 
@@ -52,18 +56,23 @@ def _environments(settings: Settings) -> list[str]:
     return [os.path.realpath(prefix) for prefix in prefixes if prefix]
 
 
-def _in_use(settings: Settings) -> Iterator[Path]:
-    """The folders that the environment's stand-ins link to, so that they stay when their module is not loaded."""
+def _in_use(settings: Settings) -> Iterator[LocalLibrary]:
+    """The libraries that the environment's stand-ins link to, so that they stay when their module is not loaded."""
     for prefix in _environments(settings)[: 1 if settings.prefix else None]:
         for info in sorted(glob.glob("lib/python3*/site-packages/*+local.dist-info", root_dir=prefix)):
             from gpuresolve.host.local.links import recorded_library
 
-            yield from _folders(filter(None, [recorded_library(Path(prefix, info))]))
+            yield from filter(None, [recorded_library(Path(prefix, info))])
 
 
-def _folders(libraries: Iterable[LocalLibrary]) -> list[Path]:
+def _mpi_files(libraries: Iterable[LocalLibrary], rules: Rules) -> list[Path]:
+    return [Path(library.path) for library in libraries if library.name in rules[MPIS]]
+
+
+def _folders(libraries: Iterable[LocalLibrary], rules: Rules) -> list[Path]:
     """A compiler has no library folder, and gives its prefix."""
-    files = (file for library in libraries for file in library.files or [os.path.dirname(library.path)])
+    for_gpus = (library for library in libraries if library.name not in rules[MPIS])
+    files = (file for library in for_gpus for file in library.files or [os.path.dirname(library.path)])
     return list(map(Path, dict.fromkeys(map(os.path.dirname, files))))
 
 
@@ -91,7 +100,8 @@ def _without_root(library: LocalLibrary, root: Path) -> LocalLibrary:
 
 def find_with(known: Iterable[LocalLibrary], context: LocalContext, *prefixes: Path) -> tuple[LocalLibrary, ...]:
     """This machine's libraries, looking first where `known` were found: their modules may not be loaded now."""
-    return find_libraries(context, first=[*prefixes, *_folders(known)])
+    known, rules = list(known), context.rules
+    return find_libraries(context, first=[*prefixes, *_folders(known, rules)], first_mpis=_mpi_files(known, rules))
 
 
 def problems(target: Target, rules: Rules) -> list[str]:

@@ -7,17 +7,21 @@ the wheel's would. It does know a file by its inode, so a library that has sever
 import glob
 import json
 import os
+import platform
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from packaging.version import Version
 
+from gpuresolve.binary.forwarder import forwarder
+from gpuresolve.compat.mpi import launcher_of
 from gpuresolve.compat.stand_in import requirements
 from gpuresolve.model.plan import Package
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, Layout, distribution_for, is_merged, stem_of, wheel_folders
+from gpuresolve.rules.mpi import MPIS
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format, read_json
 from gpuresolve.util.schema import decode, encode
@@ -40,6 +44,8 @@ Links = Iterator[tuple[str, str]]
 def stand_in_files(package: Package, rules: Rules) -> tuple[dict[str, bytes], dict[str, str]]:
     """The files, RECORD excepted, and the links, both by their path in site-packages."""
     library = package.local
+    if library and library.name in rules[MPIS]:
+        return _dist_info(package, library, rules) | _mpi_forwarder(library, rules), {}
     if (
         not library
         or library.name not in rules[LAYOUTS]
@@ -62,6 +68,13 @@ def stand_in_files(package: Package, rules: Rules) -> tuple[dict[str, bytes], di
     return files, links
 
 
+def _mpi_forwarder(library: LocalLibrary, rules: Rules) -> dict[str, bytes]:
+    """Goes in the prefix's `lib`. A link would not do: it keeps the library's soname, and changes its `$ORIGIN`."""
+    soname = rules[MPIS][library.name].soname
+    paths = [file for file in library.files if file != launcher_of(library)]
+    return {f"../../{soname}": forwarder(soname, paths, platform.machine())}
+
+
 def _preloading(library: LocalLibrary, rules: Rules) -> str:
     """JAX imports a wheel's package before it loads the library, which then finds these by their sonames."""
     names = [os.path.basename(file) for file in library.files if stem_of(file) in rules[LAYOUTS][library.name].preloads]
@@ -82,7 +95,8 @@ def _dist_info(package: Package, library: LocalLibrary, rules: Rules) -> dict[st
     version = Version(package.version)
     metadata = ["Metadata-Version: 2.2", f"Name: {package.name}", f"Version: {version}"]
     metadata += [f"Summary: Links to the installed {library.name} {Version(library.version)}"]
-    metadata += [f"Requires-Dist: {line}" for line in requirements(package.name, version, library, rules)]
+    requires = () if library.name in rules[MPIS] else requirements(package.name, version, library, rules)
+    metadata += [f"Requires-Dist: {line}" for line in requires]
     metadata += ["Provides-Extra: libraries"] if package.name == "rocm" else []
     texts = {
         "METADATA": "\n".join(metadata),

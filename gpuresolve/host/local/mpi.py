@@ -55,7 +55,9 @@ class MpiSearch:
         yield from ((path, "the environment") for path in in_use)
 
     def _of_system(self) -> Iterator[tuple[Path, str]]:
-        for name in (name for name in self._loader.cache if name.startswith("libmpi") and _matches(name, self._patterns)):
+        for name in (
+            name for name in self._loader.cache if name.startswith("libmpi") and _matches(name, self._patterns)
+        ):
             yield from ((path.parent, "ld.so.cache") for path in self._loader.cache[name])
         yield from ((folder, "the system's folders") for folder in self._loader.default_folders)
 
@@ -150,7 +152,10 @@ def _gpu_runtime(folder: Path, include: Path | None, elf: Elf, rule: Mpi) -> Run
     """The kind of GPU whose buffers it takes, or CPU for none. None if its files do not say."""
     headers = _existing(include, rule.gpu_headers) if include else []
     stated = {
-        kind: number for kind, macro in rule.gpu_macros.items() for file in headers for number in _defined(file, [macro])
+        kind: number
+        for kind, macro in rule.gpu_macros.items()
+        for file in headers
+        for number in _defined(file, [macro])
     }
     kinds = [kind for kind, number in stated.items() if number != "0"]
     kinds += [kind for kind, patterns in rule.gpu_files.items() if _existing(folder, patterns)]
@@ -164,4 +169,6 @@ def _gpu_runtime(folder: Path, include: Path | None, elf: Elf, rule: Mpi) -> Run
 def _launcher(folder: Path, rule: Mpi) -> list[Path]:
     programs = (prefix / "bin" / name for prefix in folder.parents[:2] for name in rule.launchers)
     is_in_prefix = folder.name in _LIBRARY_FOLDERS
-    return [path for path in programs if os.path.isfile(path) and (not is_in_prefix or path.parents[1] == folder.parent)][:1]
+    return [
+        path for path in programs if os.path.isfile(path) and (not is_in_prefix or path.parents[1] == folder.parent)
+    ][:1]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from gpuresolve.compat.mpi import describe_mpi
 from gpuresolve.compat.policy import Policy
 from gpuresolve.compat.stand_in import installed, serves, version_for
 from gpuresolve.fetch.local_context import LocalContext
@@ -16,6 +17,7 @@ from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, distribution_for, stem_of, title_of
+from gpuresolve.rules.mpi import MPIS
 from gpuresolve.util.errors import Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
@@ -37,7 +39,9 @@ def verify(plan: Plan, context: LocalContext) -> None:
 def _check(
     package: Package, recorded: LocalLibrary, here: Sequence[LocalLibrary], plan: Plan, context: LocalContext
 ) -> Iterator[Cause]:
-    rules, subject = context.rules, describe(recorded, context.rules)
+    rules = context.rules
+    is_mpi = recorded.name in rules[MPIS]
+    subject = describe_mpi(recorded, rules) if is_mpi else describe(recorded, rules)
     current = _found_again(recorded, here, rules)
     if current is None and _saved_targets_have(recorded, context):
         context.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
@@ -47,6 +51,8 @@ def _check(
         what = "is missing" if missing == recorded.path else f"lacks {missing}" if missing else "is no longer usable"
         yield Cause("local-missing", f"{package.name} relies on {subject}, which {what}.", package.name)
         return
+    if is_mpi:
+        return  # Releases with one soname share an ABI, and an MPI has no GPU code to judge.
     pin = SpecifierSet(f"=={Version(package.version).public}")
     stands_in = serves(current, recorded.build.runtime) and version_for(current, pin, rules[LAYOUTS][current.name])
     reasons = local_incompatibilities(current, plan.targets, rules)
@@ -69,7 +75,8 @@ def _stems(library: LocalLibrary) -> set[str]:
 
 
 def _found_again(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Rules) -> LocalLibrary | None:
-    libraries = installed(here, recorded.name, rules) if recorded.name in rules[LAYOUTS] else ()
+    is_known = recorded.name in rules[LAYOUTS] or recorded.name in rules[MPIS]
+    libraries = installed(here, recorded.name, rules) if is_known else ()
     return next(
         (library for library in libraries if os.path.realpath(library.path) == os.path.realpath(recorded.path)), None
     )

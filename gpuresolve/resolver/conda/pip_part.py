@@ -22,6 +22,7 @@ from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.mpi import CONDA_MPI
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
@@ -86,7 +87,7 @@ def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Cand
         targets=plan.targets,
         runtime=_runtime(plan, solution, candidates),
         installed=tuple((present | conda).values()),
-        provided=frozenset(_provided(solution, candidates, set(conda))),
+        provided=frozenset(_provided(solution, candidates, set(conda))) | (solution.records.keys() & {CONDA_MPI}),
     )
 
 

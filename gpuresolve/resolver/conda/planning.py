@@ -18,6 +18,7 @@ from gpuresolve.resolver.conda import pip_part
 from gpuresolve.resolver.conda.backtrack_guard import check_backtracking
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import find_choice
+from gpuresolve.resolver.conda.mpi import external_constraints, mpi_notes
 from gpuresolve.resolver.conda.preferences import admits, conda_constraints, still_possible
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.request import CondaRequest, read_request
@@ -77,6 +78,8 @@ class CondaBackend:
         # Some versions must move. A free solve shows how far, and the rest stay.
         if locked and (free := next(self._solver.solutions(), None)):
             yield from self._keeping(self._unaffected(locked, free))
+        if external := external_constraints(self._candidates):
+            yield from Solver(self._candidates, external).solutions()
         yield from self._solver.solutions()
 
     def _keeping(self, locked: Mapping[str, str]) -> Iterator[Solution]:
@@ -106,6 +109,7 @@ class CondaBackend:
             solution, solver = self._bounded(solution, bounds)
             plan = plan_of(solution, solver)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
+        plan = replace(plan, notes=(*plan.notes, *mpi_notes(solution.records, candidates)))
         wheels = None
         if self._builder and parsed.requirements:
             request = pip_part.request_for(plan, solution, parsed, candidates)

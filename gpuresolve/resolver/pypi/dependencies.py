@@ -21,6 +21,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, UnusableParent
+from gpuresolve.resolver.pypi.mpi import mpi_requirements
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
 from gpuresolve.resolver.pypi.placeholders import placeholder
 from gpuresolve.resolver.pypi.sonames import suppliers
@@ -129,6 +130,7 @@ class Dependencies:
                 requirements = [parsed for parsed in requirements if _name(parsed) not in self._left_out]
         else:
             requirements = [*self.declared(candidate), *implied_requirements(candidate, self._catalog)]
+            requirements += mpi_requirements(candidate, self._catalog)
             library = self._catalog.library(candidate.name)
             if library and not (candidate.installed and candidate.installed.fixed):
                 yield from self._from_rules(candidate, library)

@@ -11,6 +11,7 @@ from gpuresolve.resolver.pypi.candidates import title_of
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.linkage_warnings import linkage_warnings
 from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.mpi import mpi_notes, mpi_warnings, replaced_mpis
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.notes import choice_notes
 from gpuresolve.resolver.pypi.overrides import override_warnings
@@ -32,6 +33,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     waived = [candidate for candidate in chosen if _decision(candidate, solution, candidate.name in asked).needs_allow]
     notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog)]
     notes += () if request.is_trial else choice_notes(solution, chosen)
+    notes += mpi_notes(solution.chosen, solver.catalog)
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
@@ -39,7 +41,7 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
             [_package(candidate, solution, candidate.name in asked) for candidate in chosen], solver.catalog
         ),
         requirements=request.inputs.arguments,
-        removed=tuple(sorted(removed)),
+        removed=tuple(sorted(removed | replaced_mpis(solution.chosen, solver.catalog))),
         allowed=tuple(candidate.name for candidate in waived),
         on_cpu=solver.fork.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
@@ -115,6 +117,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     yield from build_warnings(chosen, catalog, solver.fork)
     yield from override_warnings(solution)
     yield from gap_warnings(solution)
+    yield from mpi_warnings(solution.chosen, catalog)
     for title, fault in catalog.indexes.outages.items():
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
@@ -174,7 +177,7 @@ def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
 
 def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     catalog = solution.solver.catalog
-    if local := [candidate for candidate in chosen if candidate.stand_in]:
+    if local := [candidate for candidate in chosen if candidate.stand_in and catalog.library(candidate.name)]:
         titles = (title_of(candidate.name, catalog) for candidate in local)
         yield savings_note(titles, [_download_size(candidate, catalog) for candidate in local])
 
