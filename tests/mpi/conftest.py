@@ -40,8 +40,8 @@ def make_mpi(tmp_path):
 def openmpi(make_mpi):
     """Open MPI 4.1.6 with CUDA support. It has no search path, so it finds its own parts only through its module."""
     header = "#define OMPI_MAJOR_VERSION 4\n#define OMPI_MINOR_VERSION 1\n#define OMPI_RELEASE_VERSION 6\n"
-    files = library("lib/libopen-pal.so.40") | {"include/mpiext/mpiext_cuda_c.h": "#define MPIX_CUDA_AWARE_SUPPORT 1\n"}
-    return make_mpi("libmpi.so.40", header, files, ["libopen-pal.so.40"])
+    files = library("lib/libopen-pal.so.41") | {"include/mpiext/mpiext_cuda_c.h": "#define MPIX_CUDA_AWARE_SUPPORT 1\n"}
+    return make_mpi("libmpi.so.40", header, files, ["libopen-pal.so.41"])
 
 
 @pytest.fixture

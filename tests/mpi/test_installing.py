@@ -106,7 +106,7 @@ def test_doctor_follows_the_search_of_mpi4py(cli, wheels, openmpi, mpi4py_files,
     [finding] = findings()
     assert (finding["code"], finding["severity"], finding["solved"]) == ("missing-library", "error", True)
     assert findings(LD_LIBRARY_PATH=f"{openmpi}/lib") == []
-    assert "needs libopen-pal.so.40" in findings(MPI4PY_LIBMPI=f"{openmpi}/lib")[0]["message"]
+    assert "needs libopen-pal.so.41" in findings(MPI4PY_LIBMPI=f"{openmpi}/lib")[0]["message"]
     assert cli("doctor", "--prefix", "env", "--fix", "--yes").code == 0
     assert findings() == []
     assert findings(MPI4PY_LIBMPI="/nowhere/libmpi.so")[0]["fix"] == "unset MPI4PY_LIBMPI"
