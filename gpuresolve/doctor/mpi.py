@@ -59,7 +59,7 @@ def _failed_search(modules: list[SharedObject], binding: MpiBinding, inventory: 
             continue
         rule = next((rule for rule in inventory.rules[MPIS].values() if library.elf.soname in rule.files), None)
         module = next((module for module in modules if rule and rule.soname in module.elf.needed), None)
-        cause = module and _failed_link(module, library, inventory)
+        cause = _failed_link(module, library, inventory) if module else None
         return f"it opens {library.path}, and then {cause}" if cause else None
     if causes:
         return causes[0]

@@ -16,6 +16,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
+from gpuresolve.resolver.pypi.mpi import mpi_stand_ins
 from gpuresolve.resolver.pypi.releases import Release, within_bounds
 from gpuresolve.resolver.pypi.stepping_back import StepBack
 from gpuresolve.resolver.upgrades import Upgrades
@@ -133,6 +134,7 @@ class Finder:
         already_installed = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
         upgrading = (self._settings.upgrade and query.asked) or query.name in self._upgrades
         local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query)))
+        yield from self._fitting(mpi_stand_ins(query.name, self._catalog), query)
         if not upgrading or self._local_only(query):
             yield from self._fitting(already_installed, query)
         if stands_in or self._settings.local in ("prefer", "only"):
