@@ -74,8 +74,9 @@ def _tried(binding: MpiBinding, inventory: Inventory) -> Iterator[SharedObject]:
     if named := inventory.disk.loader_path.environ.get(binding.variable):
         places = [os.path.expanduser(os.path.expandvars(place)) for place in named.split(os.pathsep)]
     else:
-        prefixes = {inventory.environment.prefix: None} | {d.site.parents[2]: None for d in inventory.distributions}
-        places = [*(str(prefix / "lib") for prefix in prefixes), ""]
+        # Each prefix whose packages the interpreter sees, and then the loader's own search.
+        folders = (package.site.parent.parent for package in inventory.distributions)
+        places = [*map(str, dict.fromkeys([inventory.environment.prefix / "lib", *folders])), ""]
     program = Loaded(inventory.python, "") if inventory.python else None
     for place in places:
         is_folder = not place or os.path.isdir(place)
@@ -93,7 +94,9 @@ def _failed_link(module: SharedObject, opened: SharedObject | None, inventory: I
 
 def _unresolved(process: Process, inventory: Inventory) -> str | None:
     for lookup in process.lookups:
-        if lookup.found is None and lookup.by.root.file != inventory.python:
+        # A GPU-aware MPI may link the driver, which the nodes have and a login node lacks.
+        is_driver = inventory.families.rule(lookup.name).driver
+        if lookup.found is None and not is_driver and lookup.by.root.file != inventory.python:
             fault = "is gone" if "/" in lookup.name else "is not on the loader's path"
             return f"{lookup.by.file.path} needs {lookup.name}, which {fault}"
     return None

@@ -112,6 +112,24 @@ def test_doctor_follows_the_search_of_mpi4py(cli, wheels, openmpi, mpi4py_files,
     assert findings(MPI4PY_LIBMPI="/nowhere/libmpi.so")[0]["fix"] == "unset MPI4PY_LIBMPI"
 
 
+def test_an_mpi_that_links_the_driver_is_no_fault_on_a_login_node(cli, make_mpi, mpi4py_files, monkeypatch):
+    Site(Path("env").absolute()).add("mpi4py", "4.1.0", mpi4py_files)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(make_mpi("libmpi.so.12", needs=["libcuda.so.1"]) / "lib"))
+    assert cli("doctor", "--prefix", "env", "--gpu", "H100", "--json").json["findings"] == []
+
+
+def test_a_wheel_in_a_conda_prefix_keeps_condas_mpi(cli, wheels, tmp_path, monkeypatch):
+    channel = Channel(tmp_path / "channel")
+    channel.add_python()
+    channel.add("mpi", "1.0", "openmpi")
+    channel.add("openmpi", "5.0.1", depends=["mpi 1.0 openmpi"])
+    channel.publish()
+    monkeypatch.setenv("GPURESOLVE_CHANNEL", channel.folder.as_uri())
+    Path("environment.yml").write_text("dependencies: [python, openmpi, pip: [mpi4py]]")
+    chosen = versions(cli("resolve", "--json", "-r", "environment.yml"))
+    assert (chosen["openmpi"], "mpi4py" in chosen, "mpich" in chosen) == ("5.0.1", True, False)
+
+
 def test_a_build_from_source_needs_its_own_mpi(cli, wheels, openmpi, monkeypatch):
     files = library("mpi4py/MPI.abi3.so", soname=None, needs=["libmpi.so.40"])
     Site(Path("env").absolute()).add("mpi4py", "4.0.3", files)

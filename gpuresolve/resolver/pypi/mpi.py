@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from pathlib import Path
 
 from packaging.requirements import Requirement as PackagingRequirement
 from packaging.utils import canonicalize_name
@@ -47,6 +48,8 @@ def replaced_mpis(chosen: Mapping[str, Candidate], catalog: Catalog) -> set[str]
 def mpi_notes(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[str]:
     rules, targets = catalog.session.rules, catalog.request.targets
     for binding, mpis in _bindings(chosen, catalog):
+        if binding.is_sdist and (local := shared_mpis(targets, rules)):
+            yield f"{binding} is built with the mpicc on PATH; the first local MPI is {describe_mpi(local[0], rules)}"
         if len(mpis) != 1:
             continue
         if stand_in := mpis[0].stand_in:
@@ -139,7 +142,13 @@ def _wheels_chosen(catalog: Catalog) -> list[str]:
 
 
 def _has_other_mpi(catalog: Catalog) -> bool:
-    return CONDA_MPI in catalog.request.provided or bool(_OTHER_MPIS & {*_asked(catalog), *catalog.installed})
+    """Whether the environment gets an MPI in another way, whose files a wheel or a stand-in would overwrite."""
+    request = catalog.request
+    if CONDA_MPI in request.provided or _OTHER_MPIS & {*_asked(catalog), *catalog.installed}:
+        return True
+    # As with a Python and an MPI that were both built into /usr/local.
+    prefixes = {Path(library.path).parent.parent for library in shared_mpis(request.targets, catalog.session.rules)}
+    return request.prefix in prefixes and not catalog.installed.keys() & mpi_distributions(catalog.session.rules)
 
 
 def _asked(catalog: Catalog) -> set[str]:
