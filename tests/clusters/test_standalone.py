@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.commands.bundle.standalone import self_extracting
+from gpuresolve.commands.bundle.standalone import MACHINES_UNPACKERS, self_extracting
 from gpuresolve.util.files import write_executable
 
 PYTHON = f"""#!/bin/sh
@@ -27,8 +27,7 @@ def file(tmp_path):
         member = tarfile.TarInfo("python/bin/python3")
         member.size, member.mode = len(PYTHON), 0o755
         archive.addfile(member, io.BytesIO(PYTHON))
-    unpackers = {f"bin/{name}": f'#!/bin/sh\nexec {name} "$@"\n'.encode() for name in ("tar", "gzip")}
-    write_executable(tmp_path / "the tool", self_extracting(platform.machine(), unpackers, packed.getvalue()))
+    write_executable(tmp_path / "the tool", self_extracting(platform.machine(), MACHINES_UNPACKERS, packed.getvalue()))
     (tmp_path / "tmp").mkdir()
     return tmp_path / "the tool"
 

@@ -24,8 +24,11 @@ from gpuresolve.util.files import write_executable
 
 #: CentOS 7's, and the oldest that conda-forge and manylinux2014 build for.
 OLDEST_GLIBC = Version("2.17")
-#: Each is the name of a conda package and of its program. Minimal images have neither.
-_UNPACKERS = ("gzip", "tar")
+#: The next step of manylinux and conda-forge.
+_NEXT_GLIBC = Version("2.28")
+#: Each is the name of a conda package and of its program. Minimal images have no tar or gzip.
+_UNPACKERS = ("pigz", "tar")
+MACHINES_UNPACKERS = {"bin/tar": b'#!/bin/sh\nexec tar "$@"\n', "bin/pigz": b'#!/bin/sh\nexec gzip "$@"\n'}
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,9 @@ def write_standalone(output: Path, session: Session) -> Standalone:
     if output.exists() and not output.is_file():
         raise BadInput(f"{output} is not a file, so it cannot be replaced by one")
     session = session.amended(only_binary=(":all:",), local="never", cpu=True, cuda=None, rocm=None)
-    tool = Tool.plan(_target(session), session, {}, with_python=True)
+    tool = _plan(_target(session), session)
     unpackers, archive = _unpackers(tool.target, session), tool.pack(session)
-    glibc = _glibc_needed(unpackers, archive)
+    glibc = _glibc_needed(unpackers, archive, tool.target.glibc or OLDEST_GLIBC)
     write_executable(output, self_extracting(tool.target.cpu, unpackers, archive))
     return Standalone(output, output.stat().st_size, tool.target.platform, tool.target.python_minor, str(glibc))
 
@@ -81,12 +84,29 @@ def _target(session: Session) -> Target:
         raise BadInput(f"the standalone file is for Linux with glibc, not {system}; name a --target, or use pip")
     if target.glibc and target.glibc < OLDEST_GLIBC:
         raise Refusal(f"the standalone file needs glibc {OLDEST_GLIBC}, and the target has {target.glibc}")
-    return replace(target, glibc=OLDEST_GLIBC)
+    return target
+
+
+def _plan(target: Target, session: Session) -> Tool:
+    """For the oldest glibc. Some processors have no wheels for that, and then the target's own will do."""
+    try:
+        return Tool.plan(replace(target, glibc=OLDEST_GLIBC), session, {}, with_python=True)
+    except Refusal as refusal:
+        if not target.glibc or target.glibc == OLDEST_GLIBC:
+            raise
+        tool = Tool.plan(replace(target, glibc=min(target.glibc, _NEXT_GLIBC)), session, {}, with_python=True)
+        cause = refusal.reasons[-1].message if refusal.reasons else refusal
+        session.reporter.warn(f"on {target.cpu} the file cannot be made for glibc {OLDEST_GLIBC}: {cause}")
+        return tool
 
 
 def _unpackers(target: Target, session: Session) -> dict[str, bytes]:
     """The programs, and those of their libraries that are not glibc's."""
-    plan = python_plan(target, session, {}, instead=_UNPACKERS)
+    try:
+        plan = python_plan(target, session, {}, instead=_UNPACKERS)
+    except (BadInput, Refusal) as error:
+        session.reporter.warn(f"the file will need tar and gzip on the machine, since it cannot carry its own: {error}")
+        return MACHINES_UNPACKERS
     files: dict[str, bytes] = {}
     with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
         roots = []
@@ -102,16 +122,17 @@ def _unpackers(target: Target, session: Session) -> dict[str, bytes]:
     return files
 
 
-def _glibc_needed(unpackers: Mapping[str, bytes], archive: bytes) -> Version:
+def _glibc_needed(unpackers: Mapping[str, bytes], archive: bytes, limit: Version) -> Version:
     """Measured in the binaries, since a package's tag is only a claim."""
     needs = {}
     with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
         for name, data in (*unpackers.items(), *_binaries(archive)):
-            (file := Path(folder, "binary")).write_bytes(data)
-            needs[name] = read_elf(file).glibc or Version("0")
+            if data.startswith(MAGIC):
+                (file := Path(folder, "binary")).write_bytes(data)
+                needs[name] = read_elf(file).glibc or Version("0")
     name = max(needs, key=needs.__getitem__)
-    if needs[name] > OLDEST_GLIBC:
-        raise Refusal(f"{name} needs glibc {needs[name]}, although its package claims to run on {OLDEST_GLIBC}")
+    if needs[name] > limit:
+        raise Refusal(f"{name} needs glibc {needs[name]}, although its package claims to run on {limit}")
     return needs[name]
 
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# gpuresolve with its own Python. The rest of this file is a tar and a gzip, and the archive that they unpack.
+# gpuresolve with its own Python. The rest of this file is tar, pigz, and the archive that they unpack.
 # The names of variables here are unusual because `gpuresolve run` must pass the user's own on unchanged.
 
 gr_fail() {
@@ -39,9 +39,9 @@ gr_unpack() (
     mkdir "$gr_draft" || exit 1
     trap 'rm -rf "$gr_draft" "$gr_lock"' EXIT
     mkdir -p "$gr_draft/unpacker/bin" "$gr_draft/unpacker/lib" "$gr_draft/tool" || exit 1
-    unset GZIP TAR_OPTIONS
+    unset GZIP PIGZ TAR_OPTIONS
 @PARTS@
-    { tail -c +@ARCHIVE@ <"$0" | "$gr_draft/unpacker/bin/gzip" -dc && : >"$gr_draft/checked"; } |
+    { tail -c +@ARCHIVE@ <"$0" | "$gr_draft/unpacker/bin/pigz" -dc && : >"$gr_draft/checked"; } |
         (cd "$gr_draft/tool" && ../unpacker/bin/tar -xmf - --ignore-zeros --no-same-owner --no-same-permissions) &&
         [ -f "$gr_draft/checked" ] || exit 1
     # If a cleaner of old files has taken the interpreter, the rest is of no use.

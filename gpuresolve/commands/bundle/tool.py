@@ -35,7 +35,7 @@ OLDEST_PYTHON = Version("3.10")
 _SYSTEMS = {"linux": "Linux", "macos": "Darwin"}
 _NOT_NEEDED = re.compile(
     r"(info|include|share|man|compiler_compat)/|.*\.(a|o|pyc)$"
-    r"|lib/(terminfo|(lib)?(i?tcl|tk|tdbc)|lib[a-z]*san\.|python[\d.]+/(idlelib|tkinter|turtledemo)/)"
+    r"|lib/(terminfo|(lib)?(i?tcl|tk|tdbc)|lib[a-z]*san\.|python[\d.]+/(idlelib/|tkinter/|lib-dynload/_tkinter))"
 )
 
 
