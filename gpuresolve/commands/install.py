@@ -99,6 +99,10 @@ def _plan(
     from gpuresolve.commands import planning
 
     request, session = planning.make_request(inputs, session, command="install", environment=environment)
+    if session.settings.backend == "conda" and not session.settings.dry_run:
+        from gpuresolve.installer.conda.install import check_host
+
+        check_host()
     return planning.solve(request, session), session
 
 

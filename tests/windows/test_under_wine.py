@@ -110,6 +110,11 @@ def test_sync_installs_and_removes(windows, tmp_path):
     assert [path.name for path in Path(".venv/Lib/site-packages").glob("[fs]*-1.dist-info")] == ["second-1.dist-info"]
 
 
+def test_conda_packages_are_refused_before_any_solve(windows):
+    refused = windows.gpuresolve("install", "zlib", "--backend", "conda", "--cpu", "--offline", code=2)
+    assert "does not install conda packages on Windows" in refused.stderr
+
+
 def test_cmd_reads_values_back(windows):
     value = 'a & echo b | c > d %OS% ^ (e) "f" !g!'
     Path("values.bat").write_bytes(f"{script({'SAMPLE': value}, 'cmd')}@set SAMPLE\r\n".encode())

@@ -28,6 +28,13 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 
 
+def check_host() -> None:
+    if os.name == "nt":
+        raise BadInput(
+            "gpuresolve does not install conda packages on Windows; use --backend pip, with a Python that is installed"
+        )
+
+
 @contextmanager
 def installing(
     plan: Plan,
@@ -40,10 +47,7 @@ def installing(
 ) -> Iterator[bool]:
     """Install the plan's conda packages, and yield whether anything changed. A failure in the block undoes it."""
     prefix = environment.prefix
-    if os.name == "nt":
-        raise BadInput(
-            "gpuresolve does not install conda packages on Windows; use --backend pip, with a Python that is installed"
-        )
+    check_host()
     if environment.exists and not environment.is_conda:
         raise BadInput(f"{prefix} is not a conda prefix, so it cannot hold conda packages; name another with --prefix")
     with locked(environment, store.reporter):

@@ -10,7 +10,7 @@ from gpuresolve.fetch.conda.connection import session_for_packages
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.host.targets import host_target
-from gpuresolve.installer.conda.install import installing
+from gpuresolve.installer.conda.install import check_host, installing
 from gpuresolve.installer.locking import locked
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.resolver.conda.planning import solve
@@ -23,6 +23,7 @@ def provide_python(version: str, session: Session, prefix: Path | None = None) -
 
     Where the home folder is read-only, it goes inside `prefix`, the environment that it is for.
     """
+    check_host()
     host = host_target(session)
     number = version.removesuffix("t")
     target = replace(host, python=Version(number), free_threaded=number != version)

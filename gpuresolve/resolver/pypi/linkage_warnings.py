@@ -34,7 +34,7 @@ def _is_asked(candidate: Candidate, solution: Solution) -> bool:
 def _unread_links(candidate: Candidate, solution: Solution) -> Iterator[str]:
     is_measured = candidate.basis == "measured" and not candidate.has_rule and not solution.solver.fork.on_cpu
     if is_measured and candidate.build and candidate.runtime and candidate.build.has_device_code:
-        yield f"{candidate} may need libraries of {candidate.runtime.line.title}; what it links could not be read"
+        yield f"{candidate} may need libraries of {candidate.runtime.line.title}; which ones was not checked"
 
 
 def _other_vendor(candidate: Candidate, solution: Solution) -> Iterator[str]:
