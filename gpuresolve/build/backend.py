@@ -52,6 +52,10 @@ class Backend:
         with self._explaining():
             return Path(self._builder.build(kind, self._work / "wheel"))
 
+    def sdist(self) -> Path:
+        with self._explaining():
+            return Path(self._builder.build("sdist", self._work / "sdist"))
+
     def _parsed(self, texts: set[str]) -> list[Requirement]:
         try:
             return [Requirement(text) for text in sorted(texts)]

@@ -105,6 +105,20 @@ def _attempts(
                 yield from ((source, release) for release in in_line[:_RELEASES_TRIED])
 
 
+def toolkit_wheels(
+    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], rules: Rules
+) -> Iterator[tuple[Runtime, tuple[Requirement, ...]]]:
+    """The toolkits that consist of wheels, in the order in which a build tries them."""
+    for source, release in _attempts(runtime, links, targets, rules):
+        if source.backend == "pip" and source.libraries.keys() >= set(links):
+            yield release, tuple(map(Requirement, _specs(source, release, links)))
+
+
+def _specs(source: CompilerSource, release: Runtime, links: Sequence[str]) -> tuple[str, ...]:
+    wanted = [*source.requires, *(source.libraries[name] for name in links if name in source.libraries)]
+    return tuple(text.replace("{release}", release.number) for text in wanted)
+
+
 def _fetched(
     runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
 ) -> CudaToolkit:
@@ -117,8 +131,7 @@ def _fetched(
     for source, release in attempts:
         if source.backend in failures and not isinstance(failures[source.backend], Refusal):
             continue
-        wanted = [*source.requires, *(source.libraries[name] for name in links if name in source.libraries)]
-        specs = tuple(text.replace("{release}", release.number) for text in wanted)
+        specs = _specs(source, release, links)
         key = ["toolkit", source.backend, specs, host.platform]
         prefix = results.place("toolkit", key)
         try:

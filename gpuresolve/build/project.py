@@ -77,11 +77,15 @@ class Project:
             return variables
         return compiler_variables(variables, self.toolkit.home, self._session.rules)
 
+    def requirements(self, fixed: Sequence[str]) -> list[Requirement]:
+        """What the build needs before its back end is asked, when built against the frameworks in `fixed`."""
+        tools = [*self._recipe.tools, *(tool for name in fixed for tool in self._session.rules[FRAMEWORKS][name].tools)]
+        return [*self.backend.requires, *map(Requirement, tools)]
+
     def prepare(self, kind: Kind, planned: PlannedPackages) -> None:
         """Install the build's requirements next to the packages in `planned`."""
         fixed = [package.name for package in planned.packages if package.name in self.frameworks]
-        tools = [*self._recipe.tools, *(tool for name in fixed for tool in self._session.rules[FRAMEWORKS][name].tools)]
-        requirements = [*self.backend.requires, *map(Requirement, tools)]
+        requirements = self.requirements(fixed)
         self.environment.fill(requirements, planned, fixed)
         self.backend.variables = self._variables(bool(fixed)) | self._own_variables
         dynamic = self.backend.further_requires(kind)

@@ -19,6 +19,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.platform import marker_environment, wheel_tags
 from gpuresolve.model.request import Request
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import gpus_in, kinds_in
 from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs, recipe_for, shaping_rules
 from gpuresolve.util.errors import Cause, Refusal
@@ -51,6 +52,15 @@ def build_wheels(plan: Plan, session: Session, *, python: Path | None) -> Plan:
         for package in plan.packages
     )
     return dataclasses.replace(plan, packages=tuple(packages))
+
+
+def gpu_runtime_of(plan: Plan, settings: Settings) -> Runtime | None:
+    """The runtime to compile GPU code for. It has no release if nothing in the plan needs a particular one."""
+    kinds = kinds_in(plan.targets)
+    if plan.on_cpu or settings.cpu or not kinds:
+        return None
+    runtime = plan.runtime or settings.runtime or Runtime(kinds[0])
+    return runtime if runtime.is_gpu else None
 
 
 def _with_dependencies(names: Iterable[str], packages: Mapping[str, Package]) -> list[str]:
@@ -126,12 +136,7 @@ class _Builder:
 
     @property
     def _gpu_runtime(self) -> Runtime | None:
-        """The runtime to compile GPU code for. It has no release if nothing in the plan needs a particular one."""
-        kinds = kinds_in(self._plan.targets)
-        if self._plan.on_cpu or self._session.settings.cpu or not kinds:
-            return None
-        runtime = self._plan.runtime or self._session.settings.runtime or Runtime(kinds[0])
-        return runtime if runtime.is_gpu else None
+        return gpu_runtime_of(self._plan, self._session.settings)
 
     def _build(self, package: Package, source: Source) -> Artifact:
         from gpuresolve.build.pinning import add_requirements

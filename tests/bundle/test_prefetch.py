@@ -227,7 +227,7 @@ def test_the_first_format_is_still_read(cli, node):
     )
     shutil.copy(frozen, BUNDLE / "bundle.json")
     assert chosen(cli, *on("pascal")) == "2.7.1"
-    (BUNDLE / "bundle.json").write_text(json.dumps(json.loads(frozen.read_text()) | {"format": 2}))
+    (BUNDLE / "bundle.json").write_text(json.dumps(json.loads(frozen.read_text()) | {"format": 3}))
     assert "upgrade gpuresolve" in cli("install", "--from", BUNDLE).err
 
 

@@ -50,3 +50,13 @@ def test_torch_for_a_v100(cli, offline, arguments, modules):
     prefetch(cli, *arguments, *V100)
     offline(sys.executable, "-m", "gpuresolve", "install", "--from", "bundle", "--prefix", "env", *V100)
     assert "sm_70" in offline("env/bin/python", "-c", f"import {modules}; print(torch._C._cuda_getArchFlags())")
+
+
+@pytest.mark.heavy
+@pytest.mark.system
+@pytest.mark.skipif(not shutil.which("mpicc"), reason="needs an MPI with its headers")
+def test_mpi4py_is_built_on_the_node_against_its_mpi(cli, offline):
+    prefetch(cli, "mpi4py", "--no-binary", "mpi4py", "--cpu")
+    offline("env", "CFLAGS=-O0", sys.executable, "-m", "gpuresolve", "install", "--from", "bundle", "--prefix", "env")
+    script = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
+    assert offline("env/bin/python", "-c", script).startswith(("Open MPI", "MPICH"))

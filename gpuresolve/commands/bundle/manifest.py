@@ -14,6 +14,8 @@ from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import decode, encode
 
 FORMAT = 1
+#: Adds `build_tools`. Only a bundle with sources to compile has it, so that older releases still read the others.
+FORMAT_WITH_SOURCES = 2
 BUNDLE = "bundle.json"
 
 
@@ -25,6 +27,8 @@ class Offer:
     targets: tuple[str, ...]
     #: The lock of a Python for nodes that have none.
     python: str | None = None
+    #: The wheels that building its sources takes, each with its SHA-256. None if it has no sources.
+    build_tools: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,12 @@ class Manifest:
     files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        locks = (name for offer in self.environments for name in (offer.lock, offer.python) if name)
+        locks = (
+            name
+            for offer in self.environments
+            for name in (offer.lock, offer.python, *(offer.build_tools or ()))
+            if name
+        )
         for name in (*self.files, *locks):
             if not name or name.startswith("/") or "\0" in name or ".." in PurePosixPath(name).parts:
                 raise ValueError(f"{name!r} is not a path inside the folder")
@@ -45,7 +54,7 @@ class Manifest:
     @classmethod
     def load(cls, file: Path) -> "Manifest":
         document = read_json(file)
-        check_format(document.get("format") if isinstance(document, dict) else None, FORMAT, file)
+        check_format(document.get("format") if isinstance(document, dict) else None, FORMAT_WITH_SOURCES, file)
         return decode(cls, document, file)
 
     @classmethod

@@ -1,7 +1,7 @@
 """Picks the node's environment from a bundle. It reads the bundle and never writes to it."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Fault, Refusal, WayOut
+from gpuresolve.util.hashes import hash_stream
 from gpuresolve.util.urls import local_path
 
 _MEND = "copy the bundle again, or run its prefetch command again"
@@ -41,7 +42,20 @@ def open_bundle(path: Path, session: Session, *, python: Path | None = None) -> 
     if problems := [problem for p in plan.packages if p.file and (problem := _check(p, p.file))]:
         more = f", and {len(problems) - 1} more files are missing or damaged" if problems[1:] else ""
         raise Fault(f"{problems[0].message}{more}; {_MEND}", problems[1:])
-    return plan, session
+    build_tools = locks[checked].build_tools
+    return plan, session if build_tools is None else _building_from(path, build_tools, session)
+
+
+def _building_from(path: Path, build_tools: Mapping[str, str], session: Session) -> Session:
+    """The session in which builds get the bundle's tools and no others."""
+    for name, sha256 in build_tools.items():
+        if not (path / name).is_file():
+            raise Fault(f"{path / name} is missing; {_MEND}")
+        with (path / name).open("rb") as stream:
+            if hash_stream(stream, "sha256").hexdigest() != sha256:
+                raise Fault(f"{path / name} is damaged: it has the wrong hash; {_MEND}")
+    wheels = tuple(str((path / name).resolve()) for name in build_tools)
+    return session.amended(no_index=True, find_links=wheels, exclude_newer=None)
 
 
 def _manifest(path: Path) -> Manifest:

@@ -8,12 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
-from gpuresolve.build.wheels import build_wheels
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.adding import Addition
 from gpuresolve.commands.bundle.layout import BundleLayout
-from gpuresolve.commands.bundle.manifest import BUNDLE, FORMAT, Manifest, Offer, replacing
+from gpuresolve.commands.bundle.manifest import BUNDLE, FORMAT, FORMAT_WITH_SOURCES, Manifest, Offer, replacing
 from gpuresolve.commands.bundle.python import python_plan
+from gpuresolve.commands.bundle.sources import prepare_sources
 from gpuresolve.commands.bundle.split import by_platform, fewest_environments
 from gpuresolve.commands.bundle.targets import (
     earlier_contents,
@@ -83,12 +83,16 @@ def prefetch(
     pythons = earlier_versions(sorted(folder.glob("python/pylock*.toml")), session.settings, session.reporter)
     layout, texts, offers = BundleLayout(folder), {}, []
     for name, plan in environments.items():
-        environments[name] = plan = with_hashes(build_wheels(plan, session, python=None), session)
+        plan, build_tools = prepare_sources(plan, session)
+        environments[name] = plan = with_hashes(plan, session)
         placed = layout.place(plan, _subfolder)
         texts[name] = lock_text(placed, folder, session.settings)
         offer = Offer(name, tuple(map(str, plan.targets)))
+        if any(package.needs_building for package in plan.packages):
+            placed_tools = layout.place(replace(plan, packages=build_tools), lambda _: "build-tools")
+            offer = replace(offer, build_tools=_hashes(placed_tools, folder))
         if not has_conda_part(plan):
-            texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, folder)
+            texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, offer, folder)
         if with_python and not has_conda_part(plan):
             offer = replace(offer, python=f"python/{name}")
             python = layout.place(python_plan(narrowest(plan.targets), session, pythons), _subfolder)
@@ -98,7 +102,8 @@ def prefetch(
     files = sorted({*layout.files, *texts, *(name for tool in tools for name in (tool.name, LAUNCHER))})
 
     names = (earlier.names if add else {}) | _names(targets, session.settings)
-    with replacing(folder / BUNDLE, Manifest(FORMAT, tuple(offers), names, tuple(files)), session.reporter):
+    format = FORMAT if all(offer.build_tools is None for offer in offers) else FORMAT_WITH_SOURCES
+    with replacing(folder / BUNDLE, Manifest(format, tuple(offers), names, tuple(files)), session.reporter):
         layout.fill(session)
         if tools:
             write_tools(tools, folder, session)
@@ -193,14 +198,20 @@ def _lock_names(plans: Sequence[Plan]) -> list[str]:
 
 
 def _subfolder(package: Package) -> str:
-    return "conda" if package.source == "conda" else "wheels"
+    return "conda" if package.source == "conda" else "sources" if package.needs_building else "wheels"
 
 
-def _for_pip(plan: Plan, folder: Path) -> str:
+def _hashes(plan: Plan, folder: Path) -> dict[str, str]:
+    """The SHA-256 of each placed file, by its path in the bundle."""
+    files = (package.file for package in plan.packages if package.file)
+    paths = ((path, file.sha256) for file in files if (path := local_path(file.url)))
+    return {path.relative_to(folder.resolve()).as_posix(): sha256 for path, sha256 in paths if sha256}
+
+
+def _for_pip(plan: Plan, offer: Offer, folder: Path) -> str:
     """pip looks for a relative `--find-links` beside the requirements file."""
     wheels = {f"{package.name}=={package.version}": package.file for package in plan.packages if package.file}
-    paths = (path for file in wheels.values() if (path := local_path(file.url)))
-    folders = sorted({PurePosixPath(path.parent.relative_to(folder.resolve())) for path in paths})
+    folders = sorted({PurePosixPath(name).parent for name in (*_hashes(plan, folder), *(offer.build_tools or ()))})
     pins = sorted(f"{pin} --hash=sha256:{file.sha256}" for pin, file in wheels.items())
     return "\n".join(["--no-index", *(f"--find-links {name}" for name in folders), *pins, ""])
 

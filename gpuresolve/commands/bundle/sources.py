@@ -1,0 +1,162 @@
+"""A bundle's source packages: pure Python is built ahead, and compiled code travels with its build tools."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuresolve.build.compilers import toolkit_wheels
+from gpuresolve.build.environments import NestedReporter, PlannedPackages, python_like
+from gpuresolve.build.metadata import SourceMetadataBuilder
+from gpuresolve.build.permission import check_plan_builds
+from gpuresolve.build.project import Project
+from gpuresolve.build.results import Results
+from gpuresolve.build.trees import Source
+from gpuresolve.build.wheels import build_wheels, gpu_runtime_of
+from gpuresolve.fetch.session import Session
+from gpuresolve.lock.write import with_hashes
+from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.request import Installed, Request
+from gpuresolve.resolver.pypi.entry import resolve
+from gpuresolve.rules.source_builds import COMPILERS, recipe_for
+from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal
+
+#: Compiling here only to learn that the result is not portable can take an hour, so these settle it.
+_SURELY_COMPILED = frozenset({".pyx", ".cu", ".hip", ".rs"})
+_MAYBE_COMPILED = frozenset({".c", ".cc", ".cpp", ".cxx", ".f", ".f90"})
+
+
+def prepare_sources(plan: Plan, session: Session) -> tuple[Plan, tuple[Package, ...]]:
+    """The plan with a wheel or a source archive for each package, and the wheels that building those archives takes."""
+    check_plan_builds(plan, session.settings)
+    packages, tools = [], []
+    for package in plan.packages:
+        if package.needs_building:
+            with Results(session.cache_dir, session.store).workspace() as work:
+                source = _BundledSource(package, plan, work, session)
+                if wheel := source.built_ahead():
+                    package = wheel
+                else:
+                    tools += source.build_tools()
+                    package = source.archived()
+        packages.append(package)
+    return replace(plan, packages=tuple(packages)), tuple(tools)
+
+
+class _BundledSource:
+    def __init__(self, package: Package, plan: Plan, work: Path, session: Session) -> None:
+        self._package, self._plan, self._session = package, plan, session
+        self._title = f"{package.name} {package.version}"
+        origin = package.file or package.direct
+        assert origin
+        self._source = Source(origin, package.direct.subdirectory if package.direct else None, session)
+        self._tree = self._source.tree(work)
+        python = python_like(plan.targets)
+        self._project = Project(package.name, self._title, self._tree, work, python, plan.targets, session)
+        self._frameworks = [
+            planned for planned in plan.packages if canonicalize_name(planned.name) in self._project.frameworks
+        ]
+
+    def built_ahead(self) -> Package | None:
+        """The package with a portable wheel, or None if it has to be built on the node."""
+        # A working folder may hold anything, such as a virtual environment, so only an archive's files settle it.
+        suffixes = {path.suffix.lower() for path in self._tree.rglob("*")}
+        if suffixes & _SURELY_COMPILED and isinstance(self._source.origin, Artifact):
+            return None
+        ready = (planned for planned in self._plan.packages if not planned.needs_building)
+        alone = replace(self._plan, packages=(self._package, *ready))
+        try:
+            return build_wheels(alone, self._session, python=None).packages[0]
+        except Refusal as refusal:
+            if any(cause.code == "needs-compiling" for cause in refusal.reasons):
+                return None
+            if not suffixes & (_SURELY_COMPILED | _MAYBE_COMPILED):
+                raise
+            # A login node often lacks the compiler or the libraries that the nodes have.
+            self._session.reporter.warn(f"{self._title} does not build on this machine, and may not on the node either")
+            return None
+
+    def archived(self) -> Package:
+        """A folder or repository becomes a source distribution, which leaves out its history and stray files."""
+        if isinstance(self._source.origin, Artifact):
+            return replace(self._package, file=self._source.origin)
+        try:
+            archive = self._project.backend.sdist()
+        except Refusal as error:
+            remedy = "Build its wheel on a machine like the target, and name the wheel's folder with --find-links."
+            raise Refusal(
+                f"{self._title} cannot be built ahead for another machine, nor packed as a source distribution",
+                [*error.reasons, Cause("needs-compiling", remedy, self._package.name)],
+            ) from error
+        file = Results(self._session.cache_dir, self._session.store).keep_wheel(None, archive)
+        return replace(self._package, file=file, direct=None)
+
+    def build_tools(self) -> list[Package]:
+        requirements = self._project.requirements([framework.name for framework in self._frameworks])
+        tools = self._for_the_node([*requirements, *self._dynamic_requirements()])
+        needs = ["a compiler", "Python's headers", "the libraries that it links"]
+        runtime = gpu_runtime_of(self._plan, self._session.settings)
+        gpu_build = recipe_for(self._package.name, self._session.rules).gpu_build(
+            Version(self._package.version), runtime
+        )
+        uses_nvcc = gpu_build or self._session.rules[COMPILERS]["nvcc"].is_used_by(self._tree)
+        if runtime and runtime.kind == "cuda" and uses_nvcc:
+            links = gpu_build.links if gpu_build else ()
+            toolkit: list[Package] = []
+            for release, wanted in toolkit_wheels(runtime, links, self._plan.targets, self._session.rules):
+                with suppress(Refusal):
+                    toolkit = toolkit or self._wheels(Request(wanted, self._plan.targets, runtime=release))
+            tools += toolkit
+            needs += [] if toolkit else [f"a toolkit of {runtime.line.title} with nvcc"]
+        self._session.reporter.warn(
+            f"{self._title} will be built on the node, which needs {', '.join(needs[:-1])} and {needs[-1]}"
+        )
+        return tools
+
+    def _dynamic_requirements(self) -> list[Requirement]:
+        """What the back end asks for once it runs. Some ask for CMake or Ninja only where they find none on PATH."""
+        project, requirements = self._project, []
+        try:
+            planned = PlannedPackages()
+            if self._frameworks:
+                pins = (Requirement(f"{p.name}=={Version(p.version).public}") for p in self._frameworks)
+                planned = project.environment.choose([p.name for p in self._frameworks], Request(tuple(pins), ()))
+            project.prepare("wheel", planned)
+            requirements = project.backend.further_requires("wheel")
+        except GpuresolveError as error:
+            self._session.reporter.warn(
+                f"the bundle has only the build tools that {self._title} declares, as its back end did not run: {error}"
+            )
+            return requirements
+        project.backend.variables["PATH"] = str(self._tree / "no-programs")
+        with suppress(Refusal):
+            requirements += project.backend.further_requires("wheel")
+        return requirements
+
+    def _for_the_node(self, requirements: Sequence[Requirement]) -> list[Package]:
+        """The frameworks that it is built against are the plan's own, as they will be in the node's build."""
+        fixed = {p.name: Installed(p.name, Version(p.version), fixed=True, build=p.build) for p in self._frameworks}
+        wanted = tuple(tool for tool in requirements if canonicalize_name(tool.name) not in fixed)
+        if addressed := [tool.name for tool in wanted if tool.url]:
+            raise Refusal(f"{self._title} names its build tool {addressed[0]} by an address, which a node cannot reach")
+        runtime = self._plan.runtime if fixed else None
+        try:
+            return self._wheels(Request(wanted, self._plan.targets, runtime=runtime, installed=tuple(fixed.values())))
+        except (Refusal, BadInput) as error:
+            causes = [Cause("build-requirement", str(error)), *error.reasons]
+            raise Refusal(f"cannot get what the node needs to build {self._title}", causes) from error
+
+    def _wheels(self, request: Request) -> list[Package]:
+        if not request.requirements:
+            return []
+        settings = self._session.settings
+        no_binary = settings.no_binary if ":all:" in settings.only_binary else ()
+        session = self._session.amended(pre=False, upgrade=False, no_binary=no_binary, local="never")
+        session.reporter = NestedReporter(self._session.reporter, self._title)
+        plan = build_wheels(resolve(request, session, SourceMetadataBuilder()), session, python=None)
+        missing = tuple(package for package in plan.packages if not package.kept)
+        return list(with_hashes(replace(plan, packages=missing), session).packages)
