@@ -12,7 +12,7 @@ from resolvelib import ResolutionImpossible
 
 from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
-from gpuresolve.resolver.pypi import provider
+from gpuresolve.resolver.pypi import backjumping, provider
 from gpuresolve.resolver.pypi.backjumping import decide
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.releases import grouped, within_bounds
@@ -70,6 +70,7 @@ def test_learning_loses_no_solution(reorders_at_once, monkeypatch, cases=100):
     if reorders_at_once:
         monkeypatch.setattr(provider, "_COSTLY_BACKJUMPS", 1)
         monkeypatch.setattr(provider, "_COSTLY_REJECTIONS", 0)
+        monkeypatch.setattr(backjumping, "_LONGEST_WALK", 2)
     names, versions = "abcdefg", "1234"
     clauses = ["", "==1", "==2", "==3", "==4", ">=2", ">=3", "<3", "<4", "!=2"]
     admitted = {clause: list(SpecifierSet(clause).filter(versions)) for clause in clauses}

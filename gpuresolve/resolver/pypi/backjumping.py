@@ -18,6 +18,7 @@ A *choice* is a pinned candidate. A *blame* is a set of choices that no solution
    not have helped. If no choice is to blame, the root requirements cannot be met.
 6. The search ends: each backjump excludes one more candidate under the same earlier choices, and a choice that a later
    requirement displaced is not made again while it is on the trail. Neither depends on the order of the packages.
+   A choice may also be undone without blame, to be made later, but only once for each package.
 """
 
 from collections import ChainMap
@@ -34,6 +35,8 @@ from gpuresolve.resolver.pypi.nogoods import DeadEnd, Nogood, is_opt_in, joined
 from gpuresolve.resolver.pypi.provider import MAX_ATTEMPTS, Link, Provider, Watcher
 
 _Criterion = Criterion[Requirement, Candidate]
+# After this many rejections in a row, the choice that causes them is put off instead of reading all older releases.
+_LONGEST_WALK = 1000
 
 
 def decide(
@@ -89,9 +92,10 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         self._failure = _Blame(frozenset(), ())
         self._rejections = 0
         self._preferences: dict[Identifier, Any] = {}
-        # These two belong to the attempt under way.
+        # These belong to the attempt under way.
         self._rejected: _Rejected = {}
         self._updated: dict[Identifier, _Criterion] = {}
+        self._to_postpone: Candidate | None = None
 
     def _push_new_state(self) -> None:
         """Only take in the root requirements: the journal keeps the history (invariant 2)."""
@@ -114,7 +118,7 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
         earlier = self._trail if identifier in self._displaced else ()
         displaced = [choice for choice in earlier if identify(choice) == identifier and _admits(links, choice)]
-        self._rejected = {}
+        self._rejected, self._to_postpone = {}, None
         candidates = build_iter_view(partial(self._promising, requirements, {*excluded, *displaced}))
         self.state.criteria[identifier] = Criterion(candidates, criterion.information, excluded)
         super()._attempt_to_pin_criterion(identifier)
@@ -123,6 +127,8 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
             self._choose(choice)
             self._guard.check_choice(choice, requirements)
             return []
+        if self._to_postpone:
+            return [criterion]
         # Invariant 4.
         self._exclude(identifier, self._rejected)
         excluded = self._criteria[identifier].incompatibilities
@@ -152,10 +158,12 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         blame = self._failure
         while self._trail:
             choice, step = self._trail.popitem()
-            if choice in blame.choices:
+            if choice == self._to_postpone:
+                self._undo(step)
+                return True
+            if not self._to_postpone and choice in blame.choices:
                 self._guard.note_failure(choice, blame.conflict)
-                while len(self._journal) > step.journal_length:
-                    self._put(*self._journal.pop())
+                self._undo(step)
                 nogood = blame.nogood and blame.nogood.given(self._provider.dependencies_of(choice), self._matches)
                 identifier, own = identify(choice), _Blame(blame.choices - {choice}, blame.conflict, nogood)
                 self._exclude(identifier, {**step.rejected, choice: own})
@@ -170,6 +178,10 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
     def _set(self, identifier: Identifier, criterion: _Criterion, pin: Candidate | None) -> None:
         self._journal.append((identifier, self._criteria.get(identifier), self.state.mapping.get(identifier)))
         self._put(identifier, criterion, pin)
+
+    def _undo(self, step: _Step) -> None:
+        while len(self._journal) > step.journal_length:
+            self._put(*self._journal.pop())
 
     def _put(self, identifier: Identifier, criterion: _Criterion | None, pin: Candidate | None) -> None:
         pins, unpinned, _ = self.state
@@ -212,8 +224,7 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
     def _exclude(self, identifier: Identifier, rejected: _Rejected) -> None:
         """Invariant 3."""
         for candidate, reason in rejected.items():
-            is_blame = isinstance(reason, _Blame)
-            self._ruled_out[candidate] = reason if is_blame else self._blame_for_conflict(candidate, reason)  # type: ignore[assignment, arg-type]
+            self._ruled_out[candidate] = self._blame_for(candidate, reason)
         old = self._criteria[identifier]
         self._set(identifier, Criterion(old.candidates, old.information, [*old.incompatibilities, *rejected]), None)
 
@@ -228,6 +239,11 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
     def _promising(self, requirements: Sequence[Requirement], excluded: set[Candidate]) -> Iterator[Candidate]:
         """Yield the candidates that no earlier failure rules out."""
         for candidate in self._provider.candidates_to_try(requirements, excluded):
+            if len(self._rejected) == _LONGEST_WALK:
+                culprit = self._latest_culprit()
+                if culprit and self._provider.postpone(culprit.name):
+                    self._to_postpone = culprit
+                    return
             own = self._ruled_out.get(candidate)
             blame = self._recurring(own, candidate) if own else None
             if not blame and (latest := self._last_failure.get(identify(candidate))):
@@ -273,6 +289,13 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         return False
 
     # Blame.
+
+    def _blame_for(self, candidate: Candidate, reason: _Blame | _Criterion) -> _Blame:
+        return reason if isinstance(reason, _Blame) else self._blame_for_conflict(candidate, reason)
+
+    def _latest_culprit(self) -> Candidate | None:
+        blame = self._blame_for(*next(reversed(self._rejected.items())))
+        return next((choice for choice in reversed(self._trail) if choice in blame.choices), None)
 
     def _blame_for_conflict(self, candidate: Candidate, criterion: _Criterion) -> _Blame:
         """`criterion` has no candidate left, now that its last requirement, which is the candidate's, was added."""

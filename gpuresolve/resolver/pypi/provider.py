@@ -27,9 +27,8 @@ Link = RequirementInformation[Requirement, Candidate]
 MAX_ATTEMPTS = 20_000
 # What is compiled against a framework constrains it most, so it is decided first.
 _STAGES = {"extension": 1, "framework": 2}
-# A package is pinned last once this many of its releases were undone, each after this many rejections of others,
-# or once a single one has cost the last number.
-_COSTLY_BACKJUMPS, _COSTLY_REJECTIONS, _RUINOUS_REJECTIONS = 5, 20, 1000
+# A package is pinned last once this many of its releases were undone, each after this many rejections of others.
+_COSTLY_BACKJUMPS, _COSTLY_REJECTIONS = 5, 20
 # The metadata of older releases is fetched in batches once this many were tried. Batches double up to the second size.
 _FIRST_BATCH, _LARGEST_BATCH = 4, 64
 
@@ -70,6 +69,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         self._cache = MatchCache(finder)
         self._distinct_dependencies: dict[Candidate, tuple[Requirement, ...]] = {}
         self._costly_backjumps: collections.Counter[str] = collections.Counter()
+        self._postponed: set[str] = set()
         self._offered: collections.defaultdict[Identifier, set[Candidate]] = collections.defaultdict(set)
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> Identifier:
@@ -90,7 +90,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         return _Preference(
             has_substitutes=self._substitutes.exist_for(name),
             is_unpinned=not any(requirement.is_pin for requirement in requirements),
-            keeps_conflicting=self._costly_backjumps[name] >= _COSTLY_BACKJUMPS,
+            keeps_conflicting=name in self._postponed,
             stage=0 if name in self._dependents else _STAGES.get(library.role if library else "", 3),
             requested_order=self._dependents.get(name, 0),
             has_no_upper_bound=operators.isdisjoint(("<", "<=", "~=", "==")),
@@ -105,12 +105,19 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
 
     def note_backjump(self, identifier: Identifier, rejections: int) -> None:
         """Make the next round try this package's next candidate. `rejections` is what its last one cost."""
-        library = self._catalog.library(identifier.name)
+        if rejections >= _COSTLY_REJECTIONS:
+            self._costly_backjumps[identifier.name] += 1
+        is_postponed = self._costly_backjumps[identifier.name] >= _COSTLY_BACKJUMPS and self.postpone(identifier.name)
+        self._resumed = None if is_postponed else identifier
+
+    def postpone(self, name: str) -> bool:
+        """Pin this package after the others from now on. Return whether that is a change."""
+        library = self._catalog.library(name)
         # The order of frameworks and their extensions is a promise, not a matter of speed.
-        if rejections >= _COSTLY_REJECTIONS and not (library and library.role in _STAGES):
-            self._costly_backjumps[identifier.name] += _COSTLY_BACKJUMPS if rejections >= _RUINOUS_REJECTIONS else 1
-        keeps_conflicting = self._costly_backjumps[identifier.name] >= _COSTLY_BACKJUMPS
-        self._resumed = None if keeps_conflicting else identifier
+        if name in self._postponed or (library and library.role in _STAGES):
+            return False
+        self._postponed.add(name)
+        return True
 
     def note_pins(self, pinned: Mapping[Identifier, Candidate]) -> None:
         self._pinned = pinned
