@@ -2,9 +2,8 @@
 
 import contextlib
 import hashlib
-import io
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,19 @@ class Memo:
 
     def get(self, key: str) -> Any:
         lines = self.get_lines(key)
-        return json.loads(lines[0]) if lines else None
+        return json.loads(bytes(lines[0])) if lines else None
 
     def put(self, key: str, value: object) -> None:
         self.put_lines(key, [json.dumps(value, separators=(",", ":"))])
 
-    def get_lines(self, key: str) -> list[bytes] | None:
-        """For an answer that is decoded piece by piece."""
+    def get_lines(self, key: str) -> list[memoryview] | None:
+        """For an answer that is decoded piece by piece. It may be megabytes, so the lines are not copied."""
         try:
-            with open(self._path(key), "rb") as stream:
-                digest, body = stream.readline().rstrip(), stream.read()
+            data = self._path(key).read_bytes()
         except OSError:
             return None
-        return io.BytesIO(body).readlines() if hashlib.sha256(body).hexdigest().encode() == digest else None
+        digest, *lines = _lines(data)
+        return lines if hashlib.sha256(memoryview(data)[len(digest) + 1 :]).hexdigest().encode() == digest else None
 
     def put_lines(self, key: str, lines: Iterable[str]) -> None:
         text = "\n".join(lines)
@@ -42,3 +41,11 @@ class Memo:
 
     def _path(self, key: str) -> Path:
         return self._folder / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def _lines(data: bytes) -> Iterator[memoryview]:
+    view, start = memoryview(data), 0
+    while (end := data.find(b"\n", start)) >= 0:
+        yield view[start:end]
+        start = end + 1
+    yield view[start:]

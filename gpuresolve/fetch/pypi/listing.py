@@ -23,8 +23,8 @@ class Listing:
         return cls((version, group.copy) for version, group in by_version.items())
 
     @classmethod
-    def decoded(cls, lines: Sequence[bytes]) -> "Listing":
-        return cls(zip(json.loads(lines[0]), (partial(_decoded, line) for line in lines[1:]), strict=True))
+    def decoded(cls, lines: Sequence[memoryview]) -> "Listing":
+        return cls(zip(json.loads(bytes(lines[0])), (partial(_decoded, line) for line in lines[1:]), strict=True))
 
     def encoded(self) -> list[str]:
         """One line of JSON with the versions, then one with the files of each."""
@@ -44,8 +44,8 @@ class Listing:
         return bool(self.groups)
 
 
-def _decoded(line: bytes) -> list[RemoteFile]:
-    return [RemoteFile(*row) for row in json.loads(line)]
+def _decoded(line: memoryview) -> list[RemoteFile]:
+    return [RemoteFile(*row) for row in json.loads(bytes(line))]
 
 
 def _changed(read: FileReader, change: Callable[[Sequence[RemoteFile]], Sequence[RemoteFile]]) -> Sequence[RemoteFile]:

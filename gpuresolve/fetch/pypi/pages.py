@@ -51,7 +51,7 @@ class Pages:
             return Listing.of(self._local(folder / name, name))
         key = f"3 {without_credentials(index or 'default').rstrip('/')} {name}"
         lines = self._memo.get_lines(key)
-        cached = _Page._make([*json.loads(lines[0]), Listing.decoded(lines[1:])]) if lines else None
+        cached = _Page._make([*json.loads(bytes(lines[0])), Listing.decoded(lines[1:])]) if lines else None
         offline = self._session.settings.offline
         if cached and (offline or (not self._refresh and time.time() < cached.expires)):
             self.trusted_cache = self.trusted_cache or not offline
