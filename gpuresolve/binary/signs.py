@@ -1,13 +1,15 @@
 """Cheap signs that a wheel may hold GPU code. Each function gives the first sign that it finds, in words."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.binary.wheel_facts import is_native
+from gpuresolve.binary.wheel_facts import is_listed, is_native
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.loader import Rules
@@ -19,6 +21,8 @@ from gpuresolve.util.globs import matches_any
 LARGE_LIBRARY = 48 << 20
 _GPU_WORD = re.compile(r"cuda|gpu|rocm|nvidia|tensorrt|nccl|cutlass|(?<![a-z])(hip|sm_?\d\d+|gfx\d+)(?![a-z])")
 _GPU_FILE = re.compile(rf"{_GPU_WORD.pattern}|kernels?(?![a-z])|torch")
+_GPU_PROSE = re.compile(r"\b(cuda|gpus?|rocm|nvidia)\b", re.IGNORECASE)
+_COMPILED_SOURCE = re.compile(r"\.(cuh?|hip|c|cc|cpp|cxx|pyx|rs|f|f90)$|^(CMakeLists\.txt|meson\.build)$")
 _REQUIREMENT_NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)")
 
 
@@ -32,6 +36,22 @@ def sign_in_metadata(name: str, version: Version, requires: Iterable[str], rules
     lines = (line for line in requires if not (is_cpu_project(name, rules) and "extra" in line.partition(";")[2]))
     names = (canonicalize_name(match[1]) for line in lines if (match := _REQUIREMENT_NAME.match(line)))
     return next((f"it depends on {dependency}" for dependency in names if _is_gpu_name(dependency, rules)), None)
+
+
+def mentions_gpu(text: str) -> bool:
+    """For what a project says of itself. Kernels that are linked statically show nowhere else."""
+    return bool(_GPU_PROSE.search(text))
+
+
+def is_pure_tree(folder: Path) -> bool:
+    """Whether a source tree has nothing to compile and no binaries. Environments that are kept in it do not count."""
+    for _, folders, names in os.walk(folder):
+        if "pyvenv.cfg" in names or "conda-meta" in folders:
+            folders.clear()
+        elif any(_COMPILED_SOURCE.search(name) or is_listed(name) for name in names):
+            return False
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
+    return True
 
 
 def sign_in_files(sizes: Mapping[str, int], rules: Rules) -> str | None:

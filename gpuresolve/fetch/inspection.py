@@ -18,10 +18,11 @@ from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.signs import is_cpu_project, sign_in_files, sign_in_metadata
 from gpuresolve.binary.torch_symbols import read_symbols
 from gpuresolve.binary.wheel_facts import is_listed, linkage_from_names, own_libraries, wheel_facts
+from gpuresolve.compat.gpu_use import has_gpu_name
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
 from gpuresolve.fetch.library_builds import LibraryBuild, build_of_file, completed, is_pure
 from gpuresolve.fetch.probes import probe_installed, recorded_files
-from gpuresolve.fetch.pypi.metadata import identity
+from gpuresolve.fetch.pypi.metadata import Metadata, cached_metadata, identity
 from gpuresolve.fetch.session import Session
 from gpuresolve.fetch.wheel_reading import WheelReader
 from gpuresolve.model.build import Build, Runtime
@@ -37,8 +38,11 @@ Basis = Literal["measured", "inferred", "vendor", "no-gpu-code", "no-sign", "unc
 WHEEL_BUDGET, TOTAL_BUDGET = 128 << 20, 512 << 20
 #: Libraries this small cost no more to read than the list of files did, so they are read even without a sign.
 _SMALL_LIBRARIES = 1 << 20
-#: A wheel that is tagged as pure Python may hold libraries all the same, as bitsandbytes did. Then it is not small.
-_LARGE_PURE_WHEEL = 4 << 20
+#: The limit instead for a wheel whose description mentions GPUs. Many CPU packages do, so that is not a sign.
+_MODEST_LIBRARIES = 16 << 20
+#: A wheel that is tagged as pure Python may hold libraries all the same, as bitsandbytes did. Its list of files is read
+#: from the first size if it presents itself as a GPU package, and from the second if it only has to do with GPUs.
+_SMALL_PURE_WHEEL, _LARGE_PURE_WHEEL = 128 << 10, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,16 @@ class Inspector:
             sign = sign or "another of its releases has GPU code"
         if not (file and file.filename.endswith(".whl")):
             return _unchecked(subject, "it has no wheel to read") if sign else Inspection("no-sign")
-        if is_pure(file) and not (sign and (file.size or 0) > _LARGE_PURE_WHEEL):
+        metadata = self._description_of(subject, file)
+        is_advertised = metadata.gpu_in_summary or has_gpu_name(subject.name)
+        is_mentioned = is_advertised or metadata.gpu_in_description
+        least_size = _SMALL_PURE_WHEEL if is_advertised else _LARGE_PURE_WHEEL
+        if is_pure(file) and not ((sign or is_mentioned) and (file.size or 0) > least_size):
             return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
         if not sign and is_cpu_project(subject.name, subject.rules):
             return Inspection("no-sign")
         try:
-            facts = self._probe(subject, file, has_sign=bool(sign))
+            facts = self._probe(subject, file, has_sign=bool(sign or is_advertised), is_mentioned=is_mentioned)
         except _NotRead as reason:
             return self._by_nearest(subject, version, file, str(reason))
         return _inspection(facts) if facts else Inspection("no-sign")
@@ -183,7 +191,15 @@ class Inspector:
                 reason = str(error)
         return Inspection(judged.build.origin, BuildFacts(judged.build, linkage), reason, judged.judged_by)
 
-    def _probe(self, subject: Subject, file: Artifact, *, has_sign: bool) -> BuildFacts | None:
+    def _description_of(self, subject: Subject, file: Artifact) -> Metadata:
+        """The solver has read the metadata by now. It is not worth a request of its own."""
+        is_tiny = is_pure(file) and (file.size or 0) <= _SMALL_PURE_WHEEL
+        is_of_interest = not (is_tiny or is_cpu_project(subject.name, subject.rules))
+        return (cached_metadata(file, self._session) if is_of_interest else None) or Metadata(subject.name, "")
+
+    def _probe(
+        self, subject: Subject, file: Artifact, *, has_sign: bool, is_mentioned: bool = False
+    ) -> BuildFacts | None:
         """None if there is no sign in its list of files either."""
         is_local = file.url.startswith("file:")
 
@@ -192,14 +208,14 @@ class Inspector:
             with WheelReader(file, self._session, download=has_sign and 0 < (file.size or 0) <= 32 << 20) as wheel:
                 cost = wheel.bytes_to_read(wheel.libraries(subject))
                 has_sign = has_sign or bool(sign_in_files(wheel.contents.sizes, subject.rules))
-                if not has_sign and cost > _SMALL_LIBRARIES:
+                if not has_sign and cost > (_MODEST_LIBRARIES if is_mentioned else _SMALL_LIBRARIES):
                     return None
                 if not is_local:
                     self._spend(cost)
                 return wheel.facts(subject)
 
         try:
-            return self._cache.remembered(BuildFacts, (identity(file), has_sign), read)
+            return self._cache.remembered(BuildFacts, (identity(file), has_sign, is_mentioned), read)
         except (Fault, BadInput, OSError) as error:
             if has_sign:
                 raise _NotRead(str(error)) from error

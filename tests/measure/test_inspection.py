@@ -57,6 +57,38 @@ def test_signs(index, name, version, requires, path, basis):
     assert (result.basis, result.facts and result.facts.build.sass) == (basis, ("80",) if basis == "measured" else None)
 
 
+@pytest.mark.parametrize(
+    ("tag", "fields", "basis"),
+    [
+        (LINUX, {"description": "It needs an NVIDIA card."}, "measured"),
+        (LINUX, {"summary": "Counts barracudas"}, "no-sign"),
+        ("py3-none-any", {"summary": "A fast SVM on GPUs"}, "measured"),
+    ],
+)
+def test_what_a_project_says_of_itself_has_it_read(cli, index, tag, fields, basis):
+    index.add("demo", "1.0", tag=tag, files={"demo/core.so": heavy()}, **fields)
+    assert bases(cli, "demo") == {"demo": basis}
+
+
+@pytest.mark.parametrize(("path", "basis"), [("app.py", "no-sign"), ("csrc/scan.cu", "unchecked")])
+def test_a_folder_is_unchecked_only_if_it_has_something_to_compile(cli, index, path, basis):
+    index.add("demo-gpu", "1.0")
+    project = '[project]\nname = "app"\nversion = "1.0"\ndependencies = ["demo-gpu"]\n'
+    write_files(Path("app"), {"pyproject.toml": project, path: "", "env/pyvenv.cfg": "", "env/lib/other.so": ""})
+    assert bases(cli, "./app")["app"] == basis
+
+
+def test_code_for_one_gpu_alone_is_named_with_its_suffix(cli, index):
+    index.add("demo-gpu", "1.0", tag=LINUX, files={"demo/core.so": made.cuda_library("90 90a 100a")})
+    result = cli("resolve", "demo-gpu", "--gpu", "B300", "--json")
+    assert "no code for sm+103 (only sm+90,100a)" in result.out
+
+
+def bases(cli, requirement):
+    plan = cli("resolve", requirement, "--gpu", "A100", "--json").json
+    return {package["name"]: package["basis"] for package in plan["packages"]}
+
+
 def test_a_large_library_is_a_sign(index, monkeypatch):
     monkeypatch.setattr(signs, "LARGE_LIBRARY", 1 << 20)
     index.add("demo", "1.0", tag=LINUX, files={"demo/core.so": heavy()})

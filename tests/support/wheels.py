@@ -5,9 +5,11 @@ import hashlib
 import zipfile
 
 
-def metadata(name, version, requires=(), requires_python=None, extras=()):
+def metadata(name, version, requires=(), requires_python=None, extras=(), summary=None, description=None):
     lines = ["Metadata-Version: 2.2", f"Name: {name}", f"Version: {version}"]
     lines += [f"Requires-Python: {requires_python}"] if requires_python else []
+    lines += [f"Summary: {summary}"] if summary else []
+    lines += [f"Description: {description}"] if description else []
     lines += [f"Provides-Extra: {extra}" for extra in extras]
     return "\n".join([*lines, *(f"Requires-Dist: {line}" for line in requires), ""])
 

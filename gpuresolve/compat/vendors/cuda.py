@@ -78,6 +78,13 @@ def has_sass(build: Build, sm: int, rules: Rules) -> bool:
     return any(sass_runs(code, sm, build.runtime, rules) for code in build.sass)
 
 
+def _covered(codes: Sequence[str]) -> str:
+    """`80,90,100a`. The suffix stays where a GPU has only that code, as `100` would also serve sm+103."""
+    targets = sorted(map(split_sm, codes))
+    general = {number for number, suffix in targets if suffix != "a"}
+    return ",".join(dict.fromkeys(str(number) if number in general else f"{number}a" for number, _ in targets))
+
+
 def _gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, rules: Rules) -> Incompatibility | None:
     assert build.runtime
     arch, device = f"sm+{sm}", rules[SM].get(str(sm))
@@ -87,8 +94,7 @@ def _gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, rules: 
         return CompilerLacksArch(arch, ", ".join(compiler.title for compiler in build.compilers))
     needs_jit = bool(build.sass or build.ptx) and not has_sass(build, sm, rules)
     if needs_jit and not any(ptx_compiles(code, sm) for code in build.ptx):
-        covered = sorted({split_sm(code)[0] for code in build.sass or build.ptx})
-        return ArchUnsupported(arch, f"only sm+{','.join(map(str, covered))}")
+        return ArchUnsupported(arch, f"only sm+{_covered(build.sass or build.ptx)}")
     if device and device.last and build.runtime.release[:1] > device.last.release:
         return VendorDropped(arch, f"{device.last.title} is the last for {device.generation}")
     if target.cuda is None:

@@ -4,6 +4,7 @@ import hashlib
 import zipfile
 from dataclasses import astuple, dataclass
 
+from gpuresolve.binary.signs import mentions_gpu
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
@@ -24,6 +25,9 @@ class Metadata:
     requires_python: str | None = None
     requires: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
+    #: Whether GPUs are named in its summary, keywords or classifiers, and in its long description.
+    gpu_in_summary: bool = False
+    gpu_in_description: bool = False
 
     @classmethod
     def parse(cls, text: str | bytes) -> "Metadata":
@@ -34,21 +38,34 @@ class Metadata:
         name, version, requires_python = raw.get("name", ""), raw.get("version", ""), raw.get("requires_python")
         if any(map(has_long_number, (version, requires_python or "", *lists[0]))):
             raise Fault(f"the metadata of {name:.80} {version:.40} holds {TOO_LONG}")
-        return cls(name, version, requires_python, *lists)
+        summary = " ".join([raw.get("summary", ""), *raw.get("keywords", ()), *raw.get("classifiers", ())])
+        mentions = mentions_gpu(summary), mentions_gpu(raw.get("description", ""))
+        return cls(name, version, requires_python, *lists, *mentions)
 
 
 def read_metadata(artifact: Artifact, session: Session, *, sidecar: str | None = None) -> Metadata:
     """Read a wheel's metadata, cached by file since wheels of one version differ. `sidecar` is as in RemoteFile."""
-    memo, key = Memo(session.cache_dir / "metadata"), f"1 {identity(artifact)}"
-    if cached := memo.get(key):
-        return Metadata(cached[0], cached[1], cached[2], tuple(cached[3]), tuple(cached[4]))
+    if cached := cached_metadata(artifact, session):
+        return cached
     data = None if sidecar is None else _sidecar(artifact, sidecar, session)
     if data is None:
         with open_wheel(artifact, session) as archive:
             data = read_info(archive, "METADATA", artifact.filename)
     metadata = Metadata.parse(data)
-    memo.put(key, astuple(metadata))
+    Memo(session.cache_dir / "metadata").put(_cache_key(artifact), astuple(metadata))
     return metadata
+
+
+def cached_metadata(artifact: Artifact, session: Session) -> Metadata | None:
+    """None unless it has been read before."""
+    cached = Memo(session.cache_dir / "metadata").get(_cache_key(artifact))
+    if not cached:
+        return None
+    return Metadata(cached[0], cached[1], cached[2], tuple(cached[3]), tuple(cached[4]), cached[5], cached[6])
+
+
+def _cache_key(artifact: Artifact) -> str:
+    return f"2 {identity(artifact)}"
 
 
 def identity(artifact: Artifact) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.signs import is_cpu_project
+from gpuresolve.binary.signs import is_cpu_project, is_pure_tree
 from gpuresolve.fetch.inspection import Inspection, Inspector, scan_key
 from gpuresolve.fetch.library_builds import LibraryBuild, build_of_file, completed
 from gpuresolve.fetch.probes import probe_installed
@@ -15,6 +15,7 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
 from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.util.urls import local_path
 
 
 def facts_of_file(name: str, version: Version, file: Artifact | None, platform: str, session: Session) -> LibraryBuild:
@@ -54,6 +55,8 @@ class Builds:
 
     def inspected(self, candidate: Candidate, file: Artifact | None, requires: Sequence[str]) -> Candidate:
         inspection = self.inspector.of_file(candidate.name, candidate.version, file, self._platform, requires)
+        if inspection.basis == "unchecked" and _is_pure_folder(candidate):
+            inspection = Inspection("no-sign")
         return self._with(candidate, inspection)
 
     def of_installed(self, installed: Installed) -> Candidate:
@@ -80,6 +83,12 @@ class Builds:
 
     def _has_rule(self, name: str, version: Version) -> bool:
         return Subject.of_release(name, version, self._platform, self._session.rules).is_judged_by_rule
+
+
+def _is_pure_folder(candidate: Candidate) -> bool:
+    """A project of one's own often depends on torch and has no GPU code. Its wheel is scanned once it is built."""
+    folder = local_path(candidate.direct.url) if candidate.direct else None
+    return bool(folder and folder.is_dir() and is_pure_tree(folder))
 
 
 def _with_inspection(candidate: Candidate, inspection: Inspection) -> Candidate:

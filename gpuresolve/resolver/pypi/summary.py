@@ -74,9 +74,12 @@ def _package(candidate: Candidate, solution: Solution, requested: bool) -> Packa
 def _basis(candidate: Candidate, catalog: Catalog) -> tuple[Basis, str | None]:
     """The dependencies of a source distribution are a sign that is known only once it has been chosen."""
     if candidate.is_sdist and candidate.basis == "no-sign":
-        requires = [line for line in catalog.metadata(candidate).requires if "extra" not in line.partition(";")[2]]
+        metadata = catalog.metadata(candidate)
+        requires = [line for line in metadata.requires if "extra" not in line.partition(";")[2]]
         if sign := sign_in_metadata(candidate.name, candidate.version, requires, catalog.session.rules):
             return "unchecked", f"it has no wheel to read, and {sign}"
+        if metadata.gpu_in_summary:
+            return "unchecked", "it has no wheel to read, and it describes itself as a GPU package"
     return candidate.basis or (candidate.build.origin if candidate.build else "no-sign"), candidate.unchecked_reason
 
 
