@@ -42,8 +42,9 @@ def system(tmp_path_factory):
 
 
 @pytest.fixture
-def buildah(system, tmp_path):
-    """With a store of its own, in the one driver that needs no mounts."""
+def buildah(system, tmp_path, monkeypatch):
+    """With a store of its own, in the one driver that needs no mounts. Its cache mounts are under TMPDIR."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
 
     def call(*arguments):
         return run(

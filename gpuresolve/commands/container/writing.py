@@ -46,7 +46,6 @@ from gpuresolve.util.files import write_atomically
 from gpuresolve.util.redaction import has_token, without_credentials
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
-from gpuresolve.util.variable_names import is_secret
 
 LOCK = "pylock.toml"
 MANIFEST = ".gpuresolve.json"
@@ -104,8 +103,6 @@ def write_context(
     changes = compare(earlier, Contents.of_plan(plan)) if earlier.pins else None
     if options.pin_base:
         image = replace(image, name=pinned(image.name, recipes[0].record.base if recipes else "", registry, session))
-    if secrets := [name for name, value in plan.variables.items() if is_secret(name, value)]:
-        session.reporter.warn(f"an image holds no secrets, so set {', '.join(secrets)} when you run it")
     if not session.settings.dry_run:
         _write(with_hashes(_built_ahead(plan, session), session), image, options, folder, format, session)
     if changes and (warning := changes.warning(folder, dry_run=session.settings.dry_run)):
