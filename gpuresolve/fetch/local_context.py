@@ -37,13 +37,15 @@ class LocalContext:
 
     @property
     def cache_dir(self) -> Path:
+        if self.settings.cache_dir:
+            return self.settings.cache_dir.absolute()
         import platformdirs
 
         usual = platformdirs.user_cache_path("gpuresolve")
         # The standalone file names a private folder to use where the home folder is read-only.
         if (spare := sys._xoptions.get("gpuresolve_spare_cache")) and not can_write(usual):
             usual = Path(spare)
-        return (self.settings.cache_dir or usual).absolute()
+        return usual.absolute()
 
     @cached_property
     def rules(self) -> Rules:

@@ -1,5 +1,6 @@
 """GPU runtimes, and the facts about a build of a package that decide where it runs."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,7 @@ from packaging.version import Version
 from gpuresolve.model.vendors import VENDOR_NAMES
 
 
+@functools.cache
 def _label_pattern() -> str:
     """A major release is 10 to 29 or 3 to 9, which tells `cu92` (9.2) from `cu12`."""
     words = "|".join(f"(?P<{kind}>{names.label_pattern})" for kind, names in VENDOR_NAMES.items())

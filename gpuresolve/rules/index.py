@@ -94,6 +94,11 @@ class _Row:
         written = self.fields.get("version") if isinstance(self.fields, dict) else None
         return canonicalize_version(written if isinstance(written, str) else self.record.version)
 
+    @property
+    def platform(self) -> str:
+        written = self.fields.get("platform") if isinstance(self.fields, dict) else None
+        return written if isinstance(written, str) else self.record.platform
+
     @cached_property
     def record(self) -> Record:
         key, fields = f"records[{self.position}]", self.fields
@@ -220,10 +225,9 @@ class VariantIndex:
         Without `by_name`, nor has a file of which neither is known: two indexes may give different builds one name.
         """
         wanted = canonicalize_version(version)
-        records = (row.record for row in self._rows(name, kind) if row.version == wanted)
-        fitting = [
-            r for r in records if r.platform in (platform, ANY_PLATFORM) and r.describes(sha256, size, by_name=by_name)
-        ]
+        rows = (row for row in self._rows(name, kind) if row.version == wanted)
+        records = (row.record for row in rows if row.platform in (platform, ANY_PLATFORM))
+        fitting = [record for record in records if record.describes(sha256, size, by_name=by_name)]
         # An installer prefers a release's wheel for the platform to its pure Python one.
         return min(fitting, key=lambda record: record.platform == ANY_PLATFORM, default=None)
 

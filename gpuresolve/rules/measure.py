@@ -11,6 +11,7 @@ from packaging.version import Version
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.index import check_targets
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.globs import matches_any
 
 
 def matches(path: str, *patterns: str) -> bool:
@@ -123,7 +124,7 @@ class CpuProjects:
 
 def method_of(distribution: str, library_key: str | None, rules: Rules) -> Method:
     methods = rules[METHODS]
-    named = (rule for rule in methods.values() if any(fnmatch.fnmatchcase(distribution, p) for p in rule.distributions))
+    named = (rule for rule in methods.values() if matches_any(distribution, rule.distributions))
     return methods.get(library_key or "") or next(named, WHOLE)
 
 

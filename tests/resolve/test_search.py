@@ -18,6 +18,8 @@ from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.releases import grouped, within_bounds
 from gpuresolve.util.reporter import Reporter
 
+WHEEL = RemoteFile("a.whl", "", "")
+
 
 class Idle:
     """Stands for the look-ahead and the guard, which have no part in these searches."""
@@ -34,7 +36,7 @@ def requirement(text):
 def solve(roots, packages, max_attempts=None):
     """`packages` maps a name and a version to requirements. Returns the versions chosen, or None."""
     dependencies = {
-        Candidate(name, Version(str(version)), "", file=RemoteFile("a.whl", "", "")): list(map(requirement, lines))
+        Candidate(name, Version(str(version)), str(version), file=WHEEL): list(map(requirement, lines))
         for (name, version), lines in packages.items()
     }
     newest_first = sorted(dependencies, key=lambda candidate: candidate.version, reverse=True)

@@ -64,6 +64,10 @@ class Candidate:
     #: Why it does not fit. A candidate that is used all the same has had them waived.
     incompatibilities: tuple[Incompatibility, ...] = field(default=(), compare=False)
 
+    def __hash__(self) -> int:
+        """A search hashes candidates millions of times, and the key nearly always tells them apart."""
+        return hash((self.name, self.key))
+
     @property
     def is_wheel(self) -> bool:
         return bool(self.file and self.file.is_wheel)
