@@ -167,3 +167,11 @@ class NotChecked(Incompatibility):
 
     def _predicate(self) -> tuple[str, str]:
         return "are", "unchecked, and no more likely to fit than the newer releases"
+
+
+@dataclass(frozen=True)
+class NotProbed(NotChecked):
+    """The solve gave up before it came to this release, which may well fit."""
+
+    def _predicate(self) -> tuple[str, str]:
+        return "are", "unchecked, as only the newest releases are read; pin an older one to have it checked"

@@ -198,7 +198,8 @@ def _lacks_versions(binding: _Binding) -> Finding | None:
     owner = binding.inventory.owner(binding.by.root.file)
     assert owner
     remedy = remedy or Remedy(replace=(owner.name,), otherwise=fixes.container(binding.inventory, [owner.pin]))
-    return Finding("glibc-too-old", "error", message, "", (owner.name,), remedy=remedy)
+    is_side_library = owner.is_scanned and not (binding.inventory.wants_gpu or binding.by.root.file.is_module)
+    return Finding("glibc-too-old", error_if(not is_side_library), message, "", (owner.name,), remedy=remedy)
 
 
 def _compare(version: Version | None, reference: Version | None) -> int | None:

@@ -13,7 +13,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.fetch.probes import recorded_files
 from gpuresolve.host.preloads import info_stem
-from gpuresolve.model.build import Runtime
+from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.doctor import STARTUPS, Startup, Step
 from gpuresolve.rules.local import stem_of
 
@@ -152,6 +152,9 @@ def _roots(distribution: Distribution, inventory: Inventory) -> list[SharedObjec
 def _uses_gpu(file: SharedObject, distribution: Distribution, inventory: Inventory) -> bool:
     linkage, facts = inventory.linkage_of(distribution), inventory.inspection_of(distribution).facts
     variants = facts.linkage.variants if facts and facts.linkage else ()
+    if variants and "cpu" in file.name and (not inventory.wants_gpu or inventory.variant_runtime in (None, CPU)):
+        # The CPU's library is the variant that loads here.
+        return True
     of_other_variants = {name for variant in variants if variant.linkage for name in variant.linkage.links}
     if (of_other_variants - {*linkage.links}).intersection(file.elf.needed):
         return False

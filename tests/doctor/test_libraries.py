@@ -114,6 +114,15 @@ def test_an_nvjitlink_wheel_older_than_its_user(site, doctor, remedies):
     assert "needs __nvJitLinkCreate_12_9" in message and remedies[0].replace == ("nvidia-nvjitlink-cu12",)
 
 
+def test_the_cpu_library_of_a_package_with_variants_counts_only_without_a_gpu(site, doctor, tmp_path, ld_cache):
+    add_torch(site, "2.10.0", "12.8")
+    files = library("bnb/libbnb_cpu.so", needs=["libcxx.so.6@GLIBCXX_3.4.32"])
+    site.add("bitsandbytes", "0.45.3", files | library("bnb/libbnb_cuda118.so") | library("bnb/libbnb_cuda128.so"))
+    ld_cache["libcxx.so.6"] = (system_library(tmp_path / "usr", "libcxx.so.6", "6.0.30", defines=["@GLIBCXX_3.4.30"]),)
+    assert "needs GLIBCXX_3.4.32" in doctor("linux-x86_64", "--cpu").only("glibc-too-old", "warning")[0]
+    assert "GLIBCXX" not in str(doctor().findings)
+
+
 def test_an_old_libstdcxx(site, doctor, tmp_path, monkeypatch, ld_cache):
     add_torch(site, "2.10.0", "12.8", needs=["libcxx.so.6@GLIBCXX_3.4.30"])
     old = system_library(tmp_path / "old", "libcxx.so.6", "6.0.28", defines=["@GLIBCXX_3.4.28"])

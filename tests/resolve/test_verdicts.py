@@ -7,6 +7,7 @@ import pytest
 from packaging.version import Version
 
 from gpuresolve.fetch import inspection
+from gpuresolve.resolver.pypi import stepping_back
 from gpuresolve.resolver.pypi.torch_extensions import labelled_release
 from support import device_code as made
 from support.index import LINUX
@@ -87,6 +88,13 @@ def test_it_steps_back_to_a_release_that_fits(add, resolve):
     answer = resolve(V100, "demo-gpu")
     assert answer["versions"] == {"demo-gpu": "1"}
     assert "demo-gpu 2 (cu128) has no code for sm+70" in answer["notes"][0]
+
+
+def test_a_refusal_names_the_releases_that_were_not_read(add, resolve, monkeypatch):
+    monkeypatch.setattr(stepping_back, "MAX_PROBES", 1)
+    add("demo-gpu", "1", kernels("70"))
+    add("demo-gpu", "2", kernels("90"))
+    assert "demo-gpu 1 is unchecked, as only the newest releases are read" in resolve(V100, "demo-gpu")["said"]
 
 
 def test_kernels_without_hopper_code_are_refused_and_a_placeholder_is_no_way_out(index, add, resolve):

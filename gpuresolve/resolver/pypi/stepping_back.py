@@ -52,7 +52,10 @@ class StepBack:
             return candidate.with_incompatibilities(unavailable.SourceOnly())
         if candidate.public >= newest.public:
             return candidate
-        if candidate.basis == "unchecked":
+        is_unread = candidate.basis is None and not candidate.has_rule
+        if is_unread and len(self._unfit) >= MAX_PROBES:
+            return candidate.with_incompatibilities(unavailable.NotProbed())
+        if candidate.basis == "unchecked" or (is_unread and not self.is_worth_probing(candidate)):
             return candidate.with_incompatibilities(unavailable.NotChecked())
         # A torch extension that was CPU-only in torch's earlier days, like torchcodec, is still the same thing.
         is_extension = candidate.linkage and candidate.linkage.torch_symbols
