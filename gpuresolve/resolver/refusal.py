@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
 from packaging.version import Version
 
@@ -23,6 +24,8 @@ class Unsolvable(Refusal):
     suggestions: tuple[tuple[Suggestion, ...], ...] = ()
     #: The names of the requirements that fail even without the others. Empty if that is not known.
     culprits: tuple[str, ...] = ()
+    #: What wheels require of conda's packages and do not get, each with the wheel that requires it.
+    unmet_by_conda: Mapping[str, str] = MappingProxyType({})
 
     def __init__(
         self,

@@ -24,6 +24,10 @@ def relax(cli, index, tmp_path, monkeypatch):
         channel.add(name, version, depends=["ca-certificates"] if name == "zlib" else [])
     for version, python in (("1.19.2", "3.7"), ("1.21.0", "3.9"), ("1.22.0", "3.9"), ("1.22.0", "3.10")):
         channel.add("numpy", version, f"py{python.replace('.', '')}_0", [f"python {python}.*"])
+    for version in ("3.10", "4.10", "4.16"):
+        channel.add("typing_extensions", version, depends=["python"])
+    for version, python in (("1.0", "3.8"), ("1.1", "3.9"), ("1.2", "3.9"), ("1.2", "3.10")):
+        channel.add("dynamics", version, f"py{python.replace('.', '')}_0", [f"python {python}.*"])
     needs = ["cuda-version >=12.8,<13", "__cuda", "numpy"]
     for python in ("3.9", "3.10"):
         build = f"cuda128_py{python.replace('.', '')}_0"
@@ -77,3 +81,28 @@ def test_frameworks_that_the_channel_cannot_serve_come_as_wheels(relax, index):
     index.add_torch("0.23.0", "cu128", ["120"], name="torchvision", requires=["torch==2.8.0"])
     _, written = relax("python=3.9", "pytorch=1.7.0", "torchvision=0.8.1")
     assert written[3:] == ["- pip:", "- torch==2.8.0", "- torchvision==0.23.0"]
+
+
+def test_of_the_pythons_admitted_the_one_with_the_least_move_is_taken(relax):
+    versions, written = relax("python>=3.8", "dynamics=1.3")
+    assert (versions["python"], written) == ("3.9.1", ["- python>=3.8", "- dynamics=1.2"])
+
+
+def test_a_conda_pin_moves_for_what_a_wheel_needs(relax, index):
+    index.add("typed", "1", requires=["typing-extensions>=4.5"])
+    _, written = relax("python=3.9", "typing_extensions=3.10", "pip:\n    - typed==1")
+    assert written == ["- python=3.9", "- typing_extensions=4.10", "- pip:", "- typed==1"]
+
+
+def test_a_pip_pin_of_a_conda_package_moves_for_what_a_wheel_needs(relax, index):
+    index.add("typed", "1", requires=["typing-extensions>=4.11"])
+    _, written = relax("python=3.9", "typing_extensions", "pip:\n    - typed==1\n    - typing-extensions==3.10")
+    assert written[-2:] == ["- typed==1", "- typing-extensions==4.16"]
+
+
+def test_a_need_that_conda_cannot_meet_is_named(relax, cli, index):
+    index.add("typed", "1", requires=["typing-extensions>=5"])
+    Path("in.yml").write_text("dependencies: [python=3.9, typing_extensions=3.10, pip: [typed==1]]")
+    result = cli("resolve", "-r", "in.yml", *MACHINE, "--relax")
+    assert result.code == 1
+    assert "typed 1 needs typing-extensions>=5, which conda cannot bring" in result.err

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 
@@ -72,9 +73,14 @@ def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
     for requirement in (*parsed.requirements, *unstacked(parsed.constraints, rules)):
         record = owners.get(canonicalize_name(requirement.name))
         if record and not requirement.specifier.contains(version_of(record), prereleases=True):
-            clauses = sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier)
-            bounds.append(f"{name_of(record)} {','.join(clauses)}")
+            bounds.append(as_constraint(record, requirement))
     return bounds
+
+
+def as_constraint(record: RepoDataRecord, requirement: Requirement) -> str:
+    """The requirement's versions, as a constraint on the record's package."""
+    clauses = sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier)
+    return f"{name_of(record)} {','.join(clauses)}"
 
 
 def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Candidates) -> Request:

@@ -7,6 +7,7 @@ from itertools import takewhile
 from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 
+from gpuresolve.compat.incompatibilities import WrongRuntime
 from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
@@ -35,8 +36,18 @@ def refuse(solver: Solver) -> Unsolvable:
 
 def telling(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     """The most informative exclusions: those that blame the platform, else any that are not about CPU builds."""
-    about_gpus = [exclusion for exclusion in exclusions if exclusion.reason.code != "cpu-build"]
+    about_gpus = [exclusion for exclusion in _for_this_vendor(exclusions) if exclusion.reason.code != "cpu-build"]
     return [about_gpu for about_gpu in about_gpus if about_gpu.reason.blocker] or about_gpus or list(exclusions)
+
+
+def _for_this_vendor(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
+    """That a release also has builds for another vendor's GPUs is news only if it has no others."""
+    kept = [
+        exclusion
+        for exclusion in exclusions
+        if not isinstance(reason := exclusion.reason, WrongRuntime) or reason.built_for.kind == reason.wanted.kind
+    ]
+    return kept if any(exclusion.reason.code != "cpu-build" for exclusion in kept) else list(exclusions)
 
 
 class _Explainer:
@@ -144,7 +155,7 @@ class _Explainer:
         return f"{self._solver.decisions.title(root.name)} {root.rest.strip()}".strip()
 
     def _lines(self, root: CondaSpec, exclusions: Sequence[Exclusion], limit: int) -> list[Cause]:
-        first = telling(exclusions)
+        first, exclusions = telling(exclusions), _for_this_vendor(exclusions)
         lines = [*sentences(first), *sentences(exclusion for exclusion in exclusions if exclusion not in first)][:limit]
         key = self._solver.decisions.key
         for place, line in enumerate(lines):

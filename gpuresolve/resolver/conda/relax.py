@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from packaging.version import Version
+from rattler import MatchSpec
 
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
@@ -10,12 +10,12 @@ from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.planning import CondaBackend
-from gpuresolve.resolver.conda.relaxed_specs import NoRelaxation, RelaxedSpecs, framework_roots
+from gpuresolve.resolver.conda.relaxed_specs import Findings, NoRelaxation, RelaxedSpecs, framework_roots
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.relax import relax
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.util.errors import Refusal
+from gpuresolve.util.errors import Cause, Refusal
 
 
 class RelaxingCondaBackend(CondaBackend):
@@ -31,14 +31,23 @@ class RelaxingCondaBackend(CondaBackend):
         reported = next((refusal for refusal in refusals if not isinstance(refusal, NoRelaxation)), refusals[0])
         raise reported.explained() if isinstance(reported, NoRelaxation) else reported
 
+    def solutions(self) -> Iterator[Solution]:
+        """Without GPU packages every runtime has the same solution, and the pip part need be tried only once."""
+        seen = set()
+        for solution in super().solutions():
+            files = frozenset(record.url for record in solution.records.values())
+            if files not in seen or self._candidates.decisions.builds.names & solution.records.keys():
+                seen.add(files)
+                yield solution
+
     def _answers(self, given: Candidates, as_wheels: bool) -> Iterator[Answer]:
-        """An answer for each Python worth trying, since the conda part does not know which ones the wheels suit."""
-        ruled_out: list[Version] = []
-        is_answered = False
+        """The conda part does not know what the wheels need of it, so each refusal of theirs narrows the next try."""
+        findings, is_answered = Findings(), False
+        of_wheels: Refusal | None = None
         while True:
             specs = None
             try:
-                specs = RelaxedSpecs(given, ruled_out, as_wheels=as_wheels)
+                specs = RelaxedSpecs(given, findings, as_wheels=as_wheels)
                 if is_answered and specs.moves_python:
                     return
                 self._candidates, self._solver = specs.candidates, Solver(specs.candidates)
@@ -46,6 +55,13 @@ class RelaxingCondaBackend(CondaBackend):
             except Refusal as refusal:
                 if is_answered:
                     return
+                if specs is None and of_wheels:
+                    raise of_wheels from None
+                if specs and (bounds := specs.bounds_for(refusal)):
+                    findings.bounds |= bounds
+                    causes = (Cause("conflict", f"{why}, which conda cannot bring.") for why in bounds.values())
+                    of_wheels = Unsolvable("the wheels and the conda packages disagree", list(dict.fromkeys(causes)))
+                    continue
                 reasons = refusal.incompatibilities if isinstance(refusal, Unsolvable) else ()
                 if not (specs and specs.python and any(reason.code == "wrong-python" for reason in reasons)):
                     raise
@@ -55,11 +71,13 @@ class RelaxingCondaBackend(CondaBackend):
                 moved_for_python = any(f"Python {specs.python}" in change.reason for change in answer.plan.relaxed)
                 if not (specs.python and specs.admits_other_pythons and moved_for_python):
                     return
-            ruled_out.append(specs.python)
+            findings.ruled_out.append(specs.python)
+            of_wheels = None
 
     def _bounded(self, solution: Solution, bounds: list[str]) -> tuple[Solution, Solver]:
         """Keep as many of the pip part's bounds as can hold. The pins of the others move with the pip part."""
-        solver, pending = Solver(self._candidates), [bounds]
+        offered = [bound for bound in bounds if self._candidates.matching(MatchSpec(bound), solution.runtime)]
+        solver, pending = Solver(self._candidates), [offered] if offered else []
         while pending:
             part, held = pending.pop(), solver.constraints
             solver.constraints = [*held, *part]

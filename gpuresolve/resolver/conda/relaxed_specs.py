@@ -1,25 +1,26 @@
 """Finds the least change to conda specs that solves.
 
-Each pin becomes a lower bound, and one solve takes the lowest release of each. That is tried with the Python asked for,
-and only then with the nearest others.
+Each pin becomes a lower bound, and one solve takes the lowest release of each. That is tried with the Pythons asked
+for, and only then with the nearest others.
 """
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.version import Version
-from rattler import RepoDataRecord
+from rattler import MatchSpec, RepoDataRecord
 
-from gpuresolve.fetch.conda.records import version_of
+from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
-from gpuresolve.resolver.conda.pip_part import distributions_in
+from gpuresolve.resolver.conda.pip_part import as_constraint, distributions_in
 from gpuresolve.resolver.conda.plumbing import plumbing
 from gpuresolve.resolver.conda.refusal import refuse, telling
 from gpuresolve.resolver.conda.solver import Solution, Solver
@@ -32,6 +33,7 @@ from gpuresolve.resolver.conda.spec_changes import (
     widened,
 )
 from gpuresolve.resolver.conda.specs import CondaSpec
+from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, describe, distance, era_note, era_of, nearest_first
 from gpuresolve.resolver.wording import sentences
 from gpuresolve.rules.conda import RUNTIME_HINTS
@@ -62,11 +64,25 @@ class NoRelaxation(Refusal):
         return refuse(Solver(self._unpinned))
 
 
+@dataclass
+class Findings:
+    """What the earlier tries at one request have shown."""
+
+    #: The Pythons that the pip part does not suit.
+    ruled_out: list[Version] = field(default_factory=list)
+    #: The constraints on Python under which the conda part has no solution.
+    unsolvable: set[str | None] = field(default_factory=set)
+    #: What wheels need of conda's packages, as conda constraints, each with its reason.
+    bounds: dict[str, str] = field(default_factory=dict)
+
+
 class RelaxedSpecs:
-    def __init__(self, given: Candidates, ruled_out: Sequence[Version], *, as_wheels: bool) -> None:
-        """`ruled_out` are Pythons not to use. Raises NoRelaxation if no change of pins helps."""
-        self._given, self._rules, self._ruled_out = given, given.session.rules, ruled_out
-        self._request, self._as_wheels = given.conda_request, as_wheels
+    def __init__(self, given: Candidates, findings: Findings, *, as_wheels: bool) -> None:
+        """Raises NoRelaxation if no change of pins helps."""
+        ruled_out = self._ruled_out = findings.ruled_out
+        self._given, self._rules, self._findings = given, given.session.rules, findings
+        self._request = replace(given.conda_request, pins=(*given.conda_request.pins, *findings.bounds))
+        self._as_wheels = as_wheels
         self._changes: list[PinChange] = []
         self._notes: list[str] = []
         self._python_spec = next(
@@ -74,13 +90,13 @@ class RelaxedSpecs:
             CondaSpec("python", (self._request.python_pin or "").removeprefix("python")),
         )
         #: What to solve in place of `given`.
-        self.candidates = given
+        self.candidates = self._with(given.roots, self._request.python_pin) if findings.bounds else given
         solution = None
         if not as_wheels and all(
             root.library or self._is_toolkit(root) or self._matching(root) for root in given.roots
         ):
-            solution = next(Solver(given, [f"python !={minor}.*" for minor in ruled_out]).solutions(), None)
-        solution = solution or self._move_pins()
+            solution = next(Solver(self.candidates, [f"python !={minor}.*" for minor in ruled_out]).solutions(), None)
+        solution = self._solution = solution or self._move_pins()
         python = solution.records.get("python")
         self.python = _minor(version_of(python)) if python else None
         self.moves_python = bool(_outside(self._python_spec, solution))
@@ -103,6 +119,17 @@ class RelaxedSpecs:
             changes.setdefault(change.before, change)
         notes = (*describe(changes.values()), *self._notes, *plan.notes)
         return replace(plan, relaxed=(*changes.values(), *of_wheels.values()), notes=tuple(dict.fromkeys(notes)))
+
+    def bounds_for(self, refusal: Refusal) -> dict[str, str]:
+        """The new constraints that would give the refused wheels what they need. GPU builds do not give way."""
+        bounds = {}
+        for text, wheel in refusal.unmet_by_conda.items() if isinstance(refusal, Unsolvable) else ():
+            requirement = Requirement(text)
+            for record in self._solution.records.values():
+                is_plain = name_of(record) not in self._given.decisions.builds.names
+                if is_plain and requirement.name in distributions_in(record, self._rules):
+                    bounds[as_constraint(record, requirement)] = f"{wheel} needs {text}"
+        return {bound: reason for bound, reason in bounds.items() if bound not in self._findings.bounds}
 
     def _narrowed_python(self) -> PinChange:
         reason = f"the pip part has no wheels for Python {self._ruled_out[-1]}"
@@ -133,12 +160,33 @@ class RelaxedSpecs:
         runtimes = [runtime for runtime in solver.runtimes() if not for_gpu or solver.solve(runtime, for_gpu)]
         if not runtimes:
             raise NoRelaxation(free)
-        for python in self._pythons(newest_first=not pins) if free.records("python") else [None]:
+
+        def nearest_with(python: str | None) -> Solution | None:
+            if python in self._findings.unsolvable:
+                return None
             solver.constraints = [*fixed, *filter(None, [python])]
             solutions = filter(None, (self._lowest(solver, runtime, pins) for runtime in runtimes))
             # Without GPU packages, the runtime makes no difference.
-            if nearest := list(islice(solutions, None if for_gpu else 1)):
-                return self._adopt(min(nearest, key=lambda solution: self._cost(solution, pins)), roots, python)
+            nearest = min(islice(solutions, None if for_gpu else 1), key=partial(self._cost, pins=pins), default=None)
+            if nearest is None:
+                self._findings.unsolvable.add(python)
+            return nearest
+
+        best: tuple[tuple[int, int], Solution, str | None] | None = None
+        # To choose among the Pythons that the request admits changes no pin, so the other pins decide.
+        for python in self._admitted_pythons(newest_first=not pins) if free.records("python") else [None]:
+            if solution := nearest_with(python):
+                cost = self._cost(solution, pins)
+                if best is None or cost < best[0]:
+                    best = cost, solution, python
+                # A release is built for a run of Pythons, so once more pins move, later Pythons are no better.
+                if cost[0] > best[0][0] or not any(cost):
+                    break
+        if best:
+            return self._adopt(best[1], roots, best[2])
+        for python in self._other_pythons() if free.records("python") else ():
+            if solution := nearest_with(python):
+                return self._adopt(solution, roots, python)
         raise NoRelaxation(self._with(free.roots, self._request.python_pin))
 
     def _leave_to_pip(self) -> list[PinChange]:
@@ -160,17 +208,25 @@ class RelaxedSpecs:
         reason = "the wheels bring their own"
         return changes + [PinChange(root.name, root.typed, None, reason, "conda") for root in runtimes]
 
-    def _pythons(self, *, newest_first: bool) -> Iterator[str]:
-        """Constraints on Python, in the order to try. Of a range, the oldest suits old pins best."""
-        asked, known = self._python_spec, {release.version for release in self._rules[PYTHONS].values()}
+    def _python_versions(self) -> tuple[set[Version], set[Version], set[Version]]:
+        """The releases still in question, those of them that the request admits, and the supported minor releases."""
         versions = set(map(version_of, self._given.records("python")))
         versions = {version for version in versions if not version.is_prerelease}
         versions = {version for version in versions if _minor(version) not in self._ruled_out}
-        admitted = versions & set(map(version_of, self._matching(asked)))
+        admitted = versions & set(map(version_of, self._matching(self._python_spec)))
+        return versions, admitted, {release.version for release in self._rules[PYTHONS].values()}
+
+    def _admitted_pythons(self, *, newest_first: bool) -> Iterator[str]:
+        """Constraints on Python, in the order to try. Of a range, the oldest suits old pins best."""
+        asked, (versions, admitted, known) = self._python_spec, self._python_versions()
         own = sorted(set(map(_minor, admitted)), reverse=newest_first)
         for minor in [minor for minor in own if minor in known] or own:
             is_whole = minor not in map(_minor, versions - admitted) or "|" in str(asked.version)
             yield f"python {minor}.*{'' if is_whole else f',{asked.version}'} {'*t' * (asked.build == '*t')}".strip()
+
+    def _other_pythons(self) -> Iterator[str]:
+        """Constraints for the Pythons outside the request, nearest first."""
+        asked, (versions, admitted, known) = self._python_spec, self._python_versions()
         is_the_prefixs = self._given.request.prefix and asked not in self._given.roots
         if not asked.version or is_the_prefixs:
             return
@@ -256,6 +312,9 @@ class RelaxedSpecs:
             return "no releases of the other packages run on the target with that Python"
         if not (matching := self._matching(root)):
             return f"{self._given.catalog.title} has no such release"
+        for bound, reason in self._findings.bounds.items():
+            if name_in(bound) == root.name and not any(map(MatchSpec(bound).matches, matching)):
+                return reason
         if exclusions := reasons.against_all(matching):
             return sentences(telling(exclusions), 1)[0].message.removesuffix(".")
         return "the other packages cannot be installed with that release"

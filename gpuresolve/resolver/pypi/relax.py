@@ -127,7 +127,9 @@ class _Relaxer:
         if faults and not (best and catalog.settings.offline):
             raise faults[0]
         if best is None:
-            raise refuse(failures)
+            refusal = refuse(failures)
+            refusal.unmet_by_conda = dict(_unmet_by_conda(failures))
+            raise refusal
         return self._result(self._with_later_eras(best), dropped)
 
     def _with_later_eras(self, best: _Outcome) -> _Outcome:
@@ -378,6 +380,14 @@ def _might_help(failure: Failure) -> bool:
     """No pin is the cause if something that was asked for without one has no usable release."""
     links = failure.conflict
     return not any(not parent and need.is_open and not failure.solver.best(need) for need, parent in links)
+
+
+def _unmet_by_conda(failures: Iterable[Failure]) -> Iterator[tuple[str, str]]:
+    for failure in failures:
+        for need, parent in failure.conflict:
+            installed = failure.solver.catalog.installed.get(need.name)
+            if parent and installed and installed.fixed and not need.specifier.contains(installed.version, True):
+                yield f"{need.name}{need.specifier}", str(parent)
 
 
 def _pins_in(failure: Failure, owners: Mapping[str, str], held: Collection[str]) -> list[str]:
