@@ -23,7 +23,6 @@ A *choice* is a pinned candidate. A *blame* is a set of choices that no solution
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution, ResolutionImpossible
@@ -73,6 +72,8 @@ class _Step(NamedTuple):
     rejected: _Rejected
     #: How many candidates the search had rejected before this step.
     rejections: int
+    #: The candidates after the choice. They are what is left to try if the search comes back to this step.
+    untried: Iterator[Candidate]
 
 
 class _Search(Resolution[Requirement, Candidate, Identifier]):
@@ -92,6 +93,8 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         self._failure = _Blame(frozenset(), ())
         self._rejections = 0
         self._preferences: dict[Identifier, Any] = {}
+        #: After a backjump, and for the next attempt only: the package's `untried` candidates.
+        self._resumable: dict[Identifier, Iterator[Candidate]] = {}
         # These belong to the attempt under way.
         self._rejected: _Rejected = {}
         self._updated: dict[Identifier, _Criterion] = {}
@@ -119,12 +122,13 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         earlier = self._trail if identifier in self._displaced else ()
         displaced = [choice for choice in earlier if identify(choice) == identifier and _admits(links, choice)]
         self._rejected, self._to_postpone = {}, None
-        candidates = build_iter_view(partial(self._promising, requirements, {*excluded, *displaced}))
-        self.state.criteria[identifier] = Criterion(candidates, criterion.information, excluded)
+        untried = self._resumable.get(identifier) or self._promising(requirements, {*excluded, *displaced})
+        self._resumable = {}
+        self.state.criteria[identifier] = Criterion(build_iter_view(lambda: untried), criterion.information, excluded)
         super()._attempt_to_pin_criterion(identifier)
         self._rejections += len(self._rejected)
         if choice := self.state.mapping.pop(identifier, None):
-            self._choose(choice)
+            self._choose(choice, untried)
             self._guard.check_choice(choice, requirements)
             return []
         if self._to_postpone:
@@ -168,6 +172,7 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
                 identifier, own = identify(choice), _Blame(blame.choices - {choice}, blame.conflict, nogood)
                 self._exclude(identifier, {**step.rejected, choice: own})
                 self._undone.add(choice)
+                self._resumable = {identifier: step.untried}
                 self._last_failure[identifier] = blame
                 self._provider.note_backjump(identifier, self._rejections - step.rejections)
                 return True
@@ -199,8 +204,8 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         else:
             unpinned.pop(identifier, None)
 
-    def _choose(self, choice: Candidate) -> None:
-        self._trail[choice] = _Step(len(self._journal), self._rejected, self._rejections)
+    def _choose(self, choice: Candidate, untried: Iterator[Candidate]) -> None:
+        self._trail[choice] = _Step(len(self._journal), self._rejected, self._rejections, untried)
         self._set(identify(choice), self._criteria[identify(choice)], choice)
         unmet = []
         for identifier, criterion in self._updated.items():

@@ -99,7 +99,9 @@ class Catalog:
     def as_far_as_known(self, offer: Candidate) -> Candidate:
         """Return the offer with the facts that `inspected` has already found, if any."""
         known = self._inspected.get(offer.key)
-        return replace(known, incompatibilities=offer.incompatibilities) if known else offer
+        if known and known.incompatibilities != offer.incompatibilities:
+            return replace(known, incompatibilities=offer.incompatibilities)
+        return known or offer
 
     def _inspect(self, offer: Candidate) -> Candidate:
         requires: Sequence[str] = ()
