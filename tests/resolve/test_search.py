@@ -14,6 +14,7 @@ from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.resolver.pypi import backjumping, provider
 from gpuresolve.resolver.pypi.backjumping import decide
+from gpuresolve.resolver.pypi.matches import MatchCache
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.releases import grouped, within_bounds
 from gpuresolve.util.reporter import Reporter
@@ -47,9 +48,10 @@ def solve(roots, packages, max_attempts=None):
         return iter([candidate for candidate in admitted if not candidate.version.is_prerelease] or admitted)
 
     catalog = SimpleNamespace(library=lambda name: None, session=SimpleNamespace(reporter=Reporter()))
-    finder = SimpleNamespace(matches=matches, fork=SimpleNamespace(wanted="cpu"))
+    finder = SimpleNamespace(matches=matches, fork=SimpleNamespace(wanted="cpu"), favoured=None)
     asked = list(map(requirement, roots))
-    chooser = provider.Provider(catalog, finder, SimpleNamespace(of=dependencies.get), [r.name for r in asked], Idle())
+    declared, names = SimpleNamespace(of=dependencies.get), [root.name for root in asked]
+    chooser = provider.Provider(catalog, finder, declared, names, Idle(), MatchCache(finder))
     try:
         chosen = decide(asked, chooser, provider.Watcher(max_attempts=max_attempts), Idle())
     except ResolutionImpossible:

@@ -14,7 +14,7 @@ class MatchCache:
         self._finder = finder
         self._by_value: dict[tuple[object, ...], Requirement] = {}
         self._interned: dict[Requirement, Requirement] = {}
-        self._candidates: dict[tuple[Requirement, ...], Iterator[Candidate]] = {}
+        self._candidates: dict[tuple[object, ...], Iterator[Candidate]] = {}
 
     def distinct(self, requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
         """Requirements compare by identity. This gives one and the same object for all that say the same."""
@@ -23,10 +23,11 @@ class MatchCache:
 
     def matches(self, requirements: tuple[Requirement, ...]) -> Iterator[Candidate]:
         """Yield lazily, as the finder does. `requirements` come from `distinct`."""
-        if requirements not in self._candidates:
+        key = requirements, self._finder.favoured
+        if key not in self._candidates:
             bases = self._finder.matches(requirements[0].name, requirements)
-            (self._candidates[requirements],) = itertools.tee(with_extras(bases, requirements[0].extras), 1)
-        return copy.copy(self._candidates[requirements])
+            (self._candidates[key],) = itertools.tee(with_extras(bases, requirements[0].extras), 1)
+        return copy.copy(self._candidates[key])
 
     def _intern(self, requirement: Requirement) -> Requirement:
         # `==1` and `==1.0` are equal but not printed alike, and equal candidates may have been judged differently.

@@ -57,6 +57,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         dependencies: Dependencies,
         dependents: Sequence[str],
         look_ahead: LookAhead,
+        cache: MatchCache,
     ) -> None:
         """`dependents` are the requested packages that no other depends on. They are pinned first, in order."""
         self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
@@ -66,7 +67,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         self._pinned: Mapping[Identifier, Candidate] = {}
         self._resumed: Identifier | None = None
         self._tried = 0
-        self._cache = MatchCache(finder)
+        self._cache = cache
         self._distinct_dependencies: dict[Candidate, tuple[Requirement, ...]] = {}
         self._costly_backjumps: collections.Counter[str] = collections.Counter()
         self._postponed: set[str] = set()

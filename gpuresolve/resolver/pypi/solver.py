@@ -20,6 +20,7 @@ from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.look_ahead import LookAhead
+from gpuresolve.resolver.pypi.matches import MatchCache
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Requirement, RuntimeFork, VirtualRequirement
 from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
@@ -98,6 +99,7 @@ class Solver:
             constraints.setdefault(name, []).append(era)
         self.names.mapped = False
         self.finder = Finder(catalog, self.decisions, constraints)
+        self._matches = MatchCache(self.finder)
         mapped = [self.names.requirements(parsed, asked=True) for parsed in root_requirements.asked]
         #: One requirement for each thing asked for, in the order asked.
         self.roots = self._asked = [requirements[0] for requirements in mapped if requirements]
@@ -241,7 +243,7 @@ class Solver:
 
     def _attempt(self, depended_on: set[str], look_ahead: LookAhead) -> Solution | Failure:
         dependents = [root.name for root in self.roots if root.name not in depended_on]
-        provider = Provider(self.catalog, self.finder, self.dependencies, dependents, look_ahead)
+        provider = Provider(self.catalog, self.finder, self.dependencies, dependents, look_ahead, self._matches)
         watcher = Watcher(self.root_requirements.patience, self.root_requirements.max_attempts)
         guard = BacktrackGuard(self.catalog, self.finder, self.dependencies)
         try:
