@@ -48,6 +48,8 @@ class Bench:
         self.scratch, self.last = scratch, ("", "")
         self.source = ["--no-index", "--find-links", str(wheels.absolute())] if wheels else []
         self.costs: dict[str, dict[str, list[Cost]]] = defaultdict(lambda: defaultdict(list))
+        # With a named target nothing is launched, also on a machine that has a GPU.
+        self.target = TARGET if shutil.which("nvidia-smi") else ()
         ours = ("GPURESOLVE_", "UV_", "PIP_", "CONDA_", "VIRTUAL_ENV", "PYTHON")
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.variables |= dict.fromkeys(("GPURESOLVE_CACHE_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR"), "cache")
@@ -85,8 +87,7 @@ class Bench:
 def installing(tool: str, ours: list[str], theirs: list[str]) -> list[list]:
     """Each tool makes the environment too, and none compiles bytecode."""
     if tool == "gpuresolve":
-        # With a named target nothing is launched, also on a machine that has a GPU.
-        return [[BIN / "gpuresolve", "install", "--prefix", "env", *TARGET, *ours]]
+        return [[BIN / "gpuresolve", "install", "--prefix", "env", *ours]]
     if tool == "uv":
         return [[BIN / "uv", "venv", "env"], [BIN / "uv", "pip", "install", "--python", "env", *theirs]]
     pip = [sys.executable, "-m", "pip", "--python", "env", "install", "--no-compile"]
@@ -108,7 +109,7 @@ def from_folder(bench: Bench, tool: str) -> None:
     wheels = next((bench.scratch / "bundle").rglob("torch-*.whl")).parent
     theirs = ["--no-index", "--find-links", str(wheels), "--require-hashes", "--no-deps", "-r", "pins.txt"]
     bench.clear("cache", "env")
-    bench.measure(FOLDER, tool, *installing(tool, ["--from", "bundle"], theirs))
+    bench.measure(FOLDER, tool, *installing(tool, ["--from", "bundle", *bench.target], theirs))
 
 
 def over_slow_link(bench: Bench, tool: str) -> None:
@@ -116,13 +117,13 @@ def over_slow_link(bench: Bench, tool: str) -> None:
     with slow_link(next((bench.scratch / "bundle").rglob("torch-*.whl")).parent) as url:
         source = ["--no-index", "--find-links", url]
         bench.clear("cache", "env")
-        ours, theirs = [*source, "-r", "pins.txt"], [*source, *PINNED]
+        ours, theirs = [*source, *TARGET, "-r", "pins.txt"], [*source, *PINNED]
         bench.measure(SLOW, tool, *installing(tool, ours, theirs))
 
 
 def from_index(bench: Bench, tool: str) -> None:
     bench.clear("cache", "env")
-    bench.measure(INDEX, tool, *installing(tool, ["--lock", "pylock.toml"], [*PINNED, *bench.source]))
+    bench.measure(INDEX, tool, *installing(tool, ["--lock", "pylock.toml", *bench.target], [*PINNED, *bench.source]))
 
 
 def warm(bench: Bench, tool: str) -> None:
@@ -130,12 +131,12 @@ def warm(bench: Bench, tool: str) -> None:
     pinned = [*PINNED, *bench.source]
     if bench.last != (INDEX, tool):
         bench.clear("cache", "env")
-        bench.run(*installing(tool, ["--lock", "pylock.toml"], pinned))
+        bench.run(*installing(tool, ["--lock", "pylock.toml", *bench.target], pinned))
     for _ in range(1 if tool == "pip" else 3):
         bench.clear("env")
         # With a lock gpuresolve asks the index nothing, so uv is spared that too.
         offline = ["--offline"] if tool == "uv" else []
-        bench.measure(WARM, tool, *installing(tool, ["--lock", "pylock.toml"], pinned + offline))
+        bench.measure(WARM, tool, *installing(tool, ["--lock", "pylock.toml", *bench.target], pinned + offline))
 
 
 def resolving(bench: Bench, tool: str) -> None:

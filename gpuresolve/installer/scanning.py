@@ -12,6 +12,9 @@ from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Installed
 
+#: Nine in ten of a framework's files, which are quicker to pass over than to match.
+_MOST_FILES = (".py", ".h")
+
 
 def scan_wheel(package: Package, wheel: Unpacked, plan: Plan, inspector: Inspector) -> Inspection:
     """A wheel that the index has measured is not read, and any other only once."""
@@ -19,7 +22,7 @@ def scan_wheel(package: Package, wheel: Unpacked, plan: Plan, inspector: Inspect
         file.path: wheel.folder / scheme / file.path
         for scheme in ("purelib", "platlib", "data")
         for file in wheel.files.get(scheme, ())
-        if is_listed(file.path)
+        if not file.path.endswith(_MOST_FILES) and is_listed(file.path)
     }
     return inspector.of_unpacked(package.name, Version(package.version), plan.targets[0].platform, files, wheel.sha256)
 

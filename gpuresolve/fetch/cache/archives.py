@@ -10,7 +10,6 @@ from gpuresolve.fetch.cache.digests import Digests, key_of
 from gpuresolve.fetch.cache.disk import holding, lease, take
 from gpuresolve.fetch.cache.jobs import Job
 from gpuresolve.fetch.http.client import Network
-from gpuresolve.fetch.http.download import Download, validator_of
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import make_folder
@@ -144,10 +143,14 @@ class Archives:
             return digest
         if not validator:
             return None
+        from gpuresolve.fetch.http.download import validator_of
+
         with self._network.open(url, headers={"Accept-Encoding": "identity"}) as response:
             return digest if response.ok and validator_of(response) == validator else None
 
     def _download(self, artifact: Artifact, partial: Path, job: Job, advance: Advance) -> str:
+        from gpuresolve.fetch.http.download import Download
+
         expected = self.known_digest(artifact)
         # Without a hash, nothing could show that an earlier run's bytes belong to the same file.
         if not expected or not os.access(partial, os.R_OK | os.W_OK):
