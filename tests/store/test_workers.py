@@ -1,0 +1,43 @@
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from gpuresolve.fetch.cache import workers
+from gpuresolve.fetch.cache.unpack import unpack
+from gpuresolve.util.errors import Fault
+from support.wheels import make_wheel
+
+
+def unpack_in_processes(data=b"contents"):
+    """Returns what the wheel's member unpacks to, after `data` has been put in the place of its bytes."""
+    path = make_wheel(Path("wheels"), "demo", "1.0")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("demo/data", b"contents")
+    path.write_bytes(path.read_bytes().replace(b"contents", data))
+    with ThreadPoolExecutor(2) as threads:
+        pool = workers.Workers(threads, use_processes=True)
+        try:
+            unpacked = unpack(path, path.name, Path("out").absolute(), pool, lambda share: None)
+        finally:
+            pool.close()
+    assert unpacked.damaged_file(read_all=True) is None
+    return (unpacked.folder / "purelib/demo/data").read_bytes()
+
+
+def test_a_process_does_the_work(monkeypatch):
+    monkeypatch.delattr(workers, "extract")
+    assert unpack_in_processes() == b"contents"
+
+
+def test_a_damaged_member_is_named():
+    with pytest.raises(Fault, match="demo/data fails its checksum"):
+        unpack_in_processes(b"CONTENTS")
+
+
+@pytest.mark.parametrize(("owner", "name", "value"), [(sys, "executable", "gone"), (workers, "_SERVE", "pass")])
+def test_threads_take_over_from_a_process_that_cannot_start_or_dies(monkeypatch, owner, name, value):
+    monkeypatch.setattr(owner, name, value)
+    assert unpack_in_processes() == b"contents"
