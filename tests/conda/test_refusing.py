@@ -3,6 +3,12 @@
 import shlex
 
 import pytest
+from packaging.version import Version
+
+from gpuresolve.compat.incompatibilities import WrongRuntime
+from gpuresolve.model.build import Runtime
+from gpuresolve.resolver.conda.refusal import telling
+from gpuresolve.resolver.wording import Exclusion
 
 CASES = {
     "cutensor==2.5.* --gpu H100 --driver 580 --cuda 12.1": (
@@ -104,3 +110,12 @@ def test_a_channel_that_does_not_answer_is_a_fault_without_its_credentials(solve
     failure = solve("numpy", "--cpu", "--channel", address, code=3)
     assert failure["error"].startswith("cannot read the channel http://127.0.0.1")
     assert "secret" not in failure["err"] and "tk-hidden" not in failure["err"]
+
+
+def test_builds_for_another_vendor_are_a_cause_only_on_their_own():
+    def wrong_runtime(built_for, wanted):
+        return Exclusion("md", "md", Version("1"), None, WrongRuntime(Runtime.parse(built_for), Runtime.parse(wanted)))
+
+    for_amd, too_new = wrong_runtime("rocm+7.2", "cuda+12"), wrong_runtime("cuda+13", "cuda+12")
+    assert telling([for_amd, too_new]) == [too_new]
+    assert telling([for_amd]) == [for_amd]

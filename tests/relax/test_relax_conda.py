@@ -106,3 +106,11 @@ def test_a_need_that_conda_cannot_meet_is_named(relax, cli, index):
     result = cli("resolve", "-r", "in.yml", *MACHINE, "--relax")
     assert result.code == 1
     assert "typed 1 needs typing-extensions>=5, which conda cannot bring" in result.err
+
+
+def test_a_need_of_conda_is_found_behind_another_conflict(relax, index):
+    index.add("core", "1")
+    index.add("vision", "1", requires=["core==0.5"])
+    index.add("vision", "2", requires=["core==1", "typing-extensions>=4.5"])
+    versions, _ = relax("python=3.9", "typing_extensions=3.10", "pip:\n    - core==1\n    - vision==1")
+    assert (versions["vision"], versions["typing_extensions"]) == ("2", "4.10")

@@ -11,6 +11,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 from packaging.requirements import Requirement as PackagingRequirement
@@ -383,11 +384,13 @@ def _might_help(failure: Failure) -> bool:
 
 
 def _unmet_by_conda(failures: Iterable[Failure]) -> Iterator[tuple[str, str]]:
+    """Only the first of each solve, since the later ones are those of releases further from the pins."""
     for failure in failures:
-        for need, parent in failure.conflict:
+        for need, parent in chain(failure.conflict, *failure.conflicts):
             installed = failure.solver.catalog.installed.get(need.name)
             if parent and installed and installed.fixed and not need.specifier.contains(installed.version, True):
                 yield f"{need.name}{need.specifier}", str(parent)
+                break
 
 
 def _pins_in(failure: Failure, owners: Mapping[str, str], held: Collection[str]) -> list[str]:
