@@ -102,7 +102,7 @@ class _Adapter(HTTPAdapter):
         if host["scheme"] == "https":
             named = self._settings.cert or next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
             with _TLS_LOCK:
-                pool["ssl_context"] = _tls(named and Path(named), self._settings.client_cert, bool(verify))
+                pool["ssl_context"] = _tls(Path(named) if named else None, self._settings.client_cert, bool(verify))
         return host, pool
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
@@ -131,8 +131,13 @@ _SYSTEM_BUNDLES = (
 )
 
 
-@functools.cache
 def _tls(authorities: Path | None, client: Path | None, verify: bool) -> ssl.SSLContext:
+    # A program that uses the API may change folders, so the same relative path can name another file later.
+    return _cached_tls(authorities and authorities.absolute(), client and client.absolute(), verify)
+
+
+@functools.cache
+def _cached_tls(authorities: Path | None, client: Path | None, verify: bool) -> ssl.SSLContext:
     """Named authorities replace the usual ones, which are the system's and certifi's, as in pip."""
     context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if verify else ssl.CERT_NONE)
     # Many company authorities fail the strict checks that Python 3.13 turned on.
