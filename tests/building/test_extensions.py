@@ -52,11 +52,12 @@ def test_metadata_that_needs_torch_gets_the_one_asked_for(cli, links):
     assert {package["name"]: package["version"] for package in plan["packages"]} == {"ext": "2.30.0", "torch": "2.30.0"}
 
 
-def test_a_bundle_refuses_an_extension_before_compiling(cli, links):
+def test_a_bundle_carries_an_extension_without_compiling_it(cli, links):
     make_sdist(links, "ext", "1", files={"setup.py": SETUP, "k.cu": ""}, pkg_info=metadata("ext", "1"))
     result = cli("prefetch", "ext", *GPUS, "-o", "bundle")
-    assert result.code == 1 and "is compiled against torch" in result.err
-    assert calls() == []
+    assert result.code == 0, result.err
+    assert [path.name for path in Path("bundle").rglob("ext-*")] == ["ext-1.tar.gz"]
+    assert "ext wheel" not in calls()
 
 
 def test_a_new_torch_never_swaps_a_folders_extension_for_its_namesake(cli, install, index, evaluate):

@@ -179,10 +179,11 @@ def test_a_source_that_builds_something_else(cli, links):
     assert "the source of demo 1 built demo 2 instead" in cli("install", "--prefix", "env", "demo").err
 
 
-def test_a_bundle_gets_pure_wheels_and_refuses_compiled_ones(cli, links):
+def test_a_bundle_gets_pure_wheels_and_the_sources_of_compiled_ones(cli, links):
     make_sdist(links, "pure", "1", pkg_info=metadata("pure", "1"))
     make_sdist(links, "native", "1", pkg_info=metadata("native", "1"), tag="py3-none-linux_x86_64")
     assert cli("prefetch", "pure", "--gpu", "V100", "-o", "bundle").code == 0
     assert [path.name for path in Path("bundle").rglob("pure*")] == ["pure-1-py3-none-any.whl"]
     result = cli("prefetch", "native", "--gpu", "V100", "-o", "other")
-    assert result.code == 1 and "native 1 cannot be built ahead for another machine" in result.err
+    assert result.code == 0, result.err
+    assert [path.name for path in Path("other").rglob("native*")] == ["native-1.tar.gz"]

@@ -196,7 +196,8 @@ def test_the_environments_python_counts_not_the_targets(old_torch, site, cli):
 
 def test_the_repair_command_passes_on_exactly_doctors_flags():
     flags = {parameter.name for parameter in command.params} & vars(api.Settings()).keys()
-    assert flags - {"dry_run"} == set(DOCTOR_SETTINGS)
+    # --name has become --prefix by the time that a command is written.
+    assert flags - {"dry_run", "env_name"} == set(DOCTOR_SETTINGS)
 
 
 def test_a_wheel_that_was_renamed_to_manylinux_is_found_again(index, site, fix):
