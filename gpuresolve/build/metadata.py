@@ -35,7 +35,7 @@ class SourceMetadataBuilder:
         if isinstance(source, Artifact) and _can_be_read_in_place(source, request):
             return _of_wheel(source, session), source
         if name and not (isinstance(source, Artifact) and source.filename.endswith(".whl")):
-            check_build_allowed(name, without_credentials(source.url), session.settings)
+            check_build_allowed(name, without_credentials(source.url), source, session.settings)
         pinned = Source(source, subdirectory, session)
         text = _cached(pinned, session, request, name)
         return text, pinned.origin if isinstance(pinned.origin, type(source)) else source
@@ -92,7 +92,7 @@ def _read(source: "Source", session: Session, request: Request, asked_name: str)
             # Asking the back end would download a framework before the plan has chosen one.
             text = declared.likely_metadata(tree, is_sdist=is_sdist)
         if text is None:
-            check_build_allowed(asked_name or name, source.title, session.settings)
+            check_build_allowed(asked_name or name, source.title, source.origin, session.settings)
             cost = f", which takes {' and '.join(frameworks)}" if frameworks else ""
             session.reporter.note(f"asking {source.title} for its requirements{cost}")
             planned = project.environment.choose(frameworks, request) if frameworks else PlannedPackages()

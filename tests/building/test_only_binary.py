@@ -1,4 +1,4 @@
-"""`--only-binary` keeps every build back end from running, however the source is reached."""
+"""`--only-binary` keeps build back ends from running, however the source is reached, except for editables."""
 
 from pathlib import Path
 
@@ -41,10 +41,12 @@ def test_an_exception_covers_only_the_package_that_it_names(cli, install, links,
     assert "inner wheel" in calls()
 
 
-def test_editables_and_project_files_are_covered(cli, links, tmp_path):
+def test_a_project_is_built_only_when_it_is_editable(cli, install, links, tmp_path):
     make_project(tmp_path / "mine", "mine", "1.0")
-    for request in (["-e", "./mine"], ["-r", "mine/pyproject.toml"]):
+    for request in (["./mine"], ["-r", "mine/pyproject.toml"]):
         assert (cli("resolve", *request, *ALL).code, calls()) == (1, [])
+    install("-e", "./mine", *ALL)
+    assert list(Path("env").rglob("mine-1.0.dist-info"))
 
 
 def test_a_source_cannot_claim_the_name_of_an_exception(cli, links, tmp_path):
