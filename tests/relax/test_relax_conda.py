@@ -1,9 +1,11 @@
 """`--relax` on environment files."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from gpuresolve.resolver.conda.relax import _moved_packages
 from support.conda import Channel
 
 MACHINE = ("--target", "linux-x86_64-glibc+2.28-driver+580-sm+120", "--local", "never")
@@ -114,3 +116,13 @@ def test_a_need_of_conda_is_found_behind_another_conflict(relax, index):
     index.add("vision", "2", requires=["core==1", "typing-extensions>=4.5"])
     versions, _ = relax("python=3.9", "typing_extensions=3.10", "pip:\n    - core==1\n    - vision==1")
     assert (versions["vision"], versions["typing_extensions"]) == ("2", "4.10")
+
+
+def test_a_pin_kept_by_building_its_source_counts_like_a_moved_one():
+    def answer(moved, built):
+        plan = SimpleNamespace(
+            relaxed=[SimpleNamespace(name=name) for name in moved], packages=[SimpleNamespace(needs_building=built)]
+        )
+        return SimpleNamespace(plan=plan)
+
+    assert _moved_packages(answer(["python"], built=True)) == _moved_packages(answer(["imgui"], built=False)) == 1

@@ -95,5 +95,9 @@ class RelaxingCondaBackend(CondaBackend):
 
 
 def _moved_packages(answer: Answer) -> int:
-    """To choose among the Pythons that the request admits changes no pin."""
-    return sum(change.name != "python" for change in answer.plan.relaxed)
+    """To choose among the Pythons that the request admits changes no pin.
+
+    A package that must be built counts too: a Python for which no release has a wheel keeps the pin only that way.
+    """
+    moved = sum(change.name != "python" for change in answer.plan.relaxed)
+    return moved + sum(package.needs_building for package in answer.plan.packages)
