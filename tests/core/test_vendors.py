@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import ArchUnsupported
 from gpuresolve.compat.vendors import VENDORS
-from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.build import Build, Runtime, _label_pattern
 from gpuresolve.model.vendors import VENDOR_NAMES, VendorNames
 from gpuresolve.rules.index import Record, write_records
 from gpuresolve.rules.tags import parse_target
@@ -47,6 +47,8 @@ class Acme:
 def acme(isolated, monkeypatch):
     monkeypatch.setitem(VENDOR_NAMES, "acme", VendorNames("Acme", "acme", "4.1", "npu", "npu", r"\d\d", ("20", "30")))
     monkeypatch.setitem(VENDORS, "acme", Acme())
+    # The pattern is made once from the table of vendors, which a real vendor would be in from the start.
+    monkeypatch.setattr("gpuresolve.model.build._label_pattern", _label_pattern.__wrapped__)
 
 
 @pytest.fixture
