@@ -26,7 +26,8 @@ def test_real_builds(cli, asked, gpu, wanted):
 def test_real_refusal(cli):
     result = cli("resolve", "cutensor<1.6.2", "--cuda", "12.1", "--target", f"{MACHINE}-driver+535-sm+80", "--json")
     assert (result.code, result.json["error"]) == (1, "cuTENSOR <1.6.2 unsupported on cuda+12.1")
-    assert [way["summary"] for way in result.json["ways_out"]] == ["use CUDA 11", "use cuTENSOR 1.6.2"]
+    summaries = [way["summary"] for way in result.json["ways_out"]]
+    assert summaries == ["use CUDA 11", "use cuTENSOR 1.6.2", "relax to cutensor<=1.6.2"]
 
 
 def resolved(cli, asked, gpu):
