@@ -11,10 +11,12 @@ import tomli
 from packaging.pylock import Pylock
 from packaging.version import Version
 
+from gpuresolve.commands.project.memory import recall_inputs, recall_settings
 from gpuresolve.host.targets import host_target
 from gpuresolve.lock.load import Lock, locked_versions
 from gpuresolve.lock.write import write_lock
 from gpuresolve.model.plan import Artifact, DirectSource, Package
+from gpuresolve.model.request import Inputs
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.util.errors import BadInput
 from support.plans import conda, cuda, file_of, plan, wheel
@@ -65,6 +67,18 @@ def test_what_was_not_checked_is_stored_beside_format_1(session):
     write_lock(made, LOCK, session)
     assert Lock.load(LOCK).plan(session.rules) == made
     assert tomli.loads(LOCK.read_text())["tool"]["gpuresolve"]["format"] == 1
+    assert Lock.load(FROZEN.with_name("pylock.checks.toml")).plan(session.rules) == made
+
+
+def test_a_stored_conda_project_gives_back_its_variables_inputs_and_flags(session):
+    lock = Lock.load(FROZEN.with_name("pylock.conda-project.toml"))
+    locked = lock.plan(session.rules)
+    assert {("conda", "pytorch"), ("index", "small")} <= {(package.source, package.name) for package in locked.packages}
+    assert (locked.variables, "HF_TOKEN" in locked.notes[0]) == ({"DATA": "/data"}, True)
+    assert recall_inputs(Inputs(), lock) == Inputs(files=(Path("environment.yml"),), overrides=(Path("overrides.txt"),))
+    settings = recall_settings(session, lock)[0].settings
+    assert (settings.pre, settings.allow) == (True, ("pytorch",))
+    assert lock.project.targets == ("linux-x86_64-glibc+2.28-driver+580-cuda+13.0-sm+70",)
 
 
 def test_the_locked_versions_of_every_kind():

@@ -1,6 +1,6 @@
 """Describes the public surface of the gpuresolve that is importable: commands, flags, and `gpuresolve.api`.
 
-To record a release, run `PYTHONPATH=CHECKOUT python tests/support/surface.py > tests/core/surfaces/VERSION.json`.
+To record a release, run `PYTHONPATH=CHECKOUT python tests/support/surface.py > tests/core/surfaces/RELEASE.json`.
 """
 
 import dataclasses
