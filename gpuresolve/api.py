@@ -35,6 +35,7 @@ from gpuresolve.commands.repair.proposal import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.resolve import resolve as _resolve
 from gpuresolve.commands.resolve import resolve_for_uv
+from gpuresolve.commands.session import Session
 from gpuresolve.commands.sessions import new_session
 from gpuresolve.commands.sync import Synchronization
 from gpuresolve.commands.sync import sync as _sync
@@ -44,7 +45,6 @@ from gpuresolve.doctor.audit import Audit, AuditEntry
 from gpuresolve.doctor.audit import audit as _audit
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
 from gpuresolve.doctor.locks.examination import examine_lock
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect as _detect
 from gpuresolve.host.local.modulefiles import modulefile as _modulefile
 from gpuresolve.host.local.variables import variables_here

@@ -10,7 +10,7 @@ from hypothesis import settings
 from werkzeug.serving import BaseWSGIServer
 
 from gpuresolve.cli.main import run
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.local.mpi import MpiSearch
 from gpuresolve.installer import venvs
 from gpuresolve.model.settings import Settings

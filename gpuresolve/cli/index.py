@@ -9,7 +9,7 @@ import click
 
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.rules.editions import describe_edition, write_edition
 from gpuresolve.rules.index import ANY_PLATFORM, Kind
 from gpuresolve.rules.loader import Rules

@@ -13,7 +13,7 @@ from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.cli.plans import print_plan, report_remarks
 from gpuresolve.commands.install import install
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 
 if TYPE_CHECKING:
     from gpuresolve.commands.deploy import Installation

@@ -9,7 +9,7 @@ from gpuresolve.cli.changes import print_changes
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.cli.plans import print_plan, report_remarks
 from gpuresolve.commands.project.locking import ProjectLock, lock_project
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 
 
 @click.command("lock")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpuresolve.cli.output import Terminal
+from gpuresolve.commands.session import Session
 from gpuresolve.commands.sessions import new_session
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.settings import Settings
 
 if TYPE_CHECKING:

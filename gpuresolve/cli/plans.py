@@ -1,7 +1,7 @@
 """Prints a plan."""
 
 from gpuresolve.cli.output import print_table, say
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.settings import Settings

@@ -10,8 +10,8 @@ from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.commands.doctor import repair
 from gpuresolve.commands.repair.proposal import Repair
 from gpuresolve.commands.repair.steps import RepairStep
+from gpuresolve.commands.session import Session
 from gpuresolve.doctor.findings import listing
-from gpuresolve.fetch.session import Session
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import size
 

@@ -10,7 +10,7 @@ from gpuresolve.cli.changes import changes_json, print_changes
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.cli.plans import print_plan, report_remarks
 from gpuresolve.commands.resolve import resolve_and_compare, resolve_for_uv
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.request import Inputs
 
 

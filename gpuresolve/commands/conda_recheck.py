@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.conda.connection import session_for_packages
 from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import restore
 from gpuresolve.fetch.inspection import Inspector
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.resolver.conda.scanning import scan_package

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuresolve.commands.repair.proposal import Repair, propose
+from gpuresolve.commands.session import Session
 from gpuresolve.doctor.examination import examine
 from gpuresolve.doctor.findings import Diagnosis
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.util.errors import Fault, GpuresolveError
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.environment import locate
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer.dependents import DependencyGraph

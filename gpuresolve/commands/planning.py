@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from gpuresolve.build.metadata import SourceMetadataBuilder
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.plan import Plan

@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from gpuresolve.build.metadata import SourceMetadataBuilder
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.interpreter import is_version
 from gpuresolve.model.build import CPU
 from gpuresolve.model.pins import PinChange

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.util.errors import BadInput

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.settings import ProjectPython, Settings
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.installer.conda.interpreter import provide_python
 from gpuresolve.installer.transaction import Transaction

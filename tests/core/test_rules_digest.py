@@ -4,7 +4,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.pypi.builds import facts_of_file
 from support.plans import file_of

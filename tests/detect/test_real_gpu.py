@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.nvidia_smi import QUERY
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.settings import Settings

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.detect.host_facts import source_of
 from gpuresolve.host.interpreter import find_python
 from gpuresolve.host.targets import choose_targets

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.build.metadata import SourceMetadataBuilder
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.reading import read as read_inputs

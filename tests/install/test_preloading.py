@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.installer import preload_hook
 from gpuresolve.installer.wheels import install
 from gpuresolve.model.build import Build, Runtime

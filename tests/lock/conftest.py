@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.lock.replay import read_lock
 from gpuresolve.lock.write import write_lock
 from gpuresolve.model.detection import Detection

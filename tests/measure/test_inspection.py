@@ -7,10 +7,10 @@ import pytest
 from packaging.version import Version
 
 from gpuresolve.binary import signs
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch import inspection
 from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.torch_exports import match_exports
 from support import device_code as made

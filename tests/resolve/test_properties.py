@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from gpuresolve.build.metadata import SourceMetadataBuilder
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.pypi import provider

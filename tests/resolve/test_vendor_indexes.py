@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.http import transport
 from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.vendor_indexes import VENDORS

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.settings import Settings

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.targets import choose_targets, host_target
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings

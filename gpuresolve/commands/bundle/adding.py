@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.manifest import Manifest
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part
 from gpuresolve.model.build import CPU

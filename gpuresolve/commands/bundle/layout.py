@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.conda.connection import session_for_files
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
 
 

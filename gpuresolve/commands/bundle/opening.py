@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.commands.bundle.manifest import BUNDLE, Manifest, Offer
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.interpreter import find_python, is_version
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, gpu_tag, has_conda_part, has_gpu

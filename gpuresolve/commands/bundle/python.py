@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request

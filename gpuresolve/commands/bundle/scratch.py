@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 
 
 @contextmanager

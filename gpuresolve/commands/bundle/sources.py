@@ -17,7 +17,7 @@ from gpuresolve.build.project import Project
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
 from gpuresolve.build.wheels import build_wheels, gpu_runtime_of
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.request import Installed, Request

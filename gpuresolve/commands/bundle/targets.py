@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from gpuresolve.commands.bundle.split import by_platform
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Contents
 from gpuresolve.lock.load import Lock, locked_versions

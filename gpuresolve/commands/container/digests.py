@@ -5,8 +5,8 @@ import json
 import re
 from urllib.parse import urlencode
 
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.http.client import Network, Reply
-from gpuresolve.fetch.session import Session
 from gpuresolve.util.errors import Fault, GpuresolveError
 from gpuresolve.util.redaction import redact
 

@@ -2,8 +2,8 @@
 
 from urllib.parse import quote
 
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.util.redaction import redact
 

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.commands.export.origins import direct_url, installable, local_warnings, one_word, own_indexes
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.resolver.pypi.files import wheel_name

@@ -8,8 +8,8 @@ import tomli_w
 from packaging.utils import canonicalize_name
 
 from gpuresolve.commands.export.origins import installable, own_indexes
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.pypi.metadata import read_metadata
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.rules.libraries import library_of

@@ -11,10 +11,10 @@ from gpuresolve.binary.evidence import Evidence, gather
 from gpuresolve.binary.packages import zip_members
 from gpuresolve.binary.region import Malformed
 from gpuresolve.commands.index.releases import Release
+from gpuresolve.commands.session import Session
 from gpuresolve.compat.vendors.cuda import ptx_compiles, sass_runs
 from gpuresolve.fetch.facts_cache import FactsCache
 from gpuresolve.fetch.pypi.metadata import identity
-from gpuresolve.fetch.session import Session
 from gpuresolve.fetch.wheel_reading import WheelReader
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.rules.index import Record

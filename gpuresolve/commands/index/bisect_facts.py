@@ -12,7 +12,7 @@ from gpuresolve.binary.region import Malformed
 from gpuresolve.binary.wheel_facts import linkage_from_names
 from gpuresolve.commands.index.bisect import bisect, reach, sizes_agree
 from gpuresolve.commands.index.releases import Release
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.wheel_reading import WheelReader
 from gpuresolve.model.build import Build
 from gpuresolve.model.linkage import BuildFacts, Linkage

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.commands.project.layout import Project, pinned_python
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets, names_a_target
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python

@@ -13,7 +13,7 @@ from gpuresolve.commands.bundle.split import by_platform
 from gpuresolve.commands.project.alignment import Versions, aligned, shared_versions
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.project.memory import Machines
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock, versions_in

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.project.layout import Project, pinned_python
 from gpuresolve.commands.project.memory import RESOLVING, digest, target_settings_summary
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.lock.team import Selection
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.platform import marker_environment
