@@ -3,13 +3,14 @@
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
 from gpuresolve.binary.region import Malformed, Region, open_region
+from gpuresolve.util.dataclass import dataclass
 
 MAGIC = b"\x7fELF"
 

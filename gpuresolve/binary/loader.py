@@ -4,11 +4,11 @@ import os
 import re
 from collections import deque
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuresolve.binary.elf import Elf, read_elf
 from gpuresolve.binary.loader_path import LoaderPath
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 #: Device and inode, by which the loader knows a file that it already has under another name.

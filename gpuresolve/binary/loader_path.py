@@ -5,10 +5,11 @@ import platform
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
+
+from gpuresolve.util.dataclass import dataclass
 
 Step = Literal["LD_LIBRARY_PATH", "ld.so.cache", "the default folders"]
 

@@ -5,10 +5,10 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 CHUNK = 1 << 20

@@ -1,10 +1,10 @@
 """The dynamic symbols that tie a library to torch and to Python."""
 
 import re
-from dataclasses import dataclass
 
 from gpuresolve.binary.elf import ElfFile
 from gpuresolve.rules.torch_exports import symbol_hash
+from gpuresolve.util.dataclass import dataclass
 
 _NAMESPACES = rb"(?:3c10|4c10d|2at|5torch|6caffe2)"
 #: What torch's libraries define: their C++ namespaces (with vtables, type information and thread-local variables),

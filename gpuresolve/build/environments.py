@@ -4,7 +4,6 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -18,6 +17,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Installed, Request
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
 from gpuresolve.util.reporter import Reporter
 

@@ -1,7 +1,7 @@
 """`config`: each effective setting with its origin, and the targets that have names."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from gpuresolve.model.expansion import Expanded
 from gpuresolve.model.settings import Settings, effective_values, settings_files
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.rules.tags import looks_like_tag
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_json
 from gpuresolve.util.redaction import redact_all

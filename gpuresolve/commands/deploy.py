@@ -1,7 +1,7 @@
 """Carries a plan out: the conda part, source builds, a scan of the wheels, their install, and a check of the result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from gpuresolve.installer.requested import mark_requested
 from gpuresolve.installer.wheels import install
 from gpuresolve.model.plan import Plan
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 
 if TYPE_CHECKING:
     from gpuresolve.doctor.findings import Diagnosis

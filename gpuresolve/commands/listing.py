@@ -1,7 +1,7 @@
 """`list`: what an environment holds, and whether it fits the target. Nothing in the environment is executed."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +9,7 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.host.distributions import recorded_files
 from gpuresolve.host.environment import Environment, locate
 from gpuresolve.installer.dependents import DependencyGraph, Node
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 if TYPE_CHECKING:

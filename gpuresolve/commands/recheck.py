@@ -1,7 +1,7 @@
 """Holds a plan against what its packages turn out to contain, once they are unpacked and before they are installed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -20,6 +20,7 @@ from gpuresolve.lock.validate import validate
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.libraries import library_of
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from gpuresolve.lock.replay import read_lock
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 

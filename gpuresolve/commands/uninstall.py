@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from gpuresolve.installer.locking import locked
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.entries import parse_requirement
 from gpuresolve.rules.libraries import STACKS
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Cause, Refusal, WayOut
 from gpuresolve.util.schema import did_you_mean
 

@@ -5,12 +5,13 @@ may waive it.
 """
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.util.dataclass import dataclass
 
 _SINGULAR = {"are": "is", "have": "has"}
 

@@ -6,7 +6,6 @@ libraries and `doctor` ask it, so a package that one of them takes is not refuse
 
 import enum
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
@@ -14,6 +13,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility, Waivable
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 
 _CAUSE_ORDER = {"arch-unsupported": 0, "driver-too-old": 1}
 

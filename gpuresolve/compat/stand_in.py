@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -13,6 +12,7 @@ from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, Layout, distribution_for
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Incompatibilities that have nothing to do with GPU code. `Policy` waives none of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Runtime
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.detection import Problem
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, GpuresolveError
 from gpuresolve.util.reporter import Reporter
 

@@ -4,7 +4,6 @@ import dataclasses
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from packaging.version import Version
 
@@ -25,6 +24,7 @@ from gpuresolve.rules.doctor import JITS
 from gpuresolve.rules.hardware import GFX_OVERRIDE
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.rules.local import LAYOUTS
+from gpuresolve.util.dataclass import dataclass
 
 #: The architecture given to a library whose folder of kernels is missing, so that it matches no GPU.
 _NO_KERNELS = "none"

@@ -3,7 +3,6 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from gpuresolve.host.local.links import recorded_library
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import Library
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.lenient import lenient_requirement
 
 SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")

@@ -1,11 +1,11 @@
 """What a diagnosis consists of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.util.dataclass import dataclass
 
 Severity = Literal["error", "warning"]
 

@@ -6,13 +6,13 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
 from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
 from gpuresolve.doctor.inventory import Inventory
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.hashes import hash_stream
 
 CODE = "damaged-files"

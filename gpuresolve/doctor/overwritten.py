@@ -5,12 +5,12 @@ import csv
 import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Remedy, listing
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.hashes import hash_stream
 
 

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from gpuresolve.binary.loader import Loaded, Process, SharedObject
 from gpuresolve.binary.signs import sign_in_metadata
@@ -16,6 +15,7 @@ from gpuresolve.host.preloads import info_stem
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.doctor import STARTUPS, Startup, Step
 from gpuresolve.rules.local import stem_of
+from gpuresolve.util.dataclass import dataclass
 
 _LOADS_WHEELS = re.compile(
     rb"""import nvidia|from nvidia|["'/]nvidia["'/.]|pathfinder|load_library\(\)|^import (torch|cupy)""", re.MULTILINE

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuresolve.compat.vendors.cuda import compiler_knows
@@ -16,6 +15,7 @@ from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.doctor import CLANG_CUDA, NVCC_HOSTS
 from gpuresolve.rules.hardware import SM
+from gpuresolve.util.dataclass import dataclass
 
 _HEADER_LIMITS = {"gcc": (r"#if __GNUC__ > (\d+)", 0), "clang": (r"__clang_major__ >= *(\d+)", -1)}
 

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +29,7 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.plan import Artifact
 from gpuresolve.rules.index import Record
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.reporter import size
 

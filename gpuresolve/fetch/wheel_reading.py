@@ -6,7 +6,6 @@ import dataclasses
 import zipfile
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +21,7 @@ from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.plan import Artifact
+from gpuresolve.util.dataclass import dataclass
 
 #: Where a rule names the files that decide, no other is read if it is larger than this when packed.
 _LARGEST_SIDE_FILE = 8 << 20

@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
 
 from gpuresolve.rules.tags import Fields, cpu_name, parse_field
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 TIME_LIMIT = 30

@@ -3,11 +3,11 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.products import Product, identify
 from gpuresolve.rules.tags import Fields, parse_field
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 QUERY = "nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv"

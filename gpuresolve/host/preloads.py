@@ -1,9 +1,9 @@
 """The table that tells an environment's import hook which GPU libraries to load before which packages."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_json
 from gpuresolve.util.schema import decode

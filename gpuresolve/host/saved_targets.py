@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import platformdirs
 from gpuresolve.model.detection import FORMAT, Detection, Problem
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.tags import Fields, looks_like_tag, parse_fields
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format, write_atomically
 from gpuresolve.util.schema import decode

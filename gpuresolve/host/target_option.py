@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
@@ -17,6 +16,7 @@ from gpuresolve.rules.hardware import cuda_ceiling, driver_for
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.products import Product
 from gpuresolve.rules.tags import EXAMPLE, Fields, arch_fields, looks_like_tag, parse_fields
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
 from gpuresolve.util.reporter import Reporter

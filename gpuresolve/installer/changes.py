@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -13,6 +12,7 @@ from gpuresolve.host.distributions import recorded_origin
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Installed
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Refusal
 from gpuresolve.util.redaction import redact
 

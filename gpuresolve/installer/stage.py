@@ -8,7 +8,6 @@ import posixpath
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,6 +19,7 @@ from gpuresolve.fetch.cache.disk import require_space
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
 from gpuresolve.host.environment import is_vital
 from gpuresolve.installer.quoting import shebang
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import Reporter
 

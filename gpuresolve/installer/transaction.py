@@ -12,13 +12,13 @@ import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuresolve.fetch.cache.disk import writing_to
 from gpuresolve.host.environment import OWN
 from gpuresolve.installer.flushing import flush_filesystem, flush_folders
 from gpuresolve.installer.signals import one_interrupt
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import check_format
 

@@ -4,11 +4,12 @@ Readers of format 1 refuse a key that they do not know, so this is a table of it
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
 from gpuresolve.model.plan import Basis, Package, Plan
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.files import check_format
 from gpuresolve.util.schema import decode, encode
 

@@ -4,7 +4,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -30,6 +30,7 @@ from gpuresolve.lock.variables import with_variables
 from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.tags import parse_target
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format, read_toml
 from gpuresolve.util.hashes import stated_hashes

@@ -1,6 +1,6 @@
 """The machine that a lock is installed for: this one, or the targets that the user names."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.fetch.session import Session
@@ -10,6 +10,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target, gpus_in, kinds_in
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

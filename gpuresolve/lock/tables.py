@@ -1,7 +1,7 @@
 """The tables that gpuresolve adds to a pylock.toml, and how a lock points at files."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.urls import local_path
 
 #: Format 1 holds one environment. Format 2 holds several, or packages that only an extra or a group needs.

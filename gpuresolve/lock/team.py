@@ -6,7 +6,7 @@ share a system, a CPU and a Python only the first is in `packages`. What the res
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from gpuresolve.lock.write import environment_table, lock_document, package_tabl
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.schema import encode
 
 

@@ -1,11 +1,12 @@
 """`[tool.gpuresolve-variables]`: the `variables:` of the environment file that a lock was made from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
 from gpuresolve.model.plan import Plan
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format
 from gpuresolve.util.schema import decode, encode

@@ -1,9 +1,9 @@
 """What was read from a conda package's own files."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuresolve.model.build import Build
+from gpuresolve.util.dataclass import dataclass
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord

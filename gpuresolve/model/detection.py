@@ -1,9 +1,10 @@
 """The result of detecting a machine: its target, its GPUs and its problems."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, Literal
 
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.schema import encode
 
 #: The version of `Detection.to_json()`, which is also how targets are saved.

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """A change that `--relax` or `--retarget` made to a requirement."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
+
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

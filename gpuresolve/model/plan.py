@@ -1,12 +1,13 @@
 """The answer to a request: what the solvers make, a lock stores and the installers carry out."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, Literal
 
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.util.dataclass import dataclass
 
 #: What the verdict on a package rests on. docs/choosing.md explains each.
 Basis = Literal["measured", "inferred", "vendor", "no-gpu-code", "no-sign", "unchecked"]

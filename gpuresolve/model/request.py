@@ -1,7 +1,7 @@
 """The input of a solver. A request holds everything that was read from the host, so solving reads nothing more."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord

@@ -4,7 +4,7 @@ import os
 import re
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from typing import Any, Literal
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.expansion import expand
 from gpuresolve.util.cutoffs import parse_cutoff
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.schema import annotations, decode

@@ -1,13 +1,14 @@
 """Describes the machine that an environment is for. Nothing here looks at the host."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, NamedTuple
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.vendors import VENDOR_NAMES, gpu_fields
+from gpuresolve.util.dataclass import dataclass
 
 
 class GpuArch(NamedTuple):

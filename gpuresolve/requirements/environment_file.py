@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from gpuresolve.requirements.selectors import selected_by_key, without_unselected_lines
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import did_you_mean
 from gpuresolve.util.variable_names import is_variable_name

@@ -2,11 +2,12 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
 from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.hashes import ALGORITHMS, checked_hash
 from gpuresolve.util.urls import local_path

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from gpuresolve.requirements.overrides import by_name, with_overrides
 from gpuresolve.requirements.projects import read_projects
 from gpuresolve.requirements.requirements_file import RequirementsReader
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.reporter import Reporter

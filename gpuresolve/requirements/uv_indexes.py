@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 from gpuresolve.requirements.uv_project import UvTable
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.schema import decode

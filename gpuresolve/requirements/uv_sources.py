@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from gpuresolve.requirements.entries import Entry, Markers, blaming, holds
 from gpuresolve.requirements.uv_indexes import UvIndex, anchored, indexes_in
 from gpuresolve.requirements.uv_project import PYPROJECT, UvProject
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.schema import decode, did_you_mean

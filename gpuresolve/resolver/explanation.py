@@ -1,13 +1,14 @@
 """Why a plan holds the build that it does."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.resolver.wording import Exclusion, sentences
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause
 
 YOU, CONSTRAINT = "you", "a constraint"

@@ -1,7 +1,7 @@
 """An environment has one GPU runtime, so a request is solved once for each runtime and the solutions are ranked."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 
 ForkT = TypeVar("ForkT")
 SolutionT = TypeVar("SolutionT")

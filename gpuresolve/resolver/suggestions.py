@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -25,6 +25,7 @@ from gpuresolve.model.target import kinds_in
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
+from gpuresolve.util.dataclass import dataclass
 
 _NO_RUNTIME = {"cuda": None, "rocm": None, "cpu": False}
 #: How many requirements are changed or left out, one at a time, in search of a way out.

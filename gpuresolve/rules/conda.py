@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.libraries import LIBRARIES, Clause, Library, library_of
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 
 #: The package whose version is an environment's CUDA release.
 CUDA_VERSION = "cuda-version"

@@ -1,6 +1,6 @@
 """Rules for `doctor`: how libraries and frameworks get loaded, and what compilers accept."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from gpuresolve.rules.hardware import cuda_releases
 from gpuresolve.rules.libraries import LIBRARIES, Clause
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.rules.local import LAYOUTS, stem_of
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Works out the newest CUDA that an NVIDIA driver supports, and which driver to assume when none is named."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -8,6 +8,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.hardware import SM, cuda_ceiling, cuda_releases, driver_for
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 

@@ -1,11 +1,10 @@
 """The rules on CUDA and ROCm releases and GPU architectures, and which driver each CUDA release needs."""
 
-from dataclasses import dataclass
-
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Rules on container base images."""
 
 import re
-from dataclasses import dataclass
 
 from packaging.version import Version
 
 from gpuresolve.rules.loader import Section
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from gpuresolve.rules.linkage_table import LinkageTable, tabulate
 from gpuresolve.rules.loader import Rules, shipped
 from gpuresolve.rules.sonames import parse_soname, without_runtime_suffix
 from gpuresolve.rules.torch_exports import TorchExports
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format, read_json, write_atomically
 from gpuresolve.util.schema import decode, encode

@@ -1,7 +1,7 @@
 """Rules on GPU libraries and frameworks: their names, their distributions, and what their metadata leaves out."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 

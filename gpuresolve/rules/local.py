@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 
 if TYPE_CHECKING:
     from gpuresolve.rules.libraries import Library

@@ -3,7 +3,6 @@
 import fnmatch
 import functools
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from packaging.version import Version
@@ -11,6 +10,7 @@ from packaging.version import Version
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.index import check_targets
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.globs import matches_any
 
 

@@ -1,10 +1,11 @@
 """Rules on MPI implementations, and on the packages that load one."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from packaging.version import Version
 
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,9 @@
 """The Python releases that a refusal may suggest in place of the target's."""
 
-from dataclasses import dataclass
-
 from packaging.version import Version
 
 from gpuresolve.rules.loader import Section
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

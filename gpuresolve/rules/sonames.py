@@ -3,11 +3,12 @@
 import fnmatch
 import functools
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 
 # auditwheel renames its copies to `libcudart-5a077122.so.12.0.107`, and torchvision to `libcudart.3eda8113.so.13`.
 _NAME = re.compile(r"(?P<stem>lib[\w+-]+?)(?P<hash>(?:[-.][0-9a-f]{8})*)\.so(?:\.(?P<version>.*))?")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
@@ -16,6 +16,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.libraries import Clause
 from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from urllib.parse import urlsplit
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.libraries import Clause
 from gpuresolve.rules.loader import Section
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.globs import matches_any
 
 PATH_FIELDS = ("name", "file_name", "version", "label", "major", "framework", "abi", "python", "platform")

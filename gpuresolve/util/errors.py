@@ -1,9 +1,9 @@
 """Every failure that gpuresolve reports. Each class fixes the command line's exit code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.redaction import redact
 
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
@@ -36,6 +36,7 @@ from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.products import identify
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.reporter import Reporter

@@ -6,7 +6,7 @@ import shlex
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from gpuresolve.commands.bundle.tool import Tool, extract_conda_package
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Refusal
 from gpuresolve.util.files import write_executable
 

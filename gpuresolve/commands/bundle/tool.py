@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -26,6 +26,7 @@ from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import shipped
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically, write_executable
 

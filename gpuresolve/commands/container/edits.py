@@ -6,10 +6,11 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from gpuresolve.commands.container.options import ROOT, ImageOptions
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format, read_text
 from gpuresolve.util.schema import decode, encode

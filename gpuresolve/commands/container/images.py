@@ -1,7 +1,7 @@
 """Base images. An image's libc and Python replace the target's; only the GPUs and the driver are the host's."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -11,6 +11,7 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.images import DEFAULT_IMAGES, IMAGES
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 

@@ -1,11 +1,12 @@
 """Splits a plan into image layers: the large and stable first, so that a small change rebuilds only the last."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuresolve.lock.validate import library_in
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 
 OWN_LAYER_BYTES = 50_000_000
 MAX_OWN_LAYERS = 24

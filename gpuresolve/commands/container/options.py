@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 ROOT = "root"

@@ -4,7 +4,6 @@ import posixpath
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from gpuresolve.commands.bundle.tool import LAUNCHER
 from gpuresolve.commands.container import shell_steps
@@ -13,6 +12,7 @@ from gpuresolve.commands.container.edits import place_for_steps
 from gpuresolve.commands.container.options import ImageOptions
 from gpuresolve.lock.node import gpu_tag, has_conda_part
 from gpuresolve.model.plan import Plan
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.variable_names import is_secret, is_variable_name
 

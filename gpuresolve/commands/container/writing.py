@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -41,6 +41,7 @@ from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.redaction import has_token, without_credentials

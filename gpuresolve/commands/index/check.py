@@ -1,7 +1,6 @@
 """Finds every mistake in the rules and the index, so that none waits for the resolve that happens to read it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -10,6 +9,7 @@ from gpuresolve.rules.check import rule_mistakes
 from gpuresolve.rules.index import DIGEST_LENGTH, read_records
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.torch_exports import EXPORTS_FILE, TorchExports
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 

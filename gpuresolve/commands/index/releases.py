@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
@@ -10,6 +9,7 @@ from packaging.version import Version
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.rules.index import ANY_PLATFORM, DIGEST_LENGTH
 from gpuresolve.rules.tags import cpu_name
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.hashes import hash_stream
 from gpuresolve.util.urls import local_path
 

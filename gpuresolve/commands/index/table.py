@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -14,6 +14,7 @@ from gpuresolve.rules.hardware import driver_floor, driver_for
 from gpuresolve.rules.index import Record
 from gpuresolve.rules.libraries import Library
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

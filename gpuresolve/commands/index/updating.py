@@ -6,7 +6,6 @@ import re
 import shutil
 import tempfile
 import zipfile
-from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from gpuresolve.rules.editions import (
 from gpuresolve.rules.index import read_records
 from gpuresolve.rules.loader import shipped
 from gpuresolve.rules.torch_exports import TorchExports
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import make_folder
 from gpuresolve.util.reporter import size

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.host.environment import Environment
+from gpuresolve.util.dataclass import dataclass
 
 #: Where a pack keeps it.
 CARRIED = ".python"

@@ -8,7 +8,6 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from gpuresolve.commands.pack.tree import PackTree
 from gpuresolve.doctor.findings import listing
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment, locate
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import can_write, make_folder, read_json
 from gpuresolve.util.urls import local_path

@@ -1,7 +1,7 @@
 """Finds a project's files, and says what its lock should cover."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from gpuresolve.lock.team import Selection
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.environment_file import is_environment_file
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text, read_toml
 from gpuresolve.util.schema import decode

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from gpuresolve.lock.team import LockedEnvironment, environment_marker, team_doc
 from gpuresolve.lock.write import publishable, report_limits, with_hashes
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.reporter import Reporter

@@ -1,12 +1,13 @@
 """Solves a diagnosis's remedies, and words each finding's `fix` from the result."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.findings import Diagnosis, Finding
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.fetch.session import Session
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import GpuresolveError, Refusal
 
 if TYPE_CHECKING:

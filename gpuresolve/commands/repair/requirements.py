@@ -1,7 +1,7 @@
 """From the remedies of several findings to the requests that may mend them all, the least disturbing first."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -10,6 +10,7 @@ from gpuresolve.doctor.findings import Finding
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Plan
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.local import LAYOUTS
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault, GpuresolveError, Refusal, Unreachable
 from gpuresolve.util.reporter import Reporter
 

@@ -1,12 +1,12 @@
 """What a repair does to each package, for the user to approve."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from gpuresolve.commands.repair.requirements import dependents_of
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

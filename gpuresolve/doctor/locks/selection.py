@@ -1,7 +1,7 @@
 """What a lock would install on one target."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -9,6 +9,7 @@ from packaging.version import Version
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 
 _NEWER_PYTHONS = 8
 

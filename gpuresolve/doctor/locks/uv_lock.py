@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import file_name
 from gpuresolve.requirements.uv_project import PYPROJECT, default_groups
 from gpuresolve.resolver.pypi.files import FileChooser
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
 from gpuresolve.util.schema import did_you_mean

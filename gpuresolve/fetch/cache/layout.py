@@ -9,7 +9,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, BinaryIO
 
 import installer
@@ -18,6 +18,7 @@ from installer.exceptions import InstallerError, InvalidWheelSource
 from installer.records import RecordEntry
 from installer.sources import WheelContentElement, WheelFile
 
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import size
 

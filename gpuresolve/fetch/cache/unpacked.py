@@ -2,10 +2,10 @@
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.files import write_atomically
 
 FORMAT = 1

@@ -6,13 +6,13 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuresolve.fetch.cache.disk import lease, take
 from gpuresolve.fetch.cache.jobs import Job
 from gpuresolve.fetch.cache.unpacked import Unpacked
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 
 if TYPE_CHECKING:

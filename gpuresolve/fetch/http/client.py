@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuresolve.fetch.http.keyring import Keyring
 from gpuresolve.model.settings import Settings
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault, Unreachable
 from gpuresolve.util.redaction import redact, without_credentials
 from gpuresolve.util.reporter import size

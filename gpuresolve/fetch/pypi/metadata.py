@@ -2,12 +2,13 @@
 
 import hashlib
 import zipfile
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
 from gpuresolve.binary.signs import mentions_gpu
 from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.limits import TOO_LONG, has_long_number
 from gpuresolve.util.memo import Memo

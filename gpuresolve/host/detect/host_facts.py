@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from gpuresolve.host.detect import probe, windows
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.schema import decode
 
 

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.fetch.local_context import LocalContext
@@ -17,6 +17,7 @@ from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.saved_targets import read_saved
 from gpuresolve.model.detection import Detection, Fact
 from gpuresolve.model.target import LocalLibrary
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import decode

@@ -6,12 +6,12 @@ import os
 import platform
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuresolve.binary.loader_path import LoaderPath
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Toolkit
+from gpuresolve.util.dataclass import dataclass
 
 # Spack's modules set these and, by default, not LD_LIBRARY_PATH.
 _PREFIX_LISTS = ("CMAKE_PREFIX_PATH", "CONDA_PREFIX")

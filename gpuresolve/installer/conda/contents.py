@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_of
 from gpuresolve.host.environment import OWN
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 
 _DOTTED_NAME = r"[^\W\d][\w.]*"

@@ -1,7 +1,7 @@
 """Finds what stands against a build, in itself or in anything that it needs, without asking the solver."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import rattler
 from packaging.version import Version
@@ -15,6 +15,7 @@ from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
 from gpuresolve.resolver.wording import Exclusion
+from gpuresolve.util.dataclass import dataclass
 
 _NONE = Version("0")
 

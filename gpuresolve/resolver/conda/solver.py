@@ -1,7 +1,6 @@
 """Runs rattler's solver within one runtime, and scores its solutions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import rattler
@@ -19,6 +18,7 @@ from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
 from gpuresolve.resolver.ranking import Score, all_native, dependencies_of, ranked, runnable
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -14,6 +14,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, RUNTIME_HINTS, is_bundled, library_keys
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 _SPEC = re.compile(r"(?:(?P<channel>.+)::)?(?P<name>[\w.-]+)\s*(?:\[(?P<extras>[\w,\s-]*)\])?(?P<rest>.*)", re.DOTALL)

@@ -1,7 +1,7 @@
 """The values that the solver works with."""
 
 import contextlib
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.linkage import Linkage
 from gpuresolve.model.plan import Basis, DirectSource
 from gpuresolve.model.request import Installed
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.timestamps import parse_timestamp
 
 ANY_VERSION = SpecifierSet()

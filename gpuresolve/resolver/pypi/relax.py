@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
@@ -35,6 +35,7 @@ from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.relaxing import describe, era_note, era_of
 from gpuresolve.resolver.wording import sentences
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import GpuresolveError, Refusal
 
 _FETCHERS = 16

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain
 
 from packaging.requirements import Requirement as PackagingRequirement
@@ -25,6 +25,7 @@ from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Requirement, R
 from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
 from gpuresolve.resolver.ranking import dependencies_of
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -11,6 +11,7 @@ from gpuresolve.compat.incompatibilities import MissingTorchSymbols
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.rules.torch_exports import TorchMatch, match_exports
+from gpuresolve.util.dataclass import dataclass
 
 TORCH = "torch"
 _LABEL = re.compile(r"(?:(?<![a-z])pt|torch)\.?([12])\.?(\d\d?)(?!\d)")

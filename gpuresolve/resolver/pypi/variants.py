@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.util.dataclass import dataclass
 
 #: A value's rank on one machine, lower being better; None if the machine does not support it.
 Ranker = Callable[[str, Target], float | None]
