@@ -1,15 +1,19 @@
 """Times the wheel solver against uv's: hard solves, growth with the size of the problem, and real projects' files.
+It also times a refusal, with its ways out, against the solve that succeeds.
 
-    python benchmarks/solver.py PROJECTS [--cache DIR] [--only hard growth projects]
+    python benchmarks/solver.py PROJECTS [--cache DIR] [--only hard growth projects refusals]
 
-PROJECTS holds one folder for each project, with a pyproject.toml or a requirements.txt. It needs the default index.
+PROJECTS holds a folder for each project, with its requirements or environment file. It needs the default index.
 Filling the cache takes far longer than measuring, so keep one with --cache. docs/benchmarks.md gives the method.
 """
 
 import argparse
+import functools
 import json
 import os
 import re
+import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -17,7 +21,7 @@ import tempfile
 import threading
 import time
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,14 +35,19 @@ HARD_REQUESTS = ("onnxruntime-gpu chromadb", "tensorflow torch jax vllm", "boto3
 #: Projects that count as hard solves, by the end of their folders' names.
 HARD_PROJECTS = ("open-swe", "speaches")
 OTHER_HOST = re.compile(r"git\+|\bgit *=|^ *-(f|i|-find-links|-(extra-)?index-url)|tool\.uv\.index|@ *http", re.M)
+CHANNELS = re.compile(r"^channels:\n(?:\s*- .*\n)+", re.M)
+#: A project is refused for the first of these that it cannot run on, and compared with the first that it can.
+REFUSING_GPUS, OTHER_GPUS = ("5090", "V100"), ("H100", "V100", "5090")
 
 
 @dataclass(frozen=True)
 class Case:
     title: str
     requirements: Path
-    python: str = "3.12"
+    #: None for an environment file, which names its own.
+    python: str | None = "3.12"
     options: tuple[str, ...] = ()
+    gpu: str = "H100"
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,8 @@ class Run:
     megabytes: float
     #: None if it refused, failed or ran out of time.
     pins: dict[str, Version] | None
+    #: A refusal's ways out, as `--json` gives them.
+    ways_out: Sequence[dict[str, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -60,16 +71,18 @@ class Bench:
             command = ["pip", "compile", "--no-header", "--no-annotate", "--python-platform", "x86_64-manylinux_2_35"]
             command += ["--python", sys.executable, "--python-version", case.python]
         else:
-            command = ["resolve", "--json", "--no-vendor-indexes", "--gpu", "H100", "--driver", "595"]
-            command += ["--glibc", "2.35", "--python", case.python, "-r"]
-        command = [str(BIN / tool), *command, case.requirements.name, *case.options]
-        command += ["--cache-dir", str(self.cache / tool)]
+            command = ["resolve", "--json", "--no-vendor-indexes", "--gpu", case.gpu, "--glibc", "2.35"]
+            command += ["--driver", "580" if case.gpu == "V100" else "595"]
+            command += ["--python", case.python, "-r"] if case.python else ["-r"]
+        return self.timed(tool, [*command, case.requirements.name, *case.options], case.requirements.parent)
+
+    def timed(self, tool: str, arguments: Sequence[str], folder: Path) -> Run:
+        command = [str(BIN / tool), *arguments, "--cache-dir", str(self.cache / tool)]
         settings = ("GPURESOLVE_", "UV_", "PIP_", "CONDA_", "VIRTUAL_ENV", "PYTHON")
         variables = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
         variables["PIP_CONFIG_FILE"] = os.devnull
         began = time.perf_counter()
         with tempfile.TemporaryFile("w+") as output:
-            folder = case.requirements.parent
             child = subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=subprocess.DEVNULL)
             timer = threading.Timer(self.limit, child.kill)
             timer.start()
@@ -77,8 +90,10 @@ class Bench:
             seconds = time.perf_counter() - began
             timer.cancel()
             output.seek(0)
-            pins = None if child.returncode else read_pins(tool, output.read())
-        return Run(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6, pins)
+            text = output.read()
+        pins = None if child.returncode else read_pins(tool, text)
+        ways_out = json.loads(text)["ways_out"] if tool == "gpuresolve" and child.returncode == 1 and text else ()
+        return Run(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6, pins, ways_out)
 
     def warm(self, cases: Sequence[Case], runs: int) -> Iterator[tuple[Case, Run, Run]]:
         """Fill the caches, several cases at a time. Then yield each tool's best run, measured alone."""
@@ -100,7 +115,8 @@ def read_pins(tool: str, output: str) -> dict[str, Version]:
     if tool == "uv":
         pairs = re.findall(r"^([\w.-]+)==(\S+)", output, re.M)
     else:
-        pairs = [(package["name"], package["version"]) for package in json.loads(output)["packages"]]
+        wheels = (package for package in json.loads(output)["packages"] if package["source"] != "conda")
+        pairs = [(package["name"], package["version"]) for package in wheels]
     return {canonicalize_name(name): Version(version) for name, version in pairs}
 
 
@@ -144,6 +160,56 @@ def report_projects(bench: Bench, cases: Sequence[Case]) -> None:
         print(f"| {case.title} | {times} | {agreement(ours, uv)} |", flush=True)
     if ratios:
         print(f"| Median of {len(ratios)} | | | {statistics.median(ratios):.2f} | |")
+
+
+def refusal_cases(projects: Path, scratch: Path) -> Iterator[Case]:
+    """Copies of the projects without the lines that name another host or a folder, and with conda-forge alone."""
+    for pattern, python in (("pyproject.toml", "3.12"), ("*.txt", "3.10"), ("*.y*ml", None)):
+        for path in sorted([*projects.glob(f"*/{pattern}"), *projects.glob(f"*/*/{pattern}")]):
+            text = path.read_text(errors="replace")
+            if path.suffix == ".toml" and OTHER_HOST.search(text):
+                continue
+            lines = (line for line in text.splitlines(True) if not (OTHER_HOST.search(line) or "-e ." in line))
+            text = "".join(lines)
+            if python is None:
+                text = re.sub(r"[\w-]+::", "", CHANNELS.sub("channels: [conda-forge]\n", text))
+            copy = shutil.copytree(path.parent, scratch / path.parent.name, dirs_exist_ok=True) / path.name
+            copy.write_text(text)
+            yield Case(path.parent.name, copy, python, ("--only-binary", ":all:"))
+
+
+def refused_and_solved(bench: Bench, case: Case) -> tuple[Case, str, Callable[[], Run]] | None:
+    """The case for a GPU that refuses it, and the title and the run of a solve that succeeds. It fills the cache."""
+    run_on = functools.cache(lambda gpu: bench.run("gpuresolve", replace(case, gpu=gpu)))
+    refusing = next((gpu for gpu in REFUSING_GPUS if run_on(gpu).ways_out), None)
+    if refusing is None:
+        return None
+    refused = replace(case, gpu=refusing)
+    if solving := next((gpu for gpu in OTHER_GPUS if run_on(gpu).pins is not None), None):
+        return refused, solving, functools.partial(bench.run, "gpuresolve", replace(case, gpu=solving))
+    way_out = run_on(refusing).ways_out[0]
+    arguments = [*shlex.split(way_out["command"])[1:], "--json"]
+    follow = functools.partial(bench.timed, "gpuresolve", arguments, case.requirements.parent)
+    # The command alone does not solve if the file has to be edited first.
+    return None if follow().pins is None else (refused, way_out["summary"], follow)
+
+
+def report_refusals(bench: Bench, cases: Iterable[Case]) -> None:
+    titles = "GPU | Ways out | Solves with | Processor: refusal | Solve | Ratio | Elapsed: refusal | Solve | Ratio"
+    print(f"\n| Refusal, warm | {titles} |\n" + "|---" * 10 + "|")
+    cpu_ratios, elapsed_ratios = [], []
+    for case, solves_with, solve in filter(None, (refused_and_solved(bench, case) for case in cases)):
+        rounds = [(bench.run("gpuresolve", case), solve()) for _ in range(2)]
+        refusal, plan = (min(runs, key=lambda run: run.cpu) for runs in zip(*rounds, strict=True))
+        cpu_ratios.append(refusal.cpu / plan.cpu)
+        elapsed_ratios.append(refusal.seconds / plan.seconds)
+        cpu = f"{refusal.cpu:.2f} s | {plan.cpu:.2f} s | {cpu_ratios[-1]:.1f}"
+        elapsed = f"{refusal.seconds:.2f} s | {plan.seconds:.2f} s | {elapsed_ratios[-1]:.1f}"
+        outcome = f"{case.gpu} | {len(refusal.ways_out)} | {solves_with}"
+        print(f"| {case.title} | {outcome} | {cpu} | {elapsed} |", flush=True)
+    if cpu_ratios:
+        cpu_median, elapsed_median = map(statistics.median, (cpu_ratios, elapsed_ratios))
+        print(f"| Median of {len(cpu_ratios)} | | | | | | {cpu_median:.1f} | | | {elapsed_median:.1f} |")
 
 
 def write_wheel(folder: Path, name: str, version: int, requires: Iterable[str] = ()) -> None:
@@ -194,7 +260,8 @@ def main() -> None:
     parser.add_argument("projects", type=Path)
     parser.add_argument("--cache", type=Path, help="a folder that keeps both tools' caches between runs")
     parser.add_argument("--limit", type=float, default=45, help="seconds after which a run is stopped")
-    parser.add_argument("--only", nargs="+", choices=(parts := ["growth", "hard", "projects"]), default=parts)
+    parts = ["growth", "hard", "projects", "refusals"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     # An installed copy has its bytecode, and a checkout should be timed with it too.
     package = Path(__file__).absolute().parents[1] / "gpuresolve"
@@ -209,6 +276,8 @@ def main() -> None:
             report_hard(bench, hard, Path(scratch))
         if "projects" in options.only:
             report_projects(bench, [case for case in cases if case not in hard])
+        if "refusals" in options.only:
+            report_refusals(bench, refusal_cases(options.projects.absolute(), Path(scratch)))
 
 
 if __name__ == "__main__":
