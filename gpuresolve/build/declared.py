@@ -18,14 +18,19 @@ from gpuresolve.util.files import read_toml
 from gpuresolve.util.schema import decode
 
 _NEEDED = {"requires-dist", "requires-python", "provides-extra"}
+#: These back ends only download a wheel, of up to several gigabytes, whose metadata is the sdist's PKG-INFO.
+_STUB_BACKENDS = ("wheel_stub.buildapi", "nvidia_stub.buildapi")
 
 
 def static_metadata(tree: Path, *, is_sdist: bool) -> str | None:
-    """Metadata that every wheel of the project is bound to have, by PEP 643 or PEP 621."""
+    """Metadata that every wheel of the project is bound to have, by PEP 643, by PEP 621, or because it is a stub."""
     text = source_text(tree / "PKG-INFO") if is_sdist else ""
     fields = parse_email(text)[0]
     binding = fields.get("metadata_version", "1") not in ("1", "1.0", "1.1", "1.2", "2.0", "2.1")
     if binding and not _NEEDED & {name.lower() for name in fields.get("dynamic", [])}:
+        return text
+    build_system = _pyproject(tree).get("build-system")
+    if text and isinstance(build_system, dict) and build_system.get("build-backend") in _STUB_BACKENDS:
         return text
     file = tree / "pyproject.toml"
     project = decode(dict[str, Any], _pyproject(tree).get("project", {}), file, "project")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuresolve.build.declared import static_metadata
 from support.index import LINUX
 from support.installs import shared_object, toolkit
 from support.projects import calls, make_sdist
@@ -190,6 +191,15 @@ def test_a_stub_is_replaced_by_nvidias_wheel_or_is_unchecked(cli, index):
     assert chosen(cli, name, *A100)[0][name]["size"] == wheel.stat().st_size
     packages, said = chosen(cli, name, *A100, "--no-vendor-indexes")
     assert packages[name]["basis"] == "unchecked" and "NVIDIA's index" in said
+
+
+@pytest.mark.parametrize("backend", ["wheel_stub.buildapi", "nvidia_stub.buildapi"])
+def test_a_stubs_requirements_are_read_without_running_its_back_end(tmp_path, backend):
+    pkg_info = "Metadata-Version: 2.1\nName: big-libs\nVersion: 1\nRequires-Dist: nvidia-cuda-runtime-cu12\n"
+    (tmp_path / "PKG-INFO").write_text(pkg_info)
+    assert static_metadata(tmp_path, is_sdist=True) is None
+    (tmp_path / "pyproject.toml").write_text(f'[build-system]\nbuild-backend = "{backend}"\n')
+    assert static_metadata(tmp_path, is_sdist=True) == pkg_info
 
 
 def test_a_bundle_holds_the_release_asset(cli, index):
