@@ -11,6 +11,7 @@ from packaging.version import Version
 from gpuresolve.binary.coverage import coverage
 from gpuresolve.binary.evidence import Evidence
 from gpuresolve.binary.report import FileReport
+from gpuresolve.binary.vendors import scanners
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
@@ -19,8 +20,6 @@ from gpuresolve.rules.sonames import SONAMES, without_runtime_suffix
 
 # An auditwheel copy has a hash in its name. HIP's soname stopped following ROCm's major with ROCm 10.
 _CUDART = re.compile(r"(?:libcudart[\w.-]*\.so\.(?=\d\d\b)|cudart64_(?=1\d))(\d\d)")
-_CUDA_LINK = re.compile(r"lib(cuda|c10_cuda|cublas|nvrtc)\b|(nvcuda|c10_cuda)\.dll|(cublas|nvrtc)64_")
-_ROCM_LINK = re.compile(r"lib(amdhip64|c10_hip|hsa-runtime64)\b|amdhip64|c10_hip\.dll")
 
 
 @dataclass(frozen=True)
@@ -115,8 +114,8 @@ def _linked_runtime(reports: Sequence[FileReport]) -> Runtime | None:
     major = next((Runtime("cuda", (int(match[1]),)) for name in links if (match := _CUDART.match(name))), None)
     if major or compiled:
         return _most_precise(major, compiled.toolkit if compiled else None)
-    if any(report.gfx or report.kpack for report in reports) or any(map(_ROCM_LINK.match, links)):
-        return Runtime("rocm")
-    if any(report.has_device_code for report in reports) or any(map(_CUDA_LINK.match, links)):
-        return Runtime("cuda")
+    for kind, scanner in reversed(scanners().items()):
+        is_linked = scanner.link_pattern and any(re.match(scanner.link_pattern, name) for name in links)
+        if is_linked or any(map(scanner.has_code, reports)):
+            return Runtime(kind)
     return None

@@ -14,7 +14,7 @@ from gpuresolve.util.dataclass import dataclass
 
 MAGIC = b"\x7fELF"
 
-_MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64", 190: "cuda", 224: "amdgpu"}
+_MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
 _PT_LOAD, _PT_DYNAMIC, _SHT_NOBITS, _VER_FLG_WEAK = 1, 2, 8, 2
 _NEEDED, _STRTAB, _SONAME, _RPATH, _RUNPATH, _VERDEF, _VERNEED = 1, 5, 14, 15, 29, 0x6FFFFFFC, 0x6FFFFFFE
 _MAX_LINKS = 1024
@@ -26,7 +26,7 @@ _LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,64}\.so(?:\.(?:\d{1,4}|%[dsui]|\{\d?\}
 
 @dataclass(frozen=True)
 class Elf:
-    #: "x86_64", "aarch64"...; "cuda" and "amdgpu" for device code.
+    #: "x86_64", "aarch64" and so on.
     machine: str
     soname: str | None = None
     needed: tuple[str, ...] = ()
@@ -83,7 +83,7 @@ class ElfFile:
         header = file.unpack(self._layout("HHIQQQIHHHHHH", "HHIIIIIHHHHHH"), 16, "the ELF header")
         _, machine, self.version, _, self._segments_at, self._sections_at, self.flags, *counts = header
         _, _, self._segment_count, _, self._section_count, self._names_index = counts
-        self.machine = _MACHINES.get(machine, f"machine {machine}")
+        self.machine_number, self.machine = machine, _MACHINES.get(machine, f"machine {machine}")
 
     def sections(self) -> dict[str, Region]:
         """Those that have contents, by name."""

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuresolve.binary import amd
-from gpuresolve.binary.coverage import sorted_sm
+from gpuresolve.binary.coverage import build_with
 from gpuresolve.binary.packages import Member, may_be_binary, report_on_members
 from gpuresolve.binary.region import Malformed
 from gpuresolve.binary.report import FileReport
+from gpuresolve.binary.vendors import scanners
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.rules.index import GFX_CODE, SM_CODE
 from gpuresolve.rules.measure import Clue, Method, matches
@@ -18,6 +19,8 @@ from gpuresolve.util.errors import BadInput
 #: The most that a shallow probe unpacks in one go: enough for torchvision's kernels, and no real library's.
 SMALL = 12 << 20
 _OVERLAP = 512
+#: How an architecture is written in each field of a build that a clue can give.
+_ARCH_FORMS = {"sass": SM_CODE, "ptx": SM_CODE, "gfx": GFX_CODE, "archs": re.compile(r"\w+", re.ASCII)}
 
 
 @dataclass(frozen=True)
@@ -93,17 +96,19 @@ def _hits(member: Member, method: Method) -> Iterator[tuple[Clue, str]]:
 def _told(hits: Sequence[tuple[Clue, str]], method: Method) -> Build:
     ordered = sorted(hits, key=lambda hit: method.clues.index(hit[0]))
 
-    def values(kind: str, form: re.Pattern[str]) -> list[str]:
-        return list(dict.fromkeys(text for clue, text in ordered if clue.gives == kind and form.fullmatch(text)))
+    def values(field: str, form: re.Pattern[str]) -> list[str]:
+        return [text for clue, text in ordered if clue.gives == field and form.fullmatch(text)]
 
     named = (_runtime(clue, text) for clue, text in ordered if clue.gives in ("label", "runtime"))
     compilers = {compiler for clue, text in ordered if clue.gives == "compilers" and (compiler := _runtime(clue, text))}
     runtime = next(filter(None, named), Runtime("cuda") if compilers else None)
-    gfx = tuple(sorted(values("gfx", GFX_CODE), key=amd.target_order))
+    fields = tuple(_ARCH_FORMS)
     if runtime and runtime.kind != "cuda":
-        return Build(runtime, gfx=gfx if runtime.kind == "rocm" else ())
-    sass, ptx = sorted_sm(values("sass", SM_CODE)), sorted_sm(values("ptx", SM_CODE))
-    return Build(runtime, sass, ptx, gfx, tuple(sorted(compilers, key=lambda compiler: compiler.release)))
+        compilers, fields = set(), scanners()[runtime.kind].fields if runtime.is_gpu else ()
+    build = build_with({field: values(field, _ARCH_FORMS[field]) for field in fields})
+    return dataclasses.replace(
+        build, runtime=runtime, compilers=tuple(sorted(compilers, key=lambda compiler: compiler.release))
+    )
 
 
 def _runtime(clue: Clue, text: str) -> Runtime | None:

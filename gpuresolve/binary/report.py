@@ -18,7 +18,7 @@ class FileReport:
     sass: dict[str, int] = field(default_factory=dict)
     ptx: dict[str, int] = field(default_factory=dict)
     gfx: dict[str, int] = field(default_factory=dict)
-    #: The CUDA release whose compiler made most of the machine code.
+    #: The release whose compiler made most of the machine code.
     toolkit: Runtime | None = None
     #: Targets whose only cubin holds no function. nvcc's link step leaves one, for its default target if given none.
     empty: tuple[str, ...] = ()
@@ -37,15 +37,18 @@ class FileReport:
     is_module: bool = False
     torch_imports: tuple[str, ...] = ()
     torch_exports: tuple[int, ...] = ()
+    #: Image counts by architecture, for a vendor that has no field above. `toolkit` then names its runtime.
+    archs: dict[str, int] = field(default_factory=dict)
 
     @property
     def has_device_code(self) -> bool:
-        return bool(self.gfx or self.kernels(self.sass) or self.kernels(self.ptx))
+        return bool(self.gfx or self.archs or self.kernels(self.sass) or self.kernels(self.ptx))
 
     def kernels(self, counts: dict[str, int]) -> dict[str, int]:
         """`sass` or `ptx` without what the link step left."""
         return {target: count for target, count in counts.items() if count > 1 or target not in self.empty}
 
     def to_json(self) -> dict[str, Any]:
-        values = (pair for pair in vars(self).items() if pair[0] != "torch_exports")
+        hidden = ("torch_exports",) if self.archs else ("torch_exports", "archs")
+        values = (pair for pair in vars(self).items() if pair[0] not in hidden)
         return {name: str(value) if isinstance(value, Version | Runtime) else value for name, value in values}

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from gpuresolve.binary.wheel_facts import is_listed, is_native
 from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.vendors import GPU_WORDS
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.measure import CPU_PROJECTS, PROJECTS
@@ -19,9 +20,9 @@ from gpuresolve.util.globs import matches_any
 
 #: Kernels for half a dozen GPUs make a library large. That is all that shows of CTranslate2's, at 81 MiB.
 LARGE_LIBRARY = 48 << 20
-_GPU_WORD = re.compile(r"cuda|gpu|rocm|nvidia|tensorrt|nccl|cutlass|(?<![a-z])(hip|sm_?\d\d+|gfx\d+)(?![a-z])")
+_GPU_WORD = re.compile(rf"{GPU_WORDS}|tensorrt|nccl|cutlass|(?<![a-z])(hip|sm_?\d\d+|gfx\d+)(?![a-z])")
 _GPU_FILE = re.compile(rf"{_GPU_WORD.pattern}|kernels?(?![a-z])|torch")
-_GPU_PROSE = re.compile(r"\b(cuda|gpus?|rocm|nvidia)\b", re.IGNORECASE)
+_GPU_PROSE = re.compile(rf"\b({GPU_WORDS}|gpus)\b", re.IGNORECASE)
 _COMPILED_SOURCE = re.compile(r"\.(cuh?|hip|c|cc|cpp|cxx|pyx|rs|f|f90)$|^(CMakeLists\.txt|meson\.build)$")
 _REQUIREMENT_NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)")
 

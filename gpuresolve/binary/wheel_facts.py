@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 from packaging.version import Version
 
-from gpuresolve.binary.amd import target_order
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.coverage import coverage, served_sm, sorted_sm
+from gpuresolve.binary.coverage import coverage, union
 from gpuresolve.binary.report import FileReport
+from gpuresolve.binary.vendors import kind_of, scanners
+from gpuresolve.binary.vendors.cuda import served_sm
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage, Module
 from gpuresolve.rules.loader import Rules
@@ -23,17 +24,15 @@ from gpuresolve.rules.torch_exports import symbol_hash
 #: A library with less than this share of the kernels of the largest is a side module, unless it has `_MANY_KERNELS`.
 _SIDE_SHARE, _MANY_KERNELS = 0.1, 10
 _NATIVE = re.compile(r"\.(so(\.[\w.]+)?|pyd|dll)$")
-_DEVICE_FILES = {".cubin": "cuda", ".fatbin": "cuda", ".hsaco": "rocm", ".kpack": "rocm"}
-_TORCH_GPU_LIBRARIES = {
-    "libc10_cuda.so": "cuda",
-    "libc10_hip.so": "rocm",
-    "c10_cuda.dll": "cuda",
-    "c10_hip.dll": "rocm",
-}
+_DEVICE_FILES = {suffix: kind for kind, scanner in scanners().items() for suffix in scanner.suffixes}
+_TORCH_GPU_LIBRARIES = {name: kind for kind, scanner in scanners().items() for name in scanner.torch_libraries}
 #: A name that the program completes as it runs.
 _TEMPLATE = re.compile(r"|.*[%{].*")
-#: bitsandbytes writes ROCm 7.14 as `rocm714`, and Intel's releases by their years.
-_VARIANT_LABEL = re.compile(r"(?<![a-z0-9])(?:(?:cuda|cu)(1\d|9)(\d?)|rocm([5-9]|1\d)(\d{0,2})|xpu\d*)(?![a-z0-9])")
+#: bitsandbytes numbers Intel's releases by their years.
+_VARIANT_LABELS = {kind: scanner.file_label_pattern for kind, scanner in scanners().items()} | {"xpu": r"xpu\d*"}
+_VARIANT_LABEL = re.compile(
+    "|".join(f"(?<![a-z0-9])(?P<{kind}>{label})(?![a-z0-9])" for kind, label in _VARIANT_LABELS.items() if label)
+)
 
 
 def is_native(path: str) -> bool:
@@ -99,10 +98,10 @@ def _is_device_file(path: str) -> bool:
 def _variant_label(path: str) -> Runtime | None:
     """The runtime in a file's name or in a folder of the package. The first folder is named for the distribution."""
     match = _VARIANT_LABEL.search(path.split("/", 1)[-1].lower())
-    if match is None:
+    if not (match and match.lastgroup):
         return None
-    kind = "cuda" if match[1] else "rocm" if match[3] else "xpu"
-    return Runtime(kind, tuple(int(number) for number in match.groups() if number))
+    _, *numbers = filter(None, match.groups())
+    return Runtime(match.lastgroup, tuple(map(int, numbers)))
 
 
 def _suits(report: FileReport, runtime: Runtime, rules: Rules) -> bool:
@@ -116,7 +115,7 @@ def _newest_glibc(reports: Iterable[FileReport]) -> Version | None:
 
 def _kernel_count(report: FileReport) -> int:
     """About how many compiled source files a library holds for each GPU."""
-    counts = report.kernels(report.sass) or report.kernels(report.ptx) or report.gfx
+    counts = report.kernels(report.sass) or report.kernels(report.ptx) or report.gfx or report.archs
     return statistics.median_high(counts.values()) if counts else 0
 
 
@@ -180,7 +179,9 @@ class _Wheel:
         if decisive := [report for report in files if self._method.decisive(report.path)]:
             return decisive
         # A file of nothing but `a` and `f` code is a fast path for those GPUs, beside the general ones.
-        files = [file for file in files if file.gfx or any(map(str.isdigit, (*file.sass, *file.ptx)))] or files
+        files = [
+            file for file in files if file.gfx or file.archs or any(map(str.isdigit, (*file.sass, *file.ptx)))
+        ] or files
         least = min(max(map(_kernel_count, files), default=0) * _SIDE_SHARE, _MANY_KERNELS)
         return [report for report in files if _kernel_count(report) >= least]
 
@@ -200,12 +201,7 @@ class _Wheel:
         return whole, tuple(reversed(narrower.values()))
 
     def _union(self, reports: Iterable[FileReport]) -> Build:
-        builds = [coverage([report], self._rules) for report in reports]
-        return Build(
-            sass=sorted_sm(code for build in builds for code in build.sass),
-            ptx=sorted_sm(code for build in builds for code in build.ptx),
-            gfx=tuple(sorted({code for build in builds for code in build.gfx}, key=target_order)),
-        )
+        return union([coverage([report], self._rules) for report in reports])
 
     def _runtime(self, named: Runtime | None) -> Runtime | None:
         """The major that the files link, refined by the compiler of the most kernels, and then by the wheel's name."""
@@ -213,7 +209,7 @@ class _Wheel:
         linked = [soname for report in files for soname in self._vendors(report.needed).values()]
         kinds: set[str] = {soname.rule.runtime for soname in linked}
         kinds |= {_TORCH_GPU_LIBRARIES[name] for r in files for name in r.needed if name in _TORCH_GPU_LIBRARIES}
-        kinds |= {"rocm" if r.gfx or r.kpack else "cuda" for r in files if r.has_device_code or r.kpack}
+        kinds |= set(filter(None, map(kind_of, files)))
         # Loose files of kernels are each for one GPU and one use, so they tell the runtime and set no other limit.
         kinds = kinds or {_DEVICE_FILES[posixpath.splitext(path)[1]] for path in self._paths if _is_device_file(path)}
         if not kinds:

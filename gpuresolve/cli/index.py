@@ -207,7 +207,7 @@ def _rows(name: str, kind: Kind, session: Session) -> list["Row"]:
 
 
 def _print_rows(rows: Sequence["Row"], rules: Rules) -> None:
-    from gpuresolve.binary.coverage import known_sm
+    from gpuresolve.binary.vendors.cuda import known_sm
     from gpuresolve.commands.index.table import spans
 
     known = known_sm(rows[0].platform, rules)

@@ -93,7 +93,7 @@ def _runs(chosen: Sequence[Version], known: Sequence[Version]) -> str:
 
 
 def _covered(build: Build) -> str:
-    targets = (("sm", build.sass), ("PTX", build.ptx), ("AMD", build.gfx))
+    targets = (("sm", build.sass), ("PTX", build.ptx), ("AMD", build.gfx), ("architectures", build.archs))
     return "; ".join(f"{title} {' '.join(codes)}" for title, codes in targets if codes)
 
 
@@ -119,6 +119,7 @@ def _details(report: FileReport) -> Iterator[tuple[str, str]]:
     yield "without kernels", ", ".join(f"sm_{target}" for target in report.empty)
     yield "PTX", _counts(report.ptx, "compute_")
     yield "Tensile files" if report.kind == "tensile" else "AMD code", _counts(report.gfx, "")
+    yield "device code", _counts(report.archs, "")
     yield "code kept in", " ".join(report.kpack)
     yield "compiled by", report.toolkit.title if report.toolkit else ""
     yield "soname", report.soname or ""

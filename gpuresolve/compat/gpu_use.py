@@ -4,9 +4,10 @@ import re
 
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.linkage import Linkage
+from gpuresolve.model.vendors import GPU_WORDS
 from gpuresolve.rules.libraries import Library
 
-_GPU_WORD = re.compile(r"cuda|gpu|rocm|nvidia|tensorrt")
+_GPU_WORD = re.compile(f"{GPU_WORDS}|tensorrt")
 
 
 def has_gpu_name(name: str) -> bool:

@@ -1,6 +1,5 @@
 """GPU runtimes, and the facts about a build of a package that decide where it runs."""
 
-import functools
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -10,13 +9,10 @@ from packaging.version import Version
 
 from gpuresolve.model.vendors import VENDOR_NAMES
 
-
-@functools.cache
-def _label_pattern() -> str:
-    """A major release is 10 to 29 or 3 to 9, which tells `cu92` (9.2) from `cu12`."""
-    words = "|".join(f"(?P<{kind}>{names.label_pattern})" for kind, names in VENDOR_NAMES.items())
-    release = r"(?P<major>[12]\d|[3-9])(?P<packed>\d{0,2})(?!\d)(?:[-_.](?P<minor>\d\d?)(?!\d))?"
-    return rf"(?<![a-z])(?:(?P<plain>cpu|xpu)(?![a-z])|(?:{words})[-_.]?{release})"
+_WORDS = "|".join(f"(?P<{kind}>{names.label_pattern})" for kind, names in VENDOR_NAMES.items())
+# A major release is 10 to 29 or 3 to 9, which tells `cu92` (9.2) from `cu12`.
+_RELEASE = r"(?P<major>[12]\d|[3-9])(?P<packed>\d{0,2})(?!\d)(?:[-_.](?P<minor>\d\d?)(?!\d))?"
+_LABEL = rf"(?<![a-z])(?:(?P<plain>cpu|xpu)(?![a-z])|(?:{_WORDS})[-_.]?{_RELEASE})"
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Runtime:
 
         `cu128`, `pt210cu130`, `git4cff872c.rocm10.0.0`, `cpu`, `cudf-cu13` and `cupy-cuda12x` each name one.
         """
-        match = re.search(_label_pattern(), (label or "").lower())
+        match = re.search(_LABEL, (label or "").lower())
         if not match:
             return None
         if match["plain"]:
@@ -53,7 +49,7 @@ class Runtime:
     @classmethod
     def from_folder(cls, name: str) -> "Runtime | None":
         """`rocm6.2.4` and `cpu` are named for a runtime alone; `cu121.with.pypi.cudnn` says more, and gives None."""
-        return cls.from_label(name) if re.fullmatch(rf"(?:{_label_pattern()})(?:\.\d+)*", name) else None
+        return cls.from_label(name) if re.fullmatch(rf"(?:{_LABEL})(?:\.\d+)*", name) else None
 
     @classmethod
     def from_url(cls, url: str) -> "Runtime | None":
@@ -116,8 +112,12 @@ class Build:
     archs: tuple[str, ...] = ()
 
     @property
+    def device_code(self) -> tuple[tuple[str, ...], ...]:
+        return self.sass, self.ptx, self.gfx, self.archs
+
+    @property
     def has_device_code(self) -> bool:
-        return bool(self.sass or self.ptx or self.gfx or self.archs)
+        return any(self.device_code)
 
     @property
     def limits_gpus(self) -> bool:

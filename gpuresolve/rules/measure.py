@@ -30,7 +30,7 @@ class Clue:
 
     member: str
     pattern: str
-    gives: Literal["label", "runtime", "sass", "ptx", "gfx", "compilers"]
+    gives: Literal["label", "runtime", "sass", "ptx", "gfx", "archs", "compilers"]
     #: What a match means, with `\1` for its first group.
     value: str = r"\1"
 

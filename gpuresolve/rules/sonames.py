@@ -7,6 +7,7 @@ from dataclasses import field
 from typing import Literal, NamedTuple
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
 
@@ -27,7 +28,7 @@ class SonameRule:
     #: When a wheel that uses it is taken to require it. `driver`: never, since no package supplies it. `add-on`: if
     #: the wheel's kernels link it. `toolkit`: if any of its files does. `core`: also if its kernels open it by name.
     role: Literal["driver", "add-on", "toolkit", "core"]
-    runtime: Literal["cuda", "rocm"] = "cuda"
+    runtime: str = "cuda"
     #: The vendor's distribution that holds it, without the `-cu12` at the end.
     distribution: str | None = None
     #: A major release of the runtime to what follows `.so.` in it.
@@ -36,6 +37,8 @@ class SonameRule:
     front_for: str | None = None
 
     def __post_init__(self) -> None:
+        if self.runtime not in VENDOR_NAMES:
+            raise ValueError(f"runtime should be one of {', '.join(VENDOR_NAMES)}, not {self.runtime!r}")
         for runtime in self.versions:
             Runtime.parse(runtime)
 

@@ -1,79 +1,97 @@
-"""A third GPU vendor takes a row of spellings, an implementation of `Vendor`, and data."""
+"""A third GPU vendor takes one row in the table of vendors and the files in `acme/`, with no other edit.
 
+The tests add those to a copy of the package, and run its command line.
+"""
+
+import importlib
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from packaging.version import Version
 
-from gpuresolve.compat.incompatibilities import ArchUnsupported
-from gpuresolve.compat.vendors import VENDORS
-from gpuresolve.model.build import Build, Runtime, _label_pattern
-from gpuresolve.model.vendors import VENDOR_NAMES, VendorNames
-from gpuresolve.rules.index import Record, write_records
-from gpuresolve.rules.tags import parse_target
-from gpuresolve.util.errors import BadInput
+import gpuresolve
+from support.device_code import cuda_library, elf
+from support.index import LINUX
 
-SYSTEM = "linux-x86_64-glibc+2.28-python+3.12"
-RULES = """
-[library.tensors]
-title = "Tensors"
-source = "invented"
-role = "framework"
-distributions = { tensors = "" }
-
-[gpu.npu30]
-names = ["Acme Anvil"]
-source = "invented"
+ROW = """\
+    "acme": VendorNames(
+        title="Acme",
+        maker="acmecorp",
+        label_pattern="acme",
+        release_example="4.1",
+        arch_field="npu",
+        arch_prefix="npu",
+        arch_pattern=r"\\d\\d",
+        arch_examples=("20", "30"),
+        conda_markers=("acme-version",),
+        conda_build_pattern=r"acme(\\d)",
+    ),
 """
+SYSTEM = "linux-x86_64-glibc+2.28-python+3.12"
 
 
-class Acme:
-    """An invented vendor whose code runs only on the architecture that it was built for."""
-
-    def majors(self, rules):
-        return {3, 4}
-
-    def check(self, build, target, rules, limits):
-        for gpu in target.gpus:
-            if gpu.kind == "acme" and build.archs and gpu.value not in build.archs:
-                yield ArchUnsupported(str(gpu), f"only npu+{','.join(build.archs)}")
-
-    def workarounds(self, targets, rules, reasons):
-        if any(reason.blocker == "npu+31" for reason in reasons):
-            yield "run in npu30 mode", {"gpu": ("npu30",)}
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    root, copy = Path(gpuresolve.__file__).parent.parent, tmp_path_factory.mktemp("checkout")
+    for folder in ("gpuresolve", "variants"):
+        shutil.copytree(root / folder, copy / folder)
+    (copy / "index").symlink_to(root / "index")
+    shutil.copytree(Path(__file__).with_name("acme"), copy, dirs_exist_ok=True)
+    table = copy / "gpuresolve/model/vendors.py"
+    table.write_text(table.read_text().replace("    ),\n}\n", f"    ),\n{ROW}}}\n", 1))
+    return copy, {}
 
 
 @pytest.fixture(autouse=True)
-def acme(isolated, monkeypatch):
-    monkeypatch.setitem(VENDOR_NAMES, "acme", VendorNames("Acme", "acme", "4.1", "npu", "npu", r"\d\d", ("20", "30")))
-    monkeypatch.setitem(VENDORS, "acme", Acme())
-    # The pattern is made once from the table of vendors, which a real vendor would be in from the start.
-    monkeypatch.setattr("gpuresolve.model.build._label_pattern", _label_pattern.__wrapped__)
+def with_acme(checkout, isolated, monkeypatch):
+    """While a test runs, `import gpuresolve` gives the copy. Its modules are kept from one test to the next."""
+
+    def swap_modules(modules):
+        names = [name for name in sys.modules if name.partition(".")[0] == "gpuresolve"]
+        removed = {name: sys.modules.pop(name) for name in names}
+        sys.modules.update(modules)
+        return removed
+
+    folder, copied_modules = checkout
+    monkeypatch.syspath_prepend(folder)
+    original_modules = swap_modules(copied_modules)
+    yield
+    copied_modules.update(swap_modules(original_modules))
 
 
 @pytest.fixture
-def published(index, monkeypatch):
-    builds = {
-        "2.0+cu126": Build(Runtime.parse("cuda+12.6"), sass=("80",)),
-        "2.0+acme4.1": Build(Runtime.parse("acme+4.1"), archs=("30", "40")),
-        "1.0+acme3.2": Build(Runtime.parse("acme+3.2"), archs=("20", "30")),
-    }
-    for version in builds:
-        index.add("tensors", version)
-    records = (Record(Version(version), "any", build) for version, build in builds.items())
-    write_records(Path("records/tensors.json"), records)
-    Path("acme.toml").write_text(RULES)
-    monkeypatch.setenv("GPURESOLVE_RULES", str(Path("acme.toml").resolve()))
-    monkeypatch.setenv("GPURESOLVE_VARIANT_INDEX", str(Path("records").resolve()))
+def cli(cli, monkeypatch):
+    monkeypatch.setitem(cli.__globals__, "run", importlib.import_module("gpuresolve.cli.main").run)
+    return cli
 
 
-def test_its_tag_is_parsed_and_written(rules):
-    target = parse_target(f"npu+30,20-acme+4.1-{SYSTEM}", rules)
-    assert str(target) == f"{SYSTEM}-acme+4.1-npu+20,30"
-    assert (target.kinds, [gpu.name for gpu in target.gpus]) == (["acme"], ["npu20", "npu30"])
-    assert target.without_gpus() == parse_target(SYSTEM, rules)
-    with pytest.raises(BadInput, match="npu should be like 20 or 20,30"):
-        parse_target(f"{SYSTEM}-npu+x", rules)
+def acme_library(code):
+    return elf({".acme_code": f"ACME {code}".encode()})
+
+
+@pytest.fixture
+def published(index):
+    """Nothing but their binaries says which GPUs the Acme wheels run on."""
+    index.add("tensors", "2.0+cu126", tag=LINUX, files={"tensors/libtensors.so": cuda_library("80", toolkit="12.6")})
+    index.add("tensors", "2.0+acme4.1", tag=LINUX, files={"tensors/libtensors.so": acme_library("4.1 30 40")})
+    index.add("tensors", "1.0+acme3.2", tag=LINUX, files={"tensors/libtensors.so": acme_library("3.2 20 30")})
+
+
+def test_its_tag_is_parsed_and_written(cli, published):
+    result = cli("resolve", "tensors", "--json", "--target", f"npu+30,20-acme+3.2-{SYSTEM}")
+    assert result.json["targets"] == [f"{SYSTEM}-acme+3.2-npu+20,30"]
+    assert "npu should be like 20 or 20,30" in cli("resolve", "tensors", "--target", f"{SYSTEM}-npu+x").err
+
+
+def test_its_binaries_are_scanned(cli):
+    Path("lib").mkdir()
+    Path("lib/libwide.so").write_bytes(acme_library("4.1 20 30 40"))
+    Path("lib/kernels.npu").write_text("ACME 4.1 30 30 40")
+    scanned = cli("scan", "lib", "--json").json
+    assert [file["archs"] for file in scanned["files"]] == [{"30": 2, "40": 1}, {"20": 1, "30": 1, "40": 1}]
+    assert scanned["coverage"] == [scanned["coverage"][0] | {"runtime": "acme+4.1", "archs": ["30", "40"]}]
+    assert "lib covers architectures 30 40" in cli("scan", "lib").out
 
 
 @pytest.mark.parametrize(
@@ -88,7 +106,7 @@ def test_its_tag_is_parsed_and_written(rules):
 def test_the_newest_build_that_runs_is_chosen(cli, published, flags, version):
     result = cli("resolve", "tensors", "--json", "--target", *flags)
     assert [package["version"] for package in result.json["packages"]] == [version]
-    assert result.json["runtime"] == str(Runtime.from_label(version))
+    assert result.json["runtime"] == version.partition("+")[2].replace("acme", "acme+").replace("cu126", "cuda+12.6")
     assert result.json["warnings"] == []
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.coverage import FUTURE_SM, known_sm
 from gpuresolve.binary.evidence import Evidence, gather
 from gpuresolve.binary.packages import zip_members
 from gpuresolve.binary.region import Malformed
+from gpuresolve.binary.vendors.cuda import FUTURE_SM, known_sm
 from gpuresolve.commands.index.releases import Release
 from gpuresolve.commands.session import Session
 from gpuresolve.compat.vendors.cuda import ptx_compiles, sass_runs
@@ -38,7 +38,8 @@ def reach(build: Build, platform: str, rules: Rules) -> object:
     devices = [*known_sm(platform, rules), FUTURE_SM]
     native = {sm for sm in devices for code in build.sass if sass_runs(code, sm, build.runtime, rules)}
     compiled = {sm for sm in devices for code in build.ptx if ptx_compiles(code, sm)}
-    return native, compiled - native, build.gfx, build.compilers, max(build.glibc or _OLDEST_GLIBC, _OLDEST_GLIBC)
+    glibc = max(build.glibc or _OLDEST_GLIBC, _OLDEST_GLIBC)
+    return native, compiled - native, build.gfx, build.archs, build.compilers, glibc
 
 
 def sizes_agree(releases: Sequence[Release]) -> bool:

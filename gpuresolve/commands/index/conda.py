@@ -75,7 +75,7 @@ class _Survey:
 
         def infer(first: int, last: int) -> bool:
             old, new = builds[first], builds[last]
-            if (old.sass, old.ptx, old.gfx) != (new.sass, new.ptx, new.gfx):
+            if old.device_code != new.device_code:
                 return False
             for release in series[first + 1 : last]:
                 if not self._recorded(release):

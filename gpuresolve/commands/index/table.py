@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from gpuresolve.binary.coverage import known_sm
+from gpuresolve.binary.vendors.cuda import known_sm
 from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
@@ -78,7 +78,7 @@ def spans(chosen: Sequence[int], known: Sequence[int]) -> str:
 def _support(record: Record, library: Library | None, rules: Rules) -> Support:
     build, runtime = record.build, record.build.runtime
     if runtime is None or runtime.kind != "cuda":
-        processors = dict.fromkeys(code.partition(":")[0] for code in build.gfx)
+        processors = dict.fromkeys(code.partition(":")[0] for code in build.gfx + build.archs)
         return Support(runtime, gfx=tuple(processors), glibc=build.glibc)
     targets = {sm: Target("linux", "", Version("3"), sm=(sm,)) for sm in known_sm(record.platform, rules)}
     fits = [

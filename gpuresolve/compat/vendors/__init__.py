@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.compat.vendors import cuda, rocm
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.model.vendors import load_vendors
 from gpuresolve.rules.libraries import Limit
 from gpuresolve.rules.loader import Rules
 
@@ -25,7 +25,7 @@ class Vendor(Protocol):
 
 
 #: The key is `Runtime.kind`.
-VENDORS: dict[str, Vendor] = {"cuda": cuda, "rocm": rocm}
+VENDORS: dict[str, Vendor] = load_vendors(__name__)
 
 
 def known_runtimes(kind: str, rules: Rules) -> list[Runtime]:

@@ -1,5 +1,6 @@
 """Decides which CUDA builds run on NVIDIA's GPUs and drivers."""
 
+import sys
 from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
@@ -145,3 +146,6 @@ def compiler_knows(toolkit: Runtime, sm: int, rules: Rules) -> bool:
         rule.first.release[:depth] <= toolkit.release and (not rule.last or toolkit.release[:1] <= rule.last.release)
         for rule in (device, rules[SM].get(str(device.also), device))
     )
+
+
+VENDOR = sys.modules[__name__]

@@ -1,5 +1,6 @@
 """Decides which ROCm builds run on AMD's GPUs."""
 
+import sys
 from collections.abc import Iterator, Sequence
 
 from gpuresolve.compat.incompatibilities import (
@@ -48,3 +49,6 @@ def gfx_runs(target_id: str, gfx: str, rules: Rules) -> bool:
     processor, *features = target_id.split(":")
     generic = rules[GFX_GENERIC].get(processor)
     return "xnack+" not in features and (processor == f"gfx{gfx}" or bool(generic and gfx in generic.members))
+
+
+VENDOR = sys.modules[__name__]
