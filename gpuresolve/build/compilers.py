@@ -169,9 +169,9 @@ def _install(
     if source.backend == "conda":
         from gpuresolve.fetch.conda.connection import session_for_packages
         from gpuresolve.installer.conda.install import installing
-        from gpuresolve.resolver.conda.planning import CondaBackend
+        from gpuresolve.installer.conda.tools import solve_tools
 
-        plan = CondaBackend(replace(request, inputs=Inputs(specs)), session, SourceMetadataBuilder()).answer().plan
+        plan = solve_tools(replace(request, inputs=Inputs(specs)), session)
         with installing(plan, Environment(prefix), session_for_packages(session, plan).store, session.rules):
             return
     from gpuresolve.installer.wheels import install

@@ -7,9 +7,9 @@ from gpuresolve.fetch.conda.connection import session_for_packages
 from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import restore
 from gpuresolve.fetch.inspection import Inspector
+from gpuresolve.installer.conda.scanning import scan_package
 from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.plan import Package, Plan
-from gpuresolve.resolver.conda.scanning import scan_package
 
 
 def scan_unchecked(plan: Plan, session: Session, inspector: Inspector) -> list[Scan]:

@@ -73,10 +73,6 @@ def make_request(
     if given.backend == "conda" or (
         given.backend is None and (is_conda_input or (environment and environment.is_conda))
     ):
-        from gpuresolve.host.conda_prefix import read_prefix
-
-        if request.prefix:
-            request = replace(request, conda_prefix=read_prefix(request.prefix, session.rules))
         return request, session.amended(backend="conda")
 
     parsed = read(inputs, session, SourceMetadataBuilder(), marker_environment(targets[0]))
@@ -118,9 +114,9 @@ def _answer(request: Request, session: Session, *, ways_out: bool = True) -> dri
             return relaxed_answer(request, session)
         # Each back end is slow to import, so only the one in use is loaded.
         if session.settings.backend == "conda":
-            from gpuresolve.resolver.conda.planning import CondaBackend
+            from gpuresolve.commands.conda_inputs import conda_backend
 
-            return CondaBackend(request, session, SourceMetadataBuilder()).answer()
+            return conda_backend(request, session).answer()
         from gpuresolve.resolver.pypi.entry import PypiBackend
 
         return driver.solve(PypiBackend(request, session, SourceMetadataBuilder()))

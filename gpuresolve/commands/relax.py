@@ -28,9 +28,10 @@ from gpuresolve.util.reporter import Reporter
 
 def relaxed_answer(request: Request, session: Session) -> driver.Answer:
     if session.settings.backend == "conda":
+        from gpuresolve.commands.conda_inputs import conda_backend
         from gpuresolve.resolver.conda.relax import RelaxingCondaBackend
 
-        answer = RelaxingCondaBackend(request, session, SourceMetadataBuilder()).answer()
+        answer = conda_backend(request, session, RelaxingCondaBackend).answer()
     else:
         answer = _with_wheels(request, session)
     if answer.plan.runtime == CPU and kinds_in(request.targets) and request.runtime != CPU:

@@ -238,7 +238,7 @@ class Inventory:
         """The conda packages that have a `library` rule and hold more than headers, and others that need a GPU."""
         from gpuresolve.fetch.conda.records import name_of, version_of
         from gpuresolve.host.conda_prefix import META, installed_records
-        from gpuresolve.resolver.conda.basis import scan_installed
+        from gpuresolve.installer.conda.scanning import scan_installed
         from gpuresolve.resolver.conda.builds import Builds
         from gpuresolve.rules.conda import CONDA, library_keys
 

@@ -44,6 +44,7 @@ def read_info(info: Path, conda_owned: frozenset[str] = frozenset(), *, inherite
             fixed=info.name in conda_owned,
             inherited=inherited,
             requested=os.path.exists(info / "REQUESTED"),
+            is_direct=os.path.isfile(info / "direct_url.json"),
         )
     ]
 

@@ -1,4 +1,4 @@
-"""The input of a solver. A request holds everything that was read from the host, so solving reads nothing more."""
+"""The input of a solver. It holds what was read from the host, and the paths of the only files that a solve opens."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import field
@@ -17,6 +17,8 @@ from gpuresolve.util.dataclass import dataclass
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
+
+    from gpuresolve.model.conda_scan import Scan
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,8 @@ class Installed:
     requested: bool = False
     #: Its GPU facts, where they are known without looking at its files.
     build: Build | None = None
-
-    @property
-    def is_direct(self) -> bool:
-        """It came from a folder, repository or URL, so an index's package of that name may be a stranger's."""
-        return self.info is not None and (self.info / "direct_url.json").is_file()
+    #: It came from a folder, repository or URL, so an index's package of that name may be a stranger's.
+    is_direct: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,8 @@ class CondaPrefix:
     kept: tuple[str, ...] = ()
     #: The specs in conda's `pinned` file.
     pins: tuple[str, ...] = ()
+    #: By file name: the GPU code of the installed packages that the variant index lacks.
+    scans: Mapping[str, "Scan"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.host.targets import host_target
 from gpuresolve.installer.conda.install import check_host, installing
+from gpuresolve.installer.conda.tools import solve_tools
 from gpuresolve.installer.locking import locked
 from gpuresolve.model.request import Inputs, Request
-from gpuresolve.resolver.conda.planning import solve
 from gpuresolve.util.errors import Cause, Refusal, Unreachable
 from gpuresolve.util.files import can_write
 
@@ -35,7 +35,7 @@ def provide_python(version: str, session: Session, prefix: Path | None = None) -
         if environment.python is None or environment.is_interrupted:
             session.reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
             try:
-                plan = solve(Request((), (target,), inputs=Inputs(("python",))), session, builder=None)
+                plan = solve_tools(Request((), (target,), inputs=Inputs(("python",))), session)
                 with installing(plan, environment, session_for_packages(session, plan).store, session.rules):
                     pass
             except (Refusal, Unreachable) as error:

@@ -1,18 +1,12 @@
 """Says what the verdict on each conda package rests on. Their archives are not read while solving."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
-from rattler import PrefixRecord, RepoDataRecord
+from rattler import RepoDataRecord
 
-from gpuresolve.fetch.conda.records import name_in, name_of
-from gpuresolve.fetch.inspection import Inspector
-from gpuresolve.fetch.session import Session
-from gpuresolve.model.conda_scan import Scan
+from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.model.plan import Basis
-from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.builds import Builds
-from gpuresolve.resolver.conda.scanning import scan_package
 from gpuresolve.resolver.ranking import dependencies_of
 
 UNCHECKED_REASON = "the variant index has no record of it, and only an install reads conda packages"
@@ -45,19 +39,3 @@ def bases(records: Mapping[str, RepoDataRecord], builds: Builds) -> dict[str, Ba
         return build.origin if build and is_for_gpu else "no-gpu-code" if is_pure else "no-sign"
 
     return {name: basis(name, record) for name, record in records.items()}
-
-
-def scan_installed(
-    prefix: Path | None, installed: Iterable[RepoDataRecord], targets: Sequence[Target], session: Session
-) -> dict[str, Scan]:
-    """The scans of a prefix's packages that would otherwise be unchecked, by file name."""
-    records = {name_of(record): record for record in installed}
-    if not (records and prefix and any(target.kinds for target in targets)):
-        return {}
-    platform, inspector, scans = targets[0].platform, Inspector(session), {}
-    for name, basis in bases(records, Builds(platform, session.rules, session.index)).items():
-        if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
-            paths = map(str, record.files)
-            if scan := scan_package(record, prefix, paths, platform, inspector, session.rules):
-                scans[record.file_name] = scan
-    return scans

@@ -10,7 +10,6 @@ from gpuresolve.compat.vendors.cuda import compiler_knows, split_sm
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.conda_scan import Scan
-from gpuresolve.resolver.conda.scanning import nearest_scan
 from gpuresolve.rules.conda import CONDA, library_keys
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.index import VariantIndex
@@ -56,7 +55,7 @@ class Builds:
         self._known[record.url] = build
 
     def gpu_is_optional(self, record: RepoDataRecord) -> bool:
-        scan = nearest_scan(record, self.scans) if self.scans else None
+        scan = _nearest_scan(record, self.scans) if self.scans else None
         return bool(scan and scan.gpu_is_optional)
 
     def library(self, name: str) -> Library | None:
@@ -69,7 +68,7 @@ class Builds:
 
     def _find(self, record: RepoDataRecord) -> Build | None:
         name, runtime, digest = name_of(record), declared_runtime(record), record.sha256
-        if self.scans and (scan := nearest_scan(record, self.scans)):
+        if self.scans and (scan := _nearest_scan(record, self.scans)):
             return scan.build if record.file_name in self.scans else replace(scan.build, origin="inferred")
         if runtime is None:
             return Build(CPU) if self.is_framework(name) else None
@@ -137,3 +136,11 @@ class Builds:
         sass = tuple(code for code in build.sass if compiler_knows(runtime, split_sm(code)[0], self._rules))
         # glibc is left to the record's own `__glibc`, which is exact.
         return replace(build, sass=sass or build.sass, glibc=None)
+
+
+def _nearest_scan(record: RepoDataRecord, scans: Mapping[str, Scan]) -> Scan | None:
+    """The record's own scan, or that of another build for the same toolkit. `scans` is by file name."""
+    name, runtime = name_of(record), declared_runtime(record)
+    alike = [scan for scan in scans.values() if name_of(scan.record) == name]
+    alike = [scan for scan in alike if runtime and declared_runtime(scan.record) == runtime]
+    return scans.get(record.file_name) or min(alike, key=lambda scan: scan.record.version, default=None)

@@ -12,10 +12,9 @@ from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
-from gpuresolve.resolver.conda.basis import scan_installed
+from gpuresolve.requirements.conda_request import CondaRequest
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.decisions import Decisions
-from gpuresolve.resolver.conda.request import CondaRequest
-from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.stand_ins import StandIns
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, library_keys
@@ -54,7 +53,7 @@ class Candidates:
             names,
             records,
             self._plain_packages(),
-            scan_installed(request.prefix, records, request.targets, session) | session.conda_scans,
+            {**request.conda_prefix.scans, **session.conda_scans},
         )
         self.stand_ins = StandIns(request.targets, catalog, self.decisions, session.settings, session.rules)
 

@@ -9,10 +9,10 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
+from gpuresolve.requirements.conda_specs import CondaSpec, translate
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, without_cpu_twins
 from gpuresolve.resolver.conda.refusal import telling
 from gpuresolve.resolver.conda.solver import Solution, Solver
-from gpuresolve.resolver.conda.specs import CondaSpec, translate
 from gpuresolve.resolver.explanation import YOU, Choice, Outranked, Requirer
 from gpuresolve.resolver.wording import Exclusion, passed_over_notes, sentences
 

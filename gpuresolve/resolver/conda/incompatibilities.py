@@ -11,8 +11,8 @@ from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility
 from gpuresolve.compat.unavailable import NotLocal, WrongPython
 from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.solver import Solver
-from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
 from gpuresolve.resolver.wording import Exclusion
 from gpuresolve.util.dataclass import dataclass

@@ -1,7 +1,8 @@
 """The wheels of a conda environment. They are solved on top of its conda packages, for the same runtime."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -11,51 +12,28 @@ from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
-from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Installed, Request
+from gpuresolve.model.target import Target
+from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.requirements.pip_config import pip_settings
-from gpuresolve.requirements.reading import Parsed, read, read_lines
+from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver.conda.candidates import Candidates
-from gpuresolve.resolver.conda.request import CondaRequest
 from gpuresolve.resolver.conda.solver import Solution
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import CONDA_MPI
-from gpuresolve.util.errors import BadInput, Cause, Refusal
-from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.errors import Cause, Refusal
 
 
-def read_pip_part(
-    conda_request: CondaRequest, plan: Plan, session: Session, builder: MetadataBuilder
-) -> tuple[Parsed, Session]:
-    """The requirements for the Python that conda chose, and the session as their index options change it."""
-    markers = marker_environment(plan.targets[0])
-    reading = session.amended()
-    if not conda_request.has_pip_inputs:
-        reading.reporter = Reporter()  # It would warn that no package is named.
-    whole = read(conda_request.pip_inputs, reading, builder, markers)
-    if whole.lock:
-        raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
-    session = session.amended(**whole.settings)
-    for file, lines in conda_request.pip_sections.items():
-        part = read_lines(lines, file, session, builder, markers, conda_request.pip_inputs.overrides)
-        session = session.amended(**part.settings)
-        whole = Parsed(
-            (*whole.requirements, *part.requirements),
-            (*whole.constraints, *part.constraints),
-            {**whole.direct, **part.direct},
-            {**whole.hashes, **part.hashes},
-            overrides=whole.overrides,
-            notes=(*whole.notes, *part.notes),
-            retargeted=(*whole.retargeted, *part.retargeted),
-            require_hashes=whole.require_hashes or part.require_hashes,
-        )
-    if whole.requirements:
-        session = session.amended(**pip_settings(session.settings, session.reporter))
-    return whole, session
+class PipPart(NamedTuple):
+    """What the caller supplies for the wheels of a conda environment."""
+
+    #: Reads the requirements once conda has chosen the target's Python, on which their markers depend. It also returns
+    #: the session under their index options.
+    read: Callable[[CondaRequest, Target], tuple[Parsed, Session]]
+    builder: MetadataBuilder
 
 
 def distributions_in(record: RepoDataRecord, rules: Rules) -> tuple[str, ...]:

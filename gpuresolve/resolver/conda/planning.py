@@ -6,11 +6,11 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.conda.channels import Catalog
-from gpuresolve.fetch.conda.connection import config_of
 from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
+from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver import driver
@@ -21,31 +21,20 @@ from gpuresolve.resolver.conda.explain import find_choice
 from gpuresolve.resolver.conda.mpi import external_constraints, mpi_notes
 from gpuresolve.resolver.conda.preferences import admits, conda_constraints, still_possible
 from gpuresolve.resolver.conda.refusal import refuse
-from gpuresolve.resolver.conda.request import CondaRequest, read_request
 from gpuresolve.resolver.conda.sharing import resolve_beside
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.summary import plan_of
 from gpuresolve.resolver.conda.virtual_packages import subdir
 from gpuresolve.resolver.driver import Answer
-from gpuresolve.util.errors import BadInput, Refusal
-
-
-def solve(request: Request, session: Session, builder: MetadataBuilder | None) -> Plan:
-    """Chooses conda packages for a request. Raises Refusal if none can work."""
-    return CondaBackend(request, session, builder).answer().plan
+from gpuresolve.util.errors import Refusal
 
 
 class CondaBackend:
-    """Reads `request.inputs`, since conda specs are not Python requirements."""
-
-    def __init__(self, request: Request, session: Session, builder: MetadataBuilder | None) -> None:
-        """`builder` serves the pip part, and is None for a request that has none."""
-        config = config_of(session)
-        parsed = read_request(request, session.settings, session.rules, session.reporter, config)
-        if not parsed.roots:
-            raise BadInput("nothing to install: name a conda package, or list some under `dependencies:`")
-        self._priority, self._builder = config.channel_priority, builder
-        self._start(parsed, request, session, pooled=self._priority == "disabled")
+    def __init__(
+        self, conda_request: CondaRequest, request: Request, session: Session, pip: pip_part.PipPart | None = None
+    ) -> None:
+        self._pip = pip
+        self._start(conda_request, request, session, pooled=conda_request.channel_priority == "disabled")
 
     def _start(self, parsed: CondaRequest, request: Request, session: Session, *, pooled: bool) -> None:
         platform = subdir(request.targets[0])
@@ -58,14 +47,14 @@ class CondaBackend:
             return driver.solve(self)
         except Refusal:
             candidates = self._candidates
-            if self._priority == "flexible" and candidates.catalog.hides_records:
-                parsed = candidates.conda_request
+            parsed = candidates.conda_request
+            if parsed.channel_priority == "flexible" and candidates.catalog.hides_records:
                 parsed.notes.append("strict channel priority has no solution, so packages may come from any channel")
                 self._start(parsed, candidates.request, candidates.session, pooled=True)
                 return self.answer()
             # A plan would have carried these, and they may well be why there is none.
-            for warning in self._candidates.conda_request.warnings:
-                self._candidates.session.reporter.warn(warning)
+            for warning in parsed.warnings:
+                candidates.session.reporter.warn(warning)
             raise
 
     def solutions(self) -> Iterator[Solution]:
@@ -101,9 +90,9 @@ class CondaBackend:
         if not candidates.request.preferred:  # A lock's versions are kept on purpose.
             check_backtracking(solution, solver)
         plan = plan_of(solution, solver)
-        parsed, for_pip = Parsed(), session
-        if self._builder:
-            parsed, for_pip = pip_part.read_pip_part(candidates.conda_request, plan, session, self._builder)
+        parsed, for_pip = (
+            self._pip.read(candidates.conda_request, plan.targets[0]) if self._pip else (Parsed(), session)
+        )
         if bounds := pip_part.unmet_bounds(parsed, solution, session.rules):
             # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
             solution, solver = self._bounded(solution, bounds)
@@ -111,9 +100,9 @@ class CondaBackend:
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
         plan = replace(plan, notes=(*plan.notes, *mpi_notes(solution.records, candidates)))
         wheels = None
-        if self._builder and parsed.requirements:
+        if self._pip and parsed.requirements:
             request = pip_part.request_for(plan, solution, parsed, candidates)
-            wheels = self._wheels(plan, request, for_pip, self._builder)
+            wheels = self._wheels(plan, request, for_pip, self._pip.builder)
             plan = pip_part.joined(plan, wheels.plan, request)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
         return Answer(plan, lambda word: find_choice(word, solution, solver, plan) or (wheels and wheels.choice(word)))

@@ -10,9 +10,9 @@ from rattler import RepoDataRecord
 from gpuresolve.compat.incompatibilities import WrongRuntime
 from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import Runtime
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.solver import Solver
-from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.suggestions import add_suggestions
 from gpuresolve.resolver.culprits import minimal_failing
 from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, unsupported, with_runtime

@@ -18,6 +18,7 @@ from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import as_constraint, distributions_in
@@ -32,7 +33,6 @@ from gpuresolve.resolver.conda.spec_changes import (
     runtime_changes,
     widened,
 )
-from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, describe, distance, era_note, era_of, nearest_first
 from gpuresolve.resolver.wording import sentences

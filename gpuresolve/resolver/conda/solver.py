@@ -12,9 +12,9 @@ from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.target import kinds_in
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.preferences import conda_constraints
-from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
 from gpuresolve.resolver.ranking import Score, all_native, dependencies_of, ranked, runnable
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION

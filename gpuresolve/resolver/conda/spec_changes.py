@@ -9,8 +9,8 @@ from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
+from gpuresolve.requirements.conda_specs import CondaSpec, translate
 from gpuresolve.resolver.conda.candidates import Candidates
-from gpuresolve.resolver.conda.specs import CondaSpec, translate
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, RUNTIME_HINTS, is_bundled
 
 #: `==1.2.3` or `1.2.*`, as rattler spells a spec's version.

@@ -11,10 +11,10 @@ from packaging.version import Version
 from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.target import kinds_in
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.solver import Solver
-from gpuresolve.resolver.conda.specs import CondaSpec
 from gpuresolve.resolver.refusal import Unsolvable, nearest_releases
 from gpuresolve.resolver.suggestions import Suggestion, other_runtimes
 from gpuresolve.rules.conda import library_keys

@@ -1,6 +1,5 @@
 """The wheel back end, as the driver sees it."""
 
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -126,12 +125,15 @@ def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
 
 @contextmanager
 def _fetchers() -> Iterator[ThreadPoolExecutor]:
-    pool = ThreadPoolExecutor(_FETCHERS)
+    """Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server."""
+    pool, wait = ThreadPoolExecutor(_FETCHERS), True
     try:
         yield pool
+    except KeyboardInterrupt:
+        wait = False
+        raise
     finally:
-        # Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server.
-        pool.shutdown(wait=not isinstance(sys.exc_info()[1], KeyboardInterrupt), cancel_futures=True)
+        pool.shutdown(wait=wait, cancel_futures=True)
 
 
 def _solve(catalog: Catalog) -> Solution | list[Failure]:

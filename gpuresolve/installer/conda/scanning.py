@@ -1,17 +1,21 @@
 """Reads the GPU code of unpacked or installed conda packages that the variant index lacks."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rattler import RepoDataRecord
+from rattler import PrefixRecord, RepoDataRecord
 
 from gpuresolve.compat.gpu_use import gpu_is_optional
 from gpuresolve.fetch.conda.records import declared_runtime, name_of, version_of
 from gpuresolve.fetch.inspection import Inspector
+from gpuresolve.fetch.session import Session
 from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.linkage import BuildFacts
+from gpuresolve.model.target import Target
+from gpuresolve.resolver.conda.basis import bases
+from gpuresolve.resolver.conda.builds import Builds
 from gpuresolve.rules.conda import wheel_library
 from gpuresolve.rules.loader import Rules
 
@@ -38,9 +42,17 @@ def scan_package(
     return Scan(record, build, gpu_is_optional(name, facts.linkage, library))
 
 
-def nearest_scan(record: RepoDataRecord, scans: Mapping[str, Scan]) -> Scan | None:
-    """The record's own scan, or that of another build for the same toolkit. `scans` is by file name."""
-    name, runtime = name_of(record), declared_runtime(record)
-    alike = [scan for scan in scans.values() if name_of(scan.record) == name]
-    alike = [scan for scan in alike if runtime and declared_runtime(scan.record) == runtime]
-    return scans.get(record.file_name) or min(alike, key=lambda scan: scan.record.version, default=None)
+def scan_installed(
+    prefix: Path | None, installed: Iterable[RepoDataRecord], targets: Sequence[Target], session: Session
+) -> dict[str, Scan]:
+    """The scans of a prefix's packages that would otherwise be unchecked, by file name."""
+    records = {name_of(record): record for record in installed}
+    if not (records and prefix and any(target.kinds for target in targets)):
+        return {}
+    platform, inspector, scans = targets[0].platform, Inspector(session), {}
+    for name, basis in bases(records, Builds(platform, session.rules, session.index)).items():
+        if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
+            paths = map(str, record.files)
+            if scan := scan_package(record, prefix, paths, platform, inspector, session.rules):
+                scans[record.file_name] = scan
+    return scans

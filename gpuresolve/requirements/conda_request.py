@@ -10,8 +10,8 @@ from gpuresolve.fetch.conda.records import name_of, runtime_in_build, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
+from gpuresolve.requirements.conda_specs import CondaSpec, RuntimeHint, combine, translate
 from gpuresolve.requirements.environment_file import is_environment_file, read_environment_file
-from gpuresolve.resolver.conda.specs import CondaSpec, RuntimeHint, combine, translate
 from gpuresolve.rules.conda import RUNTIME_HINTS, library_keys
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
@@ -27,6 +27,7 @@ _FOR_PIP = re.compile(r"^[.~/]|\.(whl|zip|tar\.gz)$|@|^[\w+]+://(?!.*::)")
 class CondaRequest:
     roots: list[CondaSpec] = field(default_factory=list)
     channels: tuple[str, ...] = ()
+    channel_priority: str = "strict"
     #: Fixed by a flag, or else by a spec such as `cudatoolkit=11.8`. It may be just `cuda`.
     runtime: Runtime | None = None
     #: The words that asked for `runtime`, where no flag did.
@@ -53,10 +54,10 @@ class CondaRequest:
         return replace(self.pip_inputs, constraints=(), overrides=()) != Inputs()
 
 
-def read_request(
+def read_conda_request(
     request: Request, settings: Settings, rules: Rules, reporter: Reporter, config: CondaConfig
 ) -> CondaRequest:
-    parsed, inputs = CondaRequest(), request.inputs
+    parsed, inputs = CondaRequest(channel_priority=config.channel_priority), request.inputs
     # The Pythons and compilers that gpuresolve fetches for itself are no environments of the user's.
     if request.settings:
         parsed.pins, parsed.archspec = config.pinned_packages, config.archspec
@@ -87,6 +88,8 @@ def read_request(
         parsed.notes.append(f"keeping to {', '.join(parsed.pins)} (pinned in {config.origins['pinned_packages']})")
     if parsed.archspec:
         parsed.notes.append(f"CONDA_OVERRIDE_ARCHSPEC is set, so builds may need a CPU with {parsed.archspec}")
+    if not parsed.roots:
+        raise BadInput("nothing to install: name a conda package, or list some under `dependencies:`")
     return parsed
 
 
@@ -134,7 +137,7 @@ def _settle_runtime(
 ) -> None:
     """`--cuda` overrides a CUDA version named in the file, and drops the specs that named it."""
     flag = request.runtime
-    overruled = [w for w in hints if settings.retarget or (flag and not flag.agrees(w.runtime))]
+    overruled = [hint for hint in hints if settings.retarget or (flag and not flag.agrees(hint.runtime))]
     parsed.set_aside = overruled
     for hint in () if settings.relax else overruled:
         reporter.note(f"{hint.typed} asks for {hint.runtime.title}, which is set aside")

@@ -1,0 +1,55 @@
+"""Reads all that the conda back end needs from files and from conda's and pip's configuration."""
+
+from dataclasses import replace
+from functools import partial
+
+from gpuresolve.build.metadata import SourceMetadataBuilder
+from gpuresolve.commands.session import Session
+from gpuresolve.fetch.conda.connection import config_of
+from gpuresolve.host.conda_prefix import read_prefix
+from gpuresolve.installer.conda.scanning import scan_installed
+from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.request import Request
+from gpuresolve.model.target import Target
+from gpuresolve.requirements.conda_request import CondaRequest, read_conda_request
+from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.requirements.reading import Parsed, read, read_lines
+from gpuresolve.resolver.conda.pip_part import PipPart
+from gpuresolve.resolver.conda.planning import CondaBackend
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
+
+
+def conda_backend(request: Request, session: Session, backend: type[CondaBackend] = CondaBackend) -> CondaBackend:
+    if request.prefix:
+        prefix = read_prefix(request.prefix, session.rules)
+        scans = scan_installed(request.prefix, prefix.records, request.targets, session)
+        request = replace(request, conda_prefix=replace(prefix, scans=scans))
+    specs = read_conda_request(request, session.settings, session.rules, session.reporter, config_of(session))
+    return backend(specs, request, session, PipPart(partial(_read_pip_part, session), SourceMetadataBuilder()))
+
+
+def _read_pip_part(session: Session, conda_request: CondaRequest, target: Target) -> tuple[Parsed, Session]:
+    markers, builder = marker_environment(target), SourceMetadataBuilder()
+    # Without inputs, the reader would warn that no package is named.
+    reading = session if conda_request.has_pip_inputs else session.reporting_to(Reporter())
+    whole = read(conda_request.pip_inputs, reading, builder, markers)
+    if whole.lock:
+        raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
+    session = session.amended(**whole.settings)
+    for file, lines in conda_request.pip_sections.items():
+        part = read_lines(lines, file, session, builder, markers, conda_request.pip_inputs.overrides)
+        session = session.amended(**part.settings)
+        whole = Parsed(
+            (*whole.requirements, *part.requirements),
+            (*whole.constraints, *part.constraints),
+            {**whole.direct, **part.direct},
+            {**whole.hashes, **part.hashes},
+            overrides=whole.overrides,
+            notes=(*whole.notes, *part.notes),
+            retargeted=(*whole.retargeted, *part.retargeted),
+            require_hashes=whole.require_hashes or part.require_hashes,
+        )
+    if whole.requirements:
+        session = session.amended(**pip_settings(session.settings, session.reporter))
+    return whole, session
