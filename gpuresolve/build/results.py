@@ -12,7 +12,7 @@ from typing import Any
 from gpuresolve.fetch.cache.store import Store
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.files import make_folder
-from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.hashes import sha256_of
 from gpuresolve.util.memo import Memo
 
 FOLDER = "built"
@@ -44,10 +44,10 @@ class Results:
             return None
         filename, digest = entry
         path = self.place("wheel", digest) / filename
-        return _artifact(path, digest) if path.is_file() and _digest(path) == digest else None
+        return _artifact(path, digest) if path.is_file() and sha256_of(path) == digest else None
 
     def keep_wheel(self, key: object | None, wheel: Path) -> Artifact:
-        digest = _digest(wheel)
+        digest = sha256_of(wheel)
         kept = wheel.replace(make_folder(self.place("wheel", digest)) / wheel.name)
         if key:
             self.put(key, [wheel.name, digest])
@@ -73,11 +73,6 @@ def publish(folder: Path, place: Path) -> None:
 
 def _text(key: object) -> str:
     return json.dumps([FORMAT, key], sort_keys=True, default=str)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hash_stream(stream, "sha256").hexdigest()
 
 
 def _artifact(path: Path, digest: str) -> Artifact:

@@ -1,9 +1,9 @@
 """Prints an audit: one row for each environment."""
 
-from gpuresolve.cli.findings import counted
+from gpuresolve.cli.findings import error_counts
 from gpuresolve.cli.output import print_table, say
 from gpuresolve.doctor.audit import Audit, AuditEntry
-from gpuresolve.doctor.findings import listing
+from gpuresolve.util.wording import counted, listing
 
 
 def print_audit(audit: Audit) -> None:
@@ -11,7 +11,7 @@ def print_audit(audit: Audit) -> None:
     total = len(audit.environments)
     unread = sum(entry.diagnosis is None for entry in audit.environments)
     failing = sum(not entry.ok for entry in audit.environments) - unread
-    summary = f"Errors in {failing} of {total} environment{'s' * (total != 1)} for {' and '.join(audit.targets)}"
+    summary = f"Errors in {failing} of {counted(total, 'environment')} for {' and '.join(audit.targets)}"
     say(f"\n{summary}" + f"; {unread} could not be examined" * bool(unread))
     if failing:
         say("For the details and the repair of one, give it as the only --prefix.")
@@ -27,4 +27,4 @@ def _row(entry: AuditEntry) -> tuple[str, str, str]:
     causes = (
         f"{code}: {listing(list(dict.fromkeys(names)), limit=2)}" if names else code for code, names in packages.items()
     )
-    return str(entry.prefix), counted(entry.diagnosis) or "ok", "; ".join(causes)
+    return str(entry.prefix), error_counts(entry.diagnosis) or "ok", "; ".join(causes)

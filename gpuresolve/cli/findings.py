@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gpuresolve.cli.output import say
+from gpuresolve.util.wording import counted
 
 if TYPE_CHECKING:
     from gpuresolve.doctor.findings import Diagnosis, Finding
@@ -28,12 +29,12 @@ def headline_of(finding: "Finding") -> str:
     return f"{finding.severity} [{finding.code}]: {finding.message}"
 
 
-def counted(diagnosis: "Diagnosis") -> str:
+def error_counts(diagnosis: "Diagnosis") -> str:
     """`1 error and 2 warnings`, or nothing."""
     severities = [finding.severity for finding in diagnosis.findings]
     counts = [(severities.count(word), word) for word in ("error", "warning")]
-    return " and ".join(f"{count} {word}{'s' * (count > 1)}" for count, word in counts if count)
+    return " and ".join(counted(count, word) for count, word in counts if count)
 
 
 def summary_of(diagnosis: "Diagnosis") -> str:
-    return f"{counted(diagnosis) or 'No problems'} in {diagnosis.prefix} for {' and '.join(diagnosis.targets)}"
+    return f"{error_counts(diagnosis) or 'No problems'} in {diagnosis.prefix} for {' and '.join(diagnosis.targets)}"

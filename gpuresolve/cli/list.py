@@ -9,6 +9,7 @@ from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.commands.listing import InstalledPackage, list_packages
 from gpuresolve.util.reporter import size
+from gpuresolve.util.wording import counted
 
 _FITS = {True: "fits", False: "does not fit", None: ""}
 
@@ -31,7 +32,7 @@ def command(tree: bool, as_json: bool, **flags: Any) -> None:
     rows = _tree(listing.packages) if tree else (_row(package, package.name) for package in listing.packages)
     print_table(list(rows), indent="  ")
     count = len(listing.packages)
-    say(f"{count} package{'s' * (count != 1)}, {size(sum(package.size or 0 for package in listing.packages))}")
+    say(f"{counted(count, 'package')}, {size(sum(package.size or 0 for package in listing.packages))}")
     for problem in dict.fromkeys(problem for package in listing.packages for problem in package.problems):
         session.reporter.warn(problem)
 

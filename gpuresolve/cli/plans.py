@@ -6,6 +6,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.reporter import size
+from gpuresolve.util.wording import counted
 
 
 def print_plan(plan: Plan, session: Session) -> None:
@@ -18,7 +19,7 @@ def print_plan(plan: Plan, session: Session) -> None:
     if plan.removed:
         say(f"Removes {', '.join(plan.removed)}")
     count, kept = len(plan.packages), sum(package.kept for package in plan.packages)
-    parts = [f"{count} package{'s' * (count != 1)}", f"{kept} already installed" * bool(kept)]
+    parts = [counted(count, "package"), f"{kept} already installed" * bool(kept)]
     say(", ".join(filter(None, [*parts, _total(plan)])))
     report_remarks(plan, session)
 

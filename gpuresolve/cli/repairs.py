@@ -11,9 +11,9 @@ from gpuresolve.commands.doctor import repair
 from gpuresolve.commands.repair.proposal import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.session import Session
-from gpuresolve.doctor.findings import listing
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import size
+from gpuresolve.util.wording import listing
 
 
 def run_repair(session: Session, *, yes: bool, as_json: bool, run: bool, verify: bool) -> int:

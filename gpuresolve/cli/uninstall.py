@@ -8,6 +8,7 @@ from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.commands.uninstall import uninstall
 from gpuresolve.util.reporter import size
+from gpuresolve.util.wording import counted
 
 
 @click.command("uninstall")
@@ -30,4 +31,4 @@ def command(names: tuple[str, ...], force: bool, as_json: bool, **flags: Any) ->
     else:
         print_table([[package.name, package.version, size(package.size or 0)] for package in done.removed], indent="  ")
         count, total = len(done.removed), size(sum(package.size or 0 for package in done.removed))
-        say(f"{'Removed' if done.changed else 'Would remove'} {count} package{'s' * (count != 1)}, {total}")
+        say(f"{'Removed' if done.changed else 'Would remove'} {counted(count, 'package')}, {total}")

@@ -11,6 +11,7 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.wording import listing
 
 if TYPE_CHECKING:
     from gpuresolve.commands.deploy import Installation
@@ -111,7 +112,6 @@ def _noting_the_rest(plan: Plan, environment: "Environment", session: Session) -
     if plan.partial or not environment.exists:
         return plan
     from gpuresolve.commands.sync import surplus
-    from gpuresolve.doctor.findings import listing
     from gpuresolve.installer.dependents import DependencyGraph
 
     names = sorted(

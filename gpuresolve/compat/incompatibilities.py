@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.wording import counted
 
 _SINGULAR = {"are": "is", "have": "has"}
 
@@ -218,4 +219,4 @@ class MissingTorchSymbols(Incompatibility):
     def _predicate(self) -> tuple[str, str]:
         count, example = len(self.symbols), min(self.symbols, key=len)
         cause = "; it was compiled with the other C++ string ABI" if self.abi_differs else ""
-        return "import", f"{count} symbol{'s' * (count != 1)} that {self.torch} lacks, such as {example}{cause}"
+        return "import", f"{counted(count, 'symbol')} that {self.torch} lacks, such as {example}{cause}"

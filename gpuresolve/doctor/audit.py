@@ -22,6 +22,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, GpuresolveError
 from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.wording import counted
 
 #: Folders that are large and hold no environment that anyone runs.
 _SKIPPED = {".git", "node_modules", "__pycache__", "site-packages", "pkgs"}
@@ -102,7 +103,7 @@ def audit(
     else:
         detection = detect(session.amended(local="never"))
         targets, problems = (detection.target,), detection.problems
-    session.reporter.note(f"examining {len(paths)} environment{'s' * (len(paths) != 1)}")
+    session.reporter.note(f"examining {counted(len(paths), 'environment')}")
     entries = _map(_Examiner(session, targets, problems, run, verify), paths)
     tags = ("-".join(part for part in str(target).split("-") if not part.startswith("python+")) for target in targets)
     return Audit(tuple(tags), tuple(entries))

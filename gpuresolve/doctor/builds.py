@@ -15,7 +15,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.vendors.rocm import gfx_runs
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.model.build import CPU, Build, Runtime
@@ -25,6 +25,7 @@ from gpuresolve.rules.hardware import GFX_OVERRIDE
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.wording import listing
 
 #: The architecture given to a library whose folder of kernels is missing, so that it matches no GPU.
 _NO_KERNELS = "none"

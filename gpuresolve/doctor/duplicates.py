@@ -7,10 +7,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from gpuresolve.binary.loader import Process, SharedObject
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.rules.local import stem_of
+from gpuresolve.util.wording import listing
 
 
 def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator
 from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.compat.incompatibilities import MissingTorchSymbols
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
 from gpuresolve.rules.doctor import STARTUPS
 from gpuresolve.rules.torch_exports import match_exports
+from gpuresolve.util.wording import listing
 
 
 def undefined_torch_symbols(explained: Collection[str], inventory: Inventory) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """What a diagnosis consists of."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -89,9 +88,3 @@ class Diagnosis:
 
 def error_if(certain: object) -> Severity:
     return "error" if certain else "warning"
-
-
-def listing(items: Sequence[str], *, limit: int = 3) -> str:
-    """`a, b and c`, or `a, b, c and 4 more`."""
-    shown = [*items[:limit], f"{len(items) - limit} more"] if len(items) > limit else list(items)
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.distributions import read_folder
+from gpuresolve.util.wording import listing
 
 CODE = "shadowed-package"
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
-from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.wording import listing
 
 CODE = "damaged-files"
 

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 from gpuresolve.binary.loader import Lookup
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.doctor import matches
 from gpuresolve.rules.local import LAYOUTS, stem_of
 from gpuresolve.rules.sonames import parse_soname
+from gpuresolve.util.wording import listing
 
 CODE = "missing-library"
 

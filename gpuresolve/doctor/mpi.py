@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from gpuresolve.binary.loader import Loaded, Process, SharedObject
 from gpuresolve.compat.mpi import shared_mpis
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, Remedy, listing
+from gpuresolve.doctor.findings import Finding, Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.rules.mpi import MPI_BINDINGS, MPIS, MpiBinding, mpi_distributions
+from gpuresolve.util.wording import listing
 
 
 def unloadable_mpi(inventory: Inventory) -> Iterator[Finding]:

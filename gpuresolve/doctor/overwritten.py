@@ -7,11 +7,12 @@ import os
 from collections.abc import Iterator
 
 from gpuresolve.doctor.distribution import Distribution
-from gpuresolve.doctor.findings import Finding, Remedy, listing
+from gpuresolve.doctor.findings import Finding, Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.wording import listing
 
 
 @dataclass(frozen=True)

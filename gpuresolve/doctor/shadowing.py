@@ -9,11 +9,12 @@ from packaging.version import Version
 
 from gpuresolve.binary.loader import BY_PATH, Loaded, Lookup, Process, SharedObject
 from gpuresolve.doctor import fixes
-from gpuresolve.doctor.findings import Finding, Remedy, error_if, listing
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.local import stem_of, title_of
+from gpuresolve.util.wording import listing
 
 CODE = "shadowed-library"
 

@@ -16,6 +16,7 @@ from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.interpreter import find_python, is_version, python_fields
 from gpuresolve.host.target_option import Described, describe, product_fields
 from gpuresolve.model.detection import Problem
+from gpuresolve.model.pythons import OLDEST_PYTHON
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.model.vendors import VENDOR_NAMES, arch_kind, gpu_fields
@@ -24,7 +25,6 @@ from gpuresolve.rules.products import identify
 from gpuresolve.rules.tags import Fields, cpu_name, make_target, parse_field
 from gpuresolve.util.errors import BadInput, Cause
 
-OLDEST_PYTHON = Version("3.7")
 #: For a Linux target that is described on another system: what today's GPU wheels ask for.
 DEFAULT_GLIBC = Version("2.28")
 #: A machine that has one of these commands is part of a cluster.

@@ -14,21 +14,20 @@ from gpuresolve.compat.gpu_use import gpu_is_optional, loads_without_gpu
 from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.session import Session
-from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets
+from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import names_python
+from gpuresolve.lock.node import names_python, with_python_of
 from gpuresolve.lock.relocate import relocate
 from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
 from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment, narrowest, wheel_tags
+from gpuresolve.model.pythons import with_nearest_pythons
 from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Refusal
-
-_NEWER_PYTHONS = 8
 
 _FETCHERS = 16
 
@@ -134,15 +133,6 @@ def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
             yield Cause("mixed-builds", message, name)
 
 
-def _with_each_python(targets: tuple[Target, ...]) -> Iterator[tuple[Target, ...]]:
-    """The targets with each Python version, nearest first, for a lock whose Python shows only in its wheel tags."""
-    yield targets
-    own = targets[0].python.minor
-    minors = range(OLDEST_PYTHON.minor, own + _NEWER_PYTHONS)
-    for minor in sorted(minors, key=lambda minor: (abs(minor - own), -minor))[1:]:
-        yield tuple(replace(target, python=Version(f"3.{minor}"), free_threaded=False) for target in targets)
-
-
 def _select(lock: Lock, target: Target, extras: Sequence[str], groups: Sequence[str]) -> tuple[Package, ...]:
     selected = lock.standard.select(
         environment=marker_environment(target),  # type: ignore[arg-type]
@@ -154,3 +144,9 @@ def _select(lock: Lock, target: Target, extras: Sequence[str], groups: Sequence[
         return tuple(lock.package(entry, source) for entry, source in selected)
     except (UndefinedComparison, UndefinedEnvironmentName) as error:
         raise BadInput(f"{lock.path} has a marker that cannot be evaluated: {error}") from error
+
+
+def _with_each_python(targets: tuple[Target, ...]) -> Iterator[tuple[Target, ...]]:
+    """For a lock whose Python shows only in its wheel tags."""
+    for nearest in with_nearest_pythons(targets[0]):
+        yield tuple(with_python_of(nearest, target) for target in targets)

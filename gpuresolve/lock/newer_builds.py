@@ -9,10 +9,10 @@ from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.lock.validate import library_in
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import Target, kinds_in
-from gpuresolve.resolver.wording import listed
 from gpuresolve.rules.index import Record, VariantIndex
 from gpuresolve.rules.libraries import Library
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.wording import listed
 
 
 def newer_builds_hint(locked: Plan, node: Sequence[Target], index: VariantIndex, rules: Rules) -> str | None:

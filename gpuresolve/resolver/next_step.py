@@ -8,12 +8,13 @@ from packaging.version import InvalidVersion, Version
 from gpuresolve.compat.incompatibilities import DriverTooOld, GlibcTooOld
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
-from gpuresolve.resolver.wording import PassedOver, listed
+from gpuresolve.resolver.wording import PassedOver
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import GpuresolveError
+from gpuresolve.util.wording import listed
 
 _MAX_NAMED = 3
 #: By setting: the incompatibility that states the value which it needs.

@@ -11,8 +11,9 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target, gpus_in
 from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.resolver.suggestions import Suggestion
-from gpuresolve.resolver.wording import Exclusion, listed
+from gpuresolve.resolver.wording import Exclusion
 from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.wording import listed
 
 MAX_LINES = 5
 

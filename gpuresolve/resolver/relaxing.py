@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from packaging.version import Version
 
 from gpuresolve.model.pins import PinChange
-from gpuresolve.resolver.wording import listed
+from gpuresolve.util.wording import counted, listed
 
 #: An older release may lack what the project uses, so a step back counts as this many steps forward.
 _BACKWARD_COST = 3
@@ -72,7 +72,7 @@ def summarize(changes: Sequence[PinChange]) -> str:
     moved = [_brief(change.after) for change in changes if change.after]
     if len(moved) == len(changes) <= 2:
         return f"relax to {listed(moved)}"
-    return f"relax {len(changes)} pin{'s' * (len(changes) != 1)}"
+    return f"relax {counted(len(changes), 'pin')}"
 
 
 def _step(change: PinChange) -> str:

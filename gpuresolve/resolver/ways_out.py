@@ -15,9 +15,9 @@ from gpuresolve.model.target import Target
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.resolver.relaxing import summarize
 from gpuresolve.resolver.suggestions import Suggestion, last_resorts, suggestions
-from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import GpuresolveError, Refusal, WayOut
 from gpuresolve.util.redaction import redact
+from gpuresolve.util.wording import listed
 
 #: Plans a suggestion from the start, exactly as its command would.
 Attempt = Callable[[Suggestion], Plan]

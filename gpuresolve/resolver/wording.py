@@ -9,6 +9,7 @@ from packaging.version import Version
 from gpuresolve.compat.incompatibilities import ArchUnsupported, Incompatibility
 from gpuresolve.util.errors import Cause
 from gpuresolve.util.reporter import size
+from gpuresolve.util.wording import listed as listed
 
 
 class Exclusion(NamedTuple):
@@ -78,7 +79,3 @@ def savings_note(titles: Iterable[str], sizes: Sequence[int]) -> str:
     """`sizes` are those of the downloads that the local libraries replace, with 0 where one is not known."""
     saved = f", which saves a download of {'about' if all(sizes) else 'at least'} {size(sum(sizes))}"
     return f"using the local {listed(list(dict.fromkeys(titles)))}{saved if any(sizes) else ''}"
-
-
-def listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

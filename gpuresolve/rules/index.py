@@ -21,8 +21,8 @@ from gpuresolve.rules.sonames import parse_soname, without_runtime_suffix
 from gpuresolve.rules.torch_exports import TorchExports
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import check_format, read_json, write_atomically
-from gpuresolve.util.schema import decode, encode
+from gpuresolve.util.files import read_json, write_atomically
+from gpuresolve.util.schema import decode, decode_stored, encode
 
 FORMAT = 2
 #: Hex digits of a SHA-256 that a record keeps. They tell files apart; integrity is the lock's business.
@@ -120,9 +120,7 @@ def read_records(file: Path) -> tuple[Record, ...]:
 def _read_rows(file: Path) -> list[_Row]:
     if not file.is_file():
         return []
-    document = read_json(file)
-    check_format(document.get("format") if isinstance(document, dict) else None, FORMAT, file)
-    contents = decode(_Document, document, file)
+    contents = decode_stored(_Document, read_json(file), FORMAT, file)
     linkages = LinkageTable(contents.linkages, contents.symbols, file)
     return [_Row(file, n, fields, linkages) for n, fields in enumerate(contents.records)]
 

@@ -54,3 +54,8 @@ def hash_stream(stream: BufferedIOBase | RawIOBase, algorithm: str) -> "hashlib.
     while count := stream.readinto(buffer):
         hasher.update(buffer[:count])
     return cast("hashlib._Hash", hasher)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hash_stream(stream, "sha256").hexdigest()

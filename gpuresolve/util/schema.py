@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import check_format
 
 T = TypeVar("T")
 
@@ -22,6 +23,12 @@ def decode(kind: type[T], data: object, file: object, key: str = "") -> T:
     `parse` method if it has one.
     """
     return typing.cast(T, _decode(kind, data, str(file), key))
+
+
+def decode_stored(kind: type[T], data: object, newest: int, file: object, key: str = "") -> T:
+    """Decode a table that has a `format`. That is checked first, since a later format may have other keys."""
+    check_format(decode(dict[str, Any], data, file, key).get("format"), newest, file)
+    return decode(kind, data, file, key)
 
 
 def encode(value: Any) -> Any:

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from gpuresolve.commands.bundle.ownership import Ownership
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import check_format, read_json, write_atomically
+from gpuresolve.util.files import read_json, write_atomically
 from gpuresolve.util.reporter import Reporter
-from gpuresolve.util.schema import decode, encode
+from gpuresolve.util.schema import decode_stored, encode
 
 FORMAT = 1
 #: Adds `build_tools`. Only a bundle with sources to compile has it, so that older releases still read the others.
@@ -54,9 +54,7 @@ class Manifest:
 
     @classmethod
     def load(cls, file: Path) -> "Manifest":
-        document = read_json(file)
-        check_format(document.get("format") if isinstance(document, dict) else None, FORMAT_WITH_SOURCES, file)
-        return decode(cls, document, file)
+        return decode_stored(cls, read_json(file), FORMAT_WITH_SOURCES, file)
 
     @classmethod
     def for_writing(cls, file: Path) -> "Manifest":

@@ -16,7 +16,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Fault, Refusal, WayOut
-from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.hashes import sha256_of
 from gpuresolve.util.urls import local_path
 
 _MEND = "copy the bundle again, or run its prefetch command again"
@@ -51,9 +51,8 @@ def _building_from(path: Path, build_tools: Mapping[str, str], session: Session)
     for name, sha256 in build_tools.items():
         if not (path / name).is_file():
             raise Fault(f"{path / name} is missing; {_MEND}")
-        with (path / name).open("rb") as stream:
-            if hash_stream(stream, "sha256").hexdigest() != sha256:
-                raise Fault(f"{path / name} is damaged: it has the wrong hash; {_MEND}")
+        if sha256_of(path / name) != sha256:
+            raise Fault(f"{path / name} is damaged: it has the wrong hash; {_MEND}")
     wheels = tuple(str((path / name).resolve()) for name in build_tools)
     return session.amended(no_index=True, find_links=wheels, exclude_newer=None)
 

@@ -1,9 +1,10 @@
 """Tells the files that gpuresolve wrote into a folder from those that a user has since put under the same names."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+
+from gpuresolve.util.hashes import sha256_of
 
 _ARCHIVES = (".whl", ".conda", ".tar.bz2", ".tar.gz", ".tgz", ".zip")
 _FOR_PIP = re.compile(rb"(--no-index\n(--find-links \S+\n|\S+==\S+ --hash=sha256:\w+\n)*)?")
@@ -39,11 +40,7 @@ class Ownership:
         # An archive that no record names was fetched by a run that was interrupted before it wrote its locks.
         if not name.endswith(_ARCHIVES) or PurePosixPath(name).name.encode() not in self._records:
             return True
-        digest = hashlib.sha256()
-        with (self._folder / name).open("rb") as stream:
-            while chunk := stream.read(1 << 20):
-                digest.update(chunk)
-        return digest.hexdigest().encode() in self._records
+        return sha256_of(self._folder / name).encode() in self._records
 
 
 def _is_lock(name: str) -> bool:

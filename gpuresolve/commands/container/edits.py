@@ -12,8 +12,8 @@ from pathlib import Path
 from gpuresolve.commands.container.options import ROOT, ImageOptions
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import check_format, read_text
-from gpuresolve.util.schema import decode, encode
+from gpuresolve.util.files import read_text
+from gpuresolve.util.schema import decode_stored, encode
 
 FORMAT = 1
 _RECORD = re.compile(r"^# gpuresolve-recipe (.*)\n", re.MULTILINE)
@@ -65,8 +65,7 @@ class EarlierRecipe:
             document = json.loads(line[1])
         except (ValueError, RecursionError) as error:
             raise BadInput(f"{path}: the gpuresolve-recipe line is not valid JSON; mend or delete it") from error
-        check_format(document.get("format") if isinstance(document, dict) else None, FORMAT, path)
-        record = decode(Record, document, path)
+        record = decode_stored(Record, document, FORMAT, path)
         return cls(path, record, steps, is_damaged or record.sha256 != _digest(text))
 
     def save_copy(self) -> Path:

@@ -10,7 +10,7 @@ from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.rules.index import ANY_PLATFORM, DIGEST_LENGTH
 from gpuresolve.rules.tags import cpu_name
 from gpuresolve.util.dataclass import dataclass
-from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.hashes import sha256_of
 from gpuresolve.util.urls import local_path
 
 _TAG = re.compile(r"(?:(?:many)?(linux)(?:\d+|_\d+_\d+)?|(win)|(macos)x_\d+_\d+)_(\w+)")
@@ -51,8 +51,7 @@ def releases_by_platform(files: Iterable[RemoteFile]) -> dict[str, list[Release]
         for version, platform in dict.fromkeys(_keys(file.filename)):
             path = local_path(file.url)
             if path and not file.sha256:
-                with path.open("rb") as stream:
-                    file = file._replace(sha256=hash_stream(stream, "sha256").hexdigest())
+                file = file._replace(sha256=sha256_of(path))
             groups.setdefault((version, platform, file.url if path else ""), []).append(file)
     by_platform: dict[str, list[Release]] = {}
     for (version, platform, _), group in sorted(groups.items()):

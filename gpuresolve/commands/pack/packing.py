@@ -14,13 +14,13 @@ from typing import Any
 from gpuresolve.commands.pack.interpreter import BasePython, base_python
 from gpuresolve.commands.pack.relocation import Prefix
 from gpuresolve.commands.pack.tree import PackTree
-from gpuresolve.doctor.findings import listing
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment, locate
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import can_write, make_folder, read_json
 from gpuresolve.util.urls import local_path
+from gpuresolve.util.wording import listing
 
 _FORMATS = {
     **dict.fromkeys((".sqsh", ".sqfs", ".squashfs"), "squashfs"),

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from gpuresolve.commands.project.layout import Project, pinned_python
 from gpuresolve.commands.session import Session
-from gpuresolve.host.targets import OLDEST_PYTHON, choose_targets, names_a_target
+from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python
 from gpuresolve.lock.tables import PROJECT_TOOL
+from gpuresolve.model.pythons import allows_python, with_nearest_pythons
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings, project_settings
 from gpuresolve.model.target import LocalLibrary, Target
@@ -35,7 +35,6 @@ RESOLVING = (
     *("backend", "channel", "local", "allow", "pre", "retarget", "relax", "strict", "exclude_newer", "index_strategy"),
     *("index_url", "extra_index_url", "find_links", "only_binary", "no_binary", "no_index", "no_vendor_indexes"),
 )
-_NEWER_PYTHONS = 8
 _TARGET_LINE = "machine setting "
 
 #: Each target's tag, and the local libraries that were detected or saved with it, which a tag cannot say.
@@ -142,7 +141,7 @@ def _tags(project: Project, session: Session, python: Path | None, default_pytho
             if is_conda and not names_python(alone.settings):
                 tags[re.sub(r"-python\+[^-]+", "", str(target))] = target.local
                 continue
-            if project.requires_python and not _admits(project.requires_python, target.python):
+            if project.requires_python:
                 target = _with_required_python(target, project.requires_python, is_fixed=is_named or bool(python))
             exact = f"python+{target.python}{'t' * target.free_threaded}"
             tags[str(target).replace(f"python+{target.python_minor}", exact)] = target.local
@@ -159,20 +158,11 @@ def _each_machine(session: Session) -> list[Session]:
     return [session.amended(gpu=(name,), driver=settings.driver if is_nvidia[name] else None) for name in gpus]
 
 
-def _admits(specifier: SpecifierSet, python: Version) -> bool:
-    """A version with no patch release is admitted if some patch release is."""
-    return any(specifier.contains(f"{python}{patch}") for patch in ["", *[".99"] * (len(python.release) == 2)])
-
-
 def _with_required_python(target: Target, specifier: SpecifierSet, *, is_fixed: bool) -> Target:
-    own = target.python.minor
-    minors = sorted(range(OLDEST_PYTHON.minor, own + _NEWER_PYTHONS), key=lambda minor: (abs(minor - own), -minor))
-    nearest = next((version for minor in minors if _admits(specifier, version := Version(f"3.{minor}"))), None)
-    if is_fixed or nearest is None:
-        raise BadInput(
-            f"the project needs Python {specifier}, and {target} has {target.python}; name one with --python"
-        )
-    return replace(target, python=nearest, free_threaded=False)
+    for candidate in [target] if is_fixed else with_nearest_pythons(target):
+        if allows_python(specifier, candidate.python):
+            return candidate
+    raise BadInput(f"the project needs Python {specifier}, and {target} has {target.python}; name one with --python")
 
 
 def _python_field(tag: str) -> str | None:

@@ -10,7 +10,7 @@ from packaging.version import Version
 from gpuresolve.compat.gpu_use import has_gpu_name, needs_torch
 from gpuresolve.compat.incompatibilities import Incompatibility, MissingTorchSymbols
 from gpuresolve.compat.policy import Policy
-from gpuresolve.doctor.findings import Finding, error_if, listing
+from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.locks.facts import Facts
 from gpuresolve.doctor.locks.selection import Selection
 from gpuresolve.fetch.session import Session
@@ -21,6 +21,7 @@ from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.util.errors import Cause
+from gpuresolve.util.wording import listing
 
 _LEADING_ROLES = ("framework", "extension", "binding")
 _MAX_NAMES = 6

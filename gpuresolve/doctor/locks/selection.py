@@ -1,17 +1,12 @@
 """What a lock would install on one target."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
+from collections.abc import Iterable
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.pythons import with_nearest_pythons
 from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
-
-_NEWER_PYTHONS = 8
 
 
 @dataclass(frozen=True)
@@ -42,18 +37,6 @@ class Selection:
     unselected: tuple[tuple[str, frozenset[str]], ...] = ()
 
 
-def with_pythons(target: Target, choices: Choices) -> Iterator[Target]:
-    """The target, and then with each other Python, nearest first, unless the user named one."""
-    yield target
-    own = target.python.minor
-    minors = () if choices.names_python else range(7, own + _NEWER_PYTHONS)
-    for minor in sorted(minors, key=lambda minor: (abs(minor - own), -minor))[1:]:
-        yield replace(target, python=Version(f"3.{minor}"), free_threaded=False)
-
-
-def first_supported(targets: Iterable[Target], requires_python: SpecifierSet) -> Target | None:
-    for target in targets:
-        patches = [target.python] if len(target.python.release) > 2 else [target.python, Version(f"{target.python}.99")]
-        if any(requires_python.contains(patch, prereleases=True) for patch in patches):
-            return target
-    return None
+def with_pythons(target: Target, choices: Choices) -> Iterable[Target]:
+    """The target with each Python that the lock may be installed for, the nearest first."""
+    return [target] if choices.names_python else with_nearest_pythons(target)

@@ -12,10 +12,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.doctor.locks.selection import Choices, Selection, first_supported, with_pythons
+from gpuresolve.doctor.locks.selection import Choices, Selection, with_pythons
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.model.plan import Package
 from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.pythons import allows_python
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import file_name
 from gpuresolve.requirements.uv_project import PYPROJECT, default_groups
@@ -61,7 +62,8 @@ class UvLock:
 
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
         requires_python = SpecifierSet(self._document.get("requires-python", ""))
-        supported = first_supported(with_pythons(self._with_pinned_python(target, choices), choices), requires_python)
+        candidates = with_pythons(self._with_pinned_python(target, choices), choices)
+        supported = next((option for option in candidates if allows_python(requires_python, option.python)), None)
         if supported is None:
             yield Selection(target, unsupported=f"it requires Python {requires_python}")
             return

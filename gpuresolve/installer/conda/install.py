@@ -26,6 +26,7 @@ from gpuresolve.installer.transaction import REMEDY, Transaction, is_within, rea
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.wording import counted
 
 
 def check_host() -> None:
@@ -130,7 +131,7 @@ def _changing(
     unlinked, linked = [present[name] for name in sorted(leaving)], restore(incoming)
     try:
         with transaction(prefix) as change:
-            title = f"Linking {len(incoming)} conda package{'s' * (len(incoming) != 1)}"
+            title = f"Linking {counted(len(incoming), 'conda package')}"
             with store.reporter.progress(title, None), writing_to(prefix, REMEDY):
                 (change.new / META).mkdir()
                 stage.link(list(unpacked.values()), python if "python" in staying else None, change.new, prefix, store)

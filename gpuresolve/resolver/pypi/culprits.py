@@ -20,8 +20,8 @@ from gpuresolve.resolver.pypi.refusal import conflict_lines, refuse, refuse_unfi
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable
-from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.wording import listed
 
 #: A part of the request that takes more effort than this is not known to fail.
 _MAX_ATTEMPTS = 2_000

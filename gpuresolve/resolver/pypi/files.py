@@ -14,6 +14,7 @@ from gpuresolve.compat import incompatibilities, unavailable
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
 from gpuresolve.model.platform import wheel_tags
+from gpuresolve.model.pythons import allows_python
 from gpuresolve.model.target import Target
 from gpuresolve.util.lenient import lenient_specifiers
 from gpuresolve.util.timestamps import parse_timestamp
@@ -118,6 +119,4 @@ def _admits(requires_python: str, python: Version) -> bool:
         wanted = lenient_specifiers(requires_python)
     except InvalidSpecifier:
         return True
-    # A target that names no patch release has a current one, so `>=3.9.2` does not shut out 3.9.
-    patches = [python] if len(python.release) > 2 else [python, Version(f"{python}.99")]
-    return any(wanted.contains(patch, prereleases=True) for patch in patches)
+    return allows_python(wanted, python)

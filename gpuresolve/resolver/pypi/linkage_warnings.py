@@ -11,8 +11,8 @@ from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.sonames import required_sonames, supplying
 from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, mismatch
-from gpuresolve.resolver.wording import listed
 from gpuresolve.rules.sonames import parse_soname
+from gpuresolve.util.wording import listed
 
 
 def linkage_warnings(candidate: Candidate, solution: Solution) -> Iterator[str]:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.suggestions import Suggestion
-from gpuresolve.resolver.wording import listed
 from gpuresolve.util.errors import Cause
 from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.wording import listed
 
 
 def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[Cause, ...]:

@@ -20,11 +20,12 @@ from gpuresolve.resolver.pypi.provider import Link
 from gpuresolve.resolver.pypi.solver import Failure, Solver
 from gpuresolve.resolver.pypi.torch_extensions import TorchRequirement, mismatch
 from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, nearest_releases, unsupported, with_runtime
-from gpuresolve.resolver.wording import Exclusion, listed, sentences
+from gpuresolve.resolver.wording import Exclusion, sentences
 from gpuresolve.rules.libraries import LIBRARIES, STACKS
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import Cause, Fault
 from gpuresolve.util.schema import did_you_mean
+from gpuresolve.util.wording import listed
 
 _SAME_FILES = "write the same files, so an environment can hold only one"
 

@@ -20,8 +20,9 @@ from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.source_builds import build_notes, build_warnings
 from gpuresolve.resolver.ranking import all_native
-from gpuresolve.resolver.wording import listed, ptx_warning, savings_note
+from gpuresolve.resolver.wording import ptx_warning, savings_note
 from gpuresolve.util.reporter import size
+from gpuresolve.util.wording import listed
 
 _ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
 
