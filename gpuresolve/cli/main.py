@@ -96,7 +96,7 @@ def main() -> NoReturn:
     # A scheduler ends a job with SIGTERM; treating it like Ctrl-C lets an install roll back.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Most objects live until the process ends, so frequent garbage collection would only cost time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     code = run(sys.argv[1:])
     if code == 130:
         # Threads that wait on a stalled server would otherwise hold the exit up.

@@ -45,18 +45,45 @@ def _frozen_dataclass(cls: Any, eq: bool, kw_only: bool) -> Any:
 
 
 class _LazyInit:
-    """Replaces itself with the `__init__` that `dataclasses` writes for a class with the same fields."""
+    """Replaces itself with the class's `__init__` when that is first looked up."""
 
     def __init__(self, cls: Any) -> None:
         self._cls = cls
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        cls = self._cls
-        fields = [(field.name, field.type, field) for field in dataclasses.fields(cls)]
-        members = {key: getattr(cls, key) for key in ("__doc__", "__module__", "__post_init__") if hasattr(cls, key)}
-        model = dataclasses.make_dataclass(cls.__name__, fields, namespace=members, repr=False, eq=False, frozen=True)
-        cls.__init__ = init = vars(model)["__init__"]
+        self._cls.__init__ = init = _compile_init(self._cls)
         return init.__get__(instance, owner)
+
+
+class _FromFactory:
+    """The default of a parameter whose field has a `default_factory`."""
+
+    def __repr__(self) -> str:
+        return "<factory>"
+
+
+def _compile_init(cls: Any) -> Any:
+    fields = dataclasses.fields(cls)
+    scope: dict[str, Any] = {"_set": object.__setattr__, "_from_factory": _FromFactory()}
+    positional: list[str] = []
+    keywords, body = ["*"], []
+    for field in fields:
+        name = parameter = value = field.name
+        if field.default_factory is not dataclasses.MISSING:
+            scope[f"_new_{name}"] = field.default_factory
+            parameter, value = f"{name}=_from_factory", f"_new_{name}() if {name} is _from_factory else {name}"
+        elif field.default is not dataclasses.MISSING:
+            scope[f"_default_{name}"] = field.default
+            parameter = f"{name}=_default_{name}"
+        (keywords if field.kw_only else positional).append(parameter)
+        body.append(f"_set(self, {name!r}, {value})")
+    body.append("self.__post_init__()" if hasattr(cls, "__post_init__") else "pass")
+    parameters = positional + keywords if len(keywords) > 1 else positional
+    exec(f"def __init__(self, {', '.join(parameters)}): {'; '.join(body)}", scope)
+    init = scope["__init__"]
+    init.__qualname__ = f"{cls.__qualname__}.__init__"
+    init.__annotations__ = {field.name: field.type for field in fields} | {"return": None}
+    return init
 
 
 def _repr(self: Any) -> str:

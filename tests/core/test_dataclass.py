@@ -35,7 +35,9 @@ def test_values_are_compared_hashed_and_shown_by_their_fields(dataclass):
 
 
 def test_the_signature_is_there_before_the_first_instance(dataclass):
-    assert inspect.signature(wheel_class(dataclass)) == inspect.signature(wheel_class(dataclasses.dataclass))
+    assert str(inspect.signature(wheel_class(dataclass))) == (
+        "(name: str, size: int = 0, tags: tuple = <factory>, url: str = '') -> None"
+    )
 
 
 def test_mistakes_are_refused(dataclass):
