@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import groupby
 from operator import or_
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,8 @@ class Contents:
     #: What a bundle holds beside its environments, such as `gpuresolve` or `Python 3.12`.
     carried: frozenset[str] = frozenset()
 
-    def __or__(self, other: "Contents") -> "Contents":
-        return Contents(**{name: value | getattr(other, name) for name, value in vars(self).items()})
+    def __or__(self, more: "Contents") -> "Contents":
+        return Contents(**{name: value | getattr(more, name) for name, value in vars(self).items()})
 
     @classmethod
     def of_plan(cls, plan: Plan) -> "Contents":
@@ -55,10 +56,6 @@ class Contents:
             requested |= {name} if package.requested else set()
         names = frozenset(requested or (pin.name for pin in pins))
         return cls(frozenset(pins), names, frozenset(map(str, plan.targets)))
-
-    @classmethod
-    def of_lock(cls, path: Path, rules: Rules) -> "Contents":
-        return cls.of_loaded(Lock.load(path), rules)
 
     @classmethod
     def of_loaded(cls, lock: Lock, rules: Rules) -> "Contents":
@@ -135,7 +132,9 @@ class Changes:
 
 
 def compare(old: Contents, new: Contents) -> Changes:
-    before, after = _by_name(old.pins), _by_name(new.pins)
+    before, after = (
+        {name: tuple(pins) for name, pins in groupby(sorted(side.pins), lambda pin: pin.name)} for side in (old, new)
+    )
     changes = [Change(name, before.get(name, ()), after.get(name, ())) for name in sorted(before.keys() | after.keys())]
     return Changes(
         added=tuple(change for change in changes if not change.old),
@@ -152,13 +151,6 @@ def compare(old: Contents, new: Contents) -> Changes:
 def _all_requested(pins: Iterable[Pin]) -> Contents:
     unique = frozenset(pins)
     return Contents(unique, frozenset(pin.name for pin in unique))
-
-
-def _by_name(pins: Iterable[Pin]) -> dict[str, tuple[Pin, ...]]:
-    grouped: dict[str, tuple[Pin, ...]] = {}
-    for pin in sorted(pins):
-        grouped[pin.name] = (*grouped.get(pin.name, ()), pin)
-    return grouped
 
 
 def _listed(pins: Iterable[Pin]) -> str:

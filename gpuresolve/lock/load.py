@@ -2,8 +2,7 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 
 from packaging import pylock
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
-from gpuresolve.lock.checks import with_checks
+from gpuresolve.lock.side_tables import with_side_tables
 from gpuresolve.lock.tables import (
     FORMAT,
     PROJECT_FORMAT,
@@ -22,19 +21,20 @@ from gpuresolve.lock.tables import (
     CondaEntry,
     Entry,
     Header,
-    Notes,
+    PackageTable,
     ProjectTable,
+    entry_fields,
     url_of,
 )
-from gpuresolve.lock.variables import with_variables
 from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.tags import parse_target
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import check_format, read_toml
+from gpuresolve.util.files import read_toml
 from gpuresolve.util.hashes import stated_hashes
-from gpuresolve.util.schema import decode
+from gpuresolve.util.lenient import version_or_none
+from gpuresolve.util.schema import decode, decode_stored
 
 Source = pylock.PackageVcs | pylock.PackageDirectory | pylock.PackageArchive | pylock.PackageWheel | pylock.PackageSdist
 
@@ -55,23 +55,18 @@ class Lock:
         if "lock-version" not in document:
             raise BadInput(f"{path} is not a pylock.toml: it has no lock-version")
         # Checked first, since a later format may follow a later version of the standard.
-        ours = decode(dict[str, Any], document.get("tool", {}), path, "tool").get(TOOL)
-        if ours is not None:
-            check_format(decode(dict[str, Any], ours, path, f"tool.{TOOL}").get("format"), FORMAT, path)
+        table = decode(dict[str, Any], document.get("tool", {}), path, "tool").get(TOOL)
+        header = None if table is None else decode_stored(Header, table, FORMAT, path, f"tool.{TOOL}")
         try:
-            standard = pylock.Pylock.from_dict(document)
+            return cls(path, pylock.Pylock.from_dict(document), header)
         except pylock.PylockValidationError as error:
             raise BadInput(f"{path} is not a valid lock: {error}") from error
-        return cls(path, standard, None if ours is None else decode(Header, ours, path, f"tool.{TOOL}"))
 
     @property
     def project(self) -> ProjectTable | None:
         """What `gpuresolve lock` remembered, if it wrote this lock."""
-        key, table = f"tool.{PROJECT_TOOL}", (self.standard.tool or {}).get(PROJECT_TOOL)
-        if table is None:
-            return None
-        check_format(decode(dict[str, Any], table, self.path, key).get("format"), PROJECT_FORMAT, self.path)
-        return decode(ProjectTable, table, self.path, key)
+        table, key = (self.standard.tool or {}).get(PROJECT_TOOL), f"tool.{PROJECT_TOOL}"
+        return None if table is None else decode_stored(ProjectTable, table, PROJECT_FORMAT, self.path, key)
 
     @property
     def extras(self) -> tuple[str, ...]:
@@ -99,12 +94,12 @@ class Lock:
         with_groups = set(map(canonicalize_name, self.groups if groups is None else groups))
         members: list[list[pylock.Package]] = [[] for _ in self.header.environments]
         for entry in (*self.standard.packages, *self._alternatives()):
-            notes = self._notes(entry)
-            if not notes.environments or not all(0 <= position < len(members) for position in notes.environments):
+            table = self._package_table(entry)
+            if not table.environments or not all(0 <= position < len(members) for position in table.environments):
                 raise BadInput(f"{self.path}: {entry.name} belongs to none of the lock's environments; lock again")
-            is_optional = notes.extras or notes.groups
-            if not is_optional or with_extras.intersection(notes.extras) or with_groups.intersection(notes.groups):
-                for position in notes.environments:
+            is_optional = table.extras or table.groups
+            if not is_optional or with_extras.intersection(table.extras) or with_groups.intersection(table.groups):
+                for position in table.environments:
                     members[position].append(entry)
         return [
             Lock(self.path, replace(self.standard, packages=packages), Header(format=1, **vars(table)))
@@ -119,8 +114,8 @@ class Lock:
         except pylock.PylockValidationError as error:
             raise BadInput(f"{self.path}: tool.{TOOL}.alternatives: {error}") from error
 
-    def _notes(self, entry: pylock.Package) -> Notes:
-        return decode(Notes, (entry.tool or {}).get(TOOL, {}), self.path, f"packages.{entry.name}.tool.{TOOL}")
+    def _package_table(self, entry: pylock.Package) -> PackageTable:
+        return decode(PackageTable, (entry.tool or {}).get(TOOL, {}), self.path, f"packages.{entry.name}.tool.{TOOL}")
 
     def plan(self, rules: Rules) -> Plan:
         """The plan that gpuresolve wrote, which has one source for each package. See also `environments`."""
@@ -136,31 +131,30 @@ class Lock:
             *map(self._conda_package, header.conda),
             *(self.package(entry, _only_source(entry)) for entry in self.standard.packages),
             *(
-                Package(**_common(entry), source="local", local=entry.library, record=entry.record)
+                Package(**entry_fields(entry), source="local", local=entry.library, record=entry.record)
                 for entry in header.local
             ),
         )
         plan = Plan(
             targets, header.runtime, packages, header.requirements, allowed=header.allowed, partial=header.partial
         )
-        tools = self.standard.tool or {}
-        return with_variables(with_checks(plan, tools, self.path), tools, self.path)
+        return with_side_tables(plan, self.standard.tool or {}, self.path)
 
     def package(self, entry: pylock.Package, source: Source) -> Package:
-        notes = self._notes(entry)
+        table = self._package_table(entry)
         file, direct = self._origin(entry, source)
         return Package(
             name=entry.name,
-            version=str(entry.version or notes.version or "0"),
-            variant=notes.variant,
+            version=str(entry.version or table.version or "0"),
+            variant=table.variant,
             file=file,
             index=entry.index,
             direct=direct,
-            build=notes.build,
+            build=table.build,
             dependencies=tuple(
                 str(dependency["name"]) for dependency in entry.dependencies or () if "name" in dependency
             ),
-            requested=notes.requested,
+            requested=table.requested,
         )
 
     def _origin(self, entry: pylock.Package, source: Source) -> tuple[Artifact | None, DirectSource | None]:
@@ -182,7 +176,7 @@ class Lock:
         url = url_of(entry.url, entry.path, self.path.parent.resolve())
         hashes = {"sha256": entry.sha256, "md5": entry.record.get("md5", "")}
         file = self._artifact(entry.filename, url, hashes, entry.size)
-        return Package(**_common(entry), source="conda", file=file, index=entry.channel, record=entry.record)
+        return Package(**entry_fields(entry), source="conda", file=file, index=entry.channel, record=entry.record)
 
     def _artifact(self, filename: str, url: str, hashes: Mapping[str, str], size: int | None) -> Artifact:
         if not re.fullmatch(r"[^./\\\x00][^/\\\x00]*", filename):
@@ -198,19 +192,18 @@ def locked_versions(path: Path) -> dict[str, Version]:
 
 
 def versions_in(lock: Lock) -> dict[str, Version]:
-    """One environment's versions by canonical name, but for conda's that Python cannot spell (`2024z`)."""
-    versions: dict[str, Version] = {}
-    for entry in (*lock.header.conda, *lock.header.local) if lock.header else ():
-        with suppress(InvalidVersion):
-            versions[canonicalize_name(entry.name)] = Version(entry.version)
-    return versions | {entry.name: entry.version for entry in lock.standard.packages if entry.version}
+    """The versions of one environment, by canonical name."""
+    entries = (*lock.header.conda, *lock.header.local) if lock.header else ()
+    return versions_of(entries) | {entry.name: entry.version for entry in lock.standard.packages if entry.version}
+
+
+def versions_of(packages: Iterable[Package | Entry]) -> dict[str, Version]:
+    """By canonical name. A conda version that is not valid in Python, such as `2024z`, is left out."""
+    versions = ((package.name, version_or_none(package.version)) for package in packages)
+    return {canonicalize_name(name): version for name, version in versions if version}
 
 
 def _only_source(entry: pylock.Package) -> Source:
     source = entry.vcs or entry.directory or entry.archive or (entry.wheels[0] if entry.wheels else entry.sdist)
     assert source
     return source
-
-
-def _common(entry: Entry) -> dict[str, Any]:
-    return {name: getattr(entry, name) for name in ("name", "version", "requested", "variant", "build", "dependencies")}

@@ -1,9 +1,8 @@
 """Tells from the variant index alone whether a node could run newer frameworks than the lock's targets could."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.lock.validate import library_in
@@ -12,6 +11,7 @@ from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.rules.index import Record, VariantIndex
 from gpuresolve.rules.libraries import Library
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.lenient import version_or_none
 from gpuresolve.util.wording import listed
 
 
@@ -19,37 +19,30 @@ def newer_builds_hint(locked: Plan, node: Sequence[Target], index: VariantIndex,
     """A release that fits the lock's own targets too is not mentioned: whoever made the lock may have pinned it."""
     if tuple(node) == tuple(locked.targets) or not kinds_in(locked.targets):
         return None
-    if not (newer := list(_newer_releases(locked, node, index, rules))):
-        return None
-    return (
-        f"this machine can run {listed(newer)}, which the lock's targets could not; "
-        "locking again for this machine with --upgrade may bring that"
-    )
-
-
-def _newer_releases(locked: Plan, node: Sequence[Target], index: VariantIndex, rules: Rules) -> Iterator[str]:
+    newer = []
     for package in locked.packages:
         _, library = library_in(package, rules) or (None, None)
-        if library and library.role == "framework" and package.build and package.build.runtime:
+        if library and library.role == "framework":
             records = _newer_records(package, node[0].platform, index)
             here, there = (_newest_that_fits(records, targets, library, rules) for targets in (node, locked.targets))
             if here and (there is None or here > there):
-                yield f"{package.name} {here}"
+                newer.append(f"{package.name} {here}")
+    advice = "locking again for this machine with --upgrade may bring that"
+    return f"this machine can run {listed(newer)}, which the lock's targets could not; {advice}" if newer else None
 
 
 def _newer_records(package: Package, platform: str, index: VariantIndex) -> list[Record]:
-    """Those of later final releases, built for the same vendor's GPUs."""
-    assert package.build and package.build.runtime
-    with suppress(InvalidVersion):
-        locked = Version(Version(package.version).public)
-        return [
-            record
-            for record in index.records(package.name, "conda" if package.record else "wheel")
-            if record.platform == platform and not record.version.is_prerelease
-            if Version(record.version.public) > locked
-            if (runtime := record.build.runtime) and runtime.is_gpu and runtime.kind == package.build.runtime.kind
-        ]
-    return []
+    """The records of later final releases that are built for the same vendor's GPUs."""
+    version, own = version_or_none(package.version), package.build and package.build.runtime
+    if not (version and own and own.is_gpu):
+        return []
+    return [
+        record
+        for record in index.records(package.name, "conda" if package.record else "wheel")
+        if record.platform == platform and not record.version.is_prerelease
+        if Version(record.version.public) > Version(version.public)
+        if record.build.runtime and record.build.runtime.kind == own.kind
+    ]
 
 
 def _newest_that_fits(

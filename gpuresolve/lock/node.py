@@ -6,10 +6,9 @@ from pathlib import Path
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.targets import choose_targets, names_a_target
-from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target, gpus_in, kinds_in
+from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -21,7 +20,7 @@ class Node:
     #: An existing environment, a tag or `--python` sets the Python version for wheels.
     fixes_python: bool
     #: `--python` was given. Nothing else sets the version for a conda lock, which brings its own Python.
-    asks_python: bool
+    has_python_flag: bool
 
     @classmethod
     def find(cls, session: Session, python: Path | None) -> "Node":
@@ -40,37 +39,18 @@ class Node:
     @property
     def sees_gpu(self) -> bool:
         """A login node or an image may well have a driver or ROCm and no GPU."""
-        return any(has_gpu(target) or (self.named and target.runtimes) for target in self.targets)
+        return any(target.gpus or (self.named and target.runtimes) for target in self.targets)
 
     def targets_for(self, plan: Plan, *, cpu: bool) -> tuple[Target, ...]:
         """What to check a locked plan against. Whatever this node leaves open is taken from the lock."""
         targets = self.targets
-        if not (self.asks_python if has_conda_part(plan) else self.fixes_python):
+        if not (self.has_python_flag if has_conda_part(plan) else self.fixes_python):
             targets = tuple(with_python_of(plan.targets[0], target) for target in targets)
         if cpu:
             return tuple(map(Target.without_gpus, targets))
         if self.sees_gpu:
             return targets
         return tuple(dict.fromkeys(map(targets[0].with_gpus_of, plan.targets)))
-
-
-def distance(plan: Plan, node: Node, settings: Settings) -> tuple[bool, ...]:
-    """Sorts the environments of a lock for a node, so that the one made for the most similar machine comes first."""
-    made, target, runtime = plan.targets[0], node.targets[0], settings.runtime
-    kinds = kinds_in(node.targets) if node.sees_gpu and not settings.cpu else []
-    if runtime and runtime != CPU:
-        kinds = [runtime.kind]
-    has_other_python = made.python_minor != target.python_minor
-    return (
-        made.platform != target.platform,
-        bool(made.musl) != bool(target.musl),
-        has_other_python and node.fixes_python,
-        kinds_in(plan.targets) != kinds,
-        bool(runtime and plan.runtime and not plan.runtime.agrees(runtime)),
-        not set(gpus_in(node.targets)) <= set(gpus_in(plan.targets)),
-        gpu_tag(target) not in map(gpu_tag, plan.targets),
-        has_other_python,
-    )
 
 
 def _this_machine(session: Session, python: Path | None) -> Target:
@@ -88,16 +68,12 @@ def has_conda_part(plan: Plan) -> bool:
     return any(package.record is not None for package in plan.packages)
 
 
-def has_gpu(target: Target) -> bool:
-    return bool(target.gpus)
-
-
 def gpu_tag(target: Target) -> str:
     """The part of the tag that describes the GPUs. As a `--target`, it leaves the rest to the host."""
     return str(target).removeprefix(str(target.without_gpus())).removeprefix("-")
 
 
-def with_python_of(made: Target, target: Target) -> Target:
-    if made.python_minor == target.python_minor:
+def with_python_of(source: Target, target: Target) -> Target:
+    if source.python_minor == target.python_minor:
         return target
-    return replace(target, python=made.python, free_threaded=made.free_threaded)
+    return replace(target, python=source.python, free_threaded=source.free_threaded)

@@ -8,6 +8,7 @@ from typing import Any
 from packaging.version import Version
 
 from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.plan import Package
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.urls import local_path
@@ -21,7 +22,7 @@ PROJECT_FORMAT = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Notes:
+class PackageTable:
     """`[packages.tool.gpuresolve]`."""
 
     #: Of a folder or a repository, for which the standard forbids its own `version` key.
@@ -38,7 +39,7 @@ class Notes:
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """A package that the standard has no place for."""
+    """A conda package or a local library, for which the standard has no place."""
 
     name: str
     version: str
@@ -124,7 +125,13 @@ class ProjectTable:
     summary: tuple[str, ...] = ()
 
 
-def place_of(url: str, folder: Path) -> dict[str, Any]:
+def entry_fields(source: Package | Entry) -> dict[str, Any]:
+    """The fields that a `Package` and an `Entry` have in common, to make one from the other."""
+    values = {name: getattr(source, name) for name in ("name", "version", "requested", "variant", "build")}
+    return values | {"dependencies": tuple(sorted(source.dependencies))}
+
+
+def location_keys(url: str, folder: Path) -> dict[str, Any]:
     """The `url` or `path` key for a lock in `folder`. A relative path lets the two be moved together."""
     path = local_path(url)
     return (
@@ -133,7 +140,7 @@ def place_of(url: str, folder: Path) -> dict[str, Any]:
 
 
 def url_of(url: str | None, path: str | None, folder: Path) -> str:
-    """The inverse of `place_of`. Given both, the path counts while the file is there."""
+    """The inverse of `location_keys`. Given both, the path counts while the file is there."""
     if path and (not url or os.path.exists(folder / path)):
         return Path(os.path.normpath(folder / path)).as_uri()
     assert url

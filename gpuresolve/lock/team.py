@@ -10,10 +10,15 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any
 
-from gpuresolve.lock.checks import checks_table
 from gpuresolve.lock.tables import FORMAT, TOOL, Header
-from gpuresolve.lock.variables import variables_table
-from gpuresolve.lock.write import environment_table, lock_document, package_table, platform_marker, publishable
+from gpuresolve.lock.write import (
+    environment_table,
+    lock_document,
+    package_table,
+    platform_marker,
+    publishable,
+    single_document,
+)
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
@@ -57,7 +62,7 @@ def team_document(
 ) -> dict[str, Any]:
     """The lock as TOML data. It has format 1 unless there are several environments, extras or groups."""
     if len(environments) == 1 and not declared:
-        return dict(publishable(lock_document(environments[0].plan, folder, settings)))
+        return single_document(environments[0].plan, folder, settings)
     folder, plans = folder.resolve(), [environment.plan for environment in environments]
     markers = [environment_marker(plan.targets[0]) for plan in plans]
     visible = {markers.index(marker): marker for marker in markers}
@@ -80,18 +85,14 @@ def team_document(
         alternatives=tuple(alternatives),
     )
     minors = [plan.targets[0].python.minor for plan in plans]
-    document = {
-        "lock-version": "1.0",
+    scope = {
         "environments": list(visible.values()),
         "requires-python": f">=3.{min(minors)},<3.{max(minors) + 1}",
         "extras": list(declared.extras) or None,
         "dependency-groups": list(declared.groups) or None,
         "default-groups": list(default_groups) or None,
-        "created-by": TOOL,
-        "packages": packages,
-        "tool": {TOOL: {"format": FORMAT} | encode(header), **checks_table(plans), **variables_table(plans)},
     }
-    return dict(publishable(document))
+    return lock_document(scope, packages, header, plans)
 
 
 def environment_marker(target: Target) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from packaging.tags import parse_tag
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.driver_jit import capped_compilers
@@ -24,6 +24,7 @@ from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import MPIS
 from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.lenient import version_or_none
 
 MAX_CAUSES = 6
 
@@ -79,11 +80,11 @@ def gpus_of(targets: Iterable[Target]) -> str:
     return " and ".join(lists or runtimes) or "no GPU"
 
 
-def _platform_mismatch(made: Target, target: Target) -> tuple[str, str] | None:
-    if made.platform != target.platform:
-        return made.platform, target.platform
-    if made.python_minor != target.python_minor:
-        return f"python+{made.python_minor}", f"python+{target.python_minor}"
+def _platform_mismatch(locked: Target, target: Target) -> tuple[str, str] | None:
+    if locked.platform != target.platform:
+        return locked.platform, target.platform
+    if locked.python_minor != target.python_minor:
+        return f"python+{locked.python_minor}", f"python+{target.python_minor}"
     return None
 
 
@@ -133,7 +134,7 @@ def _conda_libc(package: Package, target: Target) -> Iterator[Incompatibility]:
 def _gpu_incompatibilities(
     package: Package, library: Library | None, plan: Plan, target: Target, rules: Rules
 ) -> Iterator[Incompatibility]:
-    locked_gfx = {gfx for made in plan.targets for gfx in made.gfx}
+    locked_gfx = {gfx for locked in plan.targets for gfx in locked.gfx}
     if any(re.search(rf"-gfx{re.escape(gfx)}\b", package.name) for gfx in locked_gfx):
         # One of a set of packages that each hold the code for one AMD GPU: only the set can cover a node.
         held = f"the lock has device packages for {gpus_of(plan.targets)}"
@@ -151,15 +152,8 @@ def _gpu_incompatibilities(
         is_part = package.record or (library and not package.gpu_is_optional)
         if is_part or build.runtime.kind != plan.runtime.kind:
             return
-    version = _version(package.local.version if package.local else package.version)
+    version = version_or_none(package.local.version if package.local else package.version)
     yield from incompatibilities_of(build, target, rules, library=library, version=version)
-
-
-def _version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
 
 
 def _libc(target: Target) -> str:
@@ -167,14 +161,14 @@ def _libc(target: Target) -> str:
     return next((f"{name}+{version}" for name, version in fields.items() if version), target.platform)
 
 
-def _mismatch(reason: Incompatibility, made: Sequence[Target], target: Target) -> tuple[str, str]:
+def _mismatch(reason: Incompatibility, locked: Sequence[Target], target: Target) -> tuple[str, str]:
     def named(values: Iterable[object]) -> str:
-        return " and ".join(dict.fromkeys(str(value) for value in values if value)) or gpus_of(made)
+        return " and ".join(dict.fromkeys(str(value) for value in values if value)) or gpus_of(locked)
 
     if isinstance(reason, WrongWheelTags | incompatibilities.GlibcTooOld | incompatibilities.NeedsGlibc):
-        return named(map(_libc, made)), _libc(target)
+        return named(map(_libc, locked)), _libc(target)
     if isinstance(reason, incompatibilities.DriverTooOld):
-        return named(f"driver+{target.driver}" if target.driver else target.cuda for target in made), reason.blocker
+        return named(f"driver+{target.driver}" if target.driver else target.cuda for target in locked), reason.blocker
     if isinstance(reason, incompatibilities.NeedsSystemRocm):
         return str(reason.needed), str(target.rocm or "no ROCm")
-    return gpus_of(made), gpus_of([target])
+    return gpus_of(locked), gpus_of([target])

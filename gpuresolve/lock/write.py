@@ -11,9 +11,17 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
-from gpuresolve.lock.checks import checks_table
-from gpuresolve.lock.tables import TOOL, CondaEntry, EnvironmentTable, Header, LocalEntry, Notes, place_of
-from gpuresolve.lock.variables import variables_table
+from gpuresolve.lock.side_tables import side_tables
+from gpuresolve.lock.tables import (
+    TOOL,
+    CondaEntry,
+    EnvironmentTable,
+    Header,
+    LocalEntry,
+    PackageTable,
+    entry_fields,
+    location_keys,
+)
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
@@ -61,21 +69,24 @@ def with_hashes(plan: Plan, session: Session) -> Plan:
 
 def lock_text(plan: Plan, folder: Path, settings: Settings) -> str:
     """The lock of a plan whose files all have hashes, with local files given relative to `folder`."""
-    return tomli_w.dumps(publishable(lock_document(plan, folder, settings)))
+    return tomli_w.dumps(single_document(plan, folder, settings))
 
 
-def lock_document(plan: Plan, folder: Path, settings: Settings) -> dict[str, Any]:
-    """A lock of format 1."""
+def single_document(plan: Plan, folder: Path, settings: Settings) -> dict[str, Any]:
+    """A lock of format 1, which holds one environment, as TOML data."""
     folder, target = folder.resolve(), plan.targets[0]
     header = Header(format=1, **vars(environment_table(plan, folder, settings)))
-    return {
-        "lock-version": "1.0",
-        "environments": [platform_marker(target)],
-        "requires-python": f"=={target.python.major}.{target.python.minor}.*",
-        "created-by": TOOL,
-        "packages": [package_table(package, folder) for package in _by_name(plan) if package.source == "index"],
-        "tool": {TOOL: {"format": header.format} | encode(header), **checks_table([plan]), **variables_table([plan])},
-    }
+    packages = [package_table(package, folder) for package in _by_name(plan) if package.source == "index"]
+    scope = {"environments": [platform_marker(target)], "requires-python": f"==3.{target.python.minor}.*"}
+    return lock_document(scope, packages, header, [plan])
+
+
+def lock_document(
+    scope: Mapping[str, Any], packages: list[dict[str, Any]], header: Header, plans: Sequence[Plan]
+) -> dict[str, Any]:
+    """`scope` holds the standard's keys that say where the lock applies, such as `environments`."""
+    tools = {TOOL: {"format": header.format} | encode(header), **side_tables(plans)}
+    return dict(publishable({"lock-version": "1.0", **scope, "created-by": TOOL, "packages": packages, "tool": tools}))
 
 
 def _by_name(plan: Plan) -> list[Package]:
@@ -93,7 +104,7 @@ def environment_table(plan: Plan, folder: Path, settings: Settings) -> Environme
         requirements=plan.requirements,
         allowed=tuple(sorted(plan.allowed)),
         local=tuple(
-            LocalEntry(**_common(package), library=package.local, record=_record(package))
+            LocalEntry(**entry_fields(package), library=package.local, record=_record(package))
             for package in packages
             if package.local
         ),
@@ -106,17 +117,12 @@ def platform_marker(target: Target) -> str:
     return " and ".join(f"{key} == '{values[key]}'" for key in ("sys_platform", "platform_machine"))
 
 
-def _common(package: Package) -> dict[str, Any]:
-    names = ("name", "version", "requested", "variant", "build")
-    return {name: getattr(package, name) for name in names} | {"dependencies": tuple(sorted(package.dependencies))}
-
-
 def _conda_entry(package: Package, folder: Path) -> CondaEntry:
     file = package.file
     assert file and file.sha256
     return CondaEntry(
-        **_common(package),
-        **place_of(file.url, folder),
+        **entry_fields(package),
+        **location_keys(file.url, folder),
         filename=file.filename,
         sha256=file.sha256,
         size=file.size,
@@ -137,7 +143,7 @@ def _remote(index: str | None) -> str | None:
 def package_table(package: Package, folder: Path) -> dict[str, Any]:
     tree_version = None if package.file else Version(package.version)
     notes = encode(
-        Notes(version=tree_version, requested=package.requested, variant=package.variant, build=package.build)
+        PackageTable(version=tree_version, requested=package.requested, variant=package.variant, build=package.build)
     )
     return {
         "name": canonicalize_name(package.name),
@@ -153,15 +159,17 @@ def _source(package: Package, folder: Path) -> dict[str, Any]:
     direct, file = package.direct, package.file
     if direct and direct.kind == "git":
         pinned = {"requested-revision": direct.revision, "commit-id": direct.commit}
-        return {"vcs": {"type": "git", **place_of(direct.url, folder), **pinned, "subdirectory": direct.subdirectory}}
+        return {
+            "vcs": {"type": "git", **location_keys(direct.url, folder), **pinned, "subdirectory": direct.subdirectory}
+        }
     if direct and direct.kind == "directory":
-        place = place_of(direct.url, folder)
+        place = location_keys(direct.url, folder)
         return {"directory": {**place, "editable": direct.editable or None, "subdirectory": direct.subdirectory}}
     if file is None:
         raise BadInput(
             f"{package.name} {package.version} cannot be locked: it is installed here, but has no known file"
         )
-    described = {**place_of(file.url, folder), "size": file.size, "hashes": {"sha256": file.sha256}}
+    described = {**location_keys(file.url, folder), "size": file.size, "hashes": {"sha256": file.sha256}}
     if direct or _is_variant_wheel(file.filename):
         return {"archive": {**described, "subdirectory": direct and direct.subdirectory}}
     named = {"name": file.filename, **described}

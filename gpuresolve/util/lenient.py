@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 T = TypeVar("T")
 
@@ -30,6 +31,14 @@ def lenient_requirement(line: str) -> Requirement:
 def lenient_specifiers(text: str) -> SpecifierSet:
     """Parse a Requires-Python value. Raises `InvalidSpecifier` if no fix-up helps."""
     return _parse(SpecifierSet, text)
+
+
+def version_or_none(text: str) -> Version | None:
+    """None for a version that PEP 440 does not allow, as some of conda's are."""
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
 
 
 def _parse(parse: Callable[[str], T], text: str) -> T:

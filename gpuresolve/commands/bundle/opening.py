@@ -9,21 +9,20 @@ from gpuresolve.commands.bundle.manifest import BUNDLE, Manifest, Offer
 from gpuresolve.commands.session import Session
 from gpuresolve.host.interpreter import find_python, is_version
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import Node, gpu_tag, has_conda_part, has_gpu
+from gpuresolve.lock.node import Node, gpu_tag, has_conda_part
 from gpuresolve.lock.replay import CheckedLock
 from gpuresolve.lock.validate import gpus_of
-from gpuresolve.model.build import CPU
-from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Fault, Refusal, WayOut
 from gpuresolve.util.hashes import sha256_of
 from gpuresolve.util.urls import local_path
 
-_MEND = "copy the bundle again, or run its prefetch command again"
+_ADVICE = "copy the bundle again, or run its prefetch command again"
 
 
 def open_bundle(path: Path, session: Session, *, python: Path | None = None) -> tuple[Plan, Session]:
-    """The plan for this node, and the offline context to install it in.
+    """The plan for this node, and the offline session to install it in.
 
     Every file is checked to be there at its full size. Hashes are left to the installer, which checks them as it
     unpacks, before it touches the environment. `python` is the interpreter of the environment, if that exists.
@@ -36,12 +35,11 @@ def open_bundle(path: Path, session: Session, *, python: Path | None = None) -> 
     plan = checked.accepted(str(path))
     if len(locks) > 1:
         session.reporter.note(f"of the bundle's {len(locks)} environments, using {checked.lock.path.name}")
-    asked = session.settings.python
-    if python is None and (asked is None or is_version(asked)):
+    if python is None and (session.settings.python is None or is_version(session.settings.python)):
         plan = _with_python(plan, locks[checked], path, session.rules)
-    if problems := [problem for p in plan.packages if p.file and (problem := _check(p, p.file))]:
+    if problems := [problem for package in plan.packages if (problem := _file_problem(package))]:
         more = f", and {len(problems) - 1} more files are missing or damaged" if problems[1:] else ""
-        raise Fault(f"{problems[0].message}{more}; {_MEND}", problems[1:])
+        raise Fault(f"{problems[0].message}{more}; {_ADVICE}", problems[1:])
     build_tools = locks[checked].build_tools
     return plan, session if build_tools is None else _building_from(path, build_tools, session)
 
@@ -50,9 +48,9 @@ def _building_from(path: Path, build_tools: Mapping[str, str], session: Session)
     """The session in which builds get the bundle's tools and no others."""
     for name, sha256 in build_tools.items():
         if not (path / name).is_file():
-            raise Fault(f"{path / name} is missing; {_MEND}")
+            raise Fault(f"{path / name} is missing; {_ADVICE}")
         if sha256_of(path / name) != sha256:
-            raise Fault(f"{path / name} is damaged: it has the wrong hash; {_MEND}")
+            raise Fault(f"{path / name} is damaged: it has the wrong hash; {_ADVICE}")
     wheels = tuple(str((path / name).resolve()) for name in build_tools)
     return session.amended(no_index=True, find_links=wheels, exclude_newer=None)
 
@@ -70,13 +68,13 @@ def _manifest(path: Path) -> Manifest:
 
 def _lock(file: Path) -> Lock:
     if not file.exists():
-        raise Fault(f"{file} is missing; {_MEND}")
+        raise Fault(f"{file} is missing; {_ADVICE}")
     try:
         lock = Lock.load(file)
     except BadInput as error:
-        raise Fault(f"{error}; {_MEND}") from error
+        raise Fault(f"{error}; {_ADVICE}") from error
     if lock.header is None:
-        raise Fault(f"{file} is damaged: it has no [tool.gpuresolve]; {_MEND}")
+        raise Fault(f"{file} is damaged: it has no [tool.gpuresolve]; {_ADVICE}")
     return lock
 
 
@@ -84,26 +82,17 @@ def _choose(locks: Sequence[CheckedLock], node: Node, path: Path, *, cpu: bool) 
     usable = [checked for checked in locks if not checked.validation.mismatch]
     if not usable:
         raise locks[0].refusal(str(path)) if len(locks) == 1 else _refusal(locks, node, path)
-    usable.sort(key=lambda checked: checked.made.targets[0].python_minor != node.targets[0].python_minor)
-    if node.sees_gpu and not cpu:
-        return min(
-            usable,
-            key=lambda checked: (not _made_for(checked), checked.made.runtime == CPU, len(checked.validation.warnings)),
-        )
-    without_gpu = [checked for checked in usable if not all(map(has_gpu, checked.made.targets))]
-    if without_gpu or cpu or len({gpus_of(checked.made.targets) for checked in usable}) == 1:
-        return (without_gpu or usable)[0]
+    best = min(usable, key=CheckedLock.distance)
+    is_for_cpu = cpu or not all(target.gpus for target in best.locked.targets)
+    if node.sees_gpu or is_for_cpu or len({gpus_of(checked.locked.targets) for checked in usable}) == 1:
+        return best
     install = ("gpuresolve", "install", "--from", str(path), "--target")
     ways = [
-        WayOut(f"for {gpus_of([t])}", shlex.join([*install, gpu_tag(t)]))
+        WayOut(f"for {gpus_of([target])}", shlex.join([*install, gpu_tag(target)]))
         for checked in usable
-        for t in checked.made.targets
+        for target in checked.locked.targets
     ]
     raise BadInput(f"no GPU in sight, and {path} holds {len(usable)} environments; name the target", ways_out=ways)
-
-
-def _made_for(checked: CheckedLock) -> bool:
-    return any(made.gpus == target.gpus for made in checked.made.targets for target in checked.targets)
 
 
 def _refusal(locks: Sequence[CheckedLock], node: Node, path: Path) -> Refusal:
@@ -132,7 +121,9 @@ def _with_python(plan: Plan, offer: Offer, path: Path, rules: Rules) -> Plan:
     return plan
 
 
-def _check(package: Package, file: Artifact) -> Cause | None:
+def _file_problem(package: Package) -> Cause | None:
+    if (file := package.file) is None:
+        return None
     place = local_path(file.url)
     if place is None or not place.is_file():
         return Cause("missing-file", f"{place or file.filename} is missing", package.name)

@@ -12,12 +12,11 @@ from gpuresolve.commands.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Contents
 from gpuresolve.lock.load import Lock, locked_versions
-from gpuresolve.lock.node import has_gpu
 from gpuresolve.lock.replay import read_lock
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target
+from gpuresolve.model.target import Target, gpus_in
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.util.errors import BadInput, Cause
 from gpuresolve.util.reporter import Reporter
@@ -69,7 +68,7 @@ def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], session:
 def require_target(plan: Plan, settings: Settings) -> None:
     """Refuse to take this machine for the target if it has no GPU, which says nothing about the real ones."""
     chosen = settings.runtime or names_a_target(settings)
-    if plan.runtime and not chosen and not any(map(has_gpu, plan.targets)):
+    if plan.runtime and not chosen and not gpus_in(plan.targets):
         ways = "Name them with --target (see `gpuresolve detect --save`) or --gpu, or pass --cpu for CPU builds."
         raise BadInput("no GPU in sight: which GPUs is this for?", [Cause("no-target", ways)])
 
@@ -79,7 +78,7 @@ def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:
     contents = Contents()
     for lock in locks:
         with suppress(BadInput):
-            contents |= Contents.of_lock(lock, session.rules)
+            contents |= Contents.of_loaded(Lock.load(lock), session.rules)
     return contents
 
 

@@ -6,11 +6,11 @@ first among the requested packages, so a dependency is never aligned at the cost
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from gpuresolve.lock.load import versions_of
 from gpuresolve.lock.validate import library_in
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
@@ -35,12 +35,8 @@ def shared_versions(plan: Plan, rules: Rules) -> dict[str, Version]:
 
     Left out is what follows from the machine: the libraries of a GPU runtime, and conda's system libraries.
     """
-    versions: dict[str, Version] = {}
-    for package in plan.packages:
-        with suppress(InvalidVersion):
-            if _is_shared(package, rules):
-                versions[canonicalize_name(package.name)] = Version(Version(package.version).public)
-    return versions
+    versions = versions_of(package for package in plan.packages if _is_shared(package, rules))
+    return {name: Version(version.public) for name, version in versions.items()}
 
 
 def differences(plans: Sequence[Plan], rules: Rules) -> dict[str, set[Version]]:

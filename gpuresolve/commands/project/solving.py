@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.split import by_platform
@@ -16,7 +14,7 @@ from gpuresolve.commands.project.memory import Machines
 from gpuresolve.commands.session import Session
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
-from gpuresolve.lock.load import Lock, versions_in
+from gpuresolve.lock.load import Lock, versions_in, versions_of
 from gpuresolve.lock.team import LockedEnvironment, Selection
 from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.plan import Package, Plan
@@ -124,7 +122,7 @@ class ProjectSolver:
         shared = shared_versions(plan, self._rules)
         moving = {name for name, bound in bounds.items() if shared.get(name, bound) > bound}
         moves_gpu = any(package.name in moving and library_in(package, self._rules) for package in plan.packages)
-        preferred = {**(shared if moves_gpu else _all_versions(plan)), **bounds}
+        preferred = {**(shared if moves_gpu else versions_of(plan.packages)), **bounds}
         return self._again([plan], self._project.optional, preferred, bounds)
 
     def _merged(self, plans: Sequence[Plan]) -> list[Plan]:
@@ -157,7 +155,7 @@ class ProjectSolver:
         for model in (first, second):
             if not validate(model, targets, self._rules).mismatch:
                 with suppress(Refusal):
-                    joint = self._again([first, second], self._project.optional, _all_versions(model), {})
+                    joint = self._again([first, second], self._project.optional, versions_of(model.packages), {})
                     if shared_versions(joint, self._rules) == shared_versions(model, self._rules):
                         return joint
         return None
@@ -176,10 +174,10 @@ class ProjectSolver:
     def _needed(self, plan: Plan, selection: Selection) -> set[str]:
         if not self._project.with_selection(selection).arguments:
             return set()
-        part = self._again([plan], selection, _all_versions(plan), {})
+        part = self._again([plan], selection, versions_of(plan.packages), {})
         packages = {package.name: package for package in plan.packages}
         names = {package.name for package in part.packages}
-        if names <= packages.keys() and _all_versions(part).items() <= _all_versions(plan).items():
+        if names <= packages.keys() and versions_of(part.packages).items() <= versions_of(plan.packages).items():
             return names
         # The whole project made other choices, such as a substitute that an extra asks for. Its graph is followed.
         roots = {name for name in packages if name in names or provided_name(name, self._rules) in names}
@@ -188,11 +186,3 @@ class ProjectSolver:
 
 def _dependencies(packages: Mapping[str, Package], name: str) -> Sequence[str]:
     return packages[name].dependencies if name in packages else ()
-
-
-def _all_versions(plan: Plan) -> dict[str, Version]:
-    versions: dict[str, Version] = {}
-    for package in plan.packages:
-        with suppress(InvalidVersion):
-            versions[canonicalize_name(package.name)] = Version(package.version)
-    return versions
