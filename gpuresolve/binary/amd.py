@@ -85,7 +85,7 @@ def _decompressed_head(bundle: Region) -> tuple[Region, int]:
 
 def read_code_object(code: ElfFile) -> dict[str, int]:
     """Its metadata note spells the target out, which saves a table of machine numbers that would go stale."""
-    note = code.sections().get(".note")
+    note = code.sections.get(".note")
     match = note and next(note.search(re.compile(rb"amdhsa\.target(?:\xd9.|.)(.{1,120})", re.DOTALL)), None)
     if not match:
         return {}

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from packaging.version import Version
@@ -15,11 +16,13 @@ from gpuresolve.util.dataclass import dataclass
 MAGIC = b"\x7fELF"
 
 _MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
+_MACHINES |= {22: "s390x", 243: "riscv64", 258: "loongarch64"}
 _PT_LOAD, _PT_DYNAMIC, _SHT_NOBITS, _VER_FLG_WEAK = 1, 2, 8, 2
 _NEEDED, _STRTAB, _SONAME, _RPATH, _RUNPATH, _VERDEF, _VERNEED = 1, 5, 14, 15, 29, 0x6FFFFFFC, 0x6FFFFFFE
 _MAX_LINKS = 1024
 _MAX_SYMBOL_NAMES = 256 << 20
 _STB_WEAK = 2
+_SYMBOL_VERSION = re.compile(r"([A-Z]+)_([0-9]{1,6}(?:\.[0-9]{1,6})*)")
 #: A name may end in a placeholder or a bare dot, where the program adds the version as it runs.
 _LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,64}\.so(?:\.(?:\d{1,4}|%[dsui]|\{\d?\})){0,4}\.?(?=\0)")
 
@@ -37,36 +40,44 @@ class Elf:
     versions_needed: dict[str, tuple[str, ...]] = field(default_factory=dict)
     versions_defined: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def glibc(self) -> Version | None:
         """The newest glibc whose symbols it uses."""
-        return newest_version("GLIBC", (name for names in self.versions_needed.values() for name in names))
+        return newest_version("GLIBC", chain(*self.versions_needed.values()))
 
     @property
     def glibcxx(self) -> Version | None:
         """The newest libstdc++ symbol version that it uses: 3.4.30."""
-        return newest_version("GLIBCXX", (name for names in self.versions_needed.values() for name in names))
+        return newest_version("GLIBCXX", chain(*self.versions_needed.values()))
 
 
 def newest_version(prefix: str, names: Iterable[str]) -> Version | None:
     """The highest number among symbol versions such as `GLIBC_2.17`."""
-    numbered = (re.fullmatch(rf"{prefix}_([0-9]{{1,6}}(?:\.[0-9]{{1,6}})*)", name) for name in names)
-    return max((Version(match[1]) for match in numbered if match), default=None)
+    matches = filter(None, map(_SYMBOL_VERSION.fullmatch, names))
+    numbers = (match[2] for match in matches if match[1] == prefix)
+    newest = max(numbers, key=lambda number: list(map(int, number.split("."))), default=None)
+    return Version(newest) if newest else None
 
 
-def read_elf(path: Path) -> Elf:
+def read_elf(path: Path | str) -> Elf:
     """Raises BadInput for a file that cannot be read, is not ELF, or is damaged."""
     with open_region(path) as file:
         return ElfFile(file).describe()
 
 
-def opened_by_name(path: Path) -> tuple[str, ...]:
+def opened_by_name(path: Path | str) -> tuple[str, ...]:
     """Libraries that a file names but does not link, so presumably opens: `libcuda.so.1`, `libnvrtc.so.%d`.
 
     This reads all its constant data.
     """
     with open_region(path) as file:
         return ElfFile(file).opened_by_name()
+
+
+def dynamic_symbols(path: Path | str) -> tuple[set[str], set[str]]:
+    """The names that a file defines, and those that it cannot load without. Both are empty if it has no sections."""
+    with open_region(path) as file:
+        return ElfFile(file).symbols()
 
 
 class ElfFile:
@@ -85,12 +96,9 @@ class ElfFile:
         _, _, self._segment_count, _, self._section_count, self._names_index = counts
         self.machine_number, self.machine = machine, _MACHINES.get(machine, f"machine {machine}")
 
-    def sections(self) -> dict[str, Region]:
-        """Those that have contents, by name."""
-        return self._sections
-
     @cached_property
-    def _sections(self) -> dict[str, Region]:
+    def sections(self) -> dict[str, Region]:
+        """The sections that have contents, by name."""
         if not self._sections_at:
             return {}
         layout, what = self._layout("II16xQQI20x", "II8xIII12x"), "the section table"
@@ -128,23 +136,29 @@ class ElfFile:
         return Elf(self.machine, soname, texts(_NEEDED), folders(_RPATH), folders(_RUNPATH), needs, defines)
 
     def opened_by_name(self) -> tuple[str, ...]:
-        elf, constants = self.describe(), self.sections().get(".rodata")
+        elf, constants = self.describe(), self.sections.get(".rodata")
         names = {match[0].decode() for _, match in constants.search(_LIBRARY_NAME)} if constants else set()
         return tuple(sorted(names - {elf.soname, *elf.needed}))
 
+    @cached_property
     def symbol_names(self) -> bytes:
-        """The table that the offsets from `symbols` point into."""
-        names = self.sections().get(".dynstr")
+        """The string table of the dynamic symbols."""
+        names = self.sections.get(".dynstr")
         if names and names.size > _MAX_SYMBOL_NAMES:
             raise self.file.malformed(f"the symbol names are larger than the limit of {_MAX_SYMBOL_NAMES >> 20} MiB")
         return names.peek(0, names.size) if names else b""
 
-    def symbols(self) -> Iterator[tuple[int, bool, bool]]:
-        """For each dynamic symbol: the offset of its name, whether the file defines it, and whether it is weak."""
-        layout, table = self._layout("IBxH16x", "I8xBxH"), self.sections().get(".dynsym")
-        if table:
-            rows = self._table(layout, table.start - self.file.start, table.size // struct.calcsize(layout), "symbols")
-            yield from ((name, section != 0, info >> 4 == _STB_WEAK) for name, info, section in rows)
+    def symbols(self, pattern: re.Pattern[bytes] | None = None) -> tuple[set[str], set[str]]:
+        """The dynamic symbols that it defines, and those that it needs, of those whose names start with `pattern`."""
+        names, layout, table = self.symbol_names, self._layout("IBxH16x", "I8xBxH"), self.sections.get(".dynsym")
+        count = table.size // struct.calcsize(layout) if table else 0
+        defined, needed = set[str](), set[str]()
+        for offset, info, section in (
+            self._table(layout, table.start - self.file.start, count, "symbols") if table else ()
+        ):
+            if (section or info >> 4 != _STB_WEAK) and (pattern is None or pattern.match(names, offset)):
+                (defined if section else needed).add(names[offset : names.find(0, offset)].decode(errors="replace"))
+        return defined, needed - {""}
 
     def _layout(self, wide: str, narrow: str) -> str:
         return self._order + (wide if self._wide else narrow)
@@ -169,11 +183,11 @@ class ElfFile:
                 return segment.part(address - start, start + segment.size - address, "a dynamic table")
         raise self.file.malformed(f"no segment holds the address {address:#x}")
 
-    def _chain(self, table: Region, offset: int, layout: str) -> Iterator[tuple[int, tuple[int, ...]]]:
+    def _chain(self, table: Region, offset: int, layout: str) -> Iterator[tuple[int, list[int]]]:
         """The entries of a list in which each ends with the distance to the next."""
         for _ in range(_MAX_LINKS):
             *fields, step = table.unpack(self._order + layout, offset, "a symbol version")
-            yield offset, tuple(fields)
+            yield offset, fields
             if not step:
                 return
             offset += step

@@ -28,7 +28,7 @@ def _elf(file: elf.ElfFile, path: str, opened: bool) -> FileReport:
     for scanner in scanners().values():
         if file.machine_number == scanner.elf_machine:
             return FileReport(path, "device", **scanner.read_code_object(file))
-    links, sections = file.describe(), file.sections()
+    links, sections = file.describe(), file.sections
     return FileReport(
         path,
         **_device_code(lambda names: [sections[name] for name in names if name in sections]),

@@ -4,7 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from functools import cached_property
 
 from gpuresolve.binary.elf import Elf, read_elf
 from gpuresolve.binary.loader_path import LoaderPath
@@ -26,7 +26,7 @@ class SharedObject:
     size: int
     elf: Elf
 
-    @property
+    @cached_property
     def name(self) -> str:
         return os.path.basename(self.path)
 
@@ -35,7 +35,7 @@ class SharedObject:
         """Whether it is a Python extension module by its name."""
         return ".cpython-" in self.name or ".abi3." in self.name
 
-    @property
+    @cached_property
     def real_path(self) -> str:
         return os.path.realpath(self.path)
 
@@ -74,13 +74,13 @@ class Disk:
         self._search_lists: dict[str, tuple[str, ...]] = {}
 
     def file(self, path: str) -> SharedObject | None:
-        folder, name = os.path.split(path)
-        resolved = self._folder(folder)
-        if resolved is None:
-            return None
-        path = os.path.join(resolved, name)
         if path not in self._files:
-            self._files[path] = self._read(path)
+            folder, name = os.path.split(path)
+            resolved = self._folder(folder)
+            if resolved is not None and resolved != folder:
+                self._files[path] = self.file(os.path.join(resolved, name))
+            else:
+                self._files[path] = self._read(path) if resolved else None
         return self._files[path]
 
     def folders_of(self, file: SharedObject) -> tuple[str, ...]:
@@ -99,7 +99,7 @@ class Disk:
 
     def _read(self, path: str) -> SharedObject | None:
         try:
-            status, elf = os.stat(path), read_elf(Path(path))
+            status, elf = os.stat(path), read_elf(path)
         except (OSError, BadInput):
             return None
         return SharedObject(path, (status.st_dev, status.st_ino), status.st_size, elf)

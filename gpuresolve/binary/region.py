@@ -6,9 +6,8 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 CHUNK = 1 << 20
@@ -21,8 +20,7 @@ class Malformed(BadInput):
     """A file is not what its first bytes claim."""
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     """A stretch of a seekable stream. Offsets count from the stretch's start."""
 
     stream: IO[bytes]
@@ -44,10 +42,11 @@ class Region:
         return Region(self.stream, self.name, self.start + offset, size)
 
     def read(self, offset: int, size: int, what: str) -> bytes:
-        self.part(offset, size, what)
-        if size > MAX_READ:
+        if not 0 <= offset <= offset + size <= self.size or size > MAX_READ:
+            self.part(offset, size, what)
             raise self.malformed(f"{what} is larger than the limit of {MAX_READ >> 20} MiB")
-        return self.peek(offset, size)
+        self.stream.seek(self.start + offset)
+        return self.stream.read(size)
 
     def peek(self, offset: int, size: int) -> bytes:
         """As much of that range as there is."""
@@ -78,12 +77,12 @@ class Region:
 
 
 @contextmanager
-def open_region(path: Path) -> Iterator[Region]:
+def open_region(path: Path | str) -> Iterator[Region]:
     # Opening a FIFO or a device could block for ever.
-    if os.path.exists(path) and not os.path.isfile(path):
+    if not os.path.isfile(path) and os.path.exists(path):
         raise BadInput(f"{path} is not a regular file")
     try:
-        stream = path.open("rb")
+        stream = open(path, "rb")  # noqa: SIM115
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     with stream:

@@ -28,16 +28,8 @@ class Symbols:
 
 
 def read_symbols(file: ElfFile) -> Symbols:
-    names = file.symbol_names()
-    is_module = b"PyInit_" in names
-    if not any(mark in names for mark in _TORCH_MARKS):
+    is_module = b"PyInit_" in file.symbol_names
+    if not any(mark in file.symbol_names for mark in _TORCH_MARKS):
         return Symbols(is_module)
-    imports, exports = set(), set()
-    for offset, is_defined, is_weak in file.symbols():
-        if _TORCH_SYMBOL.match(names, offset):
-            name = names[offset : names.find(b"\0", offset)].decode(errors="replace")
-            if is_defined:
-                exports.add(symbol_hash(name))
-            elif not is_weak:
-                imports.add(name)
-    return Symbols(is_module, tuple(sorted(imports)), tuple(sorted(exports)))
+    defined, needed = file.symbols(_TORCH_SYMBOL)
+    return Symbols(is_module, tuple(sorted(needed)), tuple(sorted(set(map(symbol_hash, defined)))))

@@ -1,7 +1,6 @@
 """Rules for `doctor`: how libraries and frameworks get loaded, and what compilers accept."""
 
 from dataclasses import field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.version import Version
@@ -12,6 +11,7 @@ from gpuresolve.rules.libraries import LIBRARIES, Clause
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.rules.local import LAYOUTS, stem_of
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.globs import matches_any
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,7 @@ JITS = Section("jit", Jit)
 NVCC_HOSTS = Section("nvcc_host", HostCompilers)
 CLANG_CUDA = Section("clang_cuda", ClangCuda)
 SYMPTOMS = Section("symptom", Symptom)
+_NO_RULE = Family()
 
 
 def startups(rules: Rules) -> list[tuple[str, Startup]]:
@@ -123,7 +124,7 @@ def startups(rules: Rules) -> list[tuple[str, Startup]]:
 
 
 def matches(filename: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(stem_of(filename), pattern) for pattern in patterns)
+    return matches_any(stem_of(filename), patterns)
 
 
 class Families:
@@ -135,16 +136,17 @@ class Families:
         listed = [(name, key) for key, layout in self._layouts.items() for name in (*layout.stems, *layout.also)]
         listed += [(name, key) for key, family in self._rules.items() for name in family.files]
         self._known: dict[str, str | None] = dict(listed)
-        self._patterns = [(pattern, key) for pattern, key in listed if set(pattern) & set("*?[")]
+        self._patterns = [((pattern,), key) for pattern, key in listed if set(pattern) & set("*?[")]
 
     def key(self, filename: str) -> str | None:
-        name = stem_of(filename)
-        if name not in self._known:
-            self._known[name] = next((key for pattern, key in self._patterns if fnmatchcase(name, pattern)), None)
-        return self._known[name]
+        if filename not in self._known:
+            stem = stem_of(filename)
+            by_pattern = (key for pattern, key in self._patterns if matches_any(stem, pattern))
+            self._known[filename] = self._known.get(stem) or next(by_pattern, None)
+        return self._known[filename]
 
     def rule(self, filename: str) -> Family:
-        return self._rules.get(self.key(filename) or "", Family())
+        return self._rules.get(self.key(filename) or "", _NO_RULE)
 
     def is_entry(self, filename: str, within: str | None) -> bool:
         """Whether programs use the file whenever they use its library, unlike a plug-in or an add-on.

@@ -1,5 +1,8 @@
 """The rules on CUDA and ROCm releases and GPU architectures, and which driver each CUDA release needs."""
 
+import functools
+from collections.abc import Mapping
+
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
@@ -59,7 +62,8 @@ GFX_OVERRIDE = Section("gfx_override", GfxOverride)
 ROCM = Section("rocm", RocmLine)
 
 
-def cuda_releases(rules: Rules) -> dict[Runtime, CudaRelease]:
+@functools.lru_cache(maxsize=1)
+def cuda_releases(rules: Rules) -> Mapping[Runtime, CudaRelease]:
     """Every known release, oldest first."""
     releases = {Runtime.parse(f"cuda+{number}"): release for number, release in rules[CUDA].items()}
     return dict(sorted(releases.items(), key=lambda pair: pair[0].release))

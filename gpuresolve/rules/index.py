@@ -1,11 +1,12 @@
 """The variant index: what each real build needs and holds. One JSON file for each distribution."""
 
 import dataclasses
+import glob
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -77,35 +78,29 @@ class _Document:
     format: int
     records: tuple[Any, ...]
     #: From format 2 on. Releases mostly share a linkage, and linkages their symbols, so each is written once.
-    linkages: Any = ()
-    symbols: Any = ()
+    linkages: tuple[Any, ...] = ()
+    symbols: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+_canonical_version = lru_cache(maxsize=4096)(canonicalize_version)
+
+
 class _Row:
-    """A record as written. A resolve needs only a few of torch's hundreds, so each is checked when it is used."""
+    """A record as written. A resolve needs only a few of torch's hundreds, so each is decoded when it is used."""
 
-    file: Path
-    position: int
-    fields: Any
-    linkages: LinkageTable
-
-    @cached_property
-    def version(self) -> str:
-        written = self.fields.get("version") if isinstance(self.fields, dict) else None
-        return canonicalize_version(written if isinstance(written, str) else self.record.version)
-
-    @property
-    def platform(self) -> str:
-        written = self.fields.get("platform") if isinstance(self.fields, dict) else None
-        return written if isinstance(written, str) else self.record.platform
+    def __init__(self, file: Path, key: str, fields: Any, linkages: LinkageTable) -> None:
+        self._file, self._key, self._fields, self._linkages = file, key, fields, linkages
+        version, platform = map((fields if isinstance(fields, dict) else {}).get, ("version", "platform"))
+        if not (isinstance(version, str) and isinstance(platform, str)):
+            version, platform = str(self.record.version), self.record.platform
+        self.version, self.platform = version, platform
 
     @cached_property
     def record(self) -> Record:
-        key, fields = f"records[{self.position}]", self.fields
+        key, fields = self._key, self._fields
         if isinstance(fields, dict) and "linkage" in fields:
-            fields = fields | {"linkage": self.linkages.at(fields["linkage"], f"{key}.linkage")}
-        return decode(Record, fields, self.file, key)
+            fields = fields | {"linkage": self._linkages.at(fields["linkage"], f"{key}.linkage")}
+        return decode(Record, fields, self._file, key)
 
 
 def record_file(folder: Path, name: str, kind: Kind = "wheel") -> Path:
@@ -122,7 +117,7 @@ def _read_rows(file: Path) -> list[_Row]:
         return []
     contents = decode_stored(_Document, read_json(file), FORMAT, file)
     linkages = LinkageTable(contents.linkages, contents.symbols, file)
-    return [_Row(file, n, fields, linkages) for n, fields in enumerate(contents.records)]
+    return [_Row(file, f"records[{n}]", fields, linkages) for n, fields in enumerate(contents.records)]
 
 
 def write_records(file: Path, records: Iterable[Record]) -> None:
@@ -170,8 +165,8 @@ class VariantIndex:
         releases = {
             name: sorted(
                 record.version
-                for record in self.records(name)
-                if record.platform == platform and record.linkage and soname in record.linkage.supplies
+                for record in self._records_on(name, "wheel", platform)
+                if record.linkage and soname in record.linkage.supplies
             )
             for name in self.names()
             if without_runtime_suffix(name) == base
@@ -179,12 +174,15 @@ class VariantIndex:
         return {name: versions for name, versions in releases.items() if versions}
 
     def names(self, kind: Kind = "wheel") -> list[str]:
-        pattern = "conda/*.json" if kind == "conda" else "*.json"
-        return sorted({file.stem for folder in self.folders for file in folder.glob(pattern)})
+        folders = (folder / "conda" if kind == "conda" else folder for folder in self.folders)
+        return sorted({name[:-5] for folder in folders for name in glob.glob("*.json", root_dir=folder)})
 
     def records(self, name: str, kind: Kind = "wheel") -> tuple[Record, ...]:
         """All of a distribution's records, those of later folders first."""
         return tuple(row.record for row in self._rows(name, kind))
+
+    def _records_on(self, name: str, kind: Kind, *platforms: str) -> Iterator[Record]:
+        return (row.record for row in self._rows(name, kind) if row.platform in platforms)
 
     def _rows(self, name: str, kind: Kind) -> list[_Row]:
         if (name, kind) not in self._read:
@@ -224,8 +222,8 @@ class VariantIndex:
         Without `by_name`, nor has a file of which neither is known: two indexes may give different builds one name.
         """
         wanted = canonicalize_version(version)
-        rows = (row for row in self._rows(name, kind) if row.version == wanted)
-        records = (row.record for row in rows if row.platform in (platform, ANY_PLATFORM))
+        rows = (row for row in self._rows(name, kind) if row.platform in (platform, ANY_PLATFORM))
+        records = (row.record for row in rows if _canonical_version(row.version) == wanted)
         fitting = [record for record in records if record.describes(sha256, size, by_name=by_name)]
         # An installer prefers a release's wheel for the platform to its pure Python one.
         return min(fitting, key=lambda record: record.platform == ANY_PLATFORM, default=None)
@@ -233,17 +231,16 @@ class VariantIndex:
     def nearest(
         self, name: str, version: Version, platform: str, runtime: Runtime | None, kind: Kind = "wheel"
     ) -> tuple[Version, Build] | None:
-        """The release to judge an unknown one by, and the build inferred from it.
+        """The known release from which to infer the build of an unknown one, and that build.
 
         That is the last release up to `version`, or else the first after it, among those built for `runtime`, or
         else for its line. A platform that has no records at all borrows those of x86_64 Linux.
         """
         # A release without GPU code, such as a pure Python one, says nothing about a wheel that has some.
-        records = [record for record in self.records(name, kind) if record.build.runtime]
-        pool = [record for record in records if record.platform in (platform, ANY_PLATFORM)] or [
+        pool = [record for record in self._records_on(name, kind, platform, ANY_PLATFORM) if record.build.runtime] or [
             dataclasses.replace(record, build=dataclasses.replace(record.build, glibc=None))
-            for record in records
-            if record.platform == _REFERENCE_PLATFORM
+            for record in self._records_on(name, kind, _REFERENCE_PLATFORM)
+            if record.build.runtime
         ]
         if runtime:
             pool = _built_for(pool, runtime) or _built_for(pool, runtime.line)

@@ -1,5 +1,6 @@
 """Rules on GPU libraries and frameworks: their names, their distributions, and what their metadata leaves out."""
 
+import functools
 import re
 from dataclasses import field
 from typing import Literal
@@ -174,8 +175,13 @@ STACKS = Section("stack", Stack)
 
 def library_of(distribution: str, rules: Rules) -> tuple[str, Library] | None:
     """The key and rule of the library that a distribution belongs to."""
-    name = canonicalize_name(distribution)
-    return next(((key, rule) for key, rule in rules[LIBRARIES].items() if name in rule.distributions), None)
+    return _by_distribution(rules).get(canonicalize_name(distribution))
+
+
+@functools.lru_cache(maxsize=1)
+def _by_distribution(rules: Rules) -> dict[str, tuple[str, Library]]:
+    """If two rules list a distribution, the first one has it."""
+    return {name: (key, rule) for key, rule in reversed([*rules[LIBRARIES].items()]) for name in rule.distributions}
 
 
 def provided_name(distribution: str, rules: Rules) -> str | None:

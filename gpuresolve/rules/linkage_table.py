@@ -24,9 +24,7 @@ def tabulate(linkages: Sequence[Linkage]) -> tuple[list[Any], list[str]]:
 class LinkageTable:
     """Each row is checked when it is first used."""
 
-    def __init__(self, rows: Any, symbols: Any, file: Path) -> None:
-        if not (isinstance(rows, list | tuple) and isinstance(symbols, list | tuple)):
-            raise BadInput(f"{file}: linkages and symbols should be lists")
+    def __init__(self, rows: Sequence[Any], symbols: Sequence[str], file: Path) -> None:
         self._rows, self._symbols, self._file = rows, symbols, file
         self._decoded: dict[int, Linkage] = {}
 
@@ -38,7 +36,7 @@ class LinkageTable:
             try:
                 for fields in _with_symbols(row):
                     names = decode_positions(str(fields["torch_symbols"]), self._symbols)
-                    fields["torch_symbols"] = sorted(names, key=str)
+                    fields["torch_symbols"] = sorted(names)
             except ValueError as error:
                 raise BadInput(f"{self._file}: {key}.torch_symbols: {error}") from error
             self._decoded[position] = decode(Linkage, row, self._file, key)

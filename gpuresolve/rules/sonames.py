@@ -1,6 +1,5 @@
 """Rules on the GPU vendors' shared libraries: which names they are, and which runtime each version belongs to."""
 
-import fnmatch
 import functools
 import re
 from dataclasses import field
@@ -10,6 +9,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.globs import matches_any
 
 # auditwheel renames its copies to `libcudart-5a077122.so.12.0.107`, and torchvision to `libcudart.3eda8113.so.13`.
 _NAME = re.compile(r"(?P<stem>lib[\w+-]+?)(?P<hash>(?:[-.][0-9a-f]{8})*)\.so(?:\.(?P<version>.*))?")
@@ -70,11 +70,12 @@ class Soname(NamedTuple):
         return f"{self.stem}.so.{version}" if version else None
 
 
+@functools.lru_cache(maxsize=1024)
 def parse_soname(name: str, rules: Rules) -> Soname | None:
     """None for a library that is not a GPU vendor's."""
     if match := _NAME.fullmatch(name):
         for rule in rules[SONAMES].values():
-            if _compiled(rule.stems).match(match["stem"]):
+            if matches_any(match["stem"], rule.stems):
                 return Soname(rule, match["stem"], match["version"], bool(match["hash"]))
     return _parse_dll(name, rules)
 
@@ -89,7 +90,7 @@ def _parse_dll(name: str, rules: Rules) -> Soname | None:
     for stem in (f"lib{named.removesuffix('64')}", f"lib{named}"):
         for rule in rules[SONAMES].values():
             # The driver's `libcuda` is not any `cuda.dll`.
-            if _compiled(rule.stems).match(stem) and (rule.role != "driver" or match["stem"].lower().startswith("nv")):
+            if matches_any(stem, rule.stems) and (rule.role != "driver" or match["stem"].lower().startswith("nv")):
                 return Soname(rule, stem, version, bool(match["hash"]), is_dll=True)
     return None
 
@@ -97,8 +98,3 @@ def _parse_dll(name: str, rules: Rules) -> Soname | None:
 def without_runtime_suffix(distribution: str) -> str:
     """`nvidia-cublas` for `nvidia-cublas-cu12`."""
     return re.sub(r"-cu\d+$", "", distribution)
-
-
-@functools.cache
-def _compiled(stems: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, stems)))

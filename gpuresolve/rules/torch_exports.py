@@ -6,6 +6,7 @@ import struct
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.rules.positions import decode_positions, encode_positions
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import check_format, read_json, write_atomically
-from gpuresolve.util.schema import decode
+from gpuresolve.util.files import read_json, write_atomically
+from gpuresolve.util.schema import decode_stored
 
 FORMAT = 1
 #: Where the table is in an index folder.
@@ -45,7 +46,7 @@ class TorchMatch:
     missing: tuple[str, ...] = ()
     #: The extension was compiled with the other C++ string ABI, which is why symbols are missing.
     abi_differs: bool = False
-    #: The release on PyPI whose exports were used in place of those of the build that was asked about.
+    #: The release on PyPI whose exports were used, where those of the build itself are not known.
     judged_by: Version | None = None
 
 
@@ -77,22 +78,33 @@ class _Document:
     symbols: dict[str, str]
 
 
+class _SymbolGroup:
+    """Symbols that the same builds export. The table has 300,000, so only the groups in use are unpacked."""
+
+    def __init__(self, text: str) -> None:
+        self._packed = base64.b64decode(text, validate=True)
+        if len(self._packed) % 4:
+            raise ValueError("a hash is cut short")
+
+    @cached_property
+    def hashes(self) -> frozenset[int]:
+        return frozenset(struct.unpack(f"<{len(self._packed) // 4}I", self._packed))
+
+
 class TorchExports:
     """The tables of some index folders. Where several have a build, the last one's counts."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
-        files = (folder / EXPORTS_FILE for folder in folders)
-        #: For each build, its file's table from a symbol's hash to the builds that export the symbol.
-        self._tables: dict[TorchBuild, dict[int, frozenset[TorchBuild]]] = {}
-        for builds, table in map(_read, filter(Path.is_file, files)):
-            self._tables.update(dict.fromkeys(builds, table))
-        self.builds: Sequence[TorchBuild] = sorted(self._tables)
+        self._groups: dict[TorchBuild, list[_SymbolGroup]] = {}
+        for file in filter(Path.is_file, (folder / EXPORTS_FILE for folder in folders)):
+            self._groups |= _read(file)
+        self.builds: Sequence[TorchBuild] = sorted(self._groups)
 
     def match(self, symbols: Collection[str], version: Version, platform: str) -> TorchMatch:
         """Whether an extension that imports `symbols` loads with a build of torch."""
         if not symbols:
             return TorchMatch(True)
-        if (build := TorchBuild(version, platform)) in self._tables:
+        if (build := TorchBuild(version, platform)) in self._groups:
             return self._match(symbols, build)
         releases = [known.version for known in self.builds if known.platform == platform]
         public = Version(version.public)
@@ -109,11 +121,11 @@ class TorchExports:
         return [build.version for build in builds if self._match(symbols, build).loads]
 
     def exported_by(self, build: TorchBuild) -> set[int]:
-        return {value for value, holders in self._tables[build].items() if build in holders}
+        return {value for group in self._groups[build] for value in group.hashes}
 
     def _match(self, symbols: Collection[str], build: TorchBuild) -> TorchMatch:
-        table, asked = self._tables[build], map(symbol_hash, (_CXX11_MARK, *symbols))
-        return match_exports(symbols, {value for value in asked if build in table.get(value, ())})
+        wanted = set(map(symbol_hash, (_CXX11_MARK, *symbols)))
+        return match_exports(symbols, {value for group in self._groups[build] for value in wanted & group.hashes})
 
 
 def _is_built_like_pypis(version: Version) -> bool:
@@ -142,16 +154,15 @@ def write_exports(folder: Path, exports: Mapping[TorchBuild, Collection[int]]) -
     write_atomically(folder / EXPORTS_FILE, json.dumps(vars(document), indent=0, separators=(",", ":")) + "\n")
 
 
-def _read(file: Path) -> tuple[list[TorchBuild], dict[int, frozenset[TorchBuild]]]:
-    data = read_json(file)
-    check_format(data.get("format") if isinstance(data, dict) else None, FORMAT, file)
-    document, table = decode(_Document, data, file), dict[int, frozenset[TorchBuild]]()
+def _read(file: Path) -> dict[TorchBuild, list[_SymbolGroup]]:
+    document = decode_stored(_Document, read_json(file), FORMAT, file)
     try:
         builds = [TorchBuild(Version(version), platform) for version, platform in map(str.split, document.builds)]
+        groups_of: list[list[_SymbolGroup]] = [[] for _ in builds]
         for positions, text in document.symbols.items():
-            packed = base64.b64decode(text, validate=True)
-            holders = frozenset(decode_positions(positions, builds))
-            table.update(dict.fromkeys(struct.unpack(f"<{len(packed) // 4}I", packed), holders))
-    except (ValueError, struct.error) as error:
+            group = _SymbolGroup(text)
+            for groups in decode_positions(positions, groups_of):
+                groups.append(group)
+    except ValueError as error:
         raise BadInput(f"{file} is damaged: {error}") from error
-    return builds, table
+    return dict(zip(builds, groups_of, strict=True))

@@ -55,17 +55,21 @@ def annotations(kind: type) -> dict[str, Any]:
     return typing.get_type_hints(kind)
 
 
+@functools.cache
+def _required_fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if _default(field) is dataclasses.MISSING]
+
+
 def _decode(kind: Any, data: object, file: str, key: str) -> Any:
+    if type(data) is kind or kind is Any or (kind is float and type(data) is int):
+        return data
+
     def wrong(expected: str) -> BadInput:
         return BadInput(f"{file}: {key or 'the top level'} should be {expected}, not {_brief(data)}")
 
     if kind in _PLAIN:
-        if type(data) is kind or (kind is float and type(data) is int):
-            return data
         raise wrong(_PLAIN[kind])
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Any:
-        return data
     if origin in (types.UnionType, typing.Union):
         return None if data is None else _decode(arguments[0], data, file, key)
     if origin is typing.Literal:
@@ -76,7 +80,7 @@ def _decode(kind: Any, data: object, file: str, key: str) -> Any:
         if not isinstance(data, list | tuple):
             raise wrong("a list")
         # A list of symbols has tens of thousands of items.
-        if arguments[0] in _PLAIN and set(map(type, data)) <= {arguments[0]}:
+        if arguments[0] is Any or set(map(type, data)) <= {arguments[0]}:
             return tuple(data)
         return tuple(_decode(arguments[0], item, file, f"{key}[{n}]") for n, item in enumerate(data))
     if origin in (dict, Mapping):
@@ -105,9 +109,9 @@ def _decode_record(kind: Any, data: Mapping[str, object], file: str, key: str) -
         if name not in hints:
             raise BadInput(f"{file}: {_join(key, written)} is not a known key{did_you_mean(name, hints)}")
         values[name] = _decode(hints[name], item, file, _join(key, written))
-    for field in dataclasses.fields(kind):
-        if field.name not in values and _default(field) is dataclasses.MISSING:
-            raise BadInput(f"{file}: {_join(key, field.name)} is missing")
+    for name in _required_fields(kind):
+        if name not in values:
+            raise BadInput(f"{file}: {_join(key, name)} is missing")
     try:
         return kind(**values)
     except ValueError as error:

@@ -66,3 +66,11 @@ def test_a_linker_script_is_not_elf(tmp_path):
     (tmp_path / "libc.so").write_text("GROUP ( libc.so.6 )")
     with pytest.raises(BadInput, match="is not an ELF file"):
         read_elf(tmp_path / "libc.so")
+
+
+@pytest.mark.parametrize(("number", "cpu"), [(22, "s390x"), (243, "riscv64"), (258, "loongarch64")])
+def test_a_processor_is_named_as_in_a_tag(built, tmp_path, number, cpu):
+    data = bytearray(built[0].read_bytes())
+    struct.pack_into("<H", data, 18, number)
+    (tmp_path / "other.so").write_bytes(data)
+    assert read_elf(tmp_path / "other.so").machine == cpu
