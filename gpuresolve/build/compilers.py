@@ -167,18 +167,16 @@ def _install(
     )
     session.reporter = NestedReporter(outer.reporter, "nvcc")
     if source.backend == "conda":
-        from gpuresolve.fetch.conda.connection import session_for_packages
         from gpuresolve.installer.conda.install import installing
         from gpuresolve.installer.conda.tools import solve_tools
 
         plan = solve_tools(replace(request, inputs=Inputs(specs)), session)
-        with installing(plan, Environment(prefix), session_for_packages(session, plan).store, session.rules):
+        with installing(plan, Environment(prefix), session.conda_store(plan.conda_files), session.rules):
             return
-    from gpuresolve.installer.wheels import install
     from gpuresolve.resolver.pypi.entry import resolve
 
     plan = resolve(replace(request, requirements=tuple(map(Requirement, specs))), session, SourceMetadataBuilder())
-    install(plan, Environment(prefix), session, python=python)
+    session.installer.install(plan, Environment(prefix), python=python)
 
 
 def _add_linker_names(home: Path, source: CompilerSource) -> None:

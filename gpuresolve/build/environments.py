@@ -12,7 +12,6 @@ from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
-from gpuresolve.installer.wheels import install
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Installed, Request
@@ -79,7 +78,7 @@ class BuildEnvironment:
         missing = [package for package in remaining if not package.kept]
         plan = dataclasses.replace(plan, packages=(*resolved, *missing), removed=())
         with self._explaining():
-            install(plan, self.environment, self._session, python=self._base)
+            self._session.installer.install(plan, self.environment, python=self._base)
         if len(missing) < len(remaining):
             # A path file puts these after the environment's own packages.
             lines = "".join(f"import site; site.addsitedir({str(folder)!a})\n" for folder in planned.folders)

@@ -8,8 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.build.permission import check_build_allowed
-from gpuresolve.fetch.pypi.metadata import Metadata, read_info
-from gpuresolve.fetch.pypi.remote_wheel import open_wheel
+from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.request import Request
@@ -116,5 +115,4 @@ def _can_be_read_in_place(file: Artifact, request: Request) -> bool:
 
 
 def _of_wheel(wheel: Artifact, session: Session) -> str:
-    with open_wheel(wheel, session) as archive:
-        return read_info(archive, "METADATA", wheel.filename).decode(errors="replace")
+    return session.remote_wheels.metadata_file(wheel).decode(errors="replace")

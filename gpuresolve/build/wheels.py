@@ -13,7 +13,6 @@ from packaging.version import Version
 from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
-from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Artifact, Package, Plan
@@ -215,7 +214,7 @@ class _Builder:
 
     def _unplanned(self, package: Package, wheel: Artifact) -> list[str]:
         markers = marker_environment(self._plan.targets[0]) | {"extra": ""}
-        requirements = map(Requirement, read_metadata(wheel, self._session).requires)
+        requirements = map(Requirement, self._session.remote_wheels.metadata(wheel).requires)
         unmet = (requirement for requirement in requirements if not self._is_met(requirement, package))
         return [
             str(requirement) for requirement in unmet if not requirement.marker or requirement.marker.evaluate(markers)

@@ -5,7 +5,6 @@ from functools import partial
 
 from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
-from gpuresolve.fetch.conda.connection import config_of
 from gpuresolve.host.conda_prefix import read_prefix
 from gpuresolve.installer.conda.scanning import scan_installed
 from gpuresolve.model.platform import marker_environment
@@ -25,7 +24,7 @@ def conda_backend(request: Request, session: Session, backend: type[CondaBackend
         prefix = read_prefix(request.prefix, session.rules)
         scans = scan_installed(request.prefix, prefix.records, request.targets, session)
         request = replace(request, conda_prefix=replace(prefix, scans=scans))
-    specs = read_conda_request(request, session.settings, session.rules, session.reporter, config_of(session))
+    specs = read_conda_request(request, session.settings, session.rules, session.reporter, session.conda_config())
     return backend(specs, request, session, PipPart(partial(_read_pip_part, session), SourceMetadataBuilder()))
 
 

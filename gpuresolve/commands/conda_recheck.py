@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gpuresolve.commands.session import Session
-from gpuresolve.fetch.conda.connection import session_for_packages
 from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import restore
 from gpuresolve.fetch.inspection import Inspector
@@ -24,7 +23,7 @@ def scan_unchecked(plan: Plan, session: Session, inspector: Inspector) -> list[S
     }
     if not files:
         return []
-    folders = unpack_all(list(files), session_for_packages(session, plan).store, read_all=False)
+    folders = unpack_all(list(files), session.conda_store(plan.conda_files), read_all=False)
     scans = []
     with session.reporter.progress("Scanning conda packages", None):
         for record, folder in zip(restore(files.values()), folders, strict=True):

@@ -15,7 +15,6 @@ from gpuresolve.installer.bytecode import compile_bytecode
 from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.requested import mark_requested
-from gpuresolve.installer.wheels import install
 from gpuresolve.model.plan import Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
@@ -85,7 +84,6 @@ def _install(plan: Plan, environment: Environment, session: Session, recheck: Re
 
 def _both_parts(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     """Wheels are verified before the conda part changes. Builds need that part, so it is undone if one fails."""
-    from gpuresolve.fetch.conda.connection import session_for_packages
     from gpuresolve.installer.conda.install import installing as installing_conda
 
     venvs.check_platform(plan)
@@ -94,23 +92,25 @@ def _both_parts(plan: Plan, environment: Environment, session: Session, recheck:
     recheck.check_conda(plan)
     if has_wheels:
         recheck.check(plan)
-    store, run_scripts = session_for_packages(session, plan).store, session.settings.run_link_scripts
+    store, run_scripts = session.conda_store(plan.conda_files), session.settings.run_link_scripts
     with installing_conda(
         plan, environment, store, session.rules, reinstall=reinstall, run_scripts=run_scripts
     ) as changed:
         if not has_wheels:
             return changed
-        plan = _built(plan, venvs.choose_python(plan, environment, session), session, recheck)
-    return bool(install(plan, environment, session, reinstall=reinstall, fetched=recheck.fetched)) or changed
+        plan = _built(plan, session.choose_python(plan, environment), session, recheck)
+    return bool(session.installer.install(plan, environment, reinstall=reinstall, fetched=recheck.fetched)) or changed
 
 
 def _wheels(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
-    python = venvs.choose_python(plan, environment, session)
+    python = session.choose_python(plan, environment)
     reinstall = names_to_reinstall(plan, session.settings)
     # Before any build, since a build may take an hour and be against a torch that the scan rules out.
     recheck.check(plan)
     plan = _built(plan, python, session, recheck)
-    return bool(install(plan, environment, session, python=python, reinstall=reinstall, fetched=recheck.fetched))
+    return bool(
+        session.installer.install(plan, environment, python=python, reinstall=reinstall, fetched=recheck.fetched)
+    )
 
 
 def _built(plan: Plan, python: Path, session: Session, recheck: Recheck) -> Plan:

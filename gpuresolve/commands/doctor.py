@@ -56,7 +56,7 @@ def _contents(environment: Environment) -> set[Path]:
 def _apply(solved: "Solved | None", environment: Environment, contents: set[Path], session: Session) -> None:
     from gpuresolve.commands.deploy import deploy
     from gpuresolve.installer.locking import locked
-    from gpuresolve.installer.reinstall import mend_interpreter
+    from gpuresolve.installer.reinstall import repair_interpreter
 
     # No lock is held while the user decides, and taking it undoes an interrupted install.
     with locked(environment, session.reporter):
@@ -64,7 +64,7 @@ def _apply(solved: "Solved | None", environment: Environment, contents: set[Path
             return
         installing = solved.session.amended()
         installing.reporter, installing.child_variables = session.reporter, session.child_variables
-        mend_interpreter(environment, installing)
+        repair_interpreter(environment, installing.settings, installing.store)
         if contents != _contents(environment):
             raise Fault(f"{environment.prefix} changed while the repair was being planned; run doctor --fix again")
         for warning in solved.plan.warnings:

@@ -33,7 +33,7 @@ def install(
     from gpuresolve.commands.deploy import Installation, deploy
     from gpuresolve.host.environment import locate
     from gpuresolve.installer.locking import locked
-    from gpuresolve.installer.reinstall import mend_interpreter, with_reinstalls
+    from gpuresolve.installer.reinstall import repair_interpreter, with_reinstalls
 
     if len(inputs.files) == 1 and inputs.files[0].match("pylock*.toml") and not lock:
         lock, inputs = inputs.files[0], replace(inputs, files=())
@@ -43,18 +43,20 @@ def install(
     if session.settings.dry_run:
         with _cache_for(bundle, None, session) as session:
             plan, session = _plan(inputs, lock, bundle, environment, session)
-            plan = with_reinstalls(plan, environment, session)
+            plan = with_reinstalls(plan, environment, session.settings, session.installer)
         on_plan(plan)
         return Installation(plan, environment.prefix)
     # A plan rests on what the environment holds, so it is made under the lock too.
     with locked(environment, session.reporter), _cache_for(bundle, environment.prefix, session) as session:
-        mend_interpreter(environment, session)
+        repair_interpreter(environment, session.settings, session.store)
         plan, amended = _plan(inputs, lock, bundle, environment, session)
-        plan = with_reinstalls(plan, environment, amended)
+        plan = with_reinstalls(plan, environment, amended.settings, amended.installer)
         on_plan(plan)
 
         def solve_again() -> Plan:
-            solved = with_reinstalls(_plan(inputs, None, None, environment, session)[0], environment, amended)
+            solved = with_reinstalls(
+                _plan(inputs, None, None, environment, session)[0], environment, amended.settings, amended.installer
+            )
             if _files(solved) != _files(plan) or set(solved.warnings) - set(plan.warnings):
                 session.reporter.note(
                     "the binaries of the downloaded packages change the plan; nothing is installed yet"

@@ -10,7 +10,7 @@ from gpuresolve.compat.gpu_use import gpu_is_optional, needs_torch
 from gpuresolve.compat.incompatibilities import Incompatibility, MissingSoname, MissingTorchSymbols
 from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.cache.unpacked import Unpacked
-from gpuresolve.fetch.inspection import Inspection, Inspector, scan_key
+from gpuresolve.fetch.inspection import Inspection, scan_key
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.reinstall import names_to_reinstall
@@ -33,7 +33,7 @@ class Recheck:
 
     def __init__(self, environment: Environment, session: Session, *, can_solve_again: bool) -> None:
         self._environment, self._session, self._can_solve_again = environment, session, can_solve_again
-        self._inspector = Inspector(session)
+        self._inspector = session.inspector()
         self._inspections: dict[str, Inspection] = {}
         #: The wheels of the last plan that was checked.
         self.fetched: dict[Artifact, Unpacked] = {}

@@ -1,8 +1,8 @@
 """What one run shares, including its HTTP client and its download cache."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,9 +14,19 @@ from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
     from gpuresolve.fetch.cache.store import Store
+    from gpuresolve.fetch.conda.channels import Catalog as CondaCatalog
+    from gpuresolve.fetch.conda.condarc import CondaConfig
     from gpuresolve.fetch.http.client import Network
+    from gpuresolve.fetch.inspection import Inspector
+    from gpuresolve.fetch.pypi.indexes import Indexes
+    from gpuresolve.fetch.pypi.pages import Pages
+    from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
+    from gpuresolve.host.environment import Environment
+    from gpuresolve.installer.wheels import Installer
     from gpuresolve.model.conda_scan import Scan
     from gpuresolve.model.linkage import BuildFacts
+    from gpuresolve.model.plan import Artifact, Plan
+    from gpuresolve.model.request import Request
 
 T = TypeVar("T")
 
@@ -80,10 +90,13 @@ class Session(LocalContext):
 
     @property
     def network(self) -> "Network":
+        return self.network_for(self.settings)
+
+    def network_for(self, settings: Settings) -> "Network":
         from gpuresolve.fetch.http.client import Network, network_key
 
-        key = network_key(self.settings)
-        return self._networks.get(key) or self._networks.setdefault(key, Network(self.settings))
+        key = network_key(settings)
+        return self._networks.get(key) or self._networks.setdefault(key, Network(settings))
 
     @property
     def store(self) -> "Store":
@@ -95,3 +108,83 @@ class Session(LocalContext):
         return self._stores.get(key) or self._stores.setdefault(
             key, Store(folder, network, self.reporter, reinstalling, self.settings.site_cache)
         )
+
+    def pages(self, *, refresh: bool = False) -> "Pages":
+        from gpuresolve.fetch.pypi.pages import Pages
+
+        return Pages(self.network, self.cache_dir, refresh=refresh)
+
+    def indexes(self, platform: str = "", *, refresh: bool = False) -> "Indexes":
+        from gpuresolve.fetch.pypi.indexes import Indexes
+
+        refresh = refresh or self.settings.upgrade or bool(self.settings.upgrade_package)
+        return Indexes(self.settings, self.rules, self.pages(refresh=refresh), platform)
+
+    @property
+    def remote_wheels(self) -> "RemoteWheels":
+        from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
+
+        return RemoteWheels(self.network, lambda: self.store, self.cache_dir)
+
+    def inspector(self) -> "Inspector":
+        """A new one, with its own budget of bytes to read."""
+        from gpuresolve.fetch.facts_cache import FactsCache
+        from gpuresolve.fetch.inspection import Inspector
+
+        cache = FactsCache(self.rules, self.cache_dir)
+        return Inspector(self.rules, self.index, cache, self.remote_wheels, self.reporter, self.scanned)
+
+    def conda_config(self) -> "CondaConfig":
+        from gpuresolve.fetch.conda.condarc import CondaConfig, read_config
+
+        return read_config() if self.reads_configuration else CondaConfig()
+
+    def conda_catalog(
+        self, channels: Sequence[str], subdir: str, *, refresh: bool = True, pooled: bool = False
+    ) -> "CondaCatalog":
+        from gpuresolve.fetch.conda.channels import Catalog
+
+        config, store = self.conda_config(), self.store
+        return Catalog(channels, subdir, self.settings, self.rules, config, store, self.network_for, refresh, pooled)
+
+    def conda_store(self, files: Iterable["Artifact"]) -> "Store":
+        """The store that fetches these conda packages, with the certificates, proxy and logins of `.condarc`."""
+        from gpuresolve.fetch.conda.connection import settings_for_channels
+
+        if not (urls := [file.url for file in files]):
+            return self.store
+        config = self.conda_config()
+        session = self.with_settings(settings_for_channels(self.settings, config, urls, self.reporter))
+        # A plan's addresses hold no logins, and a lock's no tokens.
+        for address in config.addresses():
+            session.network.learn(address)
+        return session.store
+
+    @property
+    def installer(self) -> "Installer":
+        from gpuresolve.installer.wheels import Installer
+
+        return Installer(self.rules, self.store, self.inspector, self.indexes, self.choose_python)
+
+    def choose_python(self, plan: "Plan", environment: "Environment", python: Path | None = None) -> Path:
+        """The environment's interpreter, or the one to make it from, which is fetched if this machine lacks it."""
+        from gpuresolve.installer.venvs import choose_python
+
+        provide = partial(self.provide_python, prefix=environment.prefix)
+        return choose_python(plan, environment, self.settings.python, provide, python)
+
+    def provide_python(self, version: str, prefix: Path | None = None) -> Path:
+        from gpuresolve.host.targets import host_target
+        from gpuresolve.installer.conda.interpreter import provide_python
+
+        install = self.amended(python=version, exclude_newer=None, upgrade=False, local="never").install_conda_tools
+        return provide_python(version, host_target(self), prefix, install, self.reporter)
+
+    def install_conda_tools(self, request: "Request", environment: "Environment") -> None:
+        """Solve and install conda packages that gpuresolve itself needs."""
+        from gpuresolve.installer.conda.install import installing
+        from gpuresolve.installer.conda.tools import solve_tools
+
+        plan = solve_tools(request, self)
+        with installing(plan, environment, self.conda_store(plan.conda_files), self.rules):
+            pass

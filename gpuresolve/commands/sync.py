@@ -17,7 +17,7 @@ from gpuresolve.host.environment import Environment, locate
 from gpuresolve.installer.changes import compare
 from gpuresolve.installer.dependents import DependencyGraph, Node, editable_folder
 from gpuresolve.installer.locking import locked
-from gpuresolve.installer.reinstall import mend_interpreter, with_reinstalls
+from gpuresolve.installer.reinstall import repair_interpreter, with_reinstalls
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part
 from gpuresolve.lock.replay import read_lock
@@ -80,7 +80,7 @@ def sync(
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(locked(environment, session.reporter))
-            mend_interpreter(environment, session)
+            repair_interpreter(environment, session.settings, session.store)
         plan = read_lock(
             lock,
             session,
@@ -90,7 +90,7 @@ def sync(
             default_groups=False,
             installed={(installed.name, str(installed.version)) for installed in environment.installed()},
         )
-        plan = with_reinstalls(_exactly(plan, environment, session), environment, session)
+        plan = with_reinstalls(_exactly(plan, environment, session), environment, session.settings, session.installer)
         on_plan(_showing_installed(plan, environment, session))
         installation = Installation(plan, environment.prefix) if dry_run else deploy(plan, environment, session)
     return Synchronization(installation, relocked)

@@ -108,7 +108,6 @@ def _with_orphans(named: Sequence[Node], graph: DependencyGraph) -> list[Node]:
 def _remove(leaving: Sequence[Node], graph: DependencyGraph, environment: Environment, session: Session) -> None:
     """The conda packages come back if the wheels cannot be removed."""
     from gpuresolve.host.targets import host_target
-    from gpuresolve.installer.wheels import install
 
     target = host_target(session.amended(local="never", python=None), python=environment.python)
     plan = Plan((target,), None, (), removed=tuple(node.name for node in leaving if node.wheel))
@@ -124,4 +123,4 @@ def _remove(leaving: Sequence[Node], graph: DependencyGraph, environment: Enviro
                 )
             )
         if plan.removed:
-            install(plan, environment, session)
+            session.installer.install(plan, environment)

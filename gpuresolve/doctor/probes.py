@@ -12,7 +12,7 @@ from gpuresolve.binary.elf import opened_by_name
 from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
-from gpuresolve.fetch.inspection import Inspection, Inspector
+from gpuresolve.fetch.inspection import Inspection
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build
 from gpuresolve.model.target import LocalLibrary
@@ -30,7 +30,7 @@ class Probes:
     def __init__(self, platform: str, session: Session) -> None:
         self._platform, self._session = platform, session
         self._cache = FactsCache(session.rules, session.cache_dir)
-        self._inspector = Inspector(session)
+        self._inspector = session.inspector()
         self._inspections: dict[Distribution, Inspection] = {}
         self._builds: dict[Distribution, Build | None] = {}
 
@@ -107,10 +107,10 @@ class Probes:
         def probe() -> Build:
             from gpuresolve.fetch.probes import probe_installed
 
-            arguments = (distribution.info, distribution.name, distribution.version, self._platform, self._session)
-            build = probe_installed(*arguments)
+            arguments = (distribution.info, distribution.name, distribution.version, self._platform)
+            build = probe_installed(*arguments, self._session.rules, self._session.index)
             if distribution.binaries and distribution.role not in ("binding", "compiler") and _lacks_coverage(build):
-                build = probe_installed(*arguments, deep=True) or build
+                build = probe_installed(*arguments, self._session.rules, self._session.index, deep=True) or build
             return build or Build(distribution.implied_runtime)
 
         content = hashlib.sha256(_PARTICULAR.sub(b"", b"\n" + distribution.record)).hexdigest()

@@ -1,4 +1,4 @@
-"""The facts of any package, and what they rest on. Solvers, the installer and `doctor` all ask here."""
+"""Finds out which GPUs and libraries a package needs. Solvers, the installer and `doctor` all ask here."""
 
 import os
 import threading
@@ -12,7 +12,7 @@ from packaging.version import Version
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.elf import ElfFile
 from gpuresolve.binary.evidence import gather, sound
-from gpuresolve.binary.packages import file_member, report_on_members
+from gpuresolve.binary.packages import file_member, report_on_members, zip_members
 from gpuresolve.binary.region import open_region
 from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.signs import is_cpu_project, sign_in_files, sign_in_metadata
@@ -20,23 +20,27 @@ from gpuresolve.binary.torch_symbols import read_symbols
 from gpuresolve.binary.wheel_facts import is_listed, linkage_from_names, own_libraries, wheel_facts
 from gpuresolve.compat.gpu_use import has_gpu_name
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
-from gpuresolve.fetch.library_builds import LibraryBuild, build_of_file, completed, is_pure
+from gpuresolve.fetch.library_builds import LibraryBuild, completed, is_pure
 from gpuresolve.fetch.probes import probe_installed, recorded_files
-from gpuresolve.fetch.pypi.metadata import Metadata, cached_metadata, identity
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.pypi.metadata import Metadata, identity
+from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.fetch.wheel_reading import WheelReader
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.plan import Artifact
-from gpuresolve.rules.index import Record
+from gpuresolve.rules.index import Record, VariantIndex
+from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.vendor_indexes import folder_runtime
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
-from gpuresolve.util.reporter import size
+from gpuresolve.util.reporter import Reporter, size
 
 Basis = Literal["measured", "inferred", "vendor", "no-gpu-code", "no-sign", "unchecked"]
 
 #: The most packed bytes of libraries that are fetched while solving: of one wheel, and by one `Inspector` in all.
 WHEEL_BUDGET, TOTAL_BUDGET = 128 << 20, 512 << 20
+#: A remote wheel up to this size may be downloaded whole in order to scan its binaries.
+_LARGEST_DOWNLOAD = 32 << 20
 #: Libraries this small cost no more to read than the list of files did, so they are read even without a sign.
 _SMALL_LIBRARIES = 1 << 20
 #: The limit instead for a wheel whose description mentions GPUs. Many CPU packages do, so that is not a sign.
@@ -57,16 +61,50 @@ class Inspection:
     judged_by: Version | None = None
 
 
+_NO_GPU_CODE = Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
+
+
 class _NotRead(Exception):
-    """The text says why."""
+    """A wheel's libraries were not read, for the reason in the message."""
 
 
 class Inspector:
     """Make one for each command, since it keeps the budget. It may be used from several threads at once."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._cache = session, FactsCache(session.rules, session.cache_dir)
+    def __init__(
+        self,
+        rules: Rules,
+        index: VariantIndex,
+        cache: FactsCache,
+        wheels: RemoteWheels,
+        reporter: Reporter,
+        scanned: Mapping[tuple[str, ...], BuildFacts],
+    ) -> None:
+        """`scanned` is what an install read from the files that it unpacked or built, by `scan_key`."""
+        self.rules, self.index, self.cache = rules, index, cache
+        self._wheels, self._reporter, self._installer_scans = wheels, reporter, scanned
         self._budget, self._lock = TOTAL_BUDGET, threading.Lock()
+
+    def reader(self, wheel: Artifact, *, download: bool = True) -> WheelReader:
+        return WheelReader(wheel, self._wheels, self.cache, self._reporter, download=download)
+
+    def library_build(self, subject: Subject, version: Version, file: Artifact | None) -> LibraryBuild:
+        """The build of a file of a library that has a rule. It is cheaper than `of_file`, which adds the linkage."""
+        assert subject.library
+        if scanned := self._installer_scans.get(scan_key(subject.name, version, file)):
+            return LibraryBuild(scanned.build)
+        record = self._record(subject, version, file)
+        if record and record.build.origin != "vendor":
+            return LibraryBuild(record.build)
+        is_readable = file and file.filename.endswith(".whl") and subject.holds_kernels
+        probed = self._probe_library(subject, file) if file and is_readable else None
+        # PyTorch's torchvision for aarch64 has no label up to 0.24, so only its folder tells that it is for CUDA.
+        is_filed = file and file.url.startswith("http") and subject.library.role in ("framework", "extension")
+        folder = folder_runtime(file.url.rpartition("/")[0]) if file and is_filed else None
+        # An extension can drop its kernels, as xformers did. A framework's pure wheel only points to the real one.
+        pure = is_pure(file) and subject.library.role == "extension"
+        documented = record.build if record else None
+        return completed(probed, subject, version, self.index, documented=documented, folder=folder, pure=pure)
 
     def of_file(
         self, name: str, version: Version, file: Artifact | None, platform: str, requires: Iterable[str] = ()
@@ -75,17 +113,16 @@ class Inspector:
 
         `requires` are its `Requires-Dist` lines. Without a file, the release is looked up by its version alone.
         """
-        if scanned := self._session.scanned.get(scan_key(name, version, file)):
+        if scanned := self._installer_scans.get(scan_key(name, version, file)):
             return _inspection(scanned)
-        subject = Subject.of_release(name, version, platform, self._session.rules)
-        sha256, length = (file.sha256, file.size) if file else (None, None)
-        record = self._session.index.find_record(name, version, platform, sha256=sha256, size=length, by_name=not file)
+        subject = Subject.of_release(name, version, platform, self.rules)
+        record = self._record(subject, version, file)
         if record and not (record.build.origin == "vendor" and subject.is_judged_by_rule):
             return _inspection(record.facts)
         if subject.is_judged_by_rule:
-            return self._of_library_file(subject, version, file, record)
+            return self._of_library_file(subject, version, file)
         sign = sign_in_metadata(subject.name, version, requires, subject.rules)
-        if any(key[0] == name for key in self._session.scanned):
+        if any(key[0] == name for key in self._installer_scans):
             sign = sign or "another of its releases has GPU code"
         if not (file and file.filename.endswith(".whl")):
             return _unchecked(subject, "it has no wheel to read") if sign else Inspection("no-sign")
@@ -94,7 +131,7 @@ class Inspector:
         is_mentioned = is_advertised or metadata.gpu_in_description
         least_size = _SMALL_PURE_WHEEL if is_advertised else _LARGE_PURE_WHEEL
         if is_pure(file) and not ((sign or is_mentioned) and (file.size or 0) > least_size):
-            return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
+            return _NO_GPU_CODE
         if not sign and is_cpu_project(subject.name, subject.rules):
             return Inspection("no-sign")
         try:
@@ -107,45 +144,45 @@ class Inspector:
         self, name: str, version: Version, platform: str, files: Mapping[str, Path], sha256: str | None = None
     ) -> Inspection:
         """A wheel that is unpacked on disk. `files` maps each path in the wheel to where it is. Nothing is borrowed."""
-        subject = Subject.of_release(name, version, platform, self._session.rules)
-        record = self._session.index.find_record(name, version, platform, sha256=sha256) if sha256 else None
+        subject = Subject.of_release(name, version, platform, self.rules)
+        record = self.index.find_record(name, version, platform, sha256=sha256) if sha256 else None
         if record and record.files and record.build.origin == "measured" and _is_exact(record.linkage):
             return _inspection(record.facts)
         # What a vendor's library covers is as well known from its neighbours, and takes seconds to read.
         if record and record.files and subject.is_judged_by_rule and not subject.reads_links:
             return _inspection(BuildFacts(record.build, linkage_from_names(files, subject.rules)))
         try:
-            linked = self._scanned(subject, files, sha256)
+            linked = self._scan(subject, files, sha256)
             if not subject.is_judged_by_rule:
                 return _inspection(linked)
-            build = self._cache.remembered(
+            build = self.cache.remembered(
                 Build, ("unpacked", sha256 or files_key(files.values()), platform), lambda: _by_rule(subject, files)
             )
         except (BadInput, OSError) as error:
             return _unchecked(subject, str(error))
-        return _of_library(completed(build, subject, version, self._session.index, pure=True), linked.linkage, files)
+        return _of_library(completed(build, subject, version, self.index, pure=True), linked.linkage, files)
 
     def of_installed(self, name: str, version: Version, platform: str, info: Path) -> Inspection:
         """An installed distribution, by its `.dist-info` folder. It may be anyone's build, so its files decide."""
-        subject = Subject.of_release(name, version, platform, self._session.rules)
+        subject = Subject.of_release(name, version, platform, self.rules)
         listed = recorded_files(info)
         if not listed and not subject.is_judged_by_rule:
             sign = sign_in_metadata(subject.name, version, (), subject.rules)
             return _unchecked(subject, "it has no record of its files") if sign else Inspection("no-sign")
         files = {path: info.parent / path for path in listed if is_listed(path) and os.path.isfile(info.parent / path)}
         try:
-            linked = self._scanned(subject, files, None)
+            linked = self._scan(subject, files, None)
             if not subject.is_judged_by_rule:
                 return _inspection(linked)
             pure = bool(listed) and not any(map(is_listed, listed))
-            probed = None if pure else probe_installed(info, name, version, platform, self._session)
+            probed = None if pure else probe_installed(info, name, version, platform, self.rules, self.index)
         except (BadInput, OSError) as error:
             return _unchecked(subject, str(error))
-        return _of_library(completed(probed, subject, version, self._session.index, pure=pure), linked.linkage, files)
+        return _of_library(completed(probed, subject, version, self.index, pure=pure), linked.linkage, files)
 
     def torch_exports(self, site: Path) -> set[int] | None:
         """What the torch in `site` exports, for `match_exports`; None if its libraries cannot be read."""
-        patterns = Subject.of_library("torch", self._session.rules).method.exports
+        patterns = Subject.of_library("torch", self.rules).method.exports
         # Not by RECORD: in a conda prefix these are links to another package's files.
         files = [file for pattern in patterns for file in sorted(site.glob(pattern))]
 
@@ -157,12 +194,12 @@ class Inspector:
             return FileReport("", torch_exports=tuple(exported))
 
         try:
-            report = self._cache.remembered(FileReport, files_key(files), read)
+            report = self.cache.remembered(FileReport, files_key(files), read)
         except (BadInput, OSError):
             return None
         return set(report.torch_exports) or None
 
-    def _scanned(self, subject: Subject, files: Mapping[str, Path], sha256: str | None) -> BuildFacts:
+    def _scan(self, subject: Subject, files: Mapping[str, Path], sha256: str | None) -> BuildFacts:
         paths = list(filter(is_listed, files))
         if not (paths and subject.reads_links):
             return BuildFacts(Build(), linkage_from_names(paths, subject.rules) if paths else Linkage())
@@ -173,15 +210,33 @@ class Inspector:
             return wheel_facts(sound(reports), paths, subject)
 
         content = sha256 or (paths, files_key(files[path] for path in own))
-        return self._cache.remembered(BuildFacts, (subject.name, subject.implied, content), read)
+        return self.cache.remembered(BuildFacts, (subject.name, subject.implied, content), read)
 
-    def _of_library_file(
-        self, subject: Subject, version: Version, file: Artifact | None, record: Record | None
-    ) -> Inspection:
-        judged = build_of_file(subject, version, file, record.build if record else None, self._session)
-        if judged.build is None and is_pure(file):
-            return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
-        if judged.build is None:
+    def _record(self, subject: Subject, version: Version, file: Artifact | None) -> Record | None:
+        sha256, length = (file.sha256, file.size) if file else (None, None)
+        return self.index.find_record(
+            subject.name, version, subject.platform, sha256=sha256, size=length, by_name=not file
+        )
+
+    def _probe_library(self, subject: Subject, file: Artifact) -> Build | None:
+        is_cheap = file.url.startswith("file:") or 0 < (file.size or 0) <= _LARGEST_DOWNLOAD
+
+        def read() -> Build | None:
+            with self.reader(file, download=is_cheap) as wheel:
+                members = zip_members(wheel.archive)
+                return subject.verdict(gather(members, subject.method, deep=is_cheap, read=wheel.reports_on))
+
+        try:
+            return subject.without_reading() or self.cache.remembered(Build, (identity(file), subject.platform), read)
+        except (Fault, BadInput) as error:
+            self._reporter.detail(f"cannot probe {file.filename}: {error}")
+            return None
+
+    def _of_library_file(self, subject: Subject, version: Version, file: Artifact | None) -> Inspection:
+        library = self.library_build(subject, version, file)
+        if library.build is None and is_pure(file):
+            return _NO_GPU_CODE
+        if library.build is None:
             return _unchecked(subject, "its files do not tell which runtime it is built for")
         linkage, reason = None, None
         if file and file.filename.endswith(".whl") and subject.reads_links and not is_pure(file):
@@ -190,13 +245,13 @@ class Inspector:
                 linkage = facts.linkage if facts else None
             except _NotRead as error:
                 reason = str(error)
-        return Inspection(judged.build.origin, BuildFacts(judged.build, linkage), reason, judged.judged_by)
+        return Inspection(library.build.origin, BuildFacts(library.build, linkage), reason, library.judged_by)
 
     def _description_of(self, subject: Subject, file: Artifact) -> Metadata:
         """The solver has read the metadata by now. It is not worth a request of its own."""
         is_tiny = is_pure(file) and (file.size or 0) <= _SMALL_PURE_WHEEL
         is_of_interest = not (is_tiny or is_cpu_project(subject.name, subject.rules))
-        return (cached_metadata(file, self._session) if is_of_interest else None) or Metadata(subject.name, "")
+        return (self._wheels.cached_metadata(file) if is_of_interest else None) or Metadata(subject.name, "")
 
     def _probe(
         self, subject: Subject, file: Artifact, *, has_sign: bool, is_mentioned: bool = False
@@ -206,7 +261,7 @@ class Inspector:
 
         def read() -> BuildFacts | None:
             nonlocal has_sign
-            with WheelReader(file, self._session, download=has_sign and 0 < (file.size or 0) <= 32 << 20) as wheel:
+            with self.reader(file, download=has_sign and 0 < (file.size or 0) <= _LARGEST_DOWNLOAD) as wheel:
                 cost = wheel.bytes_to_read(wheel.libraries(subject))
                 has_sign = has_sign or bool(sign_in_files(wheel.contents.sizes, subject.rules))
                 if not has_sign and cost > (_MODEST_LIBRARIES if is_mentioned else _SMALL_LIBRARIES):
@@ -216,7 +271,7 @@ class Inspector:
                 return wheel.facts(subject)
 
         try:
-            return self._cache.remembered(BuildFacts, (identity(file), has_sign, is_mentioned), read)
+            return self.cache.remembered(BuildFacts, (identity(file), has_sign, is_mentioned), read)
         except (Fault, BadInput, OSError) as error:
             if has_sign:
                 raise _NotRead(str(error)) from error
@@ -234,7 +289,7 @@ class Inspector:
         """Borrow from the last release before it, if that is a wheel of the same kind: platform, label and size."""
         earlier = [
             record
-            for record in self._session.index.records(subject.name)
+            for record in self.index.records(subject.name)
             if record.platform == subject.platform and record.version.local == version.local
             if record.version < version
         ]
@@ -262,12 +317,12 @@ def _unchecked(subject: Subject, reason: str) -> Inspection:
     return Inspection("unchecked", BuildFacts(Build(runtime, origin="inferred")) if runtime else None, reason)
 
 
-def _of_library(judged: LibraryBuild, linkage: Linkage | None, files: Iterable[str]) -> Inspection:
-    if judged.build:
-        return Inspection(judged.build.origin, BuildFacts(judged.build, linkage), judged_by=judged.judged_by)
+def _of_library(library: LibraryBuild, linkage: Linkage | None, files: Iterable[str]) -> Inspection:
+    if library.build:
+        return Inspection(library.build.origin, BuildFacts(library.build, linkage), judged_by=library.judged_by)
     if any(map(is_listed, files)):
         return Inspection("unchecked", reason="its files do not tell which runtime it is built for")
-    return Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
+    return _NO_GPU_CODE
 
 
 def _by_rule(subject: Subject, files: Mapping[str, Path]) -> Build | None:

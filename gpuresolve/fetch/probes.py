@@ -1,10 +1,11 @@
-"""Measures one thing: some files, a package, a wheel on a server or an installed distribution."""
+"""Reads the build of a library that is on disk: as loose files, as a package, or installed."""
 
 import csv
 import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
@@ -14,10 +15,12 @@ from gpuresolve.binary.packages import file_member, may_be_binary
 from gpuresolve.binary.paths import open_members
 from gpuresolve.binary.paths import scan_path as scan
 from gpuresolve.binary.report import FileReport
-from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.model.build import Build
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.files import read_text
+
+if TYPE_CHECKING:
+    from gpuresolve.rules.index import VariantIndex
 
 
 def measure_files(paths: Iterable[Path], library_key: str | None, rules: Rules) -> Build:
@@ -39,13 +42,13 @@ def measure_package(path: Path, library_key: str | None, rules: Rules) -> Build:
 
 
 def probe_installed(
-    info: Path, name: str, version: Version, platform: str, context: LocalContext, *, deep: bool = False
+    info: Path, name: str, version: Version, platform: str, rules: Rules, index: "VariantIndex", *, deep: bool = False
 ) -> Build | None:
-    """What an installed library's small files tell, or with `deep` its binaries too. The index supplies the rest."""
-    subject = Subject.of_release(name, version, platform, context.rules)
+    """An installed library's build, from its small files and the variant index. `deep` reads its binaries too."""
+    subject = Subject.of_release(name, version, platform, rules)
     if build := subject.without_reading():
         return build
-    recorded = context.index.find(name, version, platform)
+    recorded = index.find(name, version, platform)
     if recorded and not (deep or subject.method.clues):
         return recorded
     method = subject.method
@@ -62,7 +65,7 @@ def probe_installed(
     runtime = probed.runtime if probed else subject.implied
     if recorded and (runtime is None or (recorded.runtime and recorded.runtime.agrees(runtime))):
         return recorded
-    nearest = context.index.nearest(name, version, platform, runtime) if runtime else None
+    nearest = index.nearest(name, version, platform, runtime) if runtime else None
     return dataclasses.replace(nearest[1], glibc=probed.glibc if probed else None) if nearest else probed
 
 

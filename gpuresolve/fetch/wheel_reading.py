@@ -17,11 +17,11 @@ from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.wheel_facts import is_listed, own_libraries, wheel_facts
 from gpuresolve.fetch.facts_cache import FactsCache
 from gpuresolve.fetch.pypi.metadata import identity
-from gpuresolve.fetch.pypi.remote_wheel import open_wheel
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.reporter import Reporter
 
 #: Where a rule names the files that decide, no other is read if it is larger than this when packed.
 _LARGEST_SIDE_FILE = 8 << 20
@@ -31,7 +31,7 @@ _LARGEST_SIDE_FILE = 8 << 20
 class Contents:
     """What has been read of one wheel."""
 
-    #: Its libraries and files of kernels, each to its size, and to its size when packed.
+    #: The sizes of its libraries and kernel files by path, unpacked and packed.
     sizes: dict[str, int]
     packed_sizes: dict[str, int]
     #: The members that were scanned. One that is no binary after all has no report.
@@ -42,14 +42,12 @@ class Contents:
 class WheelReader:
     """Use it in a `with` block. The wheel is opened only for what the cache lacks."""
 
-    def __init__(self, artifact: Artifact, session: Session, *, download: bool = True) -> None:
+    def __init__(
+        self, wheel: Artifact, wheels: RemoteWheels, cache: FactsCache, reporter: Reporter, *, download: bool
+    ) -> None:
         """Without `download`, a server that does not send parts of files is an error."""
-        self._artifact, self._session, self._download = artifact, session, download
-        self._cache, self._key, self._open = (
-            FactsCache(session.rules, session.cache_dir),
-            identity(artifact),
-            ExitStack(),
-        )
+        self._wheel, self._wheels, self._download = wheel, wheels, download
+        self._cache, self._key, self._reporter, self._open = cache, identity(wheel), reporter, ExitStack()
         #: The packed size of the members that this reader had to scan.
         self.bytes_read = 0
 
@@ -61,9 +59,9 @@ class WheelReader:
 
     @cached_property
     def archive(self) -> zipfile.ZipFile:
-        self._open.enter_context(self._session.network.explaining(self._artifact.url))
-        archive = self._open.enter_context(open_wheel(self._artifact, self._session, download=self._download))
-        self._open.enter_context(readable_archive(self._artifact.filename))
+        self._open.enter_context(self._wheels.network.explaining(self._wheel.url))
+        archive = self._open.enter_context(self._wheels.open(self._wheel, download=self._download))
+        self._open.enter_context(readable_archive(self._wheel.filename))
         return archive
 
     @cached_property
@@ -77,7 +75,7 @@ class WheelReader:
         return contents
 
     def libraries(self, subject: Subject) -> list[str]:
-        """Those that `facts` reads."""
+        """The paths of the libraries that `facts` reads."""
         packed, method = self.contents.packed_sizes, subject.method
         own = own_libraries(packed, subject)
         if not any(map(method.decisive, own)):
@@ -93,7 +91,7 @@ class WheelReader:
     def reports(self, paths: Collection[str]) -> list[FileReport]:
         contents, wanted = self.contents, set(paths)
         if unread := wanted.difference(contents.scanned):
-            self._session.reporter.detail(f"scanning {self._artifact.filename}")
+            self._reporter.detail(f"scanning {self._wheel.filename}")
             fresh = report_on_members((m for m in zip_members(self.archive) if m.path in unread), opened=True)
             self.bytes_read += sum(self.archive.getinfo(path).compress_size for path in unread)
             scanned = (*contents.scanned, *sorted(unread))
@@ -104,7 +102,7 @@ class WheelReader:
         return sorted((report for report in self.contents.reports if report.path in wanted), key=lambda r: r.path)
 
     def reports_on(self, members: Sequence[Member]) -> list[FileReport]:
-        """The same for members of `archive`, which need not all be libraries."""
+        """Like `reports`, for members of `archive` that need not all be libraries."""
         listed = self.contents.sizes
         others = report_on_members((member for member in members if member.path not in listed), opened=False)
         return [*self.reports([member.path for member in members if member.path in listed]), *others]

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.host.environment import Environment
+from gpuresolve.installer.wheels import Installer
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import Fault, GpuresolveError
@@ -19,17 +20,17 @@ def names_to_reinstall(plan: Plan, settings: Settings) -> frozenset[str]:
     )
 
 
-def with_reinstalls(plan: Plan, environment: Environment, session: Session) -> Plan:
+def with_reinstalls(plan: Plan, environment: Environment, settings: Settings, installer: Installer) -> Plan:
     """The plan, in which a package to be reinstalled is no longer kept, and has the file that it came from."""
-    if not (session.settings.reinstall or session.settings.reinstall_package):
+    if not (settings.reinstall or settings.reinstall_package):
         return plan
     from gpuresolve.installer.removal import file_of
 
-    names = names_to_reinstall(plan, session.settings)
+    names = names_to_reinstall(plan, settings)
     planned = {canonicalize_name(package.name) for package in plan.packages}
     warnings = [
         f"{name} is not reinstalled, because it is not among the packages asked for or their dependencies"
-        for name in session.settings.reinstall_package
+        for name in settings.reinstall_package
         if canonicalize_name(name) not in planned
     ]
     installed = {distribution.name: distribution for distribution in environment.installed()}
@@ -46,7 +47,7 @@ def with_reinstalls(plan: Plan, environment: Environment, session: Session) -> P
                 warnings.append(f"{package.name} is not reinstalled, because conda installed it; use --backend conda")
             elif present and not present.inherited:
                 warnings.append(f"{package.name} is not reinstalled; give the folder or URL that it came from")
-        elif file := file_of(present, plan, session, or_source=True):
+        elif file := file_of(present, plan, installer.store, installer.indexes, or_source=True):
             packages.append(replace(package, kept=False, file=file))
         else:
             raise Fault(
@@ -56,13 +57,13 @@ def with_reinstalls(plan: Plan, environment: Environment, session: Session) -> P
     return replace(plan, packages=tuple(packages), warnings=(*plan.warnings, *warnings))
 
 
-def mend_interpreter(environment: Environment, session: Session) -> None:
+def repair_interpreter(environment: Environment, settings: Settings, store: Store) -> None:
     """Reinstall a prefix's conda packages if its Python no longer starts, since planning has to run it."""
-    if (session.settings.reinstall or session.settings.reinstall_package) and environment.is_conda:
+    if (settings.reinstall or settings.reinstall_package) and environment.is_conda:
         try:
             environment.installed()
         except GpuresolveError:
             from gpuresolve.installer.conda.install import reinstall_all
 
-            session.reporter.note(f"the Python of {environment.prefix} does not start; reinstalling its conda packages")
-            reinstall_all(environment, session.store)
+            store.reporter.note(f"the Python of {environment.prefix} does not start; reinstalling its conda packages")
+            reinstall_all(environment, store)

@@ -3,15 +3,15 @@
 import base64
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.tags import Tag, parse_tag
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.distributions import conda_files, recorded_files, recorded_origin, wheel_tags
 from gpuresolve.host.environment import is_vital
 from gpuresolve.installer.transaction import is_within, real_roots
@@ -19,6 +19,10 @@ from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Installed
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.hashes import hash_stream
+
+if TYPE_CHECKING:
+    from gpuresolve.fetch.cache.store import Store
+    from gpuresolve.fetch.pypi.indexes import Indexes
 
 #: What follows a module's name, which may itself hold dots.
 _BYTECODE_SUFFIX = re.compile(r"\.(cpython|pypy)-?\d+.*|\.pyc$")
@@ -82,8 +86,8 @@ def _without_the_environments_own(paths: Collection[str], prefix: Path) -> Itera
             yield path
 
 
-def wheel_of(survivor: Installed, plan: Plan, session: Session) -> Artifact:
-    if wheel := file_of(survivor, plan, session):
+def wheel_of(survivor: Installed, plan: Plan, store: "Store", indexes: Callable[[], "Indexes"]) -> Artifact:
+    if wheel := file_of(survivor, plan, store, indexes):
         return wheel
     raise Fault(
         f"{survivor.name} {survivor.version} shares files with a package that must go, and its wheel cannot be found"
@@ -91,7 +95,9 @@ def wheel_of(survivor: Installed, plan: Plan, session: Session) -> Artifact:
     )
 
 
-def file_of(installed: Installed, plan: Plan, session: Session, *, or_source: bool = False) -> Artifact | None:
+def file_of(
+    installed: Installed, plan: Plan, store: "Store", indexes: Callable[[], "Indexes"], *, or_source: bool = False
+) -> Artifact | None:
     """The wheel that an installed distribution came from: by the plan, the cache, or the indexes.
 
     With `or_source`, the source distribution of its version will do if there is no such wheel.
@@ -105,13 +111,11 @@ def file_of(installed: Installed, plan: Plan, session: Session, *, or_source: bo
             runtime = (package.build and package.build.runtime) or runtime
     if origin:
         known = Artifact(origin[0], origin[0], origin[1])
-        if session.store.has(known) or session.store.has_unpacked(known):
+        if store.has(known) or store.has_unpacked(known):
             return known
-    from gpuresolve.fetch.pypi.indexes import Indexes
-
     tags = {tag for text in wheel_tags(installed.info) for tag in parse_tag(text)}
-    indexes, renamed, source = Indexes(session), None, None
-    for remote in indexes.files(installed.name, runtime):
+    renamed, source = None, None
+    for remote in indexes().files(installed.name, runtime):
         with suppress(InvalidWheelFilename):
             _, offered, _, offered_tags = parse_wheel_filename(remote.filename)
             if remote.filename == origin[0] if origin else (offered == version and tags & offered_tags):

@@ -6,9 +6,9 @@ import re
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, PYTHON, SCRIPTS, Environment, site_folders
 from gpuresolve.host.interpreter import Interpreter, find_python, inspect_python, is_version, own_python
 from gpuresolve.installer.quoting import quote_for_activate
@@ -50,8 +50,13 @@ def check_platform(plan: Plan) -> None:
             raise _foreign(there, here)
 
 
-def choose_python(plan: Plan, environment: Environment, session: Session, python: Path | None = None) -> Path:
-    """The environment's interpreter, or the one that it would be made from. Refuses what cannot be installed into."""
+def choose_python(
+    plan: Plan, environment: Environment, wanted: str | None, provide: Callable[[str], Path], python: Path | None = None
+) -> Path:
+    """The environment's interpreter, or the one that it would be made from. Refuses what cannot be installed into.
+
+    `wanted` is `--python`, `provide` fetches a version that this machine lacks, and `python` is an earlier choice.
+    """
     check_platform(plan)
     target = plan.targets[0]
     if environment.exists:
@@ -60,7 +65,6 @@ def choose_python(plan: Plan, environment: Environment, session: Session, python
     _check_empty(environment.prefix)
     if python is not None:
         return python
-    wanted = session.settings.python
     if wanted and not is_version(wanted):
         if (executable := find_python(wanted)) is None:
             raise BadInput(f"--python {wanted}: no such interpreter")
@@ -72,11 +76,7 @@ def choose_python(plan: Plan, environment: Environment, session: Session, python
     version = (
         wanted if wanted and wanted.startswith(f"{target.python_minor.removesuffix('t')}.") else target.python_minor
     )
-    if executable := find_python(version):
-        return executable
-    from gpuresolve.installer.conda.interpreter import provide_python
-
-    return provide_python(version, session, environment.prefix)
+    return find_python(version) or provide(version)
 
 
 def existing_scheme(environment: Environment) -> Scheme:

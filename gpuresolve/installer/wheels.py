@@ -1,14 +1,13 @@
 """Carries a plan out: everything is fetched, verified and laid out aside before the environment is touched."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.distributions import ORIGIN, origin_text, read_folder, read_info
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.preloads import HOOK_FILES, read_preloads
@@ -24,45 +23,144 @@ from gpuresolve.util.reporter import Reporter
 if TYPE_CHECKING:
     from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.cache.unpacked import Unpacked
+    from gpuresolve.fetch.inspection import Inspector
+    from gpuresolve.fetch.pypi.indexes import Indexes
     from gpuresolve.installer.stage import Stage
 
 
-def install(
-    plan: Plan,
-    environment: Environment,
-    session: Session,
-    *,
-    python: Path | None = None,
-    reinstall: Collection[str] = (),
-    fetched: Mapping[Artifact, "Unpacked"] | None = None,
-) -> Changes:
-    """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given.
+@dataclasses.dataclass(frozen=True)
+class Installer:
+    rules: Rules
+    store: "Store"
+    #: These two are made only when needed: to write the import hook, and to find an installed package's wheel again.
+    inspector: Callable[[], "Inspector"]
+    indexes: Callable[[], "Indexes"]
+    choose_python: Callable[[Plan, Environment, Path | None], Path]
 
-    `fetched` holds what `fetch_ahead` has just verified, which is not verified again.
-    """
-    from gpuresolve.installer.venvs import choose_python
+    def install(
+        self,
+        plan: Plan,
+        environment: Environment,
+        *,
+        python: Path | None = None,
+        reinstall: Collection[str] = (),
+        fetched: Mapping[Artifact, "Unpacked"] | None = None,
+    ) -> Changes:
+        """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given.
 
-    with locked(environment, session.reporter):
-        python = choose_python(plan, environment, session, python)
-        installed = environment.installed()
-        own = {distribution.name: distribution for distribution in installed if not distribution.inherited}
-        changes = dataclasses.replace(compare(plan, own, session.rules, reinstall), created=not environment.exists)
-        staying = [distribution for distribution in installed if distribution not in changes.removed]
-        aliases = read_aliases(environment)
-        stale = [alias for alias in aliases if is_stale(alias, staying, changes.added)]
-        staying += [alias for alias in aliases if alias not in stale]
-        changes = dataclasses.replace(changes, removed=(*changes.removed, *stale))
-        if (
-            changes
-            or any(missing_aliases(staying, session.rules))
-            or _hook_is_stale(staying, plan, environment, session)
-        ):
-            try:
-                _apply(changes, staying, plan, environment, python, session, reinstall, fetched or {})
-            finally:
-                environment.forget()
-                session.store.close()
-        return changes
+        `fetched` holds what `fetch_ahead` has just verified, which is not verified again.
+        """
+        with locked(environment, self.store.reporter):
+            python = self.choose_python(plan, environment, python)
+            installed = environment.installed()
+            own = {distribution.name: distribution for distribution in installed if not distribution.inherited}
+            changes = dataclasses.replace(compare(plan, own, self.rules, reinstall), created=not environment.exists)
+            staying = [distribution for distribution in installed if distribution not in changes.removed]
+            aliases = read_aliases(environment)
+            stale = [alias for alias in aliases if is_stale(alias, staying, changes.added)]
+            staying += [alias for alias in aliases if alias not in stale]
+            changes = dataclasses.replace(changes, removed=(*changes.removed, *stale))
+            if changes or any(missing_aliases(staying, self.rules)) or self._hook_is_stale(staying, plan, environment):
+                try:
+                    self._apply(changes, staying, plan, environment, python, reinstall, fetched or {})
+                finally:
+                    environment.forget()
+                    self.store.close()
+            return changes
+
+    def _apply(
+        self,
+        changes: Changes,
+        staying: list[Installed],
+        plan: Plan,
+        environment: Environment,
+        python: Path,
+        reinstall: Collection[str],
+        fetched: Mapping[Artifact, "Unpacked"],
+    ) -> None:
+        from gpuresolve.fetch.cache.disk import writing_to
+        from gpuresolve.installer.removal import bytecode_of, plan_removal, wheel_of
+        from gpuresolve.installer.stage import Stage
+        from gpuresolve.installer.transaction import REMEDY, transaction
+        from gpuresolve.installer.venvs import existing_scheme, make_venv
+
+        prefix, added = environment.prefix, list(changes.added)
+        with transaction(prefix) as change:
+            if changes.created:
+                scheme, pip = make_venv(environment, change.new, python)
+                added = _seed(pip, added, python, self.store.reporter) + added
+            else:
+                scheme = existing_scheme(environment)
+            own = [distribution for distribution in staying if not distribution.inherited]
+            removal = plan_removal(changes.removed, own, prefix, scheme.paths.values(), reinstall)
+            survivors = {
+                installed: wheel_of(installed, plan, self.store, self.indexes) for installed in removal.restore
+            }
+            files = [*survivors.values(), *(_wheel(package) for package in added if package.source != "local")]
+            wheels = {file: fetched[file] for file in files if file in fetched}
+            rest = [file for file in files if file not in fetched]
+            wheels.update(zip(rest, self.store.unpack_all(rest), strict=True))
+            with writing_to(prefix, REMEDY):
+                stage = Stage(change.new, scheme, self.store.reporter)
+                stage.check_space(wheels.values())
+                for survivor, file in survivors.items():
+                    self.store.reporter.note(
+                        f"restoring the files of {survivor.name} that a removed package had overwritten"
+                    )
+                    stage.restore(survivor.name, wheels[file], removal.restore[survivor])
+                # Stand-ins come last, so that no wheel's file is written through one of their links.
+                for package in sorted(added, key=lambda package: package.source == "local"):
+                    _add(package, wheels, stage, self.rules)
+                unpacked = (wheels[_wheel(package)] for package in added if package.source != "local")
+                arriving = [new for wheel in unpacked for new in read_info(wheel.folder / wheel.root / wheel.info)]
+                # A local library's stand-in has no wheel, but may still provide a name.
+                arriving += [
+                    Installed(package.name, Version(package.version)) for package in added if package.source == "local"
+                ]
+                for alias_files in missing_aliases([*arriving, *staying], self.rules):
+                    stage.add_files(alias_files, {}, {})
+                stage.finish()
+                site = scheme.paths["platlib"]
+                staged = read_folder(change.new / site.relative_to(prefix), inherited=False)
+                new = [(package, wheels[_wheel(package)]) for package in added if package.source != "local"]
+                hook = self._hook_files([*staged], new, staying, plan, site, environment)
+                stage.add_unowned(hook)
+                unused = [str(site / name) for name in HOOK_FILES if name not in hook and (site / name).is_file()]
+                leftovers = [Path(path).relative_to(prefix).as_posix() for path in (*unused, *bytecode_of(unused))]
+                change.commit([*removal.paths, *leftovers], scheme.paths.values())
+
+    def _hook_files(
+        self,
+        staged: list[Installed],
+        wheels: list[tuple[Package, "Unpacked"]],
+        staying: list[Installed],
+        plan: Plan,
+        site: Path,
+        environment: Environment,
+    ) -> dict[str, bytes]:
+        from gpuresolve.installer.preloads import hook_files
+        from gpuresolve.installer.scanning import loaded_facts, scan_staying, scan_wheel
+
+        if plan.targets[0].os != "linux":
+            return {}
+        inspector = self.inspector()
+        listed = {entry.info for entry in read_preloads(site)}
+        unlisted = (installed for installed in staying if installed.info and installed.info.name not in listed)
+        inspections = scan_staying(unlisted, plan, inspector)
+        inspections |= {
+            canonicalize_name(package.name): scan_wheel(package, wheel, plan, inspector) for package, wheel in wheels
+        }
+        conda_libraries = environment.prefix / "lib" if environment.is_conda else None
+        facts = loaded_facts(inspections, plan)
+        return hook_files([*staged, *staying], facts, site, self.rules, conda_libraries=conda_libraries)
+
+    def _hook_is_stale(self, staying: list[Installed], plan: Plan, environment: Environment) -> bool:
+        """Another tool may have installed or removed packages since the hook was written."""
+        site = environment.path("platlib")
+        present = {name: (site / name).read_bytes() for name in HOOK_FILES if (site / name).is_file()}
+        if not (present or any(package.build for package in plan.packages)):
+            return False
+        return present != self._hook_files([], [], staying, plan, site, environment)
 
 
 def fetch_ahead(
@@ -80,100 +178,6 @@ def fetch_ahead(
     added = compare(plan, own, rules, reinstall).added
     ready = [package for package in added if package.source != "local" and not package.needs_building]
     return list(zip(ready, store.unpack_all(list(map(_wheel, ready))), strict=True))
-
-
-def _apply(
-    changes: Changes,
-    staying: list[Installed],
-    plan: Plan,
-    environment: Environment,
-    python: Path,
-    session: Session,
-    reinstall: Collection[str],
-    fetched: Mapping[Artifact, "Unpacked"],
-) -> None:
-    from gpuresolve.fetch.cache.disk import writing_to
-    from gpuresolve.installer.removal import bytecode_of, plan_removal, wheel_of
-    from gpuresolve.installer.stage import Stage
-    from gpuresolve.installer.transaction import REMEDY, transaction
-    from gpuresolve.installer.venvs import existing_scheme, make_venv
-
-    prefix, added = environment.prefix, list(changes.added)
-    with transaction(prefix) as change:
-        if changes.created:
-            scheme, pip = make_venv(environment, change.new, python)
-            added = _seed(pip, added, python, session.reporter) + added
-        else:
-            scheme = existing_scheme(environment)
-        own = [distribution for distribution in staying if not distribution.inherited]
-        removal = plan_removal(changes.removed, own, prefix, scheme.paths.values(), reinstall)
-        survivors = {installed: wheel_of(installed, plan, session) for installed in removal.restore}
-        files = [*survivors.values(), *(_wheel(package) for package in added if package.source != "local")]
-        wheels = {file: fetched[file] for file in files if file in fetched}
-        rest = [file for file in files if file not in fetched]
-        wheels.update(zip(rest, session.store.unpack_all(rest), strict=True))
-        with writing_to(prefix, REMEDY):
-            stage = Stage(change.new, scheme, session.reporter)
-            stage.check_space(wheels.values())
-            for survivor, file in survivors.items():
-                session.reporter.note(f"restoring the files of {survivor.name} that a removed package had overwritten")
-                stage.restore(survivor.name, wheels[file], removal.restore[survivor])
-            # Stand-ins come last, so that no wheel's file is written through one of their links.
-            for package in sorted(added, key=lambda package: package.source == "local"):
-                _add(package, wheels, stage, session.rules)
-            unpacked = (wheels[_wheel(package)] for package in added if package.source != "local")
-            arriving = [new for wheel in unpacked for new in read_info(wheel.folder / wheel.root / wheel.info)]
-            # A local library's stand-in has no wheel, but may still provide a name.
-            arriving += [
-                Installed(package.name, Version(package.version)) for package in added if package.source == "local"
-            ]
-            for alias_files in missing_aliases([*arriving, *staying], session.rules):
-                stage.add_files(alias_files, {}, {})
-            stage.finish()
-            site = scheme.paths["platlib"]
-            staged = read_folder(change.new / site.relative_to(prefix), inherited=False)
-            new = [(package, wheels[_wheel(package)]) for package in added if package.source != "local"]
-            hook = _hook_files([*staged], new, staying, plan, site, environment, session)
-            stage.add_unowned(hook)
-            unused = [str(site / name) for name in HOOK_FILES if name not in hook and (site / name).is_file()]
-            leftovers = [Path(path).relative_to(prefix).as_posix() for path in (*unused, *bytecode_of(unused))]
-            change.commit([*removal.paths, *leftovers], scheme.paths.values())
-
-
-def _hook_files(
-    staged: list[Installed],
-    wheels: list[tuple[Package, "Unpacked"]],
-    staying: list[Installed],
-    plan: Plan,
-    site: Path,
-    environment: Environment,
-    session: Session,
-) -> dict[str, bytes]:
-    from gpuresolve.fetch.inspection import Inspector
-    from gpuresolve.installer.preloads import hook_files
-    from gpuresolve.installer.scanning import loaded_facts, scan_staying, scan_wheel
-
-    if plan.targets[0].os != "linux":
-        return {}
-    inspector = Inspector(session)
-    listed = {entry.info for entry in read_preloads(site)}
-    unlisted = (installed for installed in staying if installed.info and installed.info.name not in listed)
-    inspections = scan_staying(unlisted, plan, inspector)
-    inspections |= {
-        canonicalize_name(package.name): scan_wheel(package, wheel, plan, inspector) for package, wheel in wheels
-    }
-    conda_libraries = environment.prefix / "lib" if environment.is_conda else None
-    facts = loaded_facts(inspections, plan)
-    return hook_files([*staged, *staying], facts, site, session.rules, conda_libraries=conda_libraries)
-
-
-def _hook_is_stale(staying: list[Installed], plan: Plan, environment: Environment, session: Session) -> bool:
-    """Another tool may have installed or removed packages since the hook was written."""
-    site = environment.path("platlib")
-    present = {name: (site / name).read_bytes() for name in HOOK_FILES if (site / name).is_file()}
-    if not (present or any(package.build for package in plan.packages)):
-        return False
-    return present != _hook_files([], [], staying, plan, site, environment, session)
 
 
 def _seed(pip: Artifact | None, added: list[Package], python: Path, reporter: Reporter) -> list[Package]:

@@ -12,7 +12,6 @@ from packaging.version import Version
 from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.compat.gpu_use import gpu_is_optional, loads_without_gpu
 from gpuresolve.compat.policy import Policy
-from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
@@ -84,7 +83,7 @@ def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
 
 
 def _with_facts(plan: Plan, session: Session) -> tuple[Package, ...]:
-    inspector, platform = Inspector(session), plan.targets[0].platform
+    inspector, platform = session.inspector(), plan.targets[0].platform
     kinds = () if session.settings.cpu else kinds_in(plan.targets)
 
     def with_facts(package: Package) -> Package:

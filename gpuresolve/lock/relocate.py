@@ -9,8 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuresolve.fetch.conda.condarc import CondaConfig
-from gpuresolve.fetch.conda.connection import config_of, session_for_channels
-from gpuresolve.fetch.pypi.pages import Pages
+from gpuresolve.fetch.conda.connection import settings_for_channels
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.vendor_indexes import VENDORS
@@ -28,7 +27,7 @@ def relocate(plan: Plan, session: Session, installed: Container[tuple[str, str]]
     """
     settings = session.settings
     named = (settings.find_links, settings.index_url, settings.extra_index_url, settings.channel, settings.mirrors)
-    config = config_of(session) if any(package.record for package in plan.packages) else CondaConfig()
+    config = session.conda_config() if any(package.record for package in plan.packages) else CondaConfig()
     if not (settings.no_index or any(named) or config.addresses()):
         return plan
     finder = _Finder(session, config)
@@ -59,7 +58,7 @@ class _Finder:
     def __init__(self, session: Session, config: CondaConfig) -> None:
         self._config = config
         self._session, self._settings = session, session.settings
-        self._pages, self._store = Pages(session, refresh=False), session.store
+        self._pages, self._store = session.pages(), session.store
         #: Why the places named could not be searched. After one failure they are not tried again.
         self.failure: Exception | None = None
 
@@ -143,7 +142,9 @@ class _Finder:
             return path.is_file()
         if self._settings.offline:
             return False
-        network = session_for_channels(self._session, self._config, [url]).network
+        network = self._session.network_for(
+            settings_for_channels(self._settings, self._config, [url], self._session.reporter)
+        )
         network.learn(url)
         with network.explaining(url), network.open(url) as response:
             return response.status_code not in (404, 410)

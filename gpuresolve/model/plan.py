@@ -105,6 +105,10 @@ class Plan:
     def download_size(self) -> int:
         return sum(package.file.size or 0 for package in self.packages if package.file and not package.kept)
 
+    @property
+    def conda_files(self) -> list[Artifact]:
+        return [package.file for package in self.packages if package.record and package.file]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": True,

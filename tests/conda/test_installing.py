@@ -11,7 +11,6 @@ import pytest
 
 from gpuresolve.commands.session import Session
 from gpuresolve.host.conda_prefix import installed_records
-from gpuresolve.installer.conda.interpreter import provide_python
 from gpuresolve.installer.transaction import Transaction
 from gpuresolve.util.errors import Refusal
 from support import installs
@@ -257,14 +256,14 @@ def test_a_journal_of_format_1_is_reported_and_undone(own, install, cli):
 
 
 def test_a_provided_python_lives_outside_the_cache(session):
-    python = provide_python(PYTHON, session)
+    python = session.provide_python(PYTHON)
     assert python.is_relative_to(os.environ["XDG_DATA_HOME"])
     shutil.rmtree(session.cache_dir)
     later_run = Session(session.settings)
-    assert provide_python(PYTHON, later_run.amended(offline=True)) == python
+    assert later_run.amended(offline=True).provide_python(PYTHON) == python
     assert subprocess.check_output([python, "-c", "print(6 * 7)"], text=True) == "42\n"
     with pytest.raises(Refusal, match=r"this machine has no Python 3\.7"):
-        provide_python("3.7", later_run)
+        later_run.provide_python("3.7")
 
 
 @pytest.fixture

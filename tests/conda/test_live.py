@@ -6,8 +6,6 @@ import subprocess
 import pytest
 from packaging.version import Version
 
-from gpuresolve.installer.conda.interpreter import provide_python
-
 
 @pytest.mark.live
 def test_a_v100_gets_cuda_12_and_an_h100_cuda_13(solve):
@@ -32,7 +30,7 @@ def test_an_environment_file_with_a_pip_section_installs_and_imports(install, ev
 
 @pytest.mark.live
 def test_a_missing_python_comes_from_conda(session):
-    python = provide_python("3.10", session)
+    python = session.provide_python("3.10")
     assert subprocess.check_output([python, "-c", "import ssl, sys; print(sys.version[:4])"], text=True) == "3.10\n"
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from gpuresolve.binary.build_facts import Subject
 from gpuresolve.commands.session import Session
 from gpuresolve.model.settings import Settings
-from gpuresolve.resolver.pypi.builds import facts_of_file
 from support.plans import file_of
 from support.wheels import make_wheel
 
@@ -21,5 +21,6 @@ def test_a_changed_rule_probes_again(tmp_path):
     for key in ("old", "new"):
         Path("rules.toml").write_text(RULE.format(key=key))
         session = Session(Settings.load(rules=[Path("rules.toml")]))
-        labels.append(facts_of_file("torch", Version("99.0"), wheel, "linux-x86_64", session).build.runtime.label)
+        subject = Subject.of_release("torch", Version("99.0"), "linux-x86_64", session.rules)
+        labels.append(session.inspector().library_build(subject, Version("99.0"), wheel).build.runtime.label)
     assert labels == ["cu118", "cu126"]

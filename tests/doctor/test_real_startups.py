@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.doctor import STARTUPS
 
@@ -27,10 +25,10 @@ TORCH_RELEASES = ("2.5.1", "2.6.0", "2.8.0", "2.9.0", "2.10.0", "2.10.0-3", "2.1
 def wheel_of(name, version, session):
     """`2.10.0-3` is a version with a build tag."""
     files = (
-        file for file in Indexes(session).files(name) if re.search(rf"-{re.escape(version)}-(cp|py)", file.filename)
+        file for file in session.indexes().files(name) if re.search(rf"-{re.escape(version)}-(cp|py)", file.filename)
     )
     wheel = next(file for file in files if re.search(r"linux.*x86_64\.whl", file.filename))
-    return open_wheel(wheel.artifact, session, download=False)
+    return session.remote_wheels.open(wheel.artifact, download=False)
 
 
 def steps_of(key, version, rules):

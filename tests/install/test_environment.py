@@ -3,10 +3,9 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.host.environment import locate
-from gpuresolve.installer.wheels import install
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import BadInput
-from support.environments import context_with, empty_venv, output_of, package, plan_of, versions
+from support.environments import context_with, empty_venv, install, output_of, package, plan_of, versions
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,19 @@ from gpuresolve.fetch.cache.upkeep import prune
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.interpreter import inspect_python
 from gpuresolve.installer.locking import locked
-from gpuresolve.installer.wheels import install
 from gpuresolve.util.errors import Fault
-from support.environments import HERE, context_with, empty_venv, finish, package, plan_of, snapshot, start, versions
+from support.environments import (
+    HERE,
+    context_with,
+    empty_venv,
+    finish,
+    install,
+    package,
+    plan_of,
+    snapshot,
+    start,
+    versions,
+)
 
 pytestmark = [pytest.mark.system, pytest.mark.skipif(os.geteuid() != 0, reason="needs root")]
 

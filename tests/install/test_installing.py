@@ -11,10 +11,19 @@ from installer.records import RecordEntry, parse_record_file
 from packaging.version import Version
 
 from gpuresolve.host.environment import Environment
-from gpuresolve.installer.wheels import install
 from gpuresolve.model.plan import DirectSource, Package
 from gpuresolve.util.errors import BadInput, Fault, Refusal
-from support.environments import HERE, context_with, empty_venv, output_of, package, plan_of, snapshot, versions
+from support.environments import (
+    HERE,
+    context_with,
+    empty_venv,
+    install,
+    output_of,
+    package,
+    plan_of,
+    snapshot,
+    versions,
+)
 
 
 @pytest.fixture

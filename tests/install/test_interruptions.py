@@ -14,11 +14,10 @@ import pytest
 from gpuresolve.fetch.cache.upkeep import prune
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.locking import locked
-from gpuresolve.installer.wheels import install
 from gpuresolve.model.plan import Package
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.reporter import Reporter
-from support.environments import context_with, empty_venv, finish, package, plan_of, snapshot, start, versions
+from support.environments import context_with, empty_venv, finish, install, package, plan_of, snapshot, start, versions
 from support.faulty import FaultyServer
 
 

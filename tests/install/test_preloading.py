@@ -10,11 +10,10 @@ import pytest
 
 from gpuresolve.commands.session import Session
 from gpuresolve.installer import preload_hook
-from gpuresolve.installer.wheels import install
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.plan import Package
 from gpuresolve.model.settings import Settings
-from support.environments import empty_venv, output_of, package, plan_of, snapshot
+from support.environments import empty_venv, install, output_of, package, plan_of, snapshot
 from support.linking import library, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the hook")

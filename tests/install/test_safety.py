@@ -12,9 +12,8 @@ import pytest
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer import transaction
 from gpuresolve.installer.locking import locked
-from gpuresolve.installer.wheels import install
 from gpuresolve.util.reporter import Reporter
-from support.environments import empty_venv, finish, output_of, package, plan_of, snapshot, start
+from support.environments import empty_venv, finish, install, output_of, package, plan_of, snapshot, start
 
 
 def is_last_rename(event, arguments):

@@ -9,8 +9,6 @@ from packaging.version import Version
 from gpuresolve.binary import signs
 from gpuresolve.commands.session import Session
 from gpuresolve.fetch import inspection
-from gpuresolve.fetch.inspection import Inspector
-from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.torch_exports import match_exports
 from support import device_code as made
@@ -28,8 +26,8 @@ def heavy(sass="80"):
 
 def inspect(name, version="1.0", requires=(), inspector=None, **settings):
     session = Session(Settings.load(**settings))
-    file = next(file for file in Indexes(session).files(name) if file.version == version)
-    return (inspector or Inspector(session)).of_file(name, Version(version), file.artifact, PLATFORM, requires)
+    file = next(file for file in session.indexes().files(name) if file.version == version)
+    return (inspector or session.inspector()).of_file(name, Version(version), file.artifact, PLATFORM, requires)
 
 
 def wheel_requests(index):
@@ -123,7 +121,7 @@ def test_a_wheel_over_the_budget_is_unchecked_and_says_why(index, monkeypatch):
 
 def test_the_budget_is_for_the_whole_command(index, monkeypatch):
     monkeypatch.setattr(inspection, "TOTAL_BUDGET", 2_000_000)
-    inspector = Inspector(Session(Settings.load()))
+    inspector = Session(Settings.load()).inspector()
     for version in ("1.0", "2.0"):
         index.add("demo-gpu", version, tag=LINUX, files={"demo/core.so": heavy()})
     assert [inspect("demo-gpu", v, inspector=inspector).basis for v in ("2.0", "1.0")] == ["measured", "unchecked"]
@@ -168,11 +166,11 @@ def installed(name, files):
 def test_an_installed_library_that_is_replaced_is_read_again(session):
     for sass in ("70", "80 90"):
         info = installed("demo", {"demo/core.so": made.cuda_library(sass)})
-        result = Inspector(session).of_installed("demo", Version("1.0"), PLATFORM, info)
+        result = session.inspector().of_installed("demo", Version("1.0"), PLATFORM, info)
         assert (result.basis, result.facts.build.sass) == ("measured", tuple(sass.split()))
 
 
 def test_an_installed_torch_tells_its_exports(session):
     info = installed("torch", library("torch/lib/libc10.so", defines=["_ZN3c104keptEv"]))
-    match = match_exports(["_ZN3c104keptEv", "_ZN3c104goneEv"], Inspector(session).torch_exports(info.parent))
+    match = match_exports(["_ZN3c104keptEv", "_ZN3c104goneEv"], session.inspector().torch_exports(info.parent))
     assert (match.loads, match.missing) == (False, ("_ZN3c104goneEv",))

@@ -121,7 +121,7 @@ def installed(session, name, version, files, **options):
     with zipfile.ZipFile(make_wheel(Path("wheels"), name, version, files=files)) as archive:
         archive.extractall("site")
     (info,) = Path("site").glob("*.dist-info")
-    return probe_installed(info, name, Version(version), "linux-x86_64", session, **options)
+    return probe_installed(info, name, Version(version), "linux-x86_64", session.rules, session.index, **options)
 
 
 def test_an_installed_builds_own_word_beats_the_index(session):

@@ -8,8 +8,6 @@ from packaging.version import Version
 
 from gpuresolve.commands.index.indexing import stated_records
 from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, library_of
@@ -153,10 +151,10 @@ def test_extensions_load_with_the_torch_that_they_pin(session):
     exports, platform, verdicts = INDEX.torch_exports, "linux-x86_64", {}
     for name in INDEX.names():
         records = [r for r in INDEX.records(name) if r.platform == platform and r.linkage and r.linkage.torch_symbols]
-        files = {file.sha256[:12]: file for file in Indexes(session).files(name) if file.sha256} if records else {}
+        files = {file.sha256[:12]: file for file in session.indexes().files(name) if file.sha256} if records else {}
         for record in records:
             file = files[max(record.files, key=record.files.get)]
-            for pin in map(Requirement, read_metadata(file.artifact, session, sidecar=file.sidecar).requires):
+            for pin in map(Requirement, session.remote_wheels.metadata(file.artifact, sidecar=file.sidecar).requires):
                 is_pin = pin.name == "torch" and not pin.marker and "==" in str(pin.specifier)
                 if is_pin and any(build.version in pin.specifier for build in exports.builds):
                     loading = exports.loading(record.linkage.torch_symbols, platform)

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.model.build import Runtime
 from support import device_code as made
 from support.linking import library, write_files
@@ -23,7 +22,7 @@ def facts_of(session):
     def inspect(files, name="demo"):
         write_files(Path("wheel"), files)
         places = {path: Path("wheel", path) for path in files}
-        return Inspector(session).of_unpacked(name, Version("1.0"), "linux-x86_64", places).facts
+        return session.inspector().of_unpacked(name, Version("1.0"), "linux-x86_64", places).facts
 
     return inspect
 

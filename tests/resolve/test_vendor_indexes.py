@@ -9,7 +9,6 @@ from packaging.version import Version
 
 from gpuresolve.commands.session import Session
 from gpuresolve.fetch.http import transport
-from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.vendor_indexes import VENDORS
@@ -150,7 +149,7 @@ def test_mirrors_take_links_to_other_hosts(vendors, monkeypatch, name, link, mir
     vendors.add_torch("2.14.0+rocm7.14", "rocm7.14", ["942"])
     wheel = vendors.add(name, "7.14.0", folder="whl/rocm7.14")
     vendors.entries[-1].href = f"{link}/{wheel.name}"
-    indexes = Indexes(Session(Settings.load()))
+    indexes = Session(Settings.load()).indexes()
     # Only PyTorch's look-alike is asked, so that no request leaves this machine.
     del indexes.vendors["amd"]
     (file,) = indexes.files(name, Runtime.parse("rocm+7"))

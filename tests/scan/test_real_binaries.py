@@ -10,14 +10,13 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.binary.paths import scan_path as scan
-from gpuresolve.fetch.pypi.indexes import Indexes
 
 pytestmark = pytest.mark.live
 heavy = pytest.mark.heavy
 
 
 def wheel(session, name, version):
-    files = (file for file in Indexes(session).files(name) if file.version == version)
+    files = (file for file in session.indexes().files(name) if file.version == version)
     return session.store.fetch(next(f for f in files if re.search(r"linux.*x86_64\.whl", f.filename)).artifact)
 
 

@@ -5,8 +5,7 @@ import stat
 from pathlib import Path
 
 from gpuresolve.fetch.cache.upkeep import prune
-from gpuresolve.installer.wheels import install
-from support.environments import context_with, empty_venv, finish, package, plan_of, snapshot, start
+from support.environments import context_with, empty_venv, finish, install, package, plan_of, snapshot, start
 
 
 def entries(session):

@@ -33,6 +33,10 @@ def context_with(**settings):
     return Session(Settings.load(**settings), Listener())
 
 
+def install(plan, environment, session, **options):
+    return session.installer.install(plan, environment, **options)
+
+
 def artifact_of(path):
     data = path.read_bytes()
     return Artifact(path.name, path.absolute().as_uri(), hashlib.sha256(data).hexdigest(), len(data))

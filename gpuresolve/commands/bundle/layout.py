@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from gpuresolve.commands.session import Session
-from gpuresolve.fetch.conda.connection import session_for_files
 from gpuresolve.model.plan import Artifact, Package, Plan
 
 
@@ -26,7 +25,7 @@ class BundleLayout:
             folders.setdefault(PurePosixPath(name).parent, []).append(artifact)
         for folder, artifacts in folders.items():
             conda = [file for file in artifacts if file.filename.endswith((".conda", ".tar.bz2"))]
-            session_for_files(session, conda).store.export(artifacts, self._folder / folder)
+            session.conda_store(conda).export(artifacts, self._folder / folder)
 
     def _place(self, package: Package, subfolder: str | None) -> Package:
         file = package.file

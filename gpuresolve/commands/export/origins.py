@@ -3,14 +3,13 @@
 from urllib.parse import quote
 
 from gpuresolve.commands.session import Session
-from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.util.redaction import redact
 
 
 def own_indexes(plan: Plan, session: Session) -> dict[str, str]:
     """By package: an index that was asked for that package alone, as a vendor's is. Logins are left out."""
-    settings, vendors = session.settings, Indexes(session)
+    settings, vendors = session.settings, session.indexes()
     shared = {redact(index).rstrip("/") for index in (settings.index_url or "", *settings.extra_index_url)}
     extra = {redact(index).rstrip("/") for index in settings.extra_index_url}
     indexes = {package.name: redact(package.index).rstrip("/") for package in plan.packages if package.index}

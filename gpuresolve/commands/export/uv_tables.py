@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.commands.export.origins import installable, own_indexes
 from gpuresolve.commands.session import Session
-from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.rules.libraries import library_of
@@ -70,7 +69,7 @@ def _declared(package: Package, session: Session) -> Iterator[str]:
     if not (package.file and package.file.filename.endswith(".whl")):
         yield from package.dependencies
         return
-    for line in read_metadata(package.file, session).requires:
+    for line in session.remote_wheels.metadata(package.file).requires:
         # The extras of a requested package may have been added by a rule.
         if not (package.requested and "extra" in line.partition(";")[2]):
             yield canonicalize_name(re.split(r"[^\w.-]", line)[0])

@@ -15,7 +15,6 @@ from gpuresolve.commands.session import Session
 from gpuresolve.compat.vendors.cuda import ptx_compiles, sass_runs
 from gpuresolve.fetch.facts_cache import FactsCache
 from gpuresolve.fetch.pypi.metadata import identity
-from gpuresolve.fetch.wheel_reading import WheelReader
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.rules.index import Record
 from gpuresolve.rules.loader import Rules
@@ -162,7 +161,7 @@ class BuildSurvey:
 
         def read() -> Evidence:
             session.reporter.detail(f"{'scanning' if deep else 'probing'} {artifact.filename}")
-            with WheelReader(artifact, session) as wheel:
+            with session.inspector().reader(artifact) as wheel:
                 evidence = gather(zip_members(wheel.archive), method, deep=deep, read=wheel.reports_on)
             reports = (dataclasses.replace(report, torch_exports=()) for report in evidence.reports)
             return dataclasses.replace(evidence, reports=tuple(reports))

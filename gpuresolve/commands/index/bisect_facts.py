@@ -95,7 +95,7 @@ class FactsSurvey:
             self.scans += bool(facts)
 
     def _read(self, release: Release, read: Callable[[WheelReader], T]) -> T | None:
-        wheel = WheelReader(release.sample.artifact, self._session)
+        wheel = self._session.inspector().reader(release.sample.artifact)
         try:
             with wheel:
                 return read(wheel)

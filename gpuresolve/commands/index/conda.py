@@ -10,8 +10,7 @@ from rattler import RepoDataRecord
 
 from gpuresolve.commands.index.bisect import bisect
 from gpuresolve.commands.session import Session
-from gpuresolve.fetch.conda.channels import Catalog, choose_channels
-from gpuresolve.fetch.conda.connection import config_of
+from gpuresolve.fetch.conda.channels import choose_channels
 from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.fetch.probes import measure_package
 from gpuresolve.model.build import Build, Runtime
@@ -30,10 +29,10 @@ def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], se
     """Add what is missing for these packages or libraries, by default all listed ones. Returns the files written."""
     rules = session.rules[CONDA]
     holders = [held for name in names or rules for held in (rules[name].code_in if name in rules else (name,))]
-    channels = choose_channels((), session.settings, session.rules, config_of(session))
+    channels = choose_channels((), session.settings, session.rules, session.conda_config())
     written = []
     for platform in platforms:
-        catalog = Catalog(channels, subdir_of(platform), session)
+        catalog = session.conda_catalog(channels, subdir_of(platform))
         catalog.load(holders, recursive=False)
         if unknown := [name for name in names if name not in rules and not catalog.records(name)]:
             raise BadInput(f"{catalog.title} has no package {unknown[0]} for {catalog.subdir}")

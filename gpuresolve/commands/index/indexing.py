@@ -17,7 +17,6 @@ from gpuresolve.commands.index.bisect import BuildSurvey
 from gpuresolve.commands.index.bisect_facts import FactsSurvey
 from gpuresolve.commands.index.releases import Release, releases_by_platform
 from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
@@ -57,7 +56,7 @@ def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], se
         if not re.fullmatch(r"(linux|windows|macos)(-\w+)?", platform):
             raise BadInput(f"{platform!r:.40} is not a platform such as linux-aarch64 or windows")
     wanted = [distribution for name in names for distribution in distributions_of(name, session.rules)]
-    work = partial(_index_project, folder=folder, platforms=platforms, indexes=Indexes(session), session=session)
+    work = partial(_index_project, folder=folder, platforms=platforms, indexes=session.indexes(), session=session)
     pool = ThreadPoolExecutor(_THREADS)
     try:
         yield from pool.map(work, dict.fromkeys(wanted or _everything(session.settings, session.rules)))
@@ -172,7 +171,7 @@ def _shipped_with(name: str, meta: str | None, indexes: Indexes, session: Sessio
         return runtimes
     for release in releases_by_platform(indexes.files(meta)).get(ANY_PLATFORM, ()):
         runtime = owner[1].implied_runtime(meta, release.version)
-        for requirement in map(Requirement, read_metadata(release.sample.artifact, session).requires):
+        for requirement in map(Requirement, session.remote_wheels.metadata(release.sample.artifact).requires):
             if runtime and canonicalize_name(requirement.name) == name:
                 for pin in (pin for pin in requirement.specifier if pin.operator in ("==", ">=")):
                     runtimes.setdefault(Version(pin.version.removesuffix(".*")), runtime)

@@ -240,7 +240,7 @@ class RepairSolver:
 
     def _with_reinstalls(self, plan: Plan, session: Session) -> Plan:
         try:
-            plan = with_reinstalls(plan, self._inventory.environment, session)
+            plan = with_reinstalls(plan, self._inventory.environment, session.settings, session.installer)
         except Unreachable:
             raise
         except Fault as fault:

@@ -10,7 +10,6 @@ from gpuresolve.doctor.findings import Diagnosis, Finding
 from gpuresolve.doctor.locks.checks import Checks
 from gpuresolve.doctor.locks.facts import facts_of
 from gpuresolve.doctor.locks.selection import Choices, Selection
-from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.node import names_python
@@ -42,7 +41,7 @@ def examine_lock(
     targets = [target.without_gpus() if settings.cpu else target for target in choose_targets(session)]
     if not (settings.cpu or names_a_target(settings) or targets[0].kinds):
         session.reporter.warn("this machine has no GPU, so none was checked; name one with --target or --gpu")
-    inspector = Inspector(session)
+    inspector = session.inspector()
     findings: list[Finding] = []
     checked: list[str] = []
     with session.reporter.working(f"checking {path}"):

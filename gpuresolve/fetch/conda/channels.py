@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from urllib.parse import urlsplit
@@ -13,13 +13,14 @@ import rattler
 from rattler import Channel, RepoDataRecord
 from rattler.exceptions import GatewayError, InvalidChannelError
 
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.certificates import make_client
 from gpuresolve.fetch.conda.condarc import CondaConfig
-from gpuresolve.fetch.conda.connection import config_of, session_for_channels
+from gpuresolve.fetch.conda.connection import settings_for_channels
 from gpuresolve.fetch.conda.logins import ChannelLogins
 from gpuresolve.fetch.conda.records import name_of
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.http.client import Network
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.conda import REPLACED_CHANNELS
 from gpuresolve.rules.loader import Rules
@@ -87,26 +88,36 @@ class Catalog:
     """The records of some channels for one platform. A name comes from the first channel that has it."""
 
     def __init__(
-        self, channels: Sequence[str], subdir: str, session: Session, *, refresh: bool = True, pooled: bool = False
+        self,
+        channels: Sequence[str],
+        subdir: str,
+        settings: Settings,
+        rules: Rules,
+        config: CondaConfig,
+        store: Store,
+        network_for: Callable[[Settings], Network],
+        refresh: bool,
+        pooled: bool,
     ) -> None:
         """Without `refresh` the cached listings are taken as they are. If `pooled`, no channel hides another."""
-        self.subdir, self._pooled, self._config = subdir, pooled, config_of(session)
+        self.subdir, self._pooled, self._config = subdir, pooled, config
         #: Whether a package is in several channels, so that some of its records are left out.
         self.hides_records = False
-        self._cached_only = session.settings.offline or not refresh
-        self._session = session
+        self._cached_only = settings.offline or not refresh
+        self._settings, self._rules, self._store, self._network_for = settings, rules, store, network_for
         self._logins = ChannelLogins(map(self._address, channels))
         self.channels = [self.channel(name) for name in channels]
-        self._session = session_for_channels(session, self._config, (channel.base_url for channel in self.channels))
+        urls = (channel.base_url for channel in self.channels)
+        self._settings = settings_for_channels(settings, config, urls, store.reporter)
         self.title = ", ".join(map(redact, channels))
         self._records: dict[str, list[RepoDataRecord]] = {}
 
     def _address(self, name: str) -> str:
-        return self._config.address(_mirrored(name, self._session.settings, self._session.rules))
+        return self._config.address(_mirrored(name, self._settings, self._rules))
 
     def channel(self, name: str) -> Channel:
         address = os.path.expanduser(self._address(name))
-        self._session.network.learn(address)
+        self._network_for(self._settings).learn(address)
         try:
             channel = Channel(os.path.abspath(address) if address.startswith(".") else address)
         except InvalidChannelError as error:
@@ -168,7 +179,7 @@ class Catalog:
         try:
             yield
         except GatewayError as error:
-            if self._session.settings.offline:
+            if self._settings.offline:
                 message = f"{self.title} ({self.subdir}) is not in the cache, and --offline forbids fetching it"
                 raise Unreachable(message) from error
             cause = re.sub(r"\s*(Caused by:|\n)\s*", ": ", redact(str(error)).strip()).replace(": : ", ": ")
@@ -176,15 +187,15 @@ class Catalog:
 
     @cached_property
     def gateway(self) -> rattler.Gateway:
-        self._session.store.hold("conda")
+        self._store.hold("conda")
         source = rattler.SourceConfig(cache_action="force-cache-only" if self._cached_only else "cache-or-fetch")
-        cache = self._logins.private_folder if self._logins.in_address else self._session.cache_dir
+        cache = self._logins.private_folder if self._logins.in_address else self._store.folder
         return rattler.Gateway(cache / "conda" / "repodata", source, client=self._client())
 
     def _client(self) -> rattler.Client:
-        settings, config = self._session.settings, self._logins.config()
+        settings, config = self._settings, self._logins.config()
         if settings.client_cert:
-            self._session.reporter.warn("conda channels are listed without the client certificate")
+            self._store.reporter.warn("conda channels are listed without the client certificate")
         hosts = {urlsplit(channel.base_url).hostname for channel in self.channels} - {None}
         if hosts and hosts <= {host.partition(":")[0] for host in settings.trusted_host}:
             config.set("tls-no-verify", "true")

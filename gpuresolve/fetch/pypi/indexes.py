@@ -11,8 +11,9 @@ from packaging.utils import canonicalize_name
 from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.pages import Denied, Pages
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.settings import Settings
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.vendor_indexes import VENDORS, Vendor, folder_runtime
 from gpuresolve.util.errors import BadInput, Fault, Unreachable
 from gpuresolve.util.once import Once
@@ -24,10 +25,9 @@ from gpuresolve.util.urls import local_path
 class Indexes:
     """Lists a project's files across all indexes. Each page is fetched once, by whichever thread asks first."""
 
-    def __init__(self, session: Session, *, refresh: bool = False, platform: str = "") -> None:
-        self._settings = settings = session.settings
-        self.pages = Pages(session, refresh=refresh or settings.upgrade or bool(settings.upgrade_package))
-        self._known = known = {key: vendor.on_platform(platform) for key, vendor in session.rules[VENDORS].items()}
+    def __init__(self, settings: Settings, rules: Rules, pages: Pages, platform: str = "") -> None:
+        self._settings, self.pages = settings, pages
+        self._known = known = {key: vendor.on_platform(platform) for key, vendor in rules[VENDORS].items()}
         # Any other key is a conda channel, unless it looks like a vendor's name mistyped.
         for key in settings.mirrors.keys() - known.keys() - set(settings.channel):
             if hint := did_you_mean(key, known):

@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuresolve.fetch.http.client import Reply
+from gpuresolve.fetch.http.client import Network, Reply
 from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
 from gpuresolve.fetch.pypi.simple import ACCEPT, parse_page
-from gpuresolve.fetch.session import Session
 from gpuresolve.util.errors import BadInput, Fault, Unreachable
 from gpuresolve.util.memo import Memo
 from gpuresolve.util.once import Once
@@ -36,10 +35,9 @@ class _Page(NamedTuple):
 
 
 class Pages:
-    def __init__(self, session: Session, *, refresh: bool) -> None:
-        self._session = session
-        self._refresh = refresh
-        self._memo = Memo(session.cache_dir / "pages")
+    def __init__(self, network: Network, cache_dir: Path, *, refresh: bool) -> None:
+        self.network, self._refresh = network, refresh
+        self.memo = Memo(cache_dir / "pages")
         self._once = Once()
         #: Whether any answer came from the cache without the server being asked.
         self.trusted_cache = False
@@ -50,16 +48,16 @@ class Pages:
         if folder is not None:
             return Listing.of(self._local(folder / name, name))
         key = f"3 {without_credentials(index or 'default').rstrip('/')} {name}"
-        lines = self._memo.get_lines(key)
+        lines = self.memo.get_lines(key)
         cached = _Page._make([*json.loads(bytes(lines[0])), Listing.decoded(lines[1:])]) if lines else None
-        offline = self._session.settings.offline
+        offline = self.network.offline
         if cached and (offline or (not self._refresh and time.time() < cached.expires)):
             self.trusted_cache = self.trusted_cache or not offline
         elif offline:
             raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
         else:
             cached = self._fetch(index, name, cached, vendor, forbids_missing)
-            self._memo.put_lines(key, [json.dumps([cached.expires, cached.validators]), *cached.files.encoded()])
+            self.memo.put_lines(key, [json.dumps([cached.expires, cached.validators]), *cached.files.encoded()])
         return cached.files
 
     def links(self, place: str, name: str) -> list[RemoteFile]:
@@ -70,19 +68,19 @@ class Pages:
                 raise BadInput(f"--find-links {without_credentials(place)} does not exist")
             return self._local(path, name)
         key = f"2 links {without_credentials(place)} {name}"
-        if self._session.settings.offline and (cached := self._memo.get(key)) is not None:
+        if self.network.offline and (cached := self.memo.get(key)) is not None:
             return [RemoteFile(*row) for row in cached]
-        reply = self._once(place, partial(self._session.network.get, place, limit=MAX_PAGE_BYTES))
+        reply = self._once(place, partial(self.network.get, place, limit=MAX_PAGE_BYTES))
         if reply.status != 200:
             raise Fault(f"--find-links {reply.url} answered {reply.status}")
         files = parse_page(name, reply.body, "text/html", reply.url)
-        self._memo.put(key, files)
+        self.memo.put(key, files)
         return files
 
     def _fetch(self, index: str | None, name: str, cached: _Page | None, vendor: bool, forbids_missing: bool) -> _Page:
         headers = {"Accept": ACCEPT, **(cached.validators if cached else {})}
         url = f"{(index or default_index()).rstrip('/')}/{name}/"
-        reply = self._session.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
+        reply = self.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
         expires = time.time() + _lifetime(reply, public=vendor or index is None)
         if reply.status == 304 and cached:
             return cached._replace(expires=expires)

@@ -7,25 +7,24 @@ from urllib.parse import unquote
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.pages import MAX_PAGE_BYTES, PUBLIC_MAX_AGE
 from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
+from gpuresolve.fetch.pypi.remote_wheel import first_byte
 from gpuresolve.fetch.pypi.simple import parse_page
-from gpuresolve.fetch.session import Session
 from gpuresolve.util.errors import Fault, Unreachable
-from gpuresolve.util.memo import Memo
 from gpuresolve.util.once import Once
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.urls import local_path
 
 
 class PrebuiltWheels:
-    def __init__(self, indexes: Indexes, session: Session) -> None:
-        self._indexes, self._session = indexes, session
-        self._memo, self._once = Memo(session.cache_dir / "pages"), Once()
+    def __init__(self, indexes: Indexes, *, refresh: bool) -> None:
+        self._indexes, self._refresh, self._once = indexes, refresh, Once()
+        self._network, self._memo = indexes.pages.network, indexes.pages.memo
 
     def files(self, key: str, path: str, name: str) -> list[RemoteFile]:
         """The wheels of `name` at a path below a vendor's address. A failure is recorded as that vendor's outage."""
         indexes = self._indexes
         title, url = indexes.vendors[key].title, f"{indexes.base_url(key)}/{path}"
-        if title in indexes.outages and not self._session.settings.offline:
+        if title in indexes.outages and not self._network.offline:
             return []
         try:
             files = self._once((url, name), partial(self._cached, url, name))
@@ -38,29 +37,25 @@ class PrebuiltWheels:
     def _cached(self, url: str, name: str) -> list[RemoteFile]:
         if path := local_path(url):
             return self._indexes.pages.links(path.as_uri(), name) if path.exists() else []
-        key, settings = f"1 prebuilt {without_credentials(url)} {name}", self._session.settings
+        key = f"1 prebuilt {without_credentials(url)} {name}"
         cached = self._memo.get(key)
-        if not (cached and (settings.offline or (not settings.upgrade and time.time() < cached["expires"]))):
+        if not (cached and (self._network.offline or (not self._refresh and time.time() < cached["expires"]))):
             cached = {"expires": time.time() + PUBLIC_MAX_AGE, "files": self._fetch(url, name)}
             self._memo.put(key, cached)
         return [RemoteFile(*row) for row in cached["files"]]
 
     def _fetch(self, url: str, name: str) -> list[RemoteFile]:
-        network, address = self._session.network, without_credentials(url)
+        network, address = self._network, without_credentials(url)
         if not url.endswith(".whl"):
             reply = network.get(url, limit=MAX_PAGE_BYTES, patient=False)
             # Pages are kept in object stores, which answer 403 for one that does not exist.
             is_missing = reply.status == 403 or not _exists(reply.status, address)
             return [] if is_missing else parse_page(name, reply.body, "text/html", reply.url)
         # The address that a release asset redirects to soon expires, so the one that was asked for is kept.
-        with network.open(url, headers={"Range": "bytes=0-0"}, patient=False) as response:
-            status, headers = response.status_code, response.headers
-        size = headers.get("Content-Range", "").rpartition("/")[2] if status == 206 else headers.get("Content-Length")
+        status, size = first_byte(network, url, patient=False)
         filename = unquote(address.rpartition("/")[2])
         version = version_in(filename, name)
-        if not (_exists(status, address) and version):
-            return []
-        return [RemoteFile(filename, address, version, size=int(size) if size and size.isdecimal() else None)]
+        return [RemoteFile(filename, address, version, size=size)] if _exists(status, address) and version else []
 
 
 def _exists(status: int, address: str) -> bool:

@@ -173,7 +173,12 @@ class _Setup:
                 from gpuresolve.fetch.probes import probe_installed
 
                 build = probe_installed(
-                    package.info, package.name, package.version, self._targets[0].platform, self._context
+                    package.info,
+                    package.name,
+                    package.version,
+                    self._targets[0].platform,
+                    self._rules,
+                    self._context.index,
                 )
                 yield build.runtime if build else None
 

@@ -49,7 +49,7 @@ def scan_installed(
     records = {name_of(record): record for record in installed}
     if not (records and prefix and any(target.kinds for target in targets)):
         return {}
-    platform, inspector, scans = targets[0].platform, Inspector(session), {}
+    platform, inspector, scans = targets[0].platform, session.inspector(), {}
     for name, basis in bases(records, Builds(platform, session.rules, session.index)).items():
         if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
             paths = map(str, record.files)

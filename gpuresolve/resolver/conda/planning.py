@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
@@ -38,7 +37,7 @@ class CondaBackend:
 
     def _start(self, parsed: CondaRequest, request: Request, session: Session, *, pooled: bool) -> None:
         platform = subdir(request.targets[0])
-        catalog = Catalog(parsed.channels, platform, session, refresh=request.may_refresh, pooled=pooled)
+        catalog = session.conda_catalog(parsed.channels, platform, refresh=request.may_refresh, pooled=pooled)
         self._candidates = Candidates(parsed, request, session, catalog)
         self._solver = Solver(self._candidates)
 

@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.stand_in import version_for
-from gpuresolve.fetch.pypi.metadata import read_metadata
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
@@ -66,7 +65,7 @@ def _unserved(wheels: Plan, conda: Plan, request: Request, session: Session) -> 
 def _requirements(wheels: Plan, request: Request, session: Session) -> Iterator[tuple[Package, Requirement]]:
     """Those of each wheel that apply to the target, with the extras that anyone asks of it."""
     declared = {
-        package.name: [lenient_requirement(line) for line in read_metadata(package.file, session).requires]
+        package.name: [lenient_requirement(line) for line in session.remote_wheels.metadata(package.file).requires]
         for package in wheels.packages
         if package.file and not package.needs_building
     }

@@ -7,27 +7,14 @@ from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.signs import is_cpu_project, is_pure_tree
-from gpuresolve.fetch.inspection import Inspection, Inspector, scan_key
-from gpuresolve.fetch.library_builds import LibraryBuild, build_of_file, completed
+from gpuresolve.fetch.inspection import Inspection, Inspector
+from gpuresolve.fetch.library_builds import LibraryBuild, completed
 from gpuresolve.fetch.probes import probe_installed
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.util.urls import local_path
-
-
-def facts_of_file(name: str, version: Version, file: Artifact | None, platform: str, session: Session) -> LibraryBuild:
-    """Of a package that neither a rule nor the index knows, only a label such as `+cu118` tells anything."""
-    if scanned := session.scanned.get(scan_key(name, version, file)):
-        return LibraryBuild(scanned.build)
-    subject = Subject.of_release(name, version, platform, session.rules)
-    sha256, size = (file.sha256, file.size) if file else (None, None)
-    known = session.index.find(name, version, platform, sha256=sha256, size=size, by_name=file is None)
-    if known and (known.origin != "vendor" or not subject.is_judged_by_rule):
-        return LibraryBuild(known)
-    return build_of_file(subject, version, file, known, session) if subject.is_judged_by_rule else _from_label(version)
 
 
 def _from_label(version: Version) -> LibraryBuild:
@@ -38,18 +25,19 @@ def _from_label(version: Version) -> LibraryBuild:
 class Builds:
     """For one platform. It may be used from several threads at once."""
 
-    def __init__(self, platform: str, session: Session) -> None:
-        self._platform, self._session = platform, session
-        self.inspector = Inspector(session)
+    def __init__(self, platform: str, inspector: Inspector) -> None:
+        self._platform, self.inspector = platform, inspector
+        self._rules, self._index = inspector.rules, inspector.index
 
     def with_known_facts(self, candidate: Candidate, file: Artifact | None) -> Candidate:
         """A package with no rule that the index lacks is left without a basis, until it is `inspected`."""
         name, version = candidate.name, candidate.version
-        if self._has_rule(name, version):
-            facts = facts_of_file(name, version, file, self._platform, self._session)
+        subject = Subject.of_release(name, version, self._platform, self._rules)
+        if subject.is_judged_by_rule:
+            facts = self.inspector.library_build(subject, version, file)
             return replace(candidate, build=facts.build, judged_by=facts.judged_by, has_rule=True)
         sha256, size = (file.sha256, file.size) if file else (None, None)
-        if file and self._session.index.find(name, version, self._platform, sha256=sha256, size=size, by_name=False):
+        if file and self._index.find(name, version, self._platform, sha256=sha256, size=size, by_name=False):
             return self.inspected(candidate, file, ())
         return replace(candidate, build=_from_label(version).build)
 
@@ -66,12 +54,12 @@ class Builds:
         if installed.build:
             return replace(candidate, build=installed.build, basis=installed.build.origin)
         if has_rule:
-            subject = Subject.of_release(name, version, self._platform, self._session.rules)
-            probed = probe_installed(info, name, version, self._platform, self._session) if info else None
-            build = completed(probed, subject, version, self._session.index).build
+            subject = Subject.of_release(name, version, self._platform, self._rules)
+            probed = probe_installed(info, name, version, self._platform, self._rules, self._index) if info else None
+            build = completed(probed, subject, version, self._index).build
             return replace(candidate, build=build, basis=build.origin if build else "no-sign")
         candidate = replace(candidate, build=_from_label(version).build)
-        if info is None or installed.fixed or is_cpu_project(name, self._session.rules):
+        if info is None or installed.fixed or is_cpu_project(name, self._rules):
             return candidate
         return self._with(candidate, self.inspector.of_installed(name, version, self._platform, info))
 
@@ -82,7 +70,7 @@ class Builds:
         return replace(inspected, linkage=None) if is_unknown else inspected
 
     def _has_rule(self, name: str, version: Version) -> bool:
-        return Subject.of_release(name, version, self._platform, self._session.rules).is_judged_by_rule
+        return Subject.of_release(name, version, self._platform, self._rules).is_judged_by_rule
 
 
 def _is_pure_folder(candidate: Candidate) -> bool:

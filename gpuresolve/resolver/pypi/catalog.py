@@ -17,9 +17,8 @@ from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.listing import Listing
-from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info, read_metadata
+from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info
 from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
-from gpuresolve.fetch.pypi.remote_wheel import open_wheel
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.format_control import format_control
@@ -57,7 +56,7 @@ class Catalog:
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         self.chooser = FileChooser(self.platform, self.settings.cutoff, self.settings.package_cutoffs)
         self._keys = {name: key for key, rule in session.rules[LIBRARIES].items() for name in rule.distributions}
-        self.builds = Builds(self.platform.platform, session)
+        self.builds = Builds(self.platform.platform, session.inspector())
         #: By name: the only files on offer for a package. `prebuilt` changes this between solves.
         self.replacements: dict[str, tuple[RemoteFile, ...]] = {}
         self._once = Once()
@@ -127,7 +126,7 @@ class Catalog:
         file = candidate.file
         assert file
         if file.is_wheel:
-            return read_metadata(file.artifact, self.session, sidecar=file.sidecar)
+            return self.session.remote_wheels.metadata(file.artifact, sidecar=file.sidecar)
         text, _ = self._builder.source_metadata(candidate.name, file.artifact, self.request, self.session)
         return Metadata.parse(text)
 
@@ -263,7 +262,7 @@ class Catalog:
             return document
         try:
             if file.filename.endswith(".whl"):
-                with open_wheel(file, self.session) as archive:
+                with self.session.remote_wheels.open(file) as archive:
                     data = read_info(archive, "variant.json", file.filename)
             else:
                 with self.session.store.fetch(file).open("rb") as stream:

@@ -66,7 +66,7 @@ class _Search:
     def __init__(self, solution: Solution, pool: Executor) -> None:
         self.solution, self._pool = solution, pool
         self._catalog, self._fork = solution.solver.catalog, solution.solver.fork
-        self._wheels = PrebuiltWheels(self._catalog.indexes, self._catalog.session)
+        self._wheels = PrebuiltWheels(self._catalog.indexes, refresh=self._catalog.settings.upgrade)
         self.notes: list[str] = []
 
     def add_missing(self, sourceless: Sequence[PackagingRequirement], roots: RootRequirements) -> bool:

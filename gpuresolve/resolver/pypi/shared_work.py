@@ -21,7 +21,7 @@ def shared_work(session: Session, platform: str, *, refresh: bool) -> SharedWork
     # These settings act only through the request and its targets.
     rest = replace(session.settings, target=(), gpu=(), driver=None, glibc=None, python=None, cuda=None, rocm=None)
     rest = replace(rest, cpu=False, relax=False, retarget=False, write_relaxed=None)
-    work = session.shared(("wheels", platform, repr(rest)), lambda: SharedWork(Indexes(session, platform=platform)))
+    work = session.shared(("wheels", platform, repr(rest)), lambda: SharedWork(session.indexes(platform)))
     if refresh:
-        work.indexes, work.releases = Indexes(session, refresh=True, platform=platform), Once()
+        work.indexes, work.releases = session.indexes(platform, refresh=True), Once()
     return work

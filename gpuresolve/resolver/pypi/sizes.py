@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from gpuresolve.fetch.pypi.sizes import remote_size
 from gpuresolve.model.plan import Package
 from gpuresolve.resolver.pypi.catalog import Catalog
 
@@ -19,7 +18,7 @@ def with_sizes(packages: list[Package], catalog: Catalog) -> tuple[Package, ...]
         if not (package.file and is_wanted(package)):
             return package
         session = catalog.session
-        size = remote_size(package.file, session.network, session.cache_dir, session.reporter)
+        size = session.remote_wheels.size(package.file, session.reporter)
         return replace(package, file=replace(package.file, size=size))
 
     if not any(map(is_wanted, packages)):
