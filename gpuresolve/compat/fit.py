@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.compat.vendors import VENDORS
+from gpuresolve.compat.vendors import vendors
 from gpuresolve.compat.vendors.cuda import has_sass
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
@@ -39,7 +39,7 @@ def incompatibilities_of(
     if library and library.role == "compiler" and not build.compilers:
         build = replace(build, compilers=(build.runtime,))
     if runtime != CPU and build.runtime and build.runtime.is_gpu:
-        reasons += VENDORS[build.runtime.kind].check(build, target, rules, limits)
+        reasons += vendors()[build.runtime.kind].check(build, target, rules, limits)
     return reasons
 
 

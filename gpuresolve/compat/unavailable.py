@@ -4,6 +4,7 @@ from dataclasses import field
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -144,7 +145,7 @@ class VariantUnsupported(Incompatibility):
 
     @property
     def blocker(self) -> str:
-        return "cuda" if self.feature.startswith("nvidia ") else "rocm" if self.feature.startswith("amd ") else ""
+        return next((kind for kind, names in VENDOR_NAMES.items() if self.feature.startswith(f"{names.maker} ")), "")
 
     def _predicate(self) -> tuple[str, str]:
         return "need", f"a value of the variant property {self.feature} that the target lacks"

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 import gpuresolve.rules
 from gpuresolve.model.vendors import arch_kind
-from gpuresolve.rules.hardware import CudaRelease, Sm
+from gpuresolve.rules.hardware import RELEASES, CudaRelease, Sm
 from gpuresolve.rules.libraries import Library, Stack, fill_version
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.rules.measure import Projects, StatedBuilds
@@ -27,7 +27,7 @@ def sections() -> dict[str, Section[Any]]:
     """Every kind of rule, by name. Each is declared in a module of this package."""
     names = (module.name for module in pkgutil.iter_modules(gpuresolve.rules.__path__, "gpuresolve.rules."))
     values = (value for name in names for value in vars(importlib.import_module(name)).values())
-    return {value.name: value for value in values if isinstance(value, Section)}
+    return {value.name: value for value in (*values, *RELEASES.values()) if isinstance(value, Section)}
 
 
 def rule_mistakes(rules: Rules) -> Iterator[str]:

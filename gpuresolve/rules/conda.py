@@ -15,8 +15,6 @@ CUDA_VERSION = "cuda-version"
 #: The whole toolkit in one package, as it came before `SPLIT_TOOLKIT`.
 BUNDLE = "cudatoolkit"
 SPLIT_TOOLKIT = Runtime("cuda", (12,))
-#: The package whose version is an environment's ROCm release.
-ROCM_VERSION = "hip-runtime-amd"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,13 @@
-"""The rules on CUDA and ROCm releases and GPU architectures, and which driver each CUDA release needs."""
+"""The rules on the vendors' releases and GPU architectures, and which driver each CUDA release needs."""
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
 
@@ -51,7 +53,9 @@ class GfxOverride:
 
 
 @dataclass(frozen=True)
-class RocmLine:
+class MajorRelease:
+    """`[rocm.7]`, and likewise for any vendor whose releases have no facts of their own."""
+
     source: str
 
 
@@ -59,7 +63,12 @@ CUDA = Section("cuda", CudaRelease)
 SM = Section("sm", Sm)
 GFX_GENERIC = Section("gfx_generic", GfxGeneric)
 GFX_OVERRIDE = Section("gfx_override", GfxOverride)
-ROCM = Section("rocm", RocmLine)
+RELEASES: dict[str, Section[Any]] = {kind: Section(kind, MajorRelease) for kind in VENDOR_NAMES} | {"cuda": CUDA}
+
+
+def majors(kind: str, rules: Rules) -> set[int]:
+    """The major releases of a vendor's runtime."""
+    return {int(number.partition(".")[0]) for number in rules[RELEASES[kind]]}
 
 
 @functools.lru_cache(maxsize=1)

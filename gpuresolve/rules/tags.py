@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
-from gpuresolve.model.vendors import VENDOR_NAMES, VendorNames
+from gpuresolve.model.vendors import VENDOR_NAMES, VendorNames, gpu_fields
 from gpuresolve.rules.drivers import with_implied_driver
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
@@ -33,7 +33,7 @@ def _python(text: str) -> Fields:
 
 def _release(kind: str, text: str) -> Fields:
     # A driver for "CUDA 12" is only known to reach 12.0.
-    return {kind: Runtime.parse(f"{kind}+{text}{'.0' if kind == 'cuda' else ''}")}
+    return {kind: Runtime.parse(f"{kind}+{text}{'.0' if VENDOR_NAMES[kind].driver_field else ''}")}
 
 
 def _archs(names: VendorNames, text: str) -> Fields:
@@ -41,9 +41,15 @@ def _archs(names: VendorNames, text: str) -> Fields:
     return {names.arch_field: tuple(map(names.arch_type, values))}
 
 
+def _verbatim(name: str, text: str) -> Fields:
+    return {name: text}
+
+
+_DRIVER = r"[1-9]\d{2,3}(\.\d{1,4}){0,2}"
 _RELEASE = r"[1-9]\d?(\.\d{1,2}){0,2}"
 
 
+@cache
 def _grammar() -> dict[str, tuple[str, str, Callable[[str], Fields]]]:
     """For each tag field: a regular expression for its value, an example, and the function that parses it."""
     grammar: dict[str, tuple[str, str, Callable[[str], Fields]]] = {
@@ -51,9 +57,10 @@ def _grammar() -> dict[str, tuple[str, str, Callable[[str], Fields]]]:
         "glibc": (r"2\.\d{1,2}", "2.28", lambda text: {"glibc": Version(text)}),
         "musl": (r"1\.\d(\.\d{1,2})?", "1.2", lambda text: {"musl": Version(text[:3])}),
         "python": (r"3\.\d{1,2}(\.\d{1,2})?t?", "3.12", _python),
-        "driver": (r"[1-9]\d{2,3}(\.\d{1,4}){0,2}", "535 or 535.104.05", lambda text: {"driver": text}),
     }
     for kind, names in VENDOR_NAMES.items():
+        if names.driver_field:
+            grammar[names.driver_field] = _DRIVER, "535 or 535.104.05", partial(_verbatim, names.driver_field)
         grammar[kind] = _RELEASE, names.release_example, partial(_release, kind)
         pattern, example = names.arch_pattern, f"{names.arch_examples[0]} or {','.join(names.arch_examples)}"
         grammar[names.arch_field] = rf"{pattern}(,{pattern})*", example, partial(_archs, names)
@@ -76,8 +83,8 @@ def make_target(fields: Fields, rules: Rules) -> Target:
     target = Target(fields["os"], "", fields["python"]).updated(fields | {"cpu": cpu_name(fields["cpu"], fields["os"])})
     if target.os != "linux" and (target.glibc or target.musl):
         raise BadInput(f"a {target.os} target has no {'glibc' if target.glibc else 'musl'}")
-    if target.os == "macos" and (target.driver or target.has_nvidia or target.has_amd):
-        raise BadInput("neither CUDA nor ROCm runs on macOS")
+    if target.os == "macos" and any(map(target.get, gpu_fields())):
+        raise BadInput(f"neither {' nor '.join(names.title for names in VENDOR_NAMES.values())} runs on macOS")
     return with_implied_driver(target, rules)
 
 

@@ -143,12 +143,14 @@ class Machine:
     def boot(self):
         """From now on this machine's files are the folder's. The libraries are loaded for real."""
 
-        def host_facts(root, environ=None):
-            files = gather_host_facts(root or self.root)
+        def host_facts(root, request, environ=None):
+            files = gather_host_facts(root or self.root, request)
             return (
                 files
                 if root
-                else replace(gather_host_facts(None, environ), files=files.files, pci=files.pci, devices=files.devices)
+                else replace(
+                    gather_host_facts(None, request, environ), files=files.files, pci=files.pci, devices=files.devices
+                )
             )
 
         self._monkeypatch.setattr("gpuresolve.host.detect.machine.gather_host_facts", host_facts)

@@ -7,8 +7,8 @@ import pytest
 
 from gpuresolve.binary.files import report_on
 from gpuresolve.binary.region import Malformed, Region
-from gpuresolve.host.detect.amd import describe_amd
 from gpuresolve.host.detect.host_facts import HostFacts
+from gpuresolve.host.detect.vendors.rocm import describe
 from gpuresolve.host.local.shells import script
 from gpuresolve.rules.sonames import parse_soname
 from gpuresolve.util.errors import BadInput
@@ -77,7 +77,7 @@ def test_a_wheel_without_kernels_is_judged_by_its_imports(cli, tmp_path):
 )
 def test_amd_cards_are_known_by_name(rules, names, beside_nvidia, used, problems):
     host_facts = HostFacts(True, "win32", "AMD64", "", "", amd_adapters=names)
-    findings = describe_amd(host_facts, rules, beside_nvidia=beside_nvidia)
+    findings = describe(host_facts, rules, beside_nvidia)
     assert [gpu.arch for gpu in findings.gpus if not gpu.left_out] == used
     assert [problem.severity for problem in findings.problems] == problems
 

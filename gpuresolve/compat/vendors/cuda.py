@@ -1,7 +1,6 @@
 """Decides which CUDA builds run on NVIDIA's GPUs and drivers."""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
@@ -13,33 +12,72 @@ from gpuresolve.compat.incompatibilities import (
     Incompatibility,
     VendorDropped,
 )
+from gpuresolve.compat.vendors import Ranker, Vendor, Workaround
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
-from gpuresolve.rules.hardware import SM, cuda_releases, driver_floor, driver_for
+from gpuresolve.rules.hardware import SM, driver_floor, driver_for, majors
 from gpuresolve.rules.libraries import Limit
 from gpuresolve.rules.loader import Rules
 
 
-def majors(rules: Rules) -> set[int]:
-    return {cuda.release[0] for cuda in cuda_releases(rules)}
+def _padded(value: str) -> tuple[int, ...]:
+    return (*Runtime.parse(f"cuda+{value}").release, 0)[:2]
 
 
-def check(build: Build, target: Target, rules: Rules, limits: Sequence[Limit]) -> Iterator[Incompatibility]:
-    assert build.runtime
-    yield from _driver(build.runtime, limits, target, rules)
-    yield from filter(None, (_gpu(build, limits, sm, target, rules) for sm in target.sm))
+def _lower_bound(value: str, target: Target) -> float | None:
+    bound = _padded(value)
+    return -(bound[0] * 100 + bound[1]) if target.cuda and bound <= (*target.cuda.release, 0)[:2] else None
 
 
-def workarounds(
-    targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
-) -> Iterator[tuple[str, dict[str, object]]]:
-    needed = {reason.needed for reason in reasons if isinstance(reason, DriverTooOld) and reason.needed}
-    ceiling = min((target.cuda.release for target in targets if target.cuda), default=None)
-    if ceiling and any(reason.code == "wrong-runtime" for reason in reasons):
-        later = (Runtime("cuda", (major,)) for major in majors(rules) if (major,) > ceiling)
-        needed |= {branch for runtime in later if (branch := _branch(driver_for(runtime, rules)))}
-    for driver in sorted(needed, key=Version):
-        yield f"update the driver to {driver}", {"driver": driver}
+def _upper_bound(value: str, target: Target) -> float | None:
+    bound = _padded(value)
+    return bound[0] * 100 + bound[1] if target.cuda and (*target.cuda.release, 0)[:2] < bound else None
+
+
+def _sm_arch(value: str, target: Target) -> float | None:
+    for sm in target.sm:
+        offered = [*(f"{real}_real" for real in range(sm, sm // 10 * 10 - 1, -1)), f"{sm // 10 * 10}_virtual"]
+        return offered.index(value) if value in offered else None
+    return None
+
+
+class Cuda(Vendor):
+    variant_providers = ("nvidia-variant-provider",)
+    variant_features: Mapping[str, Ranker] = {
+        "cuda_version_lower_bound": _lower_bound,
+        "cuda_version_upper_bound": _upper_bound,
+        "sm_arch": _sm_arch,
+    }
+
+    def check(self, build: Build, target: Target, rules: Rules, limits: Sequence[Limit]) -> Iterator[Incompatibility]:
+        assert build.runtime
+        yield from _driver(build.runtime, limits, target, rules)
+        yield from filter(None, (_gpu(build, limits, sm, target, rules) for sm in target.sm))
+
+    def workarounds(
+        self, targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
+    ) -> Iterator[Workaround]:
+        needed = {reason.needed for reason in reasons if isinstance(reason, DriverTooOld) and reason.needed}
+        ceiling = min((target.cuda.release for target in targets if target.cuda), default=None)
+        if ceiling and any(reason.code == "wrong-runtime" for reason in reasons):
+            later = (Runtime("cuda", (major,)) for major in majors("cuda", rules) if (major,) > ceiling)
+            needed |= {branch for runtime in later if (branch := _branch(driver_for(runtime, rules)))}
+        for driver in sorted(needed, key=Version):
+            yield f"update the driver to {driver}", {"driver": driver}
+
+    def virtual_packages(self, targets: Sequence[Target], runtime: Runtime) -> dict[str, str]:
+        # With no driver to go by, the runtime was asked for outright, and any release of its line will do.
+        ceiling = min((target.cuda.release for target in targets if target.cuda), default=(*runtime.line.release, 99))
+        versions = {"__cuda": ".".join(map(str, ceiling))}
+        if lowest := min((sm for target in targets for sm in target.sm), default=0):
+            versions["__cuda_arch"] = f"{lowest // 10}.{lowest % 10}"
+        return versions
+
+    def variant_release(self, features: Mapping[str, list[str]]) -> tuple[int, ...]:
+        return min(map(_padded, features.get("cuda_version_lower_bound", ())), default=())[:1]
+
+
+VENDOR = Cuda()
 
 
 def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> list[CompilerNewerThanDriver]:
@@ -146,6 +184,3 @@ def compiler_knows(toolkit: Runtime, sm: int, rules: Rules) -> bool:
         rule.first.release[:depth] <= toolkit.release and (not rule.last or toolkit.release[:1] <= rule.last.release)
         for rule in (device, rules[SM].get(str(device.also), device))
     )
-
-
-VENDOR = sys.modules[__name__]

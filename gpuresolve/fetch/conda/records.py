@@ -11,16 +11,14 @@ from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Artifact, Package
-from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials
 
 _NAME = re.compile(r"[^\s=<>!~\[]*")
-# cuda129, cuda_130, cuda11.8 and cu118; `cuda12` alone is a whole line.
-_CUDA_BUILD = re.compile(r"(?:cuda_?|(?<![a-z])cu(?=\d{3}))(?:(9|1\d|2\d)\.?(\d)?)?")
 _RELEASE = re.compile(r"(\d+)(?:\.(\d+))?")
-_CUDA_PINS = (CUDA_VERSION, BUNDLE, "pytorch-cuda")
-_ROCM_PINS = (ROCM_VERSION, "rocm-core")
+_PINS = {kind: (*names.conda_markers, *names.conda_pins) for kind, names in VENDOR_NAMES.items()}
+_DRIVERS = {f"__{kind}" for kind in VENDOR_NAMES}
 _NOT_STORED = ("url", "fn", "channel")
 
 
@@ -49,25 +47,25 @@ def runtime_in_build(build: str) -> Runtime | None:
     """The runtime that a build string, or a pattern for one, spells out."""
     if re.search(r"no_?(cuda|gpu)|cuda_?None", build):
         return CPU
-    if match := _CUDA_BUILD.search(build):
-        return Runtime("cuda", tuple(int(number) for number in match.groups() if number))
-    if re.search(r"rocm|(?<![a-z])hip", build):
-        return Runtime("rocm")
+    for kind, names in VENDOR_NAMES.items():
+        if match := names.conda_build_pattern and re.search(names.conda_build_pattern, build):
+            return Runtime(kind, tuple(int(number) for number in match.groups() if number))
     return CPU if "cpu" in build else None
 
 
 def declared_runtime(record: RepoDataRecord) -> Runtime | None:
     """The GPU runtime that a record was built for, from its build string or the oldest release that it accepts."""
     name = name_of(record)
-    if name in _CUDA_PINS or name in _ROCM_PINS:
-        return Runtime("cuda" if name in _CUDA_PINS else "rocm", version_of(record).release[:2])
+    for kind, pins in _PINS.items():
+        if name in pins:
+            return Runtime(kind, version_of(record).release[:2])
     labelled = runtime_in_build(str(record.build))
     if labelled and len(labelled.release) > 1:
         return labelled
     depends = record.depends
     # Many packages constrain CUDA for an optional feature. One that constrains the driver too holds GPU code.
-    ties = record.constrains if any(name_in(spec) == "__cuda" for spec in record.constrains) else []
-    for kind, pins in (("cuda", _CUDA_PINS), ("rocm", _ROCM_PINS)):
+    ties = record.constrains if any(name_in(spec) in _DRIVERS for spec in record.constrains) else []
+    for kind, pins in _PINS.items():
         releases = [_lowest(spec) for spec in (*depends, *ties) if name_in(spec) in pins]
         if releases:
             return Runtime(kind, max(releases))
@@ -76,10 +74,10 @@ def declared_runtime(record: RepoDataRecord) -> Runtime | None:
 
 def admits(record: RepoDataRecord, runtime: Runtime) -> bool:
     """Whether a record can be installed beside this exact release of CUDA."""
-    if name_of(record) in _CUDA_PINS:
+    if name_of(record) in _PINS["cuda"]:
         return version_of(record).release[:2] == runtime.release
     release = rattler.Version(runtime.number)
-    pins = (MatchSpec(spec).version for spec in (*record.depends, *record.constrains) if name_in(spec) in _CUDA_PINS)
+    pins = (MatchSpec(spec).version for spec in (*record.depends, *record.constrains) if name_in(spec) in _PINS["cuda"])
     return all(rattler.VersionSpec(pin).matches(release) for pin in pins if pin)
 
 

@@ -113,7 +113,9 @@ def source_of(module: str) -> str:
     return Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
 
 
-def gather_host_facts(root: Path | None, environ: Mapping[str, str] | None = None) -> HostFacts:
+def gather_host_facts(
+    root: Path | None, request: dict[str, list[str]], environ: Mapping[str, str] | None = None
+) -> HostFacts:
     folder, variables = str(root.absolute()) if root else None, None if environ is None else dict(environ)
-    gathered = probe.gather(folder, source_of("ask_driver"), variables)
+    gathered = probe.gather(folder, request, source_of("ask_driver"), variables)
     return decode(HostFacts, gathered | {"amd_adapters": [] if root else windows.amd_adapters()}, "the probe")

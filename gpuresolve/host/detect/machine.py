@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.fetch.local_context import LocalContext
-from gpuresolve.host.detect.amd import describe_amd
 from gpuresolve.host.detect.host_facts import HostFacts, gather_host_facts
-from gpuresolve.host.detect.nvidia import describe_nvidia
 from gpuresolve.host.detect.system import describe_system
+from gpuresolve.host.detect.vendors import detectors, probe_request
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Detection, Fact, Findings, Gpu, Problem
 from gpuresolve.model.target import LocalLibrary
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.tags import Fields, arch_fields, make_target
 from gpuresolve.util.errors import BadInput
@@ -43,19 +43,21 @@ def detect_platform(
     rules: Rules, python: tuple[Fields, str], root: Path | None = None, environ: Mapping[str, str] | None = None
 ) -> Detection:
     """Detect everything except local libraries. `python` is a result of `python_fields`."""
-    return interpret(gather_host_facts(root, environ), python, rules)
+    return interpret(gather_host_facts(root, probe_request(), environ), python, rules)
 
 
 def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rules) -> Detection:
-    """Add the local installs, which also reveal a ROCm that has no version file in a usual place."""
+    """Add the local installs, which also reveal a runtime that has no version file in a usual place."""
     if not local:
         return detection
     from gpuresolve.host.local.find import problems
 
     target, facts = replace(detection.target, local=local), detection.facts
-    rocm = next((library for library in local if library.name == "rocm"), None)
-    if rocm and target.gfx and not target.rocm and (runtime := Runtime.from_label(f"rocm{rocm.version}")):
-        target, facts = replace(target, rocm=runtime), (*facts, Fact("rocm", runtime.number, rocm.path))
+    for toolkit in local:
+        kind = toolkit.name
+        is_unknown = kind in target.kinds and not target.get(kind) and not VENDOR_NAMES[kind].driver_field
+        if is_unknown and (runtime := Runtime.from_label(f"{kind}{toolkit.version}")):
+            target, facts = target.updated({kind: runtime}), (*facts, Fact(kind, runtime.number, toolkit.path))
     fix = "Load a build that covers them, or let gpuresolve download one."
     uncovered = (Problem("local-coverage", message, fix, "warning") for message in problems(target, rules))
     return Detection(target, detection.gpus, facts, (*detection.problems, *uncovered))
@@ -63,21 +65,20 @@ def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rul
 
 def interpret(host_facts: HostFacts, python: tuple[Fields, str], rules: Rules) -> Detection:
     """Make a detection from raw facts alone, so that a cluster node's facts can be interpreted on the login node."""
-    nvidia = describe_nvidia(host_facts, rules)
-    amd = describe_amd(host_facts, rules, beside_nvidia=bool(nvidia.gpus))
     interpreter = Findings(python[0], [Fact("python", str(python[0]["python"]), python[1])])
-    parts = (describe_system(host_facts), interpreter, nvidia, amd)
-    gpus, problems = (*nvidia.gpus, *amd.gpus), [*nvidia.problems, *amd.problems]
+    parts = [describe_system(host_facts), interpreter]
+    for detector in detectors().values():
+        parts.append(detector.describe(host_facts, rules, any(part.gpus for part in parts)))
+    gpus = [gpu for part in parts for gpu in part.gpus]
+    problems = [problem for part in parts for problem in part.problems]
     fields = {name: value for part in parts for name, value in part.fields.items()}
     fields |= arch_fields(gpu.arch for gpu in gpus if gpu.arch and not gpu.left_out)
-    if "cuda" not in fields or (nvidia.gpus and all(gpu.left_out for gpu in nvidia.gpus)):
-        fields |= {"driver": None, "cuda": None}
     if gpus and all(gpu.left_out for gpu in gpus):
         problems.append(_all_hidden(gpus[0]))
     target, facts = make_target(fields, rules), [fact for part in parts for fact in part.facts]
     if target.driver and not fields.get("driver"):
         facts.append(Fact("driver", target.driver, "the table of drivers"))
-    return Detection(target, gpus, tuple(facts), tuple(problems))
+    return Detection(target, tuple(gpus), tuple(facts), tuple(problems))
 
 
 def _all_hidden(gpu: Gpu) -> Problem:

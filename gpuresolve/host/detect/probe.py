@@ -5,6 +5,7 @@ own short search for the driver's libraries.
 """
 
 import ast
+import fnmatch
 import glob
 import json
 import os
@@ -23,29 +24,8 @@ MARK = "gpuresolve-facts:"
 NVML, CUDA = ("nvml.dll", "nvcuda.dll") if os.name == "nt" else ("libnvidia-ml.so.1", "libcuda.so.1")
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 
-_FILES = (
-    "/etc/nv_tegra_release",
-    "/proc/version",
-    "/proc/sys/kernel/arch",
-    "/proc/sys/kernel/osrelease",
-    "/proc/device-tree/compatible",
-    "/proc/device-tree/model",
-    "/sys/firmware/devicetree/base/compatible",
-    "/sys/firmware/devicetree/base/model",
-    "/sys/module/nvidia/version",
-    "/sys/class/kfd/kfd/topology/nodes/*/properties",
-    "/sys/class/kfd/kfd/topology/nodes/*/name",
-    "/sys/devices/virtual/kfd/kfd/topology/nodes/*/properties",
-    "/sys/devices/virtual/kfd/kfd/topology/nodes/*/name",
-    "/sys/class/drm/renderD*/device/product_name",
-    "/opt/rocm*/.info/version",
-    "/opt/rocm/core*/.info/version",
-    "/usr/include/rocm_version.h",
-    "/usr/include/rocm-core/rocm_version.h",
-)
-_VARIABLES = re.compile(r".*_VISIBLE_DEVICES$|CUDA_DEVICE_ORDER$|HSA_OVERRIDE_GFX|ROCM_PATH$")
+_FILES = ("/proc/version", "/proc/sys/kernel/arch", "/proc/sys/kernel/osrelease")
 _LIBRARY_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
-_GPU_VENDORS = ("0x10de", "0x1002")
 _STARTING = "starting Python"
 
 
@@ -74,21 +54,26 @@ class Tree:
         return real[len(root) :] if real.startswith(root + "/") else real
 
 
-def gather(root: "str | None", question: str, environ: "dict[str, str] | None" = None) -> "dict[str, Any]":
+def gather(
+    root: "str | None", request: "dict[str, list[str]]", question: str, environ: "dict[str, str] | None" = None
+) -> "dict[str, Any]":
     """Gather this machine's facts, running the program `question` on its driver; or only read the files under `root`.
 
-    Programs and libraries are looked for by the variables in `environ`, by default this process's.
+    `request` is a result of `vendors.probe_request`. Programs and libraries are looked for by the variables in
+    `environ`, by default this process's.
     """
     tree, environ = Tree(root or ""), dict(os.environ) if environ is None else environ
     search = environ.get("LD_LIBRARY_PATH", "") if root is None else ""
-    variables = {name: value for name, value in os.environ.items() if _VARIABLES.match(name)}
-    rocm = [glob.escape(variables["ROCM_PATH"]) + "/.info/version"] if variables.get("ROCM_PATH") else []
+    wanted = re.compile("|".join(map(fnmatch.translate, ["*_VISIBLE_DEVICES", *request["variables"]])))
+    variables = {name: value for name, value in os.environ.items() if wanted.match(name)}
+    files = [expanded(pattern, variables) for pattern in request["files"]]
+    devices = tree.find("/dev/dxg", *request["devices"])
     host_facts: Any = {
         **(running_system() if root is None else folder_system(tree)),
         "variables": variables,
-        "files": {path: tree.text(path) for path in tree.find(*_FILES, *rocm)},
-        "pci": pci_devices(tree),
-        "devices": {path: os.access(tree.root + path, os.R_OK | os.W_OK) for path in device_nodes(tree)},
+        "files": {path: tree.text(path) for path in tree.find(*_FILES, *files)},
+        "pci": pci_devices(tree, request["pci_vendors"]),
+        "devices": {path: os.access(tree.root + path, os.R_OK | os.W_OK) for path in devices},
         "nvml": libraries(tree, NVML, search),
         "cuda": libraries(tree, CUDA, search),
     }
@@ -127,16 +112,18 @@ def libc_under(tree: Tree) -> str:
     return "musl 1.2" if tree.find("/lib/ld-musl-*.so.1", "/etc/alpine-release") else ""
 
 
-def device_nodes(tree: Tree) -> "list[str]":
-    return tree.find("/dev/nvidia[0-9]*", "/dev/dxg", "/dev/kfd", "/dev/dri/renderD*")
+def expanded(pattern: str, variables: "dict[str, str]") -> str:
+    """Fill in the variable that a pattern begins with. One that is not set stays, and then matches nothing."""
+    first, slash, rest = pattern.partition("/")
+    return glob.escape(variables.get(first[1:]) or first) + slash + rest
 
 
-def pci_devices(tree: Tree) -> "list[dict[str, str]]":
-    """NVIDIA's and AMD's display and compute devices, with the kernel driver that each is bound to."""
+def pci_devices(tree: Tree, vendors: "list[str]") -> "list[dict[str, str]]":
+    """These vendors' display and compute devices, with the kernel driver that each is bound to."""
     devices = []
     for folder in tree.find("/sys/bus/pci/devices/*"):
         vendor = tree.text(folder + "/vendor")
-        if vendor in _GPU_VENDORS and tree.text(folder + "/class").startswith(("0x03", "0x12")):
+        if vendor in vendors and tree.text(folder + "/class").startswith(("0x03", "0x12")):
             bound = os.path.lexists(tree.root + folder + "/driver")
             driver = os.path.basename(tree.real(folder + "/driver")) if bound else ""
             device = tree.text(folder + "/device")
@@ -229,11 +216,11 @@ def output_of(command: "list[str]", seconds: float = PROC_SECONDS, environ: "dic
     return str(done.stdout.decode(errors="replace"))
 
 
-def report(question: str, finder: "list[str]", files: "list[str]") -> None:
+def report(request: "dict[str, list[str]]", question: str, finder: "list[str]", files: "list[str]") -> None:
     """On a cluster node, print its facts, the output of the command `finder`, and the sizes of `files`."""
     answer = {
         "node": platform.node(),
-        "host_facts": gather(None, question),
+        "host_facts": gather(None, request, question),
         "finder": output_of(finder, 120) if finder else "",
         "sizes": {path: os.path.getsize(path) for path in files if os.path.exists(path)},
     }

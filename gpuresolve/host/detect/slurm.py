@@ -13,6 +13,7 @@ from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.detect import probe
 from gpuresolve.host.detect.host_facts import HostFacts, source_of
 from gpuresolve.host.detect.machine import interpret, with_local
+from gpuresolve.host.detect.vendors import probe_request
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.saved_targets import read_saved
 from gpuresolve.model.detection import Detection, Fact
@@ -51,7 +52,7 @@ def detect_partition(partition: str, context: LocalContext) -> Detection:
     python, own = python_fields(context.settings.python), _own_libraries(context)
     finder = [] if context.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
     files = [file for library in own for file in (library.path, *library.files)]
-    call = f"report({source_of('ask_driver')!a}, {finder!a}, {files!a})"
+    call = f"report({probe_request()!a}, {source_of('ask_driver')!a}, {finder!a}, {files!a})"
     report = _run(partition, f"{source_of('probe')}\n{call}\n", context.reporter)
     # The job was shown one GPU, and later jobs may be given any of the node's.
     variables = {name: value for name, value in report.host_facts.variables.items() if not re.search("DEVICE", name)}

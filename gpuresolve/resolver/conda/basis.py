@@ -6,14 +6,16 @@ from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.model.plan import Basis
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.resolver.conda.builds import Builds
 from gpuresolve.resolver.ranking import dependencies_of
 
 UNCHECKED_REASON = "the variant index has no record of it, and only an install reads conda packages"
 #: conda-forge's names for the parts of the vendors' toolkits, which serve every GPU of their release.
-_TOOLKIT_PREFIXES = ("cuda-", "cudatoolkit", "libnv", "libnpp", "libcuobj", "gds-", "nsight-", "hip-", "rocm-")
+_TOOLKIT_PREFIXES = tuple(prefix for names in VENDOR_NAMES.values() for prefix in names.conda_prefixes)
 #: These are a sign of GPU code in a package that names no release of a toolkit.
-_GPU_DEPENDENCIES = frozenset(("__cuda", "cuda-cudart", "cuda-nvrtc", "libcublas", "libcufft", "cudnn", "libcudnn"))
+_GPU_DEPENDENCIES = {"cuda-cudart", "cuda-nvrtc", "libcublas", "libcufft", "cudnn", "libcudnn"}
+_GPU_DEPENDENCIES |= {f"__{kind}" for kind in VENDOR_NAMES}
 #: A package this small only pins others.
 _METAPACKAGE_BYTES = 64 << 10
 

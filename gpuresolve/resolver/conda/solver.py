@@ -12,12 +12,13 @@ from gpuresolve.fetch.conda import event_loop
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.target import kinds_in
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.preferences import conda_constraints
 from gpuresolve.resolver.conda.virtual_packages import virtual_packages
 from gpuresolve.resolver.ranking import Score, all_native, dependencies_of, ranked, runnable
-from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, ROCM_VERSION
+from gpuresolve.rules.conda import CUDA_VERSION
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
@@ -192,12 +193,12 @@ def _next_release(release: tuple[int, ...]) -> str:
 
 def marked_runtime(records: Mapping[str, RepoDataRecord]) -> Runtime | None:
     """The runtime that `cuda-version`, or a package like it, declares."""
-    markers = (records[name] for name in (CUDA_VERSION, BUNDLE, ROCM_VERSION) if name in records)
+    markers = (records[name] for names in VENDOR_NAMES.values() for name in names.conda_markers if name in records)
     return next(filter(None, map(declared_runtime, markers)), None)
 
 
 def _pins(runtime: Runtime) -> list[str]:
-    names = {"cuda": (CUDA_VERSION, BUNDLE), "rocm": (ROCM_VERSION,)}.get(runtime.kind, ())
+    names = VENDOR_NAMES[runtime.kind].conda_markers if runtime.is_gpu else ()
     return [f"{name} {runtime.number}.*" for name in names if runtime.release]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import rattler
 from rattler.exceptions import ParseSubdirError
 
+from gpuresolve.compat.vendors import vendors
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.util.errors import BadInput, Refusal
@@ -34,20 +35,16 @@ def subdir_of(platform: str) -> str:
 def virtual_versions(targets: Sequence[Target], runtime: Runtime | None) -> dict[str, str]:
     """The virtual packages that every target has, by name."""
     system = targets[0].os
-    found = {"__win": _WINDOWS} if system == "windows" else {"__unix": "0"}
+    versions = {"__win": _WINDOWS} if system == "windows" else {"__unix": "0"}
     if system == "linux":
-        found["__linux"] = _KERNEL
+        versions["__linux"] = _KERNEL
     if libcs := [target.glibc for target in targets if target.glibc]:
-        found["__glibc"] = str(min(libcs))
+        versions["__glibc"] = str(min(libcs))
     if releases := [target.macos for target in targets if target.macos]:
-        found["__osx"] = str(min(releases))
-    if runtime and runtime.kind == "cuda":
-        # With no driver to go by, the runtime was asked for outright, and any release of its line will do.
-        ceiling = min((target.cuda.release for target in targets if target.cuda), default=(*runtime.line.release, 99))
-        found["__cuda"] = ".".join(map(str, ceiling))
-        if lowest := min((sm for target in targets for sm in target.sm), default=0):
-            found["__cuda_arch"] = f"{lowest // 10}.{lowest % 10}"
-    return found
+        versions["__osx"] = str(min(releases))
+    if runtime and runtime.is_gpu:
+        versions |= vendors()[runtime.kind].virtual_packages(targets, runtime)
+    return versions
 
 
 def virtual_packages(

@@ -1,16 +1,15 @@
 """Wheel variants (PEP 825 and 850). The targets answer in place of provider plug-ins, which are never run."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
+from gpuresolve.compat.vendors import Ranker, vendors
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.util.dataclass import dataclass
-
-#: A value's rank on one machine, lower being better; None if the machine does not support it.
-Ranker = Callable[[str, Target], float | None]
 
 
 @dataclass(frozen=True)
@@ -28,44 +27,7 @@ _LAST = (float("inf"),)
 PLAIN = Variant((_LAST, _LAST))
 
 
-def _cuda(value: str) -> tuple[int, ...]:
-    return (*Runtime.parse(f"cuda+{value}").release, 0)[:2]
-
-
-def _lower_bound(value: str, target: Target) -> float | None:
-    bound = _cuda(value)
-    return -(bound[0] * 100 + bound[1]) if target.cuda and bound <= (*target.cuda.release, 0)[:2] else None
-
-
-def _upper_bound(value: str, target: Target) -> float | None:
-    bound = _cuda(value)
-    return bound[0] * 100 + bound[1] if target.cuda and (*target.cuda.release, 0)[:2] < bound else None
-
-
-def _sm_arch(value: str, target: Target) -> float | None:
-    for sm in target.sm:
-        offered = [*(f"{real}_real" for real in range(sm, sm // 10 * 10 - 1, -1)), f"{sm // 10 * 10}_virtual"]
-        return offered.index(value) if value in offered else None
-    return None
-
-
-def _gfx_arch(value: str, target: Target) -> float | None:
-    return 0 if value.removeprefix("gfx") in target.gfx else None
-
-
-def _rocm_version(value: str, target: Target) -> float | None:
-    return 0 if target.rocm and target.rocm.number == value else None
-
-
-_NVIDIA: dict[str, Ranker] = {
-    "cuda_version_lower_bound": _lower_bound,
-    "cuda_version_upper_bound": _upper_bound,
-    "sm_arch": _sm_arch,
-}
-_AMD: dict[str, Ranker] = {"rocm_version": _rocm_version, "gfx_arch": _gfx_arch}
-# A provider is recognised by the plug-in that it requires. Only metadata with no providers goes by namespace.
-_PLUGINS = {"nvidia-variant-provider": _NVIDIA, "amd-variant-provider": _AMD, "rocm-bootstrap": _AMD}
-_NAMESPACES = {"nvidia": _NVIDIA, "amd": _AMD}
+_KINDS = {names.maker: kind for kind, names in VENDOR_NAMES.items()}
 
 
 def judge_variant(label: str, document: Any, gpus: Sequence[Target]) -> Variant:
@@ -94,8 +56,9 @@ def _judge(wanted: Mapping[str, Mapping[str, list[str]]], document: Any, gpus: S
 
 
 def _rankers(namespace: str, document: Any) -> Mapping[str, Ranker]:
+    """A provider is recognised by the plug-in that it requires. Only metadata with no providers goes by namespace."""
     if "providers" not in document:
-        return _NAMESPACES.get(namespace, {})
+        return vendors()[_KINDS[namespace]].variant_features if namespace in _KINDS else {}
     provider = document["providers"].get(namespace, {})
     if provider.get("optional"):
         return {}
@@ -103,7 +66,8 @@ def _rankers(namespace: str, document: Any) -> Mapping[str, Ranker]:
     if static:
         return {feature: _listed(static[feature]) for feature in provider.get("feature-order") or static}
     names = (re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in provider.get("requires", ()))
-    return next((_PLUGINS[name] for name in names if name in _PLUGINS), {})
+    providers = (vendor for name in names for vendor in vendors().values() if name in vendor.variant_providers)
+    return next((vendor.variant_features for vendor in providers), {})
 
 
 def _listed(values: list[str]) -> Ranker:
@@ -112,12 +76,10 @@ def _listed(values: list[str]) -> Ranker:
 
 def _build(wanted: Mapping[str, Mapping[str, list[str]]], document: Any) -> Build | None:
     """Beside GPU variants, the null variant is the CPU build."""
-    if "nvidia" in wanted:
-        bounds = wanted["nvidia"].get("cuda_version_lower_bound", ())
-        return Build(Runtime("cuda", min(map(_cuda, bounds), default=())[:1]), origin="vendor")
-    if "amd" in wanted:
-        return Build(Runtime("rocm"), origin="vendor")
-    has_gpu_variants = any(variant.keys() & _NAMESPACES.keys() for variant in document["variants"].values())
+    for namespace, kind in _KINDS.items():
+        if namespace in wanted:
+            return Build(Runtime(kind, vendors()[kind].variant_release(wanted[namespace])), origin="vendor")
+    has_gpu_variants = any(variant.keys() & _KINDS.keys() for variant in document["variants"].values())
     return Build(CPU, origin="vendor") if has_gpu_variants and not wanted else None
 
 

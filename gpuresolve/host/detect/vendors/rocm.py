@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuresolve.host.detect.host_facts import HostFacts
+from gpuresolve.host.detect.vendors import Detector
 from gpuresolve.host.detect.visible import hide_others, select
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Findings, Gpu, Problem
@@ -20,21 +21,21 @@ _HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
-def describe_amd(host_facts: HostFacts, rules: Rules, *, beside_nvidia: bool) -> Findings:
+def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findings:
     if host_facts.amd_adapters:
-        return _from_adapters(host_facts.amd_adapters, rules, beside_nvidia)
+        return _from_adapters(host_facts.amd_adapters, rules, beside_others)
     findings = Findings()
     nodes = _from_topology(host_facts, rules)
     gpus = list(nodes.values())
     if not gpus:
-        findings.problems += _without_topology(host_facts) if not beside_nvidia else []
+        findings.problems += _without_topology(host_facts) if not beside_others else []
         return findings
     shown = select(gpus, host_facts.variables[_BASE_VARIABLE]) if _BASE_VARIABLE in host_facts.variables else gpus
     findings.gpus = hide_others(gpus, shown, _BASE_VARIABLE)
     if variable := next((name for name in _HIP_VARIABLES if name in host_facts.variables), None):
         shown = select(shown, host_facts.variables[variable])
         findings.gpus = hide_others(findings.gpus, shown, variable)
-    if beside_nvidia or not all(gpu.integrated for gpu in shown):
+    if beside_others or not all(gpu.integrated for gpu in shown):
         _leave_out_integrated(findings, shown)
     if any(not gpu.left_out for gpu in findings.gpus):
         findings.gpus = [
@@ -46,13 +47,33 @@ def describe_amd(host_facts: HostFacts, rules: Rules, *, beside_nvidia: bool) ->
     return findings
 
 
-def _from_adapters(names: tuple[str, ...], rules: Rules, beside_nvidia: bool) -> Findings:
+VENDOR = Detector(
+    describe,
+    pci_vendor="0x1002",
+    files=(
+        "/sys/class/kfd/kfd/topology/nodes/*/properties",
+        "/sys/class/kfd/kfd/topology/nodes/*/name",
+        "/sys/devices/virtual/kfd/kfd/topology/nodes/*/properties",
+        "/sys/devices/virtual/kfd/kfd/topology/nodes/*/name",
+        "/sys/class/drm/renderD*/device/product_name",
+        "/opt/rocm*/.info/version",
+        "/opt/rocm/core*/.info/version",
+        "/usr/include/rocm_version.h",
+        "/usr/include/rocm-core/rocm_version.h",
+        "$ROCM_PATH/.info/version",
+    ),
+    devices=("/dev/kfd", "/dev/dri/renderD*"),
+    variables=("HSA_OVERRIDE_GFX*", "ROCM_PATH"),
+)
+
+
+def _from_adapters(names: tuple[str, ...], rules: Rules, beside_others: bool) -> Findings:
     """Many processors call their graphics just `AMD Radeon Graphics`, so a name that is not known is no error."""
     findings, via = Findings(), "the display adapter's name and the table of products"
     for index, name in enumerate(names):
         arch = _arch(None, name, rules)
         findings.gpus.append(Gpu(name, arch, via, index, "", is_integrated(arch or "", rules)))
-    if beside_nvidia or any(gpu.arch and not gpu.integrated for gpu in findings.gpus):
+    if beside_others or any(gpu.arch and not gpu.integrated for gpu in findings.gpus):
         _leave_out_integrated(findings, findings.gpus)
         findings.gpus = [gpu for gpu in findings.gpus if gpu.arch]
     elif unknown := [gpu for gpu in findings.gpus if not gpu.arch]:
@@ -149,7 +170,9 @@ def _unusable(host_facts: HostFacts, gpus: list[Gpu]) -> list[Problem]:
 
 def _without_topology(host_facts: HostFacts) -> list[Problem]:
     # Cards under the `radeon` driver are from before ROCm.
-    devices = [device for device in host_facts.pci if device.vendor == "0x1002" and device.driver in ("", "amdgpu")]
+    devices = [
+        device for device in host_facts.pci if device.vendor == VENDOR.pci_vendor and device.driver in ("", "amdgpu")
+    ]
     if not devices:
         return []
     message = f"the AMD GPU at {devices[0].address} ({devices[0].identity}) is not offered for computing by the kernel"

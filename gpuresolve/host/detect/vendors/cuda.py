@@ -15,6 +15,7 @@ from gpuresolve.host.detect.driver_faults import (
     unclaimed_devices,
 )
 from gpuresolve.host.detect.host_facts import Device, HostFacts
+from gpuresolve.host.detect.vendors import Detector
 from gpuresolve.host.detect.visible import hide_others, select
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Fact, Findings, Gpu, Problem
@@ -26,7 +27,7 @@ from gpuresolve.util.errors import BadInput
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
-def describe_nvidia(host_facts: HostFacts, rules: Rules) -> Findings:
+def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findings:
     findings = Findings(gpus=_gpus(host_facts, rules), problems=driver_problems(host_facts))
     driver, via = kernel_driver(host_facts)
     # A Jetson's driver number says nothing about CUDA, and R35's is too short for a tag.
@@ -40,7 +41,25 @@ def describe_nvidia(host_facts: HostFacts, rules: Rules) -> Findings:
     if not findings.problems and (unknown := [gpu for gpu in findings.gpus if not gpu.arch and not gpu.left_out]):
         message = f"the architecture of the GPU {unknown[0].name!r} is not known, and the driver did not say"
         findings.problems.append(Problem("unknown-gpu", message, "Name the architecture, as in --gpu sm_90."))
+    if "cuda" not in findings.fields or (findings.gpus and all(gpu.left_out for gpu in findings.gpus)):
+        findings.fields |= {"driver": None, "cuda": None}
     return findings
+
+
+VENDOR = Detector(
+    describe,
+    pci_vendor="0x10de",
+    files=(
+        "/etc/nv_tegra_release",
+        "/proc/device-tree/compatible",
+        "/proc/device-tree/model",
+        "/sys/firmware/devicetree/base/compatible",
+        "/sys/firmware/devicetree/base/model",
+        "/sys/module/nvidia/version",
+    ),
+    devices=("/dev/nvidia[0-9]*",),
+    variables=("CUDA_DEVICE_ORDER",),
+)
 
 
 def _gpus(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
