@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpuresolve.cli.options import common_options, json_option, session_of
+from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.util.reporter import size
 
@@ -15,20 +15,20 @@ def command() -> None:
 
 
 @command.command("dir")
-@common_options
+@options.common_options
 def folder(**flags: Any) -> None:
     """Print the cache's folder."""
-    say(str(session_of(flags).cache_dir))
+    say(str(options.session_of(flags).cache_dir))
 
 
 @command.command()
-@json_option
-@common_options
+@options.json_option
+@options.common_options
 def info(as_json: bool, **flags: Any) -> None:
     """Say how much the cache holds."""
     from gpuresolve.fetch.cache.upkeep import usage
 
-    cache = session_of(flags).cache_dir
+    cache = options.session_of(flags).cache_dir
     parts = usage(cache)
     total = sum(parts.values())
     if as_json:
@@ -40,12 +40,12 @@ def info(as_json: bool, **flags: Any) -> None:
 
 @command.command()
 @click.option("--all", "everything", is_flag=True, help="Also remove what environments link to. They keep working.")
-@common_options
+@options.common_options
 def prune(everything: bool, **flags: Any) -> None:
     """Remove what no environment and no running install uses."""
     from gpuresolve.fetch.cache import upkeep
 
-    session = session_of(flags)
+    session = options.session_of(flags)
     pruned = upkeep.prune(session.store, everything=everything)
     say(f"Freed {size(pruned.freed)}")
     if pruned.skipped:

@@ -5,18 +5,18 @@ from typing import Any
 
 import click
 
-from gpuresolve.cli.options import common_options, json_option, session_of
+from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 
 
 @click.command("config")
-@json_option
-@common_options
+@options.json_option
+@options.common_options
 def command(as_json: bool, **flags: Any) -> None:
     """Show each effective setting and where it came from, and the targets that have names."""
     from gpuresolve.commands.config import DEFAULT, configuration
 
-    current = configuration(session_of(flags))
+    current = configuration(options.session_of(flags))
     if as_json:
         print_json(current.to_json())
         return

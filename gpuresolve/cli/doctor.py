@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from gpuresolve.cli import options
-from gpuresolve.cli.findings import print_findings, summary_of
+from gpuresolve.cli.findings import print_audit, print_findings, summary_of
 from gpuresolve.cli.output import print_json, say
 
 _LOCK_PARTS = ("extras", "groups", "environments")
@@ -45,20 +45,19 @@ def command(**flags: Any) -> int:
     The exit code is 1 if it finds an error.
     """
     _check_usage(flags)
-    prefixes, depth = flags["prefixes"], {"run": flags["run"], "verify": flags["verify"]}
+    prefixes, checks = flags["prefixes"], {"run": flags["run"], "verify": flags["verify"]}
     is_audit = len(prefixes) > 1 or flags["under"]
     session = options.session_of(flags | {"prefix": prefixes[0] if prefixes and not is_audit else None})
     if is_audit:
-        from gpuresolve.cli.audits import print_audit
         from gpuresolve.doctor.audit import audit
 
-        result = audit(prefixes, flags["under"], session, **depth)
+        result = audit(prefixes, flags["under"], session, **checks)
         print_json(result.to_json()) if flags["as_json"] else print_audit(result)
         return 0 if result.ok else 1
     if flags["fix"]:
         from gpuresolve.cli.repairs import run_repair
 
-        return run_repair(session, yes=flags["yes"], as_json=flags["as_json"], **depth)
+        return run_repair(session, yes=flags["yes"], as_json=flags["as_json"], **checks)
     if flags["lock"]:
         from gpuresolve.doctor.locks.examination import examine_lock
 
@@ -66,13 +65,13 @@ def command(**flags: Any) -> int:
     else:
         from gpuresolve.commands.doctor import doctor
 
-        diagnosis = doctor(session, **depth)
+        diagnosis = doctor(session, **checks)
     if flags["run"] and diagnosis.ok and not diagnosis.launches:
         session.reporter.note("--run launched nothing: no framework here can be tried")
     if flags["as_json"]:
         print_json(diagnosis.to_json())
     else:
-        print_findings(diagnosis)
+        print_findings(diagnosis.findings, diagnosis.launches)
         say(summary_of(diagnosis))
     return 0 if diagnosis.ok else 1
 

@@ -9,13 +9,12 @@ import click
 
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, print_table, say
-from gpuresolve.commands.session import Session
 from gpuresolve.rules.editions import describe_edition, write_edition
 from gpuresolve.rules.index import ANY_PLATFORM, Kind
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.torch_exports import EXPORTS_FILE
 from gpuresolve.util.errors import BadInput, Cause, Fault
-from gpuresolve.util.schema import did_you_mean, encode
+from gpuresolve.util.schema import encode
+from gpuresolve.util.wording import ranges
 
 if TYPE_CHECKING:
     from gpuresolve.commands.index.table import Row
@@ -70,7 +69,7 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
     for outcome in build_index(names, folder, platforms, session):
         scans = f" ({outcome.scans} scanned now)" if outcome.scans and outcome.counts else ""
         session.reporter.detail(f"{outcome.name}: read {outcome.bytes_read:,} bytes of libraries")
-        say(f"{outcome.name}: {_counted(outcome.counts) or 'no GPU builds'}{scans}")
+        say(f"{outcome.name}: {_origins(outcome.counts) or 'no GPU builds'}{scans}")
         failures += [Cause("unreadable", failure, outcome.name) for failure in outcome.failures]
     write_edition(folder)
     if failures:
@@ -79,7 +78,7 @@ def build(names: tuple[str, ...], output: Path | None, platforms: tuple[str, ...
 
 @command.command()
 @click.argument("source", required=False)
-@click.option("--sha256", metavar="HEX", help="The hash of SOURCE. Default: the distribution in SOURCE.sha256.")
+@click.option("--sha256", metavar="HEX", help="The hash of SOURCE. Default: the one in SOURCE.sha256.")
 @options.network_options
 @options.json_option
 @options.common_options
@@ -117,7 +116,7 @@ def list_(as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json({"ok": True, "distributions": entries})
         return
-    rows = [(entry["name"], _span(entry["first"], entry["last"]), _counted(entry["records"])) for entry in entries]
+    rows = [(entry["name"], _span(entry["first"], entry["last"]), _origins(entry["records"])) for entry in entries]
     print_table([("distribution", "releases", "records"), *rows])
 
 
@@ -129,8 +128,10 @@ def list_(as_json: bool, **flags: Any) -> None:
 @options.common_options
 def show(name: str, platforms: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Print which releases of a library or distribution run on which GPUs. Default platform: linux-x86_64."""
+    from gpuresolve.commands.index.table import rows_for
+
     session = options.session_of(flags)
-    everything = _rows(name, _kind(flags), session)
+    everything = rows_for(name, _kind(flags), session.index, session.rules)
     present = sorted({row.platform for row in everything})
     default = ["linux-x86_64"] if "linux-x86_64" in present else present
     wanted = {ANY_PLATFORM, *(platforms or default)}
@@ -153,68 +154,27 @@ def show(name: str, platforms: tuple[str, ...], as_json: bool, **flags: Any) -> 
 @options.common_options
 def check(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Check the rules and the index: the shipped ones, those in the settings, and these files or folders."""
-    from gpuresolve.commands.index import check as checking
+    from gpuresolve.commands.index.check import check_all
 
-    settings = options.session_of(flags).settings
-    rules = Rules([*settings.rules, *(path for path in paths if path.suffix != ".json")], check_references=False)
-    files = [path for path in paths if path.suffix == ".json"]
-    for folder in (*options.session_of(flags).index.folders, *filter(Path.is_dir, paths)):
-        if not folder.is_dir():
-            raise BadInput(f"the variant index {folder} is not a folder")
-        files += sorted([*folder.glob("*.json"), *folder.glob("conda/*.json"), *folder.glob(EXPORTS_FILE)])
-    result = checking.check(rules, list({file.resolve(): file for file in files}.values()))
-    if count := len(result.mistakes):
-        causes = [Cause("mistake", mistake) for mistake in result.mistakes]
-        raise BadInput(f"{count} mistake{'s' * (count > 1)} in the rules or the index", causes)
+    rules, records = check_all(paths, options.session_of(flags))
     if as_json:
-        print_json({"ok": True, "rules": result.rules, "records": result.records})
+        print_json({"ok": True, "rules": rules, "records": records})
     else:
-        say(f"{result.rules} rules and {result.records} records are sound.")
+        say(f"{rules} rules and {records} records are sound.")
 
 
 def _kind(flags: dict[str, Any]) -> Kind:
     return "conda" if flags["backend"] == "conda" else "wheel"
 
 
-def _rows(name: str, kind: Kind, session: Session) -> list["Row"]:
-    from gpuresolve.commands.index.indexing import distributions_of
-    from gpuresolve.commands.index.table import rows_of
-    from gpuresolve.rules.libraries import LIBRARIES, library_of
-
-    rules, index = session.rules, session.index
-    if kind == "conda":
-        from gpuresolve.rules.conda import library_keys
-
-        keys = library_keys(rules)
-        holders = {
-            project: rules[LIBRARIES].get(keys.get(project, ""))
-            for project in index.names(kind)
-            if name in (project, keys.get(project))
-        }
-    else:
-        holders = {
-            project: (library_of(project, rules) or (None, None))[1] for project in distributions_of(name, rules)
-        }
-    rows = [
-        row
-        for project, library in holders.items()
-        for row in rows_of(project, library, index.records(project, kind), rules)
-    ]
-    if not rows:
-        known = {*index.names(kind), *rules[LIBRARIES]} - {name}
-        raise BadInput(f"the index has nothing on {name}{did_you_mean(name, known)}")
-    return rows
-
-
 def _print_rows(rows: Sequence["Row"], rules: Rules) -> None:
     from gpuresolve.binary.vendors.cuda import known_sm
-    from gpuresolve.commands.index.table import spans
 
     known = known_sm(rows[0].platform, rules)
     table = [("distribution", "releases", "runtime", "driver", "glibc", "basis", "GPUs")]
     for row in rows:
         support = row.support
-        sm, through_ptx = spans(support.sm, known), spans(support.sm_through_ptx, known)
+        sm, through_ptx = ranges(support.sm, known, "-"), ranges(support.sm_through_ptx, known, "-")
         gpus = [sm and f"sm {sm}", through_ptx and f"through PTX {through_ptx}", " ".join(support.gfx)]
         table.append(
             (
@@ -234,5 +194,5 @@ def _span(first: str, last: str) -> str:
     return first if first == last else f"{first} to {last}"
 
 
-def _counted(origins: dict[str, int]) -> str:
+def _origins(origins: dict[str, int]) -> str:
     return ", ".join(f"{count} {origin}" for origin, count in sorted(origins.items()))

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuresolve.cli import options
+from gpuresolve.cli.findings import print_findings
 from gpuresolve.cli.output import print_json, say
-from gpuresolve.cli.plans import print_plan, report_remarks
+from gpuresolve.cli.plans import print_plan
 from gpuresolve.commands.install import install
 from gpuresolve.commands.session import Session
 
@@ -19,17 +19,13 @@ if TYPE_CHECKING:
     from gpuresolve.commands.deploy import Installation
 
 # Warnings that the plan has given already, or that come with the vendors' wheels as they are published.
-_NO_NEWS = ("arch-unsupported", "duplicate-library")
+_NOT_REPEATED = ("arch-unsupported", "duplicate-library")
 
 
 @click.command("install")
 @click.option("--lock", type=options.FILE, help="Install exactly what this lock holds.")
 @click.option("--from", "bundle", type=options.FOLDER, help="Install from a bundle, with no network.")
-@click.option("--compile-bytecode", is_flag=True, help="Compile the environment's modules after installing.")
-@click.option("--reinstall", is_flag=True, help="Install the packages again even if they are installed.")
-@click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable.")
-@options.prefix_option
-@options.link_scripts_option
+@options.install_options
 @options.json_option
 @options.planning_options
 def command(lock: Path | None, bundle: Path | None, as_json: bool, **flags: Any) -> int:
@@ -38,42 +34,34 @@ def command(lock: Path | None, bundle: Path | None, as_json: bool, **flags: Any)
     REQ is a stack (torch-stack), a library (cudnn, cupy, jax) or any requirement that pip takes.
     """
     session = options.session_of(flags)
-    show = partial(report_remarks if as_json else print_plan, session=session)
-    done = install(options.inputs_of(flags), session, lock=lock, bundle=bundle, on_plan=show)
-    return report_installation(done, done.to_json() if as_json else None, session)
+    show = partial(print_plan, session=session, table=not as_json)
+    result = install(options.inputs_of(flags), session, lock=lock, bundle=bundle, on_plan=show)
+    return report_installation(result, result.to_json() if as_json else None, session)
 
 
-def report_installation(done: "Installation", as_json: dict[str, Any] | None, session: Session) -> int:
-    """Print the outcome and what the check found, and return the exit code."""
-    if as_json:
-        print_json(as_json)
+def report_installation(result: "Installation", document: dict[str, Any] | None, session: Session) -> int:
+    """Print the JSON `document` or else the outcome, then what `doctor` found, and return the exit code."""
+    if document:
+        print_json(document)
     elif not session.settings.dry_run:
-        say(_outcome(done))
-    if done.diagnosis:
-        from gpuresolve.cli.findings import print_findings
-
-        news = (
-            finding
-            for finding in done.diagnosis.findings
-            if finding.severity == "error" or finding.code not in _NO_NEWS
-        )
-        print_findings(replace(done.diagnosis, findings=tuple(news)), err=True)
-    return 0 if done.ok else 1
+        say(_outcome(result))
+    if result.diagnosis:
+        findings = result.diagnosis.findings
+        shown = [finding for finding in findings if finding.severity == "error" or finding.code not in _NOT_REPEATED]
+        print_findings(shown, result.diagnosis.launches, err=True)
+    return 0 if result.ok else 1
 
 
-def _outcome(done: "Installation") -> str:
-    place = done.prefix.relative_to(Path.cwd()) if done.prefix.is_relative_to(Path.cwd()) else done.prefix
-    if not done.ok:
-        return f"{'Installed into' if done.changed else 'Nothing to change in'} {place}, but the check of it failed:"
-    if not done.changed:
+def _outcome(result: "Installation") -> str:
+    place = result.prefix.relative_to(Path.cwd()) if result.prefix.is_relative_to(Path.cwd()) else result.prefix
+    if not result.ok:
+        return f"{'Installed into' if result.changed else 'Nothing to change in'} {place}, but the check of it failed:"
+    if not result.changed:
         return f"Nothing to change in {place}"
     if os.name == "nt" and (place / "Scripts" / "activate.bat").exists():
         return f"Installed into {place}; to use it, run {place / 'Scripts' / 'activate'}"
     activate = place / "bin" / "activate"
-    is_active = str(done.prefix) in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"))
-    use = (
-        ["source", str(activate)]
-        if activate.exists()
-        else ["gpuresolve", "run", "--prefix", str(place), "--", "python"]
-    )
+    is_active = str(result.prefix) in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"))
+    run = ["gpuresolve", "run", "--prefix", str(place), "--", "python"]
+    use = ["source", str(activate)] if activate.exists() else run
     return f"Installed into {place}" + ("" if is_active else f"; to use it: {shlex.join(use)}")

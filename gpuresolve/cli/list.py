@@ -31,8 +31,8 @@ def command(tree: bool, as_json: bool, **flags: Any) -> None:
     say(f"{listing.prefix}, checked for {' and '.join(listing.targets)}")
     rows = _tree(listing.packages) if tree else (_row(package, package.name) for package in listing.packages)
     print_table(list(rows), indent="  ")
-    count = len(listing.packages)
-    say(f"{counted(count, 'package')}, {size(sum(package.size or 0 for package in listing.packages))}")
+    total = size(sum(package.size or 0 for package in listing.packages))
+    say(f"{counted(len(listing.packages), 'package')}, {total}")
     for problem in dict.fromkeys(problem for package in listing.packages for problem in package.problems):
         session.reporter.warn(problem)
 

@@ -5,11 +5,9 @@ from typing import Any
 import click
 
 from gpuresolve.cli import options
-from gpuresolve.cli.changes import print_changes
 from gpuresolve.cli.output import print_json, say
-from gpuresolve.cli.plans import print_plan, report_remarks
-from gpuresolve.commands.project.locking import ProjectLock, lock_project
-from gpuresolve.commands.session import Session
+from gpuresolve.cli.plans import print_changes, print_plan
+from gpuresolve.commands.project.locking import lock_project
 
 
 @click.command("lock")
@@ -26,25 +24,17 @@ def command(check: bool, add_target: tuple[str, ...], fresh: bool, as_json: bool
     """
     session = options.session_of(flags)
     locked = lock_project(options.inputs_of(flags), session, check=check, add_targets=add_target, fresh=fresh)
+    for plan in locked.plans:
+        # A first lock is shown whole, and a later one by what changed.
+        if as_json or locked.changes or (locked.changes is None and not check):
+            print_plan(plan, session, table=not as_json and locked.changes is None)
     if as_json:
-        for plan in locked.plans:
-            report_remarks(plan, session)
         print_json(locked.to_json())
     elif check:
         say(f"{locked.path} is up to date")
     else:
-        _print(locked, session)
-
-
-def _print(locked: ProjectLock, session: Session) -> None:
-    """A first lock is shown whole, and a later one by what changed."""
-    for plan in locked.plans:
-        if locked.changes is None:
-            print_plan(plan, session)
-        elif locked.changes:
-            report_remarks(plan, session)
-    print_changes(locked.changes, locked.path, session.settings)
-    if locked.changed:
-        say(f"Wrote {locked.path}")
-    elif locked.changes is not None and not locked.changes:
-        say(f"No package changes in {locked.path}")
+        print_changes(locked.changes, locked.path, session.settings)
+        if locked.changed:
+            say(f"Wrote {locked.path}")
+        elif locked.changes is not None and not locked.changes:
+            say(f"No package changes in {locked.path}")

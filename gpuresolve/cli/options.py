@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gpuresolve.cli.output import Terminal
+from gpuresolve.cli.terminal import Terminal
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.sessions import new_session
 from gpuresolve.model.settings import Settings
@@ -40,6 +40,13 @@ prefix_option = _group(
     click.option("--prefix", type=FOLDER, help="The environment. Default: the active one, else ./.venv."), name_option
 )
 link_scripts_option = _flag("--run-link-scripts", help="Run conda packages' post-link and pre-unlink scripts.")
+install_options = _group(
+    _flag("--compile-bytecode", help="Compile the environment's modules after installing."),
+    _flag("--reinstall", help="Install the packages again even if they are installed."),
+    click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable."),
+    prefix_option,
+    link_scripts_option,
+)
 
 common_options = _group(
     click.option("--cache-dir", type=FOLDER, help="Default: the user's cache folder."),
@@ -135,4 +142,5 @@ def session_of(flags: dict[str, Any]) -> Session:
 def inputs_of(flags: dict[str, Any]) -> "Inputs":
     from gpuresolve.model.request import Inputs
 
-    return Inputs(**{field.name: tuple(flags.get(field.name, ())) for field in fields(Inputs)})
+    flags = flags | {"extras": [name for text in flags["extras"] for name in text.split(",")]}
+    return Inputs(**{field.name: tuple(flags[field.name]) for field in fields(Inputs)})

@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
-from gpuresolve.cli.options import FILE, common_options, json_option, prefix_option, session_of
+from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.util.reporter import size
 
 
 @click.command("pack")
-@click.option("-o", "--output", required=True, type=FILE, help="A .sqsh, .tar, .tar.gz or .tar.zst file.")
+@click.option("-o", "--output", required=True, type=options.FILE, help="A .sqsh, .tar, .tar.gz or .tar.zst file.")
 @click.option("--at", type=click.Path(path_type=Path), metavar="DIR", help="Where it will be used, if that is known.")
-@prefix_option
-@json_option
-@common_options
+@options.prefix_option
+@options.json_option
+@options.common_options
 def command(output: Path, at: Path | None, as_json: bool, **flags: Any) -> None:
     """Write an environment as one file, which works where it is mounted or unpacked.
 
@@ -26,7 +26,7 @@ def command(output: Path, at: Path | None, as_json: bool, **flags: Any) -> None:
     """
     from gpuresolve.commands.pack.packing import pack
 
-    packed = pack(output, session_of(flags), at=at)
+    packed = pack(output, options.session_of(flags), at=at)
     if as_json:
         print_json(packed.to_json())
         return

@@ -1,4 +1,7 @@
-"""Prints a plan."""
+"""Prints a plan, and how a lock, bundle or build context differs from the one that it replaces."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gpuresolve.cli.output import print_table, say
 from gpuresolve.commands.session import Session
@@ -8,9 +11,22 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.util.reporter import size
 from gpuresolve.util.wording import counted
 
+if TYPE_CHECKING:
+    from gpuresolve.lock.compare import Changes
 
-def print_plan(plan: Plan, session: Session) -> None:
-    say(_headline(plan, session.settings))
+
+def print_plan(plan: Plan, session: Session, *, table: bool = True) -> None:
+    """The table goes to stdout, so `--json` leaves it out. Notes and warnings always go to stderr."""
+    if table:
+        _print_table(plan, session.settings)
+    for note in plan.notes:
+        session.reporter.note(note)
+    for warning in plan.warnings:
+        session.reporter.warn(warning)
+
+
+def _print_table(plan: Plan, settings: Settings) -> None:
+    say(_headline(plan, settings))
     # Requested packages come first and GPU packages second, because readers look for those.
     ordered = sorted(plan.packages, key=lambda package: (not package.requested, package.build is None, package.name))
     print_table(
@@ -18,17 +34,9 @@ def print_plan(plan: Plan, session: Session) -> None:
     )
     if plan.removed:
         say(f"Removes {', '.join(plan.removed)}")
-    count, kept = len(plan.packages), sum(package.kept for package in plan.packages)
-    parts = [counted(count, "package"), f"{kept} already installed" * bool(kept)]
+    kept = sum(package.kept for package in plan.packages)
+    parts = [counted(len(plan.packages), "package"), f"{kept} already installed" * bool(kept)]
     say(", ".join(filter(None, [*parts, _total(plan)])))
-    report_remarks(plan, session)
-
-
-def report_remarks(plan: Plan, session: Session) -> None:
-    for note in plan.notes:
-        session.reporter.note(note)
-    for warning in plan.warnings:
-        session.reporter.warn(warning)
 
 
 def _total(plan: Plan) -> str:
@@ -56,3 +64,15 @@ def _origin(package: Package) -> str:
     if package.file:
         return (size(package.file.size) if package.file.size else "") + built
     return package.direct.url if package.direct else ""
+
+
+def print_changes(changes: "Changes | None", place: Path, settings: Settings) -> None:
+    if changes:
+        say(f"\n{'Would change' if settings.dry_run else 'Changes'} in {place}:")
+        for line in changes.lines():
+            say(f"  {line}")
+
+
+def changes_json(changes: "Changes | None") -> dict[str, Any]:
+    """The JSON key `changes` is null when there was no earlier lock."""
+    return {"changes": None if changes is None else changes.to_json()}

@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from gpuresolve.cli.findings import headline_of, print_findings, print_with_fixes, summary_of
+from gpuresolve.cli.findings import headline_of, print_findings, summary_of
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.commands.doctor import repair
 from gpuresolve.commands.repair.proposal import Repair
@@ -17,23 +17,23 @@ from gpuresolve.util.wording import listing
 
 
 def run_repair(session: Session, *, yes: bool, as_json: bool, run: bool, verify: bool) -> int:
-    asks = not (yes or session.settings.dry_run)
-    result = repair(session, run=run, verify=verify, approve=partial(_approve, asks=asks, as_json=as_json))
+    confirm = not (yes or session.settings.dry_run)
+    result = repair(session, run=run, verify=verify, approve=partial(_approve, confirm=confirm, as_json=as_json))
     if as_json:
         print_json(result.to_json())
     elif result.after:
         say("\nApplied the repair and checked again:")
-        print_findings(result.after)
+        print_findings(result.after.findings, result.after.launches)
         say(summary_of(result.after))
     else:
         say(("\nNothing was changed. " if result.before.findings else "") + summary_of(result.before))
     return 0 if result.ok else 1
 
 
-def _approve(proposal: Repair, *, asks: bool, as_json: bool) -> bool:
-    if asks or not as_json:
+def _approve(proposal: Repair, *, confirm: bool, as_json: bool) -> bool:
+    if confirm or not as_json:
         _print_proposal(proposal, err=as_json)
-    if not (asks and proposal.mends):
+    if not (confirm and proposal.mends):
         return True
     if not (sys.stdin and sys.stdin.isatty()):
         raise BadInput("there is no terminal to ask on, so nothing was changed; pass --yes to apply this repair")
@@ -53,7 +53,7 @@ def _print_proposal(proposal: Repair, *, err: bool) -> None:
         return
     if proposal.left:
         say("\nLeft for you to do:" if proposal.mends else "No repair of packages was found for:", err=err)
-        print_with_fixes(proposal.left, err=err)
+        print_findings(proposal.left, err=err)
 
 
 def _detail(step: RepairStep) -> str:

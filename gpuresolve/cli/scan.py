@@ -1,6 +1,5 @@
 """`gpuresolve scan`."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import click
 from packaging.version import Version
 
-from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.binary.paths import scan_path
 from gpuresolve.binary.report import FileReport
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_error, print_json, print_table, say
@@ -17,6 +16,7 @@ from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.util.errors import BadInput, Cause
 from gpuresolve.util.schema import encode
+from gpuresolve.util.wording import counted, ranges
 
 #: The builds of torch that extensions are compared with.
 _PLATFORM = "linux-x86_64"
@@ -26,7 +26,7 @@ _PLATFORM = "linux-x86_64"
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="PATH...")
 @options.json_option
 @options.common_options
-def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
+def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> int:
     """List the GPU code in libraries, wheels, conda packages and folders. Nothing is loaded or run.
 
     Targets are shown with their image counts, and then the ones that are covered in full. Files of a package that
@@ -36,10 +36,10 @@ def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
 
     session = options.session_of(flags)
     rules = session.rules
-    scanned = {path: scan(path) for path in paths}
+    scanned = {path: scan_path(path) for path in paths}
     facts = {path: facts_of_scan(path, reports, rules) for path, reports in scanned.items()}
     damaged = [Cause("unreadable", report.error) for reports in scanned.values() for report in reports if report.error]
-    summary = f"{len(damaged)} file{'s' * (len(damaged) > 1)} could not be read"
+    summary = f"{counted(len(damaged), 'file')} could not be read"
     if as_json:
         files = [report.to_json() | {"in": str(path)} for path, reports in scanned.items() for report in reports]
         covered = [{"path": str(path), **_to_json(facts[path], session.index)} for path in scanned]
@@ -51,7 +51,7 @@ def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
                 print_table([row for row in _needs(facts[path], session.index) if row[1]], indent="  ")
     if damaged:
         print_error(BadInput(summary, damaged), as_json=False)
-        raise click.exceptions.Exit(BadInput.exit_code)
+    return BadInput.exit_code if damaged else 0
 
 
 def _to_json(facts: BuildFacts, index: VariantIndex) -> dict[str, Any]:
@@ -78,18 +78,12 @@ def _needs(facts: BuildFacts, index: VariantIndex) -> Iterator[tuple[str, str]]:
     for module in linkage.narrower_modules:
         yield "fewer GPUs", f"{module.path}: {_covered(Build(sass=module.sass, ptx=module.ptx))}"
     for variant in linkage.variants:
-        yield (
-            f"with {variant.build.runtime.title if variant.build.runtime else ''}",
-            _covered(variant.build) or "any GPU",
-        )
+        runtime = variant.build.runtime
+        yield f"with {runtime.title if runtime else ''}", _covered(variant.build) or "any GPU"
     if linkage.torch_symbols:
         known = [build.version for build in index.torch_exports.builds if build.platform == _PLATFORM]
-        yield "loads with torch", _runs(_loading(linkage, index), known) or "no release on PyPI that the index knows"
-
-
-def _runs(chosen: Sequence[Version], known: Sequence[Version]) -> str:
-    runs = [list(run) for inside, run in itertools.groupby(known, chosen.__contains__) if inside]
-    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+        loading = ranges(_loading(linkage, index), known, " to ")
+        yield "loads with torch", loading or "no release on PyPI that the index knows"
 
 
 def _covered(build: Build) -> str:

@@ -1,19 +1,16 @@
 """`gpuresolve sync`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpuresolve.cli import options
-from gpuresolve.cli.changes import print_changes
 from gpuresolve.cli.install import report_installation
 from gpuresolve.cli.output import say
-from gpuresolve.cli.plans import print_plan, report_remarks
+from gpuresolve.cli.plans import print_changes, print_plan
+from gpuresolve.commands.project.locking import ProjectLock
 from gpuresolve.commands.sync import sync
 from gpuresolve.util.errors import BadInput
-
-if TYPE_CHECKING:
-    from gpuresolve.commands.project.locking import ProjectLock
 
 
 @click.command("sync")
@@ -22,11 +19,7 @@ if TYPE_CHECKING:
 @click.option("--no-default-groups", "--no-dev", is_flag=True, help="Leave out the default groups, such as dev.")
 @click.option("--locked", is_flag=True, help="Fail if the lock is missing or stale.")
 @click.option("--frozen", is_flag=True, help="Install the lock as it is, even if it is stale.")
-@click.option("--compile-bytecode", is_flag=True, help="Compile the environment's modules after installing.")
-@click.option("--reinstall", is_flag=True, help="Install the packages again even if they are installed.")
-@click.option("--reinstall-package", multiple=True, metavar="NAME", help="Install this package again; repeatable.")
-@options.prefix_option
-@options.link_scripts_option
+@options.install_options
 @options.json_option
 @options.planning_options
 def command(as_json: bool, **flags: Any) -> int:
@@ -35,17 +28,17 @@ def command(as_json: bool, **flags: Any) -> int:
     if any(value for name, value in vars(inputs).items() if name not in ("extras", "groups")):
         raise BadInput("sync installs the lock and takes no requirements or files; give those to gpuresolve lock")
 
-    def on_lock(locked: "ProjectLock") -> None:
+    def on_lock(locked: ProjectLock) -> None:
         for plan in locked.plans:
-            report_remarks(plan, session)
+            print_plan(plan, session, table=False)
         if not as_json:
             print_changes(locked.changes, locked.path, session.settings)
             if locked.changed:
                 say(f"Wrote {locked.path}")
 
-    done = sync(
+    result = sync(
         session,
-        extras=[name for text in inputs.extras for name in text.split(",")],
+        extras=inputs.extras,
         groups=inputs.groups,
         all_extras=flags["all_extras"],
         all_groups=flags["all_groups"],
@@ -53,6 +46,6 @@ def command(as_json: bool, **flags: Any) -> int:
         locked_only=flags["locked"],
         frozen=flags["frozen"],
         on_lock=on_lock,
-        on_plan=lambda plan: (report_remarks if as_json else print_plan)(plan, session),
+        on_plan=lambda plan: print_plan(plan, session, table=not as_json),
     )
-    return report_installation(done.installation, done.to_json() if as_json else None, session)
+    return report_installation(result.installation, result.to_json() if as_json else None, session)

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from gpuresolve.cli import status_line
-from gpuresolve.cli.output import Terminal
+from gpuresolve.cli import terminal as status_line
+from gpuresolve.cli.terminal import Terminal
 from support.index import Index
 
 

@@ -43,6 +43,8 @@ def test_markers_extras_and_tags_choose_what_is_installed(install):
     assert version_in(".venv", "a") == "1.0"
     with_extra = install(packages, "--extra", "plots", "--dry-run", extras=["plots"])
     assert [one["name"] for one in with_extra.json["packages"]] == ["a", "plots"]
+    with_two = install(packages, "--extra", "plots,docs", "--dry-run", extras=["plots", "docs"])
+    assert with_two.json["packages"] == with_extra.json["packages"]
     assert install(packages, "--group", "dev").json["error"] == "pylock.toml has no group dev; it has none"
 
 

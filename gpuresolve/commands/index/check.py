@@ -5,25 +5,26 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpuresolve.commands.session import Session
 from gpuresolve.rules.check import rule_mistakes
 from gpuresolve.rules.index import DIGEST_LENGTH, read_records
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.torch_exports import EXPORTS_FILE, TorchExports
-from gpuresolve.util.dataclass import dataclass
-from gpuresolve.util.errors import BadInput
+from gpuresolve.util.errors import BadInput, Cause
+from gpuresolve.util.wording import counted
 
 
-@dataclass(frozen=True)
-class Checked:
-    rules: int
-    records: int
-    #: Each names its file and key.
-    mistakes: tuple[str, ...]
-
-
-def check(rules: Rules, index_files: Sequence[Path]) -> Checked:
+def check_all(paths: Sequence[Path], session: Session) -> tuple[int, int]:
+    """Check the configured rules and index, and those at `paths`. Returns how many rules and records there are."""
+    rule_paths = (path for path in paths if path.suffix != ".json")
+    rules = Rules([*session.settings.rules, *rule_paths], check_references=False)
+    files = [path for path in paths if path.suffix == ".json"]
+    for folder in (*session.index.folders, *filter(Path.is_dir, paths)):
+        if not folder.is_dir():
+            raise BadInput(f"the variant index {folder} is not a folder")
+        files += sorted([*folder.glob("*.json"), *folder.glob("conda/*.json"), *folder.glob(EXPORTS_FILE)])
     mistakes, count = list(rule_mistakes(rules)), 0
-    for file in index_files:
+    for file in {file.resolve(): file for file in files}.values():
         try:
             if file.match(EXPORTS_FILE):
                 TorchExports([file.parent.parent])
@@ -43,4 +44,7 @@ def check(rules: Rules, index_files: Sequence[Path]) -> Checked:
                 for digest in record.files
                 if len(digest) != DIGEST_LENGTH or digest.strip("0123456789abcdef")
             )
-    return Checked(sum(map(len, rules.raw.values())), count, tuple(mistakes))
+    if mistakes:
+        causes = [Cause("mistake", mistake) for mistake in mistakes]
+        raise BadInput(f"{counted(len(causes), 'mistake')} in the rules or the index", causes)
+    return sum(map(len, rules.raw.values())), count

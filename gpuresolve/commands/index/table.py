@@ -1,20 +1,24 @@
 """The compatibility table: runs of releases that work on the same GPUs."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from packaging.version import Version
 
 from gpuresolve.binary.vendors.cuda import known_sm
+from gpuresolve.commands.index.indexing import distributions_of
 from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.hardware import driver_floor, driver_for
-from gpuresolve.rules.index import Record
-from gpuresolve.rules.libraries import Library
+from gpuresolve.rules.index import Kind, Record, VariantIndex
+from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.schema import did_you_mean
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,24 @@ class Row:
     origins: tuple[str, ...]
 
 
-def rows_of(name: str, library: Library | None, records: Iterable[Record], rules: Rules) -> Iterator[Row]:
+def rows_for(name: str, kind: Kind, index: VariantIndex, rules: Rules) -> list[Row]:
+    """The table of a distribution, or of all those that a library's name stands for."""
+    if kind == "conda":
+        keys = library_keys(rules)
+        projects = [project for project in index.names(kind) if name in (project, keys.get(project))]
+        libraries = [rules[LIBRARIES].get(keys.get(project, "")) for project in projects]
+    else:
+        projects = distributions_of(name, rules)
+        libraries = [(library_of(project, rules) or (None, None))[1] for project in projects]
+    pairs = zip(projects, libraries, strict=True)
+    rows = [row for project, library in pairs for row in _rows(project, library, index.records(project, kind), rules)]
+    if not rows:
+        known = {*index.names(kind), *rules[LIBRARIES]} - {name}
+        raise BadInput(f"the index has nothing on {name}{did_you_mean(name, known)}")
+    return rows
+
+
+def _rows(name: str, library: Library | None, records: Iterable[Record], rules: Rules) -> Iterator[Row]:
     """Builds with a local label, such as `+cu126`, form runs of their own, and so do the variants of a wheel."""
     records = [variant for record in records for variant in _variants(record)]
 
@@ -64,15 +85,8 @@ def _variants(record: Record) -> list[Record]:
     """A wheel that holds one library for each runtime is shown once for each."""
     builds = [variant.build for variant in record.linkage.variants] if record.linkage else []
     whole = record.build
-    return [replace(record, build=replace(build, origin=whole.origin, glibc=whole.glibc)) for build in builds] or [
-        record
-    ]
-
-
-def spans(chosen: Sequence[int], known: Sequence[int]) -> str:
-    """`50-70, 90`: neighbours among the known GPUs are joined."""
-    runs = [list(run) for inside, run in itertools.groupby(known, lambda sm: sm in chosen) if inside]
-    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    variants = [replace(record, build=replace(build, origin=whole.origin, glibc=whole.glibc)) for build in builds]
+    return variants or [record]
 
 
 def _support(record: Record, library: Library | None, rules: Rules) -> Support:
@@ -83,8 +97,8 @@ def _support(record: Record, library: Library | None, rules: Rules) -> Support:
     targets = {sm: Target("linux", "", Version("3"), sm=(sm,)) for sm in known_sm(record.platform, rules)}
     fits = [
         sm
-        for sm, t in targets.items()
-        if not incompatibilities_of(build, t, rules, library=library, version=record.version)
+        for sm, target in targets.items()
+        if not incompatibilities_of(build, target, rules, library=library, version=record.version)
     ]
     native = tuple(sm for sm in fits if is_native(build, targets[sm], rules))
     # Where the name holds the major and any minor will do, the minor would only split the table.
