@@ -11,6 +11,7 @@ from gpuresolve.cli.terminal import Terminal
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.sessions import new_session
 from gpuresolve.model.settings import Settings
+from gpuresolve.model.vendors import VENDOR_NAMES
 
 if TYPE_CHECKING:
     from gpuresolve.model.request import Inputs
@@ -105,8 +106,10 @@ planning_options = _group(
     click.option("--extra", "extras", multiple=True, metavar="NAME", help="An extra of the pyproject.toml."),
     click.option("--group", "groups", multiple=True, metavar="NAME", help="A dependency group of the pyproject.toml."),
     target_options,
-    click.option("--cuda", metavar="VERSION", help="Use this CUDA release."),
-    click.option("--rocm", metavar="VERSION", help="Use this ROCm release."),
+    *(
+        click.option(f"--{kind}", metavar="VERSION", help=f"Use this {names.title} release.")
+        for kind, names in VENDOR_NAMES.items()
+    ),
     _flag("--cpu", help="Use CPU builds."),
     click.option("--backend", type=click.Choice(["pip", "conda"]), help="Default: pip; conda for conda's inputs."),
     click.option(

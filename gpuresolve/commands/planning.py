@@ -15,6 +15,7 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
+from gpuresolve.model.vendors import INSTALLED_RUNTIMES
 from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.requirements.reading import read
 from gpuresolve.resolver import driver
@@ -174,7 +175,7 @@ def _trial(suggestion: "Suggestion", request: Request, session: Session) -> Plan
 
     # The parts of a split go into new environments.
     environment = Environment(request.prefix) if request.prefix and "target" not in suggestion.settings else None
-    retargets = suggestion.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", "rocm"}
+    retargets = suggestion.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", *INSTALLED_RUNTIMES}
     quiet = _as_given(request, session).amended(relax=session.settings.relax, write_relaxed=None)
     changed, amended = make_request(
         suggestion.inputs,

@@ -91,12 +91,12 @@ def _sonames_used(facts: BuildFacts, rules: Rules) -> tuple[str, ...]:
     """The driver's libraries are the machine's, and torch loads AMD's for its extensions in its own way."""
     if facts.linkage is None:
         return ()
-    kinds = ("cuda",) if facts.linkage.torch_symbols else ("cuda", "rocm")
+    left_to_torch = "rocm" if facts.linkage.torch_symbols else None
     parsed = {name: parse_soname(name, rules) for name in sorted({*facts.linkage.links, *facts.linkage.opens})}
     return tuple(
         name
         for name, soname in parsed.items()
-        if soname and soname.rule.role != "driver" and soname.rule.runtime in kinds
+        if soname and soname.rule.role != "driver" and soname.rule.runtime != left_to_torch
     )
 
 

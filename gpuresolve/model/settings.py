@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.expansion import expand
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.util.cutoffs import parse_cutoff
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -18,15 +19,16 @@ from gpuresolve.util.files import read_toml
 from gpuresolve.util.schema import annotations, decode
 
 FILE_NAME = "gpuresolve.toml"
+T = typing.TypeVar("T")
 
 # Every level adds to these, so a project's rules do not hide the site's.
 _CUMULATIVE = ("rules", "variant_index", "targets", "mirrors", "site_cache")
 _VARIABLES = "the GPURESOLVE_ variables"
+#: The settings that fix the runtime, with the values that leave it open.
+NO_RUNTIME: dict[str, Any] = dict.fromkeys(VENDOR_NAMES) | {"cpu": False}
 # What else a setting overrides in weaker levels: `--cpu` beats a configured `cuda`, and `--target` a configured `gpu`.
-_RUNTIMES = ("cuda", "rocm", "cpu")
-_OVERRIDES = {"target": ("gpu", "driver", "glibc"), "prefix": ("env_name",), "env_name": ("prefix",)} | dict.fromkeys(
-    _RUNTIMES, _RUNTIMES
-)
+_OVERRIDES = {"target": ("gpu", "driver", "glibc"), "prefix": ("env_name",), "env_name": ("prefix",)}
+_OVERRIDES |= dict.fromkeys(NO_RUNTIME, tuple(NO_RUNTIME))
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 
 
@@ -36,7 +38,16 @@ class ProjectPython(str):
     file: Path
 
 
+def _with_vendor_fields(cls: type[T]) -> type[T]:
+    """Give every vendor a field like `cuda`, and with it a variable and a key in the settings files."""
+    for kind in VENDOR_NAMES:
+        cls.__annotations__[kind] = str | None
+        setattr(cls, kind, None)
+    return cls
+
+
 @dataclass(frozen=True, kw_only=True)
+@_with_vendor_fields
 class Settings:
     """Each field is a flag of the same name, where the command line has one. docs/settings.md describes them."""
 
@@ -112,15 +123,15 @@ class Settings:
 
     @property
     def runtime(self) -> Runtime | None:
-        """The runtime that `cuda`, `rocm` or `cpu` fixes."""
-        if sum(map(bool, (self.cuda, self.rocm, self.cpu))) > 1:
-            raise BadInput("give only one of --cuda, --rocm and --cpu")
-        for kind, number, example in (("cuda", self.cuda, "12.8"), ("rocm", self.rocm, "7.2")):
-            if number and not re.fullmatch(r"\d\d?(\.\d\d?){0,2}", number):
-                raise BadInput(f"--{kind} should be a release such as {example}, not {number!r}")
-            if number:
-                return Runtime.parse(f"{kind}+{number}")
-        return CPU if self.cpu else None
+        """The runtime that `cpu`, or a vendor's setting such as `cuda`, fixes."""
+        kind, *more = [name for name in NO_RUNTIME if getattr(self, name)] or [""]
+        if more:
+            raise BadInput(f"give only one of --{', --'.join(VENDOR_NAMES)} and --cpu")
+        if kind not in VENDOR_NAMES:
+            return CPU if self.cpu else None
+        if not re.fullmatch(r"\d\d?(\.\d\d?){0,2}", number := getattr(self, kind)):
+            raise BadInput(f"--{kind} should be a release such as {VENDOR_NAMES[kind].release_example}, not {number!r}")
+        return Runtime.parse(f"{kind}+{number}")
 
     @property
     def cutoff(self) -> datetime | None:

@@ -70,6 +70,8 @@ VENDOR_NAMES = {
         conda_build_pattern=r"rocm|(?<![a-z])hip",
     ),
 }
+#: The kinds of runtime whose release in a tag is the one that is installed, and not a driver's limit.
+INSTALLED_RUNTIMES = tuple(kind for kind, names in VENDOR_NAMES.items() if not names.driver_field)
 #: A regular expression for the words that mark a name as that of GPU software.
 GPU_WORDS = "|".join(["gpu", "nvidia", *VENDOR_NAMES])
 

@@ -15,19 +15,18 @@ from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility, NeedsGlibc
 from gpuresolve.compat.unavailable import Placeholder
-from gpuresolve.compat.vendors import VENDORS, known_runtimes
+from gpuresolve.compat.vendors import known_runtimes, vendors
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request
-from gpuresolve.model.settings import Settings
+from gpuresolve.model.settings import NO_RUNTIME, Settings
 from gpuresolve.model.target import kinds_in
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.dataclass import dataclass
 
-_NO_RUNTIME = {"cuda": None, "rocm": None, "cpu": False}
 #: How many requirements are changed or left out, one at a time, in search of a way out.
 _MAX_CHANGED = 6
 
@@ -68,7 +67,7 @@ def suggestions(
         yield _other_releases(request, rules, requirement, nearest.get(canonicalize_name(requirement.name), ()))
     # No change to the machine helps a build for another runtime than the one that a flag fixed.
     curable = [reason for reason in reasons if not (request.runtime and reason.code == "wrong-runtime")]
-    for vendor in VENDORS.values():
+    for vendor in vendors().values():
         workarounds = vendor.workarounds(request.targets, rules, curable)
         yield (Suggestion(summary, request.inputs, changes) for summary, changes in workarounds)
     yield _other_pythons(request, reasons, rules)
@@ -81,7 +80,7 @@ def last_resorts(
     """Changes that give up something that was asked for."""
     yield islice(_left_out(request, culprits, session.rules), _MAX_CHANGED)
     if kinds_in(request.targets) and any(reason.code not in ("wrong-python", "wrong-platform") for reason in reasons):
-        yield iter([Suggestion(partial(_on_cpu, session), request.inputs, _NO_RUNTIME | {"cpu": True})])
+        yield iter([Suggestion(partial(_on_cpu, session), request.inputs, NO_RUNTIME | {"cpu": True})])
 
 
 def _on_cpu(session: Session, plan: Plan) -> str | None:
@@ -167,11 +166,10 @@ def other_runtimes(request: Request, rules: Rules, refused: Runtime) -> Iterator
             return suggest(plan.runtime) if plan.runtime and plan.runtime.release else None
 
         summary = f"use {(runtime if runtime.line == refused.line else runtime.line).title}"
-        return Suggestion(summary, request.inputs, _NO_RUNTIME | {runtime.kind: runtime.number}, sharpen=exact_release)
+        return Suggestion(summary, request.inputs, NO_RUNTIME | {runtime.kind: runtime.number}, sharpen=exact_release)
 
     for kind in kinds_in(request.targets) or ["cuda"]:
-        if kind in _NO_RUNTIME:  # Only a vendor that has a flag, such as --cuda, can be asked for.
-            yield from (suggest(runtime) for runtime in known_runtimes(kind, rules) if runtime != refused)
+        yield from (suggest(runtime) for runtime in known_runtimes(kind, rules) if runtime != refused)
 
 
 def _other_releases(

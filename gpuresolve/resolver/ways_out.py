@@ -1,6 +1,7 @@
 """Solves the changes that might make a refused request work, and words those that do as commands."""
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.resolver.relaxing import summarize
 from gpuresolve.resolver.suggestions import Suggestion, last_resorts, suggestions
@@ -127,12 +129,13 @@ def _by_gpu(target: Target) -> list[Target]:
 def _distinct_names(groups: Sequence[Sequence[Target]]) -> list[str]:
     """The part of the tag that tells the groups apart."""
     fields = [[field for target in group for field in str(target).split("-")] for group in groups]
-    names = []
+    names, arch_fields = [], tuple(f"{vendor.arch_field}+" for vendor in VENDOR_NAMES.values())
     for place, own in enumerate(fields):
         others = {field for group_fields in fields if group_fields is not own for field in group_fields}
         unique = [field for field in dict.fromkeys(own) if field not in others]
-        gpus = [field for field in unique if field.startswith(("sm+", "gfx+"))]
-        names.append(",".join(gpus).replace(",sm+", ",").replace(",gfx+", ",") or next(iter(unique), str(place + 1)))
+        gpus = [field for field in unique if field.startswith(arch_fields)]
+        listed = re.sub(r",\w+\+", ",", ",".join(gpus))
+        names.append(listed or next(iter(unique), str(place + 1)))
     return names
 
 

@@ -47,6 +47,10 @@ class Toolkit:
     #: The variables that `env` sets to its prefix, and to its compiler.
     sets: tuple[str, ...] = ()
     sets_compiler: tuple[str, ...] = ()
+    #: The variables that list the GPUs to compile for. Each maps to the form of one entry, then the separator.
+    arch_lists: dict[str, str] = field(default_factory=dict)
+    #: The toolkit stands in as a whole, for the distribution of its own name. This library's kernels are its coverage.
+    coverage_from: str | None = None
     #: From this major on, the wheels of all its parts share the folder `merged`.
     merged_since: int | None = None
     merged: str = ""
@@ -111,6 +115,15 @@ class Layout:
 
 TOOLKITS = Section("local_toolkit", Toolkit)
 LAYOUTS = Section("local_library", Layout)
+
+
+def is_whole_toolkit(key: str, rules: Rules) -> bool:
+    """Whether this is a toolkit whose libraries stand in only all together, as ROCm's do."""
+    return key in rules[TOOLKITS] and rules[TOOLKITS][key].coverage_from is not None
+
+
+def layouts_of(toolkit: str, rules: Rules) -> dict[str, Layout]:
+    return {key: layout for key, layout in rules[LAYOUTS].items() if layout.toolkit == toolkit}
 
 
 def stem_of(file: str | os.PathLike[str]) -> str:

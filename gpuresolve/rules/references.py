@@ -37,6 +37,7 @@ REFERENCES = (
     Reference("local_library", "toolkit", "local_toolkit", "always"),
     Reference("local_library", "needs", "local_library", "always"),
     Reference("local_toolkit", "anchor", "local_library", "always"),
+    Reference("local_toolkit", "coverage_from", "local_library", "always"),
     Reference("family", None, "local_library", unless="files"),
     Reference("startup", None, "library"),
     Reference("jit", None, "library"),

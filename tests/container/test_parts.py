@@ -35,7 +35,7 @@ LARGE = 400_000_000
 )
 def test_what_an_images_name_tells(rules, name, facts):
     image, bare = describe(name, rules)
-    assert f"{image.glibc} {image.musl} {image.python} {image.rocm} {bare}" == facts
+    assert f"{image.glibc} {image.musl} {image.python} {image.runtimes.get('rocm')} {bare}" == facts
 
 
 def names(made, rules):

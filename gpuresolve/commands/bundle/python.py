@@ -8,14 +8,14 @@ from gpuresolve.commands.session import Session
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request
-from gpuresolve.model.settings import Settings
+from gpuresolve.model.settings import NO_RUNTIME, Settings
 from gpuresolve.model.target import Target
 from gpuresolve.util.errors import BadInput
 
 #: Settings about the user's own packages, which must not bear on what is carried beside them.
 UNSET = {
     name: getattr(Settings(), name)
-    for name in ("cuda", "rocm", "cpu", "pre", "allow", "retarget", "exclude_newer", "backend", "no_binary")
+    for name in (*NO_RUNTIME, "pre", "allow", "retarget", "exclude_newer", "backend", "no_binary")
 }
 
 

@@ -18,6 +18,7 @@ from gpuresolve.commands.bundle.split import by_platform
 from gpuresolve.commands.bundle.tool import Tool, extract_conda_package
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
+from gpuresolve.model.settings import NO_RUNTIME
 from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Refusal
@@ -52,7 +53,7 @@ class Standalone:
 def write_standalone(output: Path, session: Session) -> Standalone:
     if output.exists() and not output.is_file():
         raise BadInput(f"{output} is not a file, so it cannot be replaced by one")
-    session = session.amended(only_binary=(":all:",), local="never", cpu=True, cuda=None, rocm=None)
+    session = session.amended(only_binary=(":all:",), local="never", **NO_RUNTIME | {"cpu": True})
     tool = _plan(_target(session), session)
     unpackers, archive = _unpackers(tool.target, session), tool.pack(session)
     glibc = _glibc_needed(unpackers, archive, tool.target.glibc or OLDEST_GLIBC)

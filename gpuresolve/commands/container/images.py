@@ -1,7 +1,7 @@
 """Base images. An image's libc and Python replace the target's; only the GPUs and the driver are the host's."""
 
 import re
-from dataclasses import replace
+from dataclasses import field, replace
 
 from packaging.version import Version
 
@@ -9,6 +9,7 @@ from gpuresolve.commands.container.digests import DIGEST
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
+from gpuresolve.model.vendors import INSTALLED_RUNTIMES, VENDOR_NAMES
 from gpuresolve.rules.images import DEFAULT_IMAGES, IMAGES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
@@ -25,18 +26,19 @@ class Image:
     musl: Version | None = None
     #: The Python that it has, if any.
     python: Version | None = None
-    rocm: Runtime | None = None
+    #: The GPU runtimes that are installed in it, by kind.
+    runtimes: dict[str, Runtime] = field(default_factory=dict, hash=False)
 
     def around(self, target: Target, *, keep_python: bool) -> Target:
         """What a program sees in this image on the target. The host's own libraries, ROCm included, are not in it."""
         python = self.python if self.python and not keep_python else Version(target.python_minor.removesuffix("t"))
+        kinds = {gpu.kind for gpu in target.gpus if gpu.kind in INSTALLED_RUNTIMES}
         return replace(
-            target,
+            target.updated({kind: self.runtimes.get(kind) for kind in kinds}),
             glibc=self.glibc,
             musl=self.musl,
             python=python,
             free_threaded=target.free_threaded and keep_python,
-            rocm=self.rocm if target.gfx else target.rocm,
             local=(),
         )
 
@@ -48,7 +50,8 @@ def choose_image(target: Target, settings: Settings, rules: Rules, reporter: Rep
     """The configured base image, else a default. What its name does not tell is taken from `target`, with a warning."""
     if target.os != "linux":
         raise BadInput(f"a container runs Linux, not {target.os}; name a linux target")
-    default = rules[DEFAULT_IMAGES]["python" if needs_python and not target.free_threaded else "bare"]
+    keys = (*target.kinds, "python" if needs_python and not target.free_threaded else "bare")
+    default = next(rules[DEFAULT_IMAGES][key] for key in keys if key in rules[DEFAULT_IMAGES])
     name = settings.base_image or default.name.replace("{python}", target.python_minor)
     if not _NAME.fullmatch(name):
         raise BadInput(f"{name!r:.80} is not an image name such as python:3.12-slim-bookworm")
@@ -77,7 +80,7 @@ def describe(name: str, rules: Rules) -> tuple[Image, bool]:
     glibc = None if musl else max((rule.glibc for rule, _ in matches if rule.glibc), default=None)
     try:
         python = Version(groups["python"]) if "python" in groups else None
-        rocm = Runtime.parse(f"rocm+{groups['rocm']}") if "rocm" in groups else None
+        runtimes = {kind: Runtime.parse(f"{kind}+{groups[kind]}") for kind in VENDOR_NAMES if kind in groups}
     except ValueError as error:
         raise BadInput(f"an [image] rule captures no version in {name}: {error}") from error
-    return Image(name, glibc, musl, python, rocm), any(rule.bare for rule, _ in matches)
+    return Image(name, glibc, musl, python, runtimes), any(rule.bare for rule, _ in matches)

@@ -19,7 +19,7 @@ from gpuresolve.lock.node import names_python
 from gpuresolve.lock.tables import PROJECT_TOOL
 from gpuresolve.model.pythons import allows_python, with_nearest_pythons
 from gpuresolve.model.request import Inputs
-from gpuresolve.model.settings import Settings, project_settings
+from gpuresolve.model.settings import NO_RUNTIME, Settings, project_settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.products import identify
 from gpuresolve.util.errors import BadInput
@@ -28,7 +28,7 @@ from gpuresolve.util.redaction import redact_all
 from gpuresolve.util.schema import decode, encode
 
 TARGET_SETTINGS = ("target", "gpu", "driver", "glibc", "python")
-RUNTIME_SETTINGS = ("cuda", "rocm", "cpu")
+RUNTIME_SETTINGS = tuple(NO_RUNTIME)
 #: The other settings that decide what is locked.
 RESOLVING = (
     *RUNTIME_SETTINGS,
@@ -66,7 +66,7 @@ def recall_settings(session: Session, earlier: Lock | None) -> tuple[Session, di
         name: value for name, value in remembered.items() if encode(value) != _stored(getattr(session.settings, name))
     }
     if restored.keys() & RUNTIME_SETTINGS:
-        restored = {"cuda": None, "rocm": None, "cpu": False} | restored
+        restored = NO_RUNTIME | restored
     return session.amended(**restored), {name: _stored(value) for name, value in sorted((remembered | given).items())}
 
 

@@ -20,6 +20,7 @@ from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target, kinds_in
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.resolver.ranking import dependencies_of
 from gpuresolve.rules.libraries import provided_name
 from gpuresolve.util.errors import Cause, Refusal
@@ -80,7 +81,7 @@ class ProjectSolver:
         targets = choose_targets(session)
         if len(self._tags) > 1:
             # `--cuda` is for the machines with that vendor's GPUs, and not for a colleague's laptop.
-            session = session.amended(**{kind: None for kind in ("cuda", "rocm") if kind not in kinds_in(targets)})
+            session = session.amended(**{kind: None for kind in VENDOR_NAMES if kind not in kinds_in(targets)})
         # A way out for one machine or one group must not be offered as a command that locks only that.
         command = "lock" if len(self._tags) == 1 and not self._project.optional else "resolve"
         inputs = self._project.with_selection(selection)

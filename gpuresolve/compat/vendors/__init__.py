@@ -46,9 +46,6 @@ def vendors() -> dict[str, Vendor]:
     return load_vendors(__name__)
 
 
-VENDORS = vendors()
-
-
 def known_runtimes(kind: str, rules: Rules) -> list[Runtime]:
     """The major releases of a vendor's runtime, newest first."""
     return [Runtime(kind, (major,)) for major in sorted(majors(kind, rules), reverse=True)]

@@ -238,13 +238,8 @@ class Catalog:
 
     def _single_gpus(self) -> list[Target]:
         """Each target once for each of its GPUs."""
-        return [
-            single
-            for target in self.request.targets
-            for single in [replace(target, sm=(sm,)) for sm in target.sm]
-            or [replace(target, gfx=(gfx,)) for gfx in target.gfx]
-            or [target]
-        ]
+        targets = self.request.targets
+        return [single for target in targets for single in list(map(target.with_only, target.gpus)) or [target]]
 
     def _variants(self, label: str, candidate: Candidate, release: Release) -> Any:
         """The release's variants file if it knows the label, else the wheel's own."""

@@ -11,6 +11,7 @@ from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.sonames import required_sonames, supplying
 from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, mismatch
+from gpuresolve.rules.local import is_whole_toolkit
 from gpuresolve.rules.sonames import parse_soname
 from gpuresolve.util.wording import listed
 
@@ -57,8 +58,8 @@ def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
 
     def is_supplied(soname: str) -> bool:
         parsed = parse_soname(soname, catalog.session.rules)
-        if parsed and parsed.rule.runtime == "rocm":
-            return TORCH in solution.chosen or all(target.rocm for target in catalog.request.targets)
+        if parsed and is_whole_toolkit(kind := parsed.rule.runtime, catalog.session.rules):
+            return TORCH in solution.chosen or all(target.get(kind) for target in catalog.request.targets)
         return bool(supplying(soname, catalog, fork.runtime)) or any(linkage.holds(soname) for linkage in linkages)
 
     if missing := [soname for soname in required_sonames(candidate, catalog, fork) if not is_supplied(soname)]:

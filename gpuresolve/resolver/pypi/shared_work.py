@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.session import Session
+from gpuresolve.model.settings import NO_RUNTIME
 from gpuresolve.util.once import Once
 
 
@@ -19,8 +20,8 @@ class SharedWork:
 def shared_work(session: Session, platform: str, *, refresh: bool) -> SharedWork:
     """`refresh` asks the indexes again, for the catalogs that are made later too."""
     # These settings act only through the request and its targets.
-    rest = replace(session.settings, target=(), gpu=(), driver=None, glibc=None, python=None, cuda=None, rocm=None)
-    rest = replace(rest, cpu=False, relax=False, retarget=False, write_relaxed=None)
+    rest = replace(session.settings, target=(), gpu=(), driver=None, glibc=None, python=None, **NO_RUNTIME)
+    rest = replace(rest, relax=False, retarget=False, write_relaxed=None)
     work = session.shared(("wheels", platform, repr(rest)), lambda: SharedWork(session.indexes(platform)))
     if refresh:
         work.indexes, work.releases = session.indexes(platform, refresh=True), Once()
