@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -17,6 +16,7 @@ from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.measure import METHODS, PROJECTS, WHOLE, Method, Projects, method_of
 from gpuresolve.rules.sonames import SONAMES, without_runtime_suffix
+from gpuresolve.util.dataclass import dataclass
 
 # An auditwheel copy has a hash in its name. HIP's soname stopped following ROCm's major with ROCm 10.
 _CUDART = re.compile(r"(?:libcudart[\w.-]*\.so\.(?=\d\d\b)|cudart64_(?=1\d))(\d\d)")

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from gpuresolve.binary import amd
 from gpuresolve.binary.coverage import build_with
@@ -14,6 +13,7 @@ from gpuresolve.binary.vendors import scanners
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.rules.index import GFX_CODE, SM_CODE
 from gpuresolve.rules.measure import Clue, Method, matches
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 #: The most that a shallow probe unpacks in one go: enough for torchvision's kernels, and no real library's.

@@ -4,7 +4,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import zstandard
 from packaging.version import Version
@@ -12,6 +11,7 @@ from packaging.version import Version
 from gpuresolve.binary import elf
 from gpuresolve.binary.region import Malformed, Region
 from gpuresolve.model.build import Runtime
+from gpuresolve.util.dataclass import dataclass
 
 MAGIC = b"\x50\xed\x55\xba"
 #: Windows cuts section names to eight letters.

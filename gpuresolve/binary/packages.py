@@ -9,7 +9,6 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +20,7 @@ from gpuresolve.binary import amd
 from gpuresolve.binary.files import MAGIC_LENGTH, MAGICS, report_on
 from gpuresolve.binary.region import CHUNK, Malformed, Region, open_region
 from gpuresolve.binary.report import FileReport
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 #: What the standard library and the decompressors raise for a damaged, encrypted or exotic archive.

@@ -1,11 +1,12 @@
 """What the scanner says about one file."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.util.dataclass import dataclass
 
 
 @dataclass(frozen=True)

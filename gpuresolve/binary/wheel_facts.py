@@ -4,7 +4,6 @@ import dataclasses
 import fnmatch
 import posixpath
 import re
-import statistics
 from collections.abc import Collection, Iterable, Sequence
 
 from packaging.version import Version
@@ -116,7 +115,7 @@ def _newest_glibc(reports: Iterable[FileReport]) -> Version | None:
 def _kernel_count(report: FileReport) -> int:
     """About how many compiled source files a library holds for each GPU."""
     counts = report.kernels(report.sass) or report.kernels(report.ptx) or report.gfx or report.archs
-    return statistics.median_high(counts.values()) if counts else 0
+    return sorted(counts.values())[len(counts) // 2] if counts else 0
 
 
 def _families(reports: Iterable[FileReport]) -> list[list[FileReport]]:

@@ -1,13 +1,13 @@
 """GPU runtimes, and the facts about a build of a package that decide where it runs."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
 from gpuresolve.model.vendors import VENDOR_NAMES
+from gpuresolve.util.dataclass import dataclass
 
 _WORDS = "|".join(f"(?P<{kind}>{names.label_pattern})" for kind, names in VENDOR_NAMES.items())
 # A major release is 10 to 29 or 3 to 9, which tells `cu92` (9.2) from `cu12`.

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,11 @@ class Memo:
             data = self._path(key).read_bytes()
         except OSError:
             return None
-        digest, *lines = _lines(data)
-        return lines if hashlib.sha256(memoryview(data)[len(digest) + 1 :]).hexdigest().encode() == digest else None
+        checksum, *lines = _lines(data)
+        body = memoryview(data)[len(checksum) + 1 :]
+        # Earlier releases wrote a SHA-256, which takes three times as long to check.
+        actual = hashlib.sha256(body).hexdigest().encode() if len(checksum) == 64 else b"%d" % zlib.crc32(body)
+        return lines if actual == checksum else None
 
     def put_lines(self, key: str, lines: Iterable[str]) -> None:
         text = "\n".join(lines)
@@ -37,7 +41,7 @@ class Memo:
         body, private = text.encode(), redact(text) != text
         # A read-only or full cache costs only speed.
         with contextlib.suppress(OSError):
-            write_atomically(self._path(key), hashlib.sha256(body).hexdigest().encode() + b"\n" + body, private=private)
+            write_atomically(self._path(key), b"%d\n%b" % (zlib.crc32(body), body), private=private)
 
     def _path(self, key: str) -> Path:
         return self._folder / hashlib.sha256(key.encode()).hexdigest()[:32]

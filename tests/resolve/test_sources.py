@@ -211,3 +211,15 @@ def test_require_hashes_covers_dependencies(index, cli):
     Path("r.txt").write_text(f"--require-hashes\na==1 --hash=sha256:{digest}\n")
     result = cli("resolve", "-r", "r.txt")
     assert (result.code, "no hash for the dependency b" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_html_page_gives_its_base_and_its_links_attributes(encoding):
+    page = '<base href="../files/"><A href="a-1.tar.gz" data-requires-python="&gt;=3.9" data-yanked>a</A><a name="x">'
+    (file,) = parse_page("a", page.encode(encoding), "text/html", "http://index.invalid/a/")
+    assert (file.url, file.requires_python, file.yanked) == ("http://index.invalid/files/a-1.tar.gz", ">=3.9", "")
+
+
+def test_an_html_page_of_a_later_api_is_refused():
+    with pytest.raises(Fault, match=r"version 2\.0 of the API"):
+        parse_page("a", b'<meta name="pypi:repository-version" content="2.0">', "text/html", "http://index.invalid/")

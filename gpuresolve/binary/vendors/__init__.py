@@ -1,6 +1,5 @@
 """Reads each GPU vendor's device code. A vendor's module here sets `VENDOR` to its `Scanner`."""
 
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -73,5 +72,5 @@ def kind_of(report: FileReport) -> str | None:
 
 def without_strays(counts: Mapping[str, int]) -> set[str]:
     """The targets that have about as many images as the others."""
-    least = min(statistics.median_high(counts.values()) * _STRAY_SHARE, _PLENTY) if counts else 0
+    least = min(sorted(counts.values())[len(counts) // 2] * _STRAY_SHARE, _PLENTY) if counts else 0
     return {target for target, count in counts.items() if count >= least}

@@ -1,8 +1,6 @@
 """Finds NVIDIA's machine code and PTX in files, and works out which GPUs a set of files serves."""
 
-import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from gpuresolve.binary import nvidia
 from gpuresolve.binary.elf import ElfFile
@@ -13,6 +11,7 @@ from gpuresolve.compat.vendors.cuda import ptx_compiles, sass_runs, split_sm
 from gpuresolve.model.build import Build
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.dataclass import dataclass
 
 #: PTX is a fallback for all of a file's kernels or for none, so it needs this share of the usual count of images.
 PTX_SHARE = 0.75
@@ -82,7 +81,7 @@ def served_sm(build: Build, rules: Rules) -> set[int]:
 
 def _part(file: FileReport) -> _Part:
     sass, ptx = without_strays(file.kernels(file.sass)), file.kernels(file.ptx)
-    usual = statistics.median_low(file.sass[code] for code in sass) if sass else max(ptx.values(), default=0)
+    usual = sorted(file.sass[code] for code in sass)[(len(sass) - 1) // 2] if sass else max(ptx.values(), default=0)
     # The link step adds a cubin for each target, and no PTX.
     return _Part(frozenset(sass), frozenset(code for code, count in ptx.items() if count + 1 >= usual * PTX_SHARE))
 

@@ -21,36 +21,39 @@ def parse_page(project: str, body: bytes, content_type: str, url: str) -> list[R
     try:
         entries = _json_entries(body) if "json" in content_type else _html_entries(body, url)
         files = [file for entry in entries if (file := _file(project, entry, url))]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, AssertionError, RecursionError) as error:
         raise Fault(f"{url} is not a valid index page: {error}") from error
     return files if url.startswith("file:") else [file for file in files if file.url.startswith("http")]
+
+
+def _check_version(version: object) -> None:
+    if str(version).partition(".")[0] not in ("0", "1"):
+        raise ValueError(f"it uses version {version} of the API")
 
 
 def _json_entries(body: bytes) -> Any:
     # pypi-simple would validate each entry into a model, which takes twelve times as long as reading the page.
     page = json.loads(body)
-    if not str(page.get("meta", {}).get("api-version", "1")).startswith("1"):
-        raise ValueError(f"it uses version {page['meta']['api-version']} of the API")
+    _check_version(page.get("meta", {}).get("api-version", "1"))
     return page["files"]
 
 
 def _html_entries(body: bytes, url: str) -> Iterator[dict[str, Any]]:
-    from pypi_simple import RepositoryPage, UnsupportedRepoVersionError
+    from gpuresolve.fetch.pypi.html_page import HtmlPage
 
-    try:
-        links = RepositoryPage.from_html(body, url).links
-    except UnsupportedRepoVersionError as error:
-        raise ValueError(str(error)) from error
-    for link in links:
-        address, fragment = urldefrag(link.url)
-        sidecar: Any = link.attrs.get("data-core-metadata", link.attrs.get("data-dist-info-metadata"))
+    page = HtmlPage(body.decode(json.detect_encoding(body), "replace"))
+    _check_version(page.api_version)
+    base = urljoin(url, page.base)
+    for link in page.links:
+        address, fragment = urldefrag(urljoin(base, link["href"]))
+        sidecar = link.get("data-core-metadata", link.get("data-dist-info-metadata"))
         yield {
             "filename": unquote(urlsplit(address).path.rpartition("/")[2]),
             "url": address,
             "hashes": _hashes(fragment),
-            "requires-python": link.attrs.get("data-requires-python"),
-            "yanked": "data-yanked" in link.attrs and (link.attrs["data-yanked"] or True),
-            "upload-time": link.attrs.get("data-upload-time"),
+            "requires-python": link.get("data-requires-python"),
+            "yanked": "data-yanked" in link and (link["data-yanked"] or True),
+            "upload-time": link.get("data-upload-time"),
             "core-metadata": sidecar is not None and sidecar != "false" and (_hashes(sidecar) or True),
         }
 
