@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from packaging.version import Version
 
-from gpuresolve.binary.loader import SharedObject
+from gpuresolve.binary.dynamic_loader import SharedObject
 from gpuresolve.compat import incompatibilities
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.gpu_use import gpu_is_optional
@@ -25,6 +25,7 @@ from gpuresolve.rules.hardware import GFX_OVERRIDE
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.wording import listing
 
 #: The architecture given to a library whose folder of kernels is missing, so that it matches no GPU.
@@ -32,11 +33,11 @@ _NO_KERNELS = "none"
 
 
 @dataclass(frozen=True)
-class Subject:
+class Component:
     """A distribution, or a library from outside the environment that it loads."""
 
     name: str
-    place: str
+    location: str
     #: What to ask `install` for in its place.
     request: str
     build: Build
@@ -57,43 +58,43 @@ class Subject:
 
     @property
     def group(self) -> str | None:
-        """Subjects of one group that have the same incompatibility share a finding."""
+        """Components of one group that have the same incompatibility share a finding."""
         if self.essential and not self.is_framework:
             return None
         return (self.library.follows if self.library else None) or self.key or self.name
 
 
 def incompatible_builds(
-    programs: Sequence[Program], explained: Collection[str], inventory: Inventory
+    programs: Sequence[Program], reported: Collection[str], inventory: Inventory
 ) -> Iterator[Finding]:
     """For each reason, one finding on each framework with its extensions, and one on all the libraries."""
     if not inventory.wants_gpu:
         return
-    groups: dict[tuple[str | None, str, str], list[tuple[Subject, Incompatibility]]] = defaultdict(list)
-    for subject in (*_packages(explained, inventory), *_other_libraries(programs, inventory)):
+    groups: dict[tuple[str | None, str, str], list[tuple[Component, Incompatibility]]] = defaultdict(list)
+    for component in (*_packages(reported, inventory), *_other_libraries(programs, inventory)):
         for reason in dict.fromkeys(
-            r for target in inventory.targets for r in _incompatibilities(subject, target, inventory)
+            r for target in inventory.targets for r in _incompatibilities(component, target, inventory)
         ):
-            groups[subject.group, reason.code, reason.blocker].append((subject, reason))
+            groups[component.group, reason.code, reason.blocker].append((component, reason))
     blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].is_framework}
     for key, group in sorted(groups.items(), key=lambda item: not item[1][0][0].is_framework):
         group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
         # The loss of one feature is no news where the same cause stops a framework.
         if group[0][0].essential or key[1:] not in blocked:
-            yield _finding([subject for subject, _ in group], group[0][1], inventory)
+            yield _finding([component for component, _ in group], group[0][1], inventory)
 
 
-def _packages(explained: Collection[str], inventory: Inventory) -> Iterator[Subject]:
+def _packages(reported: Collection[str], inventory: Inventory) -> Iterator[Component]:
     for distribution in inventory.distributions:
-        if distribution.name not in explained and (build := _build(distribution, inventory)):
+        if distribution.name not in reported and (build := _build(distribution, inventory)):
             linkage = inventory.linkage_of(distribution)
             runs_on_cpu = distribution.is_scanned and gpu_is_optional(distribution.name, linkage, distribution.library)
             essential = inventory.is_for_gpus(distribution) and not (
                 runs_on_cpu or _is_program(distribution, inventory)
             )
-            yield Subject(
+            yield Component(
                 str(distribution),
-                distribution.place,
+                distribution.location,
                 distribution.request,
                 build,
                 distribution.library,
@@ -108,7 +109,7 @@ def _packages(explained: Collection[str], inventory: Inventory) -> Iterator[Subj
         if not framework.key:
             # Beside a framework that does use the GPU, one without its plug-in is most likely meant for the CPU.
             alone = not any(map(inventory.drives_gpu, inventory.frameworks.values()))
-            yield Subject(str(framework), framework.place, key, Build(CPU), None, None, alone, framework.name, key)
+            yield Component(str(framework), framework.location, key, Build(CPU), None, None, alone, framework.name, key)
 
 
 def _build(distribution: Distribution, inventory: Inventory) -> Build | None:
@@ -129,7 +130,7 @@ def _is_program(distribution: Distribution, inventory: Inventory) -> bool:
     return bool(layout and layout.program)
 
 
-def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Subject]:
+def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Component]:
     """Libraries that load from outside the environment, and those whose kernels lie in files beside them."""
     rules = inventory.rules
     groups: dict[tuple[str, str], dict[str, SharedObject]] = defaultdict(dict)
@@ -140,29 +141,32 @@ def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Itera
             groups[key, os.path.dirname(file.real_path)][file.path] = file
     for (key, _), files in groups.items():
         if (library := rules[LIBRARIES][key]).role != "binding":
-            yield _local_subject(key, library, list(files.values()), inventory)
+            yield _local_component(key, library, list(files.values()), inventory)
 
 
-def _local_subject(key: str, library: Library, files: list[SharedObject], inventory: Inventory) -> Subject:
+def _local_component(key: str, library: Library, files: list[SharedObject], inventory: Inventory) -> Component:
+    from gpuresolve.host.local.coverage import with_coverage
+
     main, layout = files[0], inventory.rules[LAYOUTS][key]
     version, paths = inventory.version_of(main), tuple(file.path for file in files)
-    build = inventory.probes.of_local(LocalLibrary(key, str(version), main.path, soname=main.name, files=paths))
-    if build is None:
-        build = Build(gfx=(_NO_KERNELS,) if layout.kernels else ())
+    local = LocalLibrary(key, str(version), main.path, soname=main.name, files=paths)
+    # The result is empty if its kernels are missing or its files cannot be read.
+    measured = with_coverage([local], os.environ, inventory.rules, Reporter(), inventory.session.cache_dir)
+    build = measured[0].build if measured else Build(gfx=(_NO_KERNELS,) if layout.kernels else ())
     # A compiler is numbered like its toolkit.
     release = version.release[:2] if version and library.role == "compiler" else ()
     build = dataclasses.replace(build, runtime=build.runtime or Runtime(layout.toolkit, release))
     name = f"{library.title} {version}" if version else library.title
     request = fixes.request_for(key, build.runtime, inventory, conda=inventory.environment.is_conda)
-    return Subject(name, main.path, request, build, library, version, not library.optional, key, key)
+    return Component(name, main.path, request, build, library, version, not library.optional, key, key)
 
 
-def _incompatibilities(subject: Subject, target: Target, inventory: Inventory) -> list[Incompatibility]:
-    build = dataclasses.replace(subject.build, glibc=None)
+def _incompatibilities(component: Component, target: Target, inventory: Inventory) -> list[Incompatibility]:
+    build = dataclasses.replace(component.build, glibc=None)
     target = dataclasses.replace(_as_overridden(target, inventory), musl=None)
-    reasons = incompatibilities_of(build, target, inventory.rules, library=subject.library, version=subject.version)
+    reasons = incompatibilities_of(build, target, inventory.rules, library=component.library, version=component.version)
     # Another vendor's libraries are never used. The finding belongs to the framework that was built for them.
-    has_framework = not subject.is_framework and inventory.frameworks
+    has_framework = not component.is_framework and inventory.frameworks
     return [reason for reason in reasons if not (has_framework and isinstance(reason, incompatibilities.WrongRuntime))]
 
 
@@ -173,17 +177,17 @@ def _as_overridden(target: Target, inventory: Inventory) -> Target:
     return dataclasses.replace(target, gfx=tuple(known.get(gfx, gfx) for gfx in target.gfx))
 
 
-def _finding(subjects: list[Subject], reason: Incompatibility, inventory: Inventory) -> Finding:
-    first, rules = subjects[0], inventory.rules
-    message = f"{reason.about(f'{first.name} ({first.place})')}."
-    if others := [subject.name for subject in subjects[1:]]:
+def _finding(components: list[Component], reason: Incompatibility, inventory: Inventory) -> Finding:
+    first, rules = components[0], inventory.rules
+    message = f"{reason.about(f'{first.name} ({first.location})')}."
+    if others := [component.name for component in components[1:]]:
         message += f" The same goes for {listing(others, limit=20)}."
     if first.library and first.library.optional:
         message += f" Only {first.library.optional} will not work."
     elif first.runs_on_cpu:
         message += " It will run on the CPU only."
     code = reason.doctor_code or reason.code
-    remedy: Remedy | None = _replacement(subjects, inventory)
+    remedy: Remedy | None = _replacement(components, inventory)
     if isinstance(reason, incompatibilities.CompilerLacksArch) and not first.essential:
         code = "toolchain"
         if jit := rules[JITS].get(first.key or ""):
@@ -194,13 +198,13 @@ def _finding(subjects: list[Subject], reason: Incompatibility, inventory: Invent
         message = _for_amd(message, first, reason.arch, inventory)
     decisions = [
         inventory.policy.decide(
-            subject.package, subject.key, [reason], unused=not first.essential, runs_on_cpu=subject.runs_on_cpu
+            component.package, component.key, [reason], unused=not first.essential, runs_on_cpu=component.runs_on_cpu
         )
-        for subject in subjects
+        for component in components
     ]
     severity = error_if(any(decision.is_rejected for decision in decisions))
     quiet = all(decision.quiet for decision in decisions)
-    names = tuple(subject.package for subject in subjects)
+    names = tuple(component.package for component in components)
     return Finding(code, severity, message, "", names, decided=True, remedy=remedy, quiet=quiet)
 
 
@@ -209,28 +213,28 @@ def _no_release_supports(library: Library, inventory: Inventory) -> bool:
     return any(sm < floor for floor in floors for target in inventory.targets for sm in target.sm)
 
 
-def _for_amd(message: str, subject: Subject, arch: str, inventory: Inventory) -> str:
+def _for_amd(message: str, component: Component, arch: str, inventory: Inventory) -> str:
     """rocBLAS reports an unsupported GPU as an unreadable file, so the message says that the install is intact."""
-    if subject.build.gfx == (_NO_KERNELS,):
-        return f"{subject.name} ({subject.place}) has no Tensile files beside it, for {arch} or any other GPU."
+    if component.build.gfx == (_NO_KERNELS,):
+        return f"{component.name} ({component.location}) has no Tensile files beside it, for {arch} or any other GPU."
     message += " The files are intact: this GPU was left out of the build."
     rules = inventory.rules
     override = rules[GFX_OVERRIDE].get(arch.removeprefix("gfx+"))
-    if override and any(gfx_runs(code, override.runs_as, rules) for code in subject.build.gfx):
+    if override and any(gfx_runs(code, override.runs_as, rules) for code in component.build.gfx):
         message += (
             f" Short of a build for it, HSA_OVERRIDE_GFX_VERSION={override.value} is unofficial but known to work."
         )
     return message
 
 
-def _replacement(subjects: list[Subject], inventory: Inventory) -> Remedy:
+def _replacement(components: list[Component], inventory: Inventory) -> Remedy:
     """A package is replaced, a framework gets its missing plug-in, and a library from outside is installed."""
     replace, keep, add = [], [], []
-    for subject in subjects:
-        package = inventory.named(subject.package)
+    for component in components:
+        package = inventory.named(component.package)
         if package is None:
-            add.append(subject.request)
-        elif package.key == subject.key:
+            add.append(component.request)
+        elif package.key == component.key:
             replace.append(package.name)
         else:
             keep.append(package.name)

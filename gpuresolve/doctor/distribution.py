@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -10,17 +11,15 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.host.local.links import recorded_library
+from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.lenient import lenient_requirement
+from gpuresolve.util.record_file import RecordFile
 
 SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
-# A RECORD can have tens of thousands of lines. Finding the few that matter is far cheaper than parsing all as CSV.
-_RECORD_ENTRY = re.compile(rb'\.so(?:\.\d+)*(?="?,)')
-_RECORD_DLL = re.compile(rb'\.(?:dll|pyd)(?="?,)')
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,20 +28,26 @@ class Distribution:
     version: Version
     #: Its dist-info, or its record in conda-meta.
     info: Path
-    #: The site-packages that holds it.
+    #: The site-packages folder that holds it.
     site: Path
+    #: The key of its `library` rule, and that rule.
     key: str | None = None
     library: Library | None = None
     requires: tuple[str, ...] = ()
-    #: conda owns it. A conda package with GPU code comes with its shared objects and its build.
+    #: Whether conda owns it.
     conda: bool = False
-    listed: tuple[str, ...] | None = None
+    #: The shared objects and the build of a package that is known by its conda record, and not by a dist-info.
+    conda_files: tuple[str, ...] | None = None
     build: Build | None = None
     #: No rule says how to find its build, so all its binaries are read.
     is_scanned: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
+
+    def finding(self, code: str, message: str, remedy: Remedy | None = None, *, error: object = True) -> Finding:
+        """A finding for which this package is at fault."""
+        return Finding(code, error_if(error), message, "", (self.name,), remedy=remedy)
 
     @property
     def role(self) -> str | None:
@@ -76,7 +81,7 @@ class Distribution:
         return f"{self.request}=={self.version}" if self.role in ("framework", "extension") else self.pin
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         """Where its binaries are: of several top-level folders, the one that has the most."""
         folders: dict[str, list[str]] = defaultdict(list)
         for path in (path for path in self.binaries if f".libs{os.sep}" not in path):
@@ -85,35 +90,35 @@ class Distribution:
         return str(self.info) if fullest is None else os.path.commonpath(folders[fullest])
 
     @cached_property
-    def record(self) -> bytes:
-        try:
-            return (self.info / "RECORD").read_bytes()
-        except OSError:
-            return b""
+    def record(self) -> RecordFile:
+        return RecordFile(self.info)
 
     @cached_property
     def shared_objects(self) -> tuple[str, ...]:
-        return self._recorded(_RECORD_ENTRY) if self.listed is None else self.listed
+        if self.conda_files is not None:
+            return self.conda_files
+        return self.absolute(filter(SHARED_OBJECT.search, self.record.paths(".so")))
 
     @cached_property
     def binaries(self) -> tuple[str, ...]:
         """Its shared objects, or if it was built for Windows its DLLs."""
-        return self.shared_objects or self._recorded(_RECORD_DLL)
+        dlls = (path for suffix in (".dll", ".pyd") for path in self.record.paths(suffix) if path.endswith(suffix))
+        return self.shared_objects or self.absolute(dlls)
 
-    def _recorded(self, ending: re.Pattern[bytes]) -> tuple[str, ...]:
-        record = self.record
-        lines = (record[record.rfind(b"\n", 0, end.start()) + 1 : end.end()] for end in ending.finditer(record))
-        return tuple(
-            os.path.normpath(self.site / os.fsdecode(line.removeprefix(b'"'))) for line in lines if b"\0" not in line
-        )
+    def absolute(self, paths: Iterable[str]) -> tuple[str, ...]:
+        return tuple(os.path.normpath(os.path.join(self.site, path)) for path in paths)
 
     @cached_property
     def stand_in(self) -> LocalLibrary | None:
         """The installed library that it only links to."""
-        return recorded_library(self.info) if self.version.local == "local" else None
+        if self.version.local != "local":
+            return None
+        from gpuresolve.host.local.links import recorded_library
+
+        return recorded_library(self.info)
 
     def requirement_on(self, name: str) -> Requirement | None:
-        """What it demands of another distribution, extras aside."""
+        """Its requirement on another distribution, not counting those of extras."""
         for line in self.requires:
             try:
                 requirement = lenient_requirement(line) if canonicalize_name(line).startswith(name) else None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpuresolve.binary.loader import Process
+from gpuresolve.binary.dynamic_loader import Process
 from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
@@ -25,7 +25,7 @@ def broken_driver(problems: Sequence[Problem], inventory: Inventory) -> Iterator
     for problem in problems:
         message, fix = f"{problem.message[0].upper()}{problem.message[1:]}.", problem.fix
         libcuda = next(Process(inventory.disk).search("libcuda.so.1", None), None)
-        if problem.code in _ABOUT_THE_PATH and libcuda and libcuda.step == "LD_LIBRARY_PATH":
+        if problem.code in _ABOUT_THE_PATH and libcuda and libcuda.found_via == "LD_LIBRARY_PATH":
             fix = fixes.take_off_path([libcuda], inventory)
         code = problem.code if problem.code in _ABOUT_GPUS else "driver-broken"
         yield Finding(code, error_if(is_used and problem.severity == "error"), message, fix)
@@ -46,7 +46,7 @@ def _compiler(key: str, jit: Jit, inventory: Inventory) -> tuple[str, Runtime, D
 
     for distribution in (*inventory.of_library(key), inventory.named("cudatoolkit")):
         if distribution and (runtime := inventory.runtime_of(distribution)):
-            return f"{distribution} ({distribution.place})", runtime, distribution
+            return f"{distribution} ({distribution.location})", runtime, distribution
     homes = [os.path.realpath(home) for name in jit.variables if (home := os.environ.get(name))]
     toolkits = [
         library for library in find_libraries(inventory.session, coverage=False) if library.name in (key, "cuda")
@@ -72,8 +72,6 @@ def _against_driver(
         unused = owner is None and bool(jit.meant_with) and not any(map(inventory.named, jit.meant_with))
         subject = owner if owner and inventory.policy.allows(owner.name, owner.key) else distribution
         decision = inventory.policy.decide(subject.name, subject.key, [reason], unused=unused)
-        if jit.replaced_by:
-            remedy = Remedy(keep=(distribution.name,), add=(jit.replaced_by,), conda=distribution.conda)
-        else:
-            remedy = Remedy(keep=(distribution.name,))
-        yield Finding(reason.code, error_if(decision.is_rejected), message, "", (distribution.name,), remedy=remedy)
+        add = (jit.replaced_by,) if jit.replaced_by else ()
+        remedy = Remedy(keep=(distribution.name,), add=add, conda=bool(add) and distribution.conda)
+        yield distribution.finding(reason.code, message, remedy, error=decision.is_rejected)

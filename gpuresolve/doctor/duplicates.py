@@ -1,12 +1,13 @@
 """`duplicate-library`: a library's symbolic link was replaced by a copy, so the loader can load it twice."""
 
 import filecmp
+import functools
 import glob
 import os
 import shlex
 from collections.abc import Iterator, Sequence
 
-from gpuresolve.binary.loader import Process, SharedObject
+from gpuresolve.binary.dynamic_loader import Process, SharedObject
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import Program
@@ -16,11 +17,13 @@ from gpuresolve.util.wording import listing
 
 def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """Only libraries that get loaded are checked: wheels cannot hold links, so many carry unused copies."""
-    finder = _Twins(inventory)
+    libraries_in = functools.cache(lambda folder: sorted(glob.glob("*.so*", root_dir=folder)))
     groups: dict[frozenset[str], tuple[SharedObject, list[SharedObject], bool]] = {}
     for process in (program.process for program in programs):
         for file in [loaded.file for loaded in process.loaded.values()]:
-            if (inventory.families.key(file.name) or _is_gpu_package(file, inventory)) and (twins := finder.of(file)):
+            owner = inventory.owner(file)
+            is_gpu_library = inventory.families.key(file.name) or (owner and owner.key)
+            if is_gpu_library and (twins := _twins(file, libraries_in(os.path.dirname(file.path)), inventory)):
                 group = frozenset(library.path for library in (file, *twins))
                 both = _loads_twice(file, twins, process, inventory) or (group in groups and groups[group][2])
                 groups[group] = (file, twins, both)
@@ -28,27 +31,15 @@ def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Findin
         yield _finding(file, twins, both, inventory)
 
 
-def _is_gpu_package(file: SharedObject, inventory: Inventory) -> bool:
-    owner = inventory.owner(file)
-    return bool(owner and owner.key)
-
-
-class _Twins:
-    def __init__(self, inventory: Inventory) -> None:
-        self._disk = inventory.disk
-        self._listings: dict[str, list[str]] = {}
-
-    def of(self, file: SharedObject) -> list[SharedObject]:
-        folder, prefix = os.path.dirname(file.path), f"{stem_of(file.name)}.so"
-        if folder not in self._listings:
-            self._listings[folder] = sorted(glob.glob("*.so*", root_dir=folder))
-        named = (self._disk.file(f"{folder}/{name}") for name in self._listings[folder] if name.startswith(prefix))
-        return [
-            twin
-            for twin in named
-            if twin and twin.identity != file.identity and (twin.size, twin.elf) == (file.size, file.elf)
-            if filecmp.cmp(twin.path, file.path, shallow=False)
-        ]
+def _twins(file: SharedObject, neighbours: list[str], inventory: Inventory) -> list[SharedObject]:
+    """The files in its folder that have the same stem and the same contents, but are not links to it."""
+    folder, prefix = os.path.dirname(file.path), f"{stem_of(file.name)}.so"
+    return [
+        twin
+        for twin in (inventory.disk.file(f"{folder}/{name}") for name in neighbours if name.startswith(prefix))
+        if twin and twin.identity != file.identity and (twin.size, twin.elf) == (file.size, file.elf)
+        if filecmp.cmp(twin.path, file.path, shallow=False)
+    ]
 
 
 def _loads_twice(file: SharedObject, twins: list[SharedObject], process: Process, inventory: Inventory) -> bool:
@@ -56,10 +47,10 @@ def _loads_twice(file: SharedObject, twins: list[SharedObject], process: Process
     if any(twin.identity in process.loaded for twin in twins):
         return True
     names = {twin.name for twin in twins} - {file.elf.soname}
-    askers = (loaded.file for loaded in process.loaded.values() if inventory.owner(loaded.file))
-    for asker in askers:
-        opened = {name for name in inventory.probes.names_opened(asker.path) if stem_of(name) == stem_of(file.name)}
-        if opened and opened <= names and not inventory.families.rule(asker.name).opens:
+    users = (loaded.file for loaded in process.loaded.values() if inventory.owner(loaded.file))
+    for user in users:
+        opened = {name for name in inventory.symbols.names_opened(user.path) if stem_of(name) == stem_of(file.name)}
+        if opened and opened <= names and not inventory.families.rule(user.name).opens:
             return True
     return False
 
@@ -70,7 +61,7 @@ def _finding(file: SharedObject, twins: list[SharedObject], both: bool, inventor
     effect = (
         "It loads twice, and each copy keeps its own state" if both else "It would load twice if both names were used"
     )
-    message = f"{listing(paths)} are copies of one library, where one should be a link to the twin. {effect}."
+    message = f"{listing(paths)} are copies of one library, where one should be a link to the other. {effect}."
     links = (shlex.join(["ln", "-sf", os.path.basename(kept), path]) for path in paths if path != kept)
     owner = inventory.owner(file)
     return Finding("duplicate-library", error_if(both), message, " && ".join(links), (owner.name,) if owner else ())

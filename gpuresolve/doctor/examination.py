@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuresolve.doctor import (
-    companions,
     driver,
     duplicates,
-    extensions,
     fixes,
     import_path,
     integrity,
     missing,
+    mixed_builds,
     mpi,
     overwritten,
     shadowing,
     system,
     toolchain,
+    torch_symbols,
 )
 from gpuresolve.doctor.builds import incompatible_builds
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
@@ -118,12 +118,12 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
     yield from _interrupted(inventory)
     yield from system.for_another_processor(inventory)
     programs = simulate(inventory)
-    clashes = [*overwritten.clashes(inventory), *companions.mismatched_extensions(inventory)]
-    clashes += companions.mismatched_libraries(programs, _packages_in(clashes), inventory)
-    clashes += extensions.mismatched_plugins(inventory)
-    clashes += extensions.undefined_torch_symbols(_packages_in(clashes), inventory)
+    clashes = [*overwritten.clashes(inventory), *mixed_builds.mismatched_extensions(inventory)]
+    clashes += mixed_builds.mismatched_libraries(programs, _packages_in(clashes), inventory)
+    clashes += mixed_builds.mismatched_plugins(inventory)
+    clashes += torch_symbols.undefined_torch_symbols(_packages_in(clashes), inventory)
     yield from clashes
-    yield from extensions.missing_variants(inventory)
+    yield from mixed_builds.missing_variants(inventory)
     # A package that has to be replaced anyway gets no findings on what it holds or would load.
     replaced = _packages_in(clashes)
     lost = list(missing.lost_files(inventory))
@@ -140,8 +140,7 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
     yield from missing.unresolved(programs, replaced, inventory)
     yield from mpi.unloadable_mpi(inventory)
     yield from duplicates.copies(programs, inventory)
-    yield from extensions.unchecked(inventory)
-    yield from system.not_modelled_on_windows(inventory)
+    yield from system.unchecked(inventory)
 
 
 def _packages_in(findings: Sequence[Finding]) -> set[str]:
@@ -166,6 +165,6 @@ def _unless_allowed(finding: Finding, inventory: Inventory) -> Finding:
     keys = {distribution.name: distribution.key for distribution in inventory.distributions}
     allowed = all(inventory.policy.allows(name, keys.get(name)) for name in finding.packages)
     if finding.packages and allowed and not (finding.decided and finding.severity == "error"):
-        # What the user has vouched for is not replaced by a repair.
+        # A repair does not replace what the user has allowed.
         return dataclasses.replace(finding, severity="warning", remedy=None)
     return finding

@@ -11,7 +11,7 @@ Severity = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Remedy:
-    """What must change in an environment's packages to mend a finding. All names are those of installed packages."""
+    """What must change in an environment's packages to fix a finding. All names are those of installed packages."""
 
     #: Each must give way to another build or release.
     replace: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Finding:
     severity: Severity
     #: The files and the cause.
     message: str
-    #: A command for a POSIX shell. Empty for a warning that nothing could mend. With a `remedy`, it is filled in
+    #: A command for a POSIX shell. Empty for a warning that nothing could fix. With a `remedy`, it is filled in
     #: after the check.
     fix: str
     #: The distributions at fault, any of which `--allow` may name.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuresolve.binary.loader import Loaded, SharedObject
+from gpuresolve.binary.dynamic_loader import LoadedObject, SharedObject
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Remedy
 from gpuresolve.doctor.inventory import Inventory
@@ -92,10 +92,10 @@ def put_first(folder: str, variable: str = "LD_LIBRARY_PATH") -> str:
     return f'export {variable}={shlex.quote(folder)}"${{{variable}:+:${variable}}}"'
 
 
-def take_off_path(intruders: Sequence[Loaded], inventory: Inventory) -> str:
+def take_off_path(intruders: Sequence[LoadedObject], inventory: Inventory) -> str:
     """Undo the variable through which libraries came in. They all came through the same one."""
     environ = inventory.disk.loader_path.environ
-    if intruders[0].step == "LD_PRELOAD":
+    if intruders[0].found_via == "LD_PRELOAD":
         return "unset LD_PRELOAD"
     folders = {os.path.dirname(intruder.file.path) for intruder in intruders}
     entries = environ.get("LD_LIBRARY_PATH", "").split(":")

@@ -1,7 +1,5 @@
 """`damaged-files`: installed files that are missing, or differ from what their package recorded."""
 
-import base64
-import csv
 import json
 import os
 import re
@@ -9,11 +7,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
+from gpuresolve.doctor.distribution import SHARED_OBJECT
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.util.dataclass import dataclass
-from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.record_file import has_sha256
 from gpuresolve.util.wording import listing
 
 CODE = "damaged-files"
@@ -23,34 +20,26 @@ _CODE_FILE = re.compile(r"\.(?:py|so(?:\.\d+)*)$")
 _PRUNED = re.compile(r"(?:^|/)(?:tests?|examples?|samples?|benchmarks?|docs?|include|__pycache__)/")
 
 
-class _Recorded(NamedTuple):
-    #: Relative to the folder that the package's list starts from.
-    path: str
-    size: int
-    #: SHA-256, in either RECORD's form or conda's. Empty if there is none.
-    digest: str
-
-
-@dataclass(frozen=True)
-class _Listing:
-    """A package, and the files that its RECORD or its conda record promises."""
+class _Listing(NamedTuple):
+    """A package, and the files that its RECORD or its conda record lists."""
 
     name: str
     title: str
     root: Path
     record: Path
-    files: list[_Recorded]
+    #: The size and SHA-256 of each path, which is relative to `root`. The digest is empty if none is recorded.
+    files: dict[str, tuple[int, str]]
     conda: bool = False
 
 
-def damaged_files(explained: Collection[str], inventory: Inventory) -> Iterator[Finding]:
+def damaged_files(reported: Collection[str], inventory: Inventory) -> Iterator[Finding]:
     """Compare the sizes of modules and libraries with the records. `verify` compares every file's hash."""
     environment, verify = inventory.environment, inventory.verify
     if environment.is_interrupted or not (environment.is_venv or environment.is_conda):
         return  # A system's package manager splits and patches packages without correcting their RECORD.
     listings = [*_wheels(inventory, verify), *_conda_packages(environment.prefix, verify)]
     for package in listings:
-        if package.name not in explained:
+        if package.name not in reported:
             missing, changed = _compare(package, verify)
             changed = [path for path in changed if not _is_shared(path, package, listings)]
             if missing or changed:
@@ -61,19 +50,13 @@ def _wheels(inventory: Inventory, verify: bool) -> Iterator[_Listing]:
     for distribution in inventory.distributions:
         is_own = distribution.site.is_relative_to(inventory.environment.prefix)
         if is_own and not (distribution.conda or distribution.stand_in):
-            files = list(_record_entries(distribution, verify))
-            yield _Listing(distribution.name, str(distribution), distribution.site, distribution.info / "RECORD", files)
-
-
-def _record_entries(distribution: Distribution, verify: bool) -> Iterator[_Recorded]:
-    lines = os.fsdecode(distribution.record).splitlines()
-    for line in lines if verify else [line for line in lines if ".py," in line or '.py",' in line or ".so" in line]:
-        try:
-            path, digest, size = next(csv.reader([line])) if line.startswith('"') else line.split(",")
-        except (ValueError, csv.Error):
-            continue
-        if size.isdecimal() and len(size) < 20 and _is_checked(path, verify):
-            yield _Recorded(path, int(size), digest.removeprefix("sha256=") if digest.startswith("sha256=") else "")
+            record = distribution.record
+            files = {
+                path: (int(size), digest if digest.startswith("sha256=") else "")
+                for path, digest, size in (record.rows() if verify else record.rows(".so") + record.rows(".py"))
+                if size.isdecimal() and len(size) < 20 and _is_checked(path, verify)
+            }
+            yield _Listing(distribution.name, str(distribution), distribution.site, record.path, files)
 
 
 def _conda_packages(prefix: Path, verify: bool) -> Iterator[_Listing]:
@@ -83,11 +66,11 @@ def _conda_packages(prefix: Path, verify: bool) -> Iterator[_Listing]:
         infos = (path for path in fields.get("files", ()) if path.endswith(("-info/METADATA", "-info/PKG-INFO")))
         # pip leaves conda's record behind when it replaces or removes a package.
         if all(os.path.isfile(prefix / path) for path in infos):
-            files = [
-                _Recorded(entry["_path"], entry["size_in_bytes"], entry.get("sha256") or "")
+            files = {
+                entry["_path"]: (entry["size_in_bytes"], entry.get("sha256") or "")
                 for entry in entries
                 if _is_linked_unchanged(entry) and _is_checked(entry["_path"], verify)
-            ]
+            }
             yield _Listing(fields["name"], f"{fields['name']} {fields['version']}", prefix, record, files, conda=True)
 
 
@@ -106,45 +89,35 @@ def _is_checked(path: str, verify: bool) -> bool:
 def _compare(package: _Listing, verify: bool) -> tuple[list[str], list[str]]:
     """The files that are missing, and those that are changed."""
     missing, changed, root = [], [], f"{package.root}{os.sep}"
-    for file in package.files:
+    for path, (size, digest) in package.files.items():
         try:
-            status = os.stat(root + file.path)
+            status = os.stat(root + path)
         except (FileNotFoundError, NotADirectoryError):
-            if verify or _is_missed(file, root):
-                missing.append(file.path)
+            # An uninstall takes with it an empty `__init__.py` that other packages share.
+            if verify or (size and _is_needed(path, root)):
+                missing.append(path)
             continue
-        if status.st_size != file.size:
+        if status.st_size != size:
             # Some wheels are published with a wrong RECORD. A file that is older than it is as it was installed.
             if verify or status.st_mtime_ns >= package.record.stat().st_mtime_ns:
-                changed.append(file.path)
-        elif verify and file.digest and not _has_digest(root + file.path, file.digest):
-            changed.append(file.path)
+                changed.append(path)
+        elif verify and digest and not has_sha256(root + path, digest):
+            changed.append(path)
     return missing, changed
 
 
-def _is_missed(file: _Recorded, root: str) -> bool:
-    """Images drop tests, unused libraries and compiled sources, and an uninstall takes a shared empty `__init__.py`."""
-    if not file.size or _PRUNED.search(file.path):
+def _is_needed(path: str, root: str) -> bool:
+    """Container images drop tests, unused libraries, and sources whose bytecode they keep."""
+    if _PRUNED.search(path):
         return False
-    if file.path.endswith(".py"):
-        return not os.path.exists(f"{root}{file.path}c")
-    return ".cpython-" in file.path or ".abi3." in file.path
-
-
-def _has_digest(path: str, expected: str) -> bool:
-    with open(path, "rb") as stream:
-        digest = hash_stream(stream, "sha256").digest()
-    return expected.rstrip("=") in (digest.hex(), base64.urlsafe_b64encode(digest).decode().rstrip("="))
+    return not os.path.exists(f"{root}{path}c") if path.endswith(".py") else ".cpython-" in path or ".abi3." in path
 
 
 def _is_shared(path: str, package: _Listing, listings: list[_Listing]) -> bool:
     """Whether another package lists the path too, so that the file may well be that one's."""
     absolute = f"{package.root}{os.sep}{path}"
-    for neighbour in listings:
-        relative = absolute.removeprefix(f"{neighbour.root}{os.sep}")
-        if neighbour is not package and any(file.path == relative for file in neighbour.files):
-            return True
-    return False
+    neighbours = (neighbour for neighbour in listings if neighbour is not package)
+    return any(absolute.removeprefix(f"{neighbour.root}{os.sep}") in neighbour.files for neighbour in neighbours)
 
 
 def _finding(package: _Listing, missing: list[str], changed: list[str], inventory: Inventory) -> Finding:
@@ -155,7 +128,7 @@ def _finding(package: _Listing, missing: list[str], changed: list[str], inventor
     ]
     message = f"{package.title} is not as it was installed in {package.root}: {', and '.join(parts)}."
     # People patch modules and strip libraries on purpose, but a library that keeps its size and changes is corrupt.
-    sizes = {file.path: file.size for file in package.files}
+    sizes = {path: size for path, (size, _) in package.files.items()}
     is_broken = any(_CODE_FILE.search(path) and not _PRUNED.search(path) and sizes[path] for path in missing) or any(
         not inventory.disk.file(f"{package.root}/{path}") or (package.root / path).stat().st_size == sizes[path]
         for path in filter(SHARED_OBJECT.search, changed)

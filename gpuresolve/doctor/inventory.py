@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.loader import Disk, Identity, SharedObject
+from gpuresolve.binary.dynamic_loader import Identity, LibraryFiles, SharedObject
 from gpuresolve.binary.loader_path import LoaderPath
+from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.compat.policy import Policy
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
-from gpuresolve.doctor.probes import Probes
+from gpuresolve.doctor.symbols import SymbolReader
+from gpuresolve.fetch.facts_cache import files_key
 from gpuresolve.fetch.inspection import Inspection
+from gpuresolve.fetch.probes import probe_installed
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.local import versions
@@ -24,12 +27,17 @@ from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.target import Target
 from gpuresolve.rules.doctor import JITS, STARTUPS, Families, startups
+from gpuresolve.rules.index import record_file
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.local import LAYOUTS
+from gpuresolve.rules.measure import method_of
 from gpuresolve.rules.sonames import without_runtime_suffix
+from gpuresolve.util.errors import BadInput
 
 
 class Inventory:
+    """One environment, and the targets that it is checked against."""
+
     def __init__(
         self, environment: Environment, targets: Sequence[Target], session: Session, *, verify: bool = False
     ) -> None:
@@ -39,15 +47,13 @@ class Inventory:
         self.rules = session.rules
         self.policy = Policy(session.rules, session.settings.allow)
         self.families = Families(session.rules)
-        self.probes = Probes(targets[0].platform, session)
+        self.platform, self.inspector = targets[0].platform, session.inspector()
+        self.symbols = SymbolReader(self.inspector.cache, session.reporter)
+        self._inspections: dict[Distribution, Inspection] = {}
+        self._builds: dict[Distribution, Build | None] = {}
         self.distributions = tuple(self._read())
-        remote = (
-            path
-            for distribution in self.distributions
-            if self.is_remote(distribution)
-            for path in distribution.shared_objects
-        )
-        self.disk = Disk(LoaderPath(), {os.path.basename(path) for path in remote if not os.path.exists(path)})
+        remote = (path for package in filter(self.is_remote, self.distributions) for path in package.shared_objects)
+        self.disk = LibraryFiles(LoaderPath(), {os.path.basename(path) for path in remote if not os.path.exists(path)})
 
     @property
     def wants_gpu(self) -> bool:
@@ -69,7 +75,7 @@ class Inventory:
         return frameworks
 
     @cached_property
-    def by_name(self) -> dict[str, str]:
+    def paths_by_name(self) -> dict[str, str]:
         """A path for each name of a shared object. A library's own package wins over one that bundles a copy."""
         paths: dict[str, str] = {}
         for distribution in self.distributions:
@@ -112,7 +118,21 @@ class Inventory:
         return versions.in_dist_info(Path(file.real_path).parent.parent, list(library.distributions if library else ()))
 
     def inspection_of(self, distribution: Distribution) -> Inspection:
-        return self.probes.inspection(distribution)
+        """What its binaries hold and need. Frameworks, vendors' libraries and well-known CPU packages are not read."""
+        if distribution not in self._inspections:
+            is_skipped = (
+                not (distribution.is_scanned or distribution.role == "extension")
+                or distribution.conda_files is not None
+                or (distribution.record.lines and not distribution.binaries)
+                or distribution.stand_in
+                or is_cpu_project(distribution.name, self.rules)
+            )
+            self._inspections[distribution] = Inspection("no-sign") if is_skipped else self.inspect(distribution)
+        return self._inspections[distribution]
+
+    def inspect(self, distribution: Distribution) -> Inspection:
+        """Read its binaries, whatever kind of package it is."""
+        return self.inspector.of_installed(distribution.name, distribution.version, self.platform, distribution.info)
 
     def facts_of(self, distribution: Distribution) -> BuildFacts | None:
         """Of a package with one library for each runtime release, the facts of the one that it would load."""
@@ -124,10 +144,41 @@ class Inventory:
         return (facts and facts.linkage) or Linkage(read_from="names")
 
     def build_of(self, distribution: Distribution) -> Build | None:
-        if not distribution.is_scanned:
-            return self.probes.of_distribution(distribution)
-        facts = self.facts_of(distribution)
-        return facts.build if facts and facts.has_gpu_code else None
+        if distribution.is_scanned:
+            facts = self.facts_of(distribution)
+            return facts.build if facts and facts.has_gpu_code else None
+        if distribution not in self._builds:
+            known = distribution.stand_in.build if distribution.stand_in else distribution.build
+            is_known = known or distribution.conda_files is not None
+            self._builds[distribution] = known if is_known else self._build_by_rule(distribution)
+        return self._builds[distribution]
+
+    def _build_by_rule(self, distribution: Distribution) -> Build:
+        """Its version files and the variant index usually tell. Its binaries are read only if they do not."""
+        name, index, fallback = distribution.name, self.inspector.index, Build(distribution.implied_runtime)
+        probe = partial(
+            probe_installed, distribution.info, name, distribution.version, self.platform, self.rules, index
+        )
+
+        def read() -> Build:
+            build = probe()
+            is_complete = build and build.runtime and (build.runtime.kind == "cpu" or build.limits_gpus)
+            if not is_complete and distribution.binaries and distribution.role not in ("binding", "compiler"):
+                build = probe(deep=True) or build
+            return build or fallback
+
+        method = method_of(name, distribution.key, self.rules)
+        clues = (
+            path for text in method.clue_names for path in distribution.record.paths(text) if method.has_clue(path)
+        )
+        inputs = [str(distribution.info / "METADATA"), *distribution.binaries, *distribution.absolute(clues)]
+        inputs += (str(record_file(folder, name)) for folder in index.folders)
+        key = str(distribution), self.platform, files_key(inputs)
+        try:
+            return self.inspector.cache.remembered(Build, key, read)
+        except BadInput as error:
+            self.session.reporter.detail(str(error))
+            return fallback
 
     def runtime_of(self, distribution: Distribution) -> Runtime | None:
         build = self.build_of(distribution) if distribution.key else Build(CPU)
@@ -155,6 +206,11 @@ class Inventory:
             set(map(self.families.key, file.elf.needed)) - {None} for file in self.files(distribution) if file.is_module
         ]
         return all(linked) or any(keys & self.frameworks.keys() for keys in linked)
+
+    @cached_property
+    def torch_exports(self) -> set[int] | None:
+        """The hashes of the symbols that the installed torch exports, or None if they cannot be read."""
+        return self.inspector.torch_exports(self.frameworks["torch"].site)
 
     @cached_property
     def preloads(self) -> dict[str, list[str]]:
@@ -198,11 +254,11 @@ class Inventory:
         """Of two packages of one library that wrote the same path, the one whose record has the file's size."""
         if distribution.key != owner.key:
             return bool(distribution.key) and distribution.key == self.families.key(file.name)
-        return f",{file.size}\n".encode() in distribution.record.replace(b"\r", b"")
+        return any(size == str(file.size) for _, _, size in distribution.record.rows(file.name))
 
     def _read(self) -> Iterator[Distribution]:
         from_conda = list(self._conda_packages()) if self.environment.is_conda else []
-        replaced, platform = set(), self.targets[0].platform
+        replaced = set()
         for installed in without_overridden(self.environment.installed(), self.environment.prefix):
             assert installed.info
             key, library = library_of(installed.name, self.rules) or (None, None)
@@ -213,26 +269,14 @@ class Inventory:
             if library and library.role in ("framework", "extension"):
                 # pip leaves conda's record behind when it replaces a package.
                 replaced.add(key)
-            site = installed.info.parent
-            yield Distribution(
-                installed.name,
-                installed.version,
-                installed.info,
-                site,
-                key,
-                library,
-                installed.requires,
-                conda=installed.fixed,
-                is_scanned=not Subject.of_release(
-                    installed.name, installed.version, platform, self.rules
-                ).is_judged_by_rule
-                and not self._has_own_checks(key),
-            )
+            has_rule = Subject.of_release(
+                installed.name, installed.version, self.platform, self.rules
+            ).is_judged_by_rule
+            # Frameworks and the libraries that a local install can supply are described by other rules.
+            has_rule = has_rule or key in self.rules[STARTUPS] or key in self.rules[LAYOUTS] or key in self.rules[JITS]
+            fields = installed.name, installed.version, installed.info, installed.info.parent, key, library
+            yield Distribution(*fields, installed.requires, conda=installed.fixed, is_scanned=not has_rule)
         yield from (package for package in from_conda if package.key not in replaced)
-
-    def _has_own_checks(self, key: str | None) -> bool:
-        """Frameworks and the libraries that a local install can supply are described by other rules."""
-        return key in self.rules[STARTUPS] or key in self.rules[LAYOUTS] or key in self.rules[JITS]
 
     def _conda_packages(self) -> Iterator[Distribution]:
         """The conda packages that have a `library` rule and hold more than headers, and others that need a GPU."""
@@ -244,21 +288,18 @@ class Inventory:
 
         prefix, keys = self.environment.prefix, library_keys(self.rules)
         site = self.environment.site_packages if self.environment.python else prefix
-        builds = Builds(self.targets[0].platform, self.rules, self.session.index)
+        builds = Builds(self.platform, self.rules, self.session.index)
         records = installed_records(prefix)
         scans = scan_installed(prefix, records, self.targets, self.session)
         for record in records:
             key = keys.get(name := name_of(record))
             scan = scans.get(record.file_name)
             needs_gpu = scan and scan.build.has_device_code and not scan.gpu_is_optional
+            fields = name, version_of(record), prefix / META / f"{name}-{record.version}-{record.build}.json", site
             # A package that has a dist-info is scanned through that.
             if scan and needs_gpu and not any(".dist-info" in str(path) for path in record.files):
-                info = prefix / META / f"{name}-{record.version}-{record.build}.json"
-                yield Distribution(name, version_of(record), info, site, conda=True, listed=(), build=scan.build)
+                yield Distribution(*fields, conda=True, conda_files=(), build=scan.build)
             elif key and name in (self.rules[CONDA][key].code_in or (name,)):
-                info = prefix / META / f"{name}-{record.version}-{record.build}.json"
                 files = tuple(str(prefix / path) for path in map(str, record.files) if SHARED_OBJECT.search(path))
                 library = self.rules[LIBRARIES].get(key)
-                yield Distribution(
-                    name, version_of(record), info, site, key, library, (), True, files, builds.of(record)
-                )
+                yield Distribution(*fields, key, library, conda=True, conda_files=files, build=builds.of(record))

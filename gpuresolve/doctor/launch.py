@@ -45,7 +45,7 @@ def _launch(module: str, framework: Distribution, inventory: Inventory) -> Findi
     def failed(what: str, output: str = "") -> Finding:
         symptoms = inventory.rules[SYMPTOMS].items()
         code = next((code for code, rule in symptoms if any(words in output for words in rule.says)), "launch-failed")
-        message = f"{framework} ({framework.place}) {what}"
+        message = f"{framework} ({framework.location}) {what}"
         return Finding(code, "error", message, fixes.install(inventory, ["--upgrade", framework.request]), names)
 
     names = (framework.name,)

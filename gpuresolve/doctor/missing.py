@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from gpuresolve.binary.loader import Lookup
+from gpuresolve.binary.dynamic_loader import Lookup
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
@@ -26,35 +26,23 @@ def lost_files(inventory: Inventory) -> Iterator[Finding]:
         if distribution.key and (lost := _lost(distribution, inventory)):
             cause = "links to files that are gone" if distribution.stand_in else "has lost files, or they are damaged"
             message = f"{distribution} {cause}: {listing(lost)}."
-            yield Finding(
-                CODE,
-                error_if(not distribution.optional),
-                message,
-                "",
-                (distribution.name,),
-                remedy=fixes.reinstalling(distribution),
-            )
+            yield distribution.finding(CODE, message, fixes.reinstalling(distribution), error=not distribution.optional)
 
 
 def _lost(distribution: Distribution, inventory: Inventory) -> list[str]:
     """Only the files that programs cannot do without count, as people prune the rest from images."""
-    entries = (
+    return [
         path
         for path in distribution.shared_objects
-        if inventory.families.is_entry(os.path.basename(path), distribution.key)
-    )
-    here = (path for path in entries if os.path.basename(path) not in inventory.disk.elsewhere)
-    return [path for path in here if not inventory.disk.file(path)]
+        if inventory.families.is_entry(name := os.path.basename(path), distribution.key)
+        if name not in inventory.disk.on_target_only and not inventory.disk.file(path)
+    ]
 
 
-def unresolved(programs: Sequence[Program], explained: Collection[str], inventory: Inventory) -> Iterator[Finding]:
-    """One finding for each package that lacks a library. `explained` names those whose whole build is wrong anyway."""
-    lost = {
-        os.path.basename(path)
-        for distribution in inventory.distributions
-        if distribution.key
-        for path in _lost(distribution, inventory)
-    }
+def unresolved(programs: Sequence[Program], reported: Collection[str], inventory: Inventory) -> Iterator[Finding]:
+    """One finding for each package that lacks a library. `reported` names those whose whole build is wrong anyway."""
+    known = (distribution for distribution in inventory.distributions if distribution.key)
+    lost = {os.path.basename(path) for distribution in known for path in _lost(distribution, inventory)}
     groups: dict[tuple[Distribution, str], list[Lookup]] = defaultdict(list)
     for program in programs:
         if program.startup and program.startup.runs_without and not inventory.wants_gpu:
@@ -67,7 +55,7 @@ def unresolved(programs: Sequence[Program], explained: Collection[str], inventor
                 groups[dependent, _kind(lookup, inventory)].append(lookup)
     for (dependent, kind), lookups in groups.items():
         is_required = any(lookup.name in inventory.linkage_of(dependent).requires for lookup in lookups)
-        if dependent.name not in explained and (
+        if dependent.name not in reported and (
             is_required or not _has_a_working_variant(dependent, programs, inventory)
         ):
             yield _finding(dependent, kind, lookups, programs, inventory)
@@ -96,13 +84,13 @@ def _is_needed(lookup: Lookup, inventory: Inventory) -> bool:
 def _is_preloaded_part(lookup: Lookup, inventory: Inventory) -> bool:
     """NVRTC cannot find its built-ins beside it. Its direct users load them for it, and so does a stand-in."""
     layout = inventory.rules[LAYOUTS].get(inventory.families.key(lookup.by.file.name) or "")
-    return bool(layout and stem_of(lookup.name) in layout.preloads and lookup.name in inventory.by_name)
+    return bool(layout and stem_of(lookup.name) in layout.preloads and lookup.name in inventory.paths_by_name)
 
 
 def _kind(lookup: Lookup, inventory: Inventory) -> str:
     if not (inventory.families.key(lookup.name) or parse_soname(lookup.name, inventory.rules)):
         return "system"
-    return "unreachable" if lookup.name in inventory.by_name else "absent"
+    return "unreachable" if lookup.name in inventory.paths_by_name else "absent"
 
 
 def _has_a_working_variant(dependent: Distribution, programs: Sequence[Program], inventory: Inventory) -> bool:
@@ -128,20 +116,26 @@ def _finding(
         message = f"{subject}, and this system lacks {them}. Install the system package that the command finds."
         fix = f"apt-file search {shlex.quote(names[0])} || dnf provides {shlex.quote(f'*/{names[0]}')}"
     elif kind == "unreachable":
-        folders = list(dict.fromkeys(os.path.dirname(inventory.by_name[name]) for name in names))
+        folders = list(dict.fromkeys(os.path.dirname(inventory.paths_by_name[name]) for name in names))
         message = f"{subject}. The environment has {them} in {listing(folders)}, where the loader does not look."
         if helper := _loader_of(names, programs):
             message, certain = f"{message} It works only if {helper.name} is imported first.", False
         elif all(_is_preloaded_part(lookup, inventory) for lookup in lookups):
             message, certain = f"{message} Only kernels that are compiled at run time are affected.", False
         fix = fixes.put_first(":".join(folders))
-        if not dependent.conda and (dependent.is_scanned or set(names) <= inventory.probes.sonames_used(dependent)):
+        if not dependent.conda and (dependent.is_scanned or _hook_can_load(names, dependent, inventory)):
             # The import hook lasts, where a variable serves only one shell.
             remedy = Remedy(preload=(dependent.name,), otherwise=fix)
     else:
         message = f"{subject}, and the loader finds {them} nowhere.{_other_majors(names, inventory)}"
         remedy = _supply(dependent, names, inventory)
     return Finding(CODE, error_if(certain), message, fix, (dependent.name,), remedy=remedy)
+
+
+def _hook_can_load(names: list[str], dependent: Distribution, inventory: Inventory) -> bool:
+    """The import hook loads only the libraries that a package is known to link or open."""
+    facts = inventory.inspect(dependent).facts
+    return bool(facts and facts.linkage and set(names) <= {*facts.linkage.links, *facts.linkage.opens})
 
 
 def _loader_of(names: list[str], programs: Sequence[Program]) -> Distribution | None:
@@ -153,7 +147,9 @@ def _loader_of(names: list[str], programs: Sequence[Program]) -> Distribution | 
 
 def _other_majors(names: list[str], inventory: Inventory) -> str:
     stems = {stem_of(name) for name in names}
-    paths = [path for name, path in inventory.by_name.items() if stem_of(name) in stems and not name.endswith(".so")]
+    paths = [
+        path for name, path in inventory.paths_by_name.items() if stem_of(name) in stems and not name.endswith(".so")
+    ]
     return f" {listing(paths, limit=2)} cannot serve, being of another major release." if paths else ""
 
 
@@ -175,6 +171,6 @@ def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> 
 
 def _supplier(key: str, soname: str, runtime: Runtime | None, conda: bool, inventory: Inventory) -> str:
     """A requirement on the library, held to the major release that has this soname where the index knows it."""
-    suppliers = inventory.session.index.suppliers(soname, inventory.targets[0].platform, inventory.rules)
+    suppliers = inventory.session.index.suppliers(soname, inventory.platform, inventory.rules)
     majors = {version.major for versions in suppliers.values() for version in versions}
     return fixes.request_for(key, runtime, inventory, conda=conda) + (f"=={majors.pop()}.*" if len(majors) == 1 else "")

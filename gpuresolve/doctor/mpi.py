@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterator
 
-from gpuresolve.binary.loader import Loaded, Process, SharedObject
+from gpuresolve.binary.dynamic_loader import LoadedObject, Process, SharedObject
 from gpuresolve.compat.mpi import shared_mpis
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Remedy
@@ -27,7 +27,7 @@ def unloadable_mpi(inventory: Inventory) -> Iterator[Finding]:
         cause = _failed_search(modules, binding, inventory) if takes_any else _failed_link(modules[0], None, inventory)
         if cause is None:
             continue
-        finding = Finding("missing-library", "error", f"{package} cannot load an MPI: {cause}.", "", (name,))
+        finding = package.finding("missing-library", f"{package} cannot load an MPI: {cause}.")
         if takes_any and inventory.disk.loader_path.environ.get(binding.variable):
             yield dataclasses.replace(finding, fix=f"unset {binding.variable}")
         else:
@@ -78,7 +78,7 @@ def _tried(binding: MpiBinding, inventory: Inventory) -> Iterator[SharedObject]:
         # Each prefix whose packages the interpreter sees, and then the loader's own search.
         folders = (package.site.parent.parent for package in inventory.distributions)
         places = [*map(str, dict.fromkeys([inventory.environment.prefix / "lib", *folders])), ""]
-    program = Loaded(inventory.python, "") if inventory.python else None
+    program = LoadedObject(inventory.python, "") if inventory.python else None
     for place in places:
         is_folder = not place or os.path.isdir(place)
         for name in [os.path.join(place, name) for name in binding.opens] if is_folder else [place]:

@@ -1,32 +1,26 @@
 """`overwritten-files`: two distributions claim the same paths, and only one's files are there."""
 
-import base64
-import csv
 import itertools
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
-from gpuresolve.util.dataclass import dataclass
-from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.record_file import has_sha256
 from gpuresolve.util.wording import listing
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     digest: str
     size: str
 
 
 def clashes(inventory: Inventory) -> Iterator[Finding]:
-    wheels = [
-        distribution
-        for distribution in inventory.distributions
-        if distribution.listed is None and (distribution.key or distribution.shared_objects)
-    ]
+    wheels = [package for package in inventory.distributions if package.conda_files is None]
+    wheels = [package for package in wheels if package.key or package.shared_objects]
     claims = {distribution: set(distribution.shared_objects) for distribution in wheels}
     for first, second in itertools.combinations(wheels, 2):
         if (first.key or second.key) and (first.key == second.key or claims[first] & claims[second]):
@@ -41,8 +35,8 @@ def clashes(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _entries(distribution: Distribution) -> dict[str, _Entry]:
-    rows = csv.reader(distribution.record.decode(errors="replace").splitlines())
-    return {os.path.normpath(distribution.site / row[0]): _Entry(*row[1:]) for row in rows if len(row) == 3 and row[1]}
+    rows = distribution.record.rows()
+    return {os.path.normpath(distribution.site / path): _Entry(digest, size) for path, digest, size in rows if digest}
 
 
 def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
@@ -51,9 +45,7 @@ def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
         return None
     fitting = [index for index, entry in enumerate(entries) if entry.size in ("", str(os.path.getsize(path)))]
     if len(fitting) == 2:
-        with open(path, "rb") as stream:
-            digest = base64.urlsafe_b64encode(hash_stream(stream, "sha256").digest()).rstrip(b"=").decode()
-        fitting = [index for index in fitting if entries[index].digest == f"sha256={digest}"]
+        fitting = [index for index in fitting if has_sha256(path, entries[index].digest)]
     return fitting[0] if fitting else None
 
 
@@ -69,22 +61,21 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
         outcome = f"{winner} won: the files on disk are its own, although {loser} is still listed as installed"
     examples = sorted(shared, key=lambda path: (".so" not in path, len(path)))
     message = f"{winner} and {loser} wrote the same files: {listing(examples, limit=1)}. {outcome}."
-    majors = {
-        runtime.line
-        for distribution in inventory.frameworks.values()
-        if (runtime := inventory.runtime_of(distribution))
-    } - {CPU}
+    runtimes = filter(None, map(inventory.runtime_of, inventory.frameworks.values()))
+    majors = {runtime.line for runtime in runtimes} - {CPU}
     if len(majors) > 1:
         frameworks = tuple(framework.name for framework in inventory.frameworks.values())
         remedy = Remedy(keep=frameworks, reinstall=(winner.name, loser.name))
         message += " The frameworks here are built for different CUDA majors, and must be brought onto one."
     else:
-        keep, drop = sorted((winner, loser), key=lambda distribution: _merit(distribution, inventory), reverse=True)
+        keep, drop = sorted(
+            (winner, loser), key=lambda distribution: _preference(distribution, inventory), reverse=True
+        )
         remedy = Remedy(reinstall=(keep.name,), remove=(drop.name,), conda=keep.conda)
     return Finding("overwritten-files", "error", message, "", (winner.name, loser.name), remedy=remedy)
 
 
-def _merit(distribution: Distribution, inventory: Inventory) -> tuple[bool, bool]:
+def _preference(distribution: Distribution, inventory: Inventory) -> tuple[bool, bool]:
     """The one to keep is for the environment's runtime, or else one that something depends on."""
     runtime = inventory.runtime_of(distribution)
     matches = bool(runtime and inventory.runtime and runtime.line == inventory.runtime.line)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
-from gpuresolve.binary.loader import BY_PATH, Loaded, Lookup, Process, SharedObject
+from gpuresolve.binary.dynamic_loader import BY_PATH, LoadedObject, Lookup, Process, SharedObject
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
@@ -22,7 +22,7 @@ CODE = "shadowed-library"
 def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """One finding for each library and folder at fault, however many of its files are."""
     findings: dict[tuple[str, str], Finding] = {}
-    culprits: dict[tuple[str, str], Loaded] = {}
+    culprits: dict[tuple[str, str], LoadedObject] = {}
     for program in programs:
         for lookup in program.process.lookups:
             if not lookup.found or not inventory.owner(lookup.by.root.file):
@@ -37,7 +37,7 @@ def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[
     on_path = {
         key: culprit
         for key, culprit in culprits.items()
-        if culprit.step == "LD_LIBRARY_PATH" and findings[key].fix == fixes.take_off_path([culprit], inventory)
+        if culprit.found_via == "LD_LIBRARY_PATH" and findings[key].fix == fixes.take_off_path([culprit], inventory)
     }
     for key in on_path:
         findings[key] = dataclasses.replace(findings[key], fix=fixes.take_off_path([*on_path.values()], inventory))
@@ -47,7 +47,7 @@ def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[
 class _Binding:
     """One name, the object that asked for it, and the file that it got."""
 
-    def __init__(self, lookup: Lookup, got: Loaded, process: Process, inventory: Inventory) -> None:
+    def __init__(self, lookup: Lookup, got: LoadedObject, process: Process, inventory: Inventory) -> None:
         self.name, self.by, self.got = lookup.name, lookup.by, got
         self.process, self.inventory = process, inventory
         self.key, self.family = inventory.families.key(self.name), inventory.families.rule(self.name)
@@ -60,30 +60,24 @@ class _Binding:
     @property
     def headline(self) -> str:
         title = title_of(self.key, self.inventory.rules) if self.key else self.name
-        got = f"{self.describe(self.got.file)}, found through {self.got.step}"
+        got = f"{self.describe(self.got.file)}, found through {self.got.found_via}"
         return f"The wrong {title} loads: {self.by.file.path} asks for {self.name} and gets {got}"
 
     def alternatives(self) -> list[SharedObject]:
         """The copies that the search would have reached later, or that the program loads by path as well."""
-        later = [hit.file for hit in self.process.search(self.name, self.by) if hit.step != BY_PATH]
+        later = [hit.file for hit in self.process.search(self.name, self.by) if hit.found_via != BY_PATH]
         later += [loaded.file for loaded in self.process.loaded.values() if loaded.file.elf.soname == self.name]
         return [file for file in later if file.identity != self.got.file.identity]
 
     def finding(self, cause: str, fix: str = "", *, certain: bool = True, remedy: Remedy | None = None) -> Finding:
-        owners = map(self.inventory.owner, (self.by.file, self.by.root.file))
-        return Finding(
-            CODE,
-            error_if(certain),
-            f"{self.headline}{cause}",
-            fix,
-            tuple(distribution.name for distribution in owners if distribution),
-            remedy=remedy,
-        )
+        owners = filter(None, map(self.inventory.owner, (self.by.file, self.by.root.file)))
+        names = tuple(owner.name for owner in owners)
+        return Finding(CODE, error_if(certain), f"{self.headline}{cause}", fix, names, remedy=remedy)
 
     def prefer(self, better: SharedObject) -> str:
-        if self.got.step in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
+        if self.got.found_via in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
             return fixes.take_off_path([self.got], self.inventory)
-        if self.got.step == "RPATH":
+        if self.got.found_via == "RPATH":
             return fixes.put_first(better.path, "LD_PRELOAD")
         return fixes.put_first(os.path.dirname(better.path))
 
@@ -104,7 +98,7 @@ def _hides(binding: _Binding, own: SharedObject) -> Finding | None:
     got, inventory = binding.got.file, binding.inventory
     order = _compare(inventory.version_of(got), inventory.version_of(own))
     hidden, fix = f", in place of {binding.describe(own)}", binding.prefer(own)
-    if lacking := inventory.probes.unmet_symbols(binding.by.file.path, got.path, other=own.path):
+    if lacking := inventory.symbols.unmet(binding.by.file.path, got.path, defined_in=own.path):
         return binding.finding(f"{hidden}. It lacks {listing(lacking, limit=1)}, so loading fails.", fix)
     if order == 0 or (order is None and filecmp.cmp(got.path, own.path, shallow=False)):
         return None
@@ -146,14 +140,9 @@ def _mixed_parts(binding: _Binding) -> Finding | None:
             return binding.finding(cause, remedy=fixes.reinstalling(owner))
         return binding.finding(cause, binding.prefer(by))
     cause += f" {owner} does not ship this part. Remove that other copy, or install {since} or newer, which does"
-    pins = [
-        (distribution, pin)
-        for distribution in inventory.distributions
-        if (pin := distribution.requirement_on(owner.name))
-    ]
-    cause += "".join(
-        f"; {distribution} pins {pin.specifier}" for distribution, pin in pins if since not in pin.specifier
-    )
+    for dependent in inventory.distributions:
+        if (pin := dependent.requirement_on(owner.name)) and since not in pin.specifier:
+            cause += f"; {dependent} pins {pin.specifier}"
     return binding.finding(f"{cause}.", remedy=Remedy(replace=(owner.name,), add=(f"{owner.name}>={since}",)))
 
 
@@ -162,7 +151,7 @@ def _too_old_within(binding: _Binding) -> Finding | None:
     prefix, inventory = binding.family.symbols, binding.inventory
     if not prefix or binding.name not in binding.by.file.elf.needed:
         return None
-    if not (lacking := inventory.probes.unmet_symbols(binding.by.file.path, binding.got.file.path, prefix=prefix)):
+    if not (lacking := inventory.symbols.unmet(binding.by.file.path, binding.got.file.path, prefix=prefix)):
         return None
     dependent = inventory.owner(binding.by.file)
     runtime = dependent and dependent.key and inventory.runtime_of(dependent)
@@ -191,7 +180,7 @@ def _lacks_versions(binding: _Binding) -> Finding | None:
     better = next((file for file in binding.alternatives() if needed <= set(file.elf.versions_defined)), None)
     cause = f". It lacks {listing(lacking)}" + (f", which {better.path} has." if better else ".")
     remedy = fixes.newer_conda_package(binding.inventory, binding.got.file)
-    if remedy and binding.got.step not in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
+    if remedy and binding.got.found_via not in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
         return binding.finding(cause, remedy=remedy)
     if better:
         return binding.finding(cause, binding.prefer(better))
@@ -200,7 +189,7 @@ def _lacks_versions(binding: _Binding) -> Finding | None:
     assert owner
     remedy = remedy or Remedy(replace=(owner.name,), otherwise=fixes.container(binding.inventory, [owner.pin]))
     is_side_library = owner.is_scanned and not (binding.inventory.wants_gpu or binding.by.root.file.is_module)
-    return Finding("glibc-too-old", error_if(not is_side_library), message, "", (owner.name,), remedy=remedy)
+    return owner.finding("glibc-too-old", message, remedy, error=not is_side_library)
 
 
 def _compare(version: Version | None, reference: Version | None) -> int | None:

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from gpuresolve.binary.loader import Loaded, Process, SharedObject
+from gpuresolve.binary.dynamic_loader import LoadedObject, Process, SharedObject
 from gpuresolve.binary.signs import sign_in_metadata
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.fetch.probes import recorded_files
 from gpuresolve.host.preloads import info_stem
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.doctor import STARTUPS, Startup, Step
@@ -43,7 +42,7 @@ def simulate(inventory: Inventory) -> list[Program]:
         linked = {inventory.families.key(name) for file in roots for name in file.elf.needed}
         host = next((program for key, program in programs.items() if key in linked), None)
         process = host.process if host else Process(inventory.disk, inventory.python)
-        process.last_resort = inventory.by_name if host or _finds_wheels(distribution, inventory) else {}
+        process.fallback_paths = inventory.paths_by_name if host or _finds_wheels(distribution, inventory) else {}
         _preload(distribution, process, inventory)
         for file in roots:
             loaded = process.load(file)
@@ -59,7 +58,7 @@ def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
     startup = inventory.rules[STARTUPS][key]
     process, runtime = Process(inventory.disk, inventory.python), inventory.runtime_of(framework)
     if startup.finds_wheels:
-        process.last_resort = inventory.by_name
+        process.fallback_paths = inventory.paths_by_name
     _preload(framework, process, inventory)
     for step in startup.steps:
         if step.covers(framework.version, runtime):
@@ -86,7 +85,7 @@ def _finds_wheels(distribution: Distribution, inventory: Inventory) -> bool:
     required = [line for line in distribution.requires if "extra" not in line.partition(";")[2]]
     if sign_in_metadata("", distribution.version, required, inventory.rules):
         return True
-    for path in recorded_files(distribution.info):
+    for path in distribution.record.paths(".py"):
         with suppress(OSError):
             if path.endswith(".py") and _LOADS_WHEELS.search((distribution.site / path).read_bytes()):
                 return True
@@ -99,7 +98,7 @@ def _required_names_opened(file: SharedObject, distribution: Distribution, inven
     wanted = [name for name in linkage.requires if name not in linkage.links and not linkage.holds(name)]
     if not (wanted and inventory.wants_gpu):
         return []
-    stems = set(map(stem_of, inventory.probes.names_opened(file.path)))
+    stems = set(map(stem_of, inventory.symbols.names_opened(file.path)))
     return [name for name in wanted if stem_of(name) in stems]
 
 
@@ -117,7 +116,7 @@ def _run_step(
     for name in filter(None, (families.soname(name, runtime) for name in step.opens if loaded)):
         places = (f"{home}/{folder}/{name}" for home in homes for folder in ("lib64", "lib"))
         if place := next(filter(os.path.isfile, places), None):
-            process.last_resort = {**process.last_resort, name: place}
+            process.fallback_paths = {**process.fallback_paths, name: place}
         process.open(name, loaded[0])
 
 
@@ -174,13 +173,13 @@ def _follow_names(process: Process, inventory: Inventory) -> None:
                 process.open(name, loaded)
 
 
-def _names_opened(loaded: Loaded, inventory: Inventory) -> Iterator[str]:
+def _names_opened(loaded: LoadedObject, inventory: Inventory) -> Iterator[str]:
     """Reading names means reading all of a file's constants, so only libraries known to depend on them are read."""
     families, file = inventory.families, loaded.file
     if not families.rule(file.name).opens:
         return
     major = re.search(r"\.so\.(\d+)", file.elf.soname or file.name)
-    for name in filter(families.key, inventory.probes.names_opened(file.path)):
+    for name in filter(families.key, inventory.symbols.names_opened(file.path)):
         if name[-1].isdigit():
             yield name
         elif (

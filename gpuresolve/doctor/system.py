@@ -5,7 +5,7 @@ from itertools import chain
 
 from packaging.version import Version
 
-from gpuresolve.binary.loader import SharedObject
+from gpuresolve.binary.dynamic_loader import SharedObject
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.doctor import fixes
@@ -34,14 +34,21 @@ def for_another_processor(inventory: Inventory) -> Iterator[Finding]:
             f"{distribution} ({file.path}) is built for {file.elf.machine} processors, and the target has {wrong.cpu}."
         )
         frameworks = [framework.request for framework in inventory.frameworks.values()]
-        yield Finding(
-            "arch-unsupported", "error", message, fixes.bundle(inventory, frameworks or [distribution.request])
-        )
+        fix = fixes.bundle(inventory, frameworks or [distribution.request])
+        yield Finding("arch-unsupported", "error", message, fix)
 
 
-def not_modelled_on_windows(inventory: Inventory) -> Iterator[Finding]:
+def unchecked(inventory: Inventory) -> Iterator[Finding]:
+    """Says what could not be checked: binaries that were not read, and the loader on Windows."""
+    if not inventory.wants_gpu:
+        return
+    for package in inventory.distributions:
+        inspection = inventory.inspection_of(package)
+        if package.is_scanned and inspection.basis == "unchecked":
+            message = f"The GPU code of {package} ({package.location}) was not checked: {inspection.reason}."
+            yield package.finding("unchecked", message, error=False)
     is_windows = any(target.os == "windows" for target in inventory.targets)
-    if is_windows and inventory.wants_gpu and any(package.binaries for package in inventory.distributions):
+    if is_windows and any(package.binaries for package in inventory.distributions):
         message = (
             "On Windows, builds are checked against the GPUs and the driver. These are not checked: whether each DLL"
             " is found and which copy loads, the Visual C++ runtime, an extension's symbols from torch, and compilers."
@@ -65,7 +72,7 @@ def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Ite
     message = f"{reason.about(f'{first} ({file.path})')}."
     if others := [str(package) for package in packages[1:]]:
         message += f" The same goes for {listing(others, limit=20)}."
-    message += " Never replace a system's libc: use builds for an older package, or a container."
+    message += " Never replace a system's libc: use builds for an older glibc, or a container."
     frameworks = [package for package in inventory.distributions if package.role in ("framework", "extension")]
     container = fixes.container(inventory, dict.fromkeys(package.release for package in (*frameworks, first)))
     names = tuple(package.name for package in packages)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from array import array
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +15,13 @@ from gpuresolve.binary.elf import ElfFile
 from gpuresolve.binary.evidence import gather, sound
 from gpuresolve.binary.packages import file_member, report_on_members, zip_members
 from gpuresolve.binary.region import open_region
-from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.signs import is_cpu_project, sign_in_files, sign_in_metadata
 from gpuresolve.binary.torch_symbols import read_symbols
 from gpuresolve.binary.wheel_facts import is_listed, linkage_from_names, own_libraries, wheel_facts
 from gpuresolve.compat.gpu_use import has_gpu_name
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
 from gpuresolve.fetch.library_builds import LibraryBuild, completed, is_pure
-from gpuresolve.fetch.probes import probe_installed, recorded_files
+from gpuresolve.fetch.probes import probe_installed
 from gpuresolve.fetch.pypi.metadata import Metadata, identity
 from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.fetch.wheel_reading import WheelReader
@@ -33,6 +33,7 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.vendor_indexes import folder_runtime
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
+from gpuresolve.util.record_file import RecordFile
 from gpuresolve.util.reporter import Reporter, size
 
 Basis = Literal["measured", "inferred", "vendor", "no-gpu-code", "no-sign", "unchecked"]
@@ -165,7 +166,7 @@ class Inspector:
     def of_installed(self, name: str, version: Version, platform: str, info: Path) -> Inspection:
         """An installed distribution, by its `.dist-info` folder. It may be anyone's build, so its files decide."""
         subject = Subject.of_release(name, version, platform, self.rules)
-        listed = recorded_files(info)
+        listed = RecordFile(info).paths()
         if not listed and not subject.is_judged_by_rule:
             sign = sign_in_metadata(subject.name, version, (), subject.rules)
             return _unchecked(subject, "it has no record of its files") if sign else Inspection("no-sign")
@@ -186,18 +187,18 @@ class Inspector:
         # Not by RECORD: in a conda prefix these are links to another package's files.
         files = [file for pattern in patterns for file in sorted(site.glob(pattern))]
 
-        def read() -> FileReport:
+        def read() -> str:
+            """The hashes in hexadecimal, since a JSON list of 40,000 numbers is slow to load."""
             exported: set[int] = set()
             for file in files:
                 with open_region(file) as region:
                     exported.update(read_symbols(ElfFile(region)).torch_exports)
-            return FileReport("", torch_exports=tuple(exported))
+            return array("I", exported).tobytes().hex()
 
         try:
-            report = self.cache.remembered(FileReport, files_key(files), read)
+            return set(array("I", bytes.fromhex(self.cache.remembered(str, files_key(files), read)))) or None
         except (BadInput, OSError):
             return None
-        return set(report.torch_exports) or None
 
     def _scan(self, subject: Subject, files: Mapping[str, Path], sha256: str | None) -> BuildFacts:
         paths = list(filter(is_listed, files))

@@ -1,6 +1,5 @@
 """Reads the build of a library that is on disk: as loose files, as a package, or installed."""
 
-import csv
 import dataclasses
 import os
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ from gpuresolve.binary.paths import scan_path as scan
 from gpuresolve.binary.report import FileReport
 from gpuresolve.model.build import Build
 from gpuresolve.rules.loader import Rules
-from gpuresolve.util.files import read_text
+from gpuresolve.util.record_file import RecordFile
 
 if TYPE_CHECKING:
     from gpuresolve.rules.index import VariantIndex
@@ -53,7 +52,7 @@ def probe_installed(
         return recorded
     method = subject.method
     # torch lists 12,000 files, and a look at each is slow on a cluster's filesystem.
-    listed = recorded_files(info)
+    listed = RecordFile(info).paths()
     useful = (
         path for path in listed if method.has_clue(path) or method.decisive(path) or (deep and may_be_binary(path))
     )
@@ -67,12 +66,3 @@ def probe_installed(
         return recorded
     nearest = index.nearest(name, version, platform, runtime) if runtime else None
     return dataclasses.replace(nearest[1], glibc=probed.glibc if probed else None) if nearest else probed
-
-
-def recorded_files(info: Path) -> list[str]:
-    """The paths in an installed distribution's RECORD, relative to the folder that holds `info`."""
-    try:
-        lines = read_text(info / "RECORD").splitlines() if (info / "RECORD").is_file() else []
-        return [row[0] for row in csv.reader(lines) if row]
-    except csv.Error:
-        return []

@@ -14,7 +14,6 @@ from importlib import resources
 from pathlib import Path
 
 from gpuresolve.binary.elf import read_elf
-from gpuresolve.fetch.probes import recorded_files
 from gpuresolve.host.preloads import (
     FORMAT,
     HOOK_FILE,
@@ -36,6 +35,7 @@ from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.rules.sonames import parse_soname, without_runtime_suffix
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.record_file import RecordFile
 from gpuresolve.util.schema import encode
 
 
@@ -74,7 +74,7 @@ def hook_files(
             # If pip has upgraded it, the needs of its last release are the best guess until it is scanned.
             entries += filter(None, [known.get(info_stem(distribution.info.name))])
         elif sonames := _sonames_used(facts[distribution.name], rules):
-            modules = _entry_modules(recorded_files(distribution.info), rules)
+            modules = _entry_modules(RecordFile(distribution.info).paths(), rules)
             entries.append(Preload(distribution.info.name, modules, sonames, facts[distribution.name].build.runtime))
     if not entries:
         return {}
@@ -126,7 +126,7 @@ def _copies(
         _, library = library_of(distribution.name, rules) or (None, None)
         runtime = library.implied_runtime(distribution.name, distribution.version) if library else None
         folder = distribution.info.parent
-        for path in recorded_files(distribution.info):
+        for path in RecordFile(distribution.info).paths(".so."):
             name = posixpath.basename(path)
             if ".so." in name and (soname := parse_soname(name, rules)) and not soname.is_renamed:
                 is_vendors = soname.rule.distribution == without_runtime_suffix(distribution.name)

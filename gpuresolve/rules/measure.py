@@ -77,6 +77,11 @@ class Method:
     def has_clue(self, path: str) -> bool:
         return matches(path, *self._clue_members)
 
+    @property
+    def clue_names(self) -> list[str]:
+        """For each clue, a piece of text that its path holds. It is quicker to search for than the pattern."""
+        return [max(re.split(r"[*?]|\[.*\]", member), key=len) for member in self._clue_members]
+
     @functools.cached_property
     def _clue_members(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(clue.member for clue in self.clues))

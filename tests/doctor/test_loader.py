@@ -9,7 +9,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuresolve.binary.loader import Disk, Process
+from gpuresolve.binary.dynamic_loader import LibraryFiles, Process
 from gpuresolve.binary.loader_path import LoaderPath
 from support.linking import library, write_files
 
@@ -33,7 +33,7 @@ def test_it_loads_the_files_that_glibc_loads(layout, path, picks):
         first = [str(root.joinpath(*sorted(layout)[pick % len(layout)])) for pick in picks]
         environ = {"LD_LIBRARY_PATH": ":".join(str(root / folder) for folder in path)}
         real = subprocess.run([sys.executable, "-SI", "-c", LOAD, *first], env=environ, capture_output=True, text=True)
-        process = Process(Disk(LoaderPath(environ=environ)))
+        process = Process(LibraryFiles(LoaderPath(environ=environ)))
         for file in first:
             process.load(process.disk.file(file))
 
@@ -47,7 +47,7 @@ def test_origin_is_the_folder_of_a_link_and_not_of_its_target(tmp_path):
     write_files(tmp_path, library("real/libone.so.1", needs=["libtwo.so.1"], runpath="$ORIGIN"))
     write_files(tmp_path, library("real/libtwo.so.1") | library("links/libtwo.so.1"))
     (link := tmp_path / "links/libone.so.1").symlink_to("../real/libone.so.1")
-    process = Process(Disk(LoaderPath(environ={})))
+    process = Process(LibraryFiles(LoaderPath(environ={})))
     process.load(process.disk.file(str(link)))
 
     maps = subprocess.run([sys.executable, "-c", LOAD, link], capture_output=True, text=True, check=True).stdout
@@ -59,7 +59,7 @@ def test_a_library_for_another_cpu_is_passed_over(tmp_path):
     write_files(tmp_path, library("libone.so.1", needs=["libtwo.so.1"]) | library("b/libtwo.so.1"))
     data = (tmp_path / "b/libtwo.so.1").read_bytes()
     write_files(tmp_path, {"a/libtwo.so.1": data[:18] + (21).to_bytes(2, "little") + data[20:]})
-    process = Process(Disk(LoaderPath(environ={"LD_LIBRARY_PATH": os.pathsep.join(["a", "b"])})))
+    process = Process(LibraryFiles(LoaderPath(environ={"LD_LIBRARY_PATH": os.pathsep.join(["a", "b"])})))
     process.load(process.disk.file(str(tmp_path / "libone.so.1")))
 
     assert process.lookups[0].found.file.path == str(tmp_path / "b/libtwo.so.1")

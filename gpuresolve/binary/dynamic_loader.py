@@ -20,6 +20,8 @@ _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 
 @dataclass(frozen=True)
 class SharedObject:
+    """An ELF file on disk."""
+
     #: The folder is resolved and the name is not, since `$ORIGIN` is the folder that holds a link.
     path: str
     identity: Identity
@@ -41,39 +43,44 @@ class SharedObject:
 
 
 @dataclass(frozen=True, eq=False)
-class Loaded:
+class LoadedObject:
+    """A shared object in a process."""
+
     file: SharedObject
     #: The part of the search that found it: "RPATH", "LD_LIBRARY_PATH", "ld.so.cache"...
-    step: str
+    found_via: str
     #: The object that asked for it first.
-    parent: "Loaded | None" = None
+    parent: "LoadedObject | None" = None
 
     @property
-    def root(self) -> "Loaded":
+    def root(self) -> "LoadedObject":
         return self.parent.root if self.parent else self
 
 
 @dataclass(frozen=True)
 class Lookup:
+    """One search for a library: its name, the object that needs it, and the result."""
+
     name: str
-    by: Loaded
-    found: Loaded | None
+    by: LoadedObject
+    found: LoadedObject | None
     #: It is opened by name as the program runs, and not linked.
     opened: bool = False
 
 
-class Disk:
-    """The files as all processes see them. Each is read once."""
+class LibraryFiles:
+    """The shared objects on disk and the system's search path, which all simulated processes share."""
 
-    def __init__(self, loader_path: LoaderPath, elsewhere: Collection[str] = ()) -> None:
+    def __init__(self, loader_path: LoaderPath, on_target_only: Collection[str] = ()) -> None:
         self.loader_path = loader_path
         #: Names that the target has and this machine lacks. They are taken as found, and not followed.
-        self.elsewhere = elsewhere
+        self.on_target_only = on_target_only
         self._files: dict[str, SharedObject | None] = {}
         self._folders: dict[str, str | None] = {}
         self._search_lists: dict[str, tuple[str, ...]] = {}
 
     def file(self, path: str) -> SharedObject | None:
+        """None unless it is a readable ELF file. Each is read once."""
         if path not in self._files:
             folder, name = os.path.split(path)
             resolved = self._folder(folder)
@@ -108,37 +115,37 @@ class Disk:
 class Process:
     """The objects that one process has loaded, and every name that they asked for."""
 
-    def __init__(self, disk: Disk, program: SharedObject | None = None) -> None:
+    def __init__(self, disk: LibraryFiles, program: SharedObject | None = None) -> None:
         self.disk = disk
-        self.loaded: dict[Identity, Loaded] = {}
+        self.loaded: dict[Identity, LoadedObject] = {}
         self.lookups: list[Lookup] = []
         #: Where the program itself looks for a name once the loader has failed.
-        self.last_resort: dict[str, str] = {}
-        self._by_name: dict[str, Loaded] = {}
-        self._program = Loaded(program, BY_PATH) if program else None
+        self.fallback_paths: dict[str, str] = {}
+        self._by_name: dict[str, LoadedObject] = {}
+        self._program = LoadedObject(program, BY_PATH) if program else None
         for name in re.findall(r"[^\s:]+", disk.loader_path.environ.get("LD_PRELOAD", "")):
             if found := next(self.search(name, None), None):
                 self.load(found.file, "LD_PRELOAD")
         if self._program:
             self._link(self._program)
 
-    def load(self, file: SharedObject, step: str = BY_PATH) -> Loaded:
+    def load(self, file: SharedObject, step: str = BY_PATH) -> LoadedObject:
         """`dlopen` with a path. This brings in the file even if another of the same soname is loaded."""
-        return self.loaded.get(file.identity) or self._link(Loaded(file, step))
+        return self.loaded.get(file.identity) or self._link(LoadedObject(file, step))
 
-    def open(self, name: str, by: Loaded) -> Loaded | None:
+    def open(self, name: str, by: LoadedObject) -> LoadedObject | None:
         """`dlopen` with a bare name."""
         found = self._look_up(name, by, opened=True)
         return found if not found or found.file.identity in self.loaded else self._link(found)
 
-    def search(self, name: str, by: Loaded | None) -> Iterator[Loaded]:
+    def search(self, name: str, by: LoadedObject | None) -> Iterator[LoadedObject]:
         """Every file that a search passes, the winner first. Like the loader, it skips files for another CPU."""
         for path, step in self._places(name, by):
             file = self.disk.file(path)
             if file and (by is None or file.elf.machine == by.file.elf.machine):
-                yield Loaded(file, step, by)
+                yield LoadedObject(file, step, by)
 
-    def _places(self, name: str, by: Loaded | None) -> Iterator[tuple[str, str]]:
+    def _places(self, name: str, by: LoadedObject | None) -> Iterator[tuple[str, str]]:
         if "/" in name:
             yield _ORIGIN.sub(lambda _: os.path.dirname(by.file.path) if by else "", name), BY_PATH
             return
@@ -151,10 +158,10 @@ class Process:
             yield from ((f"{folder}/{name}", "RUNPATH") for folder in self.disk.folders_of(by.file))
         yield from ((str(path), "ld.so.cache") for path in system.cache.get(name, ()))
         yield from ((f"{folder}/{name}", "the default folders") for folder in system.default_folders)
-        if name in self.last_resort:
-            yield self.last_resort[name], BY_PATH
+        if name in self.fallback_paths:
+            yield self.fallback_paths[name], BY_PATH
 
-    def _inherited_rpath(self, by: Loaded | None) -> Iterator[str]:
+    def _inherited_rpath(self, by: LoadedObject | None) -> Iterator[str]:
         """An RPATH, unlike a RUNPATH, also serves everything that is loaded on its object's behalf."""
         chain = []
         while by:
@@ -164,8 +171,8 @@ class Process:
             if not holder.file.elf.runpath:
                 yield from self.disk.folders_of(holder.file)
 
-    def _look_up(self, name: str, by: Loaded, *, opened: bool = False) -> Loaded | None:
-        if name in self.disk.elsewhere:
+    def _look_up(self, name: str, by: LoadedObject, *, opened: bool = False) -> LoadedObject | None:
+        if name in self.disk.on_target_only:
             return None
         found = self._by_name.get(name) or next(self.search(name, by), None)
         if found:
@@ -173,7 +180,7 @@ class Process:
         self.lookups.append(Lookup(name, by, found, opened))
         return found
 
-    def _link(self, first: Loaded) -> Loaded:
+    def _link(self, first: LoadedObject) -> LoadedObject:
         """Breadth first, so that an object's own needs are settled before those of its dependencies."""
         waiting = deque([self._add(first)])
         while waiting:
@@ -184,7 +191,7 @@ class Process:
                     waiting.append(self._add(found))
         return first
 
-    def _add(self, new: Loaded) -> Loaded:
+    def _add(self, new: LoadedObject) -> LoadedObject:
         self.loaded[new.file.identity] = new
         if new.file.elf.soname:
             self._by_name.setdefault(new.file.elf.soname, new)
