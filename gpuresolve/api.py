@@ -23,6 +23,7 @@ from gpuresolve.commands.deploy import Installation
 from gpuresolve.commands.doctor import doctor as _doctor
 from gpuresolve.commands.doctor import repair as _repair
 from gpuresolve.commands.explain import explain as _explain
+from gpuresolve.commands.export.uv_tables import resolve_for_uv
 from gpuresolve.commands.index.updating import IndexUpdate
 from gpuresolve.commands.index.updating import update_index as _update_index
 from gpuresolve.commands.install import install as _install
@@ -34,7 +35,6 @@ from gpuresolve.commands.project.locking import ProjectLock, lock_project
 from gpuresolve.commands.repair.proposal import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.resolve import resolve as _resolve
-from gpuresolve.commands.resolve import resolve_for_uv
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.sessions import new_session
 from gpuresolve.commands.sync import Synchronization
@@ -155,7 +155,7 @@ def resolve(
 ) -> Plan:
     """Resolve the requirements into a plan, and write it to `lock` if that is given."""
     with _running(settings, reporter) as session:
-        return _resolve(_inputs(wanted), session, lock=_path(lock))
+        return _resolve(_inputs(wanted), session, lock=_path(lock))[0]
 
 
 def uv_tables(wanted: Wanted, *, settings: Settings | None = None, reporter: Reporter | None = None) -> str:
@@ -199,7 +199,7 @@ def lock(
 ) -> ProjectLock:
     """Lock the project in the current folder. With `check`, write nothing and raise `Refusal` if the lock is stale."""
     with _running(settings, reporter) as session:
-        return lock_project(_inputs(wanted), session, check=check, add_targets=tuple(add_targets), fresh=fresh)
+        return lock_project(_inputs(wanted), session, check=check, add_targets=_names(add_targets), fresh=fresh)
 
 
 def sync(
@@ -218,8 +218,8 @@ def sync(
     with _running(settings, reporter) as session:
         return _sync(
             session,
-            extras=tuple(extras),
-            groups=tuple(groups),
+            extras=_names(extras),
+            groups=_names(groups),
             all_extras=all_extras,
             all_groups=all_groups,
             default_groups=default_groups,
@@ -237,7 +237,7 @@ def uninstall(
 ) -> Uninstallation:
     """Remove packages and what only they needed. Without `force`, refuse to break another package."""
     with _running(settings, reporter) as session:
-        return _uninstall(_inputs(names).requirements, session, force=force)
+        return _uninstall(_names(names), session, force=force)
 
 
 def list_packages(*, settings: Settings | None = None, reporter: Reporter | None = None) -> Listing:
@@ -286,7 +286,7 @@ def container(
             format=format,
             with_python=with_python,
             user=user,
-            system_packages=system_packages,
+            system_packages=None if system_packages is None else _names(system_packages),
             cache_mounts=cache_mounts,
             pin_base=pin_base,
             registry=registry,
@@ -312,7 +312,8 @@ def doctor(
         raise BadInput("run is for an environment; extras, groups and environments are for a lock")
     with _running(settings, reporter) as session:
         if lock:
-            return examine_lock(Path(lock), session, extras=extras, groups=groups, environments=environments)
+            parts = {"extras": _names(extras), "groups": _names(groups), "environments": _names(environments)}
+            return examine_lock(Path(lock), session, **parts)
         return _doctor(session, run=run, verify=verify)
 
 
@@ -403,7 +404,12 @@ def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractCo
 
 
 def _inputs(wanted: Wanted) -> Inputs:
-    return wanted if isinstance(wanted, Inputs) else Inputs((wanted,) if isinstance(wanted, str) else tuple(wanted))
+    return wanted if isinstance(wanted, Inputs) else Inputs(_names(wanted))
+
+
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """One string is one name, and not a sequence of letters."""
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _paths(paths: Iterable[str | Path]) -> list[Path]:

@@ -8,7 +8,6 @@ import click
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
 from gpuresolve.cli.plans import changes_json, print_changes, print_plan
-from gpuresolve.commands.resolve import resolve_and_compare, resolve_for_uv
 
 
 @click.command("resolve")
@@ -25,11 +24,15 @@ def command(output: Path | None, form: str | None, as_json: bool, **flags: Any) 
     if form and output:
         raise click.UsageError("--format uv prints entries for you to add to pyproject.toml, so it takes no -o")
     if form:
+        from gpuresolve.commands.export.uv_tables import resolve_for_uv
+
         (plan, tables), changes = resolve_for_uv(inputs, session), None
         for line in () if as_json else tables.splitlines():
             say(line)
     else:
-        plan, changes = resolve_and_compare(inputs, session, lock=output)
+        from gpuresolve.commands.resolve import resolve
+
+        plan, changes = resolve(inputs, session, lock=output)
     print_plan(plan, session, table=not (as_json or form))
     if as_json:
         print_json(plan.to_json() | ({"uv": tables} if form else changes_json(changes) if output else {}))

@@ -1,19 +1,18 @@
 """Other tools' locks. They may serve many platforms, and say nothing about GPUs."""
 
 from collections.abc import Container, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.pylock import PylockSelectError
 from packaging.version import Version
 
 from gpuresolve.build.permission import check_plan_builds
-from gpuresolve.compat.gpu_use import gpu_is_optional, loads_without_gpu
+from gpuresolve.compat.gpu_use import loads_without_gpu
 from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
+from gpuresolve.lock.facts import facts_of
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python, with_python_of
 from gpuresolve.lock.relocate import relocate
@@ -21,14 +20,12 @@ from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
 from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.plan import Package, Plan
-from gpuresolve.model.platform import marker_environment, narrowest, wheel_tags
+from gpuresolve.model.platform import narrowest
 from gpuresolve.model.pythons import with_nearest_pythons
 from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.rules.loader import Rules
-from gpuresolve.util.errors import BadInput, Cause, Refusal
-
-_FETCHERS = 16
+from gpuresolve.util.errors import Cause, Refusal
 
 
 def read_foreign(
@@ -45,11 +42,11 @@ def read_foreign(
     errors = []
     for candidates in _with_each_python(targets) if is_open else [targets]:
         try:
-            packages = _select(lock, narrowest(candidates), extras, groups)
+            selected = lock.select(narrowest(candidates), extras, groups)
         except PylockSelectError as error:
             errors.append(Cause("wrong-platform", f"{error}."))
         else:
-            plan = Plan(candidates, None, packages)
+            plan = Plan(candidates, None, tuple(lock.package(entry, source) for entry, source in selected))
             check_plan_builds(plan, session.settings)
             return _validated(relocate(plan, session, installed), lock, session)
     raise Refusal(f"{lock.path} does not support {narrowest(targets).without_gpus()}", errors[:1])
@@ -58,9 +55,9 @@ def read_foreign(
 def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
     """Add the GPU facts that another tool's lock lacks, and refuse the plan unless they show that it runs."""
     settings, rules = session.settings, session.rules
-    packages = _with_facts(plan, session)
+    packages = list(_with_facts(plan, session))
     roles = {package.name: known[1].role for package in packages if (known := library_in(package, rules))}
-    # Frameworks lead a refusal and decide the runtime: a CPU torch is minor even with a GPU library beside it.
+    # Frameworks lead a refusal and decide the runtime: a CPU torch makes a CPU plan, even beside a GPU library.
     ordered = sorted(
         packages,
         key=lambda package: (
@@ -76,41 +73,31 @@ def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
     validation = validate(plan, targets, rules)
     if validation.mismatch:
         raise validation.refusal(f"{lock.path} does not run on {validation.mismatch[1]}")
-    if clashes := list(_clashes(plan, rules)):
-        raise Refusal(f"{lock.path} holds GPU builds that do not work together", clashes)
+    if causes := list(clashes(plan, rules)):
+        raise Refusal(f"{lock.path} holds GPU builds that do not work together", causes)
     plan = replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(validation.warnings)))
     return reporting_unchecked(plan, settings)
 
 
-def _with_facts(plan: Plan, session: Session) -> tuple[Package, ...]:
-    inspector, platform = session.inspector(), plan.targets[0].platform
+def _with_facts(plan: Plan, session: Session) -> Iterator[Package]:
+    """A package that also works without a GPU loses its build facts where the targets lack its vendor's GPUs."""
+    facts = facts_of(plan.packages, plan.targets[0].platform, session.inspector(), session)
     kinds = () if session.settings.cpu else kinds_in(plan.targets)
-
-    def with_facts(package: Package) -> Package:
-        version = Version(package.version)
-        inspection = inspector.of_file(package.name, version, package.file, platform)
-        facts, label = inspection.facts, Runtime.from_label(version.local)
+    for package in facts.packages:
+        label = Runtime.from_label(Version(package.version).local)
         labelled = Build(label, origin="inferred") if label else None
-        build = facts.build if facts and facts.build.runtime else labelled
+        build = package.build if package.build and package.build.runtime else labelled
+        runtime, linkage = build.runtime if build else None, facts.linkages.get(package.name)
         _, library = library_in(package, session.rules) or (None, None)
-        traits = package.name, facts.linkage if facts else None, library
-        is_optional, runtime = gpu_is_optional(*traits), build.runtime if build else None
-        if runtime and runtime.kind not in kinds and (is_optional or loads_without_gpu(*traits)):
-            build, runtime, is_optional = None, None, True
-        return replace(
-            package,
-            build=build,
-            variant=runtime.label if runtime else None,
-            basis=inspection.basis,
-            unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
-            gpu_is_optional=is_optional,
-        )
-
-    with ThreadPoolExecutor(_FETCHERS) as pool:
-        return tuple(pool.map(with_facts, plan.packages))
+        needs_no_gpu = package.gpu_is_optional or loads_without_gpu(package.name, linkage, library)
+        if runtime and runtime.kind not in kinds and needs_no_gpu:
+            yield replace(package, build=None, variant=None, gpu_is_optional=True)
+        else:
+            yield replace(package, build=build, variant=runtime.label if runtime else None)
 
 
-def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
+def clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
+    """The pairs of packages that overwrite each other, or that are built for different runtimes or frameworks."""
     runtimes = {package.name: package.build.runtime for package in plan.packages if package.build}
     versions = {package.name: Version(package.version) for package in plan.packages}
     first_of: dict[str, str] = {}
@@ -130,19 +117,6 @@ def _clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
         if pairing and framework and not framework.is_prerelease and framework not in pairing.specifier:
             message = f"{name} {package.version} is built against {pairing}, and the lock has {framework}."
             yield Cause("mixed-builds", message, name)
-
-
-def _select(lock: Lock, target: Target, extras: Sequence[str], groups: Sequence[str]) -> tuple[Package, ...]:
-    selected = lock.standard.select(
-        environment=marker_environment(target),  # type: ignore[arg-type]
-        tags=wheel_tags(target),
-        extras=extras,
-        dependency_groups=groups,
-    )
-    try:
-        return tuple(lock.package(entry, source) for entry, source in selected)
-    except (UndefinedComparison, UndefinedEnvironmentName) as error:
-        raise BadInput(f"{lock.path} has a marker that cannot be evaluated: {error}") from error
 
 
 def _with_each_python(targets: tuple[Target, ...]) -> Iterator[tuple[Target, ...]]:

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging import pylock
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -27,6 +28,8 @@ from gpuresolve.lock.tables import (
     url_of,
 )
 from gpuresolve.model.plan import Artifact, DirectSource, Package, Plan
+from gpuresolve.model.platform import marker_environment, wheel_tags
+from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.tags import parse_target
 from gpuresolve.util.dataclass import dataclass
@@ -139,6 +142,17 @@ class Lock:
             targets, header.runtime, packages, header.requirements, allowed=header.allowed, partial=header.partial
         )
         return with_side_tables(plan, self.standard.tool or {}, self.path)
+
+    def select(
+        self, target: Target, extras: Sequence[str], groups: Sequence[str] | None
+    ) -> list[tuple[pylock.Package, Source]]:
+        """What the standard installs on a target. Raises `PylockSelectError` if the lock does not support it."""
+        markers: Any = marker_environment(target)
+        tags = wheel_tags(target)
+        try:
+            return list(self.standard.select(environment=markers, tags=tags, extras=extras, dependency_groups=groups))
+        except (UndefinedComparison, UndefinedEnvironmentName) as error:
+            raise BadInput(f"{self.path} has a marker that cannot be evaluated: {error}") from error
 
     def package(self, entry: pylock.Package, source: Source) -> Package:
         table = self._package_table(entry)

@@ -237,3 +237,9 @@ def test_each_gpu_flag_is_a_node_with_a_driver_of_its_own(prefetch, index):
     prefetch("torch", "--gpu", "K80", "--gpu", "sm_120")
     wheels = {name.split("-")[1] for name in files() if name.startswith("wheels/torch")}
     assert wheels == {"2.0.1", "2.10.0"}
+
+
+def test_the_runtime_flag_chooses_among_environments_that_run(prefetch, cli, node):
+    prefetch("torch", *on(PASCAL, BLACKWELL))
+    node("driver+580-sm+90")
+    assert (chosen(cli, "--cuda", "12.6"), chosen(cli, "--cuda", "12.8")) == ("2.7.1", "2.10.0")

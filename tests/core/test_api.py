@@ -38,6 +38,17 @@ def test_refusal_carries_reasons_and_ways_out(volta):
     assert raised.value.ways_out[0].summary == "use torch 2.10.0"
 
 
+def test_one_string_is_one_name(volta, index):
+    index.add("small", "1.0")
+    Path("pyproject.toml").write_text(
+        '[project]\nname = "demo"\nversion = "1"\noptional-dependencies.plots = ["small"]'
+    )
+    assert len(api.lock(add_targets="driver+580-sm+90", settings=volta).plans[0].targets) == 2
+    synced = api.sync(extras="plots", settings=api.Settings.load(gpu="V100", driver="580", dry_run=True))
+    assert [package.name for package in synced.installation.plan.packages] == ["small"]
+    assert api.doctor(lock="pylock.toml", extras="plots", settings=volta).ok
+
+
 def test_explain(volta):
     assert "no code for sm+70" in api.explain("torch", settings=volta).rejected[0].message
 

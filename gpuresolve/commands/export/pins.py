@@ -1,16 +1,18 @@
 """A requirements file of pins, which pip and uv also take as constraints."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpuresolve.commands import planning
 from gpuresolve.commands.export.origins import direct_url, installable, local_warnings, one_word, own_indexes
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Package, Plan
-from gpuresolve.model.request import Inputs
+from gpuresolve.model.request import Inputs, Request
 from gpuresolve.resolver.pypi.files import wheel_name
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text, write_atomically
@@ -18,10 +20,19 @@ from gpuresolve.util.redaction import redact
 from gpuresolve.util.urls import local_path
 
 
-def write_pins(plan: Plan, path: Path, session: Session) -> None:
+def resolve_to_pins(request: Request, session: Session, path: Path) -> Plan:
+    """As with a lock, the versions that the file already has are kept where they still fit."""
+    earlier = _earlier_pins(path, request.inputs)
+    plan = planning.solve(request if session.settings.upgrade else replace(request, preferred=earlier), session)
+    if not session.settings.dry_run:
+        _write_pins(plan, path, session)
+    return replace(plan, warnings=(*plan.warnings, *_pin_warnings(plan)))
+
+
+def _write_pins(plan: Plan, path: Path, session: Session) -> None:
     packages, indexes = installable(plan), own_indexes(plan, session)
     lines = ["# Written by gpuresolve resolve, for:", *(f"#   {target}" for target in plan.targets)]
-    lines += [f"# {' '.join(warning.split())}" for warning in pin_warnings(plan)]
+    lines += [f"# {' '.join(warning.split())}" for warning in _pin_warnings(plan)]
     lines += _index_options(packages, indexes, session)
     # The whole of a vendor's index would shadow other packages in uv, so only the package's own page is named.
     labelled = [package.name for package in packages if package.name in indexes and "+" in package.version]
@@ -32,14 +43,14 @@ def write_pins(plan: Plan, path: Path, session: Session) -> None:
     write_atomically(path, "\n".join(lines) + "\n")
 
 
-def pin_warnings(plan: Plan) -> list[str]:
+def _pin_warnings(plan: Plan) -> list[str]:
     advice = "install the pins with --no-deps if the installer finds that they conflict"
     return local_warnings(plan) + (
         [f"overrides chose {', '.join(plan.overridden)}; {advice}"] if plan.overridden else []
     )
 
 
-def earlier_pins(path: Path, inputs: Inputs) -> dict[str, Version]:
+def _earlier_pins(path: Path, inputs: Inputs) -> dict[str, Version]:
     """The versions in a file that is about to be replaced. One that holds more than pins is somebody's input."""
     if not path.is_file():
         return {}

@@ -2,20 +2,33 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from gpuresolve.commands.export.origins import installable, own_indexes
+from gpuresolve.commands import planning
+from gpuresolve.commands.export.origins import installable, local_warnings, own_indexes
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.request import Inputs
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.vendor_indexes import VENDORS
+from gpuresolve.util.errors import BadInput
 
 
-def uv_tables(plan: Plan, session: Session) -> str:
+def resolve_for_uv(inputs: Inputs, session: Session) -> tuple[Plan, str]:
+    """Make a plan, and the `[tool.uv]` entries that make uv choose its builds."""
+    request, session = planning.make_request(inputs, session, command="resolve --format uv", for_lock=True)
+    if session.settings.backend == "conda":
+        raise BadInput("uv cannot install conda packages; leave out --format uv, or use --backend pip")
+    plan = planning.solve(request, session)
+    return replace(plan, warnings=(*plan.warnings, *local_warnings(plan))), _uv_tables(plan, session)
+
+
+def _uv_tables(plan: Plan, session: Session) -> str:
     """Each entry has a marker for the targets' platform, so that uv goes on choosing for the others."""
     values, indexes = marker_environment(plan.targets[0]), own_indexes(plan, session)
     marker = " and ".join(f"{name} == '{values[name]}'" for name in ("sys_platform", "platform_machine"))

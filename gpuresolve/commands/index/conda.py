@@ -28,23 +28,23 @@ Release = list[RepoDataRecord]
 def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], session: Session) -> list[Path]:
     """Add what is missing for these packages or libraries, by default all listed ones. Returns the files written."""
     rules = session.rules[CONDA]
-    holders = [held for name in names or rules for held in (rules[name].code_in if name in rules else (name,))]
+    packages = [held for name in names or rules for held in (rules[name].code_in if name in rules else (name,))]
     channels = choose_channels((), session.settings, session.rules, session.conda_config())
     written = []
     for platform in platforms:
         catalog = session.conda_catalog(channels, subdir_of(platform))
-        catalog.load(holders, recursive=False)
+        catalog.load(packages, recursive=False)
         if unknown := [name for name in names if name not in rules and not catalog.records(name)]:
             raise BadInput(f"{catalog.title} has no package {unknown[0]} for {catalog.subdir}")
-        for name in holders:
-            survey = _Survey(name, platform, record_file(folder, name, "conda"), session)
-            for series in survey.series(catalog.records(name)):
-                survey.cover(series)
-            written += [survey.file] if survey.changed else []
+        for name in packages:
+            package = _PackageRecords(name, platform, record_file(folder, name, "conda"), session)
+            for series in package.series(catalog.records(name)):
+                package.cover(series)
+            written += [package.file] if package.changed else []
     return list(dict.fromkeys(written))
 
 
-class _Survey:
+class _PackageRecords:
     """The index records of one package on one platform."""
 
     def __init__(self, name: str, platform: str, file: Path, session: Session) -> None:

@@ -13,8 +13,8 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.commands.index.bisect import BuildSurvey
-from gpuresolve.commands.index.bisect_facts import FactsSurvey
+from gpuresolve.commands.index.bisect import RuleBisection
+from gpuresolve.commands.index.bisect_facts import ScanBisection
 from gpuresolve.commands.index.releases import Release, releases_by_platform
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
@@ -31,7 +31,7 @@ from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import did_you_mean
 
-# Inflating releases the interpreter's lock, and a third thread keeps two cores busy while one waits for a server.
+# Inflating releases the GIL, and a third thread keeps two cores busy while one waits for a server.
 _THREADS = 3
 
 
@@ -103,17 +103,17 @@ def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: I
     for platform in sorted(available, reverse=True):
         releases = _in_scope(available[platform], subject, platforms)
         earlier = [record for record in records if record.platform == platform]
-        survey = FactsSurvey(name, releases, session)
+        scanning = ScanBisection(name, releases, session)
         if subject.is_judged_by_rule:
-            builds = BuildSurvey(name, releases, shipped_with, session)
-            survey.record_exports(folder)
-            fresh = survey.with_linkage([record for record in builds.run(earlier) if record.build.runtime], earlier)
+            builds = RuleBisection(name, releases, shipped_with, session)
+            scanning.record_exports(folder)
+            fresh = scanning.with_linkage([record for record in builds.run(earlier) if record.build.runtime], earlier)
             scans, failures = scans + builds.scans, failures + builds.failures
         else:
-            fresh = survey.run(earlier)
-            scans += survey.scans
+            fresh = scanning.run(earlier)
+            scans += scanning.scans
         records = _updated(records, fresh)
-        bytes_read, failures = bytes_read + survey.bytes_read, list(dict.fromkeys(failures + survey.failures))
+        bytes_read, failures = bytes_read + scanning.bytes_read, list(dict.fromkeys(failures + scanning.failures))
         if records:
             write_records(file, records + stated)
     measured = {(record.version, record.platform) for record in records}

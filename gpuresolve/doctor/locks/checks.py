@@ -11,10 +11,10 @@ from gpuresolve.compat.gpu_use import has_gpu_name, needs_torch
 from gpuresolve.compat.incompatibilities import Incompatibility, MissingTorchSymbols
 from gpuresolve.compat.policy import Policy
 from gpuresolve.doctor.findings import Finding, error_if
-from gpuresolve.doctor.locks.facts import Facts
 from gpuresolve.doctor.locks.selection import Selection
 from gpuresolve.fetch.session import Session
-from gpuresolve.lock.foreign import _clashes as clashes
+from gpuresolve.lock.facts import Facts
+from gpuresolve.lock.foreign import clashes
 from gpuresolve.lock.replay import with_allowed
 from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.build import CPU, Runtime

@@ -8,10 +8,10 @@ from typing import Protocol
 
 from gpuresolve.doctor.findings import Diagnosis, Finding
 from gpuresolve.doctor.locks.checks import Checks
-from gpuresolve.doctor.locks.facts import facts_of
 from gpuresolve.doctor.locks.selection import Choices, Selection
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.lock.facts import Facts, facts_of
 from gpuresolve.lock.node import names_python
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.pip_config import pip_settings
@@ -42,16 +42,19 @@ def examine_lock(
     if not (settings.cpu or names_a_target(settings) or targets[0].kinds):
         session.reporter.warn("this machine has no GPU, so none was checked; name one with --target or --gpu")
     inspector = session.inspector()
+
+    def facts_for(selection: Selection) -> Facts:
+        if selection.plan:
+            return Facts(selection.packages, {})
+        return facts_of(selection.packages, selection.target.platform, inspector, session)
+
     findings: list[Finding] = []
     checked: list[str] = []
     with session.reporter.working(f"checking {path}"):
         for target in targets:
             with _well_formed(path):
                 selections = list(reader.select(target, choices))
-            checks = [
-                (selection, Checks(selection, facts_of(selection, inspector, session), session, fix_options))
-                for selection in selections
-            ]
+            checks = [(part, Checks(part, facts_for(part), session, fix_options)) for part in selections]
             for selection, found in _applicable(checks, target, choices, session):
                 checked.append(str(selection.target))
                 where = [f"environment {selection.environment}"] * bool(selection.environment)

@@ -1,16 +1,15 @@
 """Selects from a pylock.toml, whether gpuresolve or another tool wrote it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from packaging import pylock
 
 from gpuresolve.doctor.locks.selection import Choices, Selection, with_pythons
 from gpuresolve.lock.load import Lock, Source
+from gpuresolve.lock.node import with_python_of
 from gpuresolve.lock.tables import url_of
-from gpuresolve.model.plan import Artifact, Package, Plan
-from gpuresolve.model.platform import marker_environment, wheel_tags
+from gpuresolve.model.plan import Artifact, Package
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import file_name
 from gpuresolve.rules.loader import Rules
@@ -28,7 +27,7 @@ class Pylock:
         environments = self._lock.environments(choices.extras, (*self._lock.default_groups, *choices.groups))
         plans = [environment.plan(self._rules) for environment in environments]
         suitable = [
-            Selection(_with_python_of(plan, target), plan.packages, plan=plan)
+            Selection(with_python_of(plan.targets[0], target), plan.packages, plan=plan)
             for plan in plans
             if plan.targets[0].platform == target.platform
             and (not choices.names_python or plan.targets[0].python_minor == target.python_minor)
@@ -49,12 +48,7 @@ class Pylock:
         yield Selection(target, unsupported=errors[0][0].lower() + errors[0][1:])
 
     def _packages(self, target: Target, extras: tuple[str, ...], groups: tuple[str, ...]) -> tuple[Package, ...]:
-        selected = self._lock.standard.select(
-            environment=marker_environment(target),  # type: ignore[arg-type]
-            tags=wheel_tags(target),
-            extras=extras,
-            dependency_groups=groups or None,
-        )
+        selected = self._lock.select(target, extras, groups or None)
         return tuple(Package(entry.name, str(entry.version or "0"), file=self._wheel(file)) for entry, file in selected)
 
     def _unselected(self, target: Target, packages: tuple[Package, ...]) -> Iterator[tuple[str, frozenset[str]]]:
@@ -74,7 +68,3 @@ class Pylock:
         url = url_of(source.url, source.path, self._lock.path.parent.resolve())
         filename = source.filename if isinstance(source, pylock.PackageWheel) else file_name(url)
         return Artifact(filename, url, source.hashes.get("sha256"), source.size) if filename.endswith(".whl") else None
-
-
-def _with_python_of(plan: Plan, target: Target) -> Target:
-    return replace(target, python=plan.targets[0].python, free_threaded=plan.targets[0].free_threaded)

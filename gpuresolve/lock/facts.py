@@ -8,7 +8,6 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from gpuresolve.compat.gpu_use import gpu_is_optional
-from gpuresolve.doctor.locks.selection import Selection
 from gpuresolve.fetch.inspection import Inspection, Inspector
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.linkage import Linkage
@@ -24,11 +23,8 @@ class Facts(NamedTuple):
     linkages: dict[str, Linkage]
 
 
-def facts_of(selection: Selection, inspector: Inspector, session: Session) -> Facts:
-    if selection.plan:
-        return Facts(selection.packages, {})
-    platform = selection.target.platform
-    wheels = [package for package in selection.packages if package.record is None]
+def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector, session: Session) -> Facts:
+    wheels = [package for package in locked if package.record is None]
 
     def inspect(package: Package) -> Inspection:
         return inspector.of_file(package.name, Version(package.version), package.file, platform, package.dependencies)
@@ -39,7 +35,7 @@ def facts_of(selection: Selection, inspector: Inspector, session: Session) -> Fa
             session.reporter.activity(f"reading {wheel.name} {wheel.version}")
             inspections[wheel.name] = next(results)
     torch = inspections["torch"].facts if "torch" in inspections else None
-    packages = _with_conda_builds([package for package in selection.packages if package.record], platform, session)
+    packages = _with_conda_builds([package for package in locked if package.record], platform, session)
     linkages = {}
     for wheel in wheels:
         inspection = inspections[wheel.name]
