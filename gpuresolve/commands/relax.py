@@ -10,7 +10,6 @@ from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
 from gpuresolve.host.interpreter import is_version
 from gpuresolve.model.build import CPU
-from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request
@@ -20,7 +19,7 @@ from gpuresolve.resolver import driver
 from gpuresolve.resolver.pypi.entry import PypiBackend
 from gpuresolve.resolver.pypi.relax import Relaxed, relax
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.resolver.relaxing import describe, nearest_first
+from gpuresolve.resolver.relaxing import describe, nearest_first, python_change
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import Refusal
 from gpuresolve.util.reporter import Reporter
@@ -86,5 +85,5 @@ def _with_other_pythons(request: Request, session: Session) -> Iterator[Relaxed]
         with suppress(Refusal):
             relaxed = relax(replace(parsed.added_to(request), targets=targets), session, builder)
             reason = f"no releases of these packages run on the target with Python {before}"
-            change = PinChange("python", f"python=={before}", f"python=={python}", reason, "target")
+            change = python_change(before, python, reason)
             yield relaxed._replace(changes=(*relaxed.changes, change), notes=(*describe([change]), *relaxed.notes))

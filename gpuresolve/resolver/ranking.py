@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from gpuresolve.compat.fit import incompatibilities_of, is_native
 from gpuresolve.model.build import Build, Runtime
@@ -59,10 +59,14 @@ class Score:
         return parts(self) > parts(best)
 
 
+class Comparable(Protocol):
+    def beats(self, best: Any) -> bool: ...
+
+
 def ranked(
     forks: Iterable[ForkT],
     solve: Callable[[ForkT], SolutionT | None],
-    score: Callable[[SolutionT], Score],
+    score: Callable[[SolutionT], Comparable],
     may_beat: Callable[[ForkT, SolutionT], bool],
 ) -> Iterator[SolutionT]:
     """The solutions of the forks, one fork for each runtime, best first. The earlier fork wins a tie.

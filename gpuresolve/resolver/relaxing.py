@@ -1,8 +1,14 @@
-"""What `--relax` means on both back ends: how far a release is from a pin, and how the changes are worded."""
+"""What `--relax` means on both back ends: how far a release is from a pin, which change is least, and its wording.
 
+A back end supplies its pins as `Pin` values, a solve that takes the releases nearest to them, and the text of a
+requirement that admits the release which was chosen. `ranking.ranked` then finds the runtime with the least `Cost`.
+"""
+
+import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -17,10 +23,37 @@ _GRACE = timedelta(days=30)
 ALWAYS_NEWEST = frozenset({"certifi", "pytz", "tzdata"})
 
 
-def distance(versions: Sequence[Version], origin: Version, version: Version) -> int:
-    """How many releases lie between the two. `versions` are sorted, and need not hold `origin`."""
-    start = bisect_left(versions, origin)
-    return _steps(start, bisect_left(versions, version), origin not in versions[start : start + 1])
+class Pin(NamedTuple):
+    """What a requirement or a conda spec asks for among a package's releases."""
+
+    #: Its version clauses, such as `>=1.2,<2`.
+    clauses: str
+    releases: Collection[Version]
+    admitted: Collection[Version]
+
+    @property
+    def origin(self) -> Version:
+        """What distances are counted from: the newest release that the pin admits, or else its own bound."""
+        bounds = map(Version, re.findall(r"(?<![\w.+])\d+(?:\.\d+)*", self.clauses))
+        return max(self.admitted or bounds, default=Version("0"))
+
+    def distance(self, version: Version) -> int:
+        """How many releases lie between the origin and the version."""
+        ordered, origin = sorted(self.releases), self.origin
+        return _steps(bisect_left(ordered, origin), bisect_left(ordered, version), origin not in self.releases)
+
+
+class Cost(NamedTuple):
+    """How large a change is. The first part that differs decides."""
+
+    #: How many packages lose their GPU code.
+    on_cpu: int
+    moved: int
+    #: How many releases the pins move by, all together.
+    steps: int
+
+    def beats(self, best: "Cost") -> bool:
+        return self < best
 
 
 def nearest_first(versions: Iterable[Version], origin: Version) -> list[Version]:
@@ -54,6 +87,11 @@ def era_of(pinned: Iterable[datetime], python: Version) -> datetime | None:
 
 def era_note(era: datetime) -> str:
     return f"unpinned packages are kept near {era:%Y-%m-%d}, the time of the pins; a lock (-o pylock.toml) records them"
+
+
+def python_change(before: object, after: object, reason: str) -> PinChange:
+    """For a Python that came from a flag, a tag or the host, and so is in no file."""
+    return PinChange("python", f"python=={before}" if before else "python", f"python=={after}", reason, "target")
 
 
 def describe(changes: Iterable[PinChange]) -> list[str]:

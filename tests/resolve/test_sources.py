@@ -105,6 +105,22 @@ def test_default_index_is_trusted_for_a_while_but_not_for_a_refusal(index, cli, 
     assert versions(cli("resolve", "a", "--upgrade", "--json")) == {"a": "3"}
 
 
+def test_a_refusal_asks_again_only_for_the_pages_of_its_conflict(index, cli, monkeypatch):
+    monkeypatch.delenv("GPURESOLVE_INDEX_URL")
+    monkeypatch.setattr(pages, "default_index", lambda: index.url)
+    index.add("app", "1", requires=["core>=2"])
+    index.add("core", "1")
+    index.add("bystander", "1")
+    cli("resolve", "bystander", "app")
+    fetched, fetch = [], pages.Pages._fetch
+    monkeypatch.setattr(pages.Pages, "_fetch", lambda *arguments: fetched.append(arguments[2]) or fetch(*arguments))
+
+    assert cli("resolve", "bystander", "app", "--json").json["ways_out"][0]["summary"] == "leave app out"
+    assert sorted(fetched) == ["app", "core"]
+    index.add("app", "2")
+    assert versions(cli("resolve", "bystander", "app", "--json")) == {"app": "2", "bystander": "1"}
+
+
 def test_warm_resolve_imports_no_http_library(index, cli):
     index.add("a", "1")
     cli("resolve", "a")

@@ -4,6 +4,9 @@ import json
 import os
 import re
 import time
+from collections.abc import Callable, Container
+from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -39,8 +42,8 @@ class Pages:
         self.network, self._refresh = network, refresh
         self.memo = Memo(cache_dir / "pages")
         self._once = Once()
-        #: Whether any answer came from the cache without the server being asked.
-        self.trusted_cache = False
+        #: By project and cache key: the pages that came from the cache unasked, each with a way to fetch it again.
+        self._unconfirmed: dict[tuple[str, str], tuple[Listing, Callable[[], Listing]]] = {}
 
     def project(self, index: str | None, name: str, *, vendor: bool = False, forbids_missing: bool = False) -> Listing:
         """A project's files on `index`, or on the default one. An index that `forbids_missing` answers 403 for 404."""
@@ -50,15 +53,28 @@ class Pages:
         key = f"3 {without_credentials(index or 'default').rstrip('/')} {name}"
         lines = self.memo.get_lines(key)
         cached = _Page._make([*json.loads(bytes(lines[0])), Listing.decoded(lines[1:])]) if lines else None
-        offline = self.network.offline
-        if cached and (offline or (not self._refresh and time.time() < cached.expires)):
-            self.trusted_cache = self.trusted_cache or not offline
-        elif offline:
-            raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
+
+        def fetch() -> Listing:
+            page = self._fetch(index, name, cached, vendor, forbids_missing)
+            self.memo.put_lines(key, [json.dumps([page.expires, page.validators]), *page.files.encoded()])
+            return page.files
+
+        if self.network.offline:
+            if not cached:
+                raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
+        elif not cached or self._refresh or time.time() >= cached.expires:
+            return fetch()
         else:
-            cached = self._fetch(index, name, cached, vendor, forbids_missing)
-            self.memo.put_lines(key, [json.dumps([cached.expires, cached.validators]), *cached.files.encoded()])
+            self._unconfirmed[name, key] = cached.files, fetch
         return cached.files
+
+    def are_current(self, names: Container[str], pool: Executor) -> bool:
+        """Ask the servers whether the cached pages that were used for these projects still hold."""
+        keys = [(name, key) for name, key in self._unconfirmed if name in names]
+        fetching = [(files, pool.submit(fetch)) for files, fetch in map(self._unconfirmed.pop, keys)]
+        with suppress(Fault):
+            return all(future.result() is files or list(future.result()) == list(files) for files, future in fetching)
+        return False
 
     def links(self, place: str, name: str) -> list[RemoteFile]:
         """A project's files at `place`, which is a `--find-links` folder, file or URL."""

@@ -44,16 +44,13 @@ class Candidates:
         if catalog.records("python"):
             catalog.load(["pip"])
         self.roots = [self._servable(root) for root in conda_request.roots]
-        self.decisions = Decisions(
-            request.targets,
-            catalog,
-            session.settings,
-            session.rules,
-            session.index,
-            names,
-            records,
-            self._plain_packages(),
-            {**request.conda_prefix.scans, **session.conda_scans},
+        plain, scans = frozenset(self._plain_packages()), {**request.conda_prefix.scans, **session.conda_scans}
+        # The ways out of a refusal, and the tries of `--relax`, mostly judge the same records for the same targets.
+        self.decisions = session.shared(
+            (catalog, repr(request.targets), frozenset(names), plain, *self.installed, *scans),
+            lambda: Decisions(
+                request.targets, catalog, session.settings, session.rules, session.index, names, records, plain, scans
+            ),
         )
         self.stand_ins = StandIns(request.targets, catalog, self.decisions, session.settings, session.rules)
 

@@ -53,6 +53,7 @@ class Decisions:
         self._asked = set(map(self.key, asked))
         self._policy = Policy(rules, settings.allow)
         self._installed = {record.file_name for record in installed}
+        self._rejections: dict[tuple[str, Runtime | None], list[Incompatibility]] = {}
         self._with_cpu_build: dict[str, bool] = {}
         self._with_compatible_build: dict[tuple[str, Runtime | None], bool] = {}
 
@@ -130,6 +131,11 @@ class Decisions:
 
     def rejections(self, record: RepoDataRecord, runtime: Runtime | None) -> list[Incompatibility]:
         """The incompatibilities that keep a record from the solver."""
+        if (key := (record.url, runtime)) not in self._rejections:
+            self._rejections[key] = self._find_rejections(record, runtime)
+        return self._rejections[key]
+
+    def _find_rejections(self, record: RepoDataRecord, runtime: Runtime | None) -> list[Incompatibility]:
         decision = self.decide(record, runtime)
         if decision.is_rejected:
             return list(decision.incompatibilities)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from packaging.utils import canonicalize_name
 
@@ -37,7 +38,9 @@ class CondaBackend:
 
     def _start(self, parsed: CondaRequest, request: Request, session: Session, *, pooled: bool) -> None:
         platform = subdir(request.targets[0])
-        catalog = session.conda_catalog(parsed.channels, platform, refresh=request.may_refresh, pooled=pooled)
+        make = partial(session.conda_catalog, parsed.channels, platform, refresh=request.may_refresh, pooled=pooled)
+        own_channels = frozenset((root.channel, root.name) for root in parsed.roots if root.channel)
+        catalog = session.shared(("conda", *parsed.channels, platform, pooled, own_channels), make)
         self._candidates = Candidates(parsed, request, session, catalog)
         self._solver = Solver(self._candidates)
 

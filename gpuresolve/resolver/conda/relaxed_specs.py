@@ -4,11 +4,9 @@ Each pin becomes a lower bound, and one solve takes the lowest release of each. 
 for, and only then with the nearest others.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -33,8 +31,18 @@ from gpuresolve.resolver.conda.spec_changes import (
     runtime_changes,
     widened,
 )
+from gpuresolve.resolver.ranking import ranked
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, describe, distance, era_note, era_of, nearest_first
+from gpuresolve.resolver.relaxing import (
+    ALWAYS_NEWEST,
+    Cost,
+    Pin,
+    describe,
+    era_note,
+    era_of,
+    nearest_first,
+    python_change,
+)
 from gpuresolve.resolver.wording import sentences
 from gpuresolve.rules.conda import RUNTIME_HINTS
 from gpuresolve.rules.pythons import PYTHONS
@@ -136,7 +144,7 @@ class RelaxedSpecs:
         root = next((root for root in self._given.roots if root.name == "python" and root.file), None)
         if root:
             return PinChange("python", root.typed, retyped(root, f"={self.python}"), reason, "conda")
-        return PinChange("python", "python", f"python=={self.python}", reason, "target")
+        return python_change(None, self.python, reason)
 
     def _matching(self, root: CondaSpec) -> list[RepoDataRecord]:
         return list(filter(root.in_any_build.matches, self._given.records(root.name)))
@@ -156,34 +164,35 @@ class RelaxedSpecs:
             raise NoRelaxation(free)
         pins = [root for root in roots if root.version not in (None, "*") and root.name != "python"]
         solver = Solver(free)
-        fixed, for_gpu = list(solver.constraints), _gpu_roots(solver)
+        fixed, for_gpu, cost = list(solver.constraints), _gpu_roots(solver), partial(self._cost, pins=pins)
         runtimes = [runtime for runtime in solver.runtimes() if not for_gpu or solver.solve(runtime, for_gpu)]
         if not runtimes:
             raise NoRelaxation(free)
 
         def nearest_with(python: str | None) -> Solution | None:
-            if python in self._findings.unsolvable:
-                return None
             solver.constraints = [*fixed, *filter(None, [python])]
-            solutions = filter(None, (self._lowest(solver, runtime, pins) for runtime in runtimes))
             # Without GPU packages, the runtime makes no difference.
-            nearest = min(islice(solutions, None if for_gpu else 1), key=partial(self._cost, pins=pins), default=None)
-            if nearest is None:
+            solutions = ranked(
+                () if python in self._findings.unsolvable else runtimes,
+                partial(self._lowest, solver, pins=pins),
+                cost,
+                lambda _, best: bool(for_gpu) and any(cost(best)),
+            )
+            if not (nearest := next(solutions, None)):
                 self._findings.unsolvable.add(python)
             return nearest
 
-        best: tuple[tuple[int, int], Solution, str | None] | None = None
+        solved: dict[str | None, Solution] = {}
         # To choose among the Pythons that the request admits changes no pin, so the other pins decide.
         for python in self._admitted_pythons(newest_first=not pins) if free.records("python") else [None]:
             if solution := nearest_with(python):
-                cost = self._cost(solution, pins)
-                if best is None or cost < best[0]:
-                    best = cost, solution, python
+                solved[python] = solution
                 # A release is built for a run of Pythons, so once more pins move, later Pythons are no better.
-                if cost[0] > best[0][0] or not any(cost):
+                if not any(cost(solution)) or cost(solution).moved > min(map(cost, solved.values())).moved:
                     break
-        if best:
-            return self._adopt(best[1], roots, best[2])
+        if solved:
+            python = min(solved, key=lambda python: cost(solved[python]))
+            return self._adopt(solved[python], roots, python)
         for python in self._other_pythons() if free.records("python") else ():
             if solution := nearest_with(python):
                 return self._adopt(solution, roots, python)
@@ -230,7 +239,7 @@ class RelaxedSpecs:
         is_the_prefixs = self._given.request.prefix and asked not in self._given.roots
         if not asked.version or is_the_prefixs:
             return
-        origin = self._origin(asked)
+        origin = self._pin(asked).origin
         patches = [version for version in versions - admitted if _minor(version) == _minor(origin)]
         if patches and not admitted:
             yield f"python =={nearest_first(patches, origin)[0]}"
@@ -266,21 +275,16 @@ class RelaxedSpecs:
             return min(within, key=lambda record: record.version)
         by_version = {version_of(record): record for record in usable}
         finals = {version for version in by_version if not version.is_prerelease} or set(by_version)
-        order = nearest_first(map(version_of, records), self._origin(root))
+        order = nearest_first(map(version_of, records), self._pin(root).origin)
         return next((by_version[version] for version in order if version in finals), None)
 
-    def _origin(self, root: CondaSpec) -> Version:
-        """What distances are counted from: the newest release that the spec admits, or else its own bound."""
-        bounds = map(Version, re.findall(r"\d+(?:\.\d+)*", root.version or "0"))
-        return max(map(version_of, self._matching(root)), default=max(bounds, default=Version("0")))
+    def _pin(self, root: CondaSpec) -> Pin:
+        releases = set(map(version_of, self._given.records(root.name)))
+        return Pin(root.version or "", releases, set(map(version_of, self._matching(root))))
 
-    def _cost(self, solution: Solution, pins: Sequence[CondaSpec]) -> tuple[int, int]:
-        steps = []
-        for root in pins:
-            if record := _outside(root, solution):
-                versions = sorted(set(map(version_of, self._given.records(root.name))))
-                steps.append(distance(versions, self._origin(root), version_of(record)))
-        return len(steps), sum(steps)
+    def _cost(self, solution: Solution, pins: Sequence[CondaSpec]) -> Cost:
+        steps = [self._pin(root).distance(version_of(record)) for root in pins if (record := _outside(root, solution))]
+        return Cost(0, len(steps), sum(steps))
 
     def _adopt(self, solution: Solution, roots: Sequence[CondaSpec], python: str | None) -> Solution:
         """Make specs of the solution's releases, for the pins that it leaves."""
@@ -302,13 +306,11 @@ class RelaxedSpecs:
                 self._changes.append(PinChange(root.name, root.typed, retyped(root, rest), reason, "conda"))
         if pin and new_python:
             reason = self._why(self._python_spec, solution, reasons)
-            self._changes.append(
-                PinChange("python", f"python=={_number(pin)}", f"python=={new_python}", reason, "target")
-            )
+            self._changes.append(python_change(_number(pin), new_python, reason))
         return solution
 
     def _why(self, root: CondaSpec, solution: Solution, reasons: Incompatibilities) -> str:
-        if root.name == "python" and _minor(version_of(solution.records["python"])) != _minor(self._origin(root)):
+        if root.name == "python" and _minor(version_of(solution.records["python"])) != _minor(self._pin(root).origin):
             return "no releases of the other packages run on the target with that Python"
         if not (matching := self._matching(root)):
             return f"{self._given.catalog.title} has no such release"

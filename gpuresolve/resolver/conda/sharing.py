@@ -1,84 +1,68 @@
 """Keeps wheels to releases that can use conda's CUDA libraries, since they get none of their own."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.stand_in import version_for
 from gpuresolve.fetch.session import Session
-from gpuresolve.model.plan import Package, Plan
-from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.resolver import driver
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.entry import PypiBackend
+from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.errors import Cause, Refusal
-from gpuresolve.util.lenient import lenient_requirement
 
 MAX_STEPS_BACK = 30
 
 
 def resolve_beside(conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> Answer:
     """Solves the pip part, going back to older wheels until conda's libraries meet their pins."""
-    wheels = driver.solve(PypiBackend(request, session, builder))
-    first = next(_unserved(wheels.plan, conda, request, session), None)
-    if first is None:
-        return wheels
-    for _ in range(MAX_STEPS_BACK):
-        unserved = [package for package, _ in _unserved(wheels.plan, conda, request, session)]
-        if not unserved:
-            return Answer(replace(wheels.plan, notes=(*wheels.plan.notes, first[1])), wheels.choice)
-        ruled_out = (Requirement(f"{package.name}!={package.version}") for package in unserved)
-        request = replace(request, constraints=(*request.constraints, *ruled_out))
-        try:
-            wheels = driver.solve(PypiBackend(request, session, builder))
-        except Refusal:
+    first = None
+    for _ in range(MAX_STEPS_BACK + 1):
+        backend = PypiBackend(request, session, builder)
+        solution = next(backend.solutions(), None)
+        if solution is None:
             break
+        unserved = list(_unserved(solution, conda, session.rules))
+        if not unserved:
+            wheels = backend.complete(solution)
+            return wheels._replace(plan=replace(wheels.plan, notes=(*wheels.plan.notes, first[1]))) if first else wheels
+        first = first or unserved[0]
+        ruled_out = (Requirement(f"{wheel.name}!={wheel.version}") for wheel, _ in unserved)
+        request = replace(request, constraints=(*request.constraints, *ruled_out))
+    if first is None:
+        raise backend.refusal()
     advice = "Take the library out of the conda part, so that the wheel brings its own, or take both from conda."
     causes = [Cause("conflict", f"{first[1]}.", first[0].name), Cause("conflict", advice)]
     raise Refusal(f"no release of {first[0].name} can use the CUDA libraries that conda brings", causes)
 
 
-def _unserved(wheels: Plan, conda: Plan, request: Request, session: Session) -> Iterator[tuple[Package, str]]:
+def _unserved(wheels: Solution, conda: Plan, rules: Rules) -> Iterator[tuple[Candidate, str]]:
     """conda's library serves a pin as a local one does: with the same soname, and not older."""
-    rules, keys = session.rules, library_keys(session.rules)
+    solver, keys = wheels.solver, library_keys(rules)
     versions = {keys[package.name]: package.version for package in conda.packages if package.name in keys}
-    shared = request.provided & versions.keys() & rules[LAYOUTS].keys()
-    for package, requirement in _requirements(wheels, request, session) if shared else ():
+    shared = solver.catalog.request.provided & versions.keys() & rules[LAYOUTS].keys()
+    declared = (
+        (wheel, requirement)
+        for wheel in sorted(wheels.pins, key=lambda pin: pin.name)
+        if shared and wheel.is_wheel
+        for extra in sorted(wheel.extras) or [""]
+        for requirement in solver.dependencies.declared(wheel, extra, overridden=False)
+    )
+    for wheel, requirement in declared:
         key, library = library_of(requirement.name, rules) or ("", None)
         if library and key in shared:
             own = LocalLibrary(key, Version(versions[key]).public, "")
             if not version_for(own, requirement.specifier, rules[LAYOUTS][key]):
-                needs = f"{package.name} {package.version} needs {library.title} {requirement.specifier}"
-                yield package, f"{needs}, and conda brings {own.version}"
-
-
-def _requirements(wheels: Plan, request: Request, session: Session) -> Iterator[tuple[Package, Requirement]]:
-    """Those of each wheel that apply to the target, with the extras that anyone asks of it."""
-    declared = {
-        package.name: [lenient_requirement(line) for line in session.remote_wheels.metadata(package.file).requires]
-        for package in wheels.packages
-        if package.file and not package.needs_building
-    }
-    extras: dict[str, set[str]] = defaultdict(lambda: {""})
-    for requirement in (
-        *request.requirements,
-        *(requirement for listed in declared.values() for requirement in listed),
-    ):
-        extras[canonicalize_name(requirement.name)] |= requirement.extras
-    markers = marker_environment(request.targets[0])
-    for package in wheels.packages:
-        for requirement in declared.get(package.name, ()):
-            if not requirement.marker or any(
-                requirement.marker.evaluate({**markers, "extra": name}) for name in extras[package.name]
-            ):
-                yield package, requirement
+                needs = f"{wheel.name} {wheel.version} needs {library.title} {requirement.specifier}"
+                yield wheel, f"{needs}, and conda brings {own.version}"

@@ -54,8 +54,7 @@ class PypiBackend:
         except Unreachable as error:
             error.reasons += _absent_locally(catalog)
             raise
-        if isinstance(result, list) and catalog.indexes.pages.trusted_cache and catalog.request.may_refresh:
-            # What is missing may have been published since the pages were cached.
+        if isinstance(result, list) and catalog.request.may_refresh and not _pages_are_current(result, catalog):
             self._catalog = Catalog(catalog.request, catalog.session, self._builder, refresh=True)
             result = _solve(self._catalog)
         if isinstance(result, list):
@@ -79,7 +78,7 @@ class PypiBackend:
         if self._catalog.request.is_trial:
             return Refusal("there is no solution")
         titles, causes = self._outages()
-        with _fetchers() as pool:
+        with fetchers() as pool:
             refusal = blame(self._failures, pool)
         if fixed := fixed_build_causes((cause.package for cause in refusal.reasons), self._catalog):
             refusal.reasons += fixed
@@ -94,14 +93,21 @@ class PypiBackend:
         return " and ".join(outages), [Cause("unreachable", f"{fault}.") for fault in outages.values()]
 
 
+def _pages_are_current(failures: list[Failure], catalog: Catalog) -> bool:
+    """What is missing may have been published since. Only a package that had a part in a conflict can cure one."""
+    names = {side.name for failure in failures for link in failure.conflict for side in link if side}
+    with fetchers() as pool:
+        return catalog.indexes.pages.are_current(names.union(*(failure.involved for failure in failures)), pool)
+
+
 def _absent_locally(catalog: Catalog) -> tuple[Cause, ...]:
     """With no network, what matters next is why the machine's own libraries would not do."""
-    root_requirements = _root_requirements(catalog)
+    root_requirements = root_requirements_of(catalog)
     solver = Solver(catalog, forks_for(catalog, root_requirements)[0], root_requirements)
     return tuple(Cause("no-local", line, root.name) for root in solver.roots for line in missing_locally(root, solver))
 
 
-def _root_requirements(catalog: Catalog) -> RootRequirements:
+def root_requirements_of(catalog: Catalog) -> RootRequirements:
     request = catalog.request
     asked = tuple(unstacked(_applicable(request.requirements, catalog), catalog.session.rules))
     constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.session.rules))
@@ -124,7 +130,7 @@ def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
 
 
 @contextmanager
-def _fetchers() -> Iterator[ThreadPoolExecutor]:
+def fetchers() -> Iterator[ThreadPoolExecutor]:
     """Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server."""
     pool, wait = ThreadPoolExecutor(_FETCHERS), True
     try:
@@ -137,8 +143,8 @@ def _fetchers() -> Iterator[ThreadPoolExecutor]:
 
 
 def _solve(catalog: Catalog) -> Solution | list[Failure]:
-    root_requirements = _root_requirements(catalog)
-    with _fetchers() as pool:
+    root_requirements = root_requirements_of(catalog)
+    with fetchers() as pool:
         try:
             return _solve_with_installed(catalog, root_requirements, pool)
         except GaveUp as gave_up:

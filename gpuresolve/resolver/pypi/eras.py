@@ -3,16 +3,17 @@
 vLLM 0.9.2 asks for `transformers>=4.51`, and cannot be imported beside transformers 5, which came out later.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
-from gpuresolve.resolver.pypi.catalog import Release
+from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.holds import admitted_newer, held_for_target, requirements_of
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.pin_dates import released
+from gpuresolve.resolver.pypi.releases import Release, current_at
 from gpuresolve.resolver.pypi.solver import Solution, Solver
 
 #: A package that is held back by less than this still counts as current.
@@ -32,25 +33,32 @@ class Gap(NamedTuple):
     major: int
 
 
-def within_eras(solution: Solution, pool: Executor, anchors: Collection[str] = ()) -> Solution:
+def within_eras(solution: Solution, pool: Executor) -> Solution:
     """Solve again, preferring the majors that existed in the time of the packages which the target holds back.
 
-    `anchors` names more packages to treat so, such as pinned ones. A newer major is still taken if something needs it.
+    A newer major is still taken if something needs it.
     """
+    majors: dict[str, int] = {}
     for _ in range(_MAX_SOLVES):
         solver = solution.solver
-        known = solver.root_requirements.majors
-        open_gaps = sorted(gaps(solution, {*anchors, *_long_held(solution)}), key=lambda gap: gap.major, reverse=True)
-        fresh = {gap.dependency.name: gap for gap in open_gaps if gap.dependency.name not in known}
+        open_gaps = sorted(gaps(solution, _long_held(solution)), key=lambda gap: gap.major, reverse=True)
+        fresh = {gap.dependency.name: gap for gap in open_gaps if gap.dependency.name not in majors}
         if not fresh:
             break
-        majors = {**known, **{name: gap.major for name, gap in fresh.items()}}
-        again = Solver(solver.catalog, solver.fork, replace(solver.root_requirements, majors=majors)).solve(pool)
+        majors = majors | {name: gap.major for name, gap in fresh.items()}
+        roots = replace(solver.root_requirements, order=partial(_older_majors_first, majors))
+        again = Solver(solver.catalog, solver.fork, roots).solve(pool)
         if not isinstance(again, Solution) or _costs_a_request(solution, again, majors):
             break
         notes = (*solution.notes, *again.notes, *_notes(fresh.values(), again))
         solution = replace(again, notes=tuple(dict.fromkeys(notes)))
     return solution
+
+
+def _older_majors_first(
+    majors: Mapping[str, int], name: str, runtime: Runtime, releases: Iterable[Release]
+) -> Iterable[Release]:
+    return sorted(releases, key=lambda release: release.version.major > majors[name]) if name in majors else releases
 
 
 def gaps(solution: Solution, names: Iterable[str]) -> list[Gap]:
@@ -74,7 +82,7 @@ def gaps(solution: Solution, names: Iterable[str]) -> list[Gap]:
 def _long_held(solution: Solution) -> Iterator[str]:
     solver = solution.solver
     for name in held_for_target(solution):
-        newest = released(admitted_newer(solution.chosen[name], solution)[0])
+        newest = admitted_newer(solution.chosen[name], solution)[0].uploaded
         if (time := _time_of(solution.chosen[name], solver)) and newest and newest - time > GRACE:
             yield name
 
@@ -88,16 +96,12 @@ def _releases(candidate: Candidate, solver: Solver) -> Iterable[Release]:
 def _time_of(candidate: Candidate, solver: Solver) -> datetime | None:
     """A vendor's page may give no upload time where the default index has one for the same release."""
     same = (release for release in _releases(candidate, solver) if release.version == candidate.public)
-    return next(map(released, same), None)
+    return next((release.uploaded for release in same), None)
 
 
 def _major_at(time: datetime, dependency: Candidate, solver: Solver) -> int | None:
-    if dependency.version.major >= _FIRST_YEAR:
-        return None
-    for release in sorted(_releases(dependency, solver), key=lambda release: release.version, reverse=True):
-        if not release.version.is_prerelease and (uploaded := released(release)) and uploaded <= time:
-            return release.version.major
-    return None
+    current = current_at(time, _releases(dependency, solver)) if dependency.version.major < _FIRST_YEAR else None
+    return current.major if current else None
 
 
 def _costs_a_request(before: Solution, after: Solution, majors: Collection[str]) -> bool:

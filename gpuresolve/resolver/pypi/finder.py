@@ -17,7 +17,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.resolver.pypi.mpi import mpi_stand_ins
-from gpuresolve.resolver.pypi.releases import Release, within_bounds
+from gpuresolve.resolver.pypi.releases import Release, ReleaseOrder, put_off, within_bounds
 from gpuresolve.resolver.pypi.stepping_back import StepBack
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.libraries import Library
@@ -48,8 +48,13 @@ class _Query:
 
 class Finder:
     def __init__(
-        self, catalog: Catalog, decisions: Decisions, constraints: Mapping[str, Sequence[Requirement]]
+        self,
+        catalog: Catalog,
+        decisions: Decisions,
+        constraints: Mapping[str, Sequence[Requirement]],
+        order: ReleaseOrder | None,
     ) -> None:
+        self._order = order
         self._catalog, self._decisions, self._constraints = catalog, decisions, constraints
         self._settings = catalog.settings
         self._upgrades = Upgrades(catalog.settings, catalog.session.rules)
@@ -153,7 +158,7 @@ class Finder:
         """`kept` is the installed build under `--upgrade`, which only a newer release goes before."""
         for tier in self._tiers(query, self.fork.wanted):
             has_candidates = False
-            for candidate in self._from_releases(self._locked_first(tier, query), query):
+            for candidate in self._from_releases(self._preferred_first(tier, query), query):
                 if kept and candidate.public <= kept[0].public:
                     yield kept.pop()
                 has_candidates = True
@@ -174,13 +179,16 @@ class Finder:
             yield (release for release in releases if not release.version.is_prerelease and query.admits(release))
             yield (release for release in releases if release.version.is_prerelease and query.admits(release))
 
-    def _locked_first(self, releases: Iterable[Release], query: _Query) -> Iterable[Release]:
+    def _preferred_first(self, releases: Iterable[Release], query: _Query) -> Iterable[Release]:
         locked = self._catalog.request.preferred.get(query.name)
+        if self._order:
+            releases = self._order(query.name, self.fork.wanted, releases)
         for preferred in filter(None, (requirement.preferred for requirement in query.requirements)):
             releases = sorted(releases, key=lambda release: release.version not in preferred)
         if locked is None:
             return releases
-        return sorted(releases, key=lambda release: release.version != Version(locked.public))
+        public = Version(locked.public)
+        return put_off(releases, lambda release: release.version != public)
 
     def _from_releases(self, releases: Iterable[Release], query: _Query) -> Iterator[Candidate]:
         """Wheels, and source distributions where there is no other way to get a release as new.

@@ -1,25 +1,24 @@
-"""A catalog that lists releases nearest first, which steers an ordinary solve to the least change."""
+"""Orders releases nearest first, to a pin or to the time of the pins, which steers a solve to the least change."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.resolver.pypi.catalog import Catalog, Release
+from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.pin_dates import moment, released
+from gpuresolve.resolver.pypi.releases import Release, current_at, put_off
 from gpuresolve.resolver.pypi.solver import Solution
-from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, distance, nearest_first
+from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, Pin, nearest_first
 from gpuresolve.util.errors import Refusal
-from gpuresolve.util.once import Once
 
 _A_YEAR = timedelta(days=365)
 
@@ -28,21 +27,43 @@ class GuidedCatalog(Catalog):
     def __init__(self, request: Request, session: Session, builder: MetadataBuilder) -> None:
         super().__init__(request, session, builder)
         #: By distribution: the versions that the user asked for.
-        self.anchors: dict[str, SpecifierSet] = {}
+        self.pinned: dict[str, SpecifierSet] = {}
         #: Unpinned packages are kept near this time.
         self.era: datetime | None = None
         #: A later time for the packages that only later ones need.
         self.later_eras: dict[str, datetime] = {}
         #: The source distributions that failed to build. They are no longer offered.
         self.unbuildable: set[tuple[str, Version]] = set()
-        self._cached = Once()
 
-    def newest_first(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
-        return super().releases(name, runtime)
+    def order(self, name: str, runtime: Runtime, releases: Iterable[Release]) -> Iterable[Release]:
+        """Those within the pin go first, then the nearest to it. Where the pin leaves a choice, the era decides."""
+        releases = list(releases)
+        if len(releases) < 2:
+            return releases
+        order: Iterable[Release] = releases
+        if (era := self._era_of(name)) and (current := self._current(name, runtime, era)):
+            order = self._around(current, releases, name, runtime)
+        within: frozenset[Version] = frozenset()
+        if name in self.pinned:
+            pin = self.pin(name, runtime)
+            within = frozenset(pin.admitted)
+            rest = (release for release in releases if release.version not in within)
+            outside = self._around(pin.origin, rest, name, runtime)
+            order = chain((release for release in order if release.version in within), outside)
+        # Nothing is built from source only because it is near, if a later release has wheels.
+        latest = next((release.version for release in self.releases(name, runtime) if _has_wheels(release)), None)
 
-    def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
-        key = name, runtime, self.anchors.get(name), self._era_of(name)
-        return self._cached(key, partial(self._nearest_first, name, runtime))
+        def is_needless_build(release: Release) -> bool:
+            return bool(latest and release.version < latest and {release.version} != within) and not _has_wheels(
+                release
+            )
+
+        return put_off(order, is_needless_build)
+
+    def pin(self, name: str, runtime: Runtime) -> Pin:
+        specifier, versions = self.pinned[name], self._by_version(name, runtime)
+        admitted = self.once(("pin", name, runtime, specifier), lambda: [*specifier.filter(versions, prereleases=True)])
+        return Pin(str(specifier), versions, admitted)
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
         """A release whose wheels stop at an older Python seldom compiles on this one, so its source is left out."""
@@ -60,17 +81,12 @@ class GuidedCatalog(Catalog):
                 self.unbuildable.add((candidate.name, candidate.public))
             raise
 
-    def steps(self, name: str, version: Version, runtime: Runtime) -> int:
-        """How far a version is from the anchor."""
-        versions = sorted(release.version for release in self.newest_first(name, runtime))
-        return distance(versions, _origin(self.anchors[name], versions), version)
-
     def is_much_older(self, candidate: Candidate, runtime: Runtime) -> bool:
-        """Whether it came out over a year before its anchor."""
-        if not candidate.file or candidate.name not in self.anchors:
+        """Whether it came out over a year before its pin."""
+        if not candidate.file or candidate.name not in self.pinned:
             return False
-        releases = {release.version: release for release in self.newest_first(candidate.name, runtime)}
-        return _is_much_older(releases, _origin(self.anchors[candidate.name], list(releases)), candidate.public)
+        releases = self._by_version(candidate.name, runtime)
+        return _is_much_older(releases.get(self.pin(candidate.name, runtime).origin), releases[candidate.public])
 
     def follow_later_dependents(self, solution: Solution) -> bool:
         """Give the dependencies of a release that moved past the era its own time. Returns whether any changed."""
@@ -80,7 +96,7 @@ class GuidedCatalog(Catalog):
         for dependent, names in solution.edges.items():
             for name in names - {root.name for root in solution.solver.roots}:
                 dependents.setdefault(name, []).append(dependent)
-        uploaded = {name: chosen.file and moment(chosen.file.uploaded) for name, chosen in solution.chosen.items()}
+        uploaded = {name: chosen.uploaded for name, chosen in solution.chosen.items()}
         before, is_settled = dict(self.later_eras), False
         while not is_settled:
             is_settled = True
@@ -101,56 +117,38 @@ class GuidedCatalog(Catalog):
 
     def _has_wheels_for_target(self, name: str) -> bool:
         def look() -> bool:
-            wheels = [file for release in self.newest_first(name, None) for file in release.files if file.is_wheel]
+            wheels = [file for release in self.releases(name, None) for file in release.files if file.is_wheel]
             return bool(wheels) and self.chooser.choose(wheels, ())[1] is None
 
-        return self._cached(("wheels", name), look)
+        return self.once(("wheels", name), look)
 
-    def _nearest_first(self, name: str, runtime: Runtime | None) -> list[Release]:
-        releases = {release.version: release for release in self.newest_first(name, runtime)}
-        anchor, order = self.anchors.get(name), list(releases)
-        if (era := self._era_of(name)) and (current := self._current(releases, era)):
-            order = _around(releases, current)
-        within = [version for version in order if anchor and anchor.contains(version, prereleases=True)]
-        if anchor:
-            nearest = _around(releases, _origin(anchor, order))
-            order = [*within, *(version for version in nearest if version not in within)]
-        # Nothing is built from source only because it is near, if a later release has wheels.
-        with_wheels = {version for version in order if any(file.is_wheel for file in releases[version].files)}
-        latest = max(with_wheels, default=None)
-        stays = with_wheels.union(within if len(within) == 1 else ())
+    def _by_version(self, name: str, runtime: Runtime) -> Mapping[Version, Release]:
+        releases = self.releases(name, runtime)
+        return self.once(("by version", name, runtime), lambda: {release.version: release for release in releases})
 
-        def is_put_off(version: Version) -> bool:
-            return bool(latest and version < latest and version not in stays)
-
-        return [releases[version] for version in sorted(order, key=is_put_off)]
-
-    def _current(self, releases: dict[Version, Release], era: datetime) -> Version | None:
+    def _current(self, name: str, runtime: Runtime, era: datetime) -> Version | None:
         """The newest final release at that time, or the first one after it. None if the index gives no dates."""
-        dated = [(version, time) for version, release in releases.items() if (time := released(release))]
-        finals = [(version, time) for version, time in dated if not version.is_prerelease]
-        existing = [version for version, time in finals if time <= era]
-        return max(existing) if existing else min((version for version, _ in finals), default=None)
+        releases = self.releases(name, runtime)
+        dated = (
+            release.version for release in releases[::-1] if not release.version.is_prerelease and release.uploaded
+        )
+        return self.once(("current", name, runtime, era), lambda: current_at(era, releases) or next(dated, None))
+
+    def _around(self, origin: Version, releases: Iterable[Release], name: str, runtime: Runtime) -> Iterable[Release]:
+        """Nearest first, but every later release goes before one that is over a year older."""
+        by_version, wanted = self._by_version(name, runtime), set(releases)
+        nearest = self.once(
+            ("nearest", name, runtime, origin),
+            lambda: [*map(by_version.__getitem__, nearest_first(by_version, origin))],
+        )
+        return put_off(filter(wanted.__contains__, nearest), partial(_is_much_older, by_version.get(origin)))
 
 
-def _around(releases: Mapping[Version, Release], origin: Version) -> list[Version]:
-    """Nearest first, but every later release goes before one that is over a year older."""
-    return sorted(nearest_first(releases, origin), key=partial(_is_much_older, releases, origin))
+def _has_wheels(release: Release) -> bool:
+    return any(file.is_wheel for file in release.files)
 
 
-def _is_much_older(releases: Mapping[Version, Release], origin: Version, version: Version) -> bool:
-    if version >= origin or not {origin, version} <= releases.keys():
+def _is_much_older(origin: Release | None, release: Release) -> bool:
+    if origin is None or release.version >= origin.version:
         return False
-    then, time = released(releases[origin]), released(releases[version])
-    return bool(then and time and then - time > _A_YEAR)
-
-
-def _origin(anchor: SpecifierSet, versions: Sequence[Version]) -> Version:
-    """What distances are counted from: the newest release that the anchor admits, or else its own bound."""
-    if admitted := list(anchor.filter(versions, prereleases=True)):
-        return max(admitted)
-    bounds = []
-    for clause in anchor:
-        with suppress(InvalidVersion):
-            bounds.append(Version(Version(clause.version.removesuffix(".*")).public))
-    return max(bounds, default=Version("0"))
+    return bool(origin.uploaded and release.uploaded and origin.uploaded - release.uploaded > _A_YEAR)

@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from packaging.version import Version
-
 from gpuresolve.resolver.pypi.model import Candidate, VirtualRequirement
-from gpuresolve.resolver.pypi.pin_dates import moment, released
 from gpuresolve.resolver.pypi.solver import Solution
 
 #: A gap is worth a warning only if it is this long, and the pinned package had this many feature releases in it.
@@ -26,7 +23,7 @@ def gap_warnings(solution: Solution) -> Iterator[str]:
             continue
         bounded = {need.name for need in solver.dependencies.of(dependent) if need.specifier}
         for pin in (chosen[name] for name in sorted(pins - bounded)):
-            then, now = _uploaded(pin), _uploaded(dependent)
+            then, now = pin.uploaded, dependent.uploaded
             if then and now and now - then > _LONG_GAP and _changed_much(pin, now, solution):
                 yield (
                     f"{dependent} is from {now:%Y} and may not work with the pinned {pin} from {then:%Y}; "
@@ -42,13 +39,5 @@ def _changed_much(pin: Candidate, until: datetime, solution: Solution) -> bool:
     if all(isinstance(need, VirtualRequirement) for need in solver.dependencies.of(pin)):
         return False
     later = (release for release in solver.catalog.releases(pin.name, None) if release.version > pin.version)
-    series = {_series(release.version) for release in later if (released(release) or until) < until}
+    series = {release.version.release[:2] for release in later if (release.uploaded or until) < until}
     return len(series) >= _MANY_FEATURE_RELEASES
-
-
-def _series(version: Version) -> tuple[int, ...]:
-    return version.release[:2]
-
-
-def _uploaded(candidate: Candidate) -> datetime | None:
-    return moment(candidate.file.uploaded) if candidate.file else None

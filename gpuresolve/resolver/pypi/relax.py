@@ -6,11 +6,11 @@ freed too. A freed pin still gets its own release if it can, and otherwise the n
 
 import copy
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -25,20 +25,18 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.candidates import exclusions, survey
-from gpuresolve.resolver.pypi.dependencies import applies
+from gpuresolve.resolver.pypi.entry import fetchers, root_requirements_of
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
-from gpuresolve.resolver.pypi.names import unstacked
-from gpuresolve.resolver.pypi.pin_dates import released
 from gpuresolve.resolver.pypi.refusal import refuse
+from gpuresolve.resolver.pypi.releases import Release, within_bounds
 from gpuresolve.resolver.pypi.runtimes import forks_for
-from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
-from gpuresolve.resolver.relaxing import describe, era_note, era_of
+from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver
+from gpuresolve.resolver.ranking import ranked
+from gpuresolve.resolver.relaxing import Cost, describe, era_note, era_of
 from gpuresolve.resolver.wording import sentences
-from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import GpuresolveError, Refusal
 
-_FETCHERS = 16
 #: How many further solves may look for one pin to move in place of several.
 _MAX_TRADES = 3
 #: A pin is freed rather than kept at the price of trying more candidates than this.
@@ -75,94 +73,77 @@ def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | N
 
 def relax(request: Request, session: Session, builder: MetadataBuilder) -> Relaxed:
     """Raises Refusal if no change of pins helps."""
-    pool = ThreadPoolExecutor(_FETCHERS)
-    try:
+    with fetchers() as pool:
         return _Relaxer(GuidedCatalog(request, session, builder), pool).relaxed()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
-@dataclass(frozen=True)
-class _Outcome:
+class _Outcome(NamedTuple):
     solution: Solution
     #: By the name that the user wrote: the candidates that are outside their pins.
     moved: Mapping[str, Candidate]
     #: For the pins that were freed over a conflict: that conflict.
     conflicts: Mapping[str, Failure]
-    steps: int
-
-    @property
-    def cost(self) -> tuple[int, int, int]:
-        solver = self.solution.solver
-        return sum(_is_on_cpu(chosen, solver) for chosen in self.solution.chosen.values()), len(self.moved), self.steps
+    cost: Cost
 
 
 class _Relaxer:
     def __init__(self, catalog: GuidedCatalog, pool: Executor) -> None:
-        self._catalog, self._pool, request = catalog, pool, catalog.request
-        asked, constraints = (
-            tuple(parsed for parsed in unstacked(given, catalog.session.rules) if applies(parsed, catalog))
-            for given in (request.requirements, request.constraints)
-        )
-        self._given = RootRequirements(asked, constraints)
+        self._catalog, self._pool = catalog, pool
+        self._roots = replace(root_requirements_of(catalog), order=catalog.order, max_attempts=None)
+        self._failures: list[Failure] = []
         self._pins: dict[str, SpecifierSet] = {}
-        for parsed in (*asked, *constraints):
-            if parsed.specifier and _name(parsed) not in request.direct:
-                self._pins[_name(parsed)] = self._pins.get(_name(parsed), SpecifierSet()) & parsed.specifier
+        for root in (*self._roots.asked, *self._roots.constraints):
+            if root.specifier and _name(root) not in catalog.request.direct:
+                self._pins[_name(root)] = self._pins.get(_name(root), SpecifierSet()) & root.specifier
 
     def relaxed(self) -> Relaxed:
-        catalog, forks = self._catalog, forks_for(self._catalog, self._given)
-        dates = self._pool.map(lambda parsed: self._date(parsed, forks[0]), self._ranged())
+        catalog, forks = self._catalog, forks_for(self._catalog, self._roots)
+        ranged = self._ranged()
+        admitted = dict(zip(ranged, self._pool.map(partial(self._admitted, fork=forks[0]), ranged), strict=True))
         dropped = self._set_aside(forks)
-        if any(self._pool.map(lambda parsed: self._marks_an_era(parsed, forks[0]), self._ranged())):
-            catalog.era = era_of(filter(None, dates), catalog.platform.python)
-        best, failures = None, []
-        for fork in forks:
-            result = self._within(fork, best)
-            if isinstance(result, Failure):
-                failures.append(result)
-            elif result and (best is None or result.cost < best.cost):
-                best = result
-            if best and (not any(best.cost) or not best.solution.solver.depends_on_runtime):
-                break
-        faults = [failure.fault for failure in failures if failure.fault]
+        if any(self._marks_an_era(root, admitted[root]) for root in self._ranged()):
+            # The request cannot be older than the oldest release that a root admits.
+            times = (releases[-1].uploaded for releases in admitted.values() if releases)
+            catalog.era = era_of(filter(None, times), catalog.platform.python)
+        best = next(ranked(forks, self._within, lambda outcome: outcome.cost, self._may_beat), None)
+        faults = [failure.fault for failure in self._failures if failure.fault]
         if faults and not (best and catalog.settings.offline):
             raise faults[0]
         if best is None:
-            refusal = refuse(failures)
-            refusal.unmet_by_conda = dict(_unmet_by_conda(failures))
+            refusal = refuse(self._failures)
+            refusal.unmet_by_conda = dict(_unmet_by_conda(self._failures))
             raise refusal
-        return self._result(self._with_later_eras(best), dropped)
+        # Keras 3 cannot be expected to work with the releases of its own dependencies from TensorFlow 2.6's time.
+        if catalog.follow_later_dependents(best.solution):
+            self._register_pins(best.solution.solver)
+            best = self._if_cheaper(best, best.moved, wins_a_tie=True)
+        return self._result(best, dropped)
 
-    def _with_later_eras(self, best: _Outcome) -> _Outcome:
-        """Keras 3 cannot be expected to work with the releases of its own dependencies from TensorFlow 2.6's time."""
-        if self._catalog.follow_later_dependents(best.solution):
-            with suppress(Refusal):
-                self._anchor(best.solution.solver)
-                result = self._solve(best.solution.solver.fork, best.moved)
-                if isinstance(result, Solution):
-                    return min(self._outcome(result, best.conflicts), best, key=lambda outcome: outcome.cost)
+    def _if_cheaper(self, best: _Outcome, freed: Collection[str], *, wins_a_tie: bool = False) -> _Outcome:
+        """The outcome of freeing these pins instead, if it is better."""
+        with suppress(Refusal):
+            if isinstance(result := self._solve(best.solution.solver.fork, freed), Solution):
+                outcome = self._outcome(result, best.conflicts)
+                if outcome.cost < best.cost or (wins_a_tie and outcome.cost == best.cost):
+                    return outcome
         return best
 
     def _ranged(self) -> list[PackagingRequirement]:
-        return [parsed for parsed in self._given.asked if _name(parsed) in self._pins and parsed.specifier]
+        return [root for root in self._roots.asked if _name(root) in self._pins and root.specifier]
 
-    def _date(self, parsed: PackagingRequirement, fork: RuntimeFork) -> datetime | None:
-        """The request cannot be older than the oldest release that this requirement admits."""
+    def _admitted(self, root: PackagingRequirement, fork: RuntimeFork) -> list[Release]:
+        """Newest first. If the index fails, the solve reports that."""
         with suppress(GpuresolveError):
-            releases = self._catalog.newest_first(_name(parsed), fork.wanted)
-            admitted = [release for release in releases if parsed.specifier.contains(release.version)]
-            return released(admitted[-1]) if admitted else None
-        return None
+            releases = within_bounds(self._catalog.releases(_name(root), fork.wanted), root.specifier)
+            return [release for release in releases if root.specifier.contains(release.version)]
+        return []
 
-    def _marks_an_era(self, parsed: PackagingRequirement, fork: RuntimeFork) -> bool:
+    def _marks_an_era(self, root: PackagingRequirement, admitted: Sequence[Release]) -> bool:
         """An exact pin does, unless it is of a package that needs nothing, such as a linter."""
         with suppress(GpuresolveError):
-            for release in self._catalog.newest_first(_name(parsed), fork.wanted) if _is_exact(parsed) else ():
-                if parsed.specifier.contains(release.version):
-                    wheels = [offer for offer in self._catalog.offers(_name(parsed), release) if offer.is_wheel]
-                    lines = self._catalog.metadata(wheels[0]).requires if wheels else ()
-                    return any("extra" not in line.partition(";")[2] for line in lines)
+            offers = self._catalog.offers(_name(root), admitted[0]) if admitted and _is_exact(root) else ()
+            if wheel := next((offer for offer in offers if offer.is_wheel), None):
+                return any("extra" not in line.partition(";")[2] for line in self._catalog.metadata(wheel).requires)
         return False
 
     def _set_aside(self, forks: list[RuntimeFork]) -> list[PinChange]:
@@ -170,49 +151,58 @@ class _Relaxer:
         catalog = self._catalog
         typed = {canonicalize_name(re.split(r"[^\w.-]", word)[0]) for word in catalog.request.inputs.requirements}
         retargeted = {change.after: change.name for change in catalog.request.retargeted}
-        solvers = [Solver(catalog, fork, self._given) for fork in forks]
+        solvers = [Solver(catalog, fork, self._roots) for fork in forks]
         foreign = [
-            parsed
-            for parsed in self._given.asked
-            if (_is_exact(parsed) or str(parsed) in retargeted)
-            and typed.isdisjoint((_name(parsed), retargeted.get(str(parsed))))
-            and _is_for_another_system(parsed, solvers)
+            root
+            for root in self._roots.asked
+            if (_is_exact(root) or str(root) in retargeted)
+            and typed.isdisjoint((_name(root), retargeted.get(str(root))))
+            and _is_for_another_system(root, solvers)
         ]
-        if len(foreign) == len(self._given.asked):
+        if len(foreign) == len(self._roots.asked):
             return []
-        self._given = replace(self._given, asked=tuple(parsed for parsed in self._given.asked if parsed not in foreign))
+        self._roots = replace(self._roots, asked=tuple(root for root in self._roots.asked if root not in foreign))
         reason = f"no release is for {catalog.platform.platform}"
-        return [PinChange(_name(parsed), str(parsed), None, reason) for parsed in foreign]
+        return [PinChange(_name(root), str(root), None, reason) for root in foreign]
 
-    def _within(self, fork: RuntimeFork, rival: _Outcome | None) -> _Outcome | Failure | None:
-        """The least change within one runtime. None if it cannot be less than the rival's."""
-        solver = Solver(self._catalog, fork, self._given)
-        owners = self._anchor(solver)
-        unfit = {_name(parsed) for parsed in self._ranged() if not _can_be_met(parsed, solver)}
-        if rival and (0, len(unfit)) > rival.cost[:2]:
-            return None
+    def _unfit(self, solver: Solver) -> set[str]:
+        """The pins that cannot be met even alone."""
+        self._register_pins(solver)
+        return {_name(root) for root in self._ranged() if not _can_be_met(root, solver)}
+
+    def _may_beat(self, fork: RuntimeFork, best: _Outcome) -> bool:
+        if not (any(best.cost) and best.solution.solver.depends_on_runtime):
+            return False
+        return Cost(0, len(self._unfit(Solver(self._catalog, fork, self._roots))), 0) <= best.cost
+
+    def _within(self, fork: RuntimeFork) -> _Outcome | None:
+        """The least change within one runtime."""
+        solver = Solver(self._catalog, fork, self._roots)
+        owners, unfit = self._register_pins(solver), self._unfit(solver)
         conflicts: dict[str, Failure] = {}
         while isinstance(result := self._solve(fork, {*unfit, *conflicts}), Failure):
             held = self._pins.keys() - unfit - conflicts.keys()
             if result.fault or not held or not _might_help(result):
-                return result
+                self._failures.append(result)
+                return None
             # Only the first conflict is reported. If it holds no pin, the cause lies in a later one.
             conflicts |= dict.fromkeys(_pins_in(result, owners, held) or held, result)
         return self._traded(self._outcome(result, conflicts), unfit)
 
-    def _anchor(self, solver: Solver) -> dict[str, str]:
+    def _register_pins(self, solver: Solver) -> dict[str, str]:
         """Tell the catalog the pins. Returns the pinned name for each distribution that a pin stands for."""
         owners: dict[str, str] = {}
-        for parsed in (*self._given.asked, *self._given.constraints):
-            mapped = solver.names.requirements(parsed, asked=True) if _name(parsed) in self._pins else []
-            owners |= {requirement.name: _name(parsed) for requirement in mapped}
-            self._catalog.anchors |= {requirement.name: self._pins[_name(parsed)] for requirement in mapped[:1]}
+        for root in (*self._roots.asked, *self._roots.constraints):
+            mapped = solver.names.requirements(root, asked=True) if _name(root) in self._pins else []
+            owners |= {distribution.name: _name(root) for distribution in mapped}
+            self._catalog.pinned |= {distribution.name: self._pins[_name(root)] for distribution in mapped[:1]}
         return owners
 
     def _solve(self, fork: RuntimeFork, freed: Collection[str]) -> Solution | Failure:
         """A source distribution that fails to build is passed over."""
-        roots = RootRequirements(_freed(self._given.asked, freed), _freed(self._given.constraints, freed))
-        roots = replace(roots, patience=_PATIENCE if self._pins.keys() - freed else None)
+        asked, constraints = _freed(self._roots.asked, freed), _freed(self._roots.constraints, freed)
+        patience = _PATIENCE if self._pins.keys() - freed else None
+        roots = replace(self._roots, asked=asked, constraints=constraints, patience=patience)
         while True:
             known = len(self._catalog.unbuildable)
             try:
@@ -225,13 +215,14 @@ class _Relaxer:
     def _outcome(self, solution: Solution, conflicts: Mapping[str, Failure]) -> _Outcome:
         solver, moved = solution.solver, {}
         for name, pin in self._pins.items():
-            for requirement in solver.names.requirements(PackagingRequirement(name), asked=True)[:1]:
-                chosen = solution.chosen.get(requirement.name)
+            for distribution in solver.names.requirements(PackagingRequirement(name), asked=True)[:1]:
+                chosen = solution.chosen.get(distribution.name)
                 if chosen and not pin.contains(chosen.version, prereleases=True):
                     moved[name] = chosen
-        anchored = [chosen for chosen in moved.values() if chosen.name in self._catalog.anchors and chosen.file]
-        steps = sum(self._catalog.steps(chosen.name, chosen.public, solver.fork.wanted) for chosen in anchored)
-        return _Outcome(solution, moved, conflicts, steps)
+        pinned = [chosen for chosen in moved.values() if chosen.name in self._catalog.pinned and chosen.file]
+        steps = sum(self._catalog.pin(chosen.name, solver.fork.wanted).distance(chosen.public) for chosen in pinned)
+        on_cpu = sum(_is_on_cpu(chosen, solver) for chosen in solution.chosen.values())
+        return _Outcome(solution, moved, conflicts, Cost(on_cpu, len(moved), steps))
 
     def _traded(self, best: _Outcome, unfit: set[str]) -> _Outcome:
         """Where several pins gave way to one, see whether that one can move instead."""
@@ -241,10 +232,7 @@ class _Relaxer:
                 moved for moved, chosen in best.moved.items() if name in _excluders(chosen, self._pins[moved], best)
             }
             if len(gave_way - unfit) > 1:
-                with suppress(Refusal):
-                    result = self._solve(best.solution.solver.fork, unfit | (best.conflicts.keys() - gave_way))
-                    if isinstance(result, Solution):
-                        best = min(best, self._outcome(result, best.conflicts), key=lambda outcome: outcome.cost)
+                best = self._if_cheaper(best, unfit | (best.conflicts.keys() - gave_way))
         return best
 
     def _result(self, best: _Outcome, dropped: list[PinChange]) -> Relaxed:
@@ -252,26 +240,26 @@ class _Relaxer:
         if not (best.moved or dropped or era or self._catalog.unbuildable):
             return Relaxed(request, (), ())
 
-        def amended(given: Iterable[PackagingRequirement]) -> Iterator[PackagingRequirement]:
-            for parsed in given:
-                chosen = best.moved.get(_name(parsed))
-                if chosen is None or parsed.specifier.contains(chosen.version, prereleases=True):
-                    yield parsed
+        def amended(roots: Iterable[PackagingRequirement]) -> Iterator[PackagingRequirement]:
+            for root in roots:
+                chosen = best.moved.get(_name(root))
+                if chosen is None or root.specifier.contains(chosen.version, prereleases=True):
+                    yield root
                     continue
-                moved = _with_specifier(parsed, widened(parsed.specifier, chosen.public))
-                changes.append(PinChange(_name(parsed), str(parsed), str(moved), self._reason(parsed, best)))
+                moved = _with_specifier(root, widened(root.specifier, chosen.public))
+                changes.append(PinChange(_name(root), str(root), str(moved), self._reason(root, best)))
                 yield moved
 
         versions = {name: chosen.version for name, chosen in best.solution.chosen.items()}
         request = replace(
             request,
-            requirements=tuple(amended(self._given.asked)),
-            constraints=tuple(amended(self._given.constraints)),
+            requirements=tuple(amended(self._roots.asked)),
+            constraints=tuple(amended(self._roots.constraints)),
             hashes={name: digests for name, digests in request.hashes.items() if name not in best.moved},
             preferred=versions,
         )
         changes = list(dict.fromkeys(changes))
-        exact = {_name(parsed) for parsed in request.requirements if _is_exact(parsed)}
+        exact = {_name(root) for root in request.requirements if _is_exact(root)}
         has_unpinned = any(name not in exact and chosen.file for name, chosen in best.solution.chosen.items())
         notes = describe(changes) + ([era_note(era)] if era and has_unpinned else [])
         warnings = (
@@ -281,29 +269,29 @@ class _Relaxer:
         )
         return Relaxed(request, tuple(changes), tuple(notes), tuple(warnings))
 
-    def _reason(self, parsed: PackagingRequirement, best: _Outcome) -> str:
-        name, solver, chosen = _name(parsed), best.solution.solver, best.moved[_name(parsed)]
+    def _reason(self, root: PackagingRequirement, best: _Outcome) -> str:
+        name, solver, chosen = _name(root), best.solution.solver, best.moved[_name(root)]
         if chosen.installed and chosen.installed.fixed:
             return "the conda packages bring that release"
-        if any(name == failed and version in parsed.specifier for failed, version in self._catalog.unbuildable):
+        if any(name == failed and version in root.specifier for failed, version in self._catalog.unbuildable):
             return "it has no wheel, and its source fails to build"
         if name not in best.conflicts:
-            builds = survey(parsed, solver)
+            builds = survey(root, solver)
             if not builds:
                 return "the indexes have no such release"
             if all(build.incompatibilities for build in builds):
                 return sentences(exclusions(builds, self._catalog), 1)[0].message.removesuffix(".")
-        for sentence in _excluders(chosen, parsed.specifier, best).values():
+        for sentence in _excluders(chosen, root.specifier, best).values():
             return sentence
         if name not in best.conflicts:
             return f"it has no build for {solver.fork.runtime.title}, which the other packages use"
         links = best.conflicts[name].conflict
         needs = [
-            need.incompatibility.about(str(parent or need.display_name))
-            if need.incompatibility
-            else f"{parent} needs {need}"
-            for need, parent in sorted(links, key=lambda link: not link.parent or link.parent.name != chosen.name)
-            if parent and not need.is_open
+            needed.incompatibility.about(str(parent or needed.display_name))
+            if needed.incompatibility
+            else f"{parent} needs {needed}"
+            for needed, parent in sorted(links, key=lambda link: not link.parent or link.parent.name != chosen.name)
+            if parent and not needed.is_open
         ]
         return ", and ".join(dict.fromkeys(needs[:2])) or f"it conflicts with the other pins of {links[-1][0].name}"
 
@@ -328,26 +316,26 @@ def _moved_clause(clause: Specifier, version: Version) -> str:
     return {"<": "<=", ">": ">="}.get(clause.operator[0], "==") + str(version)
 
 
-def _name(parsed: PackagingRequirement) -> str:
-    return canonicalize_name(parsed.name)
+def _name(root: PackagingRequirement) -> str:
+    return canonicalize_name(root.name)
 
 
-def _is_exact(parsed: PackagingRequirement) -> bool:
-    return any(clause.operator in ("==", "===") for clause in parsed.specifier)
+def _is_exact(root: PackagingRequirement) -> bool:
+    return any(clause.operator in ("==", "===") for clause in root.specifier)
 
 
-def _with_specifier(parsed: PackagingRequirement, specifier: SpecifierSet) -> PackagingRequirement:
-    changed = copy.copy(parsed)
+def _with_specifier(root: PackagingRequirement, specifier: SpecifierSet) -> PackagingRequirement:
+    changed = copy.copy(root)
     changed.specifier = specifier
     return changed
 
 
-def _freed(given: Iterable[PackagingRequirement], names: Collection[str]) -> tuple[PackagingRequirement, ...]:
-    return tuple(_with_specifier(parsed, SpecifierSet()) if _name(parsed) in names else parsed for parsed in given)
+def _freed(roots: Iterable[PackagingRequirement], names: Collection[str]) -> tuple[PackagingRequirement, ...]:
+    return tuple(_with_specifier(root, SpecifierSet()) if _name(root) in names else root for root in roots)
 
 
-def _can_be_met(parsed: PackagingRequirement, solver: Solver) -> bool:
-    candidates = map(solver.best, solver.names.requirements(parsed, asked=True))
+def _can_be_met(root: PackagingRequirement, solver: Solver) -> bool:
+    candidates = map(solver.best, solver.names.requirements(root, asked=True))
     return all(candidate and not _is_on_cpu(candidate, solver) for candidate in candidates)
 
 
@@ -357,52 +345,50 @@ def _is_on_cpu(candidate: Candidate, solver: Solver) -> bool:
     return candidate.gpu_is_optional and bool(candidate.incompatibilities) and not is_excused
 
 
-def _is_for_another_system(parsed: PackagingRequirement, solvers: Iterable[Solver]) -> bool:
+def _is_for_another_system(root: PackagingRequirement, solvers: Iterable[Solver]) -> bool:
     """A framework or its extension is what a project is about, so it is never dropped."""
     is_foreign = False
     for solver in solvers:
-        for mapped in solver.names.requirements(parsed, asked=True)[:1]:
+        for mapped in solver.names.requirements(root, asked=True)[:1]:
             catalog, library = solver.catalog, solver.catalog.library(mapped.name)
             if (library and library.role in ("framework", "extension")) or mapped.name in catalog.installed:
                 return False
             releases = () if mapped.incompatibility else catalog.releases(mapped.name, solver.fork.wanted)
-            files = (file for release in releases for file in release.files)
-            # A GPU library's source distribution is only a placeholder.
-            if installable := [file for file in files if file.is_wheel or (file.is_source and not library)]:
-                # A source distribution suits every system, so it spares looking through the wheels.
-                sources = [file for file in installable if file.is_source]
-                reason = None if sources else catalog.chooser.choose(installable, ())[1]
-                if not reason or reason.code != "wrong-platform":
-                    return False
-                is_foreign = True
+            for release in releases:
+                # A GPU library's source distribution is only a placeholder.
+                if installable := [file for file in release.files if file.is_wheel or (file.is_source and not library)]:
+                    reason = catalog.chooser.choose(installable, ())[1]
+                    if not reason or reason.code != "wrong-platform":
+                        return False
+                    is_foreign = True
     return is_foreign
 
 
 def _might_help(failure: Failure) -> bool:
     """No pin is the cause if something that was asked for without one has no usable release."""
     links = failure.conflict
-    return not any(not parent and need.is_open and not failure.solver.best(need) for need, parent in links)
+    return not any(not parent and needed.is_open and not failure.solver.best(needed) for needed, parent in links)
 
 
 def _unmet_by_conda(failures: Iterable[Failure]) -> Iterator[tuple[str, str]]:
     """Only the first of each solve, since the later ones are those of releases further from the pins."""
     for failure in failures:
-        for need, parent in chain(failure.conflict, *failure.conflicts):
-            installed = failure.solver.catalog.installed.get(need.name)
-            if parent and installed and installed.fixed and not need.specifier.contains(installed.version, True):
-                yield f"{need.name}{need.specifier}", str(parent)
+        for needed, parent in chain(failure.conflict, *failure.conflicts):
+            installed = failure.solver.catalog.installed.get(needed.name)
+            if parent and installed and installed.fixed and not needed.specifier.contains(installed.version, True):
+                yield f"{needed.name}{needed.specifier}", str(parent)
                 break
 
 
 def _pins_in(failure: Failure, owners: Mapping[str, str], held: Collection[str]) -> list[str]:
     """The held pins of the contested package, and of the nearest packages that brought each side of the conflict."""
     names = [owners.get(link.requirement.name) for link in failure.conflict]
-    for need, parent in failure.conflict:
+    for needed, parent in failure.conflict:
         seen = set()
-        while parent and not need.is_open and parent.name not in seen and owners.get(parent.name) not in held:
+        while parent and not needed.is_open and parent.name not in seen and owners.get(parent.name) not in held:
             seen.add(parent.name)
             parent = failure.parents.get(parent.name)
-        if parent and (not need.is_open or len(failure.conflict) == 1):
+        if parent and (not needed.is_open or len(failure.conflict) == 1):
             names.append(owners.get(parent.name))
     return [name for name in dict.fromkeys(names) if name and name in held]
 
@@ -415,8 +401,8 @@ def _excluders(moved: Candidate, pin: SpecifierSet, outcome: _Outcome) -> dict[s
     releases = solver.catalog.releases(moved.name, solver.fork.wanted)
     pinned = [release.version for release in releases if pin.contains(release.version, prereleases=True)]
     return {
-        parent.name: f"{parent} needs {need}"
+        parent.name: f"{parent} needs {needed}"
         for parent in outcome.solution.pins
-        for need in solver.dependencies.of(parent)
-        if need.name == moved.name != parent.name and not any(need.specifier.filter(pinned, prereleases=True))
+        for needed in solver.dependencies.of(parent)
+        if needed.name == moved.name != parent.name and not any(needed.specifier.filter(pinned, prereleases=True))
     }

@@ -1,13 +1,17 @@
 """A project's files grouped into releases, and the releases that a specifier can admit. No I/O."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
 
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.fetch.pypi.listing import FileReader, Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.model.build import Runtime
+from gpuresolve.util.timestamps import parse_timestamp
 
 _Numbers = tuple[int, ...]
 
@@ -26,6 +30,34 @@ class Release:
         if self._files is None:
             self._files = tuple(file for read in self._readers for file in read())
         return self._files
+
+    @property
+    def uploaded(self) -> datetime | None:
+        """When its first file was uploaded. None if the index does not say, or the time is malformed."""
+        with suppress(ValueError):
+            return parse_timestamp(min(file.uploaded for file in self.files if file.uploaded))
+        return None
+
+
+#: Puts the releases of a package that a solve may take into the order in which to try them. They come newest first.
+ReleaseOrder = Callable[[str, Runtime, Iterable[Release]], Iterable[Release]]
+
+
+def put_off(releases: Iterable[Release], goes_last: Callable[[Release], bool]) -> Iterator[Release]:
+    """Like a stable sort by `goes_last`, but lazy, since a solve seldom gets past the first few releases."""
+    later = []
+    for release in releases:
+        if goes_last(release):
+            later.append(release)
+        else:
+            yield release
+    yield from later
+
+
+def current_at(time: datetime, newest_first: Iterable[Release]) -> Version | None:
+    """The newest final release that existed at that time."""
+    finals = (release for release in newest_first if not release.version.is_prerelease)
+    return next((release.version for release in finals if (uploaded := release.uploaded) and uploaded <= time), None)
 
 
 class _NewestFirst(list[Release]):

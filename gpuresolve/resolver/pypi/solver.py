@@ -7,7 +7,6 @@ from dataclasses import field, replace
 from itertools import chain
 
 from packaging.requirements import Requirement as PackagingRequirement
-from packaging.specifiers import SpecifierSet
 from resolvelib import ResolutionImpossible
 
 from gpuresolve.compat.driver_jit import capped_compilers
@@ -24,6 +23,7 @@ from gpuresolve.resolver.pypi.matches import MatchCache
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Requirement, RuntimeFork, VirtualRequirement
 from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
+from gpuresolve.resolver.pypi.releases import ReleaseOrder
 from gpuresolve.resolver.ranking import dependencies_of
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
@@ -41,8 +41,8 @@ class RootRequirements:
     partners: frozenset[str] = frozenset()
     #: How many candidates to try before failing over a conflict with a pin, for a caller that can free the pin.
     patience: int | None = None
-    #: For a package, the newest major release to prefer. A later one is taken only if something needs it.
-    majors: Mapping[str, int] = field(default_factory=dict)
+    #: Another order than newest first, such as one that keeps packages near an earlier time.
+    order: ReleaseOrder | None = None
     #: The runtime of the torch that an earlier solve chose, for packages that load a library named for it.
     torch_runtime: Runtime | None = None
     #: Optional parts of extras, which an earlier solve could not get.
@@ -94,12 +94,8 @@ class Solver:
         for parsed in root_requirements.constraints:
             for requirement in self.names.requirements(parsed, asked=True)[:1]:
                 constraints.setdefault(requirement.name, []).append(replace(requirement, asked=None))
-        for name, major in root_requirements.majors.items():
-            # Being spare, it does not make a package count as needed.
-            era = Requirement(name, preferred=SpecifierSet(f"<{major + 1}"), spare=True)
-            constraints.setdefault(name, []).append(era)
         self.names.mapped = False
-        self.finder = Finder(catalog, self.decisions, constraints)
+        self.finder = Finder(catalog, self.decisions, constraints, root_requirements.order)
         self._matches = MatchCache(self.finder)
         mapped = [self.names.requirements(parsed, asked=True) for parsed in root_requirements.asked]
         #: One requirement for each thing asked for, in the order asked.
