@@ -40,6 +40,10 @@ class LoaderPath:
     def under_root(self, path: str) -> Path:
         return self.root / os.path.abspath(path).lstrip("/")
 
+    def paths_in(self, variable: str) -> list[Path]:
+        """The paths that a variable lists."""
+        return [self.under_root(path) for path in self.environ.get(variable, "").split(os.pathsep) if path]
+
     @cached_property
     def path_folders(self) -> tuple[Path, ...]:
         """LD_LIBRARY_PATH, in which an empty entry is the current folder."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from gpuresolve.build.backend import Kind
     from gpuresolve.build.environments import PlannedPackages
     from gpuresolve.build.project import Project
-    from gpuresolve.host.interpreter import Interpreter
+    from gpuresolve.host.interpreter_files import Interpreter
 
 _COMPILED = (".cu", ".hip", ".cpp", ".cc")
 

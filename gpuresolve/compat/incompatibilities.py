@@ -36,15 +36,22 @@ class Incompatibility:
     waivable: ClassVar[Waivable] = Waivable.NEVER
     #: It stops only the GPU code, so a package that also works on the CPU can still be used.
     is_about_gpu: ClassVar[bool] = False
+    #: Format strings over the fields: the `blocker`, the sentence after a plural subject, and a remark to put in
+    #: parentheses unless it is empty. A kind that needs more than these overrides `blocker` or `_predicate`.
+    blames: ClassVar[str] = ""
+    says: ClassVar[str]
+    aside: ClassVar[str] = ""
 
     @property
     def blocker(self) -> str:
         """The part of the platform tag that stands in the way. Empty if the platform is not to blame."""
-        return ""
+        return self.blames.format_map(vars(self))
 
     def _predicate(self) -> tuple[str, str]:
         """A verb in the plural, and the rest of the sentence."""
-        raise NotImplementedError
+        verb, _, rest = self.says.format_map(vars(self)).partition(" ")
+        aside = self.aside.format_map(vars(self))
+        return verb, f"{rest} ({aside})" if aside else rest
 
     def about(self, subject: str, *, plural: bool = False) -> str:
         """A sentence without its full stop: `torch 2.11.0 has no code for sm+70`."""
@@ -57,14 +64,11 @@ class WrongRuntime(Incompatibility):
     code = "wrong-runtime"
     doctor_code = "arch-unsupported"
     is_about_gpu = True
+    blames = "{wanted}"
     built_for: Runtime
     wanted: Runtime
     #: A library that it needs, and that ties it to its runtime.
     soname: str | None = field(default=None, compare=False)
-
-    @property
-    def blocker(self) -> str:
-        return str(self.wanted)
 
     def _predicate(self) -> tuple[str, str]:
         return "are", f"built for {self.built_for.title} only" + (f" (needing {self.soname})" if self.soname else "")
@@ -74,14 +78,9 @@ class WrongRuntime(Incompatibility):
 class CpuBuild(Incompatibility):
     code = "cpu-build"
     waivable = Waivable.WITH_ALLOW
+    blames = "{wanted}"
+    says = "are built for the CPU only"
     wanted: Runtime = field(compare=False)
-
-    @property
-    def blocker(self) -> str:
-        return str(self.wanted)
-
-    def _predicate(self) -> tuple[str, str]:
-        return "are", "built for the CPU only"
 
 
 @dataclass(frozen=True)
@@ -117,44 +116,33 @@ class ArchUnsupported(Incompatibility):
     code = "arch-unsupported"
     is_about_gpu = True
     waivable = Waivable.IF_OPTIONAL
+    blames = "{arch}"
+    says = "have no code for {arch}"
+    aside = "{instead}"
     #: "sm+70" or "gfx+803".
     arch: str
     #: What the build covers instead, or the vendor's limit. Reasons that differ only in this are equal.
     instead: str = field(default="", compare=False)
 
-    @property
-    def blocker(self) -> str:
-        return self.arch
-
-    def _predicate(self) -> tuple[str, str]:
-        return "have", f"no code for {self.arch}" + (f" ({self.instead})" if self.instead else "")
-
 
 @dataclass(frozen=True)
 class VendorDropped(ArchUnsupported):
-    def _predicate(self) -> tuple[str, str]:
-        return "are", f"not supported on {self.arch} ({self.instead})"
+    says = "are not supported on {arch}"
 
 
 @dataclass(frozen=True)
 class CompilerLacksArch(ArchUnsupported):
-    def _predicate(self) -> tuple[str, str]:
-        return "have", f"no compiler that knows {self.arch} ({self.instead})"
+    says = "have no compiler that knows {arch}"
 
 
 @dataclass(frozen=True)
 class GlibcTooOld(Incompatibility):
     code = "glibc-too-old"
     waivable = Waivable.WITH_ALLOW
+    blames = "glibc+{found}"
+    says = "need glibc {needed}; the target has {found}"
     needed: Version
     found: Version
-
-    @property
-    def blocker(self) -> str:
-        return f"glibc+{self.found}"
-
-    def _predicate(self) -> tuple[str, str]:
-        return "need", f"glibc {self.needed}; the target has {self.found}"
 
 
 @dataclass(frozen=True)
@@ -168,14 +156,9 @@ class DeclaredGlibcTooOld(GlibcTooOld):
 class NeedsGlibc(Incompatibility):
     code = "needs-glibc"
     doctor_code = "glibc-too-old"
+    blames = "musl+{musl}"
+    says = "need glibc; the target has musl"
     musl: Version
-
-    @property
-    def blocker(self) -> str:
-        return f"musl+{self.musl}"
-
-    def _predicate(self) -> tuple[str, str]:
-        return "need", "glibc; the target has musl"
 
 
 @dataclass(frozen=True)
@@ -199,10 +182,8 @@ class MissingSoname(Incompatibility):
     code = "missing-library"
     waivable = Waivable.WITH_ALLOW
     is_about_gpu = True
+    says = "need {soname}, which no package supplies"
     soname: str
-
-    def _predicate(self) -> tuple[str, str]:
-        return "need", f"{self.soname}, which no package supplies"
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,6 @@ from gpuresolve.util.dataclass import dataclass
 _CAUSE_ORDER = {"arch-unsupported": 0, "driver-too-old": 1}
 
 
-class Outcome(enum.Enum):
-    ACCEPT = enum.auto()
-    WARN = enum.auto()
-    REJECT = enum.auto()
-
-
 class Waiver(enum.Enum):
     """Why an incompatible package gives only a warning."""
 
@@ -41,9 +35,9 @@ class Waiver(enum.Enum):
 
 @dataclass(frozen=True)
 class Decision:
-    outcome: Outcome
+    """With no incompatibilities the package is accepted. With some it is rejected, unless there is a `waiver`."""
+
     incompatibilities: tuple[Incompatibility, ...] = ()
-    #: Set when the outcome is `WARN`.
     waiver: Waiver | None = None
     #: The feature that an optional package serves.
     feature: str | None = None
@@ -52,7 +46,7 @@ class Decision:
 
     @property
     def is_rejected(self) -> bool:
-        return self.outcome is Outcome.REJECT
+        return bool(self.incompatibilities) and self.waiver is None
 
     @property
     def needs_allow(self) -> bool:
@@ -107,18 +101,18 @@ class Policy:
         """
         reasons = tuple(dict.fromkeys(incompatibilities))
         if not reasons:
-            return Decision(Outcome.ACCEPT)
+            return Decision()
         library = self._libraries.get(key or "")
         feature = library.optional if library else None
         waivable = min(reason.waivable for reason in reasons)
         if waivable >= Waivable.WITH_ALLOW and self.allows(name, key):
-            return Decision(Outcome.WARN, reasons, Waiver.ALLOWED)
+            return Decision(reasons, Waiver.ALLOWED)
         if runs_on_cpu and all(reason.is_about_gpu for reason in reasons):
-            return Decision(Outcome.WARN, reasons, Waiver.RUNS_ON_CPU)
+            return Decision(reasons, Waiver.RUNS_ON_CPU)
         if not requested and feature and waivable >= Waivable.IF_OPTIONAL:
-            return Decision(Outcome.WARN, reasons, Waiver.OPTIONAL, feature, quiet=bool(library and library.quiet))
+            return Decision(reasons, Waiver.OPTIONAL, feature, quiet=bool(library and library.quiet))
         if waivable >= Waivable.WITH_ALLOW and (required_by_allowed or (library and library.follows in self._allowed)):
-            return Decision(Outcome.WARN, reasons, Waiver.INHERITED)
+            return Decision(reasons, Waiver.INHERITED)
         if unused:
-            return Decision(Outcome.WARN, reasons, Waiver.UNUSED, feature)
-        return Decision(Outcome.REJECT, reasons)
+            return Decision(reasons, Waiver.UNUSED, feature)
+        return Decision(reasons)

@@ -15,7 +15,7 @@ from gpuresolve.host.local.places import loaded_module
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.model.vendors import gpu_fields
+from gpuresolve.model.vendors import INSTALLED_RUNTIMES, gpu_fields
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.local import LAYOUTS, distribution_for
 from gpuresolve.util.redaction import redact
@@ -124,4 +124,4 @@ def container(inventory: Inventory, requirements: Iterable[str]) -> str:
 
 def _gpu_fields(target: Target) -> str:
     fields = str(target).split("-")
-    return "-".join(field for field in fields if field.partition("+")[0] in {*gpu_fields()} - {"rocm"})
+    return "-".join(field for field in fields if field.partition("+")[0] in {*gpu_fields()} - {*INSTALLED_RUNTIMES})

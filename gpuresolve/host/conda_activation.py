@@ -1,6 +1,5 @@
 """What activating a conda prefix does to the variables: those that it states, and its `activate.d` scripts."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuresolve.util.errors import BadInput, Fault
-from gpuresolve.util.files import read_text
+from gpuresolve.util.files import read_json, read_text
+from gpuresolve.util.schema import decode
 from gpuresolve.util.variable_names import is_variable_name
 
 #: The file that holds an environment file's `variables:`, and those of `conda env config vars`.
@@ -18,7 +18,7 @@ STATE = "conda-meta/state"
 ACTIVATE = 'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do if [ -f "$script" ]; then . "$script"; fi; done'
 #: What `conda env config vars unset` leaves in place of a value.
 _UNSET = "***unset***"
-_SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD")
+_SET_BY_SHELL = ("_", "SHLVL", "PWD", "OLDPWD")
 
 
 def read_state(prefix: Path) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def activated(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
         return changes
     before, after = _source_scripts(prefix, {**environ, **changes})
     for variable in sorted(before.keys() | after.keys()):
-        if is_variable_name(variable) and variable not in _SHELLS_OWN and before.get(variable) != after.get(variable):
+        if is_variable_name(variable) and variable not in _SET_BY_SHELL and before.get(variable) != after.get(variable):
             changes[variable] = after.get(variable, "")
     return changes
 
@@ -74,18 +74,13 @@ def _source_scripts(prefix: Path, environ: Mapping[str, str]) -> tuple[dict[str,
     before, _, after = os.fsdecode(process.stdout).partition("\0\0")
     if process.returncode or not after:
         raise Fault(f"a script in {prefix}/etc/conda/activate.d ended the shell, with exit code {process.returncode}")
-    return _variables_in(before), _variables_in(after)
+    return parse_env(before), parse_env(after)
 
 
-def _variables_in(listing: str) -> dict[str, str]:
+def parse_env(listing: str) -> dict[str, str]:
+    """The variables in the output of `env -0`."""
     return dict(entry.split("=", 1) for entry in listing.split("\0") if "=" in entry)
 
 
 def _read_object(file: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(read_text(file).strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{file} is not valid JSON: {error}") from error
-    if not isinstance(document, dict):
-        raise BadInput(f"{file} should hold a JSON object")
-    return document
+    return decode(dict[str, Any], read_json(file), file) if read_text(file).strip() else {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpuresolve.fetch.conda.condarc import CondaConfig, root_prefixes
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import can_write
 
 
 def prefix_named(name: str, config: CondaConfig) -> Path:
@@ -17,11 +18,6 @@ def prefix_named(name: str, config: CondaConfig) -> Path:
     usual = [*(root / "envs" for root in root_prefixes()), Path(os.path.expanduser("~/.conda/envs"))]
     folders = [folder.absolute() for folder in (*map(Path, config.envs_dirs), *usual)]
     existing = (folder for folder in folders if os.path.isdir(folder / name / "conda-meta"))
-    if folder := next(existing, None) or next(filter(_is_writable, folders), None):
+    if folder := next(existing, None) or next(filter(can_write, folders), None):
         return folder / name
     raise BadInput(f"none of conda's envs_dirs can be written ({', '.join(map(str, folders))}); use --prefix")
-
-
-def _is_writable(folder: Path) -> bool:
-    nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))
-    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
+from gpuresolve.util.files import text_or_nothing
 
 #: In a dist-info: the wheel that it came from.
 ORIGIN = "gpuresolve.json"
@@ -69,13 +70,17 @@ def recorded_files(info: Path) -> dict[str, str] | None:
     """Each file's absolute path and recorded digest. None if the distribution keeps no list."""
     if os.path.isfile(info / "RECORD"):
         try:
-            rows = [row for row in csv.reader(_text(info / "RECORD").splitlines()) if row and row[0]]
+            rows = [row for row in csv.reader(text_or_nothing(info / "RECORD").splitlines()) if row and row[0]]
         except csv.Error:
             return None
         site = f"{info.parent}{os.sep}"
         return {os.path.normpath(row[0] if os.path.isabs(row[0]) else site + row[0]): "".join(row[1:2]) for row in rows}
     if os.path.isfile(info / "installed-files.txt"):
-        return {os.path.normpath(info / line): "" for line in _text(info / "installed-files.txt").splitlines() if line}
+        return {
+            os.path.normpath(info / line): ""
+            for line in text_or_nothing(info / "installed-files.txt").splitlines()
+            if line
+        }
     return None
 
 
@@ -87,18 +92,18 @@ def origin_text(wheel: Artifact, sha256: str) -> bytes:
 def recorded_origin(info: Path) -> tuple[str, str] | None:
     """The wheel's file name and SHA-256, if gpuresolve installed it."""
     try:
-        data = json.loads(_text(info / ORIGIN))
+        data = json.loads(text_or_nothing(info / ORIGIN))
         return (str(data["filename"]), str(data["sha256"])) if data["format"] == ORIGIN_FORMAT else None
     except (ValueError, KeyError, TypeError):
         return None
 
 
 def wheel_tags(info: Path) -> list[str]:
-    return re.findall(r"^Tag: *(\S+)", _text(info / "WHEEL"), re.MULTILINE)
+    return re.findall(r"^Tag: *(\S+)", text_or_nothing(info / "WHEEL"), re.MULTILINE)
 
 
 def _headers(info: Path) -> dict[str, list[str]]:
-    text = _text(info / "METADATA") or _text(info / "PKG-INFO") or _text(info)
+    text = text_or_nothing(info / "METADATA") or text_or_nothing(info / "PKG-INFO") or text_or_nothing(info)
     fields: dict[str, list[str]] = {}
     for line in re.sub(r"\n[ \t]+", " ", text.partition("\n\n")[0]).split("\n"):
         name, _, value = line.partition(":")
@@ -112,10 +117,3 @@ def _egg_requirements(info: Path) -> list[str]:
     from importlib.metadata import PathDistribution
 
     return PathDistribution(info).requires or []
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8", "replace")
-    except OSError:
-        return ""

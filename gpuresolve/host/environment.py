@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuresolve.host import distributions
-from gpuresolve.host.interpreter import Interpreter, find_python, inspect_python, is_version
-from gpuresolve.host.interpreter_files import read_python
+from gpuresolve.host.interpreter import find_python, inspect_python, is_version
+from gpuresolve.host.interpreter_files import Interpreter, read_python
 from gpuresolve.model.request import Installed
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.libraries import library_of

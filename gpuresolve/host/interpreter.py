@@ -1,4 +1,4 @@
-"""Finding Python interpreters, and asking one about itself."""
+"""Finds Python interpreters, and runs one to describe it."""
 
 import json
 import os
@@ -11,9 +11,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from gpuresolve.host.interpreter_files import Interpreter, read_python
 from gpuresolve.rules.tags import Fields, cpu_name, parse_field
-from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.schema import decode
 
 TIME_LIMIT = 30
 
@@ -27,8 +28,7 @@ print("\\n" + json.dumps({
     "executable": sys.executable,
     "version": "%d.%d.%d" % sys.version_info[:3],
     "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-    "machine": platform.machine(),
-    "system": sys.platform,
+    "cpu": platform.machine(),
     "prefix": sys.prefix,
     "is_venv": is_venv,
     "externally_managed": not is_venv and os.path.isfile(os.path.join(paths["stdlib"], "EXTERNALLY-MANAGED")),
@@ -38,50 +38,24 @@ print("\\n" + json.dumps({
 """
 
 
-@dataclass(frozen=True)
-class Interpreter:
-    executable: Path
-    #: With its patch release.
-    version: Version
-    free_threaded: bool
-    cpu: str
-    prefix: Path
-    is_venv: bool
-    externally_managed: bool
-    #: `sysconfig.get_paths()`: "purelib", "platlib", "scripts", "data", "include", "stdlib" and the rest.
-    paths: dict[str, Path]
-    #: In isolated mode, so without PYTHONPATH and the user's site-packages.
-    sys_path: tuple[Path, ...]
-
-
 def inspect_python(path: Path) -> Interpreter:
     """Run an interpreter and ask it."""
     try:
         command = [str(path.absolute()), "-I", "-B", "-c", _QUESTION]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
+        process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
     except OSError as error:
         raise BadInput(f"cannot run the Python at {path}: {error.strerror}") from error
     except subprocess.TimeoutExpired as error:
         raise BadInput(f"the Python at {path} did not answer in {TIME_LIMIT} s") from error
     try:
-        answer = json.loads(done.stdout.splitlines()[-1])
-        implementation = answer["implementation"]
-    except (IndexError, ValueError, KeyError, TypeError) as error:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        answer = json.loads(process.stdout.splitlines()[-1])
+        implementation = answer.pop("implementation")
+    except (IndexError, ValueError, KeyError, TypeError, AttributeError) as error:
+        said = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise BadInput(f"{path} is not a working Python 3" + (f": {said:.200}" if said else "")) from error
     if implementation != "CPython":
         raise BadInput(f"{path} is {implementation}, and GPU packages are built for CPython")
-    return Interpreter(
-        executable=Path(answer["executable"]),
-        version=Version(answer["version"]),
-        free_threaded=answer["free_threaded"],
-        cpu=cpu_name(answer["machine"], answer["system"]),
-        prefix=Path(answer["prefix"]),
-        is_venv=answer["is_venv"],
-        externally_managed=answer["externally_managed"],
-        paths={name: Path(folder) for name, folder in answer["paths"].items()},
-        sys_path=tuple(map(Path, answer["sys_path"])),
-    )
+    return decode(Interpreter, answer | {"cpu": cpu_name(answer["cpu"], sys.platform)}, f"the answer of {path}")
 
 
 def python_fields(wanted: str | None, environment: Path | None = None) -> tuple[Fields, str]:
@@ -92,9 +66,7 @@ def python_fields(wanted: str | None, environment: Path | None = None) -> tuple[
     if wanted and not path:
         raise BadInput(f"--python {wanted!r:.200} is neither a version such as 3.12 nor an interpreter")
     if path:
-        from gpuresolve.host.interpreter_files import read_python
-
-        # The user named the one, but the other may merely lie in the folder.
+        # Only an interpreter that the user named is run. An environment may merely lie in the folder.
         interpreter = inspect_python(path) if wanted else read_python(path)
         return {"python": interpreter.version, "free_threaded": interpreter.free_threaded}, str(path)
     version = Version(".".join(map(str, sys.version_info[:3])))
@@ -103,8 +75,6 @@ def python_fields(wanted: str | None, environment: Path | None = None) -> tuple[
 
 def version_named(wanted: str) -> str:
     """The version that a value of `--python` stands for, learnt without running anything."""
-    from gpuresolve.host.interpreter_files import read_python
-
     if is_version(wanted):
         return wanted
     if (path := find_python(wanted)) is None:

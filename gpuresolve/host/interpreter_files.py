@@ -1,4 +1,4 @@
-"""Learning about an interpreter from the files around it, for when it may not be run."""
+"""Describes an interpreter from the files around it, for when it may not be run."""
 
 import ast
 import os
@@ -11,17 +11,34 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.host.interpreter import Interpreter
 from gpuresolve.rules.tags import cpu_name
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import text_or_nothing
 
-_MAX_BYTES = 64 << 20
+_MAX_LENGTH = 64 << 20
 #: Releases whose folder of headers ends in `m`.
 _PYMALLOC = ("3.6", "3.7")
 #: The name of an interpreter, or of its folder under lib.
 _NAME = re.compile(r"python(\d\.\d{1,3})(t?)m?")
 #: The usual way in which a .pth file makes another environment's packages visible.
 _ADD_SITE = re.compile(r"""site\.addsitedir\(\s*(r?'[^']*'|r?"[^"]*")\s*\)""")
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    #: With its patch release.
+    version: Version
+    free_threaded: bool
+    cpu: str
+    prefix: Path
+    is_venv: bool
+    externally_managed: bool
+    #: `sysconfig.get_paths()`: "purelib", "platlib", "scripts", "data", "include", "stdlib" and the rest.
+    paths: dict[str, Path]
+    #: In isolated mode, so without PYTHONPATH and the user's site-packages.
+    sys_path: tuple[Path, ...]
 
 
 def read_python(path: Path) -> Interpreter:
@@ -102,7 +119,7 @@ def _release(minor: str, include: Path, stated: str, executable: Path) -> Versio
     """With its patch release. The header comes first, because pyvenv.cfg outlives an upgrade of the base."""
     release = rf"({re.escape(minor)}\.\d{{1,3}})"
     match = re.search(rf'PY_VERSION\s+"{release}', _text(include / "patchlevel.h")) or re.fullmatch(release, stated)
-    match = match or re.search(rf"\0{release}\+?\0", _read(executable).decode("latin-1"))
+    match = match or re.search(rf"\0{release}\+?\0", _text(executable))
     return Version(match[1] if match else minor)
 
 
@@ -153,13 +170,4 @@ def _listed_in_pth_files(site: Path) -> Iterator[tuple[Path, bool]]:
 
 
 def _text(path: Path) -> str:
-    return _read(path).decode("utf-8-sig", "replace")
-
-
-def _read(path: Path) -> bytes:
-    """Nothing for a file that is missing or closed to this user, or for a pipe, which would never end."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as stream:
-                return stream.read(min(path.stat().st_size, _MAX_BYTES))
-    return b""
+    return text_or_nothing(path, _MAX_LENGTH)

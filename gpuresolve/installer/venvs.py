@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpuresolve.host.environment import OWN, PYTHON, SCRIPTS, Environment, site_folders
-from gpuresolve.host.interpreter import Interpreter, find_python, inspect_python, is_version, own_python
+from gpuresolve.host.interpreter import find_python, inspect_python, is_version, own_python
+from gpuresolve.host.interpreter_files import Interpreter
 from gpuresolve.installer.quoting import quote_for_activate
 from gpuresolve.installer.stage import Scheme
 from gpuresolve.model.plan import Artifact, Plan

@@ -29,6 +29,15 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path} is not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
 
 
+def text_or_nothing(path: Path, limit: int = -1) -> str:
+    """The text of a file that a program wrote, up to `limit` characters. Empty if it is not a readable file."""
+    # Opening a pipe would block for ever.
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as stream:
+            return stream.read(limit)
+    return ""
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     import tomli
 

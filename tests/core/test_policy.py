@@ -1,12 +1,15 @@
 """What gives a warning, and what a rejection."""
 
+import dataclasses
+import re
 from dataclasses import dataclass
 
 import pytest
 from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities as kinds
-from gpuresolve.compat.policy import Outcome, Policy, Waiver
+from gpuresolve.compat import unavailable
+from gpuresolve.compat.policy import Decision, Policy, Waiver
 from gpuresolve.compat.unavailable import WrongWheelTags
 from gpuresolve.model.build import Runtime
 
@@ -45,7 +48,7 @@ UNWAIVABLE = [
 )
 def test_waivers(rules, allow, key, reason, usage, waiver):
     decision = Policy(rules, allow.split()).decide("Some.Package", key, [reason], **usage)
-    assert (decision.outcome, decision.waiver) == (Outcome.WARN if waiver else Outcome.REJECT, waiver)
+    assert (decision.is_rejected, decision.waiver) == (waiver is None, waiver)
     assert decision.incompatibilities == (reason,)
     assert len(decision.warnings("it")) == bool(waiver)
 
@@ -56,7 +59,8 @@ def test_allow_does_not_waive_what_cannot_load(rules, reason):
 
 
 def test_a_compatible_package_is_accepted(rules):
-    assert Policy(rules, ["torch"]).decide("torch", "torch", []).outcome is Outcome.ACCEPT
+    assert Policy(rules, ["torch"]).decide("torch", "torch", []) == Decision()
+    assert not Decision().is_rejected
 
 
 def test_a_new_kind_needs_only_its_class(rules):
@@ -64,10 +68,17 @@ def test_a_new_kind_needs_only_its_class(rules):
     class TooLittleMemory(kinds.Incompatibility):
         code = "too-little-memory"
         waivable = kinds.Waivable.WITH_ALLOW
-
-        def _predicate(self):
-            return "need", "more memory"
+        says = "need more memory"
 
     assert Policy(rules).decide("torch", "torch", [TooLittleMemory()]).is_rejected
     decision = Policy(rules, ["torch"]).decide("torch", "torch", [TooLittleMemory()])
     assert decision.warnings("torch 2.0") == ["torch 2.0 needs more memory; --allow lets it through"]
+
+
+def test_every_kind_words_itself_from_fields_that_it_has():
+    defined = [kind for module in (kinds, unavailable) for kind in vars(module).values() if isinstance(kind, type)]
+    with_templates = [kind for kind in defined if hasattr(kind, "says") or getattr(kind, "blames", "")]
+    assert len(with_templates) > 20
+    for kind in with_templates:
+        templates = " ".join([kind.blames, getattr(kind, "says", ""), kind.aside])
+        assert set(re.findall(r"\{(\w+)", templates)) <= {field.name for field in dataclasses.fields(kind)}, kind

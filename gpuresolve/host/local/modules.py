@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Collection, Iterator
 
+from gpuresolve.host.conda_activation import parse_env
 from gpuresolve.host.local.places import natural_order
 from gpuresolve.util.reporter import Reporter
 
@@ -28,11 +29,10 @@ def available_modules(names: Collection[str], reporter: Reporter) -> Iterator[tu
     deadline = time.monotonic() + _SECONDS
     try:
         listing = _run([command, "sh", "-t", "avail"], deadline).stderr
-        for module in _called(names, os.fsdecode(listing)):
+        for module in _modules_named(names, os.fsdecode(listing)):
             loaded = _run(["/bin/sh", "-c", _LOAD, command, module], deadline)
             if loaded.returncode == 0:
-                pairs = (entry.partition("=") for entry in os.fsdecode(loaded.stdout).split("\0") if entry)
-                yield module, {name: value for name, _, value in pairs}
+                yield module, parse_env(os.fsdecode(loaded.stdout))
     except (OSError, subprocess.TimeoutExpired) as error:
         reporter.note(f"could not look through the available modules: {error}")
 
@@ -43,7 +43,7 @@ def _run(arguments: list[str], deadline: float) -> subprocess.CompletedProcess[b
     return subprocess.run(arguments, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
 
 
-def _called(names: Collection[str], listing: str) -> list[str]:
+def _modules_named(names: Collection[str], listing: str) -> list[str]:
     """Sites write `cuDNN/9.10`, `libs/cudnn/9.10` and `cudnn-9.10-gcc`. Other lines are folders and remarks."""
     lines = (re.match(r"(\w[\w.+/-]*\w)(?:$|[ (])", line) for line in listing.splitlines())
     modules = {line[1] for line in lines if line} - set(os.environ.get("LOADEDMODULES", "").split(":"))

@@ -18,6 +18,7 @@ from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import MPI_BINDINGS, MPIS, UNKNOWN_VERSION, Mpi
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import text_or_nothing
 
 _PREFIX_VARIABLES = ("MPI_HOME", "MPI_ROOT", "MPI_DIR")
 _LIBRARY_FOLDERS = ("lib", "lib64")
@@ -33,37 +34,34 @@ class MpiSearch:
         if platform.machine() not in PROCESSORS:
             return []
         libraries: dict[Path, LocalLibrary | None] = {}
-        for place, via in dict.fromkeys([*self._chosen(first, in_use), *self._of_system()]):
+        for place, via in dict.fromkeys([*self._named_by_user(first, in_use), *self._of_system()]):
             for file in self._files_at(place):
                 if file not in libraries and file.is_relative_to(self._loader.root):
                     libraries[file] = self._identify(file, via)
         return list(filter(None, libraries.values()))
 
-    def _chosen(self, first: Iterable[Path], in_use: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+    def _named_by_user(self, first: Iterable[Path], in_use: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         yield from ((path, "the environment") for path in first)
         for binding in self._bindings.values():
-            yield from ((path, binding.variable) for path in self._paths(binding.variable))
+            yield from ((path, binding.variable) for path in self._loader.paths_in(binding.variable))
         yield from ((folder, "LD_LIBRARY_PATH") for folder in self._loader.path_folders)
-        for program in (folder / "mpicc" for folder in self._paths("PATH")):
+        for program in (folder / "mpicc" for folder in self._loader.paths_in("PATH")):
             if os.path.isfile(program):
                 prefix = Path(os.path.realpath(program)).parent.parent
                 if prefix != self._loader.root / "usr":
                     yield from ((prefix / folder, "PATH") for folder in _LIBRARY_FOLDERS)
         own = (variable for rule in self._mpis.values() for variable in rule.variables)
         for variable in (*own, *_PREFIX_VARIABLES, "CMAKE_PREFIX_PATH"):
-            yield from ((prefix / folder, variable) for prefix in self._paths(variable) for folder in _LIBRARY_FOLDERS)
+            yield from (
+                (prefix / folder, variable) for prefix in self._loader.paths_in(variable) for folder in _LIBRARY_FOLDERS
+            )
         yield from ((path, "the environment") for path in in_use)
 
     def _of_system(self) -> Iterator[tuple[Path, str]]:
-        for name in (
-            name for name in self._loader.cache if name.startswith("libmpi") and _matches(name, self._patterns)
-        ):
-            yield from ((path.parent, "ld.so.cache") for path in self._loader.cache[name])
+        for name in self._loader.cache:
+            if name.startswith("libmpi") and _matches(name, self._patterns):
+                yield from ((path.parent, "ld.so.cache") for path in self._loader.cache[name])
         yield from ((folder, "the system's folders") for folder in self._loader.default_folders)
-
-    def _paths(self, variable: str) -> list[Path]:
-        paths = self._loader.environ.get(variable, "").split(os.pathsep)
-        return [self._loader.under_root(path) for path in paths if path]
 
     def _files_at(self, place: Path) -> list[Path]:
         """The real files. Of several in one folder, `libmpi.so` links to the one that the administrator chose."""
@@ -132,10 +130,7 @@ def _existing(folder: Path, patterns: Iterable[str]) -> list[Path]:
 
 def _defined(header: Path, macros: Iterable[str]) -> list[str]:
     """The numbers, quoted or not, of those macros that a header defines."""
-    try:
-        text = header.read_text(encoding="latin-1")
-    except OSError:
-        return []
+    text = text_or_nothing(header)
     matches = (re.search(rf'define[ \t]+{macro}[ \t]+"?(\d{{1,9}}(?:\.\d{{1,9}})*)', text) for macro in macros)
     return [match[1] for match in matches if match]
 

@@ -53,7 +53,7 @@ class Search:
     """One pass over a machine. Each folder is listed once."""
 
     def __init__(self, loader: LoaderPath, rules: Rules) -> None:
-        self._loader, self._environ = loader, loader.environ
+        self._loader = loader
         self._toolkits, self._layouts = rules[TOOLKITS], rules[LAYOUTS]
         self._stems = {stem for layout in self._layouts.values() for stem in layout.stems}
         self._listings: dict[Path, dict[str, list[str]]] = {}
@@ -87,7 +87,7 @@ class Search:
         toolkits = self._toolkits.values()
         own = [variable for layout in self._layouts.values() for variable in layout.variables]
         variables = [*own, *(variable for toolkit in toolkits for variable in toolkit.variables)]
-        named = [(path, variable) for variable in variables for path in self._paths(variable)]
+        named = [(path, variable) for variable in variables for path in self._loader.paths_in(variable)]
         for path, via in [*((path, "the environment") for path in first), *named]:
             yield from self._in_named(path, via)
         for folder in self._loader.path_folders:
@@ -110,27 +110,24 @@ class Search:
 
     def _of_modules(self) -> Iterator[Place]:
         for variable in _PREFIX_LISTS:
-            for prefix in self._paths(variable):
+            for prefix in self._loader.paths_in(variable):
                 yield from self._in_prefix(prefix, variable)
         for variable in _FOLDER_LISTS:
-            for folder in self._paths(variable):
+            for folder in self._loader.paths_in(variable):
                 yield from self._in_folder(folder, variable)
-        for folder in self._paths("PATH"):
+        for folder in self._loader.paths_in("PATH"):
             for program in (folder / toolkit.compiler for toolkit in self._toolkits.values()):
                 if os.path.isfile(program):
                     yield from self._in_prefix(Path(os.path.realpath(program)).parent.parent, "PATH")
 
     def _of_spack(self) -> Iterator[Place]:
         """Spack's packages carry their own search paths, so they work without being loaded."""
-        for root in self._paths("SPACK_ROOT"):
+        for root in self._loader.paths_in("SPACK_ROOT"):
             names = {*self._layouts, *(name for toolkit in self._toolkits.values() for name in toolkit.packages)}
             prefixes = (path for tree in _SPACK_TREES for path in glob.glob(f"{tree}/*-[0-9]*", root_dir=root))
             for path in sorted(prefixes, key=natural_order, reverse=True):
                 if re.split(r"-[0-9]", os.path.basename(path))[0] in names:
                     yield from self._in_prefix(root / path, "Spack")
-
-    def _paths(self, variable: str) -> list[Path]:
-        return [self._loader.under_root(path) for path in self._environ.get(variable, "").split(os.pathsep) if path]
 
     def _in_named(self, path: Path, via: str) -> Iterator[Place]:
         """People set root variables to a prefix or to its library folder."""

@@ -10,19 +10,11 @@ from packaging.version import Version
 
 from gpuresolve.host.local.places import expand
 from gpuresolve.rules.local import Toolkit
+from gpuresolve.util.files import text_or_nothing
 
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})*"
 _DEFINE = re.compile(r"define[ \t]+(\w+)[ \t]+\(?([0-9]{1,9})\b")
-_MAX_BYTES = 1 << 20
-
-
-def _text(path: Path) -> str:
-    """Most of these files are missing from most installations, and none is needed."""
-    try:
-        with path.open("rb") as stream:
-            return stream.read(_MAX_BYTES).decode("utf-8-sig", errors="replace")
-    except OSError:
-        return ""
+_MAX_LENGTH = 1 << 20
 
 
 def _first_number(text: str) -> Version | None:
@@ -39,14 +31,14 @@ def in_name(name: str) -> Version | None:
 def in_manifest(prefix: Path, entry: str | None) -> Version | None:
     """A component's version from the version.json that NVIDIA's installers write."""
     try:
-        return _first_number(json.loads(_text(prefix / "version.json"))[entry]["version"])
+        return _first_number(json.loads(text_or_nothing(prefix / "version.json", _MAX_LENGTH))[entry]["version"])
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
 
 
 def in_header(header: Path, macros: Sequence[str]) -> Version | None:
     """The version that a C header's macros define. Older headers lack the fourth macro, for the build."""
-    defined = dict(reversed(_DEFINE.findall(_text(header)))) if macros else {}
+    defined = dict(reversed(_DEFINE.findall(text_or_nothing(header, _MAX_LENGTH)))) if macros else {}
     numbers = [defined.get(macro) for macro in macros]
     return Version(".".join(filter(None, numbers))) if numbers and all(numbers[:3]) else None
 
@@ -60,7 +52,10 @@ def in_dist_info(prefix: Path, distributions: Iterable[str]) -> Version | None:
 
 def release_of(prefix: Path, key: str, toolkit: Toolkit) -> Version | None:
     """The release of the toolkit at a prefix, if it states one."""
-    stated = [in_manifest(prefix, key), *(_first_number(_text(prefix / name)) for name in toolkit.release_files)]
+    stated = [
+        in_manifest(prefix, key),
+        *(_first_number(text_or_nothing(prefix / name, _MAX_LENGTH)) for name in toolkit.release_files),
+    ]
     for include in expand(prefix, toolkit.includes, toolkit):
         stated += [in_header(include / name, toolkit.release_macros) for name in toolkit.release_headers]
     return next(filter(None, stated), None)
