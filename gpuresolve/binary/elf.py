@@ -19,7 +19,7 @@ _MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64
 _MACHINES |= {22: "s390x", 243: "riscv64", 258: "loongarch64"}
 _PT_LOAD, _PT_DYNAMIC, _SHT_NOBITS, _VER_FLG_WEAK = 1, 2, 8, 2
 _NEEDED, _STRTAB, _SONAME, _RPATH, _RUNPATH, _VERDEF, _VERNEED = 1, 5, 14, 15, 29, 0x6FFFFFFC, 0x6FFFFFFE
-_MAX_LINKS = 1024
+_MAX_LINKS, _MAX_VERSION_TABLE = 1024, 64 << 10
 _MAX_SYMBOL_NAMES = 256 << 20
 _STB_WEAK = 2
 _SYMBOL_VERSION = re.compile(r"([A-Z]+)_([0-9]{1,6}(?:\.[0-9]{1,6})*)")
@@ -130,8 +130,14 @@ class ElfFile:
         def folders(tag: int) -> tuple[str, ...]:
             return tuple(folder for text in texts(tag)[:1] for folder in text.split(":") if folder)
 
-        needs = self._needs(self._mapped(tags[_VERNEED][0], loads), strings) if _VERNEED in tags else {}
-        defines = self._defines(self._mapped(tags[_VERDEF][0], loads), strings) if _VERDEF in tags else ()
+        def versions(tag: int) -> bytes:
+            return self._mapped(tags[tag][0], loads).peek(0, _MAX_VERSION_TABLE)
+
+        try:
+            needs = self._needs(versions(_VERNEED), strings) if _VERNEED in tags else {}
+            defines = self._defines(versions(_VERDEF), strings) if _VERDEF in tags else ()
+        except struct.error as error:
+            raise self.file.malformed("a symbol version runs past the end") from error
         soname = next(iter(texts(_SONAME)), None)
         return Elf(self.machine, soname, texts(_NEEDED), folders(_RPATH), folders(_RUNPATH), needs, defines)
 
@@ -183,29 +189,29 @@ class ElfFile:
                 return segment.part(address - start, start + segment.size - address, "a dynamic table")
         raise self.file.malformed(f"no segment holds the address {address:#x}")
 
-    def _chain(self, table: Region, offset: int, layout: str) -> Iterator[tuple[int, list[int]]]:
-        """The entries of a list in which each ends with the distance to the next."""
+    def _chain(self, table: bytes, offset: int, layout: str) -> Iterator[tuple[int, ...]]:
+        """The entries of a list in which each ends with the distance to the next. Each is led by its own offset."""
         for _ in range(_MAX_LINKS):
-            *fields, step = table.unpack(self._order + layout, offset, "a symbol version")
-            yield offset, fields
-            if not step:
+            entry = struct.unpack_from(self._order + layout, table, offset)
+            yield offset, *entry[:-1]
+            if not entry[-1]:
                 return
-            offset += step
+            offset += entry[-1]
         raise self.file.malformed("the list of symbol versions has no end")
 
-    def _needs(self, table: Region, strings: Region) -> dict[str, tuple[str, ...]]:
+    def _needs(self, table: bytes, strings: Region) -> dict[str, tuple[str, ...]]:
         return {
             strings.text(library, "a library's name"): tuple(
                 strings.text(name, "a symbol version")
-                for _, (flags, name) in self._chain(table, offset + first, "4xH2xII")
+                for _, flags, name in self._chain(table, offset + first, "4xH2xII")
                 if not flags & _VER_FLG_WEAK
             )
-            for offset, (library, first) in self._chain(table, 0, "4xIII")
+            for offset, library, first in self._chain(table, 0, "4xIII")
         }
 
-    def _defines(self, table: Region, strings: Region) -> tuple[str, ...]:
+    def _defines(self, table: bytes, strings: Region) -> tuple[str, ...]:
         # The base entry is the soname. NVIDIA's libraries use it as the version of all their symbols, so it counts.
         return tuple(
-            strings.text(table.unpack(self._order + "I", offset + first, "a symbol version")[0], "a symbol version")
-            for offset, (first,) in self._chain(table, 0, "12xII")
+            strings.text(struct.unpack_from(self._order + "I", table, offset + first)[0], "a symbol version")
+            for offset, first in self._chain(table, 0, "12xII")
         )

@@ -15,7 +15,7 @@ from gpuresolve.util.wording import listing
 CODE = "shadowed-package"
 
 _MODULE = re.compile(r"(\w+)\.(?:py|(?:[\w-]+\.)?so)")
-_TOP_LEVEL = re.compile(r"(\w+)(?:/|\.py,|\.[\w.-]*so,)", re.ASCII)
+_TOP_LEVEL = re.compile(r"^(\w+)(?:/|\.py,|\.[\w.-]*so,)", re.ASCII | re.MULTILINE)
 #: Projects leave these at the top of site-packages by mistake, and nobody imports them from there.
 _STRAYS = {"test", "tests", "docs", "examples", "benchmarks", "scripts", "tools", "utils", "setup", "conftest"}
 
@@ -66,7 +66,7 @@ def _hidden_by(folder: Path, distributions: tuple[Distribution, ...]) -> dict[Di
     for distribution in distributions:
         if versions.get(distribution.name) == distribution.version and not distribution.key:
             continue
-        own = {match[1] for match in map(_TOP_LEVEL.match, distribution.record.lines) if match}
+        own = set(_TOP_LEVEL.findall(distribution.record.text))
         if distribution.conda_files is not None and distribution.key:
             own.add(distribution.key)
         if any(_differs(name, folder, distribution.site) for name in own & modules):

@@ -123,7 +123,7 @@ class Inventory:
             is_skipped = (
                 not (distribution.is_scanned or distribution.role == "extension")
                 or distribution.conda_files is not None
-                or (distribution.record.lines and not distribution.binaries)
+                or (distribution.record.text and not distribution.binaries)
                 or distribution.stand_in
                 or is_cpu_project(distribution.name, self.rules)
             )
@@ -131,8 +131,9 @@ class Inventory:
         return self._inspections[distribution]
 
     def inspect(self, distribution: Distribution) -> Inspection:
-        """Read its binaries, whatever kind of package it is."""
-        return self.inspector.of_installed(distribution.name, distribution.version, self.platform, distribution.info)
+        """Read its binaries, whatever kind of package it is. For a library with a rule, `build_of` has the build."""
+        name, version = distribution.name, distribution.version
+        return self.inspector.of_installed(name, version, self.platform, distribution.info, by_rule=False)
 
     def facts_of(self, distribution: Distribution) -> BuildFacts | None:
         """Of a package with one library for each runtime release, the facts of the one that it would load."""

@@ -163,8 +163,13 @@ class Inspector:
             return _unchecked(subject, str(error))
         return _of_library(completed(build, subject, version, self.index, pure=True), linked.linkage, files)
 
-    def of_installed(self, name: str, version: Version, platform: str, info: Path) -> Inspection:
-        """An installed distribution, by its `.dist-info` folder. It may be anyone's build, so its files decide."""
+    def of_installed(
+        self, name: str, version: Version, platform: str, info: Path, *, by_rule: bool = True
+    ) -> Inspection:
+        """An installed distribution, by its `.dist-info` folder. It may be anyone's build, so its files decide.
+
+        Without `by_rule`, the build of a library that has a rule is not looked for, which leaves its linkage.
+        """
         subject = Subject.of_release(name, version, platform, self.rules)
         listed = RecordFile(info).paths()
         if not listed and not subject.is_judged_by_rule:
@@ -173,7 +178,7 @@ class Inspector:
         files = {path: info.parent / path for path in listed if is_listed(path) and os.path.isfile(info.parent / path)}
         try:
             linked = self._scan(subject, files, None)
-            if not subject.is_judged_by_rule:
+            if not (by_rule and subject.is_judged_by_rule):
                 return _inspection(linked)
             pure = bool(listed) and not any(map(is_listed, listed))
             probed = None if pure else probe_installed(info, name, version, platform, self.rules, self.index)

@@ -13,22 +13,28 @@ class RecordFile:
     def __init__(self, info: Path) -> None:
         self.path = info / "RECORD"
         try:
-            self.lines = self.path.read_bytes().decode("utf-8-sig", "surrogateescape").splitlines()
+            self.text = self.path.read_bytes().decode("utf-8-sig", "surrogateescape")
         except OSError:
-            self.lines = []
+            self.text = ""
 
     def rows(self, containing: str = "") -> list[list[str]]:
         """The path, hash and size on each line that has this text. Picking lines first is far cheaper for torch."""
-        lines = [line for line in self.lines if containing in line and line and "\0" not in line]
-        rows = (_quoted_row(line) if line[0] == '"' else line.rsplit(",", 2) for line in lines)
-        return [row if len(row) == 3 else [*row, "", ""][:3] for row in rows]
+        text, rows, end = self.text, [], -1
+        while (found_at := text.find(containing, end + 1)) >= 0:
+            if (end := text.find("\n", found_at)) < 0:
+                end = len(text)
+            line = text[text.rfind("\n", 0, found_at) + 1 : end].rstrip("\r")
+            if line and "\0" not in line:
+                row = _quoted_row(line) if line[0] == '"' else line.rsplit(",", 2)
+                rows.append(row if len(row) == 3 else [*row, "", ""][:3])
+        return rows
 
     def paths(self, containing: str = "") -> list[str]:
         return [row[0] for row in self.rows(containing)]
 
 
 def _quoted_row(line: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]]))
+    return next(csv.reader([line[: csv.field_size_limit()].replace("\r", "")]))
 
 
 def has_sha256(path: str, expected: str) -> bool:

@@ -58,3 +58,18 @@ def test_the_users_site_comes_before_a_conda_prefix_but_not_a_venv(site, doctor,
         assert doctor().only("shadowed-package")[1] == "export PYTHONNOUSERSITE=1"
         monkeypatch.setenv("PYTHONNOUSERSITE", "1")
     assert doctor().findings == []
+
+
+def test_an_edited_version_file_is_read_again(site, doctor):
+    add_torch(site, "2.10.0", "12.8")
+    assert doctor("driver+550-sm+90").findings == []
+    version = site.folder / "torch/version.py"
+    version.write_text(version.read_text().replace("12.8", "13.0").replace("cu128", "cu130") + "\n")
+    assert ("driver-too-old", "error") in doctor("driver+550-sm+90").kinds
+
+
+def test_a_damaged_record_still_shows_overwritten_files(site, doctor):
+    site.add("cupy-cuda11x", "13.0.0", {"cupy/core.py": "1"}).add("cupy-cuda12x", "13.0.0", {"cupy/core.py": "22"})
+    with (site.folder / "cupy_cuda11x-13.0.0.dist-info/RECORD").open("a") as record:
+        record.write(f'"{"x" * 200_000}\na\0b.py,,1\n')
+    assert ("overwritten-files", "error") in doctor().kinds
