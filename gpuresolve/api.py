@@ -22,6 +22,7 @@ from gpuresolve.commands.container.writing import BuildContext, write_context
 from gpuresolve.commands.deploy import Installation
 from gpuresolve.commands.doctor import doctor as _doctor
 from gpuresolve.commands.doctor import repair as _repair
+from gpuresolve.commands.env import variables_here
 from gpuresolve.commands.explain import explain as _explain
 from gpuresolve.commands.export.uv_tables import resolve_for_uv
 from gpuresolve.commands.index.updating import IndexUpdate
@@ -45,9 +46,7 @@ from gpuresolve.doctor.audit import Audit, AuditEntry
 from gpuresolve.doctor.audit import audit as _audit
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
 from gpuresolve.doctor.locks.examination import examine_lock
-from gpuresolve.host.detect.machine import detect as _detect
 from gpuresolve.host.local.modulefiles import modulefile as _modulefile
-from gpuresolve.host.local.variables import variables_here
 from gpuresolve.lock.compare import Change, Changes, Pin
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.detection import Detection, Fact, Gpu, Problem
@@ -143,7 +142,7 @@ def detect(
 ) -> Detection:
     """Detect this machine, or the one whose sys/, proc/ and etc/ are under `root`."""
     with _running(settings, reporter) as session:
-        return _detect(session, _path(root))
+        return session.detector.detect(_path(root))
 
 
 def resolve(

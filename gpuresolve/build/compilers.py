@@ -13,8 +13,6 @@ from gpuresolve.build.results import Results
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
-from gpuresolve.host.local.find import find_with
-from gpuresolve.host.targets import host_target
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
@@ -61,7 +59,7 @@ def _local(
     runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
 ) -> CudaToolkit | None:
     prefix = python.parent.parent
-    libraries = find_with((), session, *([prefix] if Environment(prefix).is_conda else []))
+    libraries = session.library_finder().find_with((), *([prefix] if Environment(prefix).is_conda else []))
     layouts = session.rules[LAYOUTS]
     headers = [header for name in links if name in layouts and (header := layouts[name].header)]
     for library in libraries:
@@ -124,7 +122,7 @@ def _fetched(
 ) -> CudaToolkit:
     results, host = (
         Results(session.cache_dir, session.store),
-        host_target(session.amended(local="never"), python=python),
+        session.detector.without_local().host_target(python=python),
     )
     attempts = _attempts(runtime, links, targets, session.rules) if host.os == "linux" else ()
     failures: dict[str, GpuresolveError] = {}

@@ -38,7 +38,6 @@ class PlannedPackages:
 class BuildEnvironment:
     def __init__(self, title: str, prefix: Path, base: Path, targets: Sequence[Target], session: Session) -> None:
         """`base` is the interpreter to make it from. It is solved for this machine, with the targets' GPUs."""
-        from gpuresolve.host.targets import host_target
 
         self.environment = Environment(prefix)
         self._title, self._base, self._real_targets = title, base, tuple(targets)
@@ -49,7 +48,7 @@ class BuildEnvironment:
             pre=False, upgrade=False, no_binary=no_binary, python=None, local="never", prefix=prefix
         )
         self._session.reporter = NestedReporter(session.reporter, title)
-        host = host_target(self._session, python=base)
+        host = self._session.detector.host_target(python=base)
         self._targets = tuple(dict.fromkeys(map(host.with_gpus_of, targets))) or (host,)
 
     def choose(self, frameworks: Sequence[str], request: Request) -> PlannedPackages:
@@ -85,12 +84,12 @@ class BuildEnvironment:
             (self.environment.site_packages / "gpuresolve-build.pth").write_text(lines)
 
     def variables(self, *, for_gpus: bool, quiet: bool = False) -> dict[str, str]:
-        from gpuresolve.host.local.variables import arch_lists, variables
+        from gpuresolve.host.local.variables import arch_lists
 
         if for_gpus:
             session = self._outer.amended()
             session.reporter = Reporter() if quiet else self._outer.reporter
-            return variables(self.environment, self._real_targets, session)
+            return session.variables(self.environment, self._real_targets)
         return arch_lists(self._real_targets)
 
     def _request(self, tools: Sequence[Requirement], planned: PlannedPackages, fixed: Sequence[str]) -> Request:

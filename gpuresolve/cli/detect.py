@@ -8,7 +8,6 @@ import click
 from gpuresolve.cli.options import FOLDER, common_options, json_option, session_of
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.compat.mpi import gpu_awareness
-from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.saved_targets import check_name, save
 from gpuresolve.model.detection import Detection, Gpu
 from gpuresolve.model.target import LocalLibrary
@@ -34,9 +33,9 @@ def command(as_json: bool, name: str | None, root: Path | None, slurm: str | Non
     if slurm is not None:
         from gpuresolve.host.detect.slurm import detect_partition
 
-        detection = detect_partition(slurm, session)
+        detection = detect_partition(slurm, session.detector)
     else:
-        detection = detect(session, root, coverage=as_json or bool(name))
+        detection = session.detector.detect(root, coverage=as_json or bool(name))
     if name:
         session.reporter.note(f"saved as {save(name, detection)}; use it with --target {name}")
         if name in session.settings.targets:

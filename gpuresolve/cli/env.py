@@ -39,7 +39,7 @@ def command(shell: str, format: str, as_json: bool, **flags: Any) -> None:
       gpuresolve env --shell powershell | Out-String | Invoke-Expression
       gpuresolve env --format modulefile > modulefiles/torch/2.10
     """
-    from gpuresolve.host.local.variables import variables_here
+    from gpuresolve.commands.env import variables_here
 
     variables = variables_here(session_of(flags), for_module=format in FORMATS)
     if as_json:

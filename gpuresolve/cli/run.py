@@ -22,8 +22,8 @@ def command(arguments: tuple[str, ...], **flags: Any) -> int:
       gpuresolve run -- python train.py
       gpuresolve run --gpu V100 -- cmake -S . -B build
     """
+    from gpuresolve.commands.env import variables_here
     from gpuresolve.host.local.chosen_compiler import may_compile
-    from gpuresolve.host.local.variables import variables_here
 
     environ = os.environ | variables_here(session_of(flags), compiles=may_compile(arguments))
     if os.name == "nt":

@@ -77,7 +77,7 @@ def _install(plan: Plan, environment: Environment, session: Session, recheck: Re
     if any(package.local for package in plan.packages):
         from gpuresolve.host.local.verification import verify
 
-        verify(plan, session)
+        verify(plan, session.detector)
     has_conda = any(package.record is not None for package in plan.packages)
     return (_both_parts if has_conda else _wheels)(plan, environment, session, recheck)
 

@@ -55,14 +55,14 @@ def make_request(
         amendable_file(inputs)
     if given.relax or given.write_relaxed:
         session = session.amended(relax=True, retarget=True)
-    targets = targets or choose_targets(session, python=environment.python if environment else None)
+    targets = targets or choose_targets(session.detector, python=environment.python if environment else None)
     request = Request(
         requirements=(),
         targets=targets,
         runtime=runtime,
         installed=environment.installed() if environment else (),
         prefix=environment.prefix if environment and environment.exists else None,
-        explain_absence=partial(explain_absence, context=session),
+        explain_absence=partial(explain_absence, finder=session.library_finder()),
         for_lock=for_lock,
         command=command,
         inputs=inputs,

@@ -1,14 +1,22 @@
-"""What one run shares, including its HTTP client and its download cache."""
+"""The composition root: it makes the services of one run from its settings, and wires them together.
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+Only `commands`, `cli` and `api` see a session. Each service is imported when it is first asked for.
+"""
+
+import copy
+import os
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.model.settings import Settings
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import can_write
 from gpuresolve.util.limits import refusing_long_numbers
 from gpuresolve.util.reporter import Reporter
 
@@ -21,21 +29,28 @@ if TYPE_CHECKING:
     from gpuresolve.fetch.pypi.indexes import Indexes
     from gpuresolve.fetch.pypi.pages import Pages
     from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
+    from gpuresolve.host.detect.machine import HostDetector
     from gpuresolve.host.environment import Environment
+    from gpuresolve.host.local.find import LibraryFinder
     from gpuresolve.installer.wheels import Installer
     from gpuresolve.model.conda_scan import Scan
     from gpuresolve.model.linkage import BuildFacts
     from gpuresolve.model.plan import Artifact, Plan
     from gpuresolve.model.request import Request
+    from gpuresolve.model.target import Target
+    from gpuresolve.rules.index import VariantIndex
 
 T = TypeVar("T")
 
 
-class Session(LocalContext):
-    """A context that can fetch. Amended sessions share a client and a store while the settings for those are equal."""
+class Session:
+    """Amended sessions share an HTTP client and a store while the settings for those are equal."""
 
     def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
-        super().__init__(settings, reporter)
+        self.settings = settings
+        self.reporter = reporter or Reporter()
+        #: The variables of the programs that detection starts, where they differ from this process's.
+        self.child_variables: Mapping[str, str] | None = None
         #: False when a program gave the settings itself, so that no file or variable may be consulted.
         self.reads_configuration = True
         #: What an install found in the files that it unpacked or built, by `scan_key`. A later solve starts from it.
@@ -46,6 +61,13 @@ class Session(LocalContext):
         self._networks: dict[object, Network] = {}
         self._stores: dict[object, Store] = {}
         self._shared: dict[Hashable, Any] | None = None
+
+    def amended(self, **changes: Any) -> "Session":
+        """The same run under other settings. The loaded data is shared: `rules` and `variant_index` cannot change."""
+        amended = copy.copy(self)
+        amended.settings = replace(self.settings, **changes)
+        amended.rules, amended.index = self.rules, self.index
+        return amended
 
     def with_settings(self, settings: Settings) -> "Session":
         return self.amended(**vars(settings))
@@ -79,6 +101,29 @@ class Session(LocalContext):
 
         with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder, refusing_long_numbers():
             yield self.amended(cache_dir=Path(folder))
+
+    @property
+    def cache_dir(self) -> Path:
+        if self.settings.cache_dir:
+            return self.settings.cache_dir.absolute()
+        import platformdirs
+
+        usual = platformdirs.user_cache_path("gpuresolve")
+        # The standalone file names a private folder to use where the home folder is read-only.
+        if (spare := sys._xoptions.get("gpuresolve_spare_cache")) and not can_write(usual):
+            usual = Path(spare)
+        return usual.absolute()
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.settings.rules)
+
+    @cached_property
+    def index(self) -> "VariantIndex":
+        from gpuresolve.rules.editions import updates_folder
+        from gpuresolve.rules.index import VariantIndex
+
+        return VariantIndex(self.settings.variant_index, updates=updates_folder())
 
     @cached_property
     def configured(self) -> Settings:
@@ -160,6 +205,29 @@ class Session(LocalContext):
             session.network.learn(address)
         return session.store
 
+    def library_finder(self) -> "LibraryFinder":
+        from gpuresolve.host.local.find import LibraryFinder
+
+        return LibraryFinder(self.settings, self.rules, self.reporter, self.cache_dir)
+
+    @property
+    def detector(self) -> "HostDetector":
+        from gpuresolve.host.detect.machine import HostDetector
+
+        return HostDetector(self.settings, self.rules, self.reporter, self.library_finder, self.child_variables)
+
+    def variables(
+        self,
+        environment: "Environment",
+        targets: Sequence["Target"],
+        *,
+        compiles: bool = True,
+        environ: Mapping[str, str] = os.environ,
+    ) -> dict[str, str]:
+        from gpuresolve.host.local.variables import variables
+
+        return variables(environment, targets, self.library_finder(), self.index, compiles=compiles, environ=environ)
+
     @property
     def installer(self) -> "Installer":
         from gpuresolve.installer.wheels import Installer
@@ -174,11 +242,10 @@ class Session(LocalContext):
         return choose_python(plan, environment, self.settings.python, provide, python)
 
     def provide_python(self, version: str, prefix: Path | None = None) -> Path:
-        from gpuresolve.host.targets import host_target
         from gpuresolve.installer.conda.interpreter import provide_python
 
         install = self.amended(python=version, exclude_newer=None, upgrade=False, local="never").install_conda_tools
-        return provide_python(version, host_target(self), prefix, install, self.reporter)
+        return provide_python(version, self.detector.host_target(), prefix, install, self.reporter)
 
     def install_conda_tools(self, request: "Request", environment: "Environment") -> None:
         """Solve and install conda packages that gpuresolve itself needs."""

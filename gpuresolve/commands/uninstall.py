@@ -107,9 +107,8 @@ def _with_orphans(named: Sequence[Node], graph: DependencyGraph) -> list[Node]:
 
 def _remove(leaving: Sequence[Node], graph: DependencyGraph, environment: Environment, session: Session) -> None:
     """The conda packages come back if the wheels cannot be removed."""
-    from gpuresolve.host.targets import host_target
 
-    target = host_target(session.amended(local="never", python=None), python=environment.python)
+    target = session.amended(local="never", python=None).detector.host_target(python=environment.python)
     plan = Plan((target,), None, (), removed=tuple(node.name for node in leaving if node.wheel))
     with ExitStack() as stack:
         if any(node.record for node in leaving):

@@ -13,7 +13,6 @@ from typing import Any
 from gpuresolve.doctor.examination import examine_for, guarded
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.fetch.session import Session
-from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.targets import choose_targets, names_a_target
@@ -99,9 +98,9 @@ def audit(
     session = guarded(session, paths, run=run)
     problems: Sequence[Problem] = ()
     if names_a_target(session.settings):
-        targets = choose_targets(session)
+        targets = choose_targets(session.detector)
     else:
-        detection = detect(session.amended(local="never"))
+        detection = session.detector.without_local().detect()
         targets, problems = (detection.target,), detection.problems
     session.reporter.note(f"examining {counted(len(paths), 'environment')}")
     entries = _map(_Examiner(session, targets, problems, run, verify), paths)

@@ -42,14 +42,13 @@ def ptx_too_new(inventory: Inventory) -> Iterator[Finding]:
 
 def _compiler(key: str, jit: Jit, inventory: Inventory) -> tuple[str, Runtime, Distribution | None] | None:
     """The compiler's place, release and package: the environment's, else the one in CUDA_HOME, else the machine's."""
-    from gpuresolve.host.local.find import find_libraries
 
     for distribution in (*inventory.of_library(key), inventory.named("cudatoolkit")):
         if distribution and (runtime := inventory.runtime_of(distribution)):
             return f"{distribution} ({distribution.location})", runtime, distribution
     homes = [os.path.realpath(home) for name in jit.variables if (home := os.environ.get(name))]
     toolkits = [
-        library for library in find_libraries(inventory.session, coverage=False) if library.name in (key, "cuda")
+        library for library in inventory.session.library_finder().find(coverage=False) if library.name in (key, "cuda")
     ]
     chosen = [library for library in toolkits if not homes or Path(library.path).is_relative_to(homes[0])]
     chosen.sort(key=lambda library: library.name != key)

@@ -26,7 +26,6 @@ from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import simulate
 from gpuresolve.doctor.untrusted import is_inside, variables_without
 from gpuresolve.fetch.session import Session
-from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.environment import Environment, locate
 from gpuresolve.host.interpreter import find_python, is_version, version_named
 from gpuresolve.host.targets import choose_targets, names_a_target
@@ -40,7 +39,7 @@ def examine(session: Session, *, run: bool = False, verify: bool = False) -> tup
     environment = locate(session.settings)
     session = guarded(session, [environment.prefix], run=run)
     if names_a_target(session.settings):
-        targets = choose_targets(session, python=environment.python)
+        targets = choose_targets(session.detector, python=environment.python)
         return examine_for(environment, targets, (), session, run=run, verify=verify)
     return examine_for(environment, *_this_machine(environment, session), session, run=run, verify=verify)
 
@@ -80,7 +79,7 @@ def diagnose(
 
 
 def _this_machine(environment: Environment, session: Session) -> tuple[Sequence[Target], Sequence[Problem]]:
-    detection = detect(session.amended(local="never"), python=environment.python)
+    detection = session.detector.without_local().detect(python=environment.python)
     return [detection.target], detection.problems
 
 

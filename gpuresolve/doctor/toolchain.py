@@ -62,9 +62,8 @@ def _nvcc_release(nvcc: _Nvcc, runtime: Runtime, inventory: Inventory) -> Iterat
 
 def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
     """A command that selects a compatible installed toolkit, or else installs the nvcc of conda-forge."""
-    from gpuresolve.host.local.find import find_libraries
 
-    for library in find_libraries(inventory.session, coverage=False):
+    for library in inventory.session.library_finder().find(coverage=False):
         release = library.build.runtime
         is_compatible = release and release.agrees(runtime.line) and not _unknown_gpus(release, inventory)
         if is_compatible and library.name == "cuda" and os.path.isfile(f"{library.path}/bin/nvcc"):

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.fetch.local_context import LocalContext
-from gpuresolve.host.detect.machine import detect, detect_platform, with_local
+from gpuresolve.host.detect.machine import HostDetector, detect_platform, with_local
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.interpreter import find_python, is_version, python_fields
 from gpuresolve.host.target_option import Described, describe, product_fields
@@ -38,28 +37,23 @@ def names_a_target(settings: Settings) -> bool:
     return bool(settings.target or settings.gpu or settings.driver or settings.glibc)
 
 
-def host_target(context: LocalContext, *, python: Path | None = None) -> Target:
-    """This machine, whatever state its driver is in. `python` is run, so it may be a wrapper or a shim."""
-    return detect(context.amended(python=str(python)) if python else context).target
-
-
-def choose_targets(context: LocalContext, *, python: Path | None = None) -> tuple[Target, ...]:
+def choose_targets(detector: HostDetector, *, python: Path | None = None) -> tuple[Target, ...]:
     """The machines that one environment must suit. `python` is that environment's interpreter, if it has one."""
-    chooser = _Chooser(context, python)
+    chooser = _Chooser(detector, python)
     return tuple(
         dict.fromkeys(chooser.complete(described) for base in chooser.bases() for described in chooser.amended(base))
     )
 
 
 class _Chooser:
-    def __init__(self, context: LocalContext, python: Path | None) -> None:
-        self.context, self.settings, self.note = context, context.settings, context.reporter.note
-        self.rules, self.python = context.rules, python
+    def __init__(self, detector: HostDetector, python: Path | None) -> None:
+        self.detector, self.settings, self.note = detector, detector.settings, detector.reporter.note
+        self.rules, self.python = detector.rules, python
 
     def bases(self) -> list[Described]:
         if not self.settings.target:
             return [Described({}) if self.settings.gpu else self._this_machine()]
-        described = [describe(text, self.settings, self.rules, self.context.reporter) for text in self.settings.target]
+        described = [describe(text, self.settings, self.rules, self.detector.reporter) for text in self.settings.target]
         for text, description in zip(self.settings.target, described, strict=True):
             self._report_problems(description, text)
         return described
@@ -101,7 +95,7 @@ class _Chooser:
         return target
 
     def _this_machine(self) -> Described:
-        detection = detect_platform(self.rules, self._asked_python, environ=self.context.child_variables)
+        detection = detect_platform(self.rules, self._asked_python, environ=self.detector.child_variables)
         as_it_is = not names_a_target(self.settings)
         detection = with_local(detection, self._own_libraries if as_it_is else (), self.rules)
         target = detection.target
@@ -132,7 +126,7 @@ class _Chooser:
         if problems and (is_broken or not has_gpus) and not self._is_decided:
             raise _stop(problems, machine)
         for problem in problems if not self.settings.cpu else ():
-            self.context.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
+            self.detector.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
 
     def _with_system(self, given: Fields) -> Fields:
         if "os" in given and "cpu" in given and (given["os"] != "linux" or given.get("glibc") or given.get("musl")):
@@ -182,11 +176,7 @@ class _Chooser:
 
     @cached_property
     def _own_libraries(self) -> tuple[LocalLibrary, ...]:
-        if self.settings.local == "never":
-            return ()
-        from gpuresolve.host.local.find import find_libraries
-
-        return find_libraries(self.context)
+        return self.detector.local_libraries()
 
 
 def _sign_of_gpus_elsewhere() -> str | None:

@@ -37,7 +37,7 @@ def read_foreign(
     installed: Container[tuple[str, str]],
 ) -> Plan:
     lock.check_declared(extras, groups)
-    targets = choose_targets(session, python=python)
+    targets = choose_targets(session.detector, python=python)
     is_open = python is None and not names_python(session.settings)
     errors = []
     for candidates in _with_each_python(targets) if is_open else [targets]:

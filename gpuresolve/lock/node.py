@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.fetch.session import Session
-from gpuresolve.host.detect.machine import detect
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
@@ -29,7 +28,7 @@ class Node:
         named = names_a_target(settings)
         # The lock names the local libraries that matter, so there is no need to search for others.
         session = session.amended(local="never")
-        targets = choose_targets(session, python=python) if named else (_this_machine(session, python),)
+        targets = choose_targets(session.detector, python=python) if named else (_this_machine(session, python),)
         return cls(targets, named, python is not None or names_python(settings), bool(settings.python))
 
     @property
@@ -54,7 +53,7 @@ class Node:
 
 
 def _this_machine(session: Session, python: Path | None) -> Target:
-    detection = detect(session, python=python)
+    detection = session.detector.detect(python=python)
     for problem in detection.problems:
         session.reporter.warn(f"this machine: {problem.message}. {problem.fix}")
     return detection.target

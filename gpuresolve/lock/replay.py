@@ -67,7 +67,7 @@ def _environment_for_node(
         raise refusal
     if not (node.named or node.sees_gpu) and len({bool(kinds_in(checked.locked.targets)) for checked in usable}) > 1:
         # On a login node either the CPU or a GPU environment may be meant, and this stops to ask which.
-        choose_targets(session.amended(local="never"))
+        choose_targets(session.detector.without_local())
     return usable[0]
 
 
@@ -128,7 +128,7 @@ class CheckedLock:
         if any(package.local for package in plan.packages):
             from gpuresolve.host.local.verification import verify
 
-            verify(plan, self._session)
+            verify(plan, self._session.detector)
         return plan
 
 

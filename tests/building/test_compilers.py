@@ -72,7 +72,7 @@ def test_a_recipe_shapes_the_build_and_its_cache_key(kernels, install, installed
 
 
 def test_with_no_compiler_to_be_had_it_does_not_build_for_the_cpu_instead(kernels, cli, monkeypatch):
-    monkeypatch.setattr("gpuresolve.build.compilers.find_with", lambda *arguments: ())
+    monkeypatch.setattr("gpuresolve.host.local.find.LibraryFinder.find_with", lambda *arguments: ())
     result = cli("install", "kernels", "--prefix", "env", "--gpu", "T4", "--driver", "550")
     assert result.code and "no nvcc for CUDA" in result.err and "CUDA_HOME" in result.err
     assert not calls()
@@ -81,7 +81,7 @@ def test_with_no_compiler_to_be_had_it_does_not_build_for_the_cpu_instead(kernel
 @pytest.mark.heavy
 @pytest.mark.parametrize(("driver", "major"), [("550", "12"), ("580", "13")])
 def test_a_real_kernel_is_compiled_with_a_fetched_nvcc(cli, monkeypatch, driver, major):
-    monkeypatch.setattr("gpuresolve.build.compilers.find_with", lambda *arguments: ())
+    monkeypatch.setattr("gpuresolve.host.local.find.LibraryFinder.find_with", lambda *arguments: ())
     files = {
         "pyproject.toml": '[build-system]\nrequires = ["scikit-build-core"]\n'
         'build-backend = "scikit_build_core.build"\n[project]\nname = "tiny"\nversion = "1"\n',

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.commands.bundle.layout import BundleLayout
-from gpuresolve.host.targets import host_target
 from gpuresolve.model.detection import Detection
 from gpuresolve.model.plan import Package
 from gpuresolve.rules.tags import parse_target
@@ -40,7 +39,7 @@ def prefetch(cli):
 @pytest.fixture
 def node(session, monkeypatch):
     """Gives this machine other GPUs, or none."""
-    system = str(host_target(session.amended(local="never"))).split("-driver")[0]
+    system = str(session.detector.without_local().host_target()).split("-driver")[0]
 
     def become(gpus=""):
         target = parse_target(f"{system}-{gpus}".rstrip("-"), session.rules)

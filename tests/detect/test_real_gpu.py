@@ -61,4 +61,4 @@ def test_the_toolkits_stub(cli, ending, monkeypatch, tmp_path):
 @pytest.mark.parametrize("command", ["nvidia-smi", "nvidia-smi -q", QUERY])
 def test_pasted_output(ending, command):
     Path("pasted.txt").write_text(output_of(command))
-    assert str(choose_targets(Session(Settings.load(target="pasted.txt")))[0]).endswith(ending)
+    assert str(choose_targets(Session(Settings.load(target="pasted.txt")).detector)[0]).endswith(ending)

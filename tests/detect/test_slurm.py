@@ -43,7 +43,7 @@ def test_a_partition_becomes_a_named_target(cli, cluster):
     cluster.set(SLURM_JOB_ID=77)
     result = cli("detect", "--slurm", "big", "--save", "a100", "--python", "3.12")
     assert result.code == 0, result.err
-    (target,) = choose_targets(Session(Settings.load(target="a100")))
+    (target,) = choose_targets(Session(Settings.load(target="a100")).detector)
     assert str(target).endswith("-python+3.12-driver+550.54.15-cuda+12.4-sm+80")
     arguments = Path("srun-arguments").read_text()
     assert "--partition=big" in arguments and "--gres=gpu:1" in arguments and arguments.endswith("job=\n")
@@ -176,7 +176,7 @@ def test_a_real_slurm(cli, slurm, machine, monkeypatch):
     assert result.code == 0, result.err
     assert result.json["facts"][0]["found_via"] == "srun in partition gpu"
     assert "does not run on" not in result.err
-    (target,) = choose_targets(Session(Settings.load(target="a100")))
+    (target,) = choose_targets(Session(Settings.load(target="a100")).detector)
     assert (target.driver, target.sm, target.python.minor) == ("550.54.15", (80,), sys.version_info.minor)
 
     result = cli("detect", "--slurm", "absent")

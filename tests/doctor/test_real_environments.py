@@ -11,7 +11,6 @@ import pytest
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import simulate
 from gpuresolve.host.environment import Environment
-from gpuresolve.host.targets import host_target
 
 pytestmark = pytest.mark.heavy
 
@@ -77,7 +76,7 @@ def test_the_model_has_every_library_that_importing_torch_loads(made, session):
     prefix = made(*TORCH_12)
     maps = python(prefix, "import torch; print(open('/proc/self/maps').read())").stdout
     real = {word for word in maps.split() if "/nvidia/" in word or "/torch/lib/" in word}
-    (torch, *_) = simulate(Inventory(Environment(prefix), [host_target(session)], session))
+    (torch, *_) = simulate(Inventory(Environment(prefix), [session.detector.host_target()], session))
     assert len(real) > 20
     assert real <= {loaded.file.path for loaded in torch.process.loaded.values()}
 

@@ -10,7 +10,6 @@ import pytest
 
 from gpuresolve.binary.loader_path import LoaderPath
 from gpuresolve.host.local import coverage
-from gpuresolve.host.local.find import find_libraries
 from support import installs
 
 MULTIARCH = f"{platform.machine()}-linux-gnu"
@@ -22,18 +21,20 @@ def found(session):
     """`found("cudnn")` lists the version and runtime of each."""
 
     def call(name, root=None):
-        return [(one.version, str(one.build.runtime)) for one in find_libraries(session, root) if one.name == name]
+        return [
+            (one.version, str(one.build.runtime)) for one in session.library_finder().find(root) if one.name == name
+        ]
 
     return call
 
 
 def the(name, session, root=None):
-    (library,) = (library for library in find_libraries(session, root) if library.name == name)
+    (library,) = (library for library in session.library_finder().find(root) if library.name == name)
     return library
 
 
 def test_a_bare_machine_has_none(session):
-    assert find_libraries(session) == ()
+    assert session.library_finder().find() == ()
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_usual_prefixes_give_the_default_and_then_the_newest(tmp_path, session, 
         installs.toolkit(tmp_path / f"usr/local/cuda-{release}", release, lib=f"targets/{TARGET}/lib")
     (tmp_path / "usr/local/cuda").symlink_to("cuda-12.4")
     assert [version for version, _ in found("cuda", tmp_path)] == ["12.4", "12.10", "12.9"]
-    assert find_libraries(session, tmp_path)[0].path == "/usr/local/cuda-12.4"
+    assert session.library_finder().find(tmp_path)[0].path == "/usr/local/cuda-12.4"
 
 
 def test_parts_without_a_version_in_their_name_take_the_manifests(tmp_path, monkeypatch, found):
@@ -100,7 +101,7 @@ def test_distribution_packages_with_two_majors_in_one_folder(tmp_path, session, 
     installs.toolkit(tmp_path / "usr", "11.8", **folders)
     installs.toolkit(tmp_path / "usr", "12.4", **folders)
     installs.library(tmp_path / f"usr/lib/{MULTIARCH}/libcutensor/12", "libcutensor.so.2", "2.2.0", sass=(70,))
-    new, old = (library for library in find_libraries(session, tmp_path) if library.name == "cudnn")
+    new, old = (library for library in session.library_finder().find(tmp_path) if library.name == "cudnn")
     assert (new.version, new.include) == ("9.10.2", f"/usr/include/{MULTIARCH}")
     assert (old.version, old.include, str(old.build.runtime)) == ("8.9.7", None, "cuda+11.8")
     assert all(".so.8" in file for file in old.files)
@@ -156,7 +157,7 @@ def test_the_loaders_cache_is_read(tmp_path, session):
     library = the("cudnn", session, root)
     assert (library.found_via, library.include) == ("ld.so.cache", "/srv/odd/include")
     (root / "etc/ld.so.cache").write_bytes((root / "etc/ld.so.cache").read_bytes()[:100])
-    assert find_libraries(session, root) == ()
+    assert session.library_finder().find(root) == ()
 
 
 def test_a_wheels_layout_tells_the_version_in_other_ways(tmp_path, monkeypatch, found):
@@ -189,13 +190,13 @@ def test_stubs_and_broken_files_do_not_count(tmp_path, session, monkeypatch):
     installs.write(tmp_path / "lib/libcutensor.so.2", installs.shared_object("libcutensor.so.2")[:200])
     installs.library(tmp_path / "lib", "libcublas.so.12", "12.4.5.8")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/cuda/lib64/stubs:{tmp_path}/lib")
-    assert find_libraries(session) == ()
+    assert session.library_finder().find() == ()
 
 
 def test_the_environments_own_wheels_do_not_count(tmp_path, session, monkeypatch):
     monkeypatch.setenv("CUDNN_PATH", str(installs.cudnn(tmp_path / "env/lib/python3.12/site-packages/nvidia/cudnn")))
-    assert len(find_libraries(session)) == 1
-    assert find_libraries(session.amended(prefix=tmp_path / "env")) == ()
+    assert len(session.library_finder().find()) == 1
+    assert session.amended(prefix=tmp_path / "env").library_finder().find() == ()
 
 
 @pytest.mark.parametrize(("inside", "release"), [("opt/rocm-6.2.4", "6.2.4"), ("opt/rocm/core-10.0", "10.0.0")])
@@ -217,9 +218,9 @@ def test_device_code_is_read_once_and_only_when_asked_for(tmp_path, session, mon
     monkeypatch.setenv("CUDNN_ROOT", str(installs.cudnn(tmp_path / "cudnn")))
     reads, read = [], coverage._read
     monkeypatch.setattr(coverage, "_read", lambda *arguments: reads.append(arguments[0]) or read(*arguments))
-    assert find_libraries(session, coverage=False)[0].version == "9.10.2"
+    assert session.library_finder().find(coverage=False)[0].version == "9.10.2"
     assert reads == []
-    assert find_libraries(session) == find_libraries(session)
+    assert session.library_finder().find() == session.library_finder().find()
     assert reads == ["cudnn"]
     installs.cudnn(tmp_path / "cudnn", sass=(80, 90))
     assert the("cudnn", session).build.sass == ("80", "90")

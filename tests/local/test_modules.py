@@ -41,18 +41,20 @@ def site(bare_machine, tmp_path, monkeypatch):
     ],
 )
 def test_the_newest_module_that_would_do_is_named(key, gpu, cuda, module, session):
-    said = explain_absence(key, session, runtime=Runtime("cuda", (cuda,)), targets=[target(f"driver+580-sm+{gpu}")])
+    said = explain_absence(
+        key, session.library_finder(), runtime=Runtime("cuda", (cuda,)), targets=[target(f"driver+580-sm+{gpu}")]
+    )
     assert said.startswith("No local ")
     assert said.endswith(f"which would do: module load {module}")
 
 
 def test_no_module_is_named_when_none_would_do(session):
-    assert "module" not in explain_absence("cudnn", session, wanted=SpecifierSet(">=9.20"))
-    assert "module" not in explain_absence("cutensor", session)
+    assert "module" not in explain_absence("cudnn", session.library_finder(), wanted=SpecifierSet(">=9.20"))
+    assert "module" not in explain_absence("cutensor", session.library_finder())
 
 
 def test_a_module_older_than_a_pin_is_named_with_a_reservation(session):
-    said = explain_absence("cublas", session, wanted=SpecifierSet("==12.8.4.1"))
+    said = explain_absence("cublas", session.library_finder(), wanted=SpecifierSet("==12.8.4.1"))
     assert said.endswith("cuBLAS 12.4.5.8, which may suit a release with another pin: module load libs/cuda/12.4")
 
 
@@ -72,4 +74,4 @@ def test_the_advice_works(tmp_path):
 @pytest.mark.parametrize("variable", ["LMOD_REDIRECT", "LMOD_COLORIZE"])
 def test_a_sites_way_of_showing_modules_hides_none(session, monkeypatch, variable):
     monkeypatch.setenv(variable, "yes")
-    assert explain_absence("cudnn", session).endswith("module load cuDNN/9.14.0")
+    assert explain_absence("cudnn", session.library_finder()).endswith("module load cuDNN/9.14.0")

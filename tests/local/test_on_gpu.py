@@ -8,7 +8,6 @@ import sys
 
 import pytest
 
-from gpuresolve.host.local.find import find_libraries
 from support import installs
 
 pytestmark = pytest.mark.gpu
@@ -49,7 +48,7 @@ def succeed(*command, **options):
 
 @pytest.fixture
 def cudnn(cli, session):
-    found = [library for library in find_libraries(session) if library.soname == "libcudnn.so.9"]
+    found = [library for library in session.library_finder().find() if library.soname == "libcudnn.so.9"]
     if not found:
         pytest.skip("needs an installed cuDNN 9")
     result = cli("install", "--local", "only", "--offline", "cudnn")

@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuresolve.compat.stand_in import can_stand_in, stand_ins
 from gpuresolve.host.local.absence import explain_absence
-from gpuresolve.host.local.find import find_libraries, problems
+from gpuresolve.host.local.find import problems
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from support import installs
@@ -96,7 +96,7 @@ def fedora(tmp_path, session):
     installs.rocm(tmp_path / "usr", release=None, gfx=(), lib="lib64")
     installs.rocblas(tmp_path / "usr/lib64/rocm/gfx9/lib", ["906", "90a"])
     installs.rocblas(tmp_path / "usr/lib64/rocm/gfx11/lib", ["1100", "1101"])
-    return find_libraries(session, tmp_path)
+    return session.library_finder().find(tmp_path)
 
 
 def test_rocm_is_offered_once_with_each_family_of_rocblas(fedora, rules):
@@ -113,7 +113,7 @@ def test_it_is_said_when_no_family_covers_all_gpus(fedora, rules, session):
     (problem,) = problems(mixed, rules)
     assert problem.startswith("no local rocBLAS covers all of gfx+90a,1100: ")
     assert "gfx9/lib/librocblas.so.4 has no code for gfx+1100" in problem
-    assert "has no code for gfx+90a" in explain_absence("rocblas", session, targets=[mixed])
+    assert "has no code for gfx+90a" in explain_absence("rocblas", session.library_finder(), targets=[mixed])
 
 
 @pytest.mark.parametrize(
@@ -132,12 +132,14 @@ def test_it_is_said_when_no_family_covers_all_gpus(fedora, rules, session):
 )
 def test_absence_is_explained(libraries, wanted, said, session):
     needs = {"wanted": SpecifierSet(wanted), "runtime": CUDA_12, "targets": [having(*libraries)]}
-    assert explain_absence("cudnn", session, **needs) == said
-    assert explain_absence("cudnn", session.amended(local="never"), **needs) is None
+    assert explain_absence("cudnn", session.library_finder(), **needs) == said
+    assert explain_absence("cudnn", session.amended(local="never").library_finder(), **needs) is None
 
 
 def test_a_library_that_only_some_machines_have_is_explained(tmp_path, session, monkeypatch):
     some = [having(local("cudnn", "9.10.2")), V100]
-    assert explain_absence("cudnn", session, targets=some).endswith("not every target has it at that path.")
+    assert explain_absence("cudnn", session.library_finder(), targets=some).endswith(
+        "not every target has it at that path."
+    )
     monkeypatch.setenv("CUDNN_ROOT", str(installs.cudnn(tmp_path / "cudnn")))
-    assert "--local prefer" in explain_absence("cudnn", session, targets=[V100])
+    assert "--local prefer" in explain_absence("cudnn", session.library_finder(), targets=[V100])

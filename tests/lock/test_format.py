@@ -12,7 +12,6 @@ from packaging.pylock import Pylock
 from packaging.version import Version
 
 from gpuresolve.commands.project.memory import recall_inputs, recall_settings
-from gpuresolve.host.targets import host_target
 from gpuresolve.lock.load import Lock, locked_versions
 from gpuresolve.lock.write import write_lock
 from gpuresolve.model.plan import Artifact, DirectSource, Package
@@ -122,7 +121,7 @@ def test_a_variant_wheel_keeps_its_label(session):
 def test_uv_installs_from_it(session, tmp_path):
     uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent) or pytest.skip("needs uv")
     a = Package("a", "1.0", file=file_of(make_wheel(tmp_path / "wheels", "a", "1.0")), build=cuda("12.8", 70))
-    write_lock(plan(a, system=str(host_target(session)).split("-driver")[0]), LOCK, session)
+    write_lock(plan(a, system=str(session.detector.host_target()).split("-driver")[0]), LOCK, session)
     subprocess.run(
         [uv, "pip", "install", "-q", "--offline", "-p", sys.executable, "--target=site", "-r", LOCK], check=True
     )

@@ -8,7 +8,6 @@ import pytest
 
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.fetch.probes import measure_files
-from gpuresolve.host.targets import host_target
 
 pytestmark = pytest.mark.gpu
 
@@ -48,6 +47,6 @@ def test_a_kernel_launches_if_and_only_if_it_fits(codes, session):
     assert [f"sm_{code}" for code in build.sass] + [f"compute_{code}" for code in build.ptx] == codes.split()
     script = f"import ctypes; print(ctypes.CDLL({str(library)!r}).launch())"
     status = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
-    reasons = incompatibilities_of(build, host_target(session), session.rules)
+    reasons = incompatibilities_of(build, session.detector.host_target(), session.rules)
     print(codes, status, [reason.code for reason in reasons])
     assert status == (NO_IMAGE_FOR_DEVICE if reasons else 0)

@@ -7,7 +7,7 @@ import pytest
 from packaging.version import Version
 
 from gpuresolve.commands.session import Session
-from gpuresolve.host.targets import choose_targets, host_target
+from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.util.errors import BadInput
@@ -25,7 +25,7 @@ class Heard(Reporter):
 
 
 def choose(environment=None, reporter=None, **flags):
-    return choose_targets(Session(Settings.load(**flags), reporter), python=environment)
+    return choose_targets(Session(Settings.load(**flags), reporter).detector, python=environment)
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def hopper(machine):
     ],
 )
 def test_the_platform_comes_from_the_host_and_its_gpus_only_when_none_is_named(hopper, session, flags, gpu_fields):
-    platform = str(host_target(session)).partition("-driver")[0]
+    platform = str(session.detector.host_target()).partition("-driver")[0]
     assert list(map(str, choose(**flags))) == [platform + gpu_fields]
 
 
@@ -144,7 +144,7 @@ def test_a_login_node_or_an_image_build_is_asked_for_its_target(machine, monkeyp
     for flags in ({"cpu": True}, {"cuda": "12.4"}, {"rocm": "6.4"}):
         assert not choose(**flags)[0].sm
     assert choose(gpu="V100")[0].sm == (70,)
-    assert not host_target(session).sm
+    assert not session.detector.host_target().sm
 
 
 def test_a_gpu_node_of_a_cluster_is_not_asked(hopper, monkeypatch):
@@ -161,7 +161,7 @@ def test_a_broken_driver_stops_a_plan_for_this_machine(hopper, session):
     assert choose(reporter=heard, cuda="12.8")[0].sm == (90,)
     assert "driver is broken" in heard.lines[0]
     assert choose(gpu="V100")[0].sm == (70,)
-    assert host_target(session).sm == (90,)
+    assert session.detector.host_target().sm == (90,)
 
 
 def test_hidden_gpus_do_not_bring_cpu_builds_unasked(hopper):
@@ -208,6 +208,6 @@ def test_whose_local_installs_a_target_carries(hopper, monkeypatch, flags, seen)
     ],
 )
 def test_the_rocm_flag_is_also_the_rocm_of_a_machine_that_flags_describe(flags, ending):
-    (target,) = choose_targets(Session(Settings.load(**flags)))
+    (target,) = choose_targets(Session(Settings.load(**flags)).detector)
     assert str(target).endswith(ending)
-    assert choose_targets(Session(Settings.load(target=str(target))))[0].rocm == target.rocm
+    assert choose_targets(Session(Settings.load(target=str(target))).detector)[0].rocm == target.rocm

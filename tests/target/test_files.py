@@ -18,7 +18,7 @@ TABLE = (HERE / "pasted/driver-470.txt").read_text()
 
 
 def target_of(name, **flags):
-    (target,) = choose_targets(Session(Settings.load(target=str(name), **flags)))
+    (target,) = choose_targets(Session(Settings.load(target=str(name), **flags)).detector)
     return target
 
 

@@ -7,7 +7,6 @@ from packaging.markers import Marker, default_environment
 from packaging.tags import sys_tags
 from packaging.version import Version
 
-from gpuresolve.host.targets import host_target
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.platform import marker_environment, narrowest, wheel_tags
 from gpuresolve.model.target import Target
@@ -101,7 +100,7 @@ def test_a_wrong_tag_is_explained(tag, words, rules):
 
 
 def test_this_machines_target_takes_the_wheels_that_its_python_does(session):
-    assert set(wheel_tags(host_target(session.amended(local="never")))) == set(sys_tags())
+    assert set(wheel_tags(session.detector.without_local().host_target())) == set(sys_tags())
 
 
 @pytest.mark.parametrize(

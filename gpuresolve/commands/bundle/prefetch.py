@@ -157,7 +157,7 @@ def _plans(
     if addition:
         inputs, session = addition.inputs, addition.session
     nodes = _kinds_of_node(session)
-    named = nodes or (() if addition and not names_a_target(session.settings) else choose_targets(session))
+    named = nodes or (() if addition and not names_a_target(session.settings) else choose_targets(session.detector))
     by_tag = {str(target): target for target in (*addition.targets, *named)} if addition else {}
     request, session = planning.make_request(
         inputs, session, command=command, for_lock=True, targets=tuple(by_tag.values()) or named
@@ -184,7 +184,7 @@ def _kinds_of_node(session: Session) -> tuple[Target, ...]:
     nodes: list[Target] = []
     for name in names if names[1:] else ():
         driver = settings.driver if identify(name, session.rules).arch.startswith("sm_") else None
-        nodes += choose_targets(session.amended(gpu=(name,), driver=driver))
+        nodes += choose_targets(session.amended(gpu=(name,), driver=driver).detector)
     return tuple(dict.fromkeys(nodes))
 
 

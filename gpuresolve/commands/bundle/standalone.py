@@ -78,7 +78,7 @@ def self_extracting(cpu: str, unpackers: Mapping[str, bytes], archive: bytes) ->
 
 
 def _target(session: Session) -> Target:
-    (target, *_), *others = by_platform(choose_targets(session))
+    (target, *_), *others = by_platform(choose_targets(session.detector))
     if others:
         raise BadInput("one file serves one processor and carries one Python; make a file for each of these targets")
     if target.os != "linux" or target.musl:

@@ -35,13 +35,13 @@ def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Se
     lock = Lock.load(path)
     session = session.amended(**pip_settings(session.settings, session.reporter))
     if lock.header is None:
-        return choose_targets(session), session
+        return choose_targets(session.detector), session
     environments, settings = lock.environments(), session.settings
     made = tuple(target for environment in environments for target in environment.plan(session.rules).targets)
     cpu = settings.cpu or all(environment.header and environment.header.cpu for environment in environments)
     pythons = {target.python_minor for target in made}
     session = session.amended(cpu=cpu, python=settings.python or (pythons.pop() if len(pythons) == 1 else None))
-    return (choose_targets(session) if names_a_target(settings) else made), session
+    return (choose_targets(session.detector) if names_a_target(settings) else made), session
 
 
 def plans_of_lock(path: Path, inputs: Inputs, targets: Sequence[Target], session: Session) -> list[Plan]:

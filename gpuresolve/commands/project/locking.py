@@ -111,7 +111,7 @@ class Locker:
             targets=tags,
             inputs=memory.inputs_to_remember(inputs),
             settings=flags,
-            summary=summarize(self._project, choose_targets(quiet), self.session),
+            summary=summarize(self._project, choose_targets(quiet.detector), self.session),
         )
 
     def stale_reasons(self) -> list[str]:

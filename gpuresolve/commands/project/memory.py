@@ -137,7 +137,7 @@ def _tags(project: Project, session: Session, python: Path | None, default_pytho
         is_named = names_python(alone.settings) or any(map(os.path.isfile, alone.settings.target))
         if not (is_named or is_conda or (python and not pinned_python())):
             alone = alone.amended(python=default_python or pinned_python())
-        for target in choose_targets(alone, python=python):
+        for target in choose_targets(alone.detector, python=python):
             if is_conda and not names_python(alone.settings):
                 tags[re.sub(r"-python\+[^-]+", "", str(target))] = target.local
                 continue

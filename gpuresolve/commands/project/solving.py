@@ -78,7 +78,7 @@ class ProjectSolver:
     def _request(self, tags: tuple[str, ...], selection: Selection, *, quiet: bool = False) -> tuple[Request, Session]:
         session = self._session.amended(target=tags)
         session.reporter = Reporter() if quiet else session.reporter
-        targets = choose_targets(session)
+        targets = choose_targets(session.detector)
         if len(self._tags) > 1:
             # `--cuda` is for the machines with that vendor's GPUs, and not for a colleague's laptop.
             session = session.amended(**{kind: None for kind in VENDOR_NAMES if kind not in kinds_in(targets)})

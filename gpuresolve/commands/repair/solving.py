@@ -221,7 +221,7 @@ class RepairSolver:
     def _plan(self, roots: tuple[Root, ...], session: Session) -> tuple[Plan, Session]:
         environment = self._inventory.environment
         if not roots:
-            targets = choose_targets(session, python=environment.python)
+            targets = choose_targets(session.detector, python=environment.python)
             return Plan(targets, self._inventory.runtime, ()), session.amended(**pip_settings(session.settings))
         on_conda = any(root.conda for root in roots)
         inputs = Inputs(tuple(str(root) for root in roots if root.conda == on_conda))

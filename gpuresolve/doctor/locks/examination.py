@@ -38,7 +38,7 @@ def examine_lock(
     choices = Choices(tuple(extras), tuple(groups), tuple(environments), names_python(settings))
     with _well_formed(path):
         reader, fix_options = _open(path, choices, session)
-    targets = [target.without_gpus() if settings.cpu else target for target in choose_targets(session)]
+    targets = [target.without_gpus() if settings.cpu else target for target in choose_targets(session.detector)]
     if not (settings.cpu or names_a_target(settings) or targets[0].kinds):
         session.reporter.warn("this machine has no GPU, so none was checked; name one with --target or --gpu")
     inspector = session.inspector()

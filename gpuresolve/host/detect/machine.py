@@ -1,42 +1,68 @@
 """Turns the raw facts of a machine into a target."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.detect.host_facts import HostFacts, gather_host_facts
 from gpuresolve.host.detect.system import describe_system
 from gpuresolve.host.detect.vendors import detectors, probe_request
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Detection, Fact, Findings, Gpu, Problem
-from gpuresolve.model.target import LocalLibrary
+from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.tags import Fields, arch_fields, make_target
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
+
+if TYPE_CHECKING:
+    from gpuresolve.host.local.find import LibraryFinder
 
 
-def detect(
-    context: LocalContext, root: Path | None = None, *, python: Path | None = None, coverage: bool = True
-) -> Detection:
-    """Describe this machine, or the one whose `sys/`, `proc/` and `etc/` are under `root`.
+@dataclass(frozen=True)
+class HostDetector:
+    """Looks at this machine. `host.targets.choose_targets` combines that with the machines that the settings name."""
 
-    `python` is the interpreter to describe when the settings name none. Without `coverage`, the device code of local
-    libraries is not read.
-    """
-    if root and not root.is_dir():
-        raise BadInput(f"{root} is not a folder")
-    described_python = python_fields(context.settings.python, python)
-    detection = detect_platform(context.rules, described_python, root, context.child_variables)
-    if context.settings.local == "never":
-        return detection
-    from gpuresolve.host.local.find import find_libraries
+    settings: Settings
+    rules: Rules
+    reporter: Reporter
+    #: It is called only if local libraries are wanted.
+    library_finder: Callable[[], "LibraryFinder"]
+    #: The variables of the programs that detection starts, where they differ from this process's.
+    child_variables: Mapping[str, str] | None = None
 
-    # Whether any rocBLAS covers an AMD machine's GPUs is part of the report.
-    local = find_libraries(context, root, coverage=coverage or detection.target.has_amd)
-    return with_local(detection, local, context.rules)
+    def without_local(self) -> "HostDetector":
+        """One that does not look for local libraries, as under `--local never`."""
+        return replace(self, settings=replace(self.settings, local="never"))
+
+    def local_libraries(self) -> tuple[LocalLibrary, ...]:
+        return () if self.settings.local == "never" else self.library_finder().find()
+
+    def host_target(self, *, python: Path | None = None) -> Target:
+        """This machine, whatever state its driver is in. `python` is run, so it may be a wrapper or a shim."""
+        detector = replace(self, settings=replace(self.settings, python=str(python))) if python else self
+        return detector.detect().target
+
+    def detect(self, root: Path | None = None, *, python: Path | None = None, coverage: bool = True) -> Detection:
+        """Describe this machine, or the one whose `sys/`, `proc/` and `etc/` are under `root`.
+
+        `python` is the interpreter to describe when the settings name none. Without `coverage`, the device code of
+        local libraries is not read.
+        """
+        if root and not root.is_dir():
+            raise BadInput(f"{root} is not a folder")
+        described_python = python_fields(self.settings.python, python)
+        detection = detect_platform(self.rules, described_python, root, self.child_variables)
+        if self.settings.local == "never":
+            return detection
+        # Whether any rocBLAS covers an AMD machine's GPUs is part of the report.
+        local = self.library_finder().find(root, coverage=coverage or detection.target.has_amd)
+        return with_local(detection, local, self.rules)
 
 
 def detect_platform(

@@ -9,10 +9,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.detect import probe
 from gpuresolve.host.detect.host_facts import HostFacts, source_of
-from gpuresolve.host.detect.machine import interpret, with_local
+from gpuresolve.host.detect.machine import HostDetector, interpret, with_local
 from gpuresolve.host.detect.vendors import probe_request
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.saved_targets import read_saved
@@ -43,29 +42,25 @@ class _Report:
     sizes: dict[str, int]
 
 
-def detect_partition(partition: str, context: LocalContext) -> Detection:
+def detect_partition(partition: str, detector: HostDetector) -> Detection:
     """Describe one node of a partition. The Python is this side's, since the node's own only runs the probe."""
     if not re.fullmatch(r"\w[\w.+@-]*", partition):
         raise BadInput(f"{partition!r:.80} is not the name of one Slurm partition")
     if not shutil.which("srun"):
         raise BadInput("--slurm needs srun, which is not on PATH; run this on a login node")
-    python, own = python_fields(context.settings.python), _own_libraries(context)
-    finder = [] if context.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
+    python, own = python_fields(detector.settings.python), detector.local_libraries()
+    finder = (
+        [] if detector.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
+    )
     files = [file for library in own for file in (library.path, *library.files)]
     call = f"report({probe_request()!a}, {source_of('ask_driver')!a}, {finder!a}, {files!a})"
-    report = _run(partition, f"{source_of('probe')}\n{call}\n", context.reporter)
+    report = _run(partition, f"{source_of('probe')}\n{call}\n", detector.reporter)
     # The job was shown one GPU, and later jobs may be given any of the node's.
     variables = {name: value for name, value in report.host_facts.variables.items() if not re.search("DEVICE", name)}
-    detection = interpret(replace(report.host_facts, variables=variables), python, context.rules)
-    local = _local_of(report, own, context.reporter) if finder else ()
+    detection = interpret(replace(report.host_facts, variables=variables), python, detector.rules)
+    local = _local_of(report, own, detector.reporter) if finder else ()
     facts = (Fact("node", report.node, f"srun in partition {partition}"), *detection.facts)
-    return with_local(replace(detection, facts=facts), local, context.rules)
-
-
-def _own_libraries(context: LocalContext) -> tuple[LocalLibrary, ...]:
-    from gpuresolve.host.local.find import find_libraries
-
-    return () if context.settings.local == "never" else find_libraries(context)
+    return with_local(replace(detection, facts=facts), local, detector.rules)
 
 
 def _run(partition: str, program: str, reporter: Reporter) -> _Report:

@@ -10,8 +10,7 @@ from packaging.version import Version
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.stand_in import can_stand_in, installed, serves, shared_by, version_for
-from gpuresolve.fetch.local_context import LocalContext
-from gpuresolve.host.local.find import find_libraries
+from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
@@ -66,29 +65,29 @@ def local_incompatibilities(
 
 def explain_absence(
     library_key: str,
-    context: LocalContext,
+    finder: LibraryFinder,
     *,
     wanted: SpecifierSet = _ANY_VERSION,
     runtime: Runtime | None = None,
     targets: Sequence[Target] = (),
 ) -> str | None:
     """Explain in a few sentences why no local library is used. None if one is, or if none could be."""
-    rules = context.rules
-    if context.settings.local == "never" or not can_stand_in(library_key, rules):
+    rules = finder.rules
+    if finder.settings.local == "never" or not can_stand_in(library_key, rules):
         return None
     key = "rocm" if rules[LAYOUTS][library_key].toolkit == "rocm" else library_key
     requirement = _Requirement(key, wanted, runtime, targets, rules)
-    here = find_libraries(context)
+    here = finder.find()
     carried = [target.local for target in targets if target.local] or [here]
     known = dict.fromkeys(library for libraries in carried for library in installed(libraries, key, rules))
     fitting = [library for library in known if not requirement.why_unusable(library)]
     if fitting:
-        return _unused(fitting, requirement, context.settings)
+        return _unused(fitting, requirement, finder.settings)
     sentences = [f"{requirement.why_unusable(library)}." for library in list(known)[:3]] or [
         _not_found(key, carried[0], rules)
     ]
     return " ".join(
-        [*sentences, *filter(None, [_module_hint(requirement, {library.path for library in known}, context)])]
+        [*sentences, *filter(None, [_module_hint(requirement, {library.path for library in known}, finder)])]
     )
 
 
@@ -112,7 +111,7 @@ def _not_found(key: str, libraries: Sequence[LocalLibrary], rules: Rules) -> str
     return f"No local {title_of(key, rules)} was found (looked in {', '.join(variables)}, the loader's path)."
 
 
-def _module_hint(requirement: _Requirement, known: Collection[str], context: LocalContext) -> str | None:
+def _module_hint(requirement: _Requirement, known: Collection[str], finder: LibraryFinder) -> str | None:
     from gpuresolve.host.local.modules import available_modules
 
     names = [
@@ -122,8 +121,8 @@ def _module_hint(requirement: _Requirement, known: Collection[str], context: Loc
     # A pin is that of the newest release of a framework, and one of its older releases may pin less.
     is_pinned = any(specifier.operator == "==" for specifier in requirement.wanted)
     unpinned, second_best = dataclasses.replace(requirement, wanted=_ANY_VERSION), None
-    for module, environ in available_modules(names, context.reporter):
-        libraries = [library for library in find_libraries(context, environ=environ) if library.path not in known]
+    for module, environ in available_modules(names, finder.reporter):
+        libraries = [library for library in finder.find(environ=environ) if library.path not in known]
         if library := requirement.first_usable(libraries):
             return _advice(module, library, "would do", requirement.rules)
         if is_pinned and not second_best and (library := unpinned.first_usable(libraries)):

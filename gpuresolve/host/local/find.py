@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuresolve.binary.loader_path import LoaderPath, is_stub
-from gpuresolve.fetch.local_context import LocalContext
 from gpuresolve.host.local.identify import Identifier
 from gpuresolve.host.local.mpi import MpiSearch
 from gpuresolve.host.local.places import Place, Search, loaded_module
@@ -15,39 +14,55 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import MPIS
+from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.reporter import Reporter
 
 
-def find_libraries(
-    context: LocalContext,
-    root: Path | None = None,
-    *,
-    coverage: bool = True,
-    environ: Mapping[str, str] | None = None,
-    first: Sequence[Path] = (),
-    first_mpis: Sequence[Path] = (),
-) -> tuple[LocalLibrary, ...]:
-    """Every local library, in the order of preference. Paths are as the machine under `root` would spell them.
+@dataclass(frozen=True)
+class LibraryFinder:
+    settings: Settings
+    rules: Rules
+    reporter: Reporter
+    cache_dir: Path
 
-    Without `coverage` no device code is read, and a `build` holds at most the runtime.
-    """
-    loader = LoaderPath(root and Path(os.path.realpath(root)), environ)
-    search = Search(loader, context.rules)
-    identifier = Identifier(search, context.rules)
-    distinct: dict[tuple[str, str, str], LocalLibrary] = {}
-    in_use = [] if root else list(_in_use(context.settings))
-    places = search.places(first, _folders(in_use, context.rules))
-    for place in _outside_environment(places, context.settings, context.cache_dir):
-        module = loaded_module(place.prefix, loader.environ)
-        for library in identifier.libraries(dataclasses.replace(place, via=f"module {module}") if module else place):
-            version = "" if library.soname else library.version
-            distinct.setdefault((library.name, os.path.realpath(library.path), version), library)
-    libraries = list(distinct.values())
-    if coverage and libraries:
-        from gpuresolve.host.local.coverage import with_coverage
+    def find(
+        self,
+        root: Path | None = None,
+        *,
+        coverage: bool = True,
+        environ: Mapping[str, str] | None = None,
+        first: Sequence[Path] = (),
+        first_mpis: Sequence[Path] = (),
+    ) -> tuple[LocalLibrary, ...]:
+        """Every local library, in the order of preference. Paths are as the machine under `root` would spell them.
 
-        libraries = with_coverage(libraries, loader.environ, context.rules, context.reporter, context.cache_dir)
-    libraries += MpiSearch(loader, context.rules).libraries(first_mpis, _mpi_files(in_use, context.rules))
-    return tuple(_without_root(library, loader.root) if root else library for library in libraries)
+        Without `coverage` no device code is read, and a `build` holds at most the runtime.
+        """
+        loader = LoaderPath(root and Path(os.path.realpath(root)), environ)
+        search = Search(loader, self.rules)
+        identifier = Identifier(search, self.rules)
+        distinct: dict[tuple[str, str, str], LocalLibrary] = {}
+        in_use = [] if root else list(_in_use(self.settings))
+        places = search.places(first, _folders(in_use, self.rules))
+        for place in _outside_environment(places, self.settings, self.cache_dir):
+            module = loaded_module(place.prefix, loader.environ)
+            for library in identifier.libraries(
+                dataclasses.replace(place, via=f"module {module}") if module else place
+            ):
+                version = "" if library.soname else library.version
+                distinct.setdefault((library.name, os.path.realpath(library.path), version), library)
+        libraries = list(distinct.values())
+        if coverage and libraries:
+            from gpuresolve.host.local.coverage import with_coverage
+
+            libraries = with_coverage(libraries, loader.environ, self.rules, self.reporter, self.cache_dir)
+        libraries += MpiSearch(loader, self.rules).libraries(first_mpis, _mpi_files(in_use, self.rules))
+        return tuple(_without_root(library, loader.root) if root else library for library in libraries)
+
+    def find_with(self, known: Iterable[LocalLibrary], *prefixes: Path) -> tuple[LocalLibrary, ...]:
+        """This machine's libraries, looking first where `known` were found: their modules may not be loaded now."""
+        known, rules = list(known), self.rules
+        return self.find(first=[*prefixes, *_folders(known, rules)], first_mpis=_mpi_files(known, rules))
 
 
 def _environments(settings: Settings) -> list[str]:
@@ -96,12 +111,6 @@ def _without_root(library: LocalLibrary, root: Path) -> LocalLibrary:
         files=tuple(map(absolute, library.files)),
         include=library.include and absolute(library.include),
     )
-
-
-def find_with(known: Iterable[LocalLibrary], context: LocalContext, *prefixes: Path) -> tuple[LocalLibrary, ...]:
-    """This machine's libraries, looking first where `known` were found: their modules may not be loaded now."""
-    known, rules = list(known), context.rules
-    return find_libraries(context, first=[*prefixes, *_folders(known, rules)], first_mpis=_mpi_files(known, rules))
 
 
 def problems(target: Target, rules: Rules) -> list[str]:

@@ -11,18 +11,16 @@ from pathlib import Path
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.stand_in import serves
-from gpuresolve.fetch.local_context import LocalContext
-from gpuresolve.host.conda_activation import activated
-from gpuresolve.host.environment import SCRIPTS, Environment, locate
+from gpuresolve.host.environment import SCRIPTS, Environment
 from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.chosen_compiler import flags_for_compiler
-from gpuresolve.host.local.find import find_with
+from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.local.links import recorded_library
 from gpuresolve.host.local.places import expand
-from gpuresolve.host.targets import choose_targets, host_target, names_a_target
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target, kinds_in
+from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
 from gpuresolve.util.errors import BadInput
@@ -81,7 +79,8 @@ def _prepended(folders: Iterable[str], present: str) -> str:
 def variables(
     environment: Environment,
     targets: Sequence[Target],
-    context: LocalContext,
+    finder: LibraryFinder,
+    index: VariantIndex,
     *,
     compiles: bool = True,
     environ: Mapping[str, str] = os.environ,
@@ -92,40 +91,10 @@ def variables(
     """
     if os.pathsep in str(environment.prefix):
         raise BadInput(f"no search path can hold {environment.prefix}, since it has a '{os.pathsep}' in it")
-    setup = _Setup(environment, targets, context, compiles, environ)
+    setup = _Setup(environment, targets, finder, index, compiles, environ)
     for runtime in setup.runtimes():
         setup.add(runtime)
     return setup.values | setup.folders.variables(environ) | arch_lists(targets)
-
-
-def variables_here(context: LocalContext, *, compiles: bool = True, for_module: bool = False) -> dict[str, str]:
-    """The variables for the environment and targets that the settings name, or else for this machine.
-
-    A module is loaded by other people, so it takes nothing over from this shell and refers to nobody's cache.
-    """
-    environment, settings = locate(context.settings), context.settings
-    if not environment.exists and settings.prefix:
-        raise BadInput(f"{environment.prefix} holds no environment; `gpuresolve install` makes one")
-    if not environment.exists:
-        context.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
-    bare = context.amended(local="never")
-    targets = choose_targets(bare) if names_a_target(settings) else (host_target(bare),)
-    if compiles and not arch_lists(targets):
-        context.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
-    if for_module:
-        own = variables(environment, targets, context.amended(no_cache=True), environ={})
-        return own | _activated_alone(environment.prefix, own) if environment.is_conda else own
-    own = variables(environment, targets, context, compiles=compiles)
-    return own | activated(environment.prefix, os.environ | own) if environment.is_conda else own
-
-
-def _activated_alone(prefix: Path, own: Mapping[str, str]) -> dict[str, str]:
-    """Activation scripts need the system's programs, but those folders are not a module's to add."""
-    changes = activated(prefix, {**own, "PATH": os.pathsep.join([own.get("PATH", ""), os.defpath])})
-    if "PATH" in changes:
-        system = os.defpath.split(os.pathsep)
-        changes["PATH"] = os.pathsep.join(entry for entry in changes["PATH"].split(os.pathsep) if entry not in system)
-    return changes
 
 
 class _Setup:
@@ -133,17 +102,18 @@ class _Setup:
         self,
         environment: Environment,
         targets: Sequence[Target],
-        context: LocalContext,
+        finder: LibraryFinder,
+        index: VariantIndex,
         compiles: bool,
         environ: Mapping[str, str],
     ) -> None:
-        self._environ, self._compiler_reporter = environ, context.reporter if compiles else Reporter()
-        self._targets, self._context, self._rules = targets, context, context.rules
+        self._environ, self._compiler_reporter = environ, finder.reporter if compiles else Reporter()
+        self._targets, self._finder, self._rules, self._index = targets, finder, finder.rules, index
         self._prefix = Path(os.path.realpath(environment.prefix))
         self._packages = sorted(environment.installed() if environment.python else (), key=lambda p: p.inherited)
         self._infos = [package.info for package in self._packages if package.info]
         stand_ins = filter(None, map(recorded_library, self._infos))
-        self._here = find_with(stand_ins, context, *([self._prefix] if environment.is_conda else []))
+        self._here = finder.find_with(stand_ins, *([self._prefix] if environment.is_conda else []))
         self.values: dict[str, str] = {}
         self.folders = _Folders()
         if environment.exists:
@@ -178,7 +148,7 @@ class _Setup:
                     package.version,
                     self._targets[0].platform,
                     self._rules,
-                    self._context.index,
+                    self._index,
                 )
                 yield build.runtime if build else None
 
@@ -240,7 +210,7 @@ class _Setup:
         self.folders.linked += [
             *libraries,
             *_linker_names(
-                libraries, self._prefix, self._context.settings, self._context.reporter, self._context.cache_dir
+                libraries, self._prefix, self._finder.settings, self._finder.reporter, self._finder.cache_dir
             ),
         ]
 

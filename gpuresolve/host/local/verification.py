@@ -9,9 +9,8 @@ from packaging.version import Version
 from gpuresolve.compat.mpi import describe_mpi
 from gpuresolve.compat.policy import Policy
 from gpuresolve.compat.stand_in import installed, serves, version_for
-from gpuresolve.fetch.local_context import LocalContext
+from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.local.absence import describe, local_incompatibilities
-from gpuresolve.host.local.find import find_with
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import LIBRARIES
@@ -22,29 +21,29 @@ from gpuresolve.util.errors import Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
 
-def verify(plan: Plan, context: LocalContext) -> None:
+def verify(plan: Plan, detector: HostDetector) -> None:
     """Raise Refusal unless each is at its path, can still stand in for its package, and fits the plan's targets.
 
     No module need be loaded for this. A library that was updated in place is taken, with a note.
     """
     relied_on = [(package, package.local) for package in plan.packages if package.local]
-    here = find_with((library for _, library in relied_on), context) if relied_on else ()
-    causes = [cause for package, library in relied_on for cause in _check(package, library, here, plan, context)]
-    causes += _mixed_toolkits(plan, context.rules)
+    here = detector.library_finder().find_with(library for _, library in relied_on) if relied_on else ()
+    causes = [cause for package, library in relied_on for cause in _check(package, library, here, plan, detector)]
+    causes += _mixed_toolkits(plan, detector.rules)
     if causes:
         remedy = Cause("local", "Resolve again on this machine, or with --local never to use downloads alone.")
         raise Refusal("the local libraries that this plan relies on do not suit this machine", [*causes, remedy])
 
 
 def _check(
-    package: Package, recorded: LocalLibrary, here: Sequence[LocalLibrary], plan: Plan, context: LocalContext
+    package: Package, recorded: LocalLibrary, here: Sequence[LocalLibrary], plan: Plan, detector: HostDetector
 ) -> Iterator[Cause]:
-    rules = context.rules
+    rules = detector.rules
     is_mpi = recorded.name in rules[MPIS]
     subject = describe_mpi(recorded, rules) if is_mpi else describe(recorded, rules)
     current = _found_again(recorded, here, rules)
-    if current is None and _saved_targets_have(recorded, context):
-        context.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
+    if current is None and _saved_targets_have(recorded, detector):
+        detector.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
         return
     missing = next((path for path in (recorded.path, *recorded.files) if not os.path.exists(path)), None)
     if current is None or missing:
@@ -65,9 +64,9 @@ def _check(
         reason = decision.incompatibilities[0]
         yield Cause(reason.code, f"{reason.about(describe(current, rules))}.", package.name)
     elif current.version != recorded.version:
-        context.reporter.note(f"{subject} is now {current.version}, which also fits")
+        detector.reporter.note(f"{subject} is now {current.version}, which also fits")
     if package.name == "rocm":
-        _warn_of_gaps(current, context.rules, context.reporter)
+        _warn_of_gaps(current, detector.rules, detector.reporter)
 
 
 def _stems(library: LocalLibrary) -> set[str]:
@@ -82,13 +81,13 @@ def _found_again(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Ru
     )
 
 
-def _saved_targets_have(recorded: LocalLibrary, context: LocalContext) -> bool:
+def _saved_targets_have(recorded: LocalLibrary, detector: HostDetector) -> bool:
     """A login node installs for nodes whose libraries it does not have."""
-    if not context.settings.target:
+    if not detector.settings.target:
         return False
     from gpuresolve.host.targets import choose_targets
 
-    theirs = [installed(target.local, recorded.name, context.rules) for target in choose_targets(context)]
+    theirs = [installed(target.local, recorded.name, detector.rules) for target in choose_targets(detector)]
     return all(
         (recorded.path, recorded.version) in ((library.path, library.version) for library in own) for own in theirs
     )
