@@ -7,14 +7,14 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
 # Small enough that a piece stays in the CPU's cache from inflating to checking to writing.
-_READ, _WRITE = 1 << 17, 1 << 19
+_READ, _WRITE = 1 << 18, 1 << 19
 _WRITE_BACK = 16 << 20
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 _STORED, _DEFLATED = 0, 8
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
@@ -42,7 +42,7 @@ Written = tuple[str, int, int]
 def extract(wheel: str, entries: list[Entry], advance: Callable[[int], None]) -> list[Written]:
     """Raises ValueError for a damaged member."""
     written = []
-    with open(wheel, "rb", buffering=0) as source:
+    with open(wheel, "rb", buffering=_READ // 4) as source:
         for entry in entries:
             try:
                 digest = _write(_pieces(source, entry), entry, advance)
@@ -56,34 +56,38 @@ def extract(wheel: str, entries: list[Entry], advance: Callable[[int], None]) ->
 
 def _write(pieces: Iterator[bytes], entry: Entry, advance: Callable[[int], None]) -> str:
     hasher = None if entry.digest else hashlib.sha256()
-    crc, sent, left = 0, 0, entry.file_size
-    opener = partial(os.open, mode=0o777 if entry.executable else 0o666)
-    # With a buffer size given, Python does not ask whether the file is a terminal.
-    with open(entry.target, "wb", buffering=4096, opener=opener) as stream:
+    crc, written, released = 0, 0, 0
+    descriptor = os.open(entry.target, _CREATE, 0o777 if entry.executable else 0o666)
+    try:
         for piece in pieces:
-            left -= len(piece)
-            if left < 0:
+            written += len(piece)
+            if written > entry.file_size:
                 raise ValueError(f"{entry.filename} is larger than it claims")
             crc = isal_zlib.crc32(piece, crc)
             if hasher:
                 hasher.update(piece)
-            stream.write(piece)
             advance(len(piece))
-            if (done := entry.file_size - left) - sent >= _WRITE_BACK:
-                _start_writing_back(stream.fileno(), sent, done)
-                sent = done
-        if entry.file_size - sent >= _WRITE:
-            _start_writing_back(stream.fileno(), sent, entry.file_size)
-    if left or crc != entry.crc:
+            while piece:
+                piece = piece[os.write(descriptor, piece) :]
+            if written - released >= _WRITE_BACK or written == entry.file_size >= _WRITE:
+                _write_back(descriptor)
+                released = written
+    finally:
+        os.close(descriptor)
+    if written != entry.file_size or crc != entry.crc:
         raise ValueError(f"{entry.filename} fails its checksum")
     return "sha256=" + base64.urlsafe_b64encode(hasher.digest()).decode().rstrip("=") if hasher else entry.digest
 
 
-def _start_writing_back(descriptor: int, start: int, end: int) -> None:
-    """An install ends by waiting for the disk, which would otherwise be idle until then. Linux starts on this hint."""
+def _write_back(descriptor: int) -> None:
+    """Have Linux start writing the file to the disk, and free the pages that are there already.
+
+    An install ends by waiting for the disk, which would otherwise be idle until then. Reusing the same pages also costs
+    much less than filling the page cache with gigabytes.
+    """
     if sys.platform == "linux":
         with suppress(OSError):
-            os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _pieces(source: BinaryIO, entry: Entry) -> Iterator[bytes]:

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_FILES_AT_ONCE = 6
+_SMALL_FILES_AT_ONCE = 6
+#: The bytes from which a file is large. Few of those are fetched at once, so that each is unpacked and deleted while it
+#: is still in the page cache, and is never written to the disk.
+_LARGE = 32_000_000
 _MAX_UNPACKERS = 16
 #: Unpacking in processes repays their start from this many cores and bytes of wheels on.
 _CORES_FOR_PROCESSES, _BYTES_FOR_PROCESSES = 4, 50_000_000
@@ -201,7 +204,8 @@ class Store:
         with (
             self._progress(verb, ordered) as report,
             writing_to(self.folder, REMEDY),
-            _threads(_FILES_AT_ONCE) as pool,
+            _threads(_SMALL_FILES_AT_ONCE) as small,
+            _threads(min(max(usable_cores(), 3), 12)) as large,
         ):
 
             def advance(count: int) -> None:
@@ -210,7 +214,10 @@ class Store:
                 report(count)
 
             try:
-                futures = {pool.submit(work, artifact, advance): artifact for artifact in ordered}
+                futures = {
+                    (large if (artifact.size or 0) >= _LARGE else small).submit(work, artifact, advance): artifact
+                    for artifact in ordered
+                }
                 results = {futures[future]: future.result() for future in as_completed(futures)}
             finally:
                 stop.set()
@@ -236,7 +243,7 @@ def _workers(wheels: Sequence[Artifact]) -> Iterator["Workers"]:
 
     cores, packed = usable_cores(), sum(wheel.size or 0 for wheel in wheels)
     # Some of the threads are always waiting for the disk.
-    with _threads(min(cores + 2, _MAX_UNPACKERS)) as threads:
+    with _threads(min(cores + 1, _MAX_UNPACKERS)) as threads:
         workers = Workers(threads, use_processes=cores >= _CORES_FOR_PROCESSES and packed >= _BYTES_FOR_PROCESSES)
         try:
             yield workers

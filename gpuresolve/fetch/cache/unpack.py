@@ -14,6 +14,7 @@ from gpuresolve.util.files import make_folder
 
 #: The bytes in a batch, and as how many of them the making of one file counts.
 _BATCH, _FILE_COST = 8 << 20, 32 << 10
+_SMALL = 256 << 10
 
 Batch = list[tuple[tuple[str, str], Member]]
 
@@ -53,10 +54,13 @@ def unpack(wheel: Path, filename: str, folder: Path, workers: Workers, advance: 
 
 
 def _batches(layout: Layout) -> Iterator[Batch]:
-    """Largest first, so that no core is left with a large member while the others are done."""
+    """Largest first, so that no core is left with a large member while the others are done.
+
+    Small members keep the archive's order, in which one read serves many of them.
+    """
     batch: Batch = []
     weight = 0
-    for item in sorted(layout.members.items(), key=lambda item: -item[1].entry.file_size):
+    for item in sorted(layout.members.items(), key=lambda item: -(item[1].entry.file_size // _SMALL)):
         batch.append(item)
         weight += item[1].entry.file_size + _FILE_COST
         if weight >= _BATCH:

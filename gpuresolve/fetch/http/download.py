@@ -82,7 +82,7 @@ class Download:
                 return False
             if status != 200 and not (status == 206 and self._held):
                 raise refused(self._url, response)
-            if status == 200:
+            if status == 200 and self._held:
                 self.restart()
             self.validator = validator_of(response)
             size = self._size_to_split(response)

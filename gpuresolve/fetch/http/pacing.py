@@ -27,26 +27,27 @@ class _Response(http.client.HTTPResponse):
     def __init__(self, sock: socket.socket, *args: Any, **options: Any) -> None:
         super().__init__(sock, *args, **options)
         if timeout := sock.gettimeout():
-            self.fp = io.BufferedReader(_PacedReader(self.fp.detach(), timeout))
+            self.fp = io.BufferedReader(_PacedReader(sock, self.fp.detach(), timeout))
 
 
 class _PacedReader(io.RawIOBase):
     """Waiting uses up the time-out and bytes earn it back. Time that the caller spends between reads is free."""
 
-    def __init__(self, stream: Any, timeout: float) -> None:
-        self._stream, self._timeout, self._seconds_left = stream, timeout, timeout
+    def __init__(self, sock: socket.socket, stream: Any, timeout: float) -> None:
+        """`stream` is the socket's file, which keeps it open after its connection has let go of it."""
+        self._socket, self._stream, self._timeout, self._seconds_left = sock, stream, timeout, timeout
 
     def readable(self) -> bool:
         return True
 
     def fileno(self) -> int:
-        return int(self._stream.fileno())
+        return self._socket.fileno()
 
     def readinto(self, buffer: Any) -> int:
         if self._seconds_left < 0:
             raise TooSlow
         start = time.monotonic()
-        count: int = self._stream.readinto(buffer)
+        count: int = self._socket.recv_into(buffer)
         self._seconds_left = min(self._timeout, self._seconds_left + start - time.monotonic() + count / MIN_RATE)
         return count
 
