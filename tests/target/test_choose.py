@@ -7,6 +7,7 @@ import pytest
 from packaging.version import Version
 
 from gpuresolve.commands.session import Session
+from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary
@@ -194,7 +195,7 @@ def test_a_target_saved_from_a_driverless_machine_is_not_a_cpu_target(cli, machi
 def test_whose_local_installs_a_target_carries(hopper, monkeypatch, flags, seen):
     searches = []
     own = (LocalLibrary("nccl", "2.28.3", "/usr/lib/libnccl.so.2"),)
-    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda session: searches.append(session) or own)
+    monkeypatch.setattr(LibraryFinder, "find", lambda finder: searches.append(finder) or own)
     assert [library.name for library in choose(**flags)[0].local] == seen
     assert bool(searches) == (seen == ["nccl"])
 
