@@ -95,10 +95,12 @@ class TorchExports:
     """The tables of some index folders. Where several have a build, the last one's counts."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
-        self._groups: dict[TorchBuild, list[_SymbolGroup]] = {}
+        self._groups: dict[TorchBuild, set[_SymbolGroup]] = {}
         for file in filter(Path.is_file, (folder / EXPORTS_FILE for folder in folders)):
             self._groups |= _read(file)
         self.builds: Sequence[TorchBuild] = sorted(self._groups)
+        #: By platform and symbol hash, the groups that hold the symbol. Extensions import much the same symbols.
+        self._holders: dict[str, dict[int, frozenset[_SymbolGroup]]] = {}
 
     def match(self, symbols: Collection[str], version: Version, platform: str) -> TorchMatch:
         """Whether an extension that imports `symbols` loads with a build of torch."""
@@ -117,8 +119,14 @@ class TorchExports:
 
     def loading(self, symbols: Collection[str], platform: str) -> list[Version]:
         """The known releases that such an extension loads with, oldest first."""
-        builds = (build for build in self.builds if build.platform == platform)
-        return [build.version for build in builds if self._match(symbols, build).loads]
+        builds = [build for build in self.builds if build.platform == platform]
+        wanted, holders = set(map(symbol_hash, symbols)), self._holders.setdefault(platform, {})
+        if unknown := wanted.difference(holders):
+            groups = set().union(*(self._groups[build] for build in builds))
+            held = [(group, hashes) for group in groups if (hashes := unknown & group.hashes)]
+            holders |= {value: frozenset(group for group, hashes in held if value in hashes) for value in unknown}
+        needed = {holders[value] for value in wanted}
+        return [build.version for build in builds if not any(map(self._groups[build].isdisjoint, needed))]
 
     def exported_by(self, build: TorchBuild) -> set[int]:
         return {value for group in self._groups[build] for value in group.hashes}
@@ -154,15 +162,15 @@ def write_exports(folder: Path, exports: Mapping[TorchBuild, Collection[int]]) -
     write_atomically(folder / EXPORTS_FILE, json.dumps(vars(document), indent=0, separators=(",", ":")) + "\n")
 
 
-def _read(file: Path) -> dict[TorchBuild, list[_SymbolGroup]]:
+def _read(file: Path) -> dict[TorchBuild, set[_SymbolGroup]]:
     document = decode_stored(_Document, read_json(file), FORMAT, file)
     try:
         builds = [TorchBuild(Version(version), platform) for version, platform in map(str.split, document.builds)]
-        groups_of: list[list[_SymbolGroup]] = [[] for _ in builds]
+        groups_of: list[set[_SymbolGroup]] = [set() for _ in builds]
         for positions, text in document.symbols.items():
             group = _SymbolGroup(text)
             for groups in decode_positions(positions, groups_of):
-                groups.append(group)
+                groups.add(group)
     except ValueError as error:
         raise BadInput(f"{file} is damaged: {error}") from error
     return dict(zip(builds, groups_of, strict=True))

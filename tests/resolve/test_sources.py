@@ -1,9 +1,11 @@
 """How files and metadata are fetched, cached and done without."""
 
 import hashlib
+import re
 import socket
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -239,3 +241,18 @@ def test_an_html_page_gives_its_base_and_its_links_attributes(encoding):
 def test_an_html_page_of_a_later_api_is_refused():
     with pytest.raises(Fault, match=r"version 2\.0 of the API"):
         parse_page("a", b'<meta name="pypi:repository-version" content="2.0">', "text/html", "http://index.invalid/")
+
+
+@pytest.mark.parametrize("metadata_is_last", [True, False])
+def test_metadata_is_read_without_a_long_zip_directory(index, cli, metadata_is_last):
+    wheel = index.add("a", "1", requires=["b"])
+    index.add("b", "1")
+    with zipfile.ZipFile(wheel) as archive:
+        members = [(name, archive.read(name)) for name in archive.namelist()]
+    modules = [(f"a/{number:0200}.py", b"") for number in range(2000)]
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in modules + members if metadata_is_last else members + modules:
+            archive.writestr(name, data)
+    assert versions(cli("resolve", "a", "--json")) == {"a": "1", "b": "1"}
+    spans = [re.findall(r"\d+", span) for name, span in file_requests(index) if name.startswith("a-")]
+    assert (sum(int(span[-1]) - int(span[0]) for span in spans) < 40_000) == metadata_is_last

@@ -2,7 +2,9 @@
 
 import io
 import re
+import struct
 import zipfile
+import zlib
 
 from remotezip import PartialBuffer, RemoteFetcher, RemoteZip
 
@@ -15,6 +17,10 @@ _TAIL = 256 << 10
 # Larger members are streamed, and a break in them is not retried.
 _BUFFERED = 32 << 20
 _MOST_AHEAD = 8 << 20
+#: A wheel's dist-info comes last, so this much of its end usually holds METADATA's entry in the zip directory.
+_SHORT_TAIL = 32 << 10
+#: That entry. The groups are its CRC and sizes, and the member's offset.
+_METADATA_ENTRY = re.compile(rb"PK\x01\x02.{6}\x08\0.{4}(.{12}).{14}(.{4})[\w.+!-]+\.dist-info/METADATA", re.DOTALL)
 
 
 class NoRanges(Fault):
@@ -25,6 +31,24 @@ def open_by_ranges(artifact: Artifact, network: Network) -> zipfile.ZipFile:
     fetcher = _Fetcher(artifact, network)
     archive: zipfile.ZipFile = RemoteZip(artifact.url, _TAIL, fetcher=lambda *_, **__: fetcher)
     return archive
+
+
+def metadata_by_ranges(wheel: Artifact, network: Network) -> bytes | None:
+    """Read METADATA without the whole zip directory, which may list thousands of files. None for an unusual layout."""
+    fetcher = _Fetcher(wheel, network)
+    entries = _METADATA_ENTRY.findall(fetcher.fetch((-_SHORT_TAIL, None)).read())
+    if len(entries) != 1:
+        return None
+    checksum, packed_size, size, offset = struct.unpack("<4I", b"".join(entries[0]))
+    if not (0 < size <= _TAIL and packed_size <= _TAIL and offset + 30 + packed_size < (wheel.size or 0)):
+        return None
+    # The member's own header has 30 bytes, then a name and extra fields of the lengths that end it.
+    member = fetcher.fetch((offset, min(offset + packed_size + 1024, (wheel.size or 0) - 1))).read()
+    try:
+        data = zlib.decompressobj(-15).decompress(member[30 + sum(struct.unpack("<2H", member[26:30])) :], size)
+    except (zlib.error, struct.error):
+        return None
+    return data if zlib.crc32(data) == checksum else None
 
 
 class _Fetcher(RemoteFetcher):  # type: ignore[misc]

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,6 +66,14 @@ class RemoteWheels:
         return Metadata(row[0], row[1], row[2], tuple(row[3]), tuple(row[4]), row[5], row[6]) if row else None
 
     def metadata_file(self, wheel: Artifact) -> bytes:
+        if wheel.size and not (self.network.offline or local_path(wheel.url)):
+            from gpuresolve.fetch.pypi.ranges import NoRanges, metadata_by_ranges
+
+            try:
+                if data := metadata_by_ranges(wheel, self.network):
+                    return data
+            except NoRanges:
+                wheel = replace(wheel, url=self.store().fetch(wheel).absolute().as_uri())
         with self.open(wheel) as archive:
             return read_info(archive, "METADATA", wheel.filename)
 
