@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.commands.bundle.layout import BundleLayout
-from gpuresolve.model.detection import Detection
 from gpuresolve.model.plan import Package
 from gpuresolve.rules.tags import parse_target
 from support.fleets import BLACKWELL, HOPPER, PASCAL, TURING, add_two_builds, lend_dependencies, on, version_in
@@ -43,7 +42,7 @@ def node(session, monkeypatch):
 
     def become(gpus=""):
         target = parse_target(f"{system}-{gpus}".rstrip("-"), session.rules)
-        monkeypatch.setattr("gpuresolve.lock.node.detect", lambda session, python: Detection(target))
+        monkeypatch.setattr("gpuresolve.lock.node._this_machine", lambda *_: target)
 
     become()
     return become

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.commands.bundle.manifest import Manifest
-from gpuresolve.model.detection import Detection
+from gpuresolve.host.detect.machine import HostDetector
 from support.conda import PYTHON
 from support.fleets import on, use_channel, version_in
 from support.plans import target
@@ -43,7 +43,7 @@ def test_a_login_node_gathers_cuda_builds_for_offline_nodes(cli, channel, index)
 
 
 def test_a_login_node_with_no_target_gets_no_cpu_bundle(cli, channel, monkeypatch):
-    monkeypatch.setattr("gpuresolve.host.targets.detect", lambda *_, **__: Detection(target()))
+    monkeypatch.setattr(HostDetector, "host_target", lambda *_, **__: target())
     monkeypatch.setattr("gpuresolve.host.targets._sign_of_gpus_elsewhere", lambda: None)
     result = cli("prefetch", "pytorch", "--backend", "conda", "-o", "bundle")
     assert (result.code, "--target" in result.err, Path("bundle").exists()) == (2, True, False)

@@ -16,6 +16,7 @@ import pytest
 from gpuresolve.commands.session import Session
 from gpuresolve.host.detect.host_facts import source_of
 from gpuresolve.host.interpreter import find_python
+from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary
@@ -76,7 +77,7 @@ def test_without_gpuresolve_on_the_node_only_shared_installs_are_carried(cli, cl
     libraries = tuple(LocalLibrary(name, "9.1", str(tmp_path / name)) for name in ("cudnn", "nccl"))
     for library in libraries:
         Path(library.path).write_text("code")
-    monkeypatch.setattr("gpuresolve.host.local.find.find_libraries", lambda session: libraries)
+    monkeypatch.setattr(LibraryFinder, "find", lambda finder: libraries)
     monkeypatch.setattr("sys.executable", "/only/on/the/login/node")
     away = SRUN.replace('exec "$@"', '"$@"')
     add_program(monkeypatch, "srun", f"mv nccl away{away}mv away nccl")

@@ -5,7 +5,6 @@ import pytest
 from gpuresolve.commands.session import Session
 from gpuresolve.lock.replay import read_lock
 from gpuresolve.lock.write import write_lock
-from gpuresolve.model.detection import Detection
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.reporter import Reporter
 
@@ -28,7 +27,7 @@ def replay(session, heard, monkeypatch):
     def call(plan, node=None, *, python=None, locked_with=None, **settings):
         write_lock(plan, Path("pylock.toml"), session.amended(**locked_with or {}))
         if node:
-            monkeypatch.setattr("gpuresolve.lock.node.detect", lambda session, python: Detection(node))
+            monkeypatch.setattr("gpuresolve.lock.node._this_machine", lambda *_: node)
         return read_lock(Path("pylock.toml"), Session(Settings.load(**settings), heard), python=python)
 
     return call
