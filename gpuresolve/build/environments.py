@@ -90,7 +90,7 @@ class BuildEnvironment:
             session = self._outer.amended()
             session.reporter = Reporter() if quiet else self._outer.reporter
             return session.variables(self.environment, self._real_targets)
-        return arch_lists(self._real_targets)
+        return arch_lists(self._real_targets, self._session.rules)
 
     def _request(self, tools: Sequence[Requirement], planned: PlannedPackages, fixed: Sequence[str]) -> Request:
         from gpuresolve.requirements.locations import direct_source

@@ -75,7 +75,7 @@ def deploy(
 
 def _install(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     if any(package.local for package in plan.packages):
-        from gpuresolve.host.local.verification import verify
+        from gpuresolve.host.verification import verify
 
         verify(plan, session.detector)
     has_conda = any(package.record is not None for package in plan.packages)

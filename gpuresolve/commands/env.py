@@ -24,7 +24,7 @@ def variables_here(session: Session, *, compiles: bool = True, for_module: bool 
         session.reporter.note(f"there is no environment at {environment.prefix}; using this machine's libraries alone")
     bare = session.detector.without_local()
     targets = choose_targets(bare) if names_a_target(settings) else (bare.host_target(),)
-    if compiles and not arch_lists(targets):
+    if compiles and not arch_lists(targets, session.rules):
         session.reporter.note("no GPU is known, so no arch lists are set; --target or --gpu names one")
     if for_module:
         own = session.amended(no_cache=True).variables(environment, targets, environ={})

@@ -1,17 +1,20 @@
-"""Finds stand-ins: local libraries that can replace a distribution. `compat` decides whether they fit the GPUs."""
+"""Finds stand-ins: local libraries that can replace a distribution, and says why one would not run."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpuresolve.compat.fit import incompatibilities_of
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.local import LAYOUTS, Layout, distribution_for
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout, distribution_for, is_whole_toolkit, layouts_of, title_of
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -54,25 +57,53 @@ def _identity(library: LocalLibrary) -> tuple[object, ...]:
 
 
 def installed(libraries: Sequence[LocalLibrary], key: str, rules: Rules) -> Iterator[LocalLibrary]:
-    """A machine's installs of one library. ROCm counts once with each of its rocBLAS builds."""
+    """A machine's installs of one library. A whole toolkit counts once for each coverage: ROCm, for each rocBLAS."""
     for library in (library for library in libraries if library.name == key):
-        yield from _with_rocblas(library, libraries, rules) if key == "rocm" else [library]
+        yield from _with_each_coverage(library, libraries, rules) if is_whole_toolkit(key, rules) else [library]
 
 
-def _with_rocblas(rocm: LocalLibrary, libraries: Sequence[LocalLibrary], rules: Rules) -> Iterator[LocalLibrary]:
-    """rocBLAS gives the path and the coverage. The other libraries come from its folder where they can."""
-    keys = [key for key, layout in rules[LAYOUTS].items() if layout.toolkit == "rocm" and not layout.part]
-    own = rocm.build.runtime
-    members = [m for m in libraries if m.name in keys and own and m.build.runtime and m.build.runtime.agrees(own)]
-    for rocblas in (member for member in members if member.name == "rocblas"):
-        folder = rocblas.path.rpartition("/")[0]
-        chosen = {"rocblas": rocblas}
+def _with_each_coverage(
+    toolkit: LocalLibrary, libraries: Sequence[LocalLibrary], rules: Rules
+) -> Iterator[LocalLibrary]:
+    """The library that gives the coverage also gives the path. The others come from its folder where they can."""
+    keys = [key for key, layout in layouts_of(toolkit.name, rules).items() if not layout.part]
+    runtime = toolkit.build.runtime
+    members = [
+        m for m in libraries if m.name in keys and runtime and m.build.runtime and m.build.runtime.agrees(runtime)
+    ]
+    for main in (member for member in members if member.name == rules[TOOLKITS][toolkit.name].coverage_from):
+        folder = main.path.rpartition("/")[0]
+        chosen = {main.name: main}
         for member in sorted(members, key=lambda member: member.path.rpartition("/")[0] != folder):
             chosen.setdefault(member.name, member)
-        files = (*rocm.files, *(file for member in chosen.values() for file in member.files))
-        yield dataclasses.replace(
-            rocm, path=rocblas.path, files=files, build=dataclasses.replace(rocblas.build, runtime=own)
-        )
+        files = (*toolkit.files, *(file for member in chosen.values() for file in member.files))
+        yield replace(toolkit, path=main.path, files=files, build=replace(main.build, runtime=runtime))
+
+
+def describe(library: LocalLibrary, rules: Rules) -> str:
+    return f"{title_of(library.name, rules)} {library.version} at {library.path}"
+
+
+def local_incompatibilities(
+    library: LocalLibrary, targets: Sequence[Target], rules: Rules, runtime: Runtime | None = None
+) -> list[Incompatibility]:
+    """Why a local library would not run on the targets, judged by its real version."""
+    rule, version = rules[LIBRARIES].get(library.name), Version(library.version)
+    per_target = (
+        incompatibilities_of(library.build, t, rules, library=rule, version=version, runtime=runtime) for t in targets
+    )
+    return [reason for reasons in per_target for reason in reasons]
+
+
+def coverage_gap(kind: str, target: Target, rules: Rules) -> str | None:
+    """A warning if a machine has a whole toolkit's kernels, and no one build of them covers all its GPUs."""
+    key, archs = rules[TOOLKITS][kind].coverage_from or "", VENDOR_NAMES[kind].arch_field
+    builds = (library for library in target.local if library.name == key and library.build.has_device_code)
+    reasons = {library.path: local_incompatibilities(library, [target], rules) for library in builds}
+    if not (target.get(archs) and reasons and all(reasons.values())):
+        return None
+    lacking = "; ".join(first.about(path) for path, (first, *_) in reasons.items())
+    return f"no local {title_of(key, rules)} covers all of {archs}+{','.join(map(str, target.get(archs)))}: {lacking}"
 
 
 def serves(library: LocalLibrary, runtime: Runtime | None) -> bool:
@@ -83,9 +114,8 @@ def serves(library: LocalLibrary, runtime: Runtime | None) -> bool:
 
 def _is_named(distribution: str, library: LocalLibrary, rules: Rules) -> bool:
     assert library.build.runtime
-    return library.name == "rocm" or distribution == distribution_for(
-        library.name, library.build.runtime.release[0], rules
-    )
+    major = library.build.runtime.release[0]
+    return is_whole_toolkit(library.name, rules) or distribution == distribution_for(library.name, major, rules)
 
 
 def version_for(library: LocalLibrary, wanted: SpecifierSet, layout: Layout) -> Version | None:
@@ -113,8 +143,8 @@ def _replaces(real: Version, pin: Version, layout: Layout) -> bool:
 
 
 def requirements(distribution: str, version: Version, library: LocalLibrary, rules: Rules) -> tuple[str, ...]:
-    if library.name == "rocm":
-        return () if distribution == "rocm" else ("rocm",)
+    if is_whole_toolkit(library.name, rules):
+        return () if distribution == library.name else (library.name,)
     layout, runtime = rules[LAYOUTS][library.name], library.build.runtime
     assert runtime
     # A toolkit's part may use symbols of its own release's nvJitLink. One that meets a pin cannot ask for that, since

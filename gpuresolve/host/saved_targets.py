@@ -19,10 +19,13 @@ from gpuresolve.util.schema import decode
 
 
 @dataclass(frozen=True)
-class Saved:
+class Described:
+    """A target as the user described it, which may leave fields out."""
+
     fields: Fields
-    local: tuple[LocalLibrary, ...]
-    problems: tuple[Problem, ...]
+    #: None where the description cannot say, as for a tag.
+    local: tuple[LocalLibrary, ...] | None = None
+    problems: tuple[Problem, ...] = ()
 
 
 def saved_targets() -> dict[str, Path]:
@@ -44,7 +47,7 @@ def save(name: str, detection: Detection) -> Path:
     return file
 
 
-def read_saved(text: str, file: Path) -> Saved:
+def read_saved(text: str, file: Path) -> Described:
     """Later releases may add keys within a format, so those that are not known are passed over."""
     try:
         document = decode(dict[str, Any], json.loads(text), file)
@@ -58,7 +61,9 @@ def read_saved(text: str, file: Path) -> Saved:
         fields = parse_fields(tag)
     except BadInput as error:
         raise BadInput(f"{file}: {error}") from error
-    return Saved(fields, _records(LocalLibrary, document, "local", file), _records(Problem, document, "problems", file))
+    return Described(
+        fields, _records(LocalLibrary, document, "local", file), _records(Problem, document, "problems", file)
+    )
 
 
 def _records(kind: Any, document: dict[str, Any], key: str, file: Path) -> tuple[Any, ...]:

@@ -8,29 +8,16 @@ from pathlib import Path
 from packaging.version import Version
 
 from gpuresolve.host.nvidia_smi import pasted_products, read_pasted
-from gpuresolve.host.saved_targets import read_saved, saved_targets
-from gpuresolve.model.detection import Problem
+from gpuresolve.host.saved_targets import Described, read_saved, saved_targets
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.hardware import cuda_ceiling, driver_for
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.products import Product
 from gpuresolve.rules.tags import EXAMPLE, Fields, arch_fields, looks_like_tag, parse_fields
-from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import did_you_mean
-
-
-@dataclass(frozen=True)
-class Described:
-    """A target as the user described it, which may leave fields out."""
-
-    fields: Fields
-    #: None where the description cannot say, as for a tag.
-    local: tuple[LocalLibrary, ...] | None = None
-    problems: tuple[Problem, ...] = ()
 
 
 def describe(text: str, settings: Settings, rules: Rules, reporter: Reporter) -> Described:
@@ -67,8 +54,7 @@ def _is_file(text: str) -> bool:
 def _from_file(file: Path, settings: Settings, rules: Rules, reporter: Reporter) -> Described:
     text = re.sub(r"(?m)^```.*$", "", read_text(file)).strip()
     if text.startswith("{"):
-        saved = read_saved(text, file)
-        return Described(saved.fields, saved.local, saved.problems)
+        return read_saved(text, file)
     if len(text.split()) == 1 and looks_like_tag(text):
         return Described(parse_fields(text))
     pasted = read_pasted(text, file)

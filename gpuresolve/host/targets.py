@@ -7,19 +7,22 @@ from dataclasses import fields as dataclass_fields
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
 from gpuresolve.host.detect.machine import HostDetector, detect_platform, with_local
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.interpreter import find_python, is_version, python_fields
-from gpuresolve.host.target_option import Described, describe, product_fields
+from gpuresolve.host.saved_targets import Described
+from gpuresolve.host.target_option import describe, product_fields
 from gpuresolve.model.detection import Problem
 from gpuresolve.model.pythons import OLDEST_PYTHON
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
-from gpuresolve.model.vendors import VENDOR_NAMES, arch_kind, gpu_fields
+from gpuresolve.model.vendors import INSTALLED_RUNTIMES, VENDOR_NAMES, arch_kind, gpu_fields
 from gpuresolve.rules.drivers import with_newest_driver
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.products import identify
 from gpuresolve.rules.tags import Fields, cpu_name, make_target, parse_field
 from gpuresolve.util.errors import BadInput, Cause
@@ -29,12 +32,25 @@ DEFAULT_GLIBC = Version("2.28")
 #: A machine that has one of these commands is part of a cluster.
 SCHEDULERS = ("sbatch", "qsub", "bsub")
 
-_ASK = "name the machine with --target or --gpu, or pass --cpu"
+_ADVICE = "name the machine with --target or --gpu, or pass --cpu"
 
 
 def names_a_target(settings: Settings) -> bool:
     """Whether the settings describe a machine other than this one as it is."""
     return bool(settings.target or settings.gpu or settings.driver or settings.glibc)
+
+
+def settings_per_gpu(settings: Settings, rules: Rules) -> list[dict[str, Any]]:
+    """If `--gpu` names several GPUs: for each, the settings that make it a machine of its own."""
+    names = _gpu_names(settings)
+    return [
+        {"gpu": (name,), "driver": settings.driver if arch_kind(identify(name, rules).arch) == "cuda" else None}
+        for name in (names if len(names) > 1 else ())
+    ]
+
+
+def _gpu_names(settings: Settings) -> list[str]:
+    return [name for value in settings.gpu for name in value.split(",")]
 
 
 def choose_targets(detector: HostDetector, *, python: Path | None = None) -> tuple[Target, ...]:
@@ -65,18 +81,18 @@ class _Chooser:
             fields = {"os": "linux"} | fields | {"musl": None} | parse_field("glibc", glibc.strip(), "--glibc")
         if driver := self.settings.driver:
             fields |= {"cuda": None} | parse_field("driver", driver.strip().lower().removeprefix("r"), "--driver")
-        names = (name for value in self.settings.gpu for name in value.split(","))
-        products = [identify(name, self.rules) for name in names]
+        products = [identify(name, self.rules) for name in _gpu_names(self.settings)]
         groups = {kind: [product for product in products if arch_kind(product.arch) == kind] for kind in VENDOR_NAMES}
         if driver and products and not groups["cuda"]:
-            raise BadInput("--driver is NVIDIA's driver, and --gpu names only AMD's GPUs")
+            makers = (VENDOR_NAMES[kind].maker.upper() for kind, group in groups.items() if group)
+            raise BadInput(f"--driver is NVIDIA's driver, and --gpu names only {' and '.join(makers)}'s GPUs")
         for kind, group in groups.items():
             if group:
                 replaced = {*gpu_fields()} - {*gpu_fields(kind)} | {VENDOR_NAMES[kind].arch_field}
                 kept = {name: value for name, value in fields.items() if name not in replaced}
-                if kind == "rocm" and self.settings.rocm and not self.settings.target:
-                    # The flags are all that is known of this machine, and `--rocm` is their only word on its ROCm.
-                    kept["rocm"] = self.settings.runtime
+                if kind in INSTALLED_RUNTIMES and getattr(self.settings, kind) and not self.settings.target:
+                    # The flags are all that is known of this machine, so `--rocm` also says which ROCm it has.
+                    kept[kind] = self.settings.runtime
                 yield replace(base, fields=product_fields(group) | kept)
         if not products:
             yield replace(base, fields=fields)
@@ -95,17 +111,17 @@ class _Chooser:
         return target
 
     def _this_machine(self) -> Described:
-        detection = detect_platform(self.rules, self._asked_python, environ=self.detector.child_variables)
-        as_it_is = not names_a_target(self.settings)
-        detection = with_local(detection, self._own_libraries if as_it_is else (), self.rules)
+        detection = detect_platform(self.rules, self._requested_python, environ=self.detector.child_variables)
+        is_unchanged = not names_a_target(self.settings)
+        detection = with_local(detection, self._host_libraries if is_unchanged else (), self.rules)
         target = detection.target
         fields = {field.name: getattr(target, field.name) for field in dataclass_fields(target)}
-        described = Described(fields, target.local if as_it_is else None, detection.problems)
+        described = Described(fields, target.local if is_unchanged else None, detection.problems)
         self._report_problems(described, "this machine")
         if self.settings.driver and target.sm:
             self.note(f"the GPUs are this machine's ({', '.join(f'sm+{sm}' for sm in target.sm)}); --gpu names others")
         if not (target.kinds or self._is_decided) and (sign := _sign_of_gpus_elsewhere()):
-            raise BadInput(f"no GPU is in sight, but {sign}; {_ASK}")
+            raise BadInput(f"no GPU is in sight, but {sign}; {_ADVICE}")
         if self.settings.python and is_version(self.settings.python) and not self.python:
             # The environment will be made from this interpreter, so its patch release is the one that counts.
             self.python = find_python(self.settings.python)
@@ -121,7 +137,7 @@ class _Chooser:
         """Stop rather than take a GPU machine with a broken driver for one with no GPU."""
         problems = described.problems
         has_gpus = any(described.fields.get(names.arch_field) for names in VENDOR_NAMES.values())
-        # A saved target's driver may have been mended since, and its tag is enough to plan for.
+        # A saved target's driver may have been repaired since, and its tag is enough to plan for.
         is_broken = not self.settings.target and any(problem.severity == "error" for problem in problems)
         if problems and (is_broken or not has_gpus) and not self._is_decided:
             raise _stop(problems, machine)
@@ -148,7 +164,7 @@ class _Chooser:
     def _python_of(self, given: Fields) -> Fields:
         """`--python`, else the description's, else the environment's, else the one that runs gpuresolve."""
         if self.settings.python or "python" not in given:
-            fields, _ = self._asked_python
+            fields, _ = self._requested_python
         else:
             fields = {name: given[name] for name in ("python", "free_threaded")}
         if self.python and len(fields["python"].release) == 2:
@@ -160,7 +176,7 @@ class _Chooser:
         return fields
 
     @cached_property
-    def _asked_python(self) -> tuple[Fields, str]:
+    def _requested_python(self) -> tuple[Fields, str]:
         return python_fields(self.settings.python) if self.settings.python else self._environment_python
 
     @cached_property
@@ -172,10 +188,10 @@ class _Chooser:
             return ()
         if described.local is not None:
             return described.local
-        return self._own_libraries if self.settings.local in ("prefer", "only") else ()
+        return self._host_libraries if self.settings.local in ("prefer", "only") else ()
 
     @cached_property
-    def _own_libraries(self) -> tuple[LocalLibrary, ...]:
+    def _host_libraries(self) -> tuple[LocalLibrary, ...]:
         return self.detector.local_libraries()
 
 
@@ -188,5 +204,5 @@ def _sign_of_gpus_elsewhere() -> str | None:
 
 def _stop(problems: Sequence[Problem], machine: str) -> BadInput:
     first = min(problems, key=lambda problem: problem.severity != "error")
-    reasons = [Cause(first.code, first.fix), Cause(first.code, f"To go on regardless, {_ASK}.")]
+    reasons = [Cause(first.code, first.fix), Cause(first.code, f"To go on regardless, {_ADVICE}.")]
     return BadInput(f"cannot tell which builds {machine} runs: {first.message}", reasons)

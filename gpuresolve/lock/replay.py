@@ -126,7 +126,7 @@ class CheckedLock:
         ):
             note(hint)
         if any(package.local for package in plan.packages):
-            from gpuresolve.host.local.verification import verify
+            from gpuresolve.host.verification import verify
 
             verify(plan, self._session.detector)
         return plan

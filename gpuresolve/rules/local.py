@@ -55,6 +55,11 @@ class Toolkit:
     merged_since: int | None = None
     merged: str = ""
 
+    def __post_init__(self) -> None:
+        for variable, form in self.arch_lists.items():
+            if not re.fullmatch(r"([^{}]|\{(name|number|major|minor)\})+[^{}]", form):
+                raise ValueError(f'arch_lists.{variable} should be an entry and a separator, like "{{name}};"')
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -148,11 +153,13 @@ def distributions_of(key: str, rules: Rules) -> Iterator[str]:
 
 
 def distribution_for(key: str, major: int, rules: Rules) -> str | None:
-    """A library's distribution for a CUDA major, such as `nvidia-cublas-cu12`, or `nvidia-cublas` from 13 on."""
+    """A library's distribution for a major release, such as `nvidia-cublas-cu12`, or `nvidia-cublas` from 13 on."""
     names = list(distributions_of(key, rules))
     suffixed = {int(suffix[1]): name for name in names if (suffix := re.search(r"-cu(\d+)$", name))}
     bare = [name for name in names if name not in suffixed.values()]
-    return suffixed.get(major) or (bare[0] if bare and is_merged(key, major, rules) else None)
+    toolkit = rules[TOOLKITS][rules[LAYOUTS][key].toolkit] if bare else None
+    is_bare = toolkit and (is_merged(key, major, rules) or not (toolkit.merged_since or toolkit.coverage_from))
+    return suffixed.get(major) or (bare[0] if is_bare else None)
 
 
 def is_merged(key: str, major: int, rules: Rules) -> bool:

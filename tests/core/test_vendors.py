@@ -11,8 +11,11 @@ from pathlib import Path
 import pytest
 
 import gpuresolve
+from support.conda import Channel
 from support.device_code import cuda_library, elf
+from support.fleets import lend_dependencies
 from support.index import LINUX
+from support.linking import Site, system_library, write_files
 
 ROW = """\
     "acme": VendorNames(
@@ -136,3 +139,99 @@ def test_its_builds_are_not_used_without_a_gpu(cli, published):
         result = cli("resolve", "tensors==1.0", "--target", *flags)
         assert result.code == 1
         assert "built for Acme 3 only" in result.err
+
+
+def install_toolkit(prefix):
+    system_library(prefix / "lib", "libacmert.so.4", "4.1.2")
+    write_files(prefix, {"VERSION": "4.1.2", "bin/acmecc": ""})
+
+
+def test_its_gpus_and_toolkit_are_detected_under_a_root(cli):
+    write_files(Path("root/sys/class/acme"), {"card0/arch": "30\n", "card1/arch": "40\n"})
+    install_toolkit(Path("root/opt/acme"))
+    detected = cli("detect", "--root", "root", "--json").json
+    assert detected["tag"].endswith("-acme+4.1-npu+30,40")
+    assert [gpu["arch"] for gpu in detected["gpus"]] == ["npu30", "npu40"]
+    local = [(library["name"], library["version"], library["path"]) for library in detected["local"]]
+    assert local == [("acme", "4.1.2", "/opt/acme"), ("acmert", "4.1.2", "/opt/acme/lib/libacmert.so.4")]
+
+
+def test_its_toolkit_stands_in_for_a_download_and_sets_variables(cli, index, monkeypatch):
+    install_toolkit(Path("sdk"))
+    monkeypatch.setenv("ACME_HOME", str(Path("sdk").resolve()))
+    flags = ("--target", f"{SYSTEM}-npu+30,40", "--local", "prefer")
+    (package,) = cli("resolve", "acme-runtime", "--json", *flags).json["packages"]
+    assert (package["version"], package["source"]) == ("4.1.2+local", "local")
+    assert "export ACME_TARGETS=npu30,npu40;" in cli("env", "--shell", "sh", *flags[:2]).out
+
+
+def test_its_flag_variable_and_setting_fix_the_runtime(cli, published, monkeypatch):
+    def runtime(*flags):
+        return cli("resolve", "tensors", "--json", "--target", f"{SYSTEM}-npu+30", *flags).json.get("runtime")
+
+    assert (runtime(), runtime("--acme", "3.2")) == ("acme+4.1", "acme+3.2")
+    Path("gpuresolve.toml").write_text('acme = "3.2"')
+    assert runtime() == "acme+3.2"
+    monkeypatch.setenv("GPURESOLVE_ACME", "4.1")
+    assert runtime() == "acme+4.1"
+    assert "only one of --cuda, --rocm, --acme and --cpu" in cli("resolve", "tensors", "--acme", "4", "--cpu").err
+
+
+def test_a_way_out_names_its_flag(cli, published):
+    result = cli("resolve", "tensors==1.0", "--target", f"{SYSTEM}-npu+30", "--acme", "4.1")
+    assert result.code == 1
+    assert "--acme 3.2" in result.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "chosen"),
+    [
+        (["npu+30"], ("2.0", "acme+4.1")),
+        (["npu+20"], ("1.0", "acme+3.2")),
+        (["npu+30", "--acme", "3.2"], ("1.0", "acme+3.2")),
+    ],
+)
+def test_conda_solves_with_its_virtual_package_and_marker(cli, tmp_path, monkeypatch, flags, chosen):
+    channel = Channel(tmp_path / "channel")
+    for version, release, oldest_gpu in (("2.0", "4.1", "30"), ("1.0", "3.2", "20")):
+        channel.add("acme-version", release)
+        channel.add("tensors", version, f"acme{release[0]}_0", [f"acme-version {release}.*", f"__acme >={oldest_gpu}"])
+    monkeypatch.setenv("GPURESOLVE_CHANNEL", channel.publish().folder.as_uri())
+    gpu, *flags = flags
+    plan = cli("resolve", "tensors", "--backend", "conda", "--json", "--target", f"{SYSTEM}-{gpu}", *flags).json
+    versions = {package["name"]: package["version"] for package in plan["packages"]}
+    assert (versions["tensors"], plan["runtime"]) == chosen
+
+
+def test_its_wheel_variants_are_ranked():
+    variants = importlib.import_module("gpuresolve.resolver.pypi.variants")
+    target = importlib.import_module("gpuresolve.rules.tags").parse_target(f"{SYSTEM}-npu+30", None)
+    document = {"variants": {arch: {"acmecorp": {"npu": [arch]}} for arch in ("20", "30")}}
+    unfit, fit = (variants.judge_variant(label, document, [target]) for label in ("20", "30"))
+    assert (unfit.unsupported, fit.unsupported, str(fit.build.runtime)) == ("acmecorp :: npu", None, "acme")
+
+
+def test_doctor_judges_an_installed_build(cli):
+    Site(Path("env").resolve()).add("tensors", "2.0+acme4.1", {"tensors/libtensors.so": acme_library("4.1 30 40")})
+
+    def findings(gpu):
+        result = cli("doctor", "--prefix", "env", "--json", "--target", f"{SYSTEM}-{gpu}")
+        return result.code, [(finding["code"], finding["message"]) for finding in result.json["findings"]]
+
+    assert findings("npu+30") == (0, [])
+    exit_code, [(code, message)] = findings("npu+20")
+    assert (exit_code, code) == (1, "arch-unsupported")
+    assert "no code for npu+20 (only npu+30,40)" in message
+
+
+def test_a_container_gets_its_base_image_and_that_images_runtime(cli, published, index, monkeypatch):
+    lend_dependencies(index, monkeypatch)
+    assert cli("container", "tensors", "--target", f"{SYSTEM}-npu+30", "-o", "image").code == 0
+    recipe = next(Path("image").glob("*file")).read_text()
+    assert "acme/sdk:4.1-ubuntu24.04" in recipe
+    assert "glibc+2.39-python+3.12-acme+4.1-npu+30" in recipe
+
+
+def test_its_rules_pass_the_check():
+    check = importlib.import_module("gpuresolve.rules.check")
+    assert list(check.rule_mistakes(check.Rules())) == []

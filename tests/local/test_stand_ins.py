@@ -5,9 +5,8 @@ import dataclasses
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from gpuresolve.compat.stand_in import can_stand_in, stand_ins
+from gpuresolve.compat.stand_in import can_stand_in, coverage_gap, stand_ins
 from gpuresolve.host.local.absence import explain_absence
-from gpuresolve.host.local.find import problems
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from support import installs
@@ -108,9 +107,9 @@ def test_rocm_is_offered_once_with_each_family_of_rocblas(fedora, rules):
 
 
 def test_it_is_said_when_no_family_covers_all_gpus(fedora, rules, session):
-    assert problems(having(*fedora, on=target("gfx+906,90a")), rules) == []
+    assert coverage_gap("rocm", having(*fedora, on=target("gfx+906,90a")), rules) is None
     mixed = having(*fedora, on=target("gfx+90a,1100"))
-    (problem,) = problems(mixed, rules)
+    problem = coverage_gap("rocm", mixed, rules)
     assert problem.startswith("no local rocBLAS covers all of gfx+90a,1100: ")
     assert "gfx9/lib/librocblas.so.4 has no code for gfx+1100" in problem
     assert "has no code for gfx+90a" in explain_absence("rocblas", session.library_finder(), targets=[mixed])

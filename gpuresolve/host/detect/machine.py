@@ -13,8 +13,9 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Detection, Fact, Findings, Gpu, Problem
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
-from gpuresolve.model.vendors import VENDOR_NAMES
+from gpuresolve.model.vendors import INSTALLED_RUNTIMES
 from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.local import is_whole_toolkit
 from gpuresolve.rules.tags import Fields, arch_fields, make_target
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -60,8 +61,10 @@ class HostDetector:
         detection = detect_platform(self.rules, described_python, root, self.child_variables)
         if self.settings.local == "never":
             return detection
-        # Whether any rocBLAS covers an AMD machine's GPUs is part of the report.
-        local = self.library_finder().find(root, coverage=coverage or detection.target.has_amd)
+        # Whether a whole toolkit, such as ROCm, covers the machine's GPUs is part of the report.
+        local = self.library_finder().find(
+            root, coverage=coverage or bool(_whole_toolkits(detection.target, self.rules))
+        )
         return with_local(detection, local, self.rules)
 
 
@@ -76,17 +79,24 @@ def with_local(detection: Detection, local: tuple[LocalLibrary, ...], rules: Rul
     """Add the local installs, which also reveal a runtime that has no version file in a usual place."""
     if not local:
         return detection
-    from gpuresolve.host.local.find import problems
-
     target, facts = replace(detection.target, local=local), detection.facts
     for toolkit in local:
         kind = toolkit.name
-        is_unknown = kind in target.kinds and not target.get(kind) and not VENDOR_NAMES[kind].driver_field
+        is_unknown = kind in INSTALLED_RUNTIMES and kind in target.kinds and not target.get(kind)
         if is_unknown and (runtime := Runtime.from_label(f"{kind}{toolkit.version}")):
             target, facts = target.updated({kind: runtime}), (*facts, Fact(kind, runtime.number, toolkit.path))
-    fix = "Load a build that covers them, or let gpuresolve download one."
-    uncovered = (Problem("local-coverage", message, fix, "warning") for message in problems(target, rules))
-    return Detection(target, detection.gpus, facts, (*detection.problems, *uncovered))
+    problems = list(detection.problems)
+    for kind in _whole_toolkits(target, rules):
+        from gpuresolve.compat.stand_in import coverage_gap
+
+        if message := coverage_gap(kind, target, rules):
+            fix = "Load a build that covers them, or let gpuresolve download one."
+            problems.append(Problem("local-coverage", message, fix, "warning"))
+    return Detection(target, detection.gpus, facts, tuple(problems))
+
+
+def _whole_toolkits(target: Target, rules: Rules) -> list[str]:
+    return [kind for kind in target.kinds if is_whole_toolkit(kind, rules)]
 
 
 def interpret(host_facts: HostFacts, python: tuple[Fields, str], rules: Rules) -> Detection:

@@ -98,7 +98,7 @@ def _gpu_options(partition: str, reporter: Reporter) -> list[str]:
 def _local_of(report: _Report, own: tuple[LocalLibrary, ...], reporter: Reporter) -> tuple[LocalLibrary, ...]:
     """What gpuresolve found on the node; where it does not run there, this node's libraries that the other shares."""
     if match := re.search(r"(?ms)^\{$.*^\}$", report.finder):
-        return read_saved(match[0], Path(report.node)).local
+        return read_saved(match[0], Path(report.node)).local or ()
     reporter.note(
         f"gpuresolve does not run on {report.node}, so its local installs are only those that it shares with this node"
     )

@@ -5,18 +5,22 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
-from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.compat.stand_in import can_stand_in, installed, serves, shared_by, version_for
+from gpuresolve.compat.stand_in import (
+    can_stand_in,
+    describe,
+    installed,
+    local_incompatibilities,
+    serves,
+    shared_by,
+    version_for,
+)
 from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
-from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.local import LAYOUTS, TOOLKITS, title_of
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS, is_whole_toolkit, title_of
 
 _ANY_VERSION = SpecifierSet()
 
@@ -48,21 +52,6 @@ class _Requirement:
         )
 
 
-def describe(library: LocalLibrary, rules: Rules) -> str:
-    return f"{title_of(library.name, rules)} {library.version} at {library.path}"
-
-
-def local_incompatibilities(
-    library: LocalLibrary, targets: Sequence[Target], rules: Rules, runtime: Runtime | None = None
-) -> list[Incompatibility]:
-    """Why a local library would not run on the targets, judged by its real version."""
-    rule, version = rules[LIBRARIES].get(library.name), Version(library.version)
-    judged = (
-        incompatibilities_of(library.build, t, rules, library=rule, version=version, runtime=runtime) for t in targets
-    )
-    return [reason for reasons in judged for reason in reasons]
-
-
 def explain_absence(
     library_key: str,
     finder: LibraryFinder,
@@ -75,20 +64,18 @@ def explain_absence(
     rules = finder.rules
     if finder.settings.local == "never" or not can_stand_in(library_key, rules):
         return None
-    key = "rocm" if rules[LAYOUTS][library_key].toolkit == "rocm" else library_key
+    toolkit = rules[LAYOUTS][library_key].toolkit
+    key = toolkit if is_whole_toolkit(toolkit, rules) else library_key
     requirement = _Requirement(key, wanted, runtime, targets, rules)
     here = finder.find()
-    carried = [target.local for target in targets if target.local] or [here]
-    known = dict.fromkeys(library for libraries in carried for library in installed(libraries, key, rules))
+    per_target = [target.local for target in targets if target.local] or [here]
+    known = dict.fromkeys(library for libraries in per_target for library in installed(libraries, key, rules))
     fitting = [library for library in known if not requirement.why_unusable(library)]
     if fitting:
         return _unused(fitting, requirement, finder.settings)
-    sentences = [f"{requirement.why_unusable(library)}." for library in list(known)[:3]] or [
-        _not_found(key, carried[0], rules)
-    ]
-    return " ".join(
-        [*sentences, *filter(None, [_module_hint(requirement, {library.path for library in known}, finder)])]
-    )
+    sentences = [f"{requirement.why_unusable(library)}." for library in list(known)[:3]]
+    hint = _module_hint(requirement, {library.path for library in known}, finder)
+    return " ".join(filter(None, [*(sentences or [_not_found(key, per_target[0], rules)]), hint]))
 
 
 def _unused(fitting: Sequence[LocalLibrary], requirement: _Requirement, settings: Settings) -> str | None:
@@ -104,8 +91,8 @@ def _unused(fitting: Sequence[LocalLibrary], requirement: _Requirement, settings
 
 
 def _not_found(key: str, libraries: Sequence[LocalLibrary], rules: Rules) -> str:
-    if key == "rocm" and any(library.name == "rocm" for library in libraries):
-        key = "rocblas"
+    if is_whole_toolkit(key, rules) and any(library.name == key for library in libraries):
+        key = rules[TOOLKITS][key].coverage_from or key
     layout = rules[LAYOUTS][key]
     variables = [*layout.variables[:1], *rules[TOOLKITS][layout.toolkit].variables[:1]]
     return f"No local {title_of(key, rules)} was found (looked in {', '.join(variables)}, the loader's path)."
@@ -114,19 +101,17 @@ def _not_found(key: str, libraries: Sequence[LocalLibrary], rules: Rules) -> str
 def _module_hint(requirement: _Requirement, known: Collection[str], finder: LibraryFinder) -> str | None:
     from gpuresolve.host.local.modules import available_modules
 
-    names = [
-        requirement.key,
-        *requirement.rules[TOOLKITS][requirement.rules[LAYOUTS][requirement.key].toolkit].packages,
-    ]
+    rules = requirement.rules
+    names = [requirement.key, *rules[TOOLKITS][rules[LAYOUTS][requirement.key].toolkit].packages]
     # A pin is that of the newest release of a framework, and one of its older releases may pin less.
     is_pinned = any(specifier.operator == "==" for specifier in requirement.wanted)
     unpinned, second_best = dataclasses.replace(requirement, wanted=_ANY_VERSION), None
     for module, environ in available_modules(names, finder.reporter):
         libraries = [library for library in finder.find(environ=environ) if library.path not in known]
         if library := requirement.first_usable(libraries):
-            return _advice(module, library, "would do", requirement.rules)
+            return _advice(module, library, "would do", rules)
         if is_pinned and not second_best and (library := unpinned.first_usable(libraries)):
-            second_best = _advice(module, library, "may suit a release with another pin", requirement.rules)
+            second_best = _advice(module, library, "may suit a release with another pin", rules)
     return second_best
 
 

@@ -67,9 +67,10 @@ def _read(key: str, files: Sequence[Path], paths: Sequence[Path], rules: Rules) 
     from gpuresolve.fetch.probes import measure_files
 
     layout = rules[LAYOUTS][key]
-    # ROCm's other libraries are large, and stand in only beside the rocBLAS that decides the coverage.
-    build = measure_files(paths, key, rules) if layout.kernels or layout.toolkit == "cuda" else Build()
-    if layout.kernels and (len(paths) == len(files) or not build.gfx):
+    # The other libraries of a whole toolkit are large, and stand in only beside the one that gives its coverage.
+    is_read = layout.kernels or rules[TOOLKITS][layout.toolkit].coverage_from in (None, key)
+    build = measure_files(paths, key, rules) if is_read else Build()
+    if layout.kernels and (len(paths) == len(files) or not build.has_device_code):
         raise BadInput("it has no Tensile kernels")
     if build.runtime and build.runtime.release:
         return build

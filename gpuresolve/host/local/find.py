@@ -11,7 +11,7 @@ from gpuresolve.host.local.identify import Identifier
 from gpuresolve.host.local.mpi import MpiSearch
 from gpuresolve.host.local.places import Place, Search, loaded_module
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import LocalLibrary, Target
+from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import MPIS
 from gpuresolve.util.dataclass import dataclass
@@ -111,17 +111,3 @@ def _without_root(library: LocalLibrary, root: Path) -> LocalLibrary:
         files=tuple(map(absolute, library.files)),
         include=library.include and absolute(library.include),
     )
-
-
-def problems(target: Target, rules: Rules) -> list[str]:
-    """Warnings for `detect` about a machine's libraries, whose device code must have been read."""
-    builds = [library for library in target.local if library.name == "rocblas" and library.build.gfx]
-    if not (target.gfx and builds):
-        return []
-    from gpuresolve.host.local.absence import local_incompatibilities
-
-    judged = {library.path: local_incompatibilities(library, [target], rules) for library in builds}
-    if not all(judged.values()):
-        return []
-    lacking = "; ".join(reasons[0].about(path) for path, reasons in judged.items())
-    return [f"no local rocBLAS covers all of gfx+{','.join(target.gfx)}: {lacking}"]

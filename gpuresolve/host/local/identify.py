@@ -19,9 +19,9 @@ from gpuresolve.host.local import versions
 from gpuresolve.host.local.places import Place, Search, expand
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
-from gpuresolve.rules.hardware import cuda_releases
+from gpuresolve.rules.hardware import majors
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout, distributions_of, stem_of
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout, distributions_of, is_whole_toolkit, stem_of
 from gpuresolve.util.errors import BadInput
 
 # A stub that was copied out of its folder still says what it is when it is called.
@@ -55,7 +55,6 @@ class Identifier:
         self._layouts, self._toolkits = rules[LAYOUTS], rules[TOOLKITS]
         self._releases: dict[tuple[Path, str], list[Version]] = {}
         self._includes: dict[tuple[Path, str], list[Path]] = {}
-        self._majors = {release.release[0] for release in cuda_releases(rules)}
 
     def libraries(self, place: Place) -> Iterator[LocalLibrary]:
         # A toolkit is listed before its parts, and they before the libraries that are released apart from it.
@@ -124,14 +123,16 @@ class Identifier:
         ]
 
     def _runtime(self, layout: Layout, main: _SharedObject, place: Place) -> Runtime | None:
-        if not layout.part and layout.toolkit == "cuda":
+        if not layout.part and not is_whole_toolkit(layout.toolkit, self._rules):
             return None
-        known = self._majors | ({main.major or 0} if layout.so.get(layout.toolkit) == "{major}" else set())
-        majors = [major for major in known if (layout.so_number(major) or "").partition(".")[0] == str(main.major)]
-        for major in sorted(majors, reverse=True) if majors else (None,):
+        known = majors(layout.toolkit, self._rules) | (
+            {main.major or 0} if layout.so.get(layout.toolkit) == "{major}" else set()
+        )
+        possible = [major for major in known if (layout.so_number(major) or "").partition(".")[0] == str(main.major)]
+        for major in sorted(possible, reverse=True) if possible else (None,):
             if release := self._release(place, layout, major):
                 return _runtime(layout.toolkit, release)
-        return Runtime(layout.toolkit, (majors[0],)) if len(majors) == 1 else None
+        return Runtime(layout.toolkit, (possible[0],)) if len(possible) == 1 else None
 
     def _release(self, place: Place, layout: Layout, major: int | None) -> Version | None:
         """That of the toolkit around a folder."""
@@ -183,7 +184,7 @@ class Identifier:
 
 
 def _is_spare(name: str, sibling: str) -> bool:
-    """Whether `name` is an older or unnumbered copy that lies beside `other`."""
+    """Whether `name` is an older or unnumbered copy that lies beside `sibling`."""
     return sibling.startswith(f"{name}.") if name.endswith(".so") else name.startswith(f"{sibling}.")
 
 

@@ -20,7 +20,15 @@ from gpuresolve.compat.stand_in import requirements
 from gpuresolve.model.plan import Package
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.local import LAYOUTS, Layout, distribution_for, is_merged, stem_of, wheel_folders
+from gpuresolve.rules.local import (
+    LAYOUTS,
+    distribution_for,
+    is_merged,
+    is_whole_toolkit,
+    layouts_of,
+    stem_of,
+    wheel_folders,
+)
 from gpuresolve.rules.mpi import MPIS
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import check_format, read_json
@@ -46,17 +54,13 @@ def stand_in_files(package: Package, rules: Rules) -> tuple[dict[str, bytes], di
     library = package.local
     if library and library.name in rules[MPIS]:
         return _dist_info(package, library, rules) | _mpi_forwarder(library, rules), {}
-    if (
-        not library
-        or library.name not in rules[LAYOUTS]
-        or not (library.build.runtime and library.build.runtime.release)
-    ):
+    if not (library and library.name in rules[LAYOUTS] and library.build.runtime and library.build.runtime.release):
         raise BadInput(f"{package.name} is marked as local, but names no library that can stand in for it")
     files = _dist_info(package, library, rules)
-    if library.name == "rocm":
-        if package.name != "rocm":
+    if is_whole_toolkit(library.name, rules):
+        if package.name != library.name:
             return files, {}
-        return files | _rocm_sdk(package), dict(_rocm_links(library, rules))
+        return files | (_rocm_sdk(package) if library.name == "rocm" else {}), dict(_toolkit_links(library, rules))
     major = library.build.runtime.release[0]
     links: dict[str, str] = {}
     for folder in wheel_folders(library.name, major, rules):
@@ -141,12 +145,11 @@ def _needed_links(folder: str, key: str, major: int, rules: Rules) -> Links:
                 yield f"{folder}/lib/{name}", f"{way}/lib/{name}"
 
 
-def _rocm_links(library: LocalLibrary, rules: Rules) -> Links:
-    place = f"{rules[LAYOUTS]['rocm'].folders[0]}/lib"
-    layouts: list[Layout] = [layout for layout in rules[LAYOUTS].values() if layout.toolkit == "rocm"]
+def _toolkit_links(library: LocalLibrary, rules: Rules) -> Links:
+    place = f"{rules[LAYOUTS][library.name].folders[0]}/lib"
     for file in map(Path, library.files):
         yield f"{place}/{file.name}", str(file)
-        for layout in layouts:
+        for layout in layouts_of(library.name, rules).values():
             if stem_of(file) in layout.stems:
                 yield from _matching(place, file.parent, layout.members)
 

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.compat.stand_in import serves
+from gpuresolve.compat.stand_in import describe, local_incompatibilities, serves
 from gpuresolve.host.environment import SCRIPTS, Environment
-from gpuresolve.host.local.absence import describe, local_incompatibilities
 from gpuresolve.host.local.chosen_compiler import flags_for_compiler
 from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.local.links import recorded_library
 from gpuresolve.host.local.places import expand
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import LocalLibrary, Target, kinds_in
+from gpuresolve.model.target import LocalLibrary, Target, gpus_in, kinds_in
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, library_of
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
@@ -30,18 +30,15 @@ _SYSTEM_PREFIXES = (Path("/usr"), Path("/usr/local"))
 _HOW_TO_GET_ONE = "to compile, load a module or install a toolkit of that major"
 
 
-def arch_lists(targets: Sequence[Target]) -> dict[str, str]:
-    """Every GPU of the targets, as CMake, torch extensions and hipcc each spell it."""
-    sm = sorted({sm for target in targets for sm in target.sm})
-    gfx = [f"gfx{gfx}" for gfx in dict.fromkeys(gfx for target in targets for gfx in target.gfx)]
-    lists = {
-        "CUDAARCHS": ";".join(map(str, sm)),
-        "TORCH_CUDA_ARCH_LIST": ";".join(f"{number // 10}.{number % 10}" for number in sm),
-        "PYTORCH_ROCM_ARCH": ";".join(gfx),
-        "GPU_TARGETS": ";".join(gfx),
-        "HCC_AMDGPU_TARGET": ",".join(gfx),
-    }
-    return {name: value for name, value in lists.items() if value}
+def arch_lists(targets: Sequence[Target], rules: Rules) -> dict[str, str]:
+    """The variables that list the targets' GPUs, as each build tool spells them."""
+    lists: dict[str, str] = {}
+    for gpu in sorted(gpus_in(targets), key=lambda gpu: (len(gpu.name), gpu.name)):
+        number = str(gpu.value)
+        for variable, form in rules[TOOLKITS][gpu.kind].arch_lists.items() if gpu.kind in rules[TOOLKITS] else ():
+            entry = form[:-1].format(name=gpu.name, number=number, major=number[:-1], minor=number[-1])
+            lists[variable] = lists[variable] + form[-1] + entry if variable in lists else entry
+    return lists
 
 
 @dataclasses.dataclass
@@ -94,7 +91,7 @@ def variables(
     setup = _Setup(environment, targets, finder, index, compiles, environ)
     for runtime in setup.runtimes():
         setup.add(runtime)
-    return setup.values | setup.folders.variables(environ) | arch_lists(targets)
+    return setup.values | setup.folders.variables(environ) | arch_lists(targets, finder.rules)
 
 
 class _Setup:

@@ -8,14 +8,14 @@ from packaging.version import Version
 
 from gpuresolve.compat.mpi import describe_mpi
 from gpuresolve.compat.policy import Policy
-from gpuresolve.compat.stand_in import installed, serves, version_for
+from gpuresolve.compat.stand_in import describe, installed, local_incompatibilities, serves, version_for
 from gpuresolve.host.detect.machine import HostDetector
-from gpuresolve.host.local.absence import describe, local_incompatibilities
+from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.local import LAYOUTS, distribution_for, stem_of, title_of
+from gpuresolve.rules.local import LAYOUTS, distribution_for, is_whole_toolkit, layouts_of, stem_of, title_of
 from gpuresolve.rules.mpi import MPIS
 from gpuresolve.util.errors import Cause, Refusal
 from gpuresolve.util.reporter import Reporter
@@ -41,7 +41,7 @@ def _check(
     rules = detector.rules
     is_mpi = recorded.name in rules[MPIS]
     subject = describe_mpi(recorded, rules) if is_mpi else describe(recorded, rules)
-    current = _found_again(recorded, here, rules)
+    current = _current_state(recorded, here, rules)
     if current is None and _saved_targets_have(recorded, detector):
         detector.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
         return
@@ -65,7 +65,7 @@ def _check(
         yield Cause(reason.code, f"{reason.about(describe(current, rules))}.", package.name)
     elif current.version != recorded.version:
         detector.reporter.note(f"{subject} is now {current.version}, which also fits")
-    if package.name == "rocm":
+    if is_whole_toolkit(package.name, rules):
         _warn_of_gaps(current, detector.rules, detector.reporter)
 
 
@@ -73,7 +73,7 @@ def _stems(library: LocalLibrary) -> set[str]:
     return set(map(stem_of, library.files))
 
 
-def _found_again(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Rules) -> LocalLibrary | None:
+def _current_state(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Rules) -> LocalLibrary | None:
     is_known = recorded.name in rules[LAYOUTS] or recorded.name in rules[MPIS]
     libraries = installed(here, recorded.name, rules) if is_known else ()
     return next(
@@ -85,20 +85,18 @@ def _saved_targets_have(recorded: LocalLibrary, detector: HostDetector) -> bool:
     """A login node installs for nodes whose libraries it does not have."""
     if not detector.settings.target:
         return False
-    from gpuresolve.host.targets import choose_targets
-
-    theirs = [installed(target.local, recorded.name, detector.rules) for target in choose_targets(detector)]
+    per_target = [installed(target.local, recorded.name, detector.rules) for target in choose_targets(detector)]
     return all(
-        (recorded.path, recorded.version) in ((library.path, library.version) for library in own) for own in theirs
+        (recorded.path, recorded.version) in ((library.path, library.version) for library in libraries)
+        for libraries in per_target
     )
 
 
-def _warn_of_gaps(rocm: LocalLibrary, rules: Rules, reporter: Reporter) -> None:
-    stems = _stems(rocm)
-    layouts = rules[LAYOUTS].items()
-    gaps = [title_of(key, rules) for key, layout in layouts if layout.toolkit == "rocm" and layout.stem not in stems]
+def _warn_of_gaps(toolkit: LocalLibrary, rules: Rules, reporter: Reporter) -> None:
+    stems = _stems(toolkit)
+    gaps = [title_of(key, rules) for key, layout in layouts_of(toolkit.name, rules).items() if layout.stem not in stems]
     if gaps:
-        reporter.warn(f"the local {describe(rocm, rules)} has no {', '.join(gaps)}")
+        reporter.warn(f"the local {describe(toolkit, rules)} has no {', '.join(gaps)}")
 
 
 def _mixed_toolkits(plan: Plan, rules: Rules) -> Iterator[Cause]:
