@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
-from gpuresolve.binary.paths import scan_path as _scan
+from gpuresolve.binary.packages import scan_path as _scan
 from gpuresolve.binary.report import FileReport
 from gpuresolve.commands.bundle.prefetch import Bundle
 from gpuresolve.commands.bundle.prefetch import prefetch as _prefetch

@@ -1,4 +1,4 @@
-"""Turns evidence into a build."""
+"""Works out the build of a library that has a rule, from its name and from the evidence in its files."""
 
 import dataclasses
 import re
@@ -11,10 +11,10 @@ from gpuresolve.binary.coverage import coverage
 from gpuresolve.binary.evidence import Evidence
 from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.vendors import scanners
-from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.build import CPU, Build, Runtime, most_precise
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.measure import METHODS, PROJECTS, WHOLE, Method, Projects, method_of
+from gpuresolve.rules.measure import METHODS, PROJECTS, WHOLE, MeasureRule, Projects, method_of
 from gpuresolve.rules.sonames import SONAMES, without_runtime_suffix
 from gpuresolve.util.dataclass import dataclass
 
@@ -24,11 +24,11 @@ _CUDART = re.compile(r"(?:libcudart[\w.-]*\.so\.(?=\d\d\b)|cudart64_(?=1\d))(\d\
 
 @dataclass(frozen=True)
 class Subject:
-    """What is known of a package before any of it is read."""
+    """A package that is about to be scanned: the rules that apply to it, and what its name implies."""
 
     rules: Rules
     library: Library | None
-    method: Method
+    method: MeasureRule
     #: The runtime that its name and version give away.
     implied: Runtime | None = None
     platform: str = ""
@@ -51,41 +51,41 @@ class Subject:
         return not (self.library and self.library.role in ("binding", "compiler"))
 
     @property
-    def listing(self) -> Projects | None:
+    def project_list(self) -> Projects | None:
         return next((rule for rule in self.rules[PROJECTS].values() if self.name in rule.distributions), None)
 
     @property
-    def is_judged_by_rule(self) -> bool:
+    def has_library_rule(self) -> bool:
         """Whether a library's rule says how to find its build, which often spares reading any binary."""
-        return bool(self.library and self.library.distributions.get(self.name) != "none" and not self.listing)
+        return bool(self.library and self.library.distributions.get(self.name) != "none" and not self.project_list)
 
     @property
     def reads_links(self) -> bool:
         """The vendors' own libraries and the frameworks are large, and declare what they link."""
         method = self.method
-        if method.read_links or not (self.library and self.is_judged_by_rule):
+        if method.read_links or not (self.library and self.has_library_rule):
             return True
         is_vendors = without_runtime_suffix(self.name) in {rule.distribution for rule in self.rules[SONAMES].values()}
         is_described = method.files or method.clues or self.library.role == "framework"
         return self.holds_kernels and not (is_vendors or is_described)
 
-    def without_reading(self) -> Build | None:
+    def build_from_name(self) -> Build | None:
         """The build, where the name settles everything that matters."""
         if self.implied == CPU or (self.library and not self.implied and self.platform.startswith("macos")):
             return Build(CPU, glibc=self._glibc_floor, origin="inferred")
         vague = self.implied is None or (self.library and self.library.exact and len(self.implied.release) < 2)
         return None if self.holds_kernels or vague else Build(self.implied, origin="inferred")
 
-    def verdict(self, evidence: Evidence) -> Build | None:
+    def build_from(self, evidence: Evidence) -> Build | None:
         """None if the evidence adds nothing to the name."""
-        told, reports = evidence.told, evidence.reports
-        if told == Build() and not reports:
+        declared, reports = evidence.declared, evidence.reports
+        if declared == Build() and not reports:
             return None
         decisive = [report for report in reports if self.method.decisive(report.path)]
         if not decisive and not self.method.files_only:
             decisive = list(reports)
-        covered = told if evidence.tells_coverage or not self.holds_kernels else coverage(decisive, self.rules)
-        runtime = _most_precise(self.implied, told.runtime, _linked_runtime(decisive) or _linked_runtime(reports))
+        covered = declared if evidence.declares_coverage or not self.holds_kernels else coverage(decisive, self.rules)
+        runtime = most_precise(self.implied, declared.runtime, _linked_runtime(decisive) or _linked_runtime(reports))
         if runtime is None and evidence.scanned and self.library and self.library.role in ("framework", "extension"):
             runtime = CPU
         if runtime == self.implied and covered == Build(covered.runtime) and not (evidence.scanned and reports):
@@ -98,22 +98,13 @@ class Subject:
         return self.method.glibc if self.platform.startswith("linux") else None
 
 
-def _most_precise(*runtimes: Runtime | None) -> Runtime | None:
-    """The first one, refined by each later one that agrees with it."""
-    best = None
-    for runtime in filter(None, runtimes):
-        if best is None or (best.agrees(runtime) and len(runtime.release) > len(best.release)):
-            best = runtime
-    return best
-
-
 def _linked_runtime(reports: Sequence[FileReport]) -> Runtime | None:
     """The compiler of the file that has the most machine code, within the major that the files link."""
     links = [name for report in reports for name in (*report.needed, report.soname or "")]
     compiled = max((r for r in reports if r.toolkit), key=lambda report: sum(report.sass.values()), default=None)
     major = next((Runtime("cuda", (int(match[1]),)) for name in links if (match := _CUDART.match(name))), None)
     if major or compiled:
-        return _most_precise(major, compiled.toolkit if compiled else None)
+        return most_precise(major, compiled.toolkit if compiled else None)
     for kind, scanner in reversed(scanners().items()):
         is_linked = scanner.link_pattern and any(re.match(scanner.link_pattern, name) for name in links)
         if is_linked or any(map(scanner.has_code, reports)):

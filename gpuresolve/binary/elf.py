@@ -122,7 +122,7 @@ class ElfFile:
         tags = self._dynamic_tags(segments)
         if _STRTAB not in tags:
             return Elf(self.machine)
-        strings = self._mapped(tags[_STRTAB][0], loads)
+        strings = self.file.at_address(tags[_STRTAB][0], loads)
 
         def texts(tag: int) -> tuple[str, ...]:
             return tuple(strings.text(offset, "a dynamic entry") for offset in tags.get(tag, ()))
@@ -131,7 +131,7 @@ class ElfFile:
             return tuple(folder for text in texts(tag)[:1] for folder in text.split(":") if folder)
 
         def versions(tag: int) -> bytes:
-            return self._mapped(tags[tag][0], loads).peek(0, _MAX_VERSION_TABLE)
+            return self.file.at_address(tags[tag][0], loads).peek(0, _MAX_VERSION_TABLE)
 
         try:
             needs = self._needs(versions(_VERNEED), strings) if _VERNEED in tags else {}
@@ -182,12 +182,6 @@ class ElfFile:
                 break
             tags.setdefault(tag, []).append(value)
         return tags
-
-    def _mapped(self, address: int, loads: list[tuple[int, Region]]) -> Region:
-        for start, segment in loads:
-            if start <= address < start + segment.size:
-                return segment.part(address - start, start + segment.size - address, "a dynamic table")
-        raise self.file.malformed(f"no segment holds the address {address:#x}")
 
     def _chain(self, table: bytes, offset: int, layout: str) -> Iterator[tuple[int, ...]]:
         """The entries of a list in which each ends with the distance to the next. Each is led by its own offset."""

@@ -12,7 +12,7 @@ from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.vendors import scanners
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.rules.index import GFX_CODE, SM_CODE
-from gpuresolve.rules.measure import Clue, Method, matches
+from gpuresolve.rules.measure import Clue, MeasureRule, matches
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
@@ -26,41 +26,41 @@ _ARCH_FORMS = {"sass": SM_CODE, "ptx": SM_CODE, "gfx": GFX_CODE, "archs": re.com
 @dataclass(frozen=True)
 class Evidence:
     #: What the package says of itself.
-    told: Build = dataclasses.field(default_factory=Build)
+    declared: Build = dataclasses.field(default_factory=Build)
     reports: tuple[FileReport, ...] = ()
     #: Whether the binaries that matter were read.
     scanned: bool = False
 
     @property
-    def tells_coverage(self) -> bool:
-        told = self.told
-        return told.runtime in (CPU, Runtime("xpu")) or told.limits_gpus
+    def declares_coverage(self) -> bool:
+        declared = self.declared
+        return declared.runtime in (CPU, Runtime("xpu")) or declared.limits_gpus
 
 
 def _read_in_place(members: Sequence[Member]) -> Sequence[FileReport]:
     return report_on_members(members, opened=False)
 
 
-def gather(
+def collect_evidence(
     members: Sequence[Member],
-    method: Method,
+    method: MeasureRule,
     *,
     deep: bool,
     read: Callable[[Sequence[Member]], Sequence[FileReport]] = _read_in_place,
 ) -> Evidence:
     """For a wheel or an installed one, where any file can be read at any time."""
     readable = (member for member in members if method.has_clue(member.path) and (deep or member.size <= SMALL))
-    evidence = Evidence(_told([hit for member in readable for hit in _hits(member, method)], method))
-    if evidence.tells_coverage:
+    evidence = Evidence(_declared_build([hit for member in readable for hit in _hits(member, method)], method))
+    if evidence.declares_coverage:
         return evidence
     decisive = [member for member in members if method.decisive(member.path)]
     by_name = [member for member in decisive or members if amd.is_tensile(member.path.rpartition("/")[2])]
     binaries = [member for member in decisive or members if may_be_binary(member.path)]
     scanned = deep or (bool(decisive) and sum(member.size for member in binaries) <= SMALL)
-    return Evidence(evidence.told, sound(read(by_name + binaries * scanned)), scanned)
+    return Evidence(evidence.declared, require_readable(read(by_name + binaries * scanned)), scanned)
 
 
-def gather_in_one_pass(members: Iterable[Member], method: Method) -> Evidence:
+def collect_evidence_in_one_pass(members: Iterable[Member], method: MeasureRule) -> Evidence:
     """For a conda package, whose files go by only once."""
     hits: list[tuple[Clue, str]] = []
 
@@ -71,11 +71,11 @@ def gather_in_one_pass(members: Iterable[Member], method: Method) -> Evidence:
             else:
                 yield member
 
-    reports = sound(report_on_members(others(), opened=False))
-    return Evidence(_told(hits, method), reports, scanned=True)
+    reports = require_readable(report_on_members(others(), opened=False))
+    return Evidence(_declared_build(hits, method), reports, scanned=True)
 
 
-def sound(reports: Sequence[FileReport]) -> tuple[FileReport, ...]:
+def require_readable(reports: Sequence[FileReport]) -> tuple[FileReport, ...]:
     """A file that could not be read might be the one that lacks a target."""
     for report in reports:
         if report.error:
@@ -83,7 +83,7 @@ def sound(reports: Sequence[FileReport]) -> tuple[FileReport, ...]:
     return tuple(reports)
 
 
-def _hits(member: Member, method: Method) -> Iterator[tuple[Clue, str]]:
+def _hits(member: Member, method: MeasureRule) -> Iterator[tuple[Clue, str]]:
     clues = [clue for clue in method.clues if matches(member.path, clue.member)]
     window = b""
     for chunk in member.chunks():
@@ -93,7 +93,7 @@ def _hits(member: Member, method: Method) -> Iterator[tuple[Clue, str]]:
                 yield clue, match.expand(clue.value.encode()).decode(errors="replace")
 
 
-def _told(hits: Sequence[tuple[Clue, str]], method: Method) -> Build:
+def _declared_build(hits: Sequence[tuple[Clue, str]], method: MeasureRule) -> Build:
     ordered = sorted(hits, key=lambda hit: method.clues.index(hit[0]))
 
     def values(field: str, form: re.Pattern[str]) -> list[str]:

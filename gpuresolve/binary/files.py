@@ -37,7 +37,7 @@ def _elf(file: elf.ElfFile, path: str, opened: bool) -> FileReport:
         opened=file.opened_by_name() if opened else (),
         glibc=links.glibc,
         glibcxx=links.glibcxx,
-        **vars(read_symbols(file)),
+        **read_symbols(file),
     )
 
 

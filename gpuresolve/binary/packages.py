@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -24,7 +25,7 @@ from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
 #: What the standard library and the decompressors raise for a damaged, encrypted or exotic archive.
-ARCHIVE_ERRORS: tuple[Any, ...] = (
+_ARCHIVE_ERRORS: tuple[Any, ...] = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zstandard.ZstdError,
@@ -35,6 +36,7 @@ ARCHIVE_ERRORS: tuple[Any, ...] = (
     UnicodeDecodeError,
 )
 MAX_MEMBER = 16 << 30
+_ZIP_MAGIC, _TAR_MAGICS = b"PK", (b"BZh", b"\x1f\x8b", b"\xfd7zXZ")
 # Headers and sources make up most of a package's files, and over the network each look costs a request.
 _NEVER_BINARY = re.compile(r"\.(py[cix]?|pxd|h|hpp|cuh|inc|inl|c|cc|cpp|cu|txt|md|json|ya?ml|cmake|html|js|a|lib)$")
 
@@ -159,3 +161,42 @@ def tar_members(stream: IO[bytes]) -> Iterator[Member]:
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
     return iter(partial(stream.read, CHUNK), b"")
+
+
+def scan_path(path: Path, *, opened: bool = True) -> list[FileReport]:
+    """Report on a binary, or on each binary in a folder, a wheel or a conda package."""
+    if not path.is_dir():
+        with open_region(path) as file:
+            if report := report_on(file, str(path), opened=opened):
+                return [report]
+    with open_members(path) as members:
+        return report_on_members(members, opened=opened)
+
+
+@contextmanager
+def open_members(path: Path) -> Iterator[Iterable[Member]]:
+    """The files of a folder or a package, to be read in order."""
+    if path.is_dir():
+        yield folder_members(path)
+        return
+    with open_region(path) as file, readable_archive(str(path)):
+        head = file.peek(0, 8)
+        file.stream.seek(0)
+        if head.startswith(_ZIP_MAGIC):
+            with zipfile.ZipFile(file.stream) as archive:
+                yield conda_members(archive) if "metadata.json" in archive.namelist() else zip_members(archive)
+        elif head.startswith(_TAR_MAGICS):
+            yield tar_members(file.stream)
+        elif amd.is_tensile(path.name):
+            yield [file_member(path, path.as_posix())]
+        else:
+            what = "is not a library, a wheel, a conda package or a file of GPU code" if head else "is empty"
+            raise BadInput(f"{path} {what}")
+
+
+@contextmanager
+def readable_archive(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _ARCHIVE_ERRORS as error:
+        raise Malformed(f"{name} is truncated or damaged: {error or 'it ends too soon'}") from error

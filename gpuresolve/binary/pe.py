@@ -68,7 +68,4 @@ class PeFile:
         return self._optional.unpack("<II", count_at + 4 + 8 * number, "the optional header")
 
     def _mapped(self, address: int) -> Region:
-        for _, start, section in self._sections:
-            if start <= address < start + section.size:
-                return section.part(address - start, start + section.size - address, "a table")
-        raise self._file.malformed(f"no section holds the address {address:#x}")
+        return self._file.at_address(address, ((start, section) for _, start, section in self._sections))

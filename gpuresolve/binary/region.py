@@ -3,7 +3,7 @@
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -40,6 +40,13 @@ class Region(NamedTuple):
         if offset < 0 or size < 0 or offset + size > self.size:
             raise self.malformed(f"{what} runs past the end, at byte {self.start + offset}")
         return Region(self.stream, self.name, self.start + offset, size)
+
+    def at_address(self, address: int, loaded: Iterable[tuple[int, "Region"]]) -> "Region":
+        """The rest of the part that is loaded at an address. `loaded` gives each part after its own address."""
+        for start, part in loaded:
+            if start <= address < start + part.size:
+                return part.part(address - start, start + part.size - address, "a table")
+        raise self.malformed(f"no segment or section holds the address {address:#x}")
 
     def read(self, offset: int, size: int, what: str) -> bytes:
         if not 0 <= offset <= offset + size <= self.size or size > MAX_READ:

@@ -34,8 +34,9 @@ class FileReport:
     error: str | None = None
     #: The newest version of the PTX instruction set in it, which tells the compiler where there is no machine code.
     ptx_isa: Version | None = None
-    #: As in `Symbols`.
+    #: Whether Python can import it.
     is_module: bool = False
+    #: The symbols of torch that it needs, and the hashes of those that it defines in torch's namespaces.
     torch_imports: tuple[str, ...] = ()
     torch_exports: tuple[int, ...] = ()
     #: Image counts by architecture, for a vendor that has no field above. `toolkit` then names its runtime.

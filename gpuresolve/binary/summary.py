@@ -16,7 +16,7 @@ from gpuresolve.rules.loader import Rules
 
 
 def facts_of_scan(path: Path, reports: Sequence[FileReport], rules: Rules) -> BuildFacts:
-    """A wheel is judged as the index judges it. Of anything else, every file must serve a GPU."""
+    """A wheel gets the facts that the index would record. Anything else supports the GPUs that all its files do."""
     readable = [report for report in reports if not report.error]
     paths = [report.path for report in readable]
     try:
@@ -28,7 +28,7 @@ def facts_of_scan(path: Path, reports: Sequence[FileReport], rules: Rules) -> Bu
         own = set(own_libraries(paths, subject))
     facts = wheel_facts([report for report in readable if report.path in own], paths, subject)
     has_kernels = any(report.has_device_code for report in readable if report.path in own)
-    if subject.name and not subject.is_judged_by_rule and has_kernels:
+    if subject.name and not subject.has_library_rule and has_kernels:
         return facts
-    build = dataclasses.replace(subject, implied=None).verdict(Evidence(reports=tuple(readable), scanned=True))
+    build = dataclasses.replace(subject, implied=None).build_from(Evidence(reports=tuple(readable), scanned=True))
     return dataclasses.replace(facts, build=build or Build())

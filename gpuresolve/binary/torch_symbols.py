@@ -1,10 +1,10 @@
 """The dynamic symbols that tie a library to torch and to Python."""
 
 import re
+from typing import Any
 
 from gpuresolve.binary.elf import ElfFile
 from gpuresolve.rules.torch_exports import symbol_hash
-from gpuresolve.util.dataclass import dataclass
 
 _NAMESPACES = rb"(?:3c10|4c10d|2at|5torch|6caffe2)"
 #: What torch's libraries define: their C++ namespaces (with vtables, type information and thread-local variables),
@@ -17,19 +17,9 @@ _TORCH_SYMBOL = re.compile(
 _TORCH_MARKS = (b"N3c10", b"N2at", b"N5torch", b"aoti_torch_")
 
 
-@dataclass(frozen=True)
-class Symbols:
-    #: Whether Python can import the file.
-    is_module: bool = False
-    #: The symbols of torch without which it does not load.
-    torch_imports: tuple[str, ...] = ()
-    #: The hashes of the symbols that it defines in torch's namespaces.
-    torch_exports: tuple[int, ...] = ()
-
-
-def read_symbols(file: ElfFile) -> Symbols:
-    is_module = b"PyInit_" in file.symbol_names
-    if not any(mark in file.symbol_names for mark in _TORCH_MARKS):
-        return Symbols(is_module)
-    defined, needed = file.symbols(_TORCH_SYMBOL)
-    return Symbols(is_module, tuple(sorted(needed)), tuple(sorted(set(map(symbol_hash, defined)))))
+def read_symbols(file: ElfFile) -> dict[str, Any]:
+    """The values of `is_module`, `torch_imports` and `torch_exports` for the file's `FileReport`."""
+    has_torch = any(mark in file.symbol_names for mark in _TORCH_MARKS)
+    defined, needed = file.symbols(_TORCH_SYMBOL) if has_torch else ((), ())
+    imports, exports = tuple(sorted(needed)), tuple(sorted(set(map(symbol_hash, defined))))
+    return {"is_module": b"PyInit_" in file.symbol_names, "torch_imports": imports, "torch_exports": exports}

@@ -13,10 +13,10 @@ from gpuresolve.binary.coverage import coverage, union
 from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.vendors import kind_of, scanners
 from gpuresolve.binary.vendors.cuda import served_sm
-from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.model.build import Build, Runtime, most_precise
 from gpuresolve.model.linkage import BuildFacts, Linkage, Module
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.measure import Method, matches
+from gpuresolve.rules.measure import MeasureRule, matches
 from gpuresolve.rules.sonames import Soname, parse_soname, without_runtime_suffix
 from gpuresolve.rules.torch_exports import symbol_hash
 
@@ -39,12 +39,12 @@ def is_native(path: str) -> bool:
 
 
 def is_listed(path: str) -> bool:
-    """Whether a file's name is of any use to `wheel_facts`."""
+    """Whether a file is named like a shared library or a file of kernels."""
     return is_native(path) or _is_device_file(path)
 
 
 def own_libraries(paths: Iterable[str], subject: Subject) -> list[str]:
-    """The libraries that a wheel is judged by: not its copies of a vendor's, unless it is the vendor's own wheel."""
+    """A wheel's libraries without its copies of a vendor's, unless it is the vendor's own wheel."""
 
     def is_own(path: str) -> bool:
         soname = parse_soname(posixpath.basename(path), subject.rules)
@@ -69,7 +69,7 @@ def wheel_facts(reports: Sequence[FileReport], paths: Collection[str], subject: 
     for runtime in runtimes:
         # An unlabelled file may be a second copy of one variant, and is then no part of the others.
         files = [report for report in reports if labels[report.path] == runtime]
-        files += [report for report in shared if _suits(report, runtime, rules)]
+        files += [report for report in shared if _links_match(report, runtime, rules)]
         facts = _Wheel(files, paths, method, rules).facts(runtime)
         built = facts.build.runtime
         # The label is what the package chooses by, so it wins over the compiler that made the file.
@@ -103,7 +103,7 @@ def _variant_label(path: str) -> Runtime | None:
     return Runtime(match.lastgroup, tuple(map(int, numbers)))
 
 
-def _suits(report: FileReport, runtime: Runtime, rules: Rules) -> bool:
+def _links_match(report: FileReport, runtime: Runtime, rules: Rules) -> bool:
     sonames = filter(None, (parse_soname(name, rules) for name in report.needed))
     return all(runtime.line in soname.runtimes for soname in sonames if soname.runtimes)
 
@@ -137,7 +137,9 @@ def _compiler_of(report: FileReport) -> Runtime | None:
 class _Wheel:
     """The libraries that are loaded together: a whole wheel, or one variant of it."""
 
-    def __init__(self, reports: Sequence[FileReport], paths: Collection[str], method: Method, rules: Rules) -> None:
+    def __init__(
+        self, reports: Sequence[FileReport], paths: Collection[str], method: MeasureRule, rules: Rules
+    ) -> None:
         self._reports, self._paths, self._method, self._rules = reports, paths, method, rules
         self._held = {*map(posixpath.basename, paths), *(report.soname for report in reports if report.soname)}
         self._by_name = {name: r for r in reports for name in (r.soname, posixpath.basename(r.path)) if name}
@@ -217,11 +219,8 @@ class _Wheel:
         largest = max(filter(_compiler_of, self._main or self._with_kernels), key=_kernel_count, default=None)
         majors = [soname.runtimes for soname in linked if soname.runtimes]
         common = set.intersection(*majors) if majors else set()
-        runtime = Runtime(kind)
-        for clue in (common.pop() if len(common) == 1 else None, _compiler_of(largest) if largest else None, named):
-            if clue and clue != CPU and runtime.agrees(clue) and len(clue.release) > len(runtime.release):
-                runtime = clue
-        return runtime
+        major = common.pop() if len(common) == 1 else None
+        return most_precise(Runtime(kind), major, _compiler_of(largest) if largest else None, named)
 
     def _required(self, links: set[str], runtime: Runtime | None) -> set[str]:
         """See `SonameRule.role`. In a wheel without kernels, whatever uses the GPU stands for them."""

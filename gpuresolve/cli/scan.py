@@ -7,7 +7,7 @@ from typing import Any
 import click
 from packaging.version import Version
 
-from gpuresolve.binary.paths import scan_path
+from gpuresolve.binary.packages import scan_path
 from gpuresolve.binary.report import FileReport
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_error, print_json, print_table, say

@@ -270,9 +270,7 @@ class Inventory:
             if library and library.role in ("framework", "extension"):
                 # pip leaves conda's record behind when it replaces a package.
                 replaced.add(key)
-            has_rule = Subject.of_release(
-                installed.name, installed.version, self.platform, self.rules
-            ).is_judged_by_rule
+            has_rule = Subject.of_release(installed.name, installed.version, self.platform, self.rules).has_library_rule
             # Frameworks and the libraries that a local install can supply are described by other rules.
             has_rule = has_rule or key in self.rules[STARTUPS] or key in self.rules[LAYOUTS] or key in self.rules[JITS]
             fields = installed.name, installed.version, installed.info, installed.info.parent, key, library

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.elf import ElfFile
-from gpuresolve.binary.evidence import gather, sound
+from gpuresolve.binary.evidence import collect_evidence, require_readable
 from gpuresolve.binary.packages import file_member, report_on_members, zip_members
 from gpuresolve.binary.region import open_region
 from gpuresolve.binary.signs import is_cpu_project, sign_in_files, sign_in_metadata
@@ -118,9 +118,9 @@ class Inspector:
             return _inspection(scanned)
         subject = Subject.of_release(name, version, platform, self.rules)
         record = self._record(subject, version, file)
-        if record and not (record.build.origin == "vendor" and subject.is_judged_by_rule):
+        if record and not (record.build.origin == "vendor" and subject.has_library_rule):
             return _inspection(record.facts)
-        if subject.is_judged_by_rule:
+        if subject.has_library_rule:
             return self._of_library_file(subject, version, file)
         sign = sign_in_metadata(subject.name, version, requires, subject.rules)
         if any(key[0] == name for key in self._installer_scans):
@@ -146,15 +146,15 @@ class Inspector:
     ) -> Inspection:
         """A wheel that is unpacked on disk. `files` maps each path in the wheel to where it is. Nothing is borrowed."""
         subject = Subject.of_release(name, version, platform, self.rules)
-        record = self.index.find_record(name, version, platform, sha256=sha256) if sha256 else None
+        record = self.index.find(name, version, platform, sha256=sha256) if sha256 else None
         if record and record.files and record.build.origin == "measured" and _is_exact(record.linkage):
             return _inspection(record.facts)
         # What a vendor's library covers is as well known from its neighbours, and takes seconds to read.
-        if record and record.files and subject.is_judged_by_rule and not subject.reads_links:
+        if record and record.files and subject.has_library_rule and not subject.reads_links:
             return _inspection(BuildFacts(record.build, linkage_from_names(files, subject.rules)))
         try:
             linked = self._scan(subject, files, sha256)
-            if not subject.is_judged_by_rule:
+            if not subject.has_library_rule:
                 return _inspection(linked)
             build = self.cache.remembered(
                 Build, ("unpacked", sha256 or files_key(files.values()), platform), lambda: _by_rule(subject, files)
@@ -172,13 +172,13 @@ class Inspector:
         """
         subject = Subject.of_release(name, version, platform, self.rules)
         listed = RecordFile(info).paths()
-        if not listed and not subject.is_judged_by_rule:
+        if not listed and not subject.has_library_rule:
             sign = sign_in_metadata(subject.name, version, (), subject.rules)
             return _unchecked(subject, "it has no record of its files") if sign else Inspection("no-sign")
         files = {path: info.parent / path for path in listed if is_listed(path) and os.path.isfile(info.parent / path)}
         try:
             linked = self._scan(subject, files, None)
-            if not (by_rule and subject.is_judged_by_rule):
+            if not (by_rule and subject.has_library_rule):
                 return _inspection(linked)
             pure = bool(listed) and not any(map(is_listed, listed))
             probed = None if pure else probe_installed(info, name, version, platform, self.rules, self.index)
@@ -197,7 +197,7 @@ class Inspector:
             exported: set[int] = set()
             for file in files:
                 with open_region(file) as region:
-                    exported.update(read_symbols(ElfFile(region)).torch_exports)
+                    exported.update(read_symbols(ElfFile(region))["torch_exports"])
             return array("I", exported).tobytes().hex()
 
         try:
@@ -213,16 +213,14 @@ class Inspector:
 
         def read() -> BuildFacts:
             reports = report_on_members((file_member(files[path], path) for path in own), opened=True)
-            return wheel_facts(sound(reports), paths, subject)
+            return wheel_facts(require_readable(reports), paths, subject)
 
         content = sha256 or (paths, files_key(files[path] for path in own))
         return self.cache.remembered(BuildFacts, (subject.name, subject.implied, content), read)
 
     def _record(self, subject: Subject, version: Version, file: Artifact | None) -> Record | None:
         sha256, length = (file.sha256, file.size) if file else (None, None)
-        return self.index.find_record(
-            subject.name, version, subject.platform, sha256=sha256, size=length, by_name=not file
-        )
+        return self.index.find(subject.name, version, subject.platform, sha256=sha256, size=length, by_name=not file)
 
     def _probe_library(self, subject: Subject, file: Artifact) -> Build | None:
         is_cheap = file.url.startswith("file:") or 0 < (file.size or 0) <= _LARGEST_DOWNLOAD
@@ -230,10 +228,12 @@ class Inspector:
         def read() -> Build | None:
             with self.reader(file, download=is_cheap) as wheel:
                 members = zip_members(wheel.archive)
-                return subject.verdict(gather(members, subject.method, deep=is_cheap, read=wheel.reports_on))
+                return subject.build_from(
+                    collect_evidence(members, subject.method, deep=is_cheap, read=wheel.reports_on)
+                )
 
         try:
-            return subject.without_reading() or self.cache.remembered(Build, (identity(file), subject.platform), read)
+            return subject.build_from_name() or self.cache.remembered(Build, (identity(file), subject.platform), read)
         except (Fault, BadInput) as error:
             self._reporter.detail(f"cannot probe {file.filename}: {error}")
             return None
@@ -335,7 +335,7 @@ def _by_rule(subject: Subject, files: Mapping[str, Path]) -> Build | None:
     method = subject.method
     useful = (path for path in files if method.has_clue(path) or method.decisive(path) or is_listed(path))
     members = [file_member(files[path], path) for path in useful]
-    return subject.without_reading() or subject.verdict(gather(members, method, deep=True))
+    return subject.build_from_name() or subject.build_from(collect_evidence(members, method, deep=True))
 
 
 def _is_exact(linkage: Linkage | None) -> bool:

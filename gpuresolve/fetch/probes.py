@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.evidence import Evidence, gather, gather_in_one_pass
-from gpuresolve.binary.packages import file_member, may_be_binary
-from gpuresolve.binary.paths import open_members
-from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.binary.evidence import Evidence, collect_evidence, collect_evidence_in_one_pass
+from gpuresolve.binary.packages import file_member, may_be_binary, open_members
+from gpuresolve.binary.packages import scan_path as scan
 from gpuresolve.binary.report import FileReport
 from gpuresolve.model.build import Build
 from gpuresolve.rules.loader import Rules
@@ -30,14 +29,14 @@ def measure_files(paths: Iterable[Path], library_key: str | None, rules: Rules) 
 
 def measure_reports(reports: Iterable[FileReport], library_key: str | None, rules: Rules) -> Build:
     evidence = Evidence(reports=tuple(report for report in reports if not report.error), scanned=True)
-    return Subject.of_library(library_key, rules).verdict(evidence) or Build()
+    return Subject.of_library(library_key, rules).build_from(evidence) or Build()
 
 
 def measure_package(path: Path, library_key: str | None, rules: Rules) -> Build:
     """The build in a wheel or a conda package on disk. All of it is read."""
     subject = Subject.of_library(library_key, rules)
     with open_members(path) as members:
-        return subject.verdict(gather_in_one_pass(members, subject.method)) or Build()
+        return subject.build_from(collect_evidence_in_one_pass(members, subject.method)) or Build()
 
 
 def probe_installed(
@@ -45,9 +44,10 @@ def probe_installed(
 ) -> Build | None:
     """An installed library's build, from its small files and the variant index. `deep` reads its binaries too."""
     subject = Subject.of_release(name, version, platform, rules)
-    if build := subject.without_reading():
+    if build := subject.build_from_name():
         return build
-    recorded = index.find(name, version, platform)
+    record = index.find(name, version, platform)
+    recorded = record.build if record else None
     if recorded and not (deep or subject.method.clues):
         return recorded
     method = subject.method
@@ -57,7 +57,7 @@ def probe_installed(
         path for path in listed if method.has_clue(path) or method.decisive(path) or (deep and may_be_binary(path))
     )
     members = [file_member(info.parent / path, path) for path in useful if os.path.isfile(info.parent / path)]
-    probed = subject.verdict(gather(members, method, deep=deep))
+    probed = subject.build_from(collect_evidence(members, method, deep=deep))
     if probed and (probed.limits_gpus or deep):
         return probed
     # PyTorch's index and conda both install builds under the version that PyPI's has.

@@ -10,9 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.evidence import sound
-from gpuresolve.binary.packages import Member, report_on_members, zip_members
-from gpuresolve.binary.paths import readable_archive
+from gpuresolve.binary.evidence import require_readable
+from gpuresolve.binary.packages import Member, readable_archive, report_on_members, zip_members
 from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.wheel_facts import is_listed, own_libraries, wheel_facts
 from gpuresolve.fetch.facts_cache import FactsCache
@@ -86,7 +85,7 @@ class WheelReader:
         return sum(self.contents.packed_sizes[path] for path in set(paths).difference(self.contents.scanned))
 
     def facts(self, subject: Subject) -> BuildFacts:
-        return wheel_facts(sound(self.reports(self.libraries(subject))), self.contents.sizes, subject)
+        return wheel_facts(require_readable(self.reports(self.libraries(subject))), self.contents.sizes, subject)
 
     def reports(self, paths: Collection[str]) -> list[FileReport]:
         contents, wanted = self.contents, set(paths)

@@ -38,9 +38,8 @@ def _newer_records(package: Package, platform: str, index: VariantIndex) -> list
         return []
     return [
         record
-        for record in index.records(package.name, "conda" if package.record else "wheel")
-        if record.platform == platform and not record.version.is_prerelease
-        if Version(record.version.public) > Version(version.public)
+        for record in index.records(package.name, "conda" if package.record else "wheel", platform, after=version)
+        if not record.version.is_prerelease and Version(record.version.public) > Version(version.public)
         if record.build.runtime and record.build.runtime.kind == own.kind
     ]
 

@@ -89,6 +89,15 @@ class Runtime:
         return self.kind == other.kind and all(a == b for a, b in zip(self.release, other.release, strict=False))
 
 
+def most_precise(*runtimes: Runtime | None) -> Runtime | None:
+    """The first one, refined by each later one that agrees with it and gives more numbers."""
+    best = None
+    for runtime in filter(None, runtimes):
+        if best is None or (best.agrees(runtime) and len(runtime.release) > len(best.release)):
+            best = runtime
+    return best
+
+
 CPU = Runtime("cpu")
 
 Origin = Literal["measured", "inferred", "vendor"]

@@ -1,10 +1,8 @@
 """Rules on container base images."""
 
-import re
-
 from packaging.version import Version
 
-from gpuresolve.rules.loader import Section
+from gpuresolve.rules.loader import Section, check_patterns
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -17,10 +15,7 @@ class ImageRule:
     bare: bool = False
 
     def __post_init__(self) -> None:
-        try:
-            re.compile(self.pattern)
-        except re.error as error:
-            raise ValueError(f"pattern is not a regular expression: {error}") from error
+        check_patterns(self.pattern)
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ import dataclasses
 import glob
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.build import Build, Runtime, most_precise
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.rules.editions import update_in_use
 from gpuresolve.rules.linkage_table import LinkageTable, tabulate
@@ -23,6 +23,7 @@ from gpuresolve.rules.torch_exports import TorchExports
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_json, write_atomically
+from gpuresolve.util.lenient import version_or_none
 from gpuresolve.util.schema import decode, decode_stored, encode
 
 FORMAT = 2
@@ -82,18 +83,14 @@ class _Document:
     symbols: tuple[str, ...] = ()
 
 
-_canonical_version = lru_cache(maxsize=4096)(canonicalize_version)
-
-
 class _Row:
     """A record as written. A resolve needs only a few of torch's hundreds, so each is decoded when it is used."""
 
     def __init__(self, file: Path, key: str, fields: Any, linkages: LinkageTable) -> None:
         self._file, self._key, self._fields, self._linkages = file, key, fields, linkages
         version, platform = map((fields if isinstance(fields, dict) else {}).get, ("version", "platform"))
-        if not (isinstance(version, str) and isinstance(platform, str)):
-            version, platform = str(self.record.version), self.record.platform
-        self.version, self.platform = version, platform
+        self.version: Version = (isinstance(version, str) and version_or_none(version)) or self.record.version
+        self.platform: str = platform if isinstance(platform, str) else self.record.platform
 
     @cached_property
     def record(self) -> Record:
@@ -165,7 +162,7 @@ class VariantIndex:
         releases = {
             name: sorted(
                 record.version
-                for record in self._records_on(name, "wheel", platform)
+                for record in self.records(name, "wheel", platform)
                 if record.linkage and soname in record.linkage.supplies
             )
             for name in self.names()
@@ -177,12 +174,12 @@ class VariantIndex:
         folders = (folder / "conda" if kind == "conda" else folder for folder in self.folders)
         return sorted({name[:-5] for folder in folders for name in glob.glob("*.json", root_dir=folder)})
 
-    def records(self, name: str, kind: Kind = "wheel") -> tuple[Record, ...]:
-        """All of a distribution's records, those of later folders first."""
-        return tuple(row.record for row in self._rows(name, kind))
-
-    def _records_on(self, name: str, kind: Kind, *platforms: str) -> Iterator[Record]:
-        return (row.record for row in self._rows(name, kind) if row.platform in platforms)
+    def records(
+        self, name: str, kind: Kind = "wheel", *platforms: str, after: Version | None = None
+    ) -> Sequence[Record]:
+        """A distribution's records, those of later folders first. Naming platforms or a version saves decoding."""
+        rows = (row for row in self._rows(name, kind) if not platforms or row.platform in platforms)
+        return tuple(row.record for row in rows if after is None or row.version > after)
 
     def _rows(self, name: str, kind: Kind) -> list[_Row]:
         if (name, kind) not in self._read:
@@ -201,29 +198,13 @@ class VariantIndex:
         size: int | None = None,
         kind: Kind = "wheel",
         by_name: bool = True,
-    ) -> Build | None:
-        """The build in the record that `find_record` gives."""
-        record = self.find_record(name, version, platform, sha256=sha256, size=size, kind=kind, by_name=by_name)
-        return record.build if record else None
-
-    def find_record(
-        self,
-        name: str,
-        version: Version,
-        platform: str,
-        *,
-        sha256: str | None = None,
-        size: int | None = None,
-        kind: Kind = "wheel",
-        by_name: bool = True,
     ) -> Record | None:
         """The record of this very release. A file whose hash or size is not the recorded one has none.
 
         Without `by_name`, nor has a file of which neither is known: two indexes may give different builds one name.
         """
-        wanted = canonicalize_version(version)
         rows = (row for row in self._rows(name, kind) if row.platform in (platform, ANY_PLATFORM))
-        records = (row.record for row in rows if _canonical_version(row.version) == wanted)
+        records = (row.record for row in rows if row.version == version)
         fitting = [record for record in records if record.describes(sha256, size, by_name=by_name)]
         # An installer prefers a release's wheel for the platform to its pure Python one.
         return min(fitting, key=lambda record: record.platform == ANY_PLATFORM, default=None)
@@ -237,9 +218,9 @@ class VariantIndex:
         else for its line. A platform that has no records at all borrows those of x86_64 Linux.
         """
         # A release without GPU code, such as a pure Python one, says nothing about a wheel that has some.
-        pool = [record for record in self._records_on(name, kind, platform, ANY_PLATFORM) if record.build.runtime] or [
+        pool = [record for record in self.records(name, kind, platform, ANY_PLATFORM) if record.build.runtime] or [
             dataclasses.replace(record, build=dataclasses.replace(record.build, glibc=None))
-            for record in self._records_on(name, kind, _REFERENCE_PLATFORM)
+            for record in self.records(name, kind, _REFERENCE_PLATFORM)
             if record.build.runtime
         ]
         if runtime:
@@ -251,9 +232,7 @@ class VariantIndex:
         public = Version(version.public)
         earlier = [record for record in pool if Version(record.version.public) <= public]
         best = max(earlier, key=lambda r: r.version) if earlier else min(pool, key=lambda r: r.version)
-        built = best.build.runtime
-        if runtime and not (built and built.agrees(runtime) and len(built.release) > len(runtime.release)):
-            built = runtime
+        built = most_precise(runtime, best.build.runtime)
         return best.version, dataclasses.replace(best.build, runtime=built, origin="inferred")
 
 

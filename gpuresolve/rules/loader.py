@@ -1,6 +1,7 @@
 """Loads the hand-written rules: those in variants/, then a site's and a project's, which override them."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,15 @@ class Section(Generic[T]):
 
     name: str
     entry: type[T]
+
+
+def check_patterns(*patterns: str) -> None:
+    """For the `__post_init__` of a rule that has regular expressions."""
+    try:
+        for pattern in patterns:
+            re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
 
 
 class Rules:

@@ -42,8 +42,8 @@ class Clue:
 
 
 @dataclass(frozen=True)
-class Method:
-    """`[measure.<library>]`. A library that has none is judged by all its binaries."""
+class MeasureRule:
+    """`[measure.<library>]`. For a library without one, all its binaries count."""
 
     source: str
     #: Shell patterns for the distributions that it is for, where the key names no library.
@@ -127,7 +127,7 @@ class CpuProjects:
     distributions: tuple[str, ...]
 
 
-def method_of(distribution: str, library_key: str | None, rules: Rules) -> Method:
+def method_of(distribution: str, library_key: str | None, rules: Rules) -> MeasureRule:
     methods = rules[METHODS]
     named = (rule for rule in methods.values() if matches_any(distribution, rule.distributions))
     return methods.get(library_key or "") or next(named, WHOLE)
@@ -135,6 +135,6 @@ def method_of(distribution: str, library_key: str | None, rules: Rules) -> Metho
 
 PROJECTS = Section("projects", Projects)
 CPU_PROJECTS = Section("cpu_projects", CpuProjects)
-METHODS = Section("measure", Method)
+METHODS = Section("measure", MeasureRule)
 STATEMENTS = Section("stated", StatedBuilds)
-WHOLE = Method("every binary counts")
+WHOLE = MeasureRule("every binary counts")

@@ -15,7 +15,7 @@ from packaging.version import Version
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.libraries import Clause
-from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.rules.loader import Rules, Section, check_patterns
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -34,7 +34,7 @@ class Framework:
     abi_stated_in: str | None = None
 
     def __post_init__(self) -> None:
-        _check_patterns(self.uses, self.needs)
+        check_patterns(self.uses, self.needs)
 
 
 @dataclass(frozen=True)
@@ -60,19 +60,11 @@ class Compiler:
     fetch: tuple[CompilerSource, ...]
 
     def __post_init__(self) -> None:
-        _check_patterns(self.uses)
+        check_patterns(self.uses)
 
     def is_used_by(self, tree: Path) -> bool:
         is_named = any(re.search(self.uses, source_text(tree / file)) for file in self.files)
         return is_named and any(tree.rglob("*.cu"))
-
-
-def _check_patterns(*patterns: str) -> None:
-    try:
-        for pattern in patterns:
-            re.compile(pattern)
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from error
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,13 +63,13 @@ def test_a_sites_record_comes_before_the_shipped_one():
     own = Build(Runtime("cuda", (12, 9)), ("60",))
     write_records(Path("site/torch.json"), [Record(Version("2.10.0"), LINUX, own, {"a" * 12: 7})])
     index = VariantIndex([Path("site")])
-    assert index.find("torch", Version("2.10.0"), LINUX, size=7) == own
+    assert index.find("torch", Version("2.10.0"), LINUX, size=7).build == own
     shipped = next(record for record in VariantIndex().records("torch") if record.platform == LINUX and record.files)
-    assert index.find("torch", shipped.version, LINUX, sha256=next(iter(shipped.files))) == shipped.build
+    assert index.find("torch", shipped.version, LINUX, sha256=next(iter(shipped.files))).build == shipped.build
 
 
 def test_an_unknown_size_matches_any(index):
-    assert index.find("demo", Version("3.0"), "linux-aarch64", size=5).compilers == (Runtime("cuda", (13, 0)),)
+    assert index.find("demo", Version("3.0"), "linux-aarch64", size=5).build.compilers == (Runtime("cuda", (13, 0)),)
 
 
 def test_a_later_format_is_refused():

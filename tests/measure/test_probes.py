@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.evidence import gather
+from gpuresolve.binary.evidence import collect_evidence
 from gpuresolve.binary.packages import zip_members
 from gpuresolve.fetch.probes import probe_installed
 from gpuresolve.util.errors import BadInput
@@ -32,7 +32,9 @@ def version_py(version, **fields):
 def probed(rules, name, version, files, *, platform="linux-x86_64", deep=False):
     with zipfile.ZipFile(io.BytesIO(made.zipped(files))) as archive:
         subject = Subject.of_release(name, Version(version), platform, rules)
-        build = subject.without_reading() or subject.verdict(gather(zip_members(archive), subject.method, deep=deep))
+        build = subject.build_from_name() or subject.build_from(
+            collect_evidence(zip_members(archive), subject.method, deep=deep)
+        )
     return build and {key: value for key, value in encode(build).items() if key != "glibc"}
 
 

@@ -44,7 +44,7 @@ INDEX = VariantIndex()
 )
 def test_known_builds(rules, release, runtime, fits, misses):
     name, version = release.split()[0], Version(release.split()[1])
-    build, library = INDEX.find(name, version, "linux-x86_64"), library_of(name, rules)[1]
+    build, library = INDEX.find(name, version, "linux-x86_64").build, library_of(name, rules)[1]
     targets = {
         sm: parse_target(f"linux-x86_64-glibc+2.35-python+3.12-driver+580-sm+{sm}", rules) for sm in fits + misses
     }
@@ -63,7 +63,7 @@ def test_known_builds(rules, release, runtime, fits, misses):
     ],
 )
 def test_cpu_builds(name, version, platform):
-    assert str(INDEX.find(name, Version(version), platform).runtime) == "cpu"
+    assert str(INDEX.find(name, Version(version), platform).build.runtime) == "cpu"
 
 
 def test_libraries_held_to_a_release_name_it(rules):
@@ -84,7 +84,7 @@ def test_it_holds_no_address():
 
 def facts_of(release):
     name, version = release.split()
-    return INDEX.find_record(name, Version(version), "linux-x86_64").facts
+    return INDEX.find(name, Version(version), "linux-x86_64").facts
 
 
 def test_every_listed_project_has_records(rules):

@@ -166,7 +166,7 @@ def test_mirrors_take_links_to_other_hosts(vendors, monkeypatch, name, link, mir
 )
 def test_stated_amd_targets(session, release, has, lacks):
     name, version = release.split()
-    assert set(session.index.find(name, Version(version), "linux-x86_64").gfx) & (has | lacks) == has
+    assert set(session.index.find(name, Version(version), "linux-x86_64").build.gfx) & (has | lacks) == has
 
 
 def test_upgrading_torch_moves_a_torchvision_that_pins_none(vendors, cli):

@@ -5,7 +5,7 @@ import msgpack
 import pytest
 import zstandard
 
-from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.binary.packages import scan_path as scan
 from gpuresolve.model.build import Runtime
 from support import device_code as made
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.binary.packages import scan_path as scan
 from gpuresolve.fetch.probes import measure_reports
 from gpuresolve.util.errors import BadInput
 from support import device_code as made

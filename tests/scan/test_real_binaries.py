@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.binary.paths import scan_path as scan
+from gpuresolve.binary.packages import scan_path as scan
 
 pytestmark = pytest.mark.live
 heavy = pytest.mark.heavy

@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
-from gpuresolve.binary.evidence import Evidence, gather
+from gpuresolve.binary.evidence import Evidence, collect_evidence
 from gpuresolve.binary.packages import zip_members
 from gpuresolve.binary.region import Malformed
 from gpuresolve.binary.vendors.cuda import FUTURE_SM, known_sm
@@ -145,12 +145,12 @@ class RuleBisection(Bisection):
     def _probe(self, n: int) -> None:
         """Read what the release says of itself, which costs a request or two."""
         subject = self._subjects[n]
-        if build := subject.without_reading():
+        if build := subject.build_from_name():
             self._keep(n, build)
         elif subject.method.clues and (evidence := self._evidence(n, deep=False)):
-            if not (evidence.tells_coverage or evidence.scanned):
-                self._runtimes |= {n: evidence.told.runtime} if evidence.told.runtime else {}
-            elif build := subject.verdict(evidence):
+            if not (evidence.declares_coverage or evidence.scanned):
+                self._runtimes |= {n: evidence.declared.runtime} if evidence.declared.runtime else {}
+            elif build := subject.build_from(evidence):
                 self._keep(n, build)
             else:
                 self._facts[n] = None
@@ -159,7 +159,7 @@ class RuleBisection(Bisection):
         if n not in self._facts and (evidence := self._evidence(n, deep=True)):
             self.scans += 1
             subject = self._subjects[n]
-            self._keep(n, subject.verdict(evidence) or Build(subject.implied, origin="inferred"))
+            self._keep(n, subject.build_from(evidence) or Build(subject.implied, origin="inferred"))
 
     def _keep(self, n: int, build: Build, linkage: Linkage | None = None) -> None:
         super()._keep(n, replace(build, runtime=self._runtimes.get(n, build.runtime)))
@@ -185,7 +185,7 @@ class RuleBisection(Bisection):
         def read() -> Evidence:
             session.reporter.detail(f"{'scanning' if deep else 'probing'} {artifact.filename}")
             with session.inspector().reader(artifact) as wheel:
-                evidence = gather(zip_members(wheel.archive), method, deep=deep, read=wheel.reports_on)
+                evidence = collect_evidence(zip_members(wheel.archive), method, deep=deep, read=wheel.reports_on)
             reports = (replace(report, torch_exports=()) for report in evidence.reports)
             return replace(evidence, reports=tuple(reports))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from gpuresolve.binary.evidence import sound
+from gpuresolve.binary.evidence import require_readable
 from gpuresolve.binary.region import Malformed
 from gpuresolve.binary.wheel_facts import linkage_from_names
 from gpuresolve.commands.index.bisect import Bisection
@@ -45,7 +45,7 @@ class ScanBisection(Bisection):
 
         def exported(wheel: WheelReader) -> set[int]:
             reports = wheel.reports([path for path in wheel.contents.sizes if matches(path, *patterns)])
-            return {value for report in sound(reports) for value in report.torch_exports}
+            return {value for report in require_readable(reports) for value in report.torch_exports}
 
         known = TorchExports([folder])
         new = {

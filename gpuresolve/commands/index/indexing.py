@@ -104,7 +104,7 @@ def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: I
         releases = _in_scope(available[platform], subject, platforms)
         earlier = [record for record in records if record.platform == platform]
         scanning = ScanBisection(name, releases, session)
-        if subject.is_judged_by_rule:
+        if subject.has_library_rule:
             builds = RuleBisection(name, releases, shipped_with, session)
             scanning.record_exports(folder)
             fresh = scanning.with_linkage([record for record in builds.run(earlier) if record.build.runtime], earlier)
@@ -135,7 +135,7 @@ def _files(name: str, indexes: Indexes, settings: Settings, rules: Rules) -> Seq
 
 
 def _in_scope(releases: Sequence[Release], subject: Subject, platforms: Sequence[str]) -> list[Release]:
-    listing = subject.listing
+    listing = subject.project_list
     since = subject.method.since or (subject.library.since if subject.library else None)
     chosen = platforms or (listing or subject.method).platforms
 

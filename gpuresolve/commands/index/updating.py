@@ -9,7 +9,7 @@ import zipfile
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from gpuresolve.binary.paths import readable_archive
+from gpuresolve.binary.packages import readable_archive
 from gpuresolve.fetch.session import Session
 from gpuresolve.rules.editions import (
     EDITION_FILE,

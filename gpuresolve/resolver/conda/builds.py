@@ -78,10 +78,12 @@ class Builds:
         if library and library.role == "compiler":
             # nvJitLink goes with any older toolkit too, and what counts of a compiler is its own release.
             return Build(Runtime(runtime.kind, version_of(record).release[:2]), origin="vendor")
-        file = {"sha256": digest.hex() if digest else None, "size": record.size}
-        measured = self._index.find(name, version_of(record), self._platform, kind="conda", **file)  # type: ignore[arg-type]
-        if measured and measured.runtime and measured.runtime.agrees(runtime.line):
-            return measured
+        sha256 = digest.hex() if digest else None
+        indexed = self._index.find(
+            name, version_of(record), self._platform, sha256=sha256, size=record.size, kind="conda"
+        )
+        if indexed and indexed.build.runtime and indexed.build.runtime.agrees(runtime.line):
+            return indexed.build
         stated = self._for_boards(record, runtime) or self._of_holder(record, runtime)
         return stated or self._stated(record, runtime) or self._inferred(record, runtime)
 

@@ -33,7 +33,7 @@ class Builds:
         """A package with no rule that the index lacks is left without a basis, until it is `inspected`."""
         name, version = candidate.name, candidate.version
         subject = Subject.of_release(name, version, self._platform, self._rules)
-        if subject.is_judged_by_rule:
+        if subject.has_library_rule:
             facts = self.inspector.library_build(subject, version, file)
             return replace(candidate, build=facts.build, judged_by=facts.judged_by, has_rule=True)
         sha256, size = (file.sha256, file.size) if file else (None, None)
@@ -70,7 +70,7 @@ class Builds:
         return replace(inspected, linkage=None) if is_unknown else inspected
 
     def _has_rule(self, name: str, version: Version) -> bool:
-        return Subject.of_release(name, version, self._platform, self._rules).is_judged_by_rule
+        return Subject.of_release(name, version, self._platform, self._rules).has_library_rule
 
 
 def _is_pure_folder(candidate: Candidate) -> bool:
