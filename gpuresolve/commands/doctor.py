@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from gpuresolve.commands.repair.solving import Solved
 
 #: Seconds that a diagnosis waits for a server, and after which it starts no further solve.
-PATIENCE, TIME_LIMIT = 3, 60
+NETWORK_TIMEOUT, TIME_LIMIT = 3, 60
 
 
 def doctor(session: Session, *, run: bool = False, verify: bool = False) -> Diagnosis:
     """A fault of the network costs only the check of the fixes, never the diagnosis."""
     diagnosis, inventory = examine(session, run=run, verify=verify)
-    impatient = inventory.session.amended(retries=0, timeout=min(session.settings.timeout, PATIENCE))
+    impatient = inventory.session.amended(retries=0, timeout=min(session.settings.timeout, NETWORK_TIMEOUT))
     try:
         return propose(diagnosis, inventory, impatient, time_limit=TIME_LIMIT)[0].before
     except GpuresolveError as error:
@@ -41,7 +41,7 @@ def repair(
         return proposal
     _apply(solved, inventory.environment, contents, session)
     if solved is None:
-        # An interrupted install was undone, and only now can the environment be judged.
+        # An interrupted install was undone, and only now can the environment be examined.
         rest = repair(session, run=run, verify=verify, approve=approve)
         return replace(rest, mends=(*proposal.mends, *rest.mends), after=rest.after or rest.before)
     return replace(proposal, after=doctor(session, run=run, verify=verify))
@@ -62,8 +62,8 @@ def _apply(solved: "Solved | None", environment: Environment, contents: set[Path
     with locked(environment, session.reporter):
         if solved is None:
             return
-        installing = solved.session.amended()
-        installing.reporter, installing.child_variables = session.reporter, session.child_variables
+        installing = solved.session.reporting_to(session.reporter)
+        installing.child_variables = session.child_variables
         repair_interpreter(environment, installing.settings, installing.store)
         if contents != _contents(environment):
             raise Fault(f"{environment.prefix} changed while the repair was being planned; run doctor --fix again")

@@ -26,8 +26,8 @@ def explain(name: str, inputs: Inputs, session: Session) -> "Explanation":
         inputs = replace(inputs, requirements=(name,))
     project = re.split(r"[^\w.-]", name.strip())[0]
     environment = locate(session.settings)
-    is_meant = environment.exists and (session.settings.prefix or not _is_elsewhere(session.settings))
-    installed = DependencyGraph(environment, session.rules).find(project) if is_meant else []
+    is_relevant = environment.exists and (session.settings.prefix or not _is_elsewhere(session.settings))
+    installed = DependencyGraph(environment, session.rules).find(project) if is_relevant else []
     if not installed:
         return planning.explain(project, *planning.make_request(inputs, session, command="resolve"))
     if installed[0].wheel and session.settings.backend is None and not inputs.files:

@@ -27,7 +27,7 @@ class InstalledPackage:
     dependencies: tuple[str, ...] = ()
     needed_by: tuple[str, ...] = ()
     variant: str | None = None
-    #: None where there is nothing to judge: it has no GPU code and no fault, or the target has no GPU.
+    #: None where there is nothing to check: it has no GPU code and no fault, or the target has no GPU.
     fits: bool | None = None
     #: The errors that `doctor` finds in it.
     problems: tuple[str, ...] = ()
@@ -50,7 +50,7 @@ class Listing:
 
 
 def list_packages(session: Session) -> Listing:
-    """Whether a package fits is `doctor`'s verdict, so that the two cannot disagree."""
+    """Whether a package fits is decided by `doctor`, so that the two cannot disagree."""
     from gpuresolve.doctor.examination import examine
 
     environment = existing_environment(session)
@@ -67,7 +67,7 @@ def list_packages(session: Session) -> Listing:
 
 
 def _gpu_facts(node: Node, inventory: "Inventory") -> tuple[str | None, list[str]]:
-    """A package's variant, and the distributions whose GPU code was judged for it, as libtorch's is for pytorch."""
+    """A package's variant, and the distributions whose GPU code was checked for it, as libtorch's is for pytorch."""
     if node.record is not None:
         from gpuresolve.resolver.conda.builds import Builds
         from gpuresolve.rules.conda import library_keys
@@ -96,6 +96,7 @@ def describe_node(node: Node, graph: DependencyGraph, environment: Environment) 
     else:
         assert node.wheel and node.wheel.info
         files, is_local = list(recorded_files(node.wheel.info) or ()) or None, node.wheel.version.local == "local"
+    users = (user for user in graph.nodes if node in user.needs or node in user.may_need)
     return InstalledPackage(
         node.name,
         node.version,
@@ -103,13 +104,7 @@ def describe_node(node: Node, graph: DependencyGraph, environment: Environment) 
         None if files is None else sum(map(_size, files)),
         node.requested,
         dependencies=tuple(sorted({dependency.name for dependency in graph.brought_by(node)})),
-        needed_by=tuple(
-            sorted(
-                user.name
-                for user in graph.nodes
-                if node in (*user.needs, *user.may_need) and node in graph.brought_by(user)
-            )
-        ),
+        needed_by=tuple(sorted(user.name for user in users if node in graph.brought_by(user))),
     )
 
 

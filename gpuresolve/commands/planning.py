@@ -164,9 +164,7 @@ def _with_next_step(plan: Plan, request: Request, session: Session) -> Plan:
 
 def _as_given(request: Request, session: Session) -> Session:
     """A silent session with the settings as the user gave them."""
-    quiet = session.amended(**vars(request.settings or session.settings))
-    quiet.reporter = Reporter()
-    return quiet
+    return session.with_settings(request.settings or session.settings).reporting_to(Reporter())
 
 
 def _trial(suggestion: "Suggestion", request: Request, session: Session) -> Plan:

@@ -1,7 +1,7 @@
 """`sync`: makes the environment exactly the project's lock, after locking if the lock is missing or stale."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from gpuresolve.lock.replay import read_lock
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
@@ -70,16 +71,15 @@ def sync(
     lock, relocked = _current_lock(environment, session, locked_only, frozen)
     if relocked:
         on_lock(relocked)
-    # The lock's files may be in the places that it was made from. Its runtime is no concern of a machine without it.
+    # The lock's files may be in the places that it was made from. Its runtime flags are not recalled.
     recalled = memory.recall_settings(session, lock)[0]
     session = recalled.amended(**{name: getattr(session.settings, name) for name in memory.RUNTIME_SETTINGS})
     session = session.amended(**pip_settings(session.settings, Reporter()))
     always = lock.project.inputs if lock.project else {}
     extras = lock.extras if all_extras else _without(extras, always.get("extras", ()))
     groups = lock.groups if all_groups else _without(groups, always.get("groups", ()))
-    with ExitStack() as stack:
+    with nullcontext() if dry_run else locked(environment, session.reporter):
         if not dry_run:
-            stack.enter_context(locked(environment, session.reporter))
             repair_interpreter(environment, session.settings, session.store)
         plan = read_lock(
             lock,
@@ -90,8 +90,11 @@ def sync(
             default_groups=False,
             installed={(installed.name, str(installed.version)) for installed in environment.installed()},
         )
-        plan = with_reinstalls(_exactly(plan, environment, session), environment, session.settings, session.installer)
-        on_plan(_showing_installed(plan, environment, session))
+        graph = DependencyGraph(environment, session.rules) if environment.exists else None
+        plan = _removing_extraneous(plan, graph, environment) if graph else plan
+        plan = with_reinstalls(plan, environment, session.settings, session.installer)
+        reinstalls = session.settings.reinstall or session.settings.reinstall_package
+        on_plan(_marking_kept(plan, graph.nodes, session.rules) if graph and not reinstalls else plan)
         installation = Installation(plan, environment.prefix) if dry_run else deploy(plan, environment, session)
     return Synchronization(installation, relocked)
 
@@ -100,12 +103,8 @@ def surplus(plan: Plan, graph: DependencyGraph) -> Iterator[Node]:
     """What is installed and not in the plan. A lock of wheels has no say in a prefix's conda packages."""
     planned = {(canonicalize_name(package.name), package.record is None) for package in plan.packages}
     for node in graph.nodes:
-        is_covered = node.wheel is not None or has_conda_part(plan)
-        if (
-            is_covered
-            and node not in graph.protected
-            and (canonicalize_name(node.name), bool(node.wheel)) not in planned
-        ):
+        is_planned = (canonicalize_name(node.name), bool(node.wheel)) in planned
+        if (node.wheel or has_conda_part(plan)) and not is_planned and node not in graph.protected:
             yield node
 
 
@@ -125,7 +124,7 @@ def _current_lock(
         # Flags that name a machine or a runtime choose among the lock's environments, and do not change the lock.
         session = memory.without_flags(session, (*memory.TARGET_SETTINGS, *memory.RUNTIME_SETTINGS))
         # Nor is a lock stale because its files are to come from a mirror.
-        remembered = Locker(Inputs(), memory.without_flags(session, memory.RESOLVING), earlier)
+        remembered = Locker(Inputs(), memory.without_flags(session, memory.RESOLVER_SETTINGS), earlier)
         if locked_only:
             remembered.require_current()
         if not (upgrades or remembered.stale_reasons()):
@@ -142,11 +141,9 @@ def _without(names: Sequence[str], always: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for name in names if canonicalize_name(name) not in map(canonicalize_name, always))
 
 
-def _exactly(plan: Plan, environment: Environment, session: Session) -> Plan:
-    """The plan, which now removes all else. An editable install of the project itself stays."""
-    if not environment.exists:
-        return plan
-    graph, here = DependencyGraph(environment, session.rules), Path.cwd().resolve().as_uri()
+def _removing_extraneous(plan: Plan, graph: DependencyGraph, environment: Environment) -> Plan:
+    """The plan, which now removes every other package. An editable install of the project itself stays."""
+    here = Path.cwd().resolve().as_uri()
     leaving = [node for node in surplus(plan, graph) if not (node.wheel and editable_folder(node.wheel) == here)]
     notes = plan.notes
     if environment.is_conda and not has_conda_part(plan):
@@ -154,14 +151,11 @@ def _exactly(plan: Plan, environment: Environment, session: Session) -> Plan:
     return replace(plan, removed=tuple(sorted({node.name for node in leaving})), notes=notes)
 
 
-def _showing_installed(plan: Plan, environment: Environment, session: Session) -> Plan:
+def _marking_kept(plan: Plan, nodes: Sequence[Node], rules: Rules) -> Plan:
     """The plan for display, in which what needs no change is marked as kept."""
-    if not environment.exists or session.settings.reinstall or session.settings.reinstall_package:
-        return plan
-    nodes = DependencyGraph(environment, session.rules).nodes
     records = {(node.name, node.version, str(node.record.build)) for node in nodes if node.record}
     wheels = {node.name: node.wheel for node in nodes if node.wheel}
-    added = compare(plan, wheels, session.rules).added
+    added = compare(plan, wheels, rules).added
 
     def is_installed(package: Package) -> bool:
         if package.record is None:

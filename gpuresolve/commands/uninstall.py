@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,21 +40,14 @@ def uninstall(names: Sequence[str], session: Session, *, force: bool = False) ->
     if not names:
         raise BadInput("nothing to uninstall: name a package")
     environment, dry_run = existing_environment(session), session.settings.dry_run
-    with ExitStack() as stack:
-        if not dry_run:
-            stack.enter_context(locked(environment, session.reporter))
+    with nullcontext() if dry_run else locked(environment, session.reporter):
         graph = DependencyGraph(environment, session.rules)
         named = [node for name in names for node in _find(name, graph, environment, session)]
         if protected := [node.name for node in named if node in graph.protected]:
             raise Refusal(f"{protected[0]} is part of the environment itself, so it is not removed")
-        _check_dependents(named, graph, session, force)
         leaving = _with_orphans(named, graph)
-        unneeded = (
-            dependency
-            for node in leaving
-            for dependency in node.needs
-            if dependency not in (*leaving, *graph.protected)
-        )
+        _check_dependents(named, leaving, graph, session, force)
+        unneeded = {dependency for node in leaving for dependency in node.needs} - {*leaving, *graph.protected}
         if kept := {node.name for node in unneeded if node.requested and set(graph.dependents(node)) <= set(leaving)}:
             session.reporter.note(f"keeping {', '.join(sorted(kept))}, which the installer marked as asked for")
         removed = tuple(describe_node(node, graph, environment) for node in leaving)
@@ -77,8 +70,9 @@ def _find(text: str, graph: DependencyGraph, environment: Environment, session: 
     return nodes
 
 
-def _check_dependents(named: Sequence[Node], graph: DependencyGraph, session: Session, force: bool) -> None:
-    leaving = _with_orphans(named, graph)
+def _check_dependents(
+    named: list[Node], leaving: list[Node], graph: DependencyGraph, session: Session, force: bool
+) -> None:
     needed = {node: [user for user in graph.dependents(node) if user not in leaving] for node in named}
     lines = {node: f"{node} is still needed by {', '.join(map(str, users))}" for node, users in needed.items() if users}
     if force:
@@ -116,10 +110,7 @@ def _remove(leaving: Sequence[Node], graph: DependencyGraph, environment: Enviro
 
             staying = tuple(package_of(node.record) for node in graph.nodes if node.record and node not in leaving)
             conda = replace(plan, packages=staying, removed=tuple(node.name for node in leaving if node.record))
-            stack.enter_context(
-                installing(
-                    conda, environment, session.store, session.rules, run_scripts=session.settings.run_link_scripts
-                )
-            )
+            scripts = session.settings.run_link_scripts
+            stack.enter_context(installing(conda, environment, session.store, session.rules, run_scripts=scripts))
         if plan.removed:
             session.installer.install(plan, environment)

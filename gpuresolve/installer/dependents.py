@@ -18,6 +18,7 @@ from gpuresolve.host.environment import Environment
 from gpuresolve.model.request import Installed
 from gpuresolve.rules.libraries import LIBRARIES, library_of, provided_name
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.graphs import reachable
 
 if TYPE_CHECKING:
     from rattler import PrefixRecord
@@ -166,13 +167,11 @@ class DependencyGraph:
 
 def closure(roots: Iterable[Node], *, optional: bool, without: Collection[Node] = ()) -> set[Node]:
     """The roots and all that they need, and with `optional` all that they may need."""
-    reached: set[Node] = set()
-    pending = list(roots)
-    while pending:
-        if (node := pending.pop()) not in reached and node not in without:
-            reached.add(node)
-            pending += [*node.needs, *(node.may_need if optional else ())]
-    return reached
+
+    def dependencies(node: Node) -> list[Node]:
+        return [] if node in without else [*node.needs, *(node.may_need if optional else ())]
+
+    return set(reachable(roots, dependencies)).difference(without)
 
 
 def editable_folder(installed: Installed) -> str | None:

@@ -1,10 +1,8 @@
 """Finds a lock's files in the places that the user named. The locked hashes stay, so only the same bytes will do."""
 
-import os
 from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -15,7 +13,7 @@ from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import BadInput, Cause, Fault
 from gpuresolve.util.redaction import without_credentials
-from gpuresolve.util.urls import local_path
+from gpuresolve.util.urls import as_url, local_path
 
 _LOOKUPS_AT_ONCE = 8
 
@@ -100,14 +98,14 @@ class _Finder:
     def _urls(self, package: Package, locked: Artifact) -> Iterator[str]:
         settings, name = self._settings, canonicalize_name(package.name)
         for place in settings.find_links:
-            if local_path(_as_url(place)) or not settings.offline:
+            if local_path(as_url(place)) or not settings.offline:
                 yield from (file.url for file in self._pages.links(place, name) if file.filename == locked.filename)
         if settings.no_index or package.direct:
             return
         for key, vendor in self._session.rules[VENDORS].items():
             if key in settings.mirrors and locked.url != (url := vendor.mirrored(locked.url, self._mirror(key))):
                 yield url
-        indexes = [_as_url(index) for index in (settings.index_url, *settings.extra_index_url) if index]
+        indexes = [as_url(index) for index in (settings.index_url, *settings.extra_index_url) if index]
         if (package.index or "").rstrip("/") in map(without_credentials, indexes):
             return
         for index in indexes:
@@ -122,20 +120,20 @@ class _Finder:
         settings = self._settings
         in_channel = f"{(package.record or {}).get('subdir', 'noarch')}/{locked.filename}"
         own = (package.index or "").rstrip("/")
-        folders = [_as_url(place) for place in settings.find_links]
+        folders = [as_url(place) for place in settings.find_links]
         urls = [f"{folder}/{path}" for folder in filter(local_path, folders) for path in (locked.filename, in_channel)]
         mirrored = [name for name in settings.mirrors if own and Channel(name).base_url.rstrip("/") == own]
         # A channel that is given by a bare name is no copy of another.
         channels = [self._mirror(name) for name in (*mirrored, *settings.channel) if name in settings.mirrors]
-        channels += [_as_url(name) for name in settings.channel if "://" in name or name.startswith(("/", ".", "~"))]
+        channels += [as_url(name) for name in settings.channel if "://" in name or name.startswith(("/", ".", "~"))]
         name = own.removeprefix(Channel("name").base_url.removesuffix("name/"))
         if name != own and (address := self._config.address(name)) != name:
-            channels.append(_as_url(address))
+            channels.append(as_url(address))
         urls += [f"{channel}/{in_channel}" for channel in channels if without_credentials(channel) != own]
         return filter(self._exists, urls)
 
     def _mirror(self, name: str) -> str:
-        return _as_url(self._settings.mirrors[name])
+        return as_url(self._settings.mirrors[name])
 
     def _exists(self, url: str) -> bool:
         if path := local_path(url):
@@ -148,7 +146,3 @@ class _Finder:
         network.learn(url)
         with network.explaining(url), network.open(url) as response:
             return response.status_code not in (404, 410)
-
-
-def _as_url(place: str) -> str:
-    return place.rstrip("/") if "://" in place else Path(os.path.expanduser(place)).absolute().as_uri()

@@ -39,11 +39,10 @@ class Selection:
     def __or__(self, more: "Selection") -> "Selection":
         return Selection((*self.extras, *more.extras), (*self.groups, *more.groups))
 
-    def each(self) -> list["Selection"]:
-        return [
-            *(Selection(extras=(extra,)) for extra in self.extras),
-            *(Selection(groups=(group,)) for group in self.groups),
-        ]
+    def each(self) -> dict[str, "Selection"]:
+        """One selection for each extra and group, under a title such as `extra plots`."""
+        extras = {f"extra {name}": Selection(extras=(name,)) for name in self.extras}
+        return extras | {f"group {name}": Selection(groups=(name,)) for name in self.groups}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 from packaging.pylock import is_valid_pylock_path
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.fetch.session import Session
@@ -27,6 +27,7 @@ from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target, kinds_in
+from gpuresolve.resolver.pypi.files import wheel_name
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.redaction import has_token, redact
@@ -170,19 +171,16 @@ def _source(package: Package, folder: Path) -> dict[str, Any]:
             f"{package.name} {package.version} cannot be locked: it is installed here, but has no known file"
         )
     described = {**location_keys(file.url, folder), "size": file.size, "hashes": {"sha256": file.sha256}}
-    if direct or _is_variant_wheel(file.filename):
+    if direct or is_variant_wheel(package):
         return {"archive": {**described, "subdirectory": direct and direct.subdirectory}}
     named = {"name": file.filename, **described}
     return {"wheels": [named]} if file.filename.endswith(".whl") else {"sdist": named}
 
 
-def _is_variant_wheel(filename: str) -> bool:
-    """Version 1.0 of the standard takes no variant label in `wheels`."""
-    try:
-        parse_wheel_filename(filename)
-    except InvalidWheelFilename:
-        return filename.endswith(".whl")
-    return False
+def is_variant_wheel(package: Package) -> bool:
+    """Whether its file name ends in a PEP 825 label, which neither a lock's `wheels` nor a pin can express."""
+    filename = package.file.filename if package.file else ""
+    return filename.endswith(".whl") and bool(wheel_name(filename).label)
 
 
 def publishable(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Wheel tags and marker values for a target. Every value comes from the target, and none from the host."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -20,6 +21,14 @@ _SYSTEMS = {
     "macos": ("posix", "darwin", "Darwin"),
     "windows": ("nt", "win32", "Windows"),
 }
+
+
+def glibc_of_tag(platform: str) -> Version | None:
+    """The glibc that a wheel's manylinux tag asks for; None for any other tag."""
+    name = platform.partition("_")[0]
+    match = re.match(r"manylinux_2_(\d+)_", platform)
+    minor = match[1] if match else next((minor for minor, old in _LEGACY_MANYLINUX.items() if old == name), None)
+    return Version(f"2.{minor}") if minor else None
 
 
 def wheel_tags(target: Target) -> list[Tag]:

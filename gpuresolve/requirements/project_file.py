@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
-from gpuresolve.util.schema import decode, did_you_mean
+from gpuresolve.util.schema import decode, did_you_mean, table_at
 
 MAX_DEPTH = 16
 MAX_EXTRAS = 1000
@@ -28,6 +29,7 @@ class ProjectFile:
     def __init__(self, path: Path, session: Session, builder: MetadataBuilder) -> None:
         self._path, self._session, self._builder = path, session, builder
         self._document = read_toml(path) if path.suffix.lower() == ".toml" else {}
+        self._table = partial(table_at, self._document, path)
         self._project = self._table("project")
         self._name = canonicalize_name(decode(str, self._project.get("name", ""), path, "project.name"))
 
@@ -44,7 +46,7 @@ class ProjectFile:
 
     def group(self, name: str) -> list[Entry]:
         groups = {str(canonicalize_name(key)): items for key, items in self._table("dependency-groups").items()}
-        uv = decode(dict[str, Any], self._table("tool").get("uv", {}), self._path, "tool.uv")
+        uv = self._table("tool", "uv")
         if "dev-dependencies" in uv:
             listed = decode(tuple[Any, ...], groups.get("dev", ()), self._path, "dependency-groups.dev")
             groups["dev"] = listed + decode(
@@ -77,7 +79,7 @@ class ProjectFile:
         if not self._project or {"dependencies", "optional-dependencies"} & set(dynamic):
             return self._from_back_end()
         key = "project.optional-dependencies"
-        extras = decode(dict[str, Any], self._project.get("optional-dependencies", {}), self._path, key)
+        extras = self._table("project", "optional-dependencies")
         by_extra = {
             str(canonicalize_name(name)): self._entries(items, f"{key}.{name}") for name, items in extras.items()
         }
@@ -128,9 +130,6 @@ class ProjectFile:
         texts = decode(tuple[str, ...], items, self._path, key)
         with blaming(where):
             return [parse_entry(text, where, self._path.parent) for text in texts]
-
-    def _table(self, key: str) -> dict[str, Any]:
-        return decode(dict[str, Any], self._document.get(key, {}), self._path, key)
 
     def _unknown(self, kind: str, name: str, known: list[str]) -> BadInput:
         hint = did_you_mean(name, known) or (f"; it has {', '.join(known)}" if known else "")

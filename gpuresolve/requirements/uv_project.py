@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
-from gpuresolve.util.schema import decode
+from gpuresolve.util.schema import decode, table_at
 
 T = TypeVar("T")
 PYPROJECT = "pyproject.toml"
@@ -42,13 +42,12 @@ class UvProject:
     def __init__(self, path: Path) -> None:
         self.path, self.folder = path, Path(os.path.abspath(path.parent))
         self._document = read_toml(path)
-        tools = decode(dict[str, Any], self._document.get("tool", {}), path, "tool")
-        self.table = UvTable(path, decode(dict[str, Any], tools.get("uv", {}), path, "tool.uv"))
+        self.table = UvTable(path, table_at(self._document, path, "tool", "uv"))
 
     @property
     def name(self) -> str:
         """Empty for a workspace root that is no project itself."""
-        project = decode(dict[str, Any], self._document.get("project", {}), self.path, "project")
+        project = table_at(self._document, self.path, "project")
         return canonicalize_name(decode(str, project.get("name", ""), self.path, "project.name"))
 
     @cached_property
@@ -83,7 +82,7 @@ class UvProject:
 
     @property
     def default_groups(self) -> tuple[str, ...]:
-        groups = decode(dict[str, Any], self._document.get("dependency-groups", {}), self.path, "dependency-groups")
+        groups = table_at(self._document, self.path, "dependency-groups")
         declared = tuple(dict.fromkeys([*groups, *["dev"] * ("dev-dependencies" in self.table.values)]))
         if self.table.values.get("default-groups") == "all":
             return declared

@@ -10,6 +10,7 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.graphs import reachable
 
 ForkT = TypeVar("ForkT")
 SolutionT = TypeVar("SolutionT")
@@ -99,13 +100,7 @@ def runnable(runtimes: Iterable[Runtime], request: Request, rules: Rules) -> lis
 
 def dependencies_of(name: str, direct: Callable[[str], Iterable[str]]) -> set[str]:
     """Everything that a package depends on, directly or not. It tells dependents from their dependencies."""
-    reached: set[str] = set()
-    pending = [name]
-    while pending:
-        fresh = set(direct(pending.pop())) - reached
-        reached |= fresh
-        pending += fresh
-    return reached - {name}
+    return set(reachable([name], direct)[1:])
 
 
 def all_native(builds: Iterable[Build | None], request: Request, rules: Rules) -> bool:

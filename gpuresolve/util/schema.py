@@ -31,6 +31,14 @@ def decode_stored(kind: type[T], data: object, newest: int, file: object, key: s
     return decode(kind, data, file, key)
 
 
+def table_at(document: Mapping[str, Any], file: object, *keys: str) -> dict[str, Any]:
+    """The table under some nested keys, such as `tool` and `uv`. It is empty if one of them is absent."""
+    table = dict(document)
+    for depth, key in enumerate(keys, 1):
+        table = decode(dict[str, Any], table.get(key, {}), file, ".".join(keys[:depth]))
+    return table
+
+
 def encode(value: Any) -> Any:
     """The inverse of `decode`. Fields that hold their default are left out."""
     if value is None or type(value) in _PLAIN:

@@ -23,6 +23,11 @@ def local_path(url: str) -> Path | None:
     return Path(path.lstrip("/") if os.name == "nt" else path)
 
 
+def as_url(place: str) -> str:
+    """An index or a `--find-links` value, which may be a path, as a URL with no slash at its end."""
+    return place.rstrip("/") if "://" in place else Path(os.path.expanduser(place)).absolute().as_uri()
+
+
 def origin(url: str) -> Origin:
     try:
         parts = urlsplit(url)

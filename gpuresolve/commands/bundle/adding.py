@@ -26,7 +26,7 @@ _BY_NAME = re.compile(r"(?!.*\.(whl|zip|tar\.gz)$)(?:[\w-]+::)?(?P<name>\w[\w.-]
 class Addition:
     def __init__(self, folder: Path, manifest: Manifest, inputs: Inputs, session: Session) -> None:
         try:
-            locks = [Lock.load(folder / offer.lock) for offer in manifest.environments]
+            locks = [Lock.load(folder / entry.lock) for entry in manifest.environments]
             if not all(lock.header for lock in locks):
                 raise BadInput("one of its locks was not written by gpuresolve")
             self._plans = [lock.plan(session.rules) for lock in locks]

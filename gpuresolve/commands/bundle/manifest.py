@@ -21,7 +21,7 @@ BUNDLE = "bundle.json"
 
 
 @dataclass(frozen=True)
-class Offer:
+class BundledEnvironment:
     """One of the environments that a bundle can install."""
 
     lock: str
@@ -36,19 +36,14 @@ class Offer:
 class Manifest:
     format: int
     #: Empty until the first run has finished.
-    environments: tuple[Offer, ...] = ()
+    environments: tuple[BundledEnvironment, ...] = ()
     #: The names by which the targets were given, with their tags.
     names: dict[str, str] = field(default_factory=dict)
     files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        locks = (
-            name
-            for offer in self.environments
-            for name in (offer.lock, offer.python, *(offer.build_tools or ()))
-            if name
-        )
-        for name in (*self.files, *locks):
+        paths = (name for entry in self.environments for name in (entry.lock, entry.python, *(entry.build_tools or ())))
+        for name in (*self.files, *filter(None, paths)):
             if not name or name.startswith("/") or "\0" in name or ".." in PurePosixPath(name).parts:
                 raise ValueError(f"{name!r} is not a path inside the folder")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuresolve.commands.bundle.manifest import BUNDLE, Manifest, Offer
+from gpuresolve.commands.bundle.manifest import BUNDLE, BundledEnvironment, Manifest
 from gpuresolve.commands.session import Session
 from gpuresolve.host.interpreter import find_python, is_version
 from gpuresolve.lock.load import Lock
@@ -30,7 +30,7 @@ def open_bundle(path: Path, session: Session, *, python: Path | None = None) -> 
     manifest = _manifest(path)
     session = session.amended(offline=True, targets=manifest.names | session.settings.targets)
     node = Node.find(session, python)
-    locks = {CheckedLock(_lock(path / offer.lock), node, session): offer for offer in manifest.environments}
+    locks = {CheckedLock(_lock(path / entry.lock), node, session): entry for entry in manifest.environments}
     checked = _choose(list(locks), node, path, cpu=session.settings.cpu)
     plan = checked.accepted(str(path))
     if len(locks) > 1:
@@ -108,10 +108,10 @@ def _refusal(locks: Sequence[CheckedLock], node: Node, path: Path) -> Refusal:
     return Refusal(f"{path} was made for {' or '.join(made)}, {node.title} has {' and '.join(present)}", causes)
 
 
-def _with_python(plan: Plan, offer: Offer, path: Path, rules: Rules) -> Plan:
+def _with_python(plan: Plan, entry: BundledEnvironment, path: Path, rules: Rules) -> Plan:
     """A carried Python goes into the environment, which then needs neither the bundle nor the node's Python."""
-    if offer.python:
-        return replace(plan, packages=(*_lock(path / offer.python).plan(rules).packages, *plan.packages))
+    if entry.python:
+        return replace(plan, packages=(*_lock(path / entry.python).plan(rules).packages, *plan.packages))
     wanted = plan.targets[0].python_minor
     if not has_conda_part(plan) and find_python(wanted) is None:
         advice = "Load that Python's module, give its path with --python, or run prefetch again with --with-python."

@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
@@ -11,19 +13,26 @@ from packaging.version import Version
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.adding import Addition
 from gpuresolve.commands.bundle.layout import BundleLayout
-from gpuresolve.commands.bundle.manifest import BUNDLE, FORMAT, FORMAT_WITH_SOURCES, Manifest, Offer, replacing
-from gpuresolve.commands.bundle.python import python_plan
-from gpuresolve.commands.bundle.sources import prepare_sources
-from gpuresolve.commands.bundle.split import by_platform, fewest_environments
-from gpuresolve.commands.bundle.targets import (
+from gpuresolve.commands.bundle.locks import (
     earlier_contents,
     earlier_versions,
     lock_among,
     locked_targets,
     plans_of_lock,
-    require_target,
 )
+from gpuresolve.commands.bundle.manifest import (
+    BUNDLE,
+    FORMAT,
+    FORMAT_WITH_SOURCES,
+    BundledEnvironment,
+    Manifest,
+    replacing,
+)
+from gpuresolve.commands.bundle.python import python_plan
+from gpuresolve.commands.bundle.sources import prepare_sources
+from gpuresolve.commands.bundle.split import fewest_environments
 from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
+from gpuresolve.commands.targets import by_platform, for_each_gpu, require_target
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
@@ -35,11 +44,9 @@ from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.rules.products import identify
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
-from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
 
 
@@ -70,79 +77,74 @@ def prefetch(
     earlier = Manifest.for_writing(folder / BUNDLE)
     add = add and bool(earlier.environments)
     with_gpuresolve |= add and LAUNCHER in earlier.files
-    with_python |= add and any(offer.python for offer in earlier.environments)
+    with_python |= add and any(entry.python for entry in earlier.environments)
     plans, targets, session = _plans(inputs, folder, earlier, command, session, add=add)
     # In a team's lock, a machine with no GPU beside others was named on purpose.
     for plan in plans if len(plans) == 1 else ():
         require_target(plan, session.settings)
     environments = dict(zip(_lock_names(plans), plans, strict=True))
-    changes = _changes(folder, earlier, plans, session, with_gpuresolve=with_gpuresolve, with_python=with_python)
-    if session.settings.dry_run:
-        _warn_of_losses(changes, folder, session.settings, session.reporter, add=add)
-        return Bundle(environments, None, changes, with_gpuresolve)
+    carried = _carried(with_gpuresolve, with_python and not all(map(has_conda_part, plans)))
+    changes, size = _changes(folder, earlier, plans, carried, session), None
+    if not session.settings.dry_run:
+        names = (earlier.names if add else {}) | _names(targets, session.settings)
+        size = _write(environments, names, folder, session, with_gpuresolve=with_gpuresolve, with_python=with_python)
+    if changes and (warning := changes.warning(folder, dry_run=session.settings.dry_run)):
+        session.reporter.warn(warning + ("" if add else "; prefetch --add keeps what a bundle holds"))
+    return Bundle(environments, size, changes, with_gpuresolve)
 
-    pythons = earlier_versions(sorted(folder.glob("python/pylock*.toml")), session.settings, session.reporter)
-    layout, texts, offers = BundleLayout(folder), {}, []
+
+def _write(
+    environments: dict[str, Plan],
+    names: dict[str, str],
+    folder: Path,
+    session: Session,
+    *,
+    with_gpuresolve: bool,
+    with_python: bool,
+) -> int:
+    """Write the bundle and return its size. Each plan is replaced by one with its hashes and its built wheels."""
+    pythons = earlier_versions(sorted(folder.glob("python/pylock*.toml")), session)
+    layout, texts, entries = BundleLayout(folder), {}, []
     for name, plan in environments.items():
         plan, build_tools = prepare_sources(plan, session)
         environments[name] = plan = with_hashes(plan, session)
         placed = layout.place(plan, _subfolder)
         texts[name] = lock_text(placed, folder, session.settings)
-        offer = Offer(name, tuple(map(str, plan.targets)))
+        entry = BundledEnvironment(name, tuple(map(str, plan.targets)))
         if any(package.needs_building for package in plan.packages):
             placed_tools = layout.place(replace(plan, packages=build_tools), lambda _: "build-tools")
-            offer = replace(offer, build_tools=_hashes(placed_tools, folder))
+            entry = replace(entry, build_tools=_hashes(placed_tools, folder))
         if not has_conda_part(plan):
-            texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, offer, folder)
+            texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, entry, folder)
         if with_python and not has_conda_part(plan):
-            offer = replace(offer, python=f"python/{name}")
+            entry = replace(entry, python=f"python/{name}")
             python = layout.place(python_plan(narrowest(plan.targets), session, pythons), _subfolder)
             texts[f"python/{name}"] = lock_text(python, folder / "python", session.settings)
-        offers.append(offer)
-    tools = _tools(plans, session, pythons, with_python) if with_gpuresolve else []
+        entries.append(entry)
+    tools = _tools(list(environments.values()), session, pythons, with_python) if with_gpuresolve else []
     files = sorted({*layout.files, *texts, *(name for tool in tools for name in (tool.name, LAUNCHER))})
-
-    names = (earlier.names if add else {}) | _names(targets, session.settings)
-    format = FORMAT if all(offer.build_tools is None for offer in offers) else FORMAT_WITH_SOURCES
-    with replacing(folder / BUNDLE, Manifest(format, tuple(offers), names, tuple(files)), session.reporter):
+    format = FORMAT if all(entry.build_tools is None for entry in entries) else FORMAT_WITH_SOURCES
+    with replacing(folder / BUNDLE, Manifest(format, tuple(entries), names, tuple(files)), session.reporter):
         layout.fill(session)
         if tools:
             write_tools(tools, folder, session)
         for name, text in texts.items():
             write_atomically(folder / name, text)
-    _warn_of_losses(changes, folder, session.settings, session.reporter, add=add)
-    return Bundle(environments, sum((folder / name).stat().st_size for name in files), changes, with_gpuresolve)
+    return sum((folder / name).stat().st_size for name in files)
 
 
 def _changes(
-    folder: Path,
-    earlier: Manifest,
-    plans: Sequence[Plan],
-    session: Session,
-    *,
-    with_gpuresolve: bool,
-    with_python: bool,
+    folder: Path, earlier: Manifest, plans: Sequence[Plan], carried: Contents, session: Session
 ) -> Changes | None:
     if not earlier.environments:
         return None
-    had_python = any(offer.python for offer in earlier.environments)
-    old = _carried(LAUNCHER in earlier.files, had_python)
-    old |= earlier_contents((folder / offer.lock for offer in earlier.environments), session)
-    new = _carried(with_gpuresolve, with_python and not all(map(has_conda_part, plans)))
-    for plan in plans:
-        new |= Contents.of_plan(plan)
-    return compare(old, new)
+    old = earlier_contents((folder / entry.lock for entry in earlier.environments), session)
+    old |= _carried(LAUNCHER in earlier.files, any(entry.python for entry in earlier.environments))
+    return compare(old, reduce(or_, map(Contents.of_plan, plans), carried))
 
 
 def _carried(launcher: bool, python: bool) -> Contents:
     return Contents(carried=frozenset([*["the launcher"] * launcher, *["the carried Python"] * python]))
-
-
-def _warn_of_losses(
-    changes: Changes | None, folder: Path, settings: Settings, reporter: Reporter, *, add: bool
-) -> None:
-    if changes and (warning := changes.warning(folder, dry_run=settings.dry_run)):
-        reporter.warn(warning + ("" if add else "; prefetch --add keeps what a bundle holds"))
 
 
 def _plans(
@@ -156,7 +158,7 @@ def _plans(
     addition = Addition(folder, earlier, inputs, session) if add else None
     if addition:
         inputs, session = addition.inputs, addition.session
-    nodes = _kinds_of_node(session)
+    nodes = tuple(dict.fromkeys(target for node in for_each_gpu(session) for target in choose_targets(node.detector)))
     named = nodes or (() if addition and not names_a_target(session.settings) else choose_targets(session.detector))
     by_tag = {str(target): target for target in (*addition.targets, *named)} if addition else {}
     request, session = planning.make_request(
@@ -164,28 +166,14 @@ def _plans(
     )
 
     def solve(group: tuple[Target, ...]) -> Plan:
-        offers = [offer for offer in earlier.environments if any(str(target) in offer.targets for target in group)]
-        part = replace(
-            request,
-            targets=group,
-            preferred=earlier_versions((folder / offer.lock for offer in offers), session.settings, session.reporter),
-        )
+        entries = [entry for entry in earlier.environments if any(str(target) in entry.targets for target in group)]
+        preferred = earlier_versions((folder / entry.lock for entry in entries), session)
+        part = replace(request, targets=group, preferred=preferred)
         # A group that is refused is split, so only a single target's refusal is ever shown.
         return (addition.solve if addition else planning.solve)(part, session, ways_out=len(group) == 1)
 
-    # A name stands for no one of the nodes that --gpu made of it.
+    # A target's name is not remembered once --gpu has split it into several.
     return fewest_environments(request.targets, solve), () if nodes else named, session
-
-
-def _kinds_of_node(session: Session) -> tuple[Target, ...]:
-    """Several `--gpu` flags name a cluster's kinds of node, each with the driver and processor that its GPU implies."""
-    settings = session.settings
-    names = [name for value in settings.gpu for name in value.split(",")]
-    nodes: list[Target] = []
-    for name in names if names[1:] else ():
-        driver = settings.driver if identify(name, session.rules).arch.startswith("sm_") else None
-        nodes += choose_targets(session.amended(gpu=(name,), driver=driver).detector)
-    return tuple(dict.fromkeys(nodes))
 
 
 def _lock_names(plans: Sequence[Plan]) -> list[str]:
@@ -209,10 +197,10 @@ def _hashes(plan: Plan, folder: Path) -> dict[str, str]:
     return {path.relative_to(folder.resolve()).as_posix(): sha256 for path, sha256 in paths if sha256}
 
 
-def _for_pip(plan: Plan, offer: Offer, folder: Path) -> str:
+def _for_pip(plan: Plan, entry: BundledEnvironment, folder: Path) -> str:
     """pip looks for a relative `--find-links` beside the requirements file."""
     wheels = {f"{package.name}=={package.version}": package.file for package in plan.packages if package.file}
-    folders = sorted({PurePosixPath(name).parent for name in (*_hashes(plan, folder), *(offer.build_tools or ()))})
+    folders = sorted({PurePosixPath(name).parent for name in (*_hashes(plan, folder), *(entry.build_tools or ()))})
     pins = sorted(f"{pin} --hash=sha256:{file.sha256}" for pin, file in wheels.items())
     return "\n".join(["--no-index", *(f"--find-links {name}" for name in folders), *pins, ""])
 

@@ -24,6 +24,7 @@ from gpuresolve.model.request import Installed, Request
 from gpuresolve.resolver.pypi.entry import resolve
 from gpuresolve.rules.source_builds import COMPILERS, recipe_for
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal
+from gpuresolve.util.wording import listed
 
 #: Compiling here only to learn that the result is not portable can take an hour, so these settle it.
 _SURELY_COMPILED = frozenset({".pyx", ".cu", ".hip", ".rs"})
@@ -112,9 +113,7 @@ class _BundledSource:
                     toolkit = toolkit or self._wheels(Request(wanted, self._plan.targets, runtime=release))
             tools += toolkit
             needs += [] if toolkit else [f"a toolkit of {runtime.line.title} with nvcc"]
-        self._session.reporter.warn(
-            f"{self._title} will be built on the node, which needs {', '.join(needs[:-1])} and {needs[-1]}"
-        )
+        self._session.reporter.warn(f"{self._title} will be built on the node, which needs {listed(needs)}")
         return tools
 
     def _dynamic_requirements(self) -> list[Requirement]:

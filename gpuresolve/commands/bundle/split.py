@@ -1,7 +1,8 @@
 """Splits targets into the fewest groups that one environment each can serve."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
+from gpuresolve.commands.targets import by_platform
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.target import Target
 from gpuresolve.util.errors import Refusal
@@ -12,14 +13,6 @@ Group = tuple[Target, ...]
 def fewest_environments(targets: Sequence[Target], solve: Callable[[Group], Plan]) -> list[Plan]:
     """A plan for each group. If a target cannot be served even alone, its refusal is raised."""
     return [plan for alike in by_platform(targets) for plan in _Search(alike, solve).run()]
-
-
-def by_platform(targets: Iterable[Target]) -> list[list[Target]]:
-    """Groups that share a system, a CPU, a kind of libc and a Python."""
-    kinds: dict[object, list[Target]] = {}
-    for target in dict.fromkeys(targets):
-        kinds.setdefault((target.platform, bool(target.musl), target.python_minor), []).append(target)
-    return list(kinds.values())
 
 
 class _Search:

@@ -14,8 +14,8 @@ from packaging.version import Version
 
 from gpuresolve.binary.elf import MAGIC, read_elf
 from gpuresolve.commands.bundle.python import python_plan
-from gpuresolve.commands.bundle.split import by_platform
 from gpuresolve.commands.bundle.tool import Tool, extract_conda_package
+from gpuresolve.commands.targets import by_platform
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.settings import NO_RUNTIME

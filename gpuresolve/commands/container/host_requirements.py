@@ -35,7 +35,7 @@ def host_needs(plan: Plan, rules: Rules) -> tuple[dict[str, str], dict[str, str]
 
 def oldest_ceiling(plan: Plan, runtime: Runtime, rules: Rules) -> Runtime:
     """The oldest CUDA that a driver may stop at and still run the plan on one of its targets' GPUs."""
-    gpus = [replace(target, sm=sm, driver=None) for target in plan.targets for sm in [(arch,) for arch in target.sm]]
+    gpus = [replace(target, sm=(sm,)) for target in plan.targets for sm in target.sm]
     for release in cuda_releases(rules):
         if release.line == runtime.line:
             candidates = (replace(target, cuda=release, driver=None) for target in gpus or plan.targets)

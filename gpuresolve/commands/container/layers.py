@@ -7,12 +7,14 @@ from gpuresolve.lock.validate import library_in
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.graphs import reachable
 
 OWN_LAYER_BYTES = 50_000_000
 MAX_OWN_LAYERS = 24
 
 # What is built on something else comes after it. Large packages with no GPU code go last.
-_ROLES = ("library", "compiler", "binding", "framework", "extension", None)
+_LIBRARY_ROLES = ("library", "compiler")
+_ROLES = (*_LIBRARY_ROLES, "binding", "framework", "extension", None)
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,16 @@ def early_layers(plan: Plan, rules: Rules) -> list[Layer]:
     """The layers before the last one, which completes the environment."""
     roles = {package.name: _role(package, rules) for package in plan.packages}
     movable = [package for package in plan.packages if _stands_alone(package)]
-    large = sorted((p for p in movable if _size(p) >= OWN_LAYER_BYTES), key=_size, reverse=True)[:MAX_OWN_LAYERS]
-    small = [p for p in movable if p not in large and roles[p.name] in ("library", "compiler")]
+    large = [package for package in movable if _size(package) >= OWN_LAYER_BYTES]
+    large = sorted(large, key=_size, reverse=True)[:MAX_OWN_LAYERS]
+    small = [package for package in movable if package not in large and roles[package.name] in _LIBRARY_ROLES]
+    large.sort(key=lambda package: (_ROLES.index(roles[package.name]), package.name))
     layers: list[Layer] = []
     for source in ("conda", "index"):
-        ordered = sorted((p for p in large if p.source == source), key=lambda p: (_ROLES.index(roles[p.name]), p.name))
+        ordered = [package for package in large if package.source == source]
         part = [Layer(re.sub(r"[^a-z0-9]+", "-", package.name.lower()), (package,)) for package in ordered]
         if rest := tuple(package for package in small if package.source == source):
-            libraries = sum(roles[package.name] in ("library", "compiler") for package in ordered)
+            libraries = sum(roles[package.name] in _LIBRARY_ROLES for package in ordered)
             part.insert(libraries, Layer("gpu-libraries", rest))
         if part and source == "index" and (python := _conda_python(plan)):
             part.insert(0, Layer("python", python))
@@ -42,7 +46,7 @@ def early_layers(plan: Plan, rules: Rules) -> list[Layer]:
 
 def plan_up_to(layers: list[Layer], plan: Plan) -> Plan:
     """The lock of the last of `layers`. It names nothing that a later layer holds, or it would change with that."""
-    packages = {(p.source, p.name): replace(p, dependencies=()) for layer in layers for p in layer.adds}
+    packages = {(new.source, new.name): replace(new, dependencies=()) for layer in layers for new in layer.adds}
     return replace(plan, packages=tuple(packages.values()), requirements=(), partial=True, variables={})
 
 
@@ -65,10 +69,5 @@ def _stands_alone(package: Package) -> bool:
 def _conda_python(plan: Plan) -> tuple[Package, ...]:
     """Python and all that it depends on, which wheels are installed into."""
     conda = {package.name: package for package in plan.packages if package.source == "conda"}
-    reached: dict[str, Package] = {}
-    waiting = ["python"]
-    while waiting:
-        if (name := waiting.pop()) in conda and name not in reached:
-            reached[name] = conda[name]
-            waiting += conda[name].dependencies
-    return tuple(reached.values())
+    names = reachable(["python"], lambda name: conda[name].dependencies if name in conda else ())
+    return tuple(conda[name] for name in names if name in conda)

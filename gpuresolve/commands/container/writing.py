@@ -11,16 +11,15 @@ from packaging.version import Version
 from gpuresolve.build.wheels import build_wheels
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.layout import BundleLayout
-from gpuresolve.commands.bundle.manifest import FORMAT, Manifest, replacing
-from gpuresolve.commands.bundle.python import python_plan
-from gpuresolve.commands.bundle.targets import (
+from gpuresolve.commands.bundle.locks import (
     earlier_contents,
     earlier_versions,
     lock_among,
     locked_targets,
     plan_of_lock,
-    require_target,
 )
+from gpuresolve.commands.bundle.manifest import FORMAT, Manifest, replacing
+from gpuresolve.commands.bundle.python import python_plan
 from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
 from gpuresolve.commands.container.digests import pinned
 from gpuresolve.commands.container.edits import EarlierRecipe, finished
@@ -29,6 +28,7 @@ from gpuresolve.commands.container.images import Image, choose_image
 from gpuresolve.commands.container.layers import Layer, early_layers, plan_up_to
 from gpuresolve.commands.container.options import ImageOptions
 from gpuresolve.commands.container.recipes import Recipe, Step
+from gpuresolve.commands.targets import require_target
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
@@ -38,9 +38,7 @@ from gpuresolve.lock.write import lock_text, with_hashes
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
-from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically
@@ -93,13 +91,13 @@ def write_context(
     flags += [*["--no-cache-mounts"] * (cache_mounts is False), *["--pin-base"] * bool(pin_base)]
     flags += ["--registry", without_credentials(registry)] if registry else []
     command = shlex.join(["container", *flags, *["--format", format] * (format == "apptainer"), "-o", str(folder)])
-    plan, image, session = _plan(inputs, folder, command, session.amended(local="never"), with_python)
+    preferred = earlier_versions([folder / LOCK], session)
+    plan, image, session = _plan(inputs, preferred, command, session.amended(local="never"), with_python)
     require_target(plan, session.settings)
     target = narrowest(plan.targets)
     if not has_conda_part(plan) and (with_python or not image.has_python_of(target)):
         session.reporter.note(f"taking Python {target.python_minor} from conda, not from {image.name}")
-        python = python_plan(target, session, earlier_versions([folder / LOCK], session.settings, session.reporter))
-        plan = replace(plan, packages=(*python.packages, *plan.packages))
+        plan = replace(plan, packages=(*python_plan(target, session, preferred).packages, *plan.packages))
     earlier = earlier_contents([folder / LOCK], session)
     changes = compare(earlier, Contents.of_plan(plan)) if earlier.pins else None
     if options.pin_base:
@@ -128,7 +126,7 @@ def _save_edits(earlier: EarlierRecipe, name: str, reporter: Reporter) -> None:
 
 
 def _plan(
-    inputs: Inputs, folder: Path, command: str, session: Session, with_python: bool
+    inputs: Inputs, preferred: dict[str, Version], command: str, session: Session, with_python: bool
 ) -> tuple[Plan, Image, Session]:
     if lock := lock_among(inputs):
         targets, session = locked_targets(lock, session)
@@ -141,32 +139,17 @@ def _plan(
         header = environments[0].header
         if header and header.local:
             raise Refusal(f"{lock} relies on local libraries, which an image does not have; resolve with --local never")
-        image, targets = _in_image(
-            targets,
-            session.settings,
-            session.rules,
-            session.reporter,
-            from_conda=with_python or bool(header and header.conda),
-        )
+        image, targets = _in_image(targets, session, from_conda=with_python or bool(header and header.conda))
         return plan_of_lock(lock, inputs, targets, session), image, session
     request, session = planning.make_request(inputs, session, command=command, for_lock=True)
-    image, targets = _in_image(
-        request.targets,
-        session.settings,
-        session.rules,
-        session.reporter,
-        from_conda=with_python or session.settings.backend == "conda",
-    )
-    request = replace(
-        request, targets=targets, preferred=earlier_versions([folder / LOCK], session.settings, session.reporter)
-    )
-    return planning.solve(request, session), image, session
+    image, targets = _in_image(request.targets, session, from_conda=with_python or session.settings.backend == "conda")
+    return planning.solve(replace(request, targets=targets, preferred=preferred), session), image, session
 
 
-def _in_image(
-    targets: tuple[Target, ...], settings: Settings, rules: Rules, reporter: Reporter, *, from_conda: bool
-) -> tuple[Image, tuple[Target, ...]]:
-    image = choose_image(targets[0], settings, rules, reporter, needs_python=not from_conda)
+def _in_image(targets: tuple[Target, ...], session: Session, *, from_conda: bool) -> tuple[Image, tuple[Target, ...]]:
+    """Choose the base image, and return it with the targets as a program inside it sees them."""
+    settings = session.settings
+    image = choose_image(targets[0], settings, session.rules, session.reporter, needs_python=not from_conda)
     # The nodes' own Pythons may differ, and none of them matters.
     hosts = (with_python_of(targets[0], target.without_gpus() if settings.cpu else target) for target in targets)
     keep_python = from_conda or bool(settings.python) or image.python is None
@@ -193,19 +176,16 @@ def _write(plan: Plan, image: Image, options: ImageOptions, folder: Path, format
     layout = BundleLayout(folder)
     plan = layout.place(plan, lambda package: _subfolder(package, layers))
     placed = {(package.source, package.name): package for package in plan.packages}
-    layers = [replace(layer, adds=tuple(placed[p.source, p.name] for p in layer.adds)) for layer in layers]
+    layers = [replace(layer, adds=tuple(placed[new.source, new.name] for new in layer.adds)) for layer in layers]
     locks = {f"layers/pylock.{layer.name}.toml": plan_up_to(layers[:n], plan) for n, layer in enumerate(layers, 1)}
     locks[LOCK] = plan
     texts = {name: lock_text(part, (folder / name).parent, session.settings) for name, part in locks.items()}
     steps = [Step(name, _local_folders(part, folder)) for name, part in locks.items()]
     recipe = Recipe(image.name, plan, steps, *host_needs(plan, session.rules), options)
     generated = recipe.containerfile() if format == "containerfile" else recipe.apptainer()
-    tool = _tool(plan, image, earlier_versions([folder / LOCK], session.settings, session.reporter), session)
-    with replacing(
-        folder / MANIFEST,
-        Manifest(FORMAT, files=tuple(sorted({*texts, RECIPES[format], *layout.files, tool.name, LAUNCHER}))),
-        session.reporter,
-    ):
+    tool = _tool(plan, image, earlier_versions([folder / LOCK], session), session)
+    files = sorted({*texts, RECIPES[format], *layout.files, tool.name, LAUNCHER})
+    with replacing(folder / MANIFEST, Manifest(FORMAT, files=tuple(files)), session.reporter):
         layout.fill(session)
         write_tools([tool], folder, session)
         # The downloads may have been long, so the recipe is read as it is now.
@@ -233,7 +213,6 @@ def _local_folders(plan: Plan, folder: Path) -> tuple[str, ...]:
 def _tool(plan: Plan, image: Image, preferred: dict[str, Version], session: Session) -> Tool:
     target = narrowest(plan.targets)
     if image.python and image.python >= OLDEST_PYTHON:
-        return Tool.plan(
-            replace(target, python=image.python, free_threaded=False), session, preferred, with_python=False
-        )
+        target = replace(target, python=image.python, free_threaded=False)
+        return Tool.plan(target, session, preferred, with_python=False)
     return Tool.plan(target, session, preferred, with_python=True)

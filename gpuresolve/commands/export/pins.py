@@ -11,13 +11,13 @@ from packaging.version import InvalidVersion, Version
 from gpuresolve.commands import planning
 from gpuresolve.commands.export.origins import direct_url, installable, local_warnings, one_word, own_indexes
 from gpuresolve.commands.session import Session
+from gpuresolve.lock.write import is_variant_wheel
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs, Request
-from gpuresolve.resolver.pypi.files import wheel_name
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text, write_atomically
 from gpuresolve.util.redaction import redact
-from gpuresolve.util.urls import local_path
+from gpuresolve.util.urls import as_url, local_path
 
 
 def resolve_to_pins(request: Request, session: Session, path: Path) -> Plan:
@@ -38,7 +38,9 @@ def _write_pins(plan: Plan, path: Path, session: Session) -> None:
     labelled = [package.name for package in packages if package.name in indexes and "+" in package.version]
     lines += [f"--find-links {one_word(indexes[name])}/{name}/{_page(indexes[name], name)}" for name in labelled]
     for package in packages:
-        by_url = package.direct or _is_variant(package) or (package.name in indexes and package.name not in labelled)
+        by_url = (
+            package.direct or is_variant_wheel(package) or (package.name in indexes and package.name not in labelled)
+        )
         lines.append(f"{package.name} @ {direct_url(package)}" if by_url else f"{package.name}=={package.version}")
     write_atomically(path, "\n".join(lines) + "\n")
 
@@ -85,7 +87,7 @@ def _index_options(packages: list[Package], own: dict[str, str], session: Sessio
             yield f"--extra-index-url {one_word(index)}"
     files = [package.file.url for package in packages if package.file]
     for place in settings.find_links:
-        url = place if "://" in place else Path(place).expanduser().absolute().as_uri()
+        url = place if "://" in place else as_url(place)
         if url.startswith("http") or url.endswith((".html", ".htm")) or any(file.startswith(url) for file in files):
             yield f"--find-links {one_word(redact(url))}"
 
@@ -94,8 +96,3 @@ def _page(index: str, name: str) -> str:
     """On disk, an installer that is given a folder lists its files and does not read its page."""
     folder = local_path(index)
     return "index.html" if folder and (folder / name / "index.html").is_file() else ""
-
-
-def _is_variant(package: Package) -> bool:
-    filename = package.file.filename if package.file else ""
-    return filename.endswith(".whl") and bool(wheel_name(filename).label)

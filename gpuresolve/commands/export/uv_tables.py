@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from gpuresolve.commands import planning
 from gpuresolve.commands.export.origins import installable, local_warnings, own_indexes
 from gpuresolve.commands.session import Session
+from gpuresolve.lock.write import platform_marker
 from gpuresolve.model.plan import Package, Plan
-from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Inputs
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.vendor_indexes import VENDORS
@@ -30,8 +30,7 @@ def resolve_for_uv(inputs: Inputs, session: Session) -> tuple[Plan, str]:
 
 def _uv_tables(plan: Plan, session: Session) -> str:
     """Each entry has a marker for the targets' platform, so that uv goes on choosing for the others."""
-    values, indexes = marker_environment(plan.targets[0]), own_indexes(plan, session)
-    marker = " and ".join(f"{name} == '{values[name]}'" for name in ("sys_platform", "platform_machine"))
+    marker, indexes = platform_marker(plan.targets[0]), own_indexes(plan, session)
     packages = [package for package in installable(plan) if not package.direct]
     pinned = [
         package

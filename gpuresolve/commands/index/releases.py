@@ -7,6 +7,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.model.platform import glibc_of_tag
 from gpuresolve.rules.index import ANY_PLATFORM, DIGEST_LENGTH
 from gpuresolve.rules.tags import cpu_name
 from gpuresolve.util.dataclass import dataclass
@@ -14,7 +15,6 @@ from gpuresolve.util.hashes import sha256_of
 from gpuresolve.util.urls import local_path
 
 _TAG = re.compile(r"(?:(?:many)?(linux)(?:\d+|_\d+_\d+)?|(win)|(macos)x_\d+_\d+)_(\w+)")
-_LEGACY_GLIBC = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Release:
     @property
     def tagged_glibc(self) -> Version | None:
         tags = [tag for file in self.files for tag in file.filename.removesuffix(".whl").split("-")[-1].split(".")]
-        return min(filter(None, map(_glibc_of, tags)), default=None)
+        return min(filter(None, map(glibc_of_tag, tags)), default=None)
 
 
 def releases_by_platform(files: Iterable[RemoteFile]) -> dict[str, list[Release]]:
@@ -77,9 +77,3 @@ def _keys(filename: str) -> Iterator[tuple[Version, str]]:
             system = "windows" if match[2] else match[1] or match[3]
             for machine in ("x86_64", "arm64") if match[4] == "universal2" else (match[4],):
                 yield version, f"{system}-{cpu_name(machine, system)}"
-
-
-def _glibc_of(tag: str) -> Version | None:
-    match = re.match(r"manylinux_(\d+)_(\d+)_", tag)
-    number = f"{match[1]}.{match[2]}" if match else _LEGACY_GLIBC.get(tag.partition("_")[0])
-    return Version(number) if number else None

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from gpuresolve.requirements.environment_file import is_environment_file
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text, read_toml
-from gpuresolve.util.schema import decode
+from gpuresolve.util.schema import decode, table_at
 
 LOCK = Path("pylock.toml")
 PYPROJECT = Path("pyproject.toml")
@@ -75,6 +76,7 @@ def pinned_python() -> str | None:
 class _Pyproject:
     def __init__(self, path: Path) -> None:
         self._path, self._document = path, read_toml(path)
+        self._table = partial(table_at, self._document, path)
         self._project, self._groups = self._table("project"), self._table("dependency-groups")
 
     @property
@@ -98,11 +100,8 @@ class _Pyproject:
         if inputs.extras or inputs.groups:
             return Project(inputs, requires_python=self.requires_python)
         conflicting = self._conflicting()
-        extras = tuple(
-            name
-            for name in self._names(self._table("project", "optional-dependencies"))
-            if name not in conflicting.extras
-        )
+        declared = self._names(self._table("project", "optional-dependencies"))
+        extras = tuple(name for name in declared if name not in conflicting.extras)
         uv = self._table("tool", "uv")
         declared = self._names([*self._groups, *["dev"] * ("dev-dependencies" in uv)])
         groups = tuple(name for name in declared if name not in conflicting.groups)
@@ -112,14 +111,8 @@ class _Pyproject:
         if defaults != "all":
             defaults = self._names(decode(tuple[str, ...], defaults, self._path, "tool.uv.default-groups"))
         default_groups = tuple(name for name in groups if defaults == "all" or name in defaults)
-        return Project(
-            inputs,
-            Selection(extras, groups),
-            default_groups,
-            conflicting,
-            self.requires_python,
-            "build-system" in self._document,
-        )
+        is_package = "build-system" in self._document
+        return Project(inputs, Selection(extras, groups), default_groups, conflicting, self.requires_python, is_package)
 
     def _conflicting(self) -> Selection:
         sets = self._table("tool", "uv").get("conflicts", [])
@@ -134,9 +127,3 @@ class _Pyproject:
             return tuple(sorted({canonicalize_name(name, validate=True) for name in names}))
         except InvalidName as error:
             raise BadInput(f"{self._path}: an extra's or a group's {error}") from error
-
-    def _table(self, *keys: str) -> dict[str, Any]:
-        table = self._document
-        for depth, key in enumerate(keys, 1):
-            table = decode(dict[str, Any], table.get(key, {}), self._path, ".".join(keys[:depth]))
-        return table

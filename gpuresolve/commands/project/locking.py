@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ import tomli_w
 from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK, find_project
 from gpuresolve.commands.project.summary import summarize
+from gpuresolve.commands.targets import for_targets
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import locate
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.tables import PROJECT_FORMAT, PROJECT_TOOL, ProjectTable
-from gpuresolve.lock.team import LockedEnvironment, environment_marker, team_document
+from gpuresolve.lock.team import environment_marker, team_document
 from gpuresolve.lock.write import publishable, report_limits, with_hashes
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
@@ -86,7 +88,7 @@ def earlier_lock(session: Session) -> Lock | None:
 
 
 class Locker:
-    """What would be locked now. `python` is the interpreter of the project's environment, if that exists."""
+    """Compares the project with its lock, and locks it. `python` is its environment's interpreter, if there is one."""
 
     def __init__(
         self,
@@ -104,8 +106,7 @@ class Locker:
         self.session, flags = memory.recall_settings(session, remembered)
         self._machines = memory.recall_targets(self._project, self.session, remembered, add_targets, python)
         tags = tuple(self._machines)
-        quiet = self.session.amended(target=tags, gpu=(), driver=None, glibc=None, python=None, local="never")
-        quiet.reporter = Reporter()
+        quiet = for_targets(self.session, tags).amended(local="never").reporting_to(Reporter())
         self._table = ProjectTable(
             format=PROJECT_FORMAT,
             targets=tags,
@@ -135,7 +136,7 @@ class Locker:
 
         session, project, earlier = self.session, self._project, self._earlier
         solved = ProjectSolver(project, self._machines, earlier, session).environments()
-        environments = [LockedEnvironment(with_hashes(alone.plan, session), alone.optional) for alone in solved]
+        environments = [replace(environment, plan=with_hashes(environment.plan, session)) for environment in solved]
         plans = tuple(environment.plan for environment in environments)
         document = team_document(environments, project.optional, project.default_groups, Path(), session.settings)
         document["tool"][PROJECT_TOOL] = publishable(encode(self._table))
@@ -149,10 +150,10 @@ class Locker:
         if changed := is_new and not session.settings.dry_run:
             write_atomically(LOCK, text)
             report_limits([package for plan in plans for package in plan.packages], LOCK, session)
-        self._remark_on(plans)
+        self._report(plans)
         return ProjectLock(LOCK, plans, changes, changed), lock
 
-    def _remark_on(self, plans: Sequence[Plan]) -> None:
+    def _report(self, plans: Sequence[Plan]) -> None:
         from gpuresolve.commands.project.alignment import differences
         from gpuresolve.resolver.upgrades import Upgrades
 
@@ -160,13 +161,8 @@ class Locker:
         if self._project.is_package and self._earlier is None and not self._project.inputs.editables:
             reporter.note("the project itself is not locked, only its dependencies; gpuresolve lock -e . adds it")
         if conflicting:
-            flags = [
-                *(f"--extra {name}" for name in conflicting.extras),
-                *(f"--group {name}" for name in conflicting.groups),
-            ]
-            reporter.warn(
-                f"extras and groups that conflict are not locked; to lock one, choose from {', '.join(flags)}"
-            )
+            flags = ", ".join(f"--{name}" for name in conflicting.each())
+            reporter.warn(f"extras and groups that conflict are not locked; to lock one, choose from {flags}")
         for text in self.session.settings.upgrade_package:
             upgrades = Upgrades(self.session.amended(upgrade_package=(text,)).settings, rules)
             if not any(package.name in upgrades for plan in plans for package in plan.packages):

@@ -1,4 +1,4 @@
-"""Joins what a lock remembers of its inputs, flags and targets with what this command was given."""
+"""Merges the inputs, flags and targets that a lock remembers with those of this command."""
 
 import hashlib
 import json
@@ -13,7 +13,8 @@ from packaging.specifiers import SpecifierSet
 
 from gpuresolve.commands.project.layout import Project, pinned_python
 from gpuresolve.commands.session import Session
-from gpuresolve.host.targets import choose_targets, names_a_target
+from gpuresolve.commands.targets import for_each_gpu, for_targets
+from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python
 from gpuresolve.lock.tables import PROJECT_TOOL
@@ -21,7 +22,6 @@ from gpuresolve.model.pythons import allows_python, with_nearest_pythons
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import NO_RUNTIME, Settings, project_settings
 from gpuresolve.model.target import LocalLibrary, Target
-from gpuresolve.rules.products import identify
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
 from gpuresolve.util.redaction import redact_all
@@ -29,11 +29,12 @@ from gpuresolve.util.schema import decode, encode
 
 TARGET_SETTINGS = ("target", "gpu", "driver", "glibc", "python")
 RUNTIME_SETTINGS = tuple(NO_RUNTIME)
-#: The other settings that decide what is locked.
-RESOLVING = (
+INDEX_SETTINGS = ("index_url", "extra_index_url", "find_links", "only_binary", "no_binary", "no_index")
+#: The settings besides the targets that decide what is locked.
+RESOLVER_SETTINGS = (
     *RUNTIME_SETTINGS,
     *("backend", "channel", "local", "allow", "pre", "retarget", "relax", "strict", "exclude_newer", "index_strategy"),
-    *("index_url", "extra_index_url", "find_links", "only_binary", "no_binary", "no_index", "no_vendor_indexes"),
+    *(*INDEX_SETTINGS, "no_vendor_indexes"),
 )
 _TARGET_LINE = "machine setting "
 
@@ -55,9 +56,9 @@ def inputs_to_remember(inputs: Inputs) -> dict[str, tuple[str, ...]]:
 
 def recall_settings(session: Session, earlier: Lock | None) -> tuple[Session, dict[str, Any]]:
     """The session under the remembered flags, which yield to this command's, and all the flags to remember now."""
-    given, remembered = flags_given(session, RESOLVING), {}
+    given, remembered = flags_given(session, RESOLVER_SETTINGS), {}
     if earlier and earlier.project:
-        table = {name: value for name, value in earlier.project.settings.items() if name in RESOLVING}
+        table = {name: value for name, value in earlier.project.settings.items() if name in RESOLVER_SETTINGS}
         settings = decode(Settings, table, earlier.path, f"tool.{PROJECT_TOOL}.settings")
         replaced = {*given, *(RUNTIME_SETTINGS if given.keys() & RUNTIME_SETTINGS else ())}
         remembered = {name: getattr(settings, name) for name in table if name not in replaced}
@@ -91,8 +92,8 @@ def recall_targets(
     Settings may leave part of a target to the host. So that all hosts agree, they count only when they have changed.
     """
     remembered, summary = targets_in(earlier), earlier.project.summary if earlier and earlier.project else ()
-    is_settled = {line for line in summary if line.startswith(_TARGET_LINE)} == set(target_settings_summary())
-    given = {name: value for name, value in project_settings().items() if not is_settled}
+    is_unchanged = {line for line in summary if line.startswith(_TARGET_LINE)} == set(target_settings_summary())
+    given = {name: value for name, value in project_settings().items() if not is_unchanged}
     given |= flags_given(session, TARGET_SETTINGS)
     if remembered and not given.keys() & {"target", "gpu"}:
         amendments = {
@@ -105,8 +106,7 @@ def recall_targets(
     else:
         tags = _tags(project, session, python)
     for text in added:
-        alone = session.amended(target=(text,), gpu=(), driver=None, glibc=None, python=None)
-        tags |= _tags(project, alone, None, default_python=_python_field(next(iter(tags))))
+        tags |= _tags(project, for_targets(session, [text]), None, default_python=_python_field(next(iter(tags))))
     return tags
 
 
@@ -116,10 +116,10 @@ def target_settings_summary() -> Iterator[str]:
     for name in TARGET_SETTINGS:
         value = configured.get(name, ())
         for text in [value] if isinstance(value, str) else value:
-            meant = configured.get("targets", {}).get(text, text) if name == "target" else text
-            is_file = name == "target" and os.path.isfile(meant)
-            contents = f" {digest(read_text(Path(meant)).split())}" if is_file else ""
-            yield f"{_TARGET_LINE}{name} {_relative(meant)}{contents}"
+            target_or_file = configured.get("targets", {}).get(text, text) if name == "target" else text
+            is_file = name == "target" and os.path.isfile(target_or_file)
+            contents = f" {digest(read_text(Path(target_or_file)).split())}" if is_file else ""
+            yield f"{_TARGET_LINE}{name} {_relative(target_or_file)}{contents}"
 
 
 def digest(value: object) -> str:
@@ -127,18 +127,21 @@ def digest(value: object) -> str:
 
 
 def targets_in(lock: Lock | None) -> tuple[str, ...]:
-    return () if lock is None else lock.project.targets if lock.project else lock.header.targets if lock.header else ()
+    table = lock and (lock.project or lock.header)
+    return table.targets if table else ()
 
 
 def _tags(project: Project, session: Session, python: Path | None, default_python: str | None = None) -> Machines:
     tags: Machines = {}
     is_conda = project.is_conda or session.settings.backend == "conda"
-    for alone in _each_machine(session):
-        is_named = names_python(alone.settings) or any(map(os.path.isfile, alone.settings.target))
+    # Each `--target` is a machine of its own, and so is each GPU of several that `--gpu` names.
+    machines = [session.amended(target=(text,)) for text in session.settings.target] or for_each_gpu(session)
+    for machine in machines or [session]:
+        is_named = names_python(machine.settings) or any(map(os.path.isfile, machine.settings.target))
         if not (is_named or is_conda or (python and not pinned_python())):
-            alone = alone.amended(python=default_python or pinned_python())
-        for target in choose_targets(alone.detector, python=python):
-            if is_conda and not names_python(alone.settings):
+            machine = machine.amended(python=default_python or pinned_python())
+        for target in choose_targets(machine.detector, python=python):
+            if is_conda and not names_python(machine.settings):
                 tags[re.sub(r"-python\+[^-]+", "", str(target))] = target.local
                 continue
             if project.requires_python:
@@ -146,16 +149,6 @@ def _tags(project: Project, session: Session, python: Path | None, default_pytho
             exact = f"python+{target.python}{'t' * target.free_threaded}"
             tags[str(target).replace(f"python+{target.python_minor}", exact)] = target.local
     return tags
-
-
-def _each_machine(session: Session) -> list[Session]:
-    """Each `--target` is a machine of its own, and so is each GPU of several that `--gpu` names."""
-    settings = session.settings
-    gpus = [name for value in settings.gpu for name in value.split(",")]
-    if settings.target or not names_a_target(settings) or len(gpus) < 2:
-        return [session.amended(target=(text,)) for text in settings.target] or [session]
-    is_nvidia = {name: identify(name, session.rules).arch.startswith("sm_") for name in gpus}
-    return [session.amended(gpu=(name,), driver=settings.driver if is_nvidia[name] else None) for name in gpus]
 
 
 def _with_required_python(target: Target, specifier: SpecifierSet, *, is_fixed: bool) -> Target:

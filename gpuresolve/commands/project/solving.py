@@ -1,56 +1,53 @@
 """Solves a project for each of its targets, and finds which extras and groups need which packages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
 from gpuresolve.commands import planning
-from gpuresolve.commands.bundle.split import by_platform
-from gpuresolve.commands.project.alignment import Versions, aligned, shared_versions
+from gpuresolve.commands.project.alignment import Versions, aligned, differences, shared_versions
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.project.memory import Machines
 from gpuresolve.commands.session import Session
+from gpuresolve.commands.targets import by_platform, for_targets
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock, versions_in, versions_of
 from gpuresolve.lock.team import LockedEnvironment, Selection
 from gpuresolve.lock.validate import library_in, validate
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.model.vendors import VENDOR_NAMES
-from gpuresolve.resolver.ranking import dependencies_of
 from gpuresolve.rules.libraries import provided_name
 from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.graphs import reachable
 from gpuresolve.util.reporter import Reporter
 
 
 class ProjectSolver:
     def __init__(self, project: Project, machines: Machines, earlier: Lock | None, session: Session) -> None:
         self._project, self._tags, self._rules = project, tuple(machines), session.rules
-        self._machines = machines
-        self._session = session.amended(gpu=(), driver=None, glibc=None, python=None)
+        self._machines, self._session = machines, session
         self._earlier = earlier.environments() if earlier else []
         #: For the targets of each plan that was made, the tags that they came from. conda changes a target's Python.
         self._tags_of: dict[tuple[Target, ...], tuple[str, ...]] = {}
 
     def environments(self) -> list[LockedEnvironment]:
-        plans = [self._alone(tag) for tag in self._tags]
+        plans = [self._solve_alone(tag) for tag in self._tags]
         if len(plans) > 1:
-            plans = self._merged(aligned(plans, self._under, self._rules))
+            plans = self._merged(aligned(plans, self._solve_with_bounds, self._rules))
         return [LockedEnvironment(plan, self._optional(plan)) for plan in plans]
 
-    def _alone(self, tag: str) -> Plan:
+    def _solve_alone(self, tag: str) -> Plan:
         request, session = self._request((tag,), self._project.optional)
         if (earlier := self._nearest_earlier(request.targets[0])) and not session.settings.upgrade:
             request = replace(request, preferred=versions_in(earlier))
         target = request.targets[0]
-        is_same = earlier and earlier.header and str(target) in earlier.header.targets
-        locked = (
-            tuple(entry.library for entry in earlier.header.local) if earlier and earlier.header and is_same else ()
-        )
+        header = earlier.header if earlier else None
+        locked = tuple(entry.library for entry in header.local) if header and str(target) in header.targets else ()
         if session.settings.local != "never":
             request = replace(request, targets=(replace(target, local=self._machines[tag] or locked),))
         try:
@@ -69,15 +66,14 @@ class ProjectSolver:
         """The environment of the earlier lock whose versions a target keeps. A new target takes a similar one's."""
         words = set(str(target).split("-"))
 
-        def likeness(lock: Lock) -> int:
+        def similarity(lock: Lock) -> int:
             return max(len(words & set(tag.split("-"))) for tag in lock.header.targets) if lock.header else 0
 
         exact = (lock for lock in self._earlier if lock.header and str(target) in lock.header.targets)
-        return next(exact, None) or max(self._earlier, key=likeness, default=None)
+        return next(exact, None) or max(self._earlier, key=similarity, default=None)
 
     def _request(self, tags: tuple[str, ...], selection: Selection, *, quiet: bool = False) -> tuple[Request, Session]:
-        session = self._session.amended(target=tags)
-        session.reporter = Reporter() if quiet else session.reporter
+        session = for_targets(self._session, tags).reporting_to(Reporter() if quiet else self._session.reporter)
         targets = choose_targets(session.detector)
         if len(self._tags) > 1:
             # `--cuda` is for the machines with that vendor's GPUs, and not for a colleague's laptop.
@@ -93,13 +89,7 @@ class ProjectSolver:
             session = session.amended(target=())
         return request, session
 
-    def _again(
-        self,
-        plans: Sequence[Plan],
-        selection: Selection,
-        preferred: Versions,
-        bounds: Versions,
-    ) -> Plan:
+    def _solve_again(self, plans: Sequence[Plan], selection: Selection, preferred: Versions, bounds: Versions) -> Plan:
         """Solve for the targets of these plans. It reads only what the first solves fetched, and says nothing."""
         tags = tuple(tag for plan in plans for tag in self._tags_of[plan.targets])
         request, session = self._request(tags, selection, quiet=True)
@@ -118,27 +108,27 @@ class ProjectSolver:
         self._tags_of[plan.targets] = tags
         return plan
 
-    def _under(self, plan: Plan, bounds: Versions) -> Plan:
+    def _solve_with_bounds(self, plan: Plan, bounds: Versions) -> Plan:
         """Everything else keeps its version, except that a GPU package which moves may take another runtime."""
         shared = shared_versions(plan, self._rules)
         moving = {name for name, bound in bounds.items() if shared.get(name, bound) > bound}
         moves_gpu = any(package.name in moving and library_in(package, self._rules) for package in plan.packages)
         preferred = {**(shared if moves_gpu else versions_of(plan.packages)), **bounds}
-        return self._again([plan], self._project.optional, preferred, bounds)
+        return self._solve_again([plan], self._project.optional, preferred, bounds)
 
     def _merged(self, plans: Sequence[Plan]) -> list[Plan]:
         """Join the machines of one platform where one environment serves them and nobody gets an older release."""
         merged: list[Plan] = []
         for plan in plans:
             for position, earlier in enumerate(merged):
-                if joint := self._joint(earlier, plan):
+                if joint := self._solve_together(earlier, plan):
                     merged[position] = joint
                     break
             else:
                 merged.append(plan)
         return merged
 
-    def _joint(self, first: Plan, second: Plan) -> Plan | None:
+    def _solve_together(self, first: Plan, second: Plan) -> Plan | None:
         targets = (*first.targets, *second.targets)
         if len(by_platform(targets)) > 1:
             return None
@@ -147,17 +137,16 @@ class ProjectSolver:
             return replace(first, targets=targets, warnings=tuple(dict.fromkeys((*first.warnings, *second.warnings))))
         if kinds_in(first.targets) != kinds_in(second.targets):
             return None
-        versions = shared_versions(first, self._rules)
-        if any(
-            versions.get(name, version) != version for name, version in shared_versions(second, self._rules).items()
-        ):
+        if differences([first, second], self._rules):
             return None
         # What one of them has is preferred if it runs on both, so that a lock stays as it is when it is made again.
-        for model in (first, second):
-            if not validate(model, targets, self._rules).mismatch:
+        for existing in (first, second):
+            if not validate(existing, targets, self._rules).mismatch:
                 with suppress(Refusal):
-                    joint = self._again([first, second], self._project.optional, versions_of(model.packages), {})
-                    if shared_versions(joint, self._rules) == shared_versions(model, self._rules):
+                    joint = self._solve_again(
+                        [first, second], self._project.optional, versions_of(existing.packages), {}
+                    )
+                    if shared_versions(joint, self._rules) == shared_versions(existing, self._rules):
                         return joint
         return None
 
@@ -167,7 +156,7 @@ class ProjectSolver:
             return {}
         always = self._needed(plan, Selection())
         optional: dict[str, Selection] = {}
-        for selection in self._project.optional.each():
+        for selection in self._project.optional.each().values():
             for name in self._needed(plan, selection) - always:
                 optional[name] = optional.get(name, Selection()) | selection
         return optional
@@ -175,15 +164,11 @@ class ProjectSolver:
     def _needed(self, plan: Plan, selection: Selection) -> set[str]:
         if not self._project.with_selection(selection).arguments:
             return set()
-        part = self._again([plan], selection, versions_of(plan.packages), {})
+        part = self._solve_again([plan], selection, versions_of(plan.packages), {})
         packages = {package.name: package for package in plan.packages}
         names = {package.name for package in part.packages}
         if names <= packages.keys() and versions_of(part.packages).items() <= versions_of(plan.packages).items():
             return names
         # The whole project made other choices, such as a substitute that an extra asks for. Its graph is followed.
         roots = {name for name in packages if name in names or provided_name(name, self._rules) in names}
-        return roots.union(*(dependencies_of(root, lambda name: _dependencies(packages, name)) for root in roots))
-
-
-def _dependencies(packages: Mapping[str, Package], name: str) -> Sequence[str]:
-    return packages[name].dependencies if name in packages else ()
+        return set(reachable(roots, lambda name: packages[name].dependencies if name in packages else ()))

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.project.layout import Project, pinned_python
-from gpuresolve.commands.project.memory import RESOLVING, digest, target_settings_summary
+from gpuresolve.commands.project.memory import INDEX_SETTINGS, RESOLVER_SETTINGS, digest, target_settings_summary
 from gpuresolve.commands.session import Session
 from gpuresolve.lock.team import Selection
 from gpuresolve.model.plan import DirectSource
@@ -30,31 +30,20 @@ from gpuresolve.util.urls import local_path
 from gpuresolve.util.variable_names import is_secret
 
 #: Settings that a requirements file or `[tool.uv]` adds to. They are cleared, so that only the files' part is seen.
-_FROM_FILES = (
-    "index_url",
-    "extra_index_url",
-    "find_links",
-    "only_binary",
-    "no_binary",
-    "no_index",
-    "pre",
-    "exclude_newer",
-)
+_FROM_FILES = (*INDEX_SETTINGS, "pre", "exclude_newer")
 
 
 def summarize(project: Project, targets: Sequence[Target], session: Session) -> tuple[str, ...]:
-    session = session.amended(**{name: getattr(Settings(), name) for name in _FROM_FILES})
-    session.reporter = Reporter()
+    session = session.amended(**{name: getattr(Settings(), name) for name in _FROM_FILES}).reporting_to(Reporter())
     lines = set(_lines_of_selection(project, Selection(), targets, session))
-    for selection in project.optional.each():
-        title = f"extra {selection.extras[0]}" if selection.extras else f"group {selection.groups[0]}"
+    for title, selection in project.optional.each().items():
         own = set(_lines_of_selection(project, selection, targets, session)) - lines
         lines |= {title, *(f"{title}: {line}" for line in own)}
     lines |= {f"default group {name}" for name in project.default_groups}
     lines |= {f"requires-python {project.requires_python}"} if project.requires_python else set()
     lines |= {f".python-version {version}"} if (version := pinned_python()) else set()
     for name, value in project_settings().items():
-        lines.update(_described(f"setting {name}", value) if name in RESOLVING else ())
+        lines.update(_described(f"setting {name}", value) if name in RESOLVER_SETTINGS else ())
     lines.update(target_settings_summary())
     return tuple(sorted(map(redact, lines)))
 

@@ -21,14 +21,14 @@ class Repair:
 
     before: Diagnosis
     steps: tuple["RepairStep", ...] = ()
-    #: The findings that it is meant to mend.
+    #: The findings that it is meant to repair.
     mends: tuple[Finding, ...] = ()
     #: The check of the result. None if nothing was changed.
     after: Diagnosis | None = None
 
     @property
     def left(self) -> tuple[Finding, ...]:
-        """The findings that it cannot mend."""
+        """The findings that it cannot repair."""
         return tuple(finding for finding in self.before.findings if finding not in self.mends)
 
     @property
@@ -62,7 +62,7 @@ def propose(
     from gpuresolve.commands.repair.steps import steps_of
 
     with session.reporter.progress("Solving a repair", None):
-        outcome = RepairSolver(inventory, session, time_limit=time_limit).mend(findings)
+        outcome = RepairSolver(inventory, session, time_limit=time_limit).solve(findings)
     worded = {finding: _refused(finding, refusal) for finding, refusal in outcome.refused.items()}
     steps: tuple[RepairStep, ...] = ()
     if solved := outcome.solved:
@@ -70,10 +70,10 @@ def propose(
             command = fixes.repair(inventory, "--yes")
         else:
             command = fixes.install(inventory, map(str, solved.roots), **solved.install_settings)
-        worded |= {finding: replace(finding, fix=command, solved=True) for finding in outcome.mended}
-        preload = {name for finding in outcome.mended if finding.remedy for name in finding.remedy.preload}
+        worded |= {finding: replace(finding, fix=command, solved=True) for finding in outcome.repaired}
+        preload = {name for finding in outcome.repaired if finding.remedy for name in finding.remedy.preload}
         steps = steps_of(solved.plan, preload, inventory)
-    return Repair(_reworded(diagnosis, worded), steps, tuple(worded[finding] for finding in outcome.mended)), solved
+    return Repair(_reworded(diagnosis, worded), steps, tuple(worded[finding] for finding in outcome.repaired)), solved
 
 
 def _reworded(diagnosis: Diagnosis, worded: dict[Finding, Finding]) -> Diagnosis:

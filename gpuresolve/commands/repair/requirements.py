@@ -1,4 +1,4 @@
-"""From the remedies of several findings to the requests that may mend them all, the least disturbing first."""
+"""From the remedies of several findings to the requests that may repair them all, the least disturbing first."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -31,8 +31,8 @@ class Root:
         return replace(self, specifier=f"{self.specifier},{clause}" if self.specifier else clause)
 
 
-class Needs:
-    """What a set of findings asks for, taken together."""
+class Remedies:
+    """The remedies of several findings, taken together."""
 
     def __init__(self, findings: Sequence[Finding], inventory: Inventory) -> None:
         self._inventory = inventory
@@ -58,11 +58,11 @@ class Needs:
 
     def requests(self) -> Iterator[tuple[Root, ...]]:
         """Other builds of the same releases; then other releases of what is at fault; then of what uses that too."""
-        leaders = [leader for package in (*self.replace, *self._keep) for leader in self._leaders(package)]
-        leaders = sorted(dict.fromkeys(leaders), key=lambda package: package.role != "framework")
-        movable = [set(), set(self.replace), *([set(leaders)] if self._has_error else [])]
+        top_level = [dependent for package in (*self.replace, *self._keep) for dependent in self._top_level(package)]
+        top_level = sorted(dict.fromkeys(top_level), key=lambda package: package.role != "framework")
+        movable = [set(), set(self.replace), *([set(top_level)] if self._has_error else [])]
         requests = (
-            tuple(dict.fromkeys([*(self.root_for(package, package in free) for package in leaders), *self._added]))
+            tuple(dict.fromkeys([*(self.root_for(package, package in free) for package in top_level), *self._added]))
             for free in movable
         )
         yield from dict.fromkeys(requests)
@@ -78,15 +78,15 @@ class Needs:
     def _installed(self, names: list[str]) -> list[Distribution]:
         return [package for name in dict.fromkeys(names) if (package := self._inventory.named(name))]
 
-    def _leaders(self, package: Distribution, below: frozenset[str] = frozenset()) -> list[Distribution]:
+    def _top_level(self, package: Distribution, below: frozenset[str] = frozenset()) -> list[Distribution]:
         """A library's dependents choose its build, so they are asked for in its place."""
         if package.name in self.remove:
             return []
         if is_imported(package) or package.name in below:
             return [package]
         dependents = dependents_of(package.name, self._inventory)
-        leaders = [leader for user in dependents for leader in self._leaders(user, below | {package.name})]
-        return leaders or [package]
+        top_level = [dependent for user in dependents for dependent in self._top_level(user, below | {package.name})]
+        return top_level or [package]
 
 
 def is_imported(package: Distribution) -> bool:

@@ -3,15 +3,16 @@
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuresolve.commands import planning
 from gpuresolve.commands.repair.requirements import (
-    Needs,
+    Remedies,
     Root,
     broken_wheel_requirements,
     ceilings,
@@ -32,6 +33,7 @@ from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault, GpuresolveError, Refusal, Unreachable
+from gpuresolve.util.lenient import version_or_none
 from gpuresolve.util.reporter import Reporter
 
 #: How many release series are tried between an installed release and the newest that fits.
@@ -51,21 +53,20 @@ class Solved:
 @dataclass
 class Outcome:
     solved: Solved | None = None
-    mended: list[Finding] = field(default_factory=list)
-    #: Why no package change mends each of the others.
+    repaired: list[Finding] = field(default_factory=list)
+    #: Why no package change repairs each of the others.
     refused: dict[Finding, GpuresolveError] = field(default_factory=dict)
 
 
 class RepairSolver:
     def __init__(self, inventory: Inventory, session: Session, *, time_limit: float | None = None) -> None:
         self._inventory = inventory
-        self._session = session.amended(only_binary=(":all:",), no_binary=(), upgrade=False)
-        self._session.reporter = Reporter()
+        self._session = session.amended(only_binary=(":all:",), no_binary=(), upgrade=False).reporting_to(Reporter())
         self._deadline = time_limit and time.monotonic() + time_limit
         # With no GPU in sight, as on a login node, the environment must not be turned into one for the CPU.
         self._own_runtime = None if inventory.wants_gpu or not inventory.runtime else inventory.runtime.line
 
-    def mend(self, findings: Sequence[Finding]) -> Outcome:
+    def solve(self, findings: Sequence[Finding]) -> Outcome:
         """One plan for all findings, or else for as many as go together, errors first. Raises if it cannot tell."""
         try:
             return Outcome(self._solve(findings), list(findings))
@@ -75,50 +76,48 @@ class RepairSolver:
         outcome = Outcome()
         for finding in findings:
             try:
-                outcome.solved = self._solve([*outcome.mended, finding])
-                outcome.mended.append(finding)
+                outcome.solved = self._solve([*outcome.repaired, finding])
+                outcome.repaired.append(finding)
             except (Refusal, _Undecided) as refusal:
                 outcome.refused[finding] = refusal
         return outcome
 
     def _solve(self, findings: Sequence[Finding]) -> Solved:
-        needs = Needs(findings, self._inventory)
-        *cautious, boldest = needs.requests()
-        for roots in cautious:
-            try:
-                return self._nearest(self._replacing(roots, needs), needs)
-            except (Refusal, _Undecided):
-                continue
-        return self._nearest(self._replacing(boldest, needs), needs)
+        remedies = Remedies(findings, self._inventory)
+        *smaller, largest = remedies.requests()
+        for roots in smaller:
+            with suppress(Refusal, _Undecided):
+                return self._nearest(self._replacing(roots, remedies), remedies)
+        return self._nearest(self._replacing(largest, remedies), remedies)
 
-    def _replacing(self, roots: tuple[Root, ...], needs: Needs) -> Solved:
+    def _replacing(self, roots: tuple[Root, ...], remedies: Remedies) -> Solved:
         """The solver may see no fault in a build that `doctor` rejects. That release is then ruled out."""
-        solved = self._attempt(roots, needs)
-        if stuck := self._not_replaced(solved.plan, needs):
-            for package in stuck:
-                root = next((root for root in roots if root.installed is package), needs.root_for(package, True))
+        solved = self._attempt(roots, remedies)
+        if unchanged := self._not_replaced(solved.plan, remedies):
+            for package in unchanged:
+                root = next((root for root in roots if root.installed is package), remedies.root_for(package, True))
                 if is_users_own(package):
                     raise Refusal(f"{package} did not come from an index, so it must be built or installed again")
                 if root.specifier:
                     raise Refusal(f"no other build of {package} fits")
                 narrowed = root.narrowed(f"!={package.version.public}")
                 roots = (*(kept for kept in roots if kept != root), narrowed)
-            solved = self._attempt(roots, needs)
-            if stuck := self._not_replaced(solved.plan, needs):
-                raise Refusal(f"no other build of {stuck[0]} fits")
-        if not (needs.preload or solved.plan.removed or any(not package.kept for package in solved.plan.packages)):
+            solved = self._attempt(roots, remedies)
+            if unchanged := self._not_replaced(solved.plan, remedies):
+                raise Refusal(f"no other build of {unchanged[0]} fits")
+        if not (remedies.preload or solved.plan.removed or any(not package.kept for package in solved.plan.packages)):
             raise Refusal("the indexes have nothing to add to what is installed")
         return solved
 
-    def _nearest(self, solved: Solved, needs: Needs) -> Solved:
+    def _nearest(self, solved: Solved, remedies: Remedies) -> Solved:
         """Move each package only as far as the first release series that works, where the solver takes the newest."""
-        asked = [root.installed for root in solved.roots]
-        dragged = tuple(
-            needs.root_for(framework, True)
+        requested = [root.installed for root in solved.roots]
+        also_moved = tuple(
+            remedies.root_for(framework, True)
             for framework in self._inventory.frameworks.values()
-            if framework not in asked and self._version_in(solved.plan, framework) not in (None, framework.version)
+            if framework not in requested and self._version_in(solved.plan, framework) not in (None, framework.version)
         )
-        for root in (*solved.roots, *dragged):
+        for root in (*solved.roots, *also_moved):
             # The vendors' C libraries keep their interface within a soname, so for those the newest is as safe.
             if not root.installed or root.specifier or root.installed.key in self._session.rules[LAYOUTS]:
                 continue
@@ -126,10 +125,10 @@ class RepairSolver:
             for ceiling in ceilings(root.installed.version, newest)[:MAX_SERIES] if newest else ():
                 nearer = root.narrowed(f">={root.installed.version.public},{ceiling}")
                 try:
-                    closer = self._attempt((nearer, *(kept for kept in solved.roots if kept != root)), needs)
+                    closer = self._attempt((nearer, *(kept for kept in solved.roots if kept != root)), remedies)
                 except (Refusal, _Undecided):
                     continue
-                if not self._not_replaced(closer.plan, needs):
+                if not self._not_replaced(closer.plan, remedies):
                     solved = closer
                     break
         return solved
@@ -138,19 +137,16 @@ class RepairSolver:
         for package in plan.packages:
             key, _ = library_of(package.name, self._session.rules) or (None, None)
             if package.name == installed.name or (key and key == installed.key):
-                try:
-                    return Version(package.version)
-                except InvalidVersion:
-                    return None
+                return version_or_none(package.version)
         return None
 
-    def _not_replaced(self, plan: Plan, needs: Needs) -> list[Distribution]:
+    def _not_replaced(self, plan: Plan, remedies: Remedies) -> list[Distribution]:
         planned = {package.name: package for package in plan.packages}
         is_conda_plan = any(package.record is not None for package in plan.packages)
         return [
             installed
-            for installed in needs.replace
-            if not any(name in planned and not planned[name].kept for name in needs.instead.get(installed.name, ()))
+            for installed in remedies.replace
+            if not any(name in planned and not planned[name].kept for name in remedies.instead.get(installed.name, ()))
             if (
                 self._is_no_better(planned[installed.name], installed)
                 if installed.name in planned
@@ -174,36 +170,37 @@ class RepairSolver:
         own = self._inventory.runtime_of(installed) if installed.key else None
         return package.version == str(installed.version) and (not runtime or not own or runtime.agrees(own))
 
-    def _attempt(self, roots: tuple[Root, ...], needs: Needs) -> Solved:
+    def _attempt(self, roots: tuple[Root, ...], remedies: Remedies) -> Solved:
         if self._deadline and time.monotonic() > self._deadline:
             raise Fault("solving took too long")
-        settings = self._settings_for(roots, needs)
+        settings = self._settings_for(roots, remedies)
         plan, session = self._plan(roots, self._session.amended(**settings))
         if bounds := [root for root in broken_wheel_requirements(plan, self._inventory) if root not in roots]:
-            return self._attempt((*roots, *bounds), needs)
+            return self._attempt((*roots, *bounds), remedies)
         planned = {package.name: package for package in plan.packages}
-        if needed := sorted(needs.remove & planned.keys()):
+        if needed := sorted(remedies.remove & planned.keys()):
             raise Refusal(f"{needed[0]} has to go, but other packages cannot do without it")
-        removed = {*plan.removed, *needs.remove}
+        removed = {*plan.removed, *remedies.remove}
         # The installer takes two wheels of one version for the same, whatever they were built for.
-        twins = {
+        same_version = {
             installed.name
-            for installed in needs.replace
+            for installed in remedies.replace
             if (new := planned.get(installed.name)) and not new.kept and new.version == str(installed.version)
         }
-        reinstalled = sorted(twins | (needs.reinstall - removed))
+        reinstalled = sorted(same_version | (remedies.reinstall - removed))
         unplanned = [
             Package(name, str(installed.version), build=self._inventory.build_of(installed), kept=True)
             for name in reinstalled
             if name not in planned and (installed := self._inventory.named(name)) and not installed.conda
         ]
-        is_plain = roots and not unplanned and removed == set(plan.removed) and len({r.conda for r in roots}) == 1
+        is_one_backend = len({root.conda for root in roots}) == 1
+        is_plain = roots and not unplanned and removed == set(plan.removed) and is_one_backend
         settings["reinstall_package"] = tuple(reinstalled)
         session = session.amended(reinstall_package=tuple(reinstalled))
         plan = replace(plan, packages=(*plan.packages, *unplanned), removed=tuple(sorted(removed)))
         return Solved(self._with_reinstalls(plan, session), session, roots, settings if is_plain else None)
 
-    def _settings_for(self, roots: tuple[Root, ...], needs: Needs) -> dict[str, Any]:
+    def _settings_for(self, roots: tuple[Root, ...], remedies: Remedies) -> dict[str, Any]:
         environment = self._inventory.environment
         settings: dict[str, Any] = {} if all(root.conda for root in roots) else {"only_binary": (":all:",)}
         # A saved target names its machine's Python, which need not be the environment's.
@@ -213,7 +210,7 @@ class RepairSolver:
                 settings["python"] = own
         if environment.is_conda:
             settings["backend"] = "conda" if any(root.conda for root in roots) else "pip"
-        runtime = None if self._session.settings.runtime else needs.runtime or self._own_runtime
+        runtime = None if self._session.settings.runtime else remedies.runtime or self._own_runtime
         if runtime and (runtime.release or runtime.kind == "cpu"):
             settings[runtime.kind] = runtime.number if runtime.release else True
         return settings

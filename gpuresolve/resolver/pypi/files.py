@@ -13,13 +13,11 @@ from packaging.version import Version
 from gpuresolve.compat import incompatibilities, unavailable
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
-from gpuresolve.model.platform import wheel_tags
+from gpuresolve.model.platform import glibc_of_tag, wheel_tags
 from gpuresolve.model.pythons import allows_python
 from gpuresolve.model.target import Target
 from gpuresolve.util.lenient import lenient_specifiers
 from gpuresolve.util.timestamps import parse_timestamp
-
-_LEGACY_GLIBC = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
 class WheelName(NamedTuple):
@@ -109,8 +107,7 @@ class FileChooser:
 
 
 def _glibc(platform: str, cpu: str) -> Version | None:
-    match = re.fullmatch(rf"(manylinux(?:1|2010|2014)|manylinux_2_(\d+))_{re.escape(cpu)}", platform)
-    return Version(f"2.{match[2] or _LEGACY_GLIBC[match[1]]}") if match else None
+    return glibc_of_tag(platform) if platform.endswith(f"_{cpu}") else None
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What bundles and container contexts share: planning on one machine for others."""
+"""Reads the lock that a bundle or a build context is made from, and the locks that it replaces."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -7,19 +7,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.commands.bundle.split import by_platform
 from gpuresolve.commands.session import Session
+from gpuresolve.commands.targets import by_platform, for_targets
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Contents
 from gpuresolve.lock.load import Lock, locked_versions
 from gpuresolve.lock.replay import read_lock
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
-from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target, gpus_in
+from gpuresolve.model.target import Target
 from gpuresolve.requirements.pip_config import pip_settings
-from gpuresolve.util.errors import BadInput, Cause
-from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.errors import BadInput
 
 
 def lock_among(inputs: Inputs) -> Path | None:
@@ -37,11 +35,11 @@ def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Se
     if lock.header is None:
         return choose_targets(session.detector), session
     environments, settings = lock.environments(), session.settings
-    made = tuple(target for environment in environments for target in environment.plan(session.rules).targets)
+    locked = tuple(target for environment in environments for target in environment.plan(session.rules).targets)
     cpu = settings.cpu or all(environment.header and environment.header.cpu for environment in environments)
-    pythons = {target.python_minor for target in made}
+    pythons = {target.python_minor for target in locked}
     session = session.amended(cpu=cpu, python=settings.python or (pythons.pop() if len(pythons) == 1 else None))
-    return (choose_targets(session.detector) if names_a_target(settings) else made), session
+    return (choose_targets(session.detector) if names_a_target(settings) else locked), session
 
 
 def plans_of_lock(path: Path, inputs: Inputs, targets: Sequence[Target], session: Session) -> list[Plan]:
@@ -61,16 +59,7 @@ def plans_of_lock(path: Path, inputs: Inputs, targets: Sequence[Target], session
 
 
 def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], session: Session) -> Plan:
-    named = session.amended(target=tuple(map(str, targets)), gpu=(), driver=None, glibc=None, python=None)
-    return read_lock(path, named, extras=inputs.extras, groups=inputs.groups)
-
-
-def require_target(plan: Plan, settings: Settings) -> None:
-    """Refuse to take this machine for the target if it has no GPU, which says nothing about the real ones."""
-    chosen = settings.runtime or names_a_target(settings)
-    if plan.runtime and not chosen and not gpus_in(plan.targets):
-        ways = "Name them with --target (see `gpuresolve detect --save`) or --gpu, or pass --cpu for CPU builds."
-        raise BadInput("no GPU in sight: which GPUs is this for?", [Cause("no-target", ways)])
+    return read_lock(path, for_targets(session, targets), extras=inputs.extras, groups=inputs.groups)
 
 
 def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:
@@ -82,12 +71,12 @@ def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:
     return contents
 
 
-def earlier_versions(locks: Iterable[Path], settings: Settings, reporter: Reporter) -> dict[str, Version]:
+def earlier_versions(locks: Iterable[Path], session: Session) -> dict[str, Version]:
     """The versions of an earlier run, which are preferred so that little is fetched or rebuilt."""
     preferred: dict[str, Version] = {}
-    for lock in () if settings.upgrade else filter(Path.exists, locks):
+    for lock in () if session.settings.upgrade else filter(Path.exists, locks):
         try:
             preferred |= locked_versions(lock)
         except BadInput as error:
-            reporter.note(f"{error}; writing it anew")
+            session.reporter.note(f"{error}; writing it anew")
     return preferred
