@@ -13,7 +13,6 @@ import pytest
 import gpuresolve
 from support.conda import Channel
 from support.device_code import cuda_library, elf
-from support.fleets import lend_dependencies
 from support.index import LINUX
 from support.linking import Site, system_library, write_files
 
@@ -224,8 +223,8 @@ def test_doctor_judges_an_installed_build(cli):
     assert "no code for npu+20 (only npu+30,40)" in message
 
 
-def test_a_container_gets_its_base_image_and_that_images_runtime(cli, published, index, monkeypatch):
-    lend_dependencies(index, monkeypatch)
+def test_a_container_gets_its_base_image_and_that_images_runtime(cli, published, monkeypatch):
+    monkeypatch.setattr("gpuresolve.commands.bundle.tool._requirements", list)
     assert cli("container", "tensors", "--target", f"{SYSTEM}-npu+30", "-o", "image").code == 0
     recipe = next(Path("image").glob("*file")).read_text()
     assert "acme/sdk:4.1-ubuntu24.04" in recipe
