@@ -10,12 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuresolve.doctor.examination import examine_for, guarded
+from gpuresolve.doctor.examination import examine_for, guarded, targets_to_check
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.host.interpreter import python_fields
-from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.detection import Problem
 from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
@@ -64,7 +63,7 @@ class _Examiner:
     """What is the same for every environment."""
 
     session: Session
-    targets: tuple[Target, ...]
+    targets: Sequence[Target]
     problems: Sequence[Problem]
     run: bool
     verify: bool
@@ -96,12 +95,7 @@ def audit(
     if not paths:
         raise BadInput("found no virtual environment or conda prefix to examine")
     session = guarded(session, paths, run=run)
-    problems: Sequence[Problem] = ()
-    if names_a_target(session.settings):
-        targets = choose_targets(session.detector)
-    else:
-        detection = session.detector.without_local().detect()
-        targets, problems = (detection.target,), detection.problems
+    targets, problems = targets_to_check(session)
     session.reporter.note(f"examining {counted(len(paths), 'environment')}")
     entries = _map(_Examiner(session, targets, problems, run, verify), paths)
     tags = ("-".join(part for part in str(target).split("-") if not part.startswith("python+")) for target in targets)

@@ -93,17 +93,17 @@ def _packages(reported: Collection[str], inventory: Inventory) -> Iterator[Compo
                 runs_on_cpu or _is_program(distribution, inventory)
             )
             yield Component(
-                str(distribution),
-                distribution.location,
-                distribution.request,
-                build,
-                distribution.library,
-                distribution.version,
-                essential,
-                distribution.name,
-                distribution.key,
-                runs_on_cpu,
-                distribution.is_scanned,
+                name=str(distribution),
+                location=distribution.location,
+                request=distribution.request,
+                build=build,
+                library=distribution.library,
+                version=distribution.version,
+                essential=essential,
+                package=distribution.name,
+                key=distribution.key,
+                runs_on_cpu=runs_on_cpu,
+                is_scanned=distribution.is_scanned,
             )
     for key, framework in inventory.frameworks.items():
         if not framework.key:
@@ -117,7 +117,7 @@ def _build(distribution: Distribution, inventory: Inventory) -> Build | None:
     # A binding holds no code, and the libraries that it binds are checked themselves.
     if not build or distribution.role == "binding" or distribution.is_neutral:
         return None
-    if build.runtime == CPU and distribution.role not in ("framework", "extension"):
+    if build.runtime == CPU and not distribution.is_framework_or_extension:
         return None
     jit = inventory.rules[JITS].get(distribution.key or "")
     has_other_compiler = jit and any(map(os.environ.get, jit.variables))

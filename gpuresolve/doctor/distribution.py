@@ -54,6 +54,10 @@ class Distribution:
         return self.library.role if self.library else None
 
     @property
+    def is_framework_or_extension(self) -> bool:
+        return self.role in ("framework", "extension")
+
+    @property
     def optional(self) -> str | None:
         return self.library.optional if self.library else None
 
@@ -78,7 +82,7 @@ class Distribution:
     @property
     def release(self) -> str:
         """A requirement for this release, with whatever its library's name brings along."""
-        return f"{self.request}=={self.version}" if self.role in ("framework", "extension") else self.pin
+        return f"{self.request}=={self.version}" if self.is_framework_or_extension else self.pin
 
     @property
     def location(self) -> str:

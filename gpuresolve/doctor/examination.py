@@ -38,10 +38,16 @@ def examine(session: Session, *, run: bool = False, verify: bool = False) -> tup
     """Check the environment that the settings name, against the targets that they name or else this machine."""
     environment = locate(session.settings)
     session = guarded(session, [environment.prefix], run=run)
+    targets, problems = targets_to_check(session, environment.python)
+    return examine_for(environment, targets, problems, session, run=run, verify=verify)
+
+
+def targets_to_check(session: Session, python: Path | None = None) -> tuple[Sequence[Target], Sequence[Problem]]:
+    """The targets that the settings name, or else this machine with the problems of its driver."""
     if names_a_target(session.settings):
-        targets = choose_targets(session.detector, python=environment.python)
-        return examine_for(environment, targets, (), session, run=run, verify=verify)
-    return examine_for(environment, *_this_machine(environment, session), session, run=run, verify=verify)
+        return choose_targets(session.detector, python=python), ()
+    detection = session.detector.without_local().detect(python=python)
+    return [detection.target], detection.problems
 
 
 def guarded(session: Session, prefixes: Sequence[Path], *, run: bool) -> Session:
@@ -74,13 +80,8 @@ def diagnose(
     compilers: bool = True,
 ) -> Diagnosis:
     """Without `targets`, check against this machine and check its driver too. `run` launches each framework here."""
-    targets, problems = (targets, ()) if targets else _this_machine(environment, session)
+    targets, problems = (targets, ()) if targets else targets_to_check(session, environment.python)
     return examine_for(environment, targets, problems, session, run=run, compilers=compilers)[0]
-
-
-def _this_machine(environment: Environment, session: Session) -> tuple[Sequence[Target], Sequence[Problem]]:
-    detection = session.detector.without_local().detect(python=environment.python)
-    return [detection.target], detection.problems
 
 
 def examine_for(
@@ -99,7 +100,7 @@ def examine_for(
     if environment.is_venv and environment.python is None:
         raise BadInput(f"the Python of {environment.prefix} is gone; load its module, or make the environment again")
     inventory = Inventory(environment, targets, session, verify=verify)
-    findings = [*driver.broken_driver(problems, inventory), *_examine(inventory)]
+    findings = [*driver.broken_driver(problems, inventory), *_static_checks(inventory)]
     findings += toolchain.compilers(inventory) if compilers else ()
     launches: list[Launch] = []
     if run:
@@ -108,13 +109,15 @@ def examine_for(
         results = launch_all(inventory, findings)
         findings += [result for result in results if isinstance(result, Finding)]
         launches += [result for result in results if isinstance(result, Launch)]
-    waived = dict.fromkeys(_unsolved(_unless_allowed(finding, inventory), inventory) for finding in findings)
-    ordered = sorted(waived, key=lambda finding: finding.severity != "error")
+    distinct = dict.fromkeys(_unsolved(_unless_allowed(finding, inventory), inventory) for finding in findings)
+    ordered = sorted(distinct, key=lambda finding: finding.severity != "error")
     return Diagnosis(environment.prefix, tuple(map(str, targets)), tuple(ordered), tuple(launches)), inventory
 
 
-def _examine(inventory: Inventory) -> Iterator[Finding]:
-    yield from _interrupted(inventory)
+def _static_checks(inventory: Inventory) -> Iterator[Finding]:
+    if inventory.environment.is_interrupted:
+        message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
+        yield Finding("interrupted-install", "warning", message, "", remedy=Remedy())
     yield from system.for_another_processor(inventory)
     programs = simulate(inventory)
     clashes = [*overwritten.clashes(inventory), *mixed_builds.mismatched_extensions(inventory)]
@@ -144,12 +147,6 @@ def _examine(inventory: Inventory) -> Iterator[Finding]:
 
 def _packages_in(findings: Sequence[Finding]) -> set[str]:
     return {name for finding in findings for name in finding.packages}
-
-
-def _interrupted(inventory: Inventory) -> Iterator[Finding]:
-    if inventory.environment.is_interrupted:
-        message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
-        yield Finding("interrupted-install", "warning", message, "", remedy=Remedy())
 
 
 def _unsolved(finding: Finding, inventory: Inventory) -> Finding:

@@ -29,7 +29,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.rules.doctor import JITS, STARTUPS, Families, startups
 from gpuresolve.rules.index import record_file
 from gpuresolve.rules.libraries import LIBRARIES, library_of
-from gpuresolve.rules.local import LAYOUTS
+from gpuresolve.rules.local import LAYOUTS, distributions_of
 from gpuresolve.rules.measure import method_of
 from gpuresolve.rules.sonames import without_runtime_suffix
 from gpuresolve.util.errors import BadInput
@@ -114,8 +114,7 @@ class Inventory:
         named = versions.in_name(file.real_path)
         if named and len(named.release) > 2:
             return named
-        library = self.rules[LIBRARIES].get(key or "")
-        return versions.in_dist_info(Path(file.real_path).parent.parent, list(library.distributions if library else ()))
+        return versions.in_dist_info(Path(file.real_path).parent.parent, distributions_of(key or "", self.rules))
 
     def inspection_of(self, distribution: Distribution) -> Inspection:
         """What its binaries hold and need. Frameworks, vendors' libraries and well-known CPU packages are not read."""
@@ -259,7 +258,7 @@ class Inventory:
 
     def _read(self) -> Iterator[Distribution]:
         from_conda = list(self._conda_packages()) if self.environment.is_conda else []
-        replaced = set()
+        replaced, described = set(), {*self.rules[STARTUPS], *self.rules[LAYOUTS], *self.rules[JITS]}
         for installed in without_overridden(self.environment.installed(), self.environment.prefix):
             assert installed.info
             key, library = library_of(installed.name, self.rules) or (None, None)
@@ -270,9 +269,9 @@ class Inventory:
             if library and library.role in ("framework", "extension"):
                 # pip leaves conda's record behind when it replaces a package.
                 replaced.add(key)
-            has_rule = Subject.of_release(installed.name, installed.version, self.platform, self.rules).has_library_rule
+            subject = Subject.of_release(installed.name, installed.version, self.platform, self.rules)
             # Frameworks and the libraries that a local install can supply are described by other rules.
-            has_rule = has_rule or key in self.rules[STARTUPS] or key in self.rules[LAYOUTS] or key in self.rules[JITS]
+            has_rule = subject.has_library_rule or key in described
             fields = installed.name, installed.version, installed.info, installed.info.parent, key, library
             yield Distribution(*fields, installed.requires, conda=installed.fixed, is_scanned=not has_rule)
         yield from (package for package in from_conda if package.key not in replaced)

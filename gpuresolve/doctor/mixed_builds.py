@@ -30,10 +30,9 @@ def _runtime_mismatch(distribution: Distribution, framework: Distribution, inven
     own, wanted = inventory.runtime_of(distribution), inventory.runtime_of(framework)
     if not (own and wanted and distribution.library):
         return None
-    loosely = distribution.library.follows_loosely
     # conda's own metadata keeps its packages compatible, and they skip the check at import.
-    is_loose = distribution.conda or (loosely is not None and loosely.contains(distribution.version, prereleases=True))
-    if own.agrees(wanted.line if is_loose else wanted):
+    needed = own.line if distribution.conda else distribution.library.framework_runtime(distribution.version, own)
+    if needed.agrees(wanted):
         return None
     return f"is built for {_title(own)}, and {framework} for {_title(wanted)}"
 

@@ -45,7 +45,7 @@ def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[
 
 
 class _Binding:
-    """One name, the object that asked for it, and the file that it got."""
+    """One successful lookup: the soname, the object that needs it, and the file that the loader gave it."""
 
     def __init__(self, lookup: Lookup, got: LoadedObject, process: Process, inventory: Inventory) -> None:
         self.name, self.by, self.got = lookup.name, lookup.by, got

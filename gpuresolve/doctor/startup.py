@@ -124,7 +124,7 @@ def _wheel_copy(name: str, runtime: Runtime | None, inventory: Inventory) -> str
     """The file that a framework finds by looking through site-packages for the wheel of its own runtime."""
     for distribution in inventory.distributions:
         library, implied = distribution.library, distribution.implied_runtime
-        if distribution.conda or not (library and runtime and implied) or library.role in ("framework", "extension"):
+        if distribution.conda or not (library and runtime and implied) or distribution.is_framework_or_extension:
             continue
         # The wheels of an exclusive library use the same paths for every major, so there is no choosing.
         if implied.agrees(Runtime(runtime.kind) if library.exclusive else runtime.line):

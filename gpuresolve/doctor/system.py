@@ -67,13 +67,13 @@ def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Ite
                 failing.append((distribution, file, reason))
     if not failing:
         return
-    failing.sort(key=lambda item: (bool(item[0].optional), item[0].role not in ("framework", "extension")))
+    failing.sort(key=lambda item: (bool(item[0].optional), not item[0].is_framework_or_extension))
     (first, file, reason), packages = failing[0], [package for package, _, _ in failing]
     message = f"{reason.about(f'{first} ({file.path})')}."
     if others := [str(package) for package in packages[1:]]:
         message += f" The same goes for {listing(others, limit=20)}."
     message += " Never replace a system's libc: use builds for an older glibc, or a container."
-    frameworks = [package for package in inventory.distributions if package.role in ("framework", "extension")]
+    frameworks = [package for package in inventory.distributions if package.is_framework_or_extension]
     container = fixes.container(inventory, dict.fromkeys(package.release for package in (*frameworks, first)))
     names = tuple(package.name for package in packages)
     decide = inventory.policy.decide

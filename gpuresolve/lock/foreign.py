@@ -109,7 +109,7 @@ def clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
         if library.exclusive and first_of.setdefault(key, name) != name:
             yield Cause("overwritten-files", f"{first_of[key]} and {name} write the same files.", name)
         own, followed = runtimes.get(name), runtimes.get(library.follows or "")
-        if own and followed and own != CPU and not own.agrees(followed.line):
+        if own and followed and own != CPU and not library.framework_runtime(versions[name], own).agrees(followed):
             built = f"{name} is built for {own.title}, and {library.follows} for {followed.title}."
             yield Cause("mixed-builds", built, name)
             continue

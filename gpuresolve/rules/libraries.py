@@ -137,6 +137,11 @@ class Library:
             fill_version(text, version) for rule in self.adds if rule.covers(version, runtime) for text in rule.requires
         ]
 
+    def framework_runtime(self, version: Version, runtime: Runtime) -> Runtime:
+        """The runtime that the framework must be built for, beside this library's build for `runtime`."""
+        is_loose = self.follows_loosely is not None and self.follows_loosely.contains(version, prereleases=True)
+        return runtime.line if is_loose else runtime
+
     def framework_requirement(self, version: Version, runtime: Runtime | None) -> Requirement | None:
         """The requirement that `adds` puts on the framework which this library follows, if there is one."""
         try:

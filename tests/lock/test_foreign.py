@@ -85,3 +85,9 @@ def test_builds_that_clash_are_refused(install, index):
     ]
     reasons = install(packages, *on(BLACKWELL)).json["reasons"]
     assert [reason["code"] for reason in reasons] == ["mixed-builds", "overwritten-files"]
+
+
+def test_an_extension_for_another_cuda_minor_is_refused_as_doctor_would(install, index):
+    torch = entry(index.add_torch("2.10.0", "cu128", [120]))
+    vision = entry(index.add_torch("0.25.0", "cu126", [120], name="torchvision"))
+    assert "torchvision is built for CUDA 12.6, and torch for CUDA 12.8" in install([torch, vision], *on(BLACKWELL)).err

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
+from operator import attrgetter
 
 from packaging.version import Version
 
@@ -28,6 +29,8 @@ _MAX_NAMES = 6
 
 
 class Checks:
+    """Checks the packages that one lock selects for one target."""
+
     def __init__(self, selection: Selection, facts: Facts, session: Session, fix_options: tuple[str, ...]) -> None:
         """`fix_options` make `resolve` answer in the terms of the tool that wrote the lock."""
         self._selection, self._facts, self._session, self._fix_options = selection, facts, session, fix_options
@@ -69,10 +72,9 @@ class Checks:
         # What is wrong with an optional library can wait until the rest runs.
         yield from (Finding("limited-gpu-support", "warning", f"{text}.", "") for text in warnings if not causes)
         codes = _doctor_codes(Incompatibility)
-        for code, group in groupby(
-            sorted(dict.fromkeys(causes), key=lambda cause: cause.code), lambda cause: cause.code
-        ):
-            # One old driver rejects a framework and a dozen of its libraries, which is one thing to mend.
+        by_code = attrgetter("code")
+        for code, group in groupby(sorted(dict.fromkeys(causes), key=by_code), by_code):
+            # One old driver rejects a framework and a dozen of its libraries, which is one thing to fix.
             first, *rest = group
             names = tuple(dict.fromkeys(cause.package for cause in (first, *rest) if cause.package))
             also = f" This kind of fault also affects {listing(names[1:])}." if names[1:] else ""
@@ -92,16 +94,15 @@ class Checks:
             if match.loads is False:
                 reason = MissingTorchSymbols(f"torch {torch.version}", match.missing, match.abi_differs)
                 key = (library_of(name, self._session.rules) or [None])[0]
-                severity = error_if(needs_torch(linkage) and not policy.allows(name, key))
+                severity = error_if(policy.decide(name, key, [reason], unused=not needs_torch(linkage)).is_rejected)
                 message = f"{reason.about(f'{name} {wheels[name].version}')}."
                 yield Finding("mixed-builds", severity, message, self._fix((name,)), (name,))
 
     def _unchecked(self) -> Iterator[Finding]:
         for package in self._packages:
             if package.basis == "unchecked":
-                message = (
-                    f"The GPU code of {package.name} {package.version} was not checked: {package.unchecked_reason}."
-                )
+                name = f"{package.name} {package.version}"
+                message = f"The GPU code of {name} was not checked: {package.unchecked_reason}."
                 yield Finding("unchecked", "warning", message, "", (package.name,))
         for option, names in self._selection.unselected:
             if gpu := sorted(name for name in names if library_of(name, self._session.rules) or has_gpu_name(name)):
