@@ -1,5 +1,6 @@
 """The search on packages held in memory: its answers against brute force, and its effort on known hard shapes."""
 
+import functools
 import itertools
 import random
 from types import SimpleNamespace
@@ -14,7 +15,6 @@ from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.resolver.pypi import backjumping, provider
 from gpuresolve.resolver.pypi.backjumping import decide
-from gpuresolve.resolver.pypi.matches import MatchCache
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.releases import grouped, within_bounds
 from gpuresolve.util.reporter import Reporter
@@ -26,9 +26,10 @@ class Idle:
     """Stands for the look-ahead and the guard, which have no part in these searches."""
 
     def __getattr__(self, name):
-        return lambda *arguments: None
+        return lambda *arguments, **keywords: None
 
 
+@functools.cache
 def requirement(text):
     parsed = PackagingRequirement(text)
     return Requirement(parsed.name, parsed.specifier)
@@ -51,7 +52,7 @@ def solve(roots, packages, max_attempts=None):
     finder = SimpleNamespace(matches=matches, fork=SimpleNamespace(wanted="cpu"), favoured=None)
     asked = list(map(requirement, roots))
     declared, names = SimpleNamespace(of=dependencies.get), [root.name for root in asked]
-    chooser = provider.Provider(catalog, finder, declared, names, Idle(), MatchCache(finder))
+    chooser = provider.Provider(catalog, finder, declared, names, Idle(), {})
     try:
         chosen = decide(asked, chooser, provider.Watcher(max_attempts=max_attempts), Idle())
     except ResolutionImpossible:

@@ -14,11 +14,9 @@ from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.model import (
     Candidate,
-    FilesOwner,
     Identifier,
     Requirement,
     UnsupportedLibrary,
-    VirtualRequirement,
     identify,
 )
 from gpuresolve.resolver.pypi.provider import Link
@@ -42,7 +40,7 @@ class BacktrackGuard:
         required = self._framework(requirement)
         key = required or (parent and requirement.candidate and self._framework(Requirement(parent.name)))
         if not key or self._catalog.library_key(candidate.name) == key:
-            if not isinstance(candidate, FilesOwner) and any(map(self._framework, self._dependencies.of(candidate))):
+            if any(map(self._framework, self._dependencies.of(candidate))):
                 self._failed_otherwise.setdefault(identify(candidate), (candidate, conflict))
             return
         if required and identify(candidate) not in self._failed and self._is_hopeless(requirement, key):
@@ -85,7 +83,7 @@ class BacktrackGuard:
     def _below(self, choice: Candidate, choices: dict[Identifier, Candidate]) -> list[Requirement]:
         requirements, seen = list(self._dependencies.of(choice)), {identify(choice)}
         for requirement in requirements:
-            if identify(requirement) not in seen and not isinstance(requirement, VirtualRequirement):
+            if identify(requirement) not in seen:
                 seen.add(identify(requirement))
                 requirements += self._dependencies.of(choices[identify(requirement)])
         return requirements

@@ -31,8 +31,7 @@ from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.builds import Builds
 from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.releases import Release as Release
-from gpuresolve.resolver.pypi.releases import grouped
+from gpuresolve.resolver.pypi.releases import Release, grouped
 from gpuresolve.resolver.pypi.shared_work import shared_work
 from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
 from gpuresolve.rules.libraries import LIBRARIES, Library
@@ -81,7 +80,7 @@ class Catalog:
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
         """Return a release's builds, best first, with each file's incompatibilities. GPUs are not yet considered."""
-        key = "offers", name, release.files, self.request.hashes.get(name)
+        key = "offers", name, release, self.request.hashes.get(name)
         return self._for_targets(key, partial(self._offers, name, release))
 
     def installed_candidate(self, installed: Installed) -> Candidate:

@@ -34,7 +34,7 @@ from gpuresolve.util.lenient import lenient_requirement
 
 _INVALID = (InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName)
 _EXTRA = r"""extra\s*==\s*["']([^"']+)"""
-# Every fork and its look-ahead read the same lines. The results are shared, so nobody may change them.
+# Many releases have the same lines. The results are shared, so nobody may change them.
 _parse = functools.lru_cache(maxsize=10_000)(lenient_requirement)
 
 
@@ -58,32 +58,45 @@ class Dependencies:
         self._left_out = left_out
         self._catalog, self._names, self._decisions, self._partners = catalog, names, decisions, partners
         self._known: dict[Candidate, list[Requirement]] = {}
+        self._interned: dict[tuple[object, ...], Requirement] = {}
         #: Extras that bring a package's GPU support, by package.
         self.vital_extras: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
 
     def of(self, candidate: Candidate) -> list[Requirement]:
+        if isinstance(candidate, FilesOwner):
+            return []
         if candidate not in self._known:
             try:
                 requirements = list(self._requirements(candidate))
             except _INVALID as error:
-                requirements = [self._ruled_out(candidate, unavailable.BadMetadata(str(error).splitlines()[0]))]
+                requirements = [_ruled_out(candidate, unavailable.BadMetadata(str(error).splitlines()[0]))]
             except Unreachable:
                 if not self._catalog.settings.offline:
                     raise
-                requirements = [self._ruled_out(candidate, unavailable.NotCached())]
+                requirements = [_ruled_out(candidate, unavailable.NotCached())]
             if self._decisions.is_allowed(candidate.name) or candidate.incompatibilities:
                 lenient = bool(self._catalog.settings.allow)
                 requirements = [replace(requirement, lenient=lenient) for requirement in requirements]
             if (library := self._catalog.library(candidate.name)) and library.exact and library.role == "framework":
                 requirements = [replace(requirement, vouched=requirement.is_pin) for requirement in requirements]
-            self._known[candidate] = requirements
+            self._known[candidate] = list(map(self._intern, requirements))
         return self._known[candidate]
+
+    def _intern(self, requirement: Requirement) -> Requirement:
+        """Requirements compare by identity, so all that say the same are made one object."""
+        # `==1` and `==1.0` are equal but not printed alike, and equal candidates may differ in their facts.
+        fields = vars(requirement) | {"specifier": str(requirement.specifier), "candidate": id(requirement.candidate)}
+        return self._interned.setdefault((type(requirement), *fields.values()), requirement)
 
     def declared(self, candidate: Candidate, extra: str = "", *, overridden: bool = True) -> list[PackagingRequirement]:
         """The requirements in its metadata, as the overrides change them unless `overridden` is false."""
-        lines = self._catalog.metadata(candidate).requires
+        key = "declared", candidate.name, candidate.version, candidate.key, extra, overridden
+        return self._catalog.once(key, lambda: self._declared(candidate, extra, overridden))
+
+    def _declared(self, candidate: Candidate, extra: str, overridden: bool) -> list[PackagingRequirement]:
+        lines, wanted_extras = self._catalog.metadata(candidate).requires, (None, canonicalize_name(extra))
         # Most lines of a large package belong to extras, and parsing them all would dominate a warm resolve.
-        wanted = (line for line in lines if _only_for(line) in (None, canonicalize_name(extra)))
+        wanted = (line for line in lines if _only_for(line) in wanted_extras)
         parsed = (_parse(settle_markers(line, *candidate.variant)) for line in wanted)
         requirements: list[PackagingRequirement] = []
         for requirement in parsed:
@@ -119,7 +132,7 @@ class Dependencies:
             yield from self.with_bases([pin])
             return
         if reason := self._incompatibility(candidate):
-            yield self._ruled_out(candidate, reason)
+            yield _ruled_out(candidate, reason)
             return
         if candidate.extras:
             yield _with_extras(candidate, frozenset())
@@ -194,10 +207,8 @@ class Dependencies:
         if library.follows and candidate.runtime:
             loosely = library.follows_loosely is not None and library.follows_loosely.contains(candidate.version)
             yield Requirement(library.follows, runtime=candidate.runtime.line if loosely else candidate.runtime)
-        if self._device_extras(candidate) and library.device_extra:
-            extras = frozenset(self._names.device_extras(library.device_extra)) & self._device_extras(candidate)
-            if extras:
-                yield _with_extras(candidate, extras)
+        if extras := self._device_extras(candidate).intersection(self._names.device_extras(library.device_extra or "")):
+            yield _with_extras(candidate, extras)
 
     def _device_extras(self, candidate: Candidate) -> frozenset[str]:
         library = self._catalog.library(candidate.name)
@@ -226,8 +237,9 @@ class Dependencies:
             return incompatibilities.ArchUnsupported(f"gfx+{unserved[0]}", f"only gfx+{','.join(served)}")
         return None
 
-    def _ruled_out(self, candidate: Candidate, reason: Incompatibility) -> Requirement:
-        return UnusableParent(f"<usable {candidate.name}>", incompatibility=reason)
+
+def _ruled_out(candidate: Candidate, reason: Incompatibility) -> Requirement:
+    return UnusableParent(f"<usable {candidate.name}>", incompatibility=reason)
 
 
 def _name(requirement: PackagingRequirement) -> str:

@@ -24,6 +24,8 @@ from gpuresolve.rules.libraries import Library
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Unreachable
 
+_PREFETCHED_PRERELEASES = 16
+
 
 @dataclass(frozen=True)
 class _Query:
@@ -39,8 +41,12 @@ class _Query:
     def asked(self) -> bool:
         return any(requirement.asked and not requirement.incidental for requirement in self.requirements)
 
+    @property
+    def from_source(self) -> bool:
+        return bool(self.library and self.library.from_source)
+
     def admits(self, release: Release) -> bool:
-        if self.specifier.contains(release.version, prereleases=True):
+        if not self.specifier or self.specifier.contains(release.version, prereleases=True):
             return True
         labelled = (file.version for file in release.files if "+" in file.version) if "+" in str(self.specifier) else ()
         return any(self.specifier.contains(version, prereleases=True) for version in labelled)
@@ -60,6 +66,8 @@ class Finder:
         self._upgrades = Upgrades(catalog.settings, catalog.session.rules)
         #: Among the builds of one version, those for this runtime go first.
         self.favoured: Runtime | None = None
+        #: Told of the pre-releases of a library that are about to be tried. The variant index has none of them.
+        self.on_prereleases: Callable[[str, Sequence[Release]], None] | None = None
         #: Whether a package was looked for whose files differ between runtimes.
         self.asked_vendors = False
 
@@ -86,6 +94,10 @@ class Finder:
     def best(self, requirement: Requirement) -> Candidate | None:
         """Return the candidate that a requirement would get if nothing else mattered."""
         return None if requirement.incompatibility else next(self.matches(requirement.name, [requirement]), None)
+
+    def best_unless_direct(self, requirement: Requirement) -> Candidate | None:
+        """As `best`, for a mere guess. None for a package that is given by URL, whose metadata may take a build."""
+        return None if requirement.name in self._catalog.request.direct else self.best(requirement)
 
     def likely_wheels(self, newer: Candidate, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
         """Yield a wheel of each release before `newer` that nothing known rules out. Nothing more is fetched."""
@@ -139,7 +151,7 @@ class Finder:
         stands_in = bool(installed and installed.version.local == "local")
         already_installed = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
         upgrading = (self._settings.upgrade and query.asked) or query.name in self._upgrades
-        local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query)))
+        local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query))) if query.library else list
         yield from self._fitting(mpi_stand_ins(query.name, self._catalog), query)
         if not upgrading or self._local_only(query):
             yield from self._fitting(already_installed, query)
@@ -177,7 +189,10 @@ class Finder:
             yield filter(query.admits, releases)
         else:
             yield (release for release in releases if not release.version.is_prerelease and query.admits(release))
-            yield (release for release in releases if release.version.is_prerelease and query.admits(release))
+            prereleases = [release for release in releases if release.version.is_prerelease and query.admits(release)]
+            if query.library and self.on_prereleases:
+                self.on_prereleases(query.name, prereleases[:_PREFETCHED_PRERELEASES])
+            yield prereleases
 
     def _preferred_first(self, releases: Iterable[Release], query: _Query) -> Iterable[Release]:
         locked = self._catalog.request.preferred.get(query.name)
@@ -197,12 +212,14 @@ class Finder:
         """
         has_candidates, unbuilt = False, []
         for release in releases:
-            offers = sorted(self._catalog.offers(query.name, release), key=self._unfavoured)
+            offers = self._catalog.offers(query.name, release)
+            if self.favoured:
+                offers = sorted(offers, key=lambda offer: offer.runtime != self.favoured)
             wheels = [offer for offer in offers if offer.is_wheel]
             sources = [self._with_source_policy(offer, query) for offer in offers if not offer.is_wheel]
             if wheels:
                 unbuilt += sources
-            buildable = [] if has_candidates and not self._from_source(query) else sources
+            buildable = [] if has_candidates and not query.from_source else sources
             for candidate in self._fitting(wheels or buildable, query):
                 if not has_candidates and not wheels:
                     # Something has to be built anyway, so a newer release whose wheels do not fit goes first.
@@ -245,16 +262,10 @@ class Finder:
                 return offer.with_incompatibilities(unavailable.NotChecked())
         return query.step_back.checked(self._decisions.judged(self._catalog.inspected(offer), any_minor=any_minor))
 
-    def _unfavoured(self, candidate: Candidate) -> bool:
-        return candidate.runtime != self.favoured if self.favoured else False
-
-    def _from_source(self, query: _Query) -> bool:
-        return bool(query.library and query.library.from_source)
-
     def _with_source_policy(self, offer: Candidate, query: _Query) -> Candidate:
         """A GPU library's source distribution is a placeholder, or a build of hours."""
         is_gpu = query.library and query.library.distributions[query.name] != "none"
-        if offer.is_sdist and is_gpu and not self._from_source(query):
+        if offer.is_sdist and is_gpu and not query.from_source:
             return offer.with_incompatibilities(unavailable.SourceOnly())
         return offer
 

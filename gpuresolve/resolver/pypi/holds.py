@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import takewhile
 
-from gpuresolve.resolver.pypi.catalog import Release
 from gpuresolve.resolver.pypi.model import Candidate, Requirement, VirtualRequirement
+from gpuresolve.resolver.pypi.releases import Release
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.util.errors import Fault
 
@@ -29,7 +30,8 @@ def admitted_newer(chosen: Candidate, solution: Solution) -> list[Release]:
     if not chosen.file or chosen.direct or solver.catalog.request.preferred.get(chosen.name) == chosen.version:
         return []
     releases = solver.catalog.releases(chosen.name, solver.fork.wanted)
-    newer = [release for release in releases if release.version > chosen.public and not release.version.is_prerelease]
+    later = takewhile(lambda release: release.version > chosen.public, releases)
+    newer = [release for release in later if not release.version.is_prerelease]
     if not newer:
         return []
     specifiers = [requirement.specifier for requirement, _ in _requirements_on(chosen.name, solution)]

@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -143,14 +144,19 @@ class Requirement:
     def display_name(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def is_pin(self) -> bool:
         exact = (clause.operator in ("==", "===") and "*" not in clause.version for clause in self.specifier)
         return bool(self.candidate or self.direct or any(exact))
 
+    @cached_property
+    def has_ceiling(self) -> bool:
+        """Whether its specifier sets a highest version."""
+        return any(clause.operator in ("<", "<=", "~=", "==") for clause in self.specifier)
+
     @property
     def has_upper_bound(self) -> bool:
-        return self.is_pin or any(clause.operator in ("<", "<=", "~=", "==") for clause in self.specifier)
+        return self.is_pin or self.has_ceiling
 
     @property
     def is_open(self) -> bool:
@@ -162,7 +168,7 @@ class Requirement:
             return (self.candidate.version, self.candidate.key) == (candidate.version, candidate.key)
         if self.runtime and candidate.runtime and not self.runtime.agrees(candidate.runtime):
             return False
-        return self.specifier.contains(candidate.version, prereleases=True)
+        return not self.specifier or self.specifier.contains(candidate.version, prereleases=True)
 
     def __str__(self) -> str:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""

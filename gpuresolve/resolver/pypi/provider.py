@@ -1,9 +1,11 @@
 """The provider and the reporter that resolvelib works with. Only its public interface is used here."""
 
 import collections
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible
@@ -14,7 +16,6 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.look_ahead import LookAhead
-from gpuresolve.resolver.pypi.matches import MatchCache, with_extras
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Identifier, Requirement, identify
 from gpuresolve.resolver.pypi.substitutes import Substitutes
 from gpuresolve.resolver.refusal import Unsolvable
@@ -22,6 +23,8 @@ from gpuresolve.util.errors import Cause
 
 #: A requirement, with the candidate that has it as a dependency (None for a root requirement).
 Link = RequirementInformation[Requirement, Candidate]
+#: The finder's lazy answers, by requirements and favoured runtime. A search asks the same again and again.
+MatchCache = dict[tuple[object, ...], Iterator[Candidate]]
 
 #: The limit on a solve's effort: how many candidates it may try.
 MAX_ATTEMPTS = 20_000
@@ -29,8 +32,6 @@ MAX_ATTEMPTS = 20_000
 _STAGES = {"extension": 1, "framework": 2}
 # A package is pinned last once this many of its releases were undone, each after this many rejections of others.
 _COSTLY_BACKJUMPS, _COSTLY_REJECTIONS = 5, 20
-# The metadata of older releases is fetched in batches once this many were tried. Batches double up to the second size.
-_FIRST_BATCH, _LARGEST_BATCH = 4, 64
 
 
 class _Preference(NamedTuple):
@@ -61,17 +62,17 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
     ) -> None:
         """`dependents` are the requested packages that no other depends on. They are pinned first, in order."""
         self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
-        self._look_ahead = look_ahead
+        self._look_ahead, self._cache = look_ahead, cache
+        self._runtime = str(finder.fork.wanted)
         self._dependents = {name: place for place, name in enumerate(dependents)}
         self._substitutes = Substitutes(catalog, finder)
         self._pinned: Mapping[Identifier, Candidate] = {}
         self._resumed: Identifier | None = None
         self._tried = 0
-        self._cache = cache
-        self._distinct_dependencies: dict[Candidate, tuple[Requirement, ...]] = {}
+        #: For the search's own reasoning, which counts as no attempt.
+        self.dependencies_of = dependencies.of
         self._costly_backjumps: collections.Counter[str] = collections.Counter()
         self._postponed: set[str] = set()
-        self._offered: collections.defaultdict[Identifier, set[Candidate]] = collections.defaultdict(set)
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> Identifier:
         return identify(requirement_or_candidate)
@@ -85,16 +86,15 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         backtrack_causes: Sequence[Link],
     ) -> _Preference:
         name = identifier.name
-        requirements = self._cache.distinct(link.requirement for link in information[identifier])
+        requirements = {link.requirement for link in information[identifier]}
         library = self._catalog.library(name)
-        operators = {clause.operator for requirement in requirements for clause in requirement.specifier}
         return _Preference(
             has_substitutes=self._substitutes.exist_for(name),
             is_unpinned=not any(requirement.is_pin for requirement in requirements),
             keeps_conflicting=name in self._postponed,
             stage=0 if name in self._dependents else _STAGES.get(library.role if library else "", 3),
             requested_order=self._dependents.get(name, 0),
-            has_no_upper_bound=operators.isdisjoint(("<", "<=", "~=", "==")),
+            has_no_upper_bound=not any(requirement.has_ceiling for requirement in requirements),
             name=name,
             has_no_extras=not identifier.extras,
         )
@@ -132,56 +132,50 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         combined = list(requirements[identifier])
         if identifier.extras and (base := Identifier(identifier.name)) in requirements:
             combined += requirements[base]
-        return functools.partial(self.matches, self._cache.distinct(combined), set(incompatibilities[identifier]))
+        return functools.partial(self.matches, combined, set(incompatibilities[identifier]))
 
     def matches(self, requirements: Sequence[Requirement], excluded: Collection[Candidate]) -> Iterator[Candidate]:
         """Yield the candidates for the first requirement's package and extras that meet all the requirements."""
-        distinct = self._cache.distinct(requirements)
-        if any(requirement.incompatibility for requirement in distinct):
-            return iter(())
-        name = distinct[0].name
-        self._report(f"looking for a release of {name}")
-        if self._substitutes.exist_for(name):
-            candidates = with_extras(self._substitutes.matches(name, distinct, self._pinned), distinct[0].extras)
+        distinct = tuple(dict.fromkeys(requirements))
+        key = distinct, self._finder.favoured
+        if self._substitutes.exist_for(distinct[0].name):
+            candidates = self._find(distinct, functools.partial(self._substitutes.matches, pins=self._pinned))
         else:
-            candidates = self._cache.matches(distinct)
+            if key not in self._cache:
+                (self._cache[key],) = itertools.tee(self._find(distinct, self._finder.matches), 1)
+            candidates = copy.copy(self._cache[key])
         return itertools.filterfalse(excluded.__contains__, candidates) if excluded else candidates
+
+    def _find(
+        self, requirements: Sequence[Requirement], find: Callable[[str, Sequence[Requirement]], Iterator[Candidate]]
+    ) -> Iterator[Candidate]:
+        name, extras = identify(requirements[0])
+        if not any(requirement.incompatibility for requirement in requirements):
+            self._report(f"looking for a release of {name}")
+            for candidate in find(name, requirements):
+                yield candidate if candidate.extras == extras else replace(candidate, extras=extras)
 
     def candidates_to_try(
         self, requirements: Sequence[Requirement], excluded: Collection[Candidate]
     ) -> Iterator[Candidate]:
-        """As `matches`. When the search walks back through a package's releases, the next ones are fetched ahead."""
-        offered = self._offered[identify(requirements[0])]
+        """As `matches`, and tells the look-ahead of each."""
         for candidate in self.matches(requirements, excluded):
-            if candidate not in offered:
-                offered.add(candidate)
-                count = len(offered)
-                if count >= _FIRST_BATCH and (count.bit_count() == 1 or count % (_LARGEST_BATCH // 2) == 0):
-                    self._look_ahead.prefetch_older(candidate, requirements, min(2 * count, _LARGEST_BATCH))
+            self._look_ahead.note_attempt(candidate, requirements)
             yield candidate
 
     def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
         return requirement.accepts(candidate)
 
     def _report(self, step: str) -> None:
-        self._catalog.session.reporter.activity(f"{step} ({self._finder.fork.wanted}; {self._tried} tried so far)")
+        self._catalog.session.reporter.activity(f"{step} ({self._runtime}; {self._tried} tried so far)")
 
     def get_dependencies(self, candidate: Candidate) -> Iterable[Requirement]:
-        if isinstance(candidate, FilesOwner):
-            return []
-        self._tried += 1
-        self._report(f"reading the dependencies of {candidate}")
-        requirements = self._dependencies.of(candidate)
-        if len(self._offered[identify(candidate)]) < _FIRST_BATCH:
-            self._look_ahead.prefetch(requirements)
+        if not isinstance(candidate, FilesOwner):
+            self._tried += 1
+            self._report(f"reading the dependencies of {candidate}")
+        requirements = self.dependencies_of(candidate)
+        self._look_ahead.prefetch(requirements, parent=candidate)
         return requirements
-
-    def dependencies_of(self, candidate: Candidate) -> tuple[Requirement, ...]:
-        """For the search's own reasoning: equal requirements are one object, and no attempt is counted."""
-        if candidate not in self._distinct_dependencies:
-            requirements = () if isinstance(candidate, FilesOwner) else self._dependencies.of(candidate)
-            self._distinct_dependencies[candidate] = self._cache.distinct(requirements)
-        return self._distinct_dependencies[candidate]
 
 
 class GaveUp(Unsolvable):

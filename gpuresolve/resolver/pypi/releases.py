@@ -4,8 +4,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 
-from packaging.specifiers import Specifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.fetch.pypi.listing import FileReader, Listing
@@ -60,10 +61,6 @@ def current_at(time: datetime, newest_first: Iterable[Release]) -> Version | Non
     return next((release.version for release in finals if (uploaded := release.uploaded) and uploaded <= time), None)
 
 
-class _NewestFirst(list[Release]):
-    """Releases whose order allows a binary search."""
-
-
 def grouped(listing: Listing) -> Sequence[Release]:
     """Newest first."""
     readers: dict[Version, list[FileReader]] = {}
@@ -73,15 +70,14 @@ def grouped(listing: Listing) -> Sequence[Release]:
         except InvalidVersion:
             continue
         readers.setdefault(Version(version.public) if "+" in text else version, []).append(read)
-    return _NewestFirst(Release(version, readers[version]) for version in sorted(readers, reverse=True))
+    return [Release(version, readers[version]) for version in sorted(readers, reverse=True)]
 
 
 def within_bounds(releases: Sequence[Release], specifier: SpecifierSet) -> Sequence[Release]:
     """Leave out releases whose numbers are plainly too high or too low. The specifier may not admit all the rest."""
-    if not isinstance(releases, _NewestFirst):
-        return releases
     start, stop = 0, len(releases)
-    for lowest, prefix in map(_bounds, specifier):
+    for clause in specifier:
+        lowest, prefix = _bounds(clause.operator, clause.version)
         if prefix:
             start = max(start, _first_up_to(releases, prefix))
         if lowest:
@@ -98,13 +94,14 @@ def _first_below(releases: Sequence[Release], lowest: _Numbers) -> int:
     return bisect_left(releases, True, key=lambda release: _numbers(release.version) + padding < lowest)
 
 
-def _bounds(clause: Specifier) -> tuple[_Numbers, _Numbers]:
+@cache
+def _bounds(operator: str, version: str) -> tuple[_Numbers, _Numbers]:
     """The lowest numbers that a clause admits, and what the highest begin with. Either is empty if it has no limit."""
-    if clause.operator in ("!=", "==="):
+    if operator in ("!=", "==="):
         return (), ()
-    numbers = _numbers(Version(clause.version.removesuffix(".*")))
-    lowest = () if clause.operator in ("<", "<=") else numbers
-    return lowest, () if clause.operator in (">", ">=") else numbers[:-1] if clause.operator == "~=" else numbers
+    numbers = _numbers(Version(version.removesuffix(".*")))
+    lowest = () if operator in ("<", "<=") else numbers
+    return lowest, () if operator in (">", ">=") else numbers[:-1] if operator == "~=" else numbers
 
 
 def _numbers(version: Version) -> _Numbers:

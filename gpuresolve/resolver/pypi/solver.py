@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import field, replace
 from itertools import chain
+from typing import Any
 
 from packaging.requirements import Requirement as PackagingRequirement
 from resolvelib import ResolutionImpossible
@@ -19,10 +20,9 @@ from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.look_ahead import LookAhead
-from gpuresolve.resolver.pypi.matches import MatchCache
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Requirement, RuntimeFork, VirtualRequirement
 from gpuresolve.resolver.pypi.names import Names
-from gpuresolve.resolver.pypi.provider import Link, Provider, Watcher
+from gpuresolve.resolver.pypi.provider import Link, MatchCache, Provider, Watcher
 from gpuresolve.resolver.pypi.releases import ReleaseOrder
 from gpuresolve.resolver.ranking import dependencies_of
 from gpuresolve.util.dataclass import dataclass
@@ -96,7 +96,7 @@ class Solver:
                 constraints.setdefault(requirement.name, []).append(replace(requirement, asked=None))
         self.names.mapped = False
         self.finder = Finder(catalog, self.decisions, constraints, root_requirements.order)
-        self._matches = MatchCache(self.finder)
+        self._matches: MatchCache = {}
         mapped = [self.names.requirements(parsed, asked=True) for parsed in root_requirements.asked]
         #: One requirement for each thing asked for, in the order asked.
         self.roots = self._asked = [requirements[0] for requirements in mapped if requirements]
@@ -129,6 +129,9 @@ class Solver:
             else self._without_optional_parts(result, pool)
         )
 
+    def _solve_with(self, pool: Executor, **changes: Any) -> Solution | Failure:
+        return Solver(self.catalog, self.fork, replace(self.root_requirements, **changes), self._capped).solve(pool)
+
     def _without_optional_parts(self, failure: Failure, pool: Executor) -> Solution | Failure:
         """TensorFlow 2.15's GPU extra asks for a TensorRT that few indexes have, and works without it."""
         contested = {*failure.involved, *(link.requirement.name for link in failure.conflict)}
@@ -138,8 +141,7 @@ class Solver:
             library = self.catalog.library(parent.name) if parent else None
             for feature, parts in library.optional_parts.items() if library else ():
                 if name in parts:
-                    root_requirements = replace(self.root_requirements, left_out=left_out.union(parts))
-                    result = Solver(self.catalog, self.fork, root_requirements, self._capped).solve(pool)
+                    result = self._solve_with(pool, left_out=left_out.union(parts))
                     note = f"{feature} is left out: {parent} works without it, and its {name} cannot be installed"
                     return replace(result, notes=(*result.notes, note)) if isinstance(result, Solution) else result
         return failure
@@ -155,8 +157,7 @@ class Solver:
         }
         if unusable.keys() <= self.root_requirements.partners:
             return solution
-        root_requirements = replace(self.root_requirements, partners=self.root_requirements.partners.union(unusable))
-        stricter = Solver(self.catalog, self.fork, root_requirements, self._capped).solve(pool)
+        stricter = self._solve_with(pool, partners=self.root_requirements.partners.union(unusable))
         return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
 
     def _refined(self, look_ahead: LookAhead, pool: Executor) -> Solution | Failure:
@@ -164,6 +165,7 @@ class Solver:
         if unfit := next(filter(self._is_unfit_pin, self.requirements), None):
             return Failure(self, [Link(unfit, None)], {unfit.name: None})
         look_ahead.prefetch(self.requirements)
+        self.finder.on_prereleases = look_ahead.prefetch_offers
         self._keep_gpu_extras()
         depended_on = self._direct_dependencies()
         result = self._attempt(depended_on, look_ahead)
@@ -176,8 +178,7 @@ class Solver:
             return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)
         if torch_runtime := self._runtime_for_variants(result):
             look_ahead.close()
-            root_requirements = replace(self.root_requirements, torch_runtime=torch_runtime)
-            return Solver(self.catalog, self.fork, root_requirements, self._capped).solve(pool)
+            return self._solve_with(pool, torch_runtime=torch_runtime)
         indirect = self.depended_on(result) - depended_on
         self.finder.favoured = self._leading_runtime(result)
         held_back = (self.best(root) != result.chosen[root.name] for root in self.roots)
@@ -209,7 +210,7 @@ class Solver:
     def _keep_gpu_extras(self) -> None:
         """Require the extras that bring GPU support, or `jax[cuda12]` could backtrack to a release without one."""
         for root in self.roots:
-            best = self.best(root) if root.extras and root.name not in self.catalog.request.direct else None
+            best = self.finder.best_unless_direct(root) if root.extras else None
             for extra in root.extras:
                 if best and best.is_wheel and self.dependencies.brings_gpu_package(best, extra):
                     self.dependencies.vital_extras[root.name] |= {extra}
@@ -224,7 +225,7 @@ class Solver:
         """Estimate `depended_on` before there is a solution, from the best candidate of each requested package."""
         names: set[str] = set()
         for root in self.roots if len(self.roots) > 1 else ():
-            best = None if root.name in self.catalog.request.direct else self.best(root)
+            best = self.finder.best_unless_direct(root)
             if best and not best.is_sdist:
                 names |= {requirement.name for requirement in self.dependencies.of(best)} - {root.name}
         return names
