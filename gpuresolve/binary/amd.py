@@ -32,6 +32,7 @@ _IN_FILE_NAME = re.compile(rf"({_TARGET})((?:-(?:sramecc|xnack)[+-])*)")
 
 
 def read_bundles(regions: Iterable[Region]) -> dict[str, int]:
+    """Count the code objects of clang's offload bundles by target."""
     return _in_order(target for region in regions for target in _bundled_targets(region))
 
 
@@ -95,6 +96,7 @@ def read_code_object(code: ElfFile) -> dict[str, int]:
 
 
 def read_kpack(archive: Region) -> dict[str, int]:
+    """Count the code objects of a kpack archive by target."""
     (offset,) = archive.unpack("<8xQ", 0, "the kpack header")
     contents = _message(archive.part(offset, archive.size - offset, "the table of contents"))
     try:
@@ -105,6 +107,7 @@ def read_kpack(archive: Region) -> dict[str, int]:
 
 
 def kpack_search_paths(marker: Region) -> tuple[str, ...]:
+    """Where a library whose device code was split off looks for its kpack archives."""
     paths = _message(marker).get("kpack_search_paths")
     return tuple(map(str, paths)) if isinstance(paths, list) else ()
 
@@ -129,6 +132,7 @@ def _message(region: Region) -> dict[Any, Any]:
 
 
 def is_tensile(filename: str) -> bool:
+    """Whether it is one of the files in which rocBLAS and hipBLASLt keep their kernels."""
     return bool(_TENSILE_FILE.fullmatch(filename))
 
 

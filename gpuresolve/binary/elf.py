@@ -29,6 +29,8 @@ _LIBRARY_NAME = re.compile(rb"lib[\w+-]{1,64}\.so(?:\.(?:\d{1,4}|%[dsui]|\{\d?\}
 
 @dataclass(frozen=True)
 class Elf:
+    """What the dynamic section of a file says."""
+
     #: "x86_64", "aarch64" and so on.
     machine: str
     soname: str | None = None

@@ -25,6 +25,8 @@ _ARCH_FORMS = {"sass": SM_CODE, "ptx": SM_CODE, "gfx": GFX_CODE, "archs": re.com
 
 @dataclass(frozen=True)
 class Evidence:
+    """What was read from a package: its version files, and perhaps its binaries."""
+
     #: What the package says of itself.
     declared: Build = dataclasses.field(default_factory=Build)
     reports: tuple[FileReport, ...] = ()

@@ -22,6 +22,8 @@ _CPU_FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03, "ppc64le": 0x0503}
 
 @dataclass(frozen=True)
 class Hit:
+    """A file that the search found, and the part of the search that found it."""
+
     path: Path
     step: Step
 

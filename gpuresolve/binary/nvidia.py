@@ -27,6 +27,8 @@ _RELEASE = re.compile(rb"Cuda compilation tools, release (\d\d?)\.(\d\d?)")
 
 @dataclass(frozen=True)
 class Image:
+    """One cubin or one piece of PTX in a fat binary."""
+
     is_ptx: bool
     target: str
     flags: int
@@ -37,6 +39,8 @@ class Image:
 
 @dataclass(frozen=True)
 class Code:
+    """NVIDIA's fields of a `FileReport`."""
+
     sass: dict[str, int]
     ptx: dict[str, int]
     toolkit: Runtime | None
@@ -69,6 +73,7 @@ def read_fatbins(regions: Iterable[Region]) -> Code:
 
 
 def read_cubin(cubin: elf.ElfFile) -> Code:
+    """The target and the compiler of a cubin that is a file of its own."""
     # The target moved up by a byte in ABI 8, which came with Blackwell.
     recent = cubin.file.peek(8, 1) >= b"\x08"
     sm = (cubin.flags >> 8 if recent else cubin.flags) & 0xFF

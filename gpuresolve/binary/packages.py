@@ -196,6 +196,7 @@ def open_members(path: Path) -> Iterator[Iterable[Member]]:
 
 @contextmanager
 def readable_archive(name: str) -> Iterator[None]:
+    """Turn the errors of a damaged archive into `Malformed`."""
     try:
         yield
     except _ARCHIVE_ERRORS as error:

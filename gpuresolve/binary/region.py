@@ -85,6 +85,7 @@ class Region(NamedTuple):
 
 @contextmanager
 def open_region(path: Path | str) -> Iterator[Region]:
+    """Open a regular file as one `Region`. Raises BadInput if that is not possible."""
     # Opening a FIFO or a device could block for ever.
     if not os.path.isfile(path) and os.path.exists(path):
         raise BadInput(f"{path} is not a regular file")

@@ -35,6 +35,7 @@ _VARIANT_LABEL = re.compile(
 
 
 def is_native(path: str) -> bool:
+    """Whether a file is named like a shared library or an extension module."""
     return bool(_NATIVE.search(path))
 
 

@@ -12,9 +12,8 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuresolve.rules.source_builds import source_text
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_toml
+from gpuresolve.util.files import read_toml, text_or_nothing
 from gpuresolve.util.schema import decode
 
 _NEEDED = {"requires-dist", "requires-python", "provides-extra"}
@@ -24,7 +23,7 @@ _STUB_BACKENDS = ("wheel_stub.buildapi", "nvidia_stub.buildapi")
 
 def static_metadata(tree: Path, *, is_sdist: bool) -> str | None:
     """Metadata that every wheel of the project is bound to have, by PEP 643, by PEP 621, or because it is a stub."""
-    text = source_text(tree / "PKG-INFO") if is_sdist else ""
+    text = text_or_nothing(tree / "PKG-INFO") if is_sdist else ""
     fields = parse_email(text)[0]
     binding = fields.get("metadata_version", "1") not in ("1", "1.0", "1.1", "1.2", "2.0", "2.1")
     if binding and not _NEEDED & {name.lower() for name in fields.get("dynamic", [])}:
@@ -53,7 +52,7 @@ def static_metadata(tree: Path, *, is_sdist: bool) -> str | None:
 
 def likely_metadata(tree: Path, *, is_sdist: bool) -> str | None:
     """Guess the metadata from an old sdist's PKG-INFO or egg-info, or from the literal arguments in setup.py."""
-    if is_sdist and (text := source_text(tree / "PKG-INFO")):
+    if is_sdist and (text := text_or_nothing(tree / "PKG-INFO")):
         from importlib.metadata import PathDistribution
 
         fields = parse_email(text)[0]
@@ -80,7 +79,7 @@ def declared_name(tree: Path) -> str | None:
     tables = [document.get("project"), isinstance(tools := document.get("tool"), dict) and tools.get("poetry")]
     names = [table.get("name") for table in tables if isinstance(table, dict)]
     names += [_setup_arguments(tree).get("name"), _setup_cfg(tree).get("metadata", "name", fallback=None)]
-    names += [parse_email(source_text(tree / "PKG-INFO"))[0].get("name")]
+    names += [parse_email(text_or_nothing(tree / "PKG-INFO"))[0].get("name")]
     return next((name for name in names if isinstance(name, str) and name), None)
 
 
@@ -111,7 +110,7 @@ def _pyproject(tree: Path) -> dict[str, Any]:
 def _setup_cfg(tree: Path) -> configparser.RawConfigParser:
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read_string(source_text(tree / "setup.cfg"))
+        parser.read_string(text_or_nothing(tree / "setup.cfg"))
     except configparser.Error:
         return configparser.RawConfigParser()
     return parser
@@ -122,7 +121,7 @@ def _setup_arguments(tree: Path) -> dict[str | None, object]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            module = ast.parse(source_text(tree / "setup.py"))
+            module = ast.parse(text_or_nothing(tree / "setup.py"))
     except (SyntaxError, ValueError, RecursionError):
         return {}
     calls = [node for node in ast.walk(module) if isinstance(node, ast.Call)]

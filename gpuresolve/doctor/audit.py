@@ -46,6 +46,8 @@ class AuditEntry:
 
 @dataclass(frozen=True)
 class Audit:
+    """The results for all the environments that were examined."""
+
     targets: tuple[str, ...]
     environments: tuple[AuditEntry, ...]
 

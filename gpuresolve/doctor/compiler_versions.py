@@ -23,6 +23,7 @@ _LAYOUTS = (("clang", "clang", "lib/clang/*"), (r"g?cc|[gc]\+\+", "gcc", "lib/gc
 
 
 def nvcc_release(path: str, prefix: Path) -> Runtime | None:
+    """The CUDA release of an nvcc, or None if it does not say."""
     match = _read_nvcc(path, prefix) if is_inside(path, prefix) else _NVCC.search(_ask(path, prefix))
     return Runtime("cuda", (int(match[1]), int(match[2]))) if match else None
 

@@ -24,6 +24,8 @@ SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
+    """An installed package, with the rule and the files that the checks need."""
+
     name: str
     version: Version
     #: Its dist-info, or its record in conda-meta.

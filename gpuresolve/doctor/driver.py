@@ -32,6 +32,7 @@ def broken_driver(problems: Sequence[Problem], inventory: Inventory) -> Iterator
 
 
 def ptx_too_new(inventory: Inventory) -> Iterator[Finding]:
+    """Packages that compile PTX as they run, with a compiler that is newer than the driver."""
     for distribution in inventory.distributions:
         jit = inventory.rules[JITS].get(distribution.key or "")
         if inventory.wants_gpu and jit and distribution.library and not inventory.named(jit.replaced_by):

@@ -35,6 +35,8 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem, with its cause and the command that fixes it."""
+
     code: str
     severity: Severity
     #: The files and the cause.
@@ -67,6 +69,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """All that `doctor` found in one environment or lock."""
+
     prefix: Path
     targets: tuple[str, ...]
     #: Errors first.

@@ -89,6 +89,7 @@ def newer_conda_package(inventory: Inventory, library: SharedObject) -> Remedy |
 
 
 def put_first(folder: str, variable: str = "LD_LIBRARY_PATH") -> str:
+    """The shell command that puts a folder at the start of a search path."""
     return f'export {variable}={shlex.quote(folder)}"${{{variable}:+:${variable}}}"'
 
 

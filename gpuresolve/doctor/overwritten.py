@@ -19,6 +19,7 @@ class _Entry(NamedTuple):
 
 
 def clashes(inventory: Inventory) -> Iterator[Finding]:
+    """One finding for each pair of packages whose RECORD files give one path different contents."""
     wheels = [package for package in inventory.distributions if package.conda_files is None]
     wheels = [package for package in wheels if package.key or package.shared_objects]
     claims = {distribution: set(distribution.shared_objects) for distribution in wheels}

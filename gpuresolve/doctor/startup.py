@@ -32,6 +32,7 @@ class Program:
 
 
 def simulate(inventory: Inventory) -> list[Program]:
+    """Frameworks come first. A package that links a framework is loaded into that framework's process."""
     programs = {key: _start(key, framework, inventory) for key, framework in inventory.frameworks.items()}
     others = []
     for distribution in inventory.distributions:

@@ -30,6 +30,7 @@ class _Nvcc:
 
 
 def compilers(inventory: Inventory) -> Iterator[Finding]:
+    """Check nvcc against the environment and the GPUs, and the host compiler and clang against nvcc."""
     runtime = inventory.runtime
     if not runtime or runtime.kind != "cuda" or inventory.session.settings.cpu:
         return

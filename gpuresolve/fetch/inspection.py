@@ -59,7 +59,7 @@ class Inspection:
     #: Why its binaries were not read, as a clause: "its libraries are 412 MB, over the limit of ...".
     reason: str | None = None
     #: The release that the facts were borrowed from.
-    judged_by: Version | None = None
+    inferred_from: Version | None = None
 
 
 _NO_GPU_CODE = Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
@@ -251,7 +251,7 @@ class Inspector:
                 linkage = facts.linkage if facts else None
             except _NotRead as error:
                 reason = str(error)
-        return Inspection(library.build.origin, BuildFacts(library.build, linkage), reason, library.judged_by)
+        return Inspection(library.build.origin, BuildFacts(library.build, linkage), reason, library.inferred_from)
 
     def _description_of(self, subject: Subject, file: Artifact) -> Metadata:
         """The solver has read the metadata by now. It is not worth a request of its own."""
@@ -325,7 +325,7 @@ def _unchecked(subject: Subject, reason: str) -> Inspection:
 
 def _of_library(library: LibraryBuild, linkage: Linkage | None, files: Iterable[str]) -> Inspection:
     if library.build:
-        return Inspection(library.build.origin, BuildFacts(library.build, linkage), judged_by=library.judged_by)
+        return Inspection(library.build.origin, BuildFacts(library.build, linkage), inferred_from=library.inferred_from)
     if any(map(is_listed, files)):
         return Inspection("unchecked", reason="its files do not tell which runtime it is built for")
     return _NO_GPU_CODE

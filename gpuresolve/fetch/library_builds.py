@@ -14,7 +14,7 @@ from gpuresolve.rules.index import VariantIndex
 class LibraryBuild(NamedTuple):
     build: Build | None
     #: The release that `build` was borrowed from, if it is an inference.
-    judged_by: Version | None = None
+    inferred_from: Version | None = None
 
 
 def is_pure(file: Artifact | None) -> bool:

@@ -10,7 +10,8 @@ from packaging.version import Version
 from gpuresolve.host.nvidia_smi import pasted_products, read_pasted
 from gpuresolve.host.saved_targets import Described, read_saved, saved_targets
 from gpuresolve.model.settings import Settings
-from gpuresolve.rules.hardware import cuda_ceiling, driver_for
+from gpuresolve.rules.drivers import ceiling_of
+from gpuresolve.rules.hardware import driver_for
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.products import Product
 from gpuresolve.rules.tags import EXAMPLE, Fields, arch_fields, looks_like_tag, parse_fields
@@ -67,7 +68,7 @@ def _from_file(file: Path, settings: Settings, rules: Rules, reporter: Reporter)
 def _without_forward_compatibility(fields: Fields, file: Path, rules: Rules, reporter: Reporter) -> Fields:
     """nvidia-smi shows the version of whichever libcuda it finds, even one that cannot start."""
     driver, shown = fields.get("driver"), fields.get("cuda")
-    own = cuda_ceiling(driver, rules) if driver else None
+    own = ceiling_of(driver, rules) if driver else None
     if not (driver and shown and own and shown.release > own.release):
         return fields
     if Version(driver_for(own, rules) or "0").major != Version(driver).major:

@@ -12,11 +12,11 @@ from typing import Any, Literal
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.expansion import expand
 from gpuresolve.model.vendors import VENDOR_NAMES
-from gpuresolve.util.cutoffs import parse_cutoff
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.schema import annotations, decode
+from gpuresolve.util.timestamps import parse_cutoff
 
 FILE_NAME = "gpuresolve.toml"
 T = typing.TypeVar("T")

@@ -10,8 +10,8 @@ from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.requirements.uv_indexes import UvIndex, anchored, indexes_in
 from gpuresolve.requirements.uv_project import UvProject, UvTable
 from gpuresolve.rules.vendor_indexes import folder_runtime
-from gpuresolve.util.cutoffs import parse_cutoff
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.timestamps import parse_cutoff
 
 #: These are read from the project or the workspace's root, whether or not there is a uv.toml.
 _OF_PROJECT = {"sources", "workspace", "index", "dev-dependencies", "default-groups", "conflicts"}

@@ -89,6 +89,7 @@ PYTHON_NAMES = Section("conda_name", PythonName)
 
 
 def is_bundled(runtime: Runtime | None) -> bool:
+    """Whether conda ships this CUDA release as the single package `cudatoolkit`."""
     return bool(runtime and runtime.kind == "cuda" and () < runtime.release < SPLIT_TOOLKIT.release)
 
 

@@ -91,6 +91,8 @@ class Jit:
 
 @dataclass(frozen=True)
 class HostCompilers:
+    """The newest major releases of gcc and clang that a release of nvcc accepts."""
+
     gcc: int
     clang: int
     source: str
@@ -98,12 +100,16 @@ class HostCompilers:
 
 @dataclass(frozen=True)
 class ClangCuda:
+    """The newest CUDA that a release of clang can compile for."""
+
     cuda: Runtime
     source: str
 
 
 @dataclass(frozen=True)
 class Symptom:
+    """The error texts by which a failed launch gets the finding code that is the rule's key."""
+
     says: tuple[str, ...]
     source: str
 
@@ -124,6 +130,7 @@ def startups(rules: Rules) -> list[tuple[str, Startup]]:
 
 
 def matches(filename: str, patterns: tuple[str, ...]) -> bool:
+    """Whether the part of a name before `.so` matches any of the shell patterns."""
     return matches_any(stem_of(filename), patterns)
 
 

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
-from gpuresolve.rules.hardware import SM, cuda_ceiling, cuda_releases, driver_for
+from gpuresolve.rules.hardware import SM, cuda_releases, driver_for
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -36,8 +36,9 @@ JETSON_LINUX = Section("jetson_linux", JetsonLinux)
 def ceiling_of(driver: str, rules: Rules) -> Runtime | None:
     """The newest CUDA that a driver supports, however old the driver."""
     branch = Version(driver).major
-    retired = [(rule.branch, number) for number, rule in rules[RETIRED_CUDA].items() if rule.branch <= branch]
-    return cuda_ceiling(driver, rules) or (Runtime.parse(f"cuda+{max(retired)[1]}") if retired else None)
+    known = [cuda for cuda, release in cuda_releases(rules).items() if Version(release.driver).major <= branch]
+    known += (Runtime.parse(f"cuda+{number}") for number, rule in rules[RETIRED_CUDA].items() if rule.branch <= branch)
+    return max(known, key=lambda cuda: cuda.release, default=None)
 
 
 def with_implied_driver(target: Target, rules: Rules) -> Target:

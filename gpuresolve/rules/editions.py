@@ -26,6 +26,7 @@ def describe_edition(edition: str) -> str:
 
 
 def read_edition(folder: Path) -> str | None:
+    """When an index folder was built, or None if it does not say."""
     file = folder / EDITION_FILE
     if not file.is_file():
         return None
@@ -43,6 +44,7 @@ def write_edition(folder: Path) -> None:
 
 
 def updates_folder() -> Path:
+    """Where `index update` keeps what it downloads."""
     import platformdirs
 
     return platformdirs.user_data_path("gpuresolve") / "index"

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from packaging.version import Version
-
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.loader import Rules, Section
@@ -23,6 +21,8 @@ class CudaRelease:
 
 @dataclass(frozen=True)
 class Sm:
+    """An NVIDIA GPU architecture. The key is its compute capability, such as 86."""
+
     generation: str
     #: The first and last CUDA releases that compile for it.
     first: Runtime
@@ -39,6 +39,8 @@ class Sm:
 
 @dataclass(frozen=True)
 class GfxGeneric:
+    """An AMD target, such as gfx11-generic, whose code runs on several GPUs."""
+
     members: tuple[str, ...]
     source: str
 
@@ -76,13 +78,6 @@ def cuda_releases(rules: Rules) -> Mapping[Runtime, CudaRelease]:
     """Every known release, oldest first."""
     releases = {Runtime.parse(f"cuda+{number}"): release for number, release in rules[CUDA].items()}
     return dict(sorted(releases.items(), key=lambda pair: pair[0].release))
-
-
-def cuda_ceiling(driver: str, rules: Rules) -> Runtime | None:
-    """The newest CUDA that a driver supports; None if it is older than every known release."""
-    branch = Version(driver).major
-    supported = [cuda for cuda, release in cuda_releases(rules).items() if Version(release.driver).major <= branch]
-    return supported[-1] if supported else None
 
 
 def driver_for(cuda: Runtime, rules: Rules) -> str | None:

@@ -8,6 +8,8 @@ from gpuresolve.util.dataclass import dataclass
 
 @dataclass(frozen=True)
 class ImageRule:
+    """The libc of the base images whose names match a regular expression."""
+
     pattern: str
     source: str
     glibc: Version | None = None

@@ -39,6 +39,7 @@ Kind = Literal["wheel", "conda"]
 
 
 def check_targets(sm: Iterable[str], gfx: Iterable[str]) -> None:
+    """Raise ValueError for a GPU architecture that is spelt wrongly."""
     for codes, form, example in ((sm, SM_CODE, "80 or 90a"), (gfx, GFX_CODE, "gfx90a")):
         for code in codes:
             if not form.fullmatch(code):
@@ -101,6 +102,7 @@ class _Row:
 
 
 def record_file(folder: Path, name: str, kind: Kind = "wheel") -> Path:
+    """The file in an index folder that holds a distribution's records."""
     return (folder / "conda" if kind == "conda" else folder) / f"{canonicalize_name(name)}.json"
 
 

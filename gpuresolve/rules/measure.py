@@ -128,6 +128,7 @@ class CpuProjects:
 
 
 def method_of(distribution: str, library_key: str | None, rules: Rules) -> MeasureRule:
+    """The library's own rule, or else one that names the distribution, or else the default."""
     methods = rules[METHODS]
     named = (rule for rule in methods.values() if matches_any(distribution, rule.distributions))
     return methods.get(library_key or "") or next(named, WHOLE)

@@ -55,6 +55,7 @@ class BrokenReference(NamedTuple):
 
 
 def broken_references(raw: RawRules) -> Iterator[BrokenReference]:
+    """Every name in `REFERENCES` that no rule defines."""
     for reference in REFERENCES:
         known = _known_names(reference.refers_to, raw)
         for key, (file, fields) in raw.get(reference.section, {}).items():

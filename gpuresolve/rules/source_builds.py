@@ -17,6 +17,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.rules.libraries import Clause
 from gpuresolve.rules.loader import Rules, Section, check_patterns
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.files import text_or_nothing
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Compiler:
         check_patterns(self.uses)
 
     def is_used_by(self, tree: Path) -> bool:
-        is_named = any(re.search(self.uses, source_text(tree / file)) for file in self.files)
+        is_named = any(re.search(self.uses, text_or_nothing(tree / file)) for file in self.files)
         return is_named and any(tree.rglob("*.cu"))
 
 
@@ -114,13 +115,15 @@ class Recipe:
         spelt = [text.format(gfx=gfx, family=gfx[:-1]) for gfx in gfx_of(targets) for text in self.gfx_spellings]
         if not self.gfx_variable or not spelt:
             return {}
-        listing = source_text(tree / self.gfx_listed_in) if self.gfx_listed_in else ""
+        listing = text_or_nothing(tree / self.gfx_listed_in) if self.gfx_listed_in else ""
         listed = (value for value in spelt if f"'{value}'" in listing or f'"{value}"' in listing)
         return {self.gfx_variable: next(listed, spelt[0])}
 
 
 @dataclass(frozen=True)
 class BuildInputs:
+    """The environment variables that change a build's result, and so belong in its cache key."""
+
     #: Shell patterns of environment variables.
     variables: tuple[str, ...]
     source: str
@@ -150,7 +153,7 @@ def frameworks_of(tree: Path, declared: Iterable[Requirement], rules: Rules) -> 
     names = {canonicalize_name(requirement.name) for requirement in declared}
     frameworks = {}
     for name, framework in rules[FRAMEWORKS].items():
-        text = "\n".join(source_text(tree / file) for file in framework.files)
+        text = "\n".join(text_or_nothing(tree / file) for file in framework.files)
         needed = name in names or bool(re.search(framework.needs, text))
         if needed or re.search(framework.uses, text):
             frameworks[name] = needed
@@ -161,8 +164,3 @@ def build_inputs(rules: Rules) -> dict[str, str]:
     """The environment variables, of those that are set, that change what a build makes."""
     patterns = [pattern for inputs in rules[BUILD_INPUTS].values() for pattern in inputs.variables]
     return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, text) for text in patterns)}
-
-
-def source_text(file: Path) -> str:
-    """A project's file, in whatever encoding; empty if there is none."""
-    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""

@@ -40,6 +40,8 @@ class TorchBuild(NamedTuple):
 
 @dataclass(frozen=True)
 class TorchMatch:
+    """The result of comparing an extension's imports with one build of torch."""
+
     #: Whether torch exports all that the extension imports; None if this build of torch is not known.
     #: That is needed for the extension to work, but does not prove it: the layouts of torch's types change too.
     loads: bool | None
@@ -47,7 +49,7 @@ class TorchMatch:
     #: The extension was compiled with the other C++ string ABI, which is why symbols are missing.
     abi_differs: bool = False
     #: The release on PyPI whose exports were used, where those of the build itself are not known.
-    judged_by: Version | None = None
+    inferred_from: Version | None = None
 
 
 def match_exports(symbols: Collection[str], exported: Collection[int]) -> TorchMatch:
@@ -111,10 +113,10 @@ class TorchExports:
         releases = [known.version for known in self.builds if known.platform == platform]
         public = Version(version.public)
         if public in releases and _is_built_like_pypis(version):
-            return replace(self._match(symbols, TorchBuild(public, platform)), judged_by=public)
+            return replace(self._match(symbols, TorchBuild(public, platform)), inferred_from=public)
         earlier = max((release for release in releases if release <= public), default=None)
         if earlier and uses_stable_abi(symbols) and self._match(symbols, TorchBuild(earlier, platform)).loads:
-            return TorchMatch(True, judged_by=earlier)
+            return TorchMatch(True, inferred_from=earlier)
         return TorchMatch(None)
 
     def loading(self, symbols: Collection[str], platform: str) -> list[Version]:

@@ -13,6 +13,8 @@ from gpuresolve.util.redaction import redact
 
 
 class Memo:
+    """A folder with one file for each key. Each file starts with a checksum."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+from contextlib import suppress
 from pathlib import Path
 
 from gpuresolve.util.hashes import hash_stream
@@ -11,11 +12,10 @@ class RecordFile:
     """A missing or unreadable file has no rows. Paths are relative to the folder that holds the dist-info."""
 
     def __init__(self, info: Path) -> None:
-        self.path = info / "RECORD"
-        try:
-            self.text = self.path.read_bytes().decode("utf-8-sig", "surrogateescape")
-        except OSError:
-            self.text = ""
+        self.path, self.text = info / "RECORD", ""
+        with suppress(OSError):
+            if self.path.is_file():
+                self.text = self.path.read_bytes().decode("utf-8-sig", "surrogateescape")
 
     def rows(self, containing: str = "") -> list[list[str]]:
         """The path, hash and size on each line that has this text. Picking lines first is far cheaper for torch."""

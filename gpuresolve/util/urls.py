@@ -29,6 +29,7 @@ def as_url(place: str) -> str:
 
 
 def origin(url: str) -> Origin:
+    """The scheme, host and port. Raises BadInput for an address that cannot be parsed."""
     try:
         parts = urlsplit(url)
         return parts.scheme, parts.hostname or "", parts.port or _DEFAULT_PORTS.get(parts.scheme)

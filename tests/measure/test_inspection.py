@@ -108,7 +108,7 @@ def test_common_cpu_packages_and_pure_wheels_cost_no_request(index):
 def test_a_pure_release_never_borrows_a_cuda_builds_record(index):
     index.add("xformers", "0.0.99")
     result = inspect("xformers", "0.0.99")
-    assert (result.basis, result.facts.build.runtime, result.judged_by) == ("no-gpu-code", None, None)
+    assert (result.basis, result.facts.build.runtime, result.inferred_from) == ("no-gpu-code", None, None)
 
 
 def test_a_wheel_over_the_budget_is_unchecked_and_says_why(index, monkeypatch):
@@ -134,7 +134,7 @@ def test_over_the_budget_it_borrows_only_from_a_wheel_of_its_kind(cli, index, mo
     index.add("demo-gpu", "2.0", tag=LINUX, files={f"demo/core{n}.so": heavy() for n in range(copies)})
     monkeypatch.setattr(inspection, "WHEEL_BUDGET", 1_000_000)
     result = inspect("demo-gpu", "2.0", variant_index="site")
-    assert (result.basis, result.judged_by) == expected
+    assert (result.basis, result.inferred_from) == expected
 
 
 def test_a_damaged_library_is_unchecked(index):

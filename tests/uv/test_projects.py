@@ -9,7 +9,7 @@ from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.reading import read
 from gpuresolve.requirements.uv_project import default_groups
-from gpuresolve.util.cutoffs import parse_cutoff
+from gpuresolve.util.timestamps import parse_cutoff
 
 FILE = ("-r", "pyproject.toml")
 

@@ -35,7 +35,7 @@ class Builds:
         subject = Subject.of_release(name, version, self._platform, self._rules)
         if subject.has_library_rule:
             facts = self.inspector.library_build(subject, version, file)
-            return replace(candidate, build=facts.build, judged_by=facts.judged_by, has_rule=True)
+            return replace(candidate, build=facts.build, inferred_from=facts.inferred_from, has_rule=True)
         sha256, size = (file.sha256, file.size) if file else (None, None)
         if file and self._index.find(name, version, self._platform, sha256=sha256, size=size, by_name=False):
             return self.inspected(candidate, file, ())
@@ -89,5 +89,5 @@ def _with_inspection(candidate: Candidate, inspection: Inspection) -> Candidate:
         linkage=facts.linkage if facts else None,
         basis=inspection.basis,
         unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
-        judged_by=inspection.judged_by,
+        inferred_from=inspection.inferred_from,
     )

@@ -254,7 +254,7 @@ class Finder:
         """An offer's binaries are read only if what is already known of it leaves it a chance."""
         if query.requirements and all(requirement.spare for requirement in query.requirements):
             basis = offer.basis or (offer.build.origin if offer.build else "no-sign")
-            return replace(offer, build=None, linkage=None, basis=basis, judged_by=None)
+            return replace(offer, build=None, linkage=None, basis=basis, inferred_from=None)
         if offer.basis is None:
             if decide(candidate := self._decisions.judged(offer, any_minor=any_minor)).is_rejected:
                 return candidate

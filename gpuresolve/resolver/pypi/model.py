@@ -60,7 +60,7 @@ class Candidate:
     #: It also works on the CPU.
     gpu_is_optional: bool = field(default=False, compare=False)
     #: The release whose facts were borrowed, when this one is neither indexed nor readable.
-    judged_by: Version | None = field(default=None, compare=False)
+    inferred_from: Version | None = field(default=None, compare=False)
     #: A wheel variant's label, and the properties of it that the targets support.
     variant: tuple[str, frozenset[str]] = field(default=("", frozenset()), compare=False)
     #: Why it does not fit. A candidate that is used all the same has had them waived.

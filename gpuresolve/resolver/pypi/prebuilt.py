@@ -22,8 +22,9 @@ from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.runtimes import best_solution
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.source_builds import is_cpu_wheel
-from gpuresolve.rules.source_builds import FRAMEWORKS, recipe_for, source_text
+from gpuresolve.rules.source_builds import FRAMEWORKS, recipe_for
 from gpuresolve.rules.vendor_indexes import Prebuilt
+from gpuresolve.util.files import text_or_nothing
 
 #: How many earlier minor releases of a framework are looked at, to tell the user which has a prebuilt wheel.
 _EARLIER_RELEASES = 10
@@ -227,7 +228,7 @@ class _Search:
         if rule is None:
             return True
         if rule.abi_stated_in and framework.installed and framework.installed.info:
-            text = source_text(framework.installed.info.parent / rule.abi_stated_in)
+            text = text_or_nothing(framework.installed.info.parent / rule.abi_stated_in)
             if stated := re.search(r"_GLIBCXX_USE_CXX11_ABI=([01])", text):
                 return stated[1] == "1"
         return any(clause.covers(framework.version, framework.runtime) for clause in rule.cxx11_abi)

@@ -133,8 +133,12 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
         )
         yield from _unusable_partners(candidate, solution)
         yield from linkage_warnings(candidate, solution)
-        if candidate.judged_by and candidate.build:
-            basis = "another file of that release" if candidate.judged_by == candidate.version else candidate.judged_by
+        if candidate.inferred_from and candidate.build:
+            basis = (
+                "another file of that release"
+                if candidate.inferred_from == candidate.version
+                else candidate.inferred_from
+            )
             yield f"{candidate} was never measured; its GPU support is inferred from {basis}"
         if not candidate.falls_back_to_cpu and not all_native(
             [candidate.build], catalog.request, catalog.session.rules
