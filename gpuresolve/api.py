@@ -36,8 +36,7 @@ from gpuresolve.commands.project.locking import ProjectLock, lock_project
 from gpuresolve.commands.repair.proposal import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.resolve import resolve as _resolve
-from gpuresolve.commands.session import Session
-from gpuresolve.commands.sessions import new_session
+from gpuresolve.commands.session import Session, new_session
 from gpuresolve.commands.sync import Synchronization
 from gpuresolve.commands.sync import sync as _sync
 from gpuresolve.commands.uninstall import Uninstallation

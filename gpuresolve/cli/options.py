@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpuresolve.cli.terminal import Terminal
-from gpuresolve.commands.session import Session
-from gpuresolve.commands.sessions import new_session
+from gpuresolve.commands.session import Session, new_session
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.vendors import VENDOR_NAMES
 

@@ -23,12 +23,14 @@ from gpuresolve.util.wording import counted
 @options.common_options
 def command(names: tuple[str, ...], force: bool, as_json: bool, **flags: Any) -> None:
     """Remove packages, and the packages that only they needed."""
-    done = uninstall(names, options.session_of(flags), force=force)
+    result = uninstall(names, options.session_of(flags), force=force)
     if as_json:
-        print_json(done.to_json())
-    elif not done.removed:
-        say(f"Nothing to remove from {done.prefix}")
+        print_json(result.to_json())
+    elif not result.removed:
+        say(f"Nothing to remove from {result.prefix}")
     else:
-        print_table([[package.name, package.version, size(package.size or 0)] for package in done.removed], indent="  ")
-        count, total = len(done.removed), size(sum(package.size or 0 for package in done.removed))
-        say(f"{'Removed' if done.changed else 'Would remove'} {counted(count, 'package')}, {total}")
+        print_table(
+            [[package.name, package.version, size(package.size or 0)] for package in result.removed], indent="  "
+        )
+        count, total = len(result.removed), size(sum(package.size or 0 for package in result.removed))
+        say(f"{'Removed' if result.changed else 'Would remove'} {counted(count, 'package')}, {total}")

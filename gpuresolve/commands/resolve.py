@@ -38,7 +38,7 @@ def resolve(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Pla
         request = replace(request, preferred=locked_versions(lock))
     plan = planning.solve(request, session)
     if is_explicit and not session.settings.dry_run:
-        from gpuresolve.lock.explicit import write_explicit
+        from gpuresolve.commands.export.explicit import write_explicit
 
         write_explicit(plan, lock)
     elif not session.settings.dry_run:

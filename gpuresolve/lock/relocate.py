@@ -119,17 +119,19 @@ class _Finder:
 
         settings = self._settings
         in_channel = f"{(package.record or {}).get('subdir', 'noarch')}/{locked.filename}"
-        own = (package.index or "").rstrip("/")
+        locked_channel = (package.index or "").rstrip("/")
         folders = [as_url(place) for place in settings.find_links]
         urls = [f"{folder}/{path}" for folder in filter(local_path, folders) for path in (locked.filename, in_channel)]
-        mirrored = [name for name in settings.mirrors if own and Channel(name).base_url.rstrip("/") == own]
+        mirrored = [
+            name for name in settings.mirrors if locked_channel and Channel(name).base_url.rstrip("/") == locked_channel
+        ]
         # A channel that is given by a bare name is no copy of another.
         channels = [self._mirror(name) for name in (*mirrored, *settings.channel) if name in settings.mirrors]
         channels += [as_url(name) for name in settings.channel if "://" in name or name.startswith(("/", ".", "~"))]
-        name = own.removeprefix(Channel("name").base_url.removesuffix("name/"))
-        if name != own and (address := self._config.address(name)) != name:
+        name = locked_channel.removeprefix(Channel("name").base_url.removesuffix("name/"))
+        if name != locked_channel and (address := self._config.address(name)) != name:
             channels.append(as_url(address))
-        urls += [f"{channel}/{in_channel}" for channel in channels if without_credentials(channel) != own]
+        urls += [f"{channel}/{in_channel}" for channel in channels if without_credentials(channel) != locked_channel]
         return filter(self._exists, urls)
 
     def _mirror(self, name: str) -> str:

@@ -23,7 +23,7 @@ from gpuresolve.rules.conda import jit_keys, library_keys
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import MPIS
-from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.lenient import version_or_none
 
 MAX_CAUSES = 6
@@ -118,8 +118,10 @@ def _incompatibilities(
 
 def _wheel_tags(filename: str) -> str:
     """The three tags in a wheel's name, without the build number before them or the variant label after them."""
-    parts = filename.removesuffix(".whl").split("-")[2:]
-    return "-".join((parts[1:] if parts and parts[0][:1].isdigit() else parts)[:3])
+    tag = r"\w+(?:\.\w+)*"
+    if match := re.fullmatch(rf"[^-]+-[^-]+(?:-\d[^-]*)?-({tag}-{tag}-{tag})(?:-[^-]+)?\.whl", filename):
+        return match[1]
+    raise BadInput(f"{filename} is not named as a wheel should be: name-version-python-abi-platform.whl")
 
 
 def _conda_libc(package: Package, target: Target) -> Iterator[Incompatibility]:

@@ -8,6 +8,8 @@ import trustme
 from pytest_httpserver import HTTPServer
 from werkzeug import Response
 
+from support.fleets import lend_dependencies
+
 
 @pytest.fixture
 def guarded(channel, tmp_path):
@@ -66,3 +68,13 @@ def test_condarc_gives_the_authority_and_the_login(guarded, install, solve, cli,
     assert "secret" not in (tmp_path / "pylock.toml").read_text() + (tmp_path / "env/conda-meta/history").read_text()
     assert cli("install", "--lock", "pylock.toml", "--prefix", "other", "--no-cache").code == 0
     assert cli("prefetch", "--backend", "conda", "zlib", "--cpu", "--no-cache", "-o", "bundle").code == 0
+
+
+def test_condarc_gives_the_login_for_a_carried_python(guarded, cli, index, tmp_path, monkeypatch):
+    monkeypatch.delenv("GPURESOLVE_CHANNEL")
+    monkeypatch.setattr("gpuresolve.fetch.conda.condarc._files", lambda: [tmp_path / "condarc"])
+    (tmp_path / "condarc").write_text(f"channels: [main]\nchannel_alias: {guarded[:-5]}\nssl_verify: ca.pem")
+    index.add("small", "1.0")
+    lend_dependencies(index, monkeypatch)
+    result = cli("container", "small", "--cpu", "--with-python", "--retries", "0", "-o", "image")
+    assert result.code == 0, result.err

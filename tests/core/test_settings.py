@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.commands.sessions import new_session
+from gpuresolve.commands.session import new_session
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import BadInput
 

@@ -8,9 +8,9 @@ import pytest
 from packaging.version import Version
 
 from gpuresolve.model.build import CPU, Build, Runtime
-from gpuresolve.model.plan import Package
+from gpuresolve.model.plan import DirectSource, Package
 from gpuresolve.model.target import LocalLibrary
-from gpuresolve.util.errors import Refusal
+from gpuresolve.util.errors import BadInput, Refusal
 from support.plans import H100, V100, conda, cuda, plan, target, wheel
 
 TORCH = wheel("torch", "2.7.1", cuda("12.6", 70, 80, 90), tag="cp312-cp312-manylinux_2_28_x86_64", requested=True)
@@ -164,3 +164,10 @@ def test_local_libraries_are_looked_for_again(replay, tmp_path):
     gone = LocalLibrary("cudnn", "9.10.2", str(tmp_path / "libcudnn.so.9"), build=cuda("12", 70))
     made = plan(TORCH, Package("nvidia-cudnn-cu12", "9.10.2.21+local", "local", local=gone))
     assert f"{gone.path}, which is missing" in refusal(replay, made, target(V100))
+
+
+def test_a_wheel_with_no_tags_in_its_name_is_bad_input(replay):
+    misnamed = replace(TORCH, file=replace(TORCH.file, filename="torch.whl", url="https://files.example/torch.whl"))
+    direct = replace(misnamed, index=None, direct=DirectSource("archive", misnamed.file.url))
+    with pytest.raises(BadInput, match=r"torch\.whl is not named as a wheel"):
+        replay(plan(direct), target(H100))

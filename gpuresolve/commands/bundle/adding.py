@@ -32,7 +32,7 @@ class Addition:
             self._plans = [lock.plan(session.rules) for lock in locks]
             session.store.fetch_all(package.file for package in self._packages(self._plans) if package.file)
         except (BadInput, Fault) as error:
-            raise Fault(f"cannot add to {folder}: {error}; run its prefetch command again to mend it") from error
+            raise Fault(f"cannot add to {folder}: {error}; run its prefetch command again to repair it") from error
         self.targets = tuple(target for plan in self._plans for target in plan.targets)
         self.session = self._with_earlier_settings(folder, locks, session)
 

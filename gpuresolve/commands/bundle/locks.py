@@ -45,7 +45,7 @@ def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Se
 def plans_of_lock(path: Path, inputs: Inputs, targets: Sequence[Target], session: Session) -> list[Plan]:
     """The plans that a lock has for these targets: one for each of its environments that some of them need."""
     if len(Lock.load(path).environments()) == 1:
-        return [plan_of_lock(path, inputs, alike, session) for alike in by_platform(targets)]
+        return [plan_of_lock(path, inputs, group, session) for group in by_platform(targets)]
     plans: list[Plan] = []
     for target in targets:
         plan = plan_of_lock(path, inputs, [target], session)

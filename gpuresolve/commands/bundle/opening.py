@@ -96,16 +96,16 @@ def _choose(locks: Sequence[CheckedLock], node: Node, path: Path, *, cpu: bool) 
 
 
 def _refusal(locks: Sequence[CheckedLock], node: Node, path: Path) -> Refusal:
-    """Environments for another platform are beside the point while there is one for this."""
-    near = [checked for checked in locks if checked.validation.causes] or locks
-    mismatches = [checked.validation.mismatch for checked in near if checked.validation.mismatch]
-    made, present = (dict.fromkeys(side) for side in zip(*mismatches, strict=True))
+    """Environments for other platforms are not mentioned if the bundle has one for this platform."""
+    same_platform = [checked for checked in locks if checked.validation.causes] or locks
+    mismatches = [checked.validation.mismatch for checked in same_platform if checked.validation.mismatch]
+    made_for, present = (dict.fromkeys(side) for side in zip(*mismatches, strict=True))
     causes = [
         replace(cause, message=f"{checked.lock.path.name}: {cause.message}")
-        for checked in near
+        for checked in same_platform
         for cause in checked.validation.causes[:1]
     ]
-    return Refusal(f"{path} was made for {' or '.join(made)}, {node.title} has {' and '.join(present)}", causes)
+    return Refusal(f"{path} was made for {' or '.join(made_for)}, {node.title} has {' and '.join(present)}", causes)
 
 
 def _with_python(plan: Plan, entry: BundledEnvironment, path: Path, rules: Rules) -> Plan:

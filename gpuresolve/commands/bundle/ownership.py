@@ -22,7 +22,7 @@ class Ownership:
         self._records = b"\n".join(file.read_bytes() for file in records if file.is_file())
 
     def may_replace(self, name: str) -> bool:
-        """A damaged archive or lock may be replaced, which is how a folder is mended."""
+        """A damaged archive or lock may be replaced, which is how a folder is repaired."""
         file = self._folder / name
         if name not in self._listed or file.is_symlink() or not file.is_file():
             return False

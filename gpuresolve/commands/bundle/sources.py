@@ -26,7 +26,7 @@ from gpuresolve.rules.source_builds import COMPILERS, recipe_for
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal
 from gpuresolve.util.wording import listed
 
-#: Compiling here only to learn that the result is not portable can take an hour, so these settle it.
+#: Compiling here only to learn that the result is not portable can take an hour, so these decide it.
 _SURELY_COMPILED = frozenset({".pyx", ".cu", ".hip", ".rs"})
 _MAYBE_COMPILED = frozenset({".c", ".cc", ".cpp", ".cxx", ".f", ".f90"})
 
@@ -58,13 +58,16 @@ class _BundledSource:
         self._tree = self._source.tree(work)
         python = python_like(plan.targets)
         self._project = Project(package.name, self._title, self._tree, work, python, plan.targets, session)
-        self._frameworks = [
-            planned for planned in plan.packages if canonicalize_name(planned.name) in self._project.frameworks
-        ]
+        #: The planned frameworks that it is built against, as they will be installed on the node.
+        self._frameworks = {
+            planned.name: Installed(planned.name, Version(planned.version), fixed=True, build=planned.build)
+            for planned in plan.packages
+            if canonicalize_name(planned.name) in self._project.frameworks
+        }
 
     def built_ahead(self) -> Package | None:
         """The package with a portable wheel, or None if it has to be built on the node."""
-        # A working folder may hold anything, such as a virtual environment, so only an archive's files settle it.
+        # A working folder may hold anything, such as a virtual environment, so only an archive's files decide it.
         suffixes = {path.suffix.lower() for path in self._tree.rglob("*")}
         if suffixes & _SURELY_COMPILED and isinstance(self._source.origin, Artifact):
             return None
@@ -97,7 +100,7 @@ class _BundledSource:
         return replace(self._package, file=file, direct=None)
 
     def build_tools(self) -> list[Package]:
-        requirements = self._project.requirements([framework.name for framework in self._frameworks])
+        requirements = self._project.requirements(list(self._frameworks))
         tools = self._for_the_node([*requirements, *self._dynamic_requirements()])
         needs = ["a compiler", "Python's headers", "the libraries that it links"]
         runtime = gpu_runtime_of(self._plan, self._session.settings)
@@ -122,8 +125,8 @@ class _BundledSource:
         try:
             planned = PlannedPackages()
             if self._frameworks:
-                pins = (Requirement(f"{p.name}=={Version(p.version).public}") for p in self._frameworks)
-                planned = project.environment.choose([p.name for p in self._frameworks], Request(tuple(pins), ()))
+                pins = (Requirement(f"{name}=={each.version.public}") for name, each in self._frameworks.items())
+                planned = project.environment.choose(list(self._frameworks), Request(tuple(pins), ()))
             project.prepare("wheel", planned)
             requirements = project.backend.further_requires("wheel")
         except GpuresolveError as error:
@@ -138,7 +141,7 @@ class _BundledSource:
 
     def _for_the_node(self, requirements: Sequence[Requirement]) -> list[Package]:
         """The frameworks that it is built against are the plan's own, as they will be in the node's build."""
-        fixed = {p.name: Installed(p.name, Version(p.version), fixed=True, build=p.build) for p in self._frameworks}
+        fixed = self._frameworks
         wanted = tuple(tool for tool in requirements if canonicalize_name(tool.name) not in fixed)
         if addressed := [tool.name for tool in wanted if tool.url]:
             raise Refusal(f"{self._title} names its build tool {addressed[0]} by an address, which a node cannot reach")

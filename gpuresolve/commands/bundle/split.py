@@ -12,7 +12,7 @@ Group = tuple[Target, ...]
 
 def fewest_environments(targets: Sequence[Target], solve: Callable[[Group], Plan]) -> list[Plan]:
     """A plan for each group. If a target cannot be served even alone, its refusal is raised."""
-    return [plan for alike in by_platform(targets) for plan in _Search(alike, solve).run()]
+    return [plan for group in by_platform(targets) for plan in _Search(group, solve).run()]
 
 
 class _Search:

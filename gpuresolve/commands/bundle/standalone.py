@@ -4,7 +4,6 @@ import hashlib
 import io
 import shlex
 import tarfile
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +11,10 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpuresolve.binary.elf import MAGIC, read_elf
+from gpuresolve.binary.elf import MAGIC, ElfFile, read_elf
+from gpuresolve.binary.region import Region
 from gpuresolve.commands.bundle.python import python_plan
-from gpuresolve.commands.bundle.tool import Tool, extract_conda_package
+from gpuresolve.commands.bundle.tool import Tool, unpacked
 from gpuresolve.commands.targets import by_platform
 from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
@@ -78,8 +78,8 @@ def self_extracting(cpu: str, unpackers: Mapping[str, bytes], archive: bytes) ->
 
 
 def _target(session: Session) -> Target:
-    (target, *_), *others = by_platform(choose_targets(session.detector))
-    if others:
+    (target, *_), *other_platforms = by_platform(choose_targets(session.detector))
+    if other_platforms:
         raise BadInput("one file serves one processor and carries one Python; make a file for each of these targets")
     if target.os != "linux" or target.musl:
         system = "musl" if target.musl else target.os
@@ -110,28 +110,22 @@ def _unpackers(target: Target, session: Session) -> dict[str, bytes]:
         session.reporter.warn(f"the file will need tar and gzip on the machine, since it cannot carry its own: {error}")
         return MACHINES_UNPACKERS
     files: dict[str, bytes] = {}
-    with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
-        roots = []
-        for package in plan.packages:
-            if package.file:
-                roots.append(Path(folder, package.name))
-                extract_conda_package(session.store.fetch(package.file), roots[-1])
-        waiting = [f"bin/{name}" for name in _UNPACKERS]
-        for name in waiting:
-            if name not in files and (file := next((root / name for root in roots if (root / name).is_file()), None)):
-                files[name] = file.read_bytes()
-                waiting += (f"lib/{soname}" for soname in read_elf(file).needed)
+    roots = unpacked([package.file for package in plan.packages if package.file], session)
+    waiting = [f"bin/{name}" for name in _UNPACKERS]
+    for name in waiting:
+        if name not in files and (file := next((root / name for root in roots if (root / name).is_file()), None)):
+            files[name] = file.read_bytes()
+            waiting += (f"lib/{soname}" for soname in read_elf(file).needed)
     return files
 
 
 def _glibc_needed(unpackers: Mapping[str, bytes], archive: bytes, limit: Version) -> Version:
     """Measured in the binaries, since a package's tag is only a claim."""
-    needs = {}
-    with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
-        for name, data in (*unpackers.items(), *_binaries(archive)):
-            if data.startswith(MAGIC):
-                (file := Path(folder, "binary")).write_bytes(data)
-                needs[name] = read_elf(file).glibc or Version("0")
+    needs = {
+        name: ElfFile(Region.of(io.BytesIO(data), name)).describe().glibc or Version("0")
+        for name, data in (*unpackers.items(), *_binaries(archive))
+        if data.startswith(MAGIC)
+    }
     name = max(needs, key=needs.__getitem__)
     if needs[name] > limit:
         raise Refusal(f"{name} needs glibc {needs[name]}, although its package claims to run on {limit}")

@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,7 +66,7 @@ class Tool:
 
     def pack(self, session: Session) -> bytes:
         """Write the archive. The same inputs give the same bytes, which keeps an image's layers cached."""
-        session.store.fetch_all([*self.wheels, *self.python])
+        session.store.fetch_all(self.wheels)
         packed = io.BytesIO()
         with gzip.GzipFile("", "wb", 1, packed, mtime=0) as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
             for name, data in _own_files().items():
@@ -75,8 +74,8 @@ class Tool:
             for wheel in self.wheels:
                 for name, data in _importable(session.store.fetch(wheel)):
                     _add(archive, f"site/{name}", data)
-            for package in self.python:
-                _add_conda_package(archive, session.store.fetch(package))
+            for folder in unpacked(self.python, session):
+                _add_conda_package(archive, folder)
             if self.python:
                 # With this, `python -m gpuresolve` works too, as `detect --slurm` needs.
                 site = f"python/lib/python{self.target.python_minor}/site-packages"
@@ -98,10 +97,11 @@ def write_tools(tools: Sequence[Tool], folder: Path, session: Session) -> None:
     write_executable(folder / LAUNCHER, script)
 
 
-def extract_conda_package(package: Path, folder: Path) -> None:
-    from rattler.package_streaming import extract, extract_tar_bz2
+def unpacked(packages: Sequence[Artifact], session: Session) -> list[Path]:
+    """The cache's folder of each conda package."""
+    from gpuresolve.fetch.conda.package_cache import unpack_all
 
-    (extract if package.suffix == ".conda" else extract_tar_bz2)(package, folder)
+    return unpack_all(packages, session.conda_store(packages), read_all=False) if packages else []
 
 
 def _files(plan: Plan) -> tuple[Artifact, ...]:
@@ -130,12 +130,8 @@ def _dependencies(target: Target, session: Session) -> Plan:
     requirements = tuple(requirement for requirement in declared if "extra" not in str(requirement.marker or ""))
     session = session.amended(**UNSET, local="never", no_vendor_indexes=True)
     request = Request(requirements, (target,), for_lock=True)
-    installed = {
-        distribution.name: distribution.version
-        for distribution in reversed(list(metadata.distributions()))
-        if distribution.name
-    }
-    pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items())
+    installed = {dist.name: dist.version for dist in reversed(list(metadata.distributions()))}
+    pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items() if name)
     try:
         plan = resolve(replace(request, constraints=pins), session, SourceMetadataBuilder())
     except Refusal:
@@ -160,10 +156,10 @@ def _own_files() -> dict[str, bytes]:
         for path in root.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    own = _installation()
-    lines = ["Metadata-Version: 2.2", "Name: gpuresolve", f"Version: {own.version}"]
-    lines += [f"Requires-Dist: {line}" for line in own.requires or ()]
-    files[f"gpuresolve-{own.version}.dist-info/METADATA"] = "\n".join([*lines, ""]).encode()
+    installation = _installation()
+    lines = ["Metadata-Version: 2.2", "Name: gpuresolve", f"Version: {installation.version}"]
+    lines += [f"Requires-Dist: {line}" for line in installation.requires or ()]
+    files[f"gpuresolve-{installation.version}.dist-info/METADATA"] = "\n".join([*lines, ""]).encode()
     return dict(sorted(files.items()))
 
 
@@ -175,20 +171,18 @@ def _importable(wheel: Path) -> Iterator[tuple[str, bytes]]:
                 yield name, archive.read(member)
 
 
-def _add_conda_package(archive: tarfile.TarFile, package: Path) -> None:
+def _add_conda_package(archive: tarfile.TarFile, folder: Path) -> None:
     """Python and its libraries find each other by relative paths, so they run unpacked, with no prefix written in."""
-    with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder:
-        extract_conda_package(package, Path(folder))
-        for path in sorted(Path(folder).rglob("*")):
-            name = path.relative_to(folder).as_posix()
-            if _NOT_NEEDED.match(name):
-                continue
-            if path.is_symlink():
-                link = tarfile.TarInfo(f"python/{name}")
-                link.type, link.linkname = tarfile.SYMTYPE, os.readlink(path)
-                archive.addfile(link)
-            elif path.is_file():
-                _add(archive, f"python/{name}", path.read_bytes(), 0o755)
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if _NOT_NEEDED.match(name):
+            continue
+        if path.is_symlink():
+            link = tarfile.TarInfo(f"python/{name}")
+            link.type, link.linkname = tarfile.SYMTYPE, os.readlink(path)
+            archive.addfile(link)
+        elif path.is_file():
+            _add(archive, f"python/{name}", path.read_bytes(), 0o755)
 
 
 def _add(archive: tarfile.TarFile, name: str, data: bytes, mode: int = 0o644) -> None:

@@ -64,7 +64,7 @@ class EarlierRecipe:
         try:
             document = json.loads(line[1])
         except (ValueError, RecursionError) as error:
-            raise BadInput(f"{path}: the gpuresolve-recipe line is not valid JSON; mend or delete it") from error
+            raise BadInput(f"{path}: the gpuresolve-recipe line is not valid JSON; correct or delete it") from error
         record = decode_stored(Record, document, FORMAT, path)
         return cls(path, record, steps, is_damaged or record.sha256 != _digest(text))
 

@@ -34,13 +34,13 @@ def early_layers(plan: Plan, rules: Rules) -> list[Layer]:
     layers: list[Layer] = []
     for source in ("conda", "index"):
         ordered = [package for package in large if package.source == source]
-        part = [Layer(re.sub(r"[^a-z0-9]+", "-", package.name.lower()), (package,)) for package in ordered]
+        of_source = [Layer(re.sub(r"[^a-z0-9]+", "-", package.name.lower()), (package,)) for package in ordered]
         if rest := tuple(package for package in small if package.source == source):
             libraries = sum(roles[package.name] in _LIBRARY_ROLES for package in ordered)
-            part.insert(libraries, Layer("gpu-libraries", rest))
-        if part and source == "index" and (python := _conda_python(plan)):
-            part.insert(0, Layer("python", python))
-        layers += part
+            of_source.insert(libraries, Layer("gpu-libraries", rest))
+        if of_source and source == "index" and (python := _conda_python(plan)):
+            of_source.insert(0, Layer("python", python))
+        layers += of_source
     return [replace(layer, name=f"{number:02}-{layer.name}") for number, layer in enumerate(layers, 1)]
 
 

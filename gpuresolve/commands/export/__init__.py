@@ -1,1 +1,1 @@
-"""Writes a plan in the forms that pip and uv read."""
+"""Writes a plan in the forms that pip, uv and conda read."""

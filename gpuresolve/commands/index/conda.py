@@ -1,6 +1,5 @@
 """Measures conda builds for the variant index. They differ from the wheels of the same version."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -55,14 +54,13 @@ class _PackageRecords:
 
     def series(self, records: Sequence[RepoDataRecord]) -> Iterator[list[Release]]:
         """Runs of releases, oldest first, within which coverage changes seldom."""
-        by_runtime: dict[Runtime, dict[tuple[Version, tuple[int, ...]], Release]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        for record in sorted(records, key=lambda r: (r.build_number, r.file_name), reverse=True):
+        by_runtime: dict[Runtime, dict[tuple[Version, tuple[int, ...]], Release]] = {}
+        for record in sorted(records, key=lambda record: (record.build_number, record.file_name), reverse=True):
             if (runtime := declared_runtime(record)) and self._is_wanted(record, runtime):
                 # A framework has one build for each CUDA release; a library's release follows its version.
                 labelled = runtime_in_build(str(record.build))
-                by_runtime[runtime if labelled else runtime.line][version_of(record), runtime.release].append(record)
+                releases = by_runtime.setdefault(runtime if labelled else runtime.line, {})
+                releases.setdefault((version_of(record), runtime.release), []).append(record)
         yield from ([releases[key] for key in sorted(releases)] for releases in by_runtime.values())
 
     def cover(self, series: list[Release]) -> None:
@@ -96,7 +94,8 @@ class _PackageRecords:
 
     def _recorded(self, release: Release) -> Record | None:
         digests = _files(release).keys()
-        return next((r for r in self._records if r.platform == self.platform and digests & r.files.keys()), None)
+        records = (record for record in self._records if record.platform == self.platform)
+        return next((record for record in records if digests & record.files.keys()), None)
 
     def _measured(self, release: Release) -> Build:
         known = self._recorded(release)

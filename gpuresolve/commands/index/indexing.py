@@ -14,8 +14,8 @@ from packaging.version import Version
 
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.commands.index.bisect import RuleBisection
-from gpuresolve.commands.index.bisect_facts import ScanBisection
 from gpuresolve.commands.index.releases import Release, releases_by_platform
+from gpuresolve.commands.index.scanning import ScanBisection
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.fetch.session import Session
@@ -154,8 +154,12 @@ def _in_scope(releases: Sequence[Release], subject: Subject, platforms: Sequence
 
 def _updated(old: Sequence[Record], fresh: Sequence[Record]) -> list[Record]:
     """Records of files that the server no longer lists stay: locks and mirrors still name them."""
-    replaced = {(record.version, record.platform, digest) for record in fresh for digest in record.files or [""]}
-    kept = [r for r in old if not any((r.version, r.platform, digest) in replaced for digest in r.files or [""])]
+
+    def keys(record: Record) -> set[tuple[Version, str, str]]:
+        return {(record.version, record.platform, digest) for digest in record.files or [""]}
+
+    replaced = {key for record in fresh for key in keys(record)}
+    kept = [record for record in old if replaced.isdisjoint(keys(record))]
     joined: dict[tuple[Version, str, BuildFacts], Record] = {}
     for record in (*kept, *fresh):
         key = (record.version, record.platform, record.facts)

@@ -59,11 +59,11 @@ def update_index(source: str | None, sha256: str | None, session: Session) -> In
         raise BadInput(f"there is no index at {source}")
     if (actual := hashlib.sha256(data).hexdigest()) != expected.lower():
         raise Fault(f"{source} has the SHA-256 {actual}, and {expected} was expected; the index is unchanged")
-    home = make_folder(updates_folder())
-    with tempfile.TemporaryDirectory(dir=home, prefix=".new-") as temporary:
+    updates = make_folder(updates_folder())
+    with tempfile.TemporaryDirectory(dir=updates, prefix=".new-") as temporary:
         fresh = Path(temporary, "index")
         edition = _unpack(data, fresh, source)
-        return _publish(fresh, edition, home, source)
+        return _publish(fresh, edition, updates, source)
 
 
 def _published_hash(source: str, session: Session) -> str:
@@ -120,22 +120,22 @@ def _unpack(data: bytes, folder: Path, source: str) -> str:
         raise BadInput(f"{str(error).replace(str(folder), source)}; the index is unchanged") from error
 
 
-def _publish(fresh: Path, edition: str, home: Path, source: str) -> IndexUpdate:
-    own, earlier = read_edition(shipped("index")), updates_in(home)
-    previous = max(filter(None, (own, *(folder.name for folder in earlier))), default=None)
+def _publish(fresh: Path, edition: str, updates: Path, source: str) -> IndexUpdate:
+    shipped_edition, earlier = read_edition(shipped("index")), updates_in(updates)
+    previous = max(filter(None, (shipped_edition, *(folder.name for folder in earlier))), default=None)
     built = f"{source} was built on {describe_edition(edition)}"
     if previous and edition < previous:
         raise BadInput(f"{built}, and the index in use is newer ({describe_edition(previous)})")
     # It would make every later update look old.
     if edition > edition_at(datetime.now(timezone.utc) + timedelta(days=1)):
         raise BadInput(f"{built}, which is in the future; check the clocks")
-    if edition == own:
+    if edition == shipped_edition:
         return IndexUpdate(edition, previous, shipped("index"))
     # Taking the same edition again repairs a copy that was damaged here.
-    if (home / edition).exists():
-        (home / edition).rename(fresh.with_name("replaced"))
-    fresh.rename(home / edition)
+    if (updates / edition).exists():
+        (updates / edition).rename(fresh.with_name("replaced"))
+    fresh.rename(updates / edition)
     # A command that is running may still be reading the one before.
     for folder in [folder for folder in earlier if folder.name != edition][:-1]:
         shutil.rmtree(folder, ignore_errors=True)
-    return IndexUpdate(edition, previous, home / edition)
+    return IndexUpdate(edition, previous, updates / edition)

@@ -139,9 +139,9 @@ def _write_squashfs(root: Path, file: Path) -> None:
     command = ["mksquashfs", str(root), str(file), "-noappend", "-no-progress", "-no-xattrs", "-exit-on-error"]
     # With this variable set, every file would get one time, and Python would take all bytecode for stale.
     variables = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=variables)
-    if done.returncode:
-        raise Fault(f"mksquashfs failed: {' '.join(done.stderr.decode(errors='replace').split()):.300}")
+    process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=variables)
+    if process.returncode:
+        raise Fault(f"mksquashfs failed: {' '.join(process.stderr.decode(errors='replace').split()):.300}")
 
 
 def _write_tar(root: Path, file: Path, format: str) -> None:

@@ -24,12 +24,6 @@ Versions = Mapping[str, Version]
 SolveUnder = Callable[[Plan, Versions], Plan]
 
 
-def aligned(plans: Sequence[Plan], solve: SolveUnder, rules: Rules) -> list[Plan]:
-    alignment = _Alignment(plans, solve, rules)
-    alignment.run()
-    return alignment.plans
-
-
 def shared_versions(plan: Plan, rules: Rules) -> dict[str, Version]:
     """The versions that a team should have in common, without labels such as `+cu128`.
 
@@ -65,14 +59,14 @@ def _requested(plans: Sequence[Plan]) -> set[str]:
     return {canonicalize_name(package.name) for plan in plans for package in plan.packages if package.requested}
 
 
-class _Alignment:
+class Alignment:
     def __init__(self, plans: Sequence[Plan], solve: SolveUnder, rules: Rules) -> None:
         self.plans, self._solve, self._rules = list(plans), solve, rules
         self._requested = _requested(plans)
         #: For each environment, the bounds of the steps that were kept.
         self._bounds: list[dict[str, Version]] = [{} for _ in plans]
 
-    def run(self) -> None:
+    def run(self) -> list[Plan]:
         everyone = range(len(self.plans))
         # One step usually settles everything.
         if len(names := differences(self.plans, self._rules)) > 1:
@@ -85,6 +79,7 @@ class _Alignment:
             for oldest in sorted(set(versions.values()))[:-1]:
                 if self._try([name], [position for position in versions if versions[position] >= oldest]):
                     break
+        return self.plans
 
     def _try(self, names: Collection[str], positions: Sequence[int]) -> bool:
         plans, bounds = list(self.plans), [dict(bound) for bound in self._bounds]

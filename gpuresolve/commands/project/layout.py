@@ -9,7 +9,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 
-from gpuresolve.lock.team import Selection
+from gpuresolve.lock.universal import Selection
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.environment_file import is_environment_file
 from gpuresolve.util.dataclass import dataclass

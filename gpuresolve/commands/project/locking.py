@@ -18,7 +18,7 @@ from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.tables import PROJECT_FORMAT, PROJECT_TOOL, ProjectTable
-from gpuresolve.lock.team import environment_marker, team_document
+from gpuresolve.lock.universal import environment_marker, universal_document
 from gpuresolve.lock.write import publishable, report_limits, with_hashes
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
@@ -138,7 +138,7 @@ class Locker:
         solved = ProjectSolver(project, self._machines, earlier, session).environments()
         environments = [replace(environment, plan=with_hashes(environment.plan, session)) for environment in solved]
         plans = tuple(environment.plan for environment in environments)
-        document = team_document(environments, project.optional, project.default_groups, Path(), session.settings)
+        document = universal_document(environments, project.optional, project.default_groups, Path(), session.settings)
         document["tool"][PROJECT_TOOL] = publishable(encode(self._table))
         lock, text = Lock.parse(document, LOCK), tomli_w.dumps(document).encode()
         changes = None

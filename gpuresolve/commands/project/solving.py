@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 
 from gpuresolve.commands import planning
-from gpuresolve.commands.project.alignment import Versions, aligned, differences, shared_versions
+from gpuresolve.commands.project.alignment import Alignment, Versions, differences, shared_versions
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.project.memory import Machines
 from gpuresolve.commands.session import Session
@@ -15,7 +15,7 @@ from gpuresolve.commands.targets import by_platform, for_targets
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock, versions_in, versions_of
-from gpuresolve.lock.team import LockedEnvironment, Selection
+from gpuresolve.lock.universal import LockedEnvironment, Selection
 from gpuresolve.lock.validate import library_in, validate
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
@@ -38,7 +38,7 @@ class ProjectSolver:
     def environments(self) -> list[LockedEnvironment]:
         plans = [self._solve_alone(tag) for tag in self._tags]
         if len(plans) > 1:
-            plans = self._merged(aligned(plans, self._solve_with_bounds, self._rules))
+            plans = self._merged(Alignment(plans, self._solve_with_bounds, self._rules).run())
         return [LockedEnvironment(plan, self._optional(plan)) for plan in plans]
 
     def _solve_alone(self, tag: str) -> Plan:

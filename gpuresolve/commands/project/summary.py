@@ -16,7 +16,7 @@ from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.project.layout import Project, pinned_python
 from gpuresolve.commands.project.memory import INDEX_SETTINGS, RESOLVER_SETTINGS, digest, target_settings_summary
 from gpuresolve.commands.session import Session
-from gpuresolve.lock.team import Selection
+from gpuresolve.lock.universal import Selection
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.settings import Settings, project_settings

@@ -1,4 +1,4 @@
-"""Writes several environments as one pylock.toml.
+"""Writes a universal lock: one pylock.toml for several environments.
 
 Every package gets a marker for the environments that hold it. Markers know nothing of GPUs, so of the environments that
 share a system, a CPU and a Python only the first is in `packages`. What the rest add is in gpuresolve's own table.
@@ -52,7 +52,7 @@ class LockedEnvironment:
     optional: Mapping[str, Selection] = field(default_factory=dict)
 
 
-def team_document(
+def universal_document(
     environments: Sequence[LockedEnvironment],
     declared: Selection,
     default_groups: Sequence[str],
@@ -67,16 +67,16 @@ def team_document(
     visible = {markers.index(marker): marker for marker in markers}
     packages, alternatives = [], []
     for table, selection, positions in _distinct_packages(environments, folder):
-        notes = table.pop("tool", {}).get(TOOL, {}) | {"environments": positions} | encode(selection)
-        holders = [visible[position] for position in positions if position in visible]
-        conditions = [_any_of(holders) if len(holders) < len(visible) else "", _selection_marker(selection)]
+        tool_table = table.pop("tool", {}).get(TOOL, {}) | {"environments": positions} | encode(selection)
+        own_markers = [visible[position] for position in positions if position in visible]
+        conditions = [_any_of(own_markers) if len(own_markers) < len(visible) else "", _selection_marker(selection)]
         marker = " and ".join(filter(None, conditions)) or None
-        if holders:
+        if own_markers:
             packages.append(
-                {"name": table["name"], "version": None, "marker": marker} | table | {"tool": {TOOL: notes}}
+                {"name": table["name"], "version": None, "marker": marker} | table | {"tool": {TOOL: tool_table}}
             )
         else:
-            alternatives.append(table | {"tool": {TOOL: notes}})
+            alternatives.append(table | {"tool": {TOOL: tool_table}})
     header = Header(
         format=FORMAT,
         targets=tuple(str(target) for plan in plans for target in plan.targets),
