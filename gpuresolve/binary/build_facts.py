@@ -86,7 +86,7 @@ class Subject:
             decisive = list(reports)
         covered = declared if evidence.declares_coverage or not self.holds_kernels else coverage(decisive, self.rules)
         runtime = most_precise(self.implied, declared.runtime, _linked_runtime(decisive) or _linked_runtime(reports))
-        if runtime is None and evidence.scanned and self.library and self.library.role in ("framework", "extension"):
+        if runtime is None and evidence.scanned and self.library and self.library.is_framework_or_extension:
             runtime = CPU
         if runtime == self.implied and covered == Build(covered.runtime) and not (evidence.scanned and reports):
             return None if runtime and runtime.is_gpu else Build(runtime, glibc=self._glibc_floor)

@@ -54,7 +54,7 @@ class Component:
     @property
     def is_framework(self) -> bool:
         """Whether it uses GPU libraries rather than being one. Extensions and packages without a rule count."""
-        return self.is_scanned or not self.library or self.library.role in ("framework", "extension")
+        return self.is_scanned or not self.library or self.library.is_framework_or_extension
 
     @property
     def group(self) -> str | None:

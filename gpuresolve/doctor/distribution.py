@@ -57,7 +57,7 @@ class Distribution:
 
     @property
     def is_framework_or_extension(self) -> bool:
-        return self.role in ("framework", "extension")
+        return bool(self.library and self.library.is_framework_or_extension)
 
     @property
     def optional(self) -> str | None:

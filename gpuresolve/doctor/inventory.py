@@ -266,7 +266,7 @@ class Inventory:
                 package.name == installed.name or (key and package.key == key) for package in from_conda
             ):
                 continue
-            if library and library.role in ("framework", "extension"):
+            if library and library.is_framework_or_extension:
                 # pip leaves conda's record behind when it replaces a package.
                 replaced.add(key)
             subject = Subject.of_release(installed.name, installed.version, self.platform, self.rules)

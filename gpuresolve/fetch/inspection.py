@@ -100,7 +100,7 @@ class Inspector:
         is_readable = file and file.filename.endswith(".whl") and subject.holds_kernels
         probed = self._probe_library(subject, file) if file and is_readable else None
         # PyTorch's torchvision for aarch64 has no label up to 0.24, so only its folder tells that it is for CUDA.
-        is_filed = file and file.url.startswith("http") and subject.library.role in ("framework", "extension")
+        is_filed = file and file.url.startswith("http") and subject.library.is_framework_or_extension
         folder = folder_runtime(file.url.rpartition("/")[0]) if file and is_filed else None
         # An extension can drop its kernels, as xformers did. A framework's pure wheel only points to the real one.
         pure = is_pure(file) and subject.library.role == "extension"

@@ -95,7 +95,7 @@ def _retargeted(requirement: Requirement, rules: Rules, in_a_list: bool) -> Requ
     changed.extras = {extra for extra in requirement.extras if not any(fnmatch(extra, text) for text in chosen)}
     if library.distributions.get(name, "none") == "none":
         return changed
-    if library.role in ("framework", "extension"):
+    if library.is_framework_or_extension:
         return _by_library_name(changed, key, library)
     if library.standalone:
         # A plug-in comes back through its package's extra for the new runtime.
@@ -140,7 +140,7 @@ def _by_name(entry: Entry, rules: Rules, notes: list[str]) -> Entry:
 
 def _is_framework(name: str, rules: Rules) -> bool:
     library = (library_of(name, rules) or (name, rules[LIBRARIES].get(name)))[1]
-    return library is not None and library.role in ("framework", "extension")
+    return library is not None and library.is_framework_or_extension
 
 
 def _pinned(requirement: Requirement) -> Version | None:

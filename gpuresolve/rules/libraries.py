@@ -109,9 +109,14 @@ class Library:
             raise ValueError(f"provides names {unlisted[0]}, which is not among the distributions")
 
     @property
+    def is_framework_or_extension(self) -> bool:
+        """Whether it is built for a runtime, like torch and torchvision, rather than being a part of one."""
+        return self.role in ("framework", "extension")
+
+    @property
     def is_runtime_part(self) -> bool:
         """Whether it is there to serve a framework, like cuBLAS, and may be dropped when that changes its runtime."""
-        return self.role not in ("framework", "extension") and not self.standalone
+        return not (self.is_framework_or_extension or self.standalone)
 
     @property
     def has_own_runtime(self) -> bool:

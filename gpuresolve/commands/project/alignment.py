@@ -49,7 +49,7 @@ def _is_shared(package: Package, rules: Rules) -> bool:
     if package.local or package.direct or package.name == "python":
         return False
     if known := library_in(package, rules):
-        return known[1].role in ("framework", "extension") or "none" in known[1].distributions.values()
+        return known[1].is_framework_or_extension or "none" in known[1].distributions.values()
     if package.record is not None:
         return package.requested or "python" in package.dependencies
     return not package.name.startswith("nvidia-")

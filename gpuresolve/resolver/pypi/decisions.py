@@ -129,7 +129,7 @@ class Decisions:
         if self.fork.on_cpu:
             targets = tuple(target.without_gpus() for target in targets)
             # A framework that runs on the CPU is bound only by the libraries that it pins.
-            is_free = build.runtime == CPU or bool(library and library.role in ("framework", "extension"))
+            is_free = build.runtime == CPU or bool(library and library.is_framework_or_extension)
             if is_free and build.runtime and (build.runtime.kind == "cuda" or not build.runtime.is_gpu):
                 runtime = build.runtime
         if build.runtime and build.runtime.kind == runtime.kind and not self.binds_runtime(candidate):

@@ -205,8 +205,7 @@ class Dependencies:
             claim = f"<files of {library.title}>"
             yield FilesRequirement(claim, candidate=FilesOwner(claim, Version("0"), candidate.name))
         if library.follows and candidate.runtime:
-            loosely = library.follows_loosely is not None and library.follows_loosely.contains(candidate.version)
-            yield Requirement(library.follows, runtime=candidate.runtime.line if loosely else candidate.runtime)
+            yield Requirement(library.follows, runtime=library.framework_runtime(candidate.version, candidate.runtime))
         if extras := self._device_extras(candidate).intersection(self._names.device_extras(library.device_extra or "")):
             yield _with_extras(candidate, extras)
 

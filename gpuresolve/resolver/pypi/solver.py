@@ -190,7 +190,7 @@ class Solver:
     def _is_unfit_pin(self, root: Requirement) -> bool:
         """An old framework is the commonest cause of a refusal, and shows before the rest of a long file is read."""
         library = self.catalog.library(root.name)
-        if not (library and library.role in ("framework", "extension") and root.has_upper_bound):
+        if not (library and library.is_framework_or_extension and root.has_upper_bound):
             return False
         has_other_source = root.name in self.catalog.request.direct or root.name in library.provides.values()
         return not has_other_source and self.best(root) is None
