@@ -91,17 +91,17 @@ class DriverTooOld(Incompatibility):
     #: What asks for the driver: "CUDA 13", "sm+120", "the PTX that serves sm+120".
     purpose: str
     needed: str | None
-    found: str | None
+    installed: str | None
     ceiling: Runtime
 
     @property
     def blocker(self) -> str:
-        return f"driver+{self.found}" if self.found else str(self.ceiling)
+        return f"driver+{self.installed}" if self.installed else str(self.ceiling)
 
     def _predicate(self) -> tuple[str, str]:
         needed = f"driver {self.needed} or newer" if self.needed else "a newer driver"
-        found = f"{self.found} ({self.ceiling.title})" if self.found else f"one for {self.ceiling.title}"
-        return "need", f"{needed} for {self.purpose}; the target has {found}"
+        installed = f"{self.installed} ({self.ceiling.title})" if self.installed else f"one for {self.ceiling.title}"
+        return "need", f"{needed} for {self.purpose}; the target has {installed}"
 
 
 @dataclass(frozen=True)
@@ -139,10 +139,10 @@ class CompilerLacksArch(ArchUnsupported):
 class GlibcTooOld(Incompatibility):
     code = "glibc-too-old"
     waivable = Waivable.WITH_ALLOW
-    blames = "glibc+{found}"
-    says = "need glibc {needed}; the target has {found}"
+    blames = "glibc+{installed}"
+    says = "need glibc {needed}; the target has {installed}"
     needed: Version
-    found: Version
+    installed: Version
 
 
 @dataclass(frozen=True)
@@ -167,14 +167,17 @@ class NeedsSystemRocm(Incompatibility):
     doctor_code = "missing-library"
     waivable = Waivable.WITH_ALLOW
     needed: Runtime
-    found: Runtime | None
+    installed: Runtime | None
 
     @property
     def blocker(self) -> str:
-        return str(self.found or "a machine without ROCm")
+        return str(self.installed or "a machine without ROCm")
 
     def _predicate(self) -> tuple[str, str]:
-        return "need", f"an installed {self.needed.title}; the target has {self.found.title if self.found else 'none'}"
+        return (
+            "need",
+            f"an installed {self.needed.title}; the target has {self.installed.title if self.installed else 'none'}",
+        )
 
 
 @dataclass(frozen=True)

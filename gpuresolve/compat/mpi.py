@@ -15,7 +15,7 @@ def shared_mpis(targets: Sequence[Target], rules: Rules) -> list[LocalLibrary]:
         library
         for library in targets[0].local
         if library.name in rules[MPIS]
-        if all(any(library.files == theirs.files for theirs in target.local) for target in targets)
+        if all(any(library.files == local.files for local in target.local) for target in targets)
     ]
 
 

@@ -48,8 +48,8 @@ def stand_ins(
 
 
 def shared_by(targets: Sequence[Target], key: str, rules: Rules) -> list[LocalLibrary]:
-    first, *others = [list(installed(target.local, key, rules)) for target in targets] or [[]]
-    return [library for library in first if all(_identity(library) in map(_identity, theirs) for theirs in others)]
+    first, *rest = [list(installed(target.local, key, rules)) for target in targets] or [[]]
+    return [library for library in first if all(_identity(library) in map(_identity, libraries) for libraries in rest)]
 
 
 def _identity(library: LocalLibrary) -> tuple[object, ...]:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,6 +39,8 @@ print("\\n" + json.dumps({
 
 def inspect_python(path: Path) -> Interpreter:
     """Run an interpreter and ask it."""
+    import subprocess
+
     try:
         command = [str(path.absolute()), "-I", "-B", "-c", _QUESTION]
         process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
@@ -51,8 +52,8 @@ def inspect_python(path: Path) -> Interpreter:
         answer = json.loads(process.stdout.splitlines()[-1])
         implementation = answer.pop("implementation")
     except (IndexError, ValueError, KeyError, TypeError, AttributeError) as error:
-        said = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise BadInput(f"{path} is not a working Python 3" + (f": {said:.200}" if said else "")) from error
+        cause = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise BadInput(f"{path} is not a working Python 3" + (f": {cause:.200}" if cause else "")) from error
     if implementation != "CPython":
         raise BadInput(f"{path} is {implementation}, and GPU packages are built for CPython")
     return decode(Interpreter, answer | {"cpu": cpu_name(answer["cpu"], sys.platform)}, f"the answer of {path}")

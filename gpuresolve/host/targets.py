@@ -3,11 +3,9 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import fields as dataclass_fields
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from packaging.version import Version
 
@@ -22,7 +20,6 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.model.vendors import INSTALLED_RUNTIMES, VENDOR_NAMES, arch_kind, gpu_fields
 from gpuresolve.rules.drivers import with_newest_driver
-from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.products import identify
 from gpuresolve.rules.tags import Fields, cpu_name, make_target, parse_field
 from gpuresolve.util.errors import BadInput, Cause
@@ -38,19 +35,6 @@ _ADVICE = "name the machine with --target or --gpu, or pass --cpu"
 def names_a_target(settings: Settings) -> bool:
     """Whether the settings describe a machine other than this one as it is."""
     return bool(settings.target or settings.gpu or settings.driver or settings.glibc)
-
-
-def settings_per_gpu(settings: Settings, rules: Rules) -> list[dict[str, Any]]:
-    """If `--gpu` names several GPUs: for each, the settings that make it a machine of its own."""
-    names = _gpu_names(settings)
-    return [
-        {"gpu": (name,), "driver": settings.driver if arch_kind(identify(name, rules).arch) == "cuda" else None}
-        for name in (names if len(names) > 1 else ())
-    ]
-
-
-def _gpu_names(settings: Settings) -> list[str]:
-    return [name for value in settings.gpu for name in value.split(",")]
 
 
 def choose_targets(detector: HostDetector, *, python: Path | None = None) -> tuple[Target, ...]:
@@ -81,7 +65,7 @@ class _Chooser:
             fields = {"os": "linux"} | fields | {"musl": None} | parse_field("glibc", glibc.strip(), "--glibc")
         if driver := self.settings.driver:
             fields |= {"cuda": None} | parse_field("driver", driver.strip().lower().removeprefix("r"), "--driver")
-        products = [identify(name, self.rules) for name in _gpu_names(self.settings)]
+        products = [identify(name, self.rules) for value in self.settings.gpu for name in value.split(",")]
         groups = {kind: [product for product in products if arch_kind(product.arch) == kind] for kind in VENDOR_NAMES}
         if driver and products and not groups["cuda"]:
             makers = (VENDOR_NAMES[kind].maker.upper() for kind, group in groups.items() if group)
@@ -115,7 +99,7 @@ class _Chooser:
         is_unchanged = not names_a_target(self.settings)
         detection = with_local(detection, self._host_libraries if is_unchanged else (), self.rules)
         target = detection.target
-        fields = {field.name: getattr(target, field.name) for field in dataclass_fields(target)}
+        fields = vars(target) | {name: target.get(name) for name in gpu_fields()}
         described = Described(fields, target.local if is_unchanged else None, detection.problems)
         self._report_problems(described, "this machine")
         if self.settings.driver and target.sm:

@@ -1,6 +1,5 @@
 """Loads the hand-written rules: those in variants/, then a site's and a project's, which override them."""
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -69,6 +68,8 @@ class Rules:
     @cached_property
     def digest(self) -> str:
         """Changes when any rule does. It belongs in the key of every cached answer that rules had a part in."""
+        import hashlib
+
         rules = [(name, key, fields) for name, section in self.raw.items() for key, (_, fields) in section.items()]
         return hashlib.sha256(repr(rules).encode()).hexdigest()
 

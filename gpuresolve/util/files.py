@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuresolve.util.errors import BadInput
 
-MAX_TEXT_BYTES = 16 << 20
+MAX_TEXT_BYTES, _SMALL = 16 << 20, 64 << 10
 _GROUP_SHARED = stat.S_ISGID | stat.S_IWGRP
 
 
@@ -18,7 +18,9 @@ def read_text(path: Path) -> str:
     """A text file in UTF-8, or in UTF-16 with the byte-order mark that PowerShell writes."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(MAX_TEXT_BYTES + 1)
+            # `read` allocates all that it is asked for, which takes longer than reading a small file.
+            data = stream.read(_SMALL)
+            data += stream.read(MAX_TEXT_BYTES) if len(data) == _SMALL else b""
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_TEXT_BYTES:

@@ -234,3 +234,13 @@ def test_a_container_gets_its_base_image_and_that_images_runtime(cli, published,
 def test_its_rules_pass_the_check():
     check = importlib.import_module("gpuresolve.rules.check")
     assert list(check.rule_mistakes(check.Rules())) == []
+
+
+def test_a_warning_does_not_stop_a_resolve_on_one_of_its_machines(cli, published, monkeypatch):
+    write_files(Path("root/sys/class/acme"), {"card0/arch": "20"})
+    machine = importlib.import_module("gpuresolve.host.detect.machine")
+    gather = machine.gather_host_facts
+    monkeypatch.setattr(machine, "gather_host_facts", lambda _, *arguments: gather(Path("root"), *arguments))
+    result = cli("resolve", "tensors", "--json", "--local", "never")
+    assert result.json["runtime"] == "acme+3.2"
+    assert "npu20 is at the end of its life" in result.err

@@ -9,6 +9,7 @@ from gpuresolve.host.detect import probe
 from gpuresolve.host.detect.host_facts import HostFacts, LibraryFile, PciDevice
 from gpuresolve.model.detection import Problem
 
+PCI_VENDOR = "0x10de"
 _NVML_NO_PERMISSION, _NVML_NOT_LOADED, _NVML_MISMATCH = 4, 9, 18
 _CUDA_STUB, CUDA_NO_DEVICE, _CUDA_NOT_READY, _CUDA_MISMATCH, _CUDA_NO_COMPAT = 34, 100, 802, 803, 804
 
@@ -24,7 +25,7 @@ def kernel_driver(host_facts: HostFacts) -> tuple[str | None, str]:
         path: host_facts.files.get(path, "") for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
     }
     versions = ((re.search(_VERSION, text.partition("\n")[0]), via) for via, text in sources.items())
-    return next(((found[0], via) for found, via in versions if found), (None, ""))
+    return next(((match[0], via) for match, via in versions if match), (None, ""))
 
 
 def loaded_libcuda(host_facts: HostFacts) -> LibraryFile | None:
@@ -36,11 +37,8 @@ def loaded_libcuda(host_facts: HostFacts) -> LibraryFile | None:
 
 def unclaimed_devices(host_facts: HostFacts) -> list[PciDevice]:
     """NVIDIA's GPUs on the PCI bus, less those set aside for virtual machines."""
-    return [
-        device
-        for device in host_facts.pci
-        if device.vendor == "0x10de" and device.driver not in ("vfio-pci", "pci-stub")
-    ]
+    devices = (device for device in host_facts.pci if device.vendor == PCI_VENDOR)
+    return [device for device in devices if device.driver not in ("vfio-pci", "pci-stub")]
 
 
 def driver_problems(host_facts: HostFacts) -> list[Problem]:
@@ -77,11 +75,8 @@ def _stub(host_facts: HostFacts) -> Problem | None:
 def _linux_driver_in_wsl(host_facts: HostFacts) -> Problem | None:
     linux = [library for library in host_facts.cuda if library.version and not _in_folder(library, "wsl")]
     loaded = loaded_libcuda(host_facts)
-    if not (
-        host_facts.wsl
-        and loaded
-        and (loaded in linux or [library_file for library_file in linux if not _in_folder(library_file, "compat")])
-    ):
+    is_installed = any(not _in_folder(library, "compat") for library in linux)
+    if not (host_facts.wsl and loaded and (loaded in linux or is_installed)):
         return None
     if host_facts.answer.cuda_status == 0 and loaded in linux:
         return None
@@ -162,7 +157,7 @@ def _unreachable(host_facts: HostFacts) -> Problem | None:
         f"this machine has an NVIDIA GPU, but {probe.CUDA} {cause}",
         "Start a container with its GPUs (--gpus all, --nv) and `compute` in NVIDIA_DRIVER_CAPABILITIES. "
         "Elsewhere, install the driver's libraries.",
-        # With NVML's answer the target is known, so an environment can be made and the library mended later.
+        # With NVML's answer the target is known, so an environment can be made and the library repaired later.
         "warning" if host_facts.answer.nvml_gpus else "error",
     )
 

@@ -11,7 +11,6 @@ import json
 import os
 import platform
 import re
-import subprocess
 import sys
 import threading
 from typing import Any
@@ -151,6 +150,8 @@ def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
 
 def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
     """Query the driver in a child process, under a time limit. `busy` names a call that never returned."""
+    import subprocess
+
     names = [NVML, CUDA]
     if os.name == "nt":
         names = [next((file["path"] for file in libraries(Tree(""), name, "")), name) for name in names]
@@ -208,12 +209,14 @@ def module_on_disk(environ: "dict[str, str]") -> str:
 
 
 def output_of(command: "list[str]", seconds: float = PROC_SECONDS, environ: "dict[str, str] | None" = None) -> str:
+    import subprocess
+
     try:
         pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        done = subprocess.run(command, env=environ, timeout=seconds, **pipes)
+        process = subprocess.run(command, env=environ, timeout=seconds, **pipes)
     except (OSError, subprocess.TimeoutExpired):
         return ""
-    return str(done.stdout.decode(errors="replace"))
+    return str(process.stdout.decode(errors="replace"))
 
 
 def report(request: "dict[str, list[str]]", question: str, finder: "list[str]", files: "list[str]") -> None:

@@ -48,17 +48,17 @@ def detect_partition(partition: str, detector: HostDetector) -> Detection:
         raise BadInput(f"{partition!r:.80} is not the name of one Slurm partition")
     if not shutil.which("srun"):
         raise BadInput("--slurm needs srun, which is not on PATH; run this on a login node")
-    python, own = python_fields(detector.settings.python), detector.local_libraries()
+    python, here = python_fields(detector.settings.python), detector.local_libraries()
     finder = (
         [] if detector.settings.local == "never" else [sys.executable, "-m", "gpuresolve", "detect", "--json", "-q"]
     )
-    files = [file for library in own for file in (library.path, *library.files)]
+    files = [file for library in here for file in (library.path, *library.files)]
     call = f"report({probe_request()!a}, {source_of('ask_driver')!a}, {finder!a}, {files!a})"
     report = _run(partition, f"{source_of('probe')}\n{call}\n", detector.reporter)
     # The job was shown one GPU, and later jobs may be given any of the node's.
     variables = {name: value for name, value in report.host_facts.variables.items() if not re.search("DEVICE", name)}
     detection = interpret(replace(report.host_facts, variables=variables), python, detector.rules)
-    local = _local_of(report, own, detector.reporter) if finder else ()
+    local = _local_of(report, here, detector.reporter) if finder else ()
     facts = (Fact("node", report.node, f"srun in partition {partition}"), *detection.facts)
     return with_local(replace(detection, facts=facts), local, detector.rules)
 
@@ -78,9 +78,9 @@ def _run(partition: str, program: str, reporter: Reporter) -> _Report:
     for line in output.splitlines():
         if probe.MARK in line and line.endswith("}"):
             return decode(_Report, json.loads(line.partition(probe.MARK)[2]), f"the probe on {partition}")
-    said = "; ".join(line.strip() for line in errors.strip().splitlines()[-3:]) or f"exit code {srun.returncode}"
-    kind = BadInput if re.search(r"(?i)invalid|no Python|not available|denied|policy", said) else Fault
-    raise kind(f"could not probe partition {partition}: {said:.500}")
+    cause = "; ".join(line.strip() for line in errors.strip().splitlines()[-3:]) or f"exit code {srun.returncode}"
+    kind = BadInput if re.search(r"(?i)invalid|no Python|not available|denied|policy", cause) else Fault
+    raise kind(f"could not probe partition {partition}: {cause:.500}")
 
 
 def _gpu_options(partition: str, reporter: Reporter) -> list[str]:
@@ -95,14 +95,16 @@ def _gpu_options(partition: str, reporter: Reporter) -> list[str]:
     return ["--gres=gpu:1"] if re.search(r"\bgpu:", listing) and "SLURM_GRES" not in os.environ else []
 
 
-def _local_of(report: _Report, own: tuple[LocalLibrary, ...], reporter: Reporter) -> tuple[LocalLibrary, ...]:
+def _local_of(report: _Report, here: tuple[LocalLibrary, ...], reporter: Reporter) -> tuple[LocalLibrary, ...]:
     """What gpuresolve found on the node; where it does not run there, this node's libraries that the other shares."""
     if match := re.search(r"(?ms)^\{$.*^\}$", report.finder):
         return read_saved(match[0], Path(report.node)).local or ()
     reporter.note(
         f"gpuresolve does not run on {report.node}, so its local installs are only those that it shares with this node"
     )
-    return tuple(library for library in own if all(_is_shared(file, report) for file in (library.path, *library.files)))
+    return tuple(
+        library for library in here if all(_is_shared(file, report) for file in (library.path, *library.files))
+    )
 
 
 def _is_shared(file: str, report: _Report) -> bool:

@@ -71,7 +71,7 @@ class MpiSearch:
             names = [name for name in os.listdir(place) if name.startswith("libmpi")]
         except OSError:
             return []
-        paths = [place / name for pattern in self._patterns for name in sorted(names) if fnmatch(name, pattern)]
+        paths = [place / name for pattern in self._patterns for name in sorted(names) if _matches(name, [pattern])]
         paths += [place / pattern for pattern in self._patterns if "/" in pattern]
         default = os.path.realpath(place / "libmpi.so")
         files = (Path(os.path.realpath(path)) for path in paths if os.path.isfile(path))
@@ -121,7 +121,8 @@ class MpiSearch:
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatch(name, pattern) for pattern in patterns)
+    """Most patterns are plain names, which are not worth compiling."""
+    return any(fnmatch(name, pattern) if glob.has_magic(pattern) else name == pattern for pattern in patterns)
 
 
 def _existing(folder: Path, patterns: Iterable[str]) -> list[Path]:

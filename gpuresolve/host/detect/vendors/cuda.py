@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from gpuresolve.host.detect.driver_faults import (
     CUDA_NO_DEVICE,
+    PCI_VENDOR,
     driver_problems,
     kernel_driver,
     loaded_libcuda,
@@ -48,7 +49,7 @@ def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findin
 
 VENDOR = Detector(
     describe,
-    pci_vendor="0x10de",
+    pci_vendor=PCI_VENDOR,
     files=(
         "/etc/nv_tegra_release",
         "/proc/device-tree/compatible",
