@@ -27,7 +27,7 @@ class Backend:
         self, title: str, tree: Path, python: Path, work: Path, reporter: Reporter, logs: Results | None
     ) -> None:
         """`python` need not exist until a hook is called. `logs` keeps a failed build's log, if there is a cache."""
-        self._title, self._work, self._reporter, self._logs = title, work, reporter, logs
+        self.title, self._work, self._reporter, self._logs = title, work, reporter, logs
         self._log = work / "build.log"
         #: Environment variables for the hooks. They override this process's.
         self.variables: dict[str, str] = {}
@@ -61,7 +61,7 @@ class Backend:
             return [Requirement(text) for text in sorted(texts)]
         except InvalidRequirement as error:
             line = str(error).splitlines()[1].strip()
-            raise BadInput(f"{self._title} has an invalid build requirement: {line}") from error
+            raise BadInput(f"{self.title} has an invalid build requirement: {line}") from error
 
     def _run(self, cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         # setuptools would otherwise reuse the objects in a folder's build/, which another torch may have left there.
@@ -83,11 +83,11 @@ class Backend:
                 warnings.simplefilter("ignore", BuildBackendWarning)
                 yield
         except build.BuildException as error:
-            raise BadInput(f"cannot build {self._title}: {error}") from error
+            raise BadInput(f"cannot build {self.title}: {error}") from error
         except build.BuildBackendException as error:
             if not isinstance(error.exception, subprocess.CalledProcessError):
-                raise Refusal(f"cannot build {self._title}: {error}") from error
-            raise Refusal(f"cannot build {self._title}; its log ends:", self._log_end()) from error
+                raise Refusal(f"cannot build {self.title}: {error}") from error
+            raise Refusal(f"cannot build {self.title}; its log ends:", self._log_end()) from error
 
     def _log_end(self) -> list[Cause]:
         text = self._log.read_text(errors="replace")
@@ -97,7 +97,7 @@ class Backend:
         shown = [*earlier, "..."] if earlier else []
         causes = [Cause("build-log", f"| {line}") for line in (*shown, *lines[-LOG_LINES:])]
         if self._logs:
-            kept = self._logs.place("log", self._title).with_suffix(".txt")
+            kept = self._logs.place("log", self.title).with_suffix(".txt")
             write_atomically(kept, text)
             causes.append(Cause("build-failed", f"The whole log is {kept}"))
         return causes

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
+from gpuresolve.build.environments import ToolInstallerFactory
 from gpuresolve.build.results import Results
 from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.fetch.session import Session
+from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.environment import Environment
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.request import Inputs, Request
@@ -20,7 +21,9 @@ from gpuresolve.rules.hardware import cuda_releases
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
 from gpuresolve.rules.source_builds import COMPILERS, CompilerSource
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
+from gpuresolve.util.reporter import Reporter
 
 #: How many releases of the toolkit are tried with one source, since not every release is published everywhere.
 _RELEASES_TRIED = 3
@@ -31,11 +34,71 @@ class CudaToolkit(NamedTuple):
     release: Runtime
 
 
-def find_toolkit(
-    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
-) -> CudaToolkit:
-    """Return a toolkit whose nvcc suits the targets, and that has the libraries in `links`."""
-    return _local(runtime, links, targets, python, session) or _fetched(runtime, links, targets, python, session)
+@dataclass(frozen=True)
+class ToolkitFinder:
+    rules: Rules
+    reporter: Reporter
+    detector: HostDetector
+    results: Results
+    installer_for: ToolInstallerFactory
+
+    def find(self, runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path) -> CudaToolkit:
+        """Return a toolkit whose nvcc suits the targets, and that has the libraries in `links`."""
+        return self._local(runtime, links, targets, python) or self._fetched(runtime, links, targets, python)
+
+    def _local(
+        self, runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path
+    ) -> CudaToolkit | None:
+        prefix = python.parent.parent
+        libraries = self.detector.library_finder().find_with((), *([prefix] if Environment(prefix).is_conda else []))
+        layouts = self.rules[LAYOUTS]
+        headers = [header for name in links if name in layouts and (header := layouts[name].header)]
+        for library in libraries:
+            home, release = Path(library.path), library.build.runtime
+            if library.name != "cuda" or not (home / "bin" / "nvcc").is_file() or not release:
+                continue
+            folders = [home / "include", *home.glob("targets/*/include")]
+            is_whole = all(any((folder / header).is_file() for folder in folders) for header in headers)
+            if is_whole and release.agrees(runtime.line) and _suits(release, targets, self.rules):
+                return CudaToolkit(home, release)
+        return None
+
+    def _fetched(self, runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path) -> CudaToolkit:
+        results, host = self.results, self.detector.without_local().host_target(python=python)
+        attempts = _attempts(runtime, links, targets, self.rules) if host.os == "linux" else ()
+        failures: dict[str, GpuresolveError] = {}
+        for source, release in attempts:
+            if source.backend in failures and not isinstance(failures[source.backend], Refusal):
+                continue
+            specs = _specs(source, release, links)
+            key = ["toolkit", source.backend, specs, host.platform]
+            prefix = results.place("toolkit", key)
+            try:
+                if not (results.get(key) and _home(prefix, source)):
+                    machines = tuple(dict.fromkeys(map(host.with_gpus_of, targets)))
+                    self._install(source, specs, Request((), machines, runtime=release), prefix, python)
+            except GpuresolveError as error:
+                failures[source.backend] = error
+                continue
+            if home := _home(prefix, source):
+                _add_linker_names(home, source)
+                results.put(key, True)
+                self.reporter.note(f"this machine has no suitable nvcc; using that of {release.title} in {home}")
+                return CudaToolkit(home, release)
+        causes = [Cause("no-compiler", f"With {backend}: {error}.") for backend, error in failures.items()]
+        causes.append(Cause("no-compiler", "Load a module or install a CUDA toolkit, and name it in CUDA_HOME."))
+        kind = next((type(error) for error in failures.values() if not isinstance(error, Refusal)), Refusal)
+        raise kind(f"no nvcc for {runtime.line.title} suits the GPUs here, and none could be fetched", causes)
+
+    def _install(
+        self, source: CompilerSource, specs: tuple[str, ...], request: Request, prefix: Path, python: Path
+    ) -> None:
+        installer = self.installer_for("nvcc", prefix)
+        if source.backend == "conda":
+            installer.install_conda(replace(request, inputs=Inputs(specs)), Environment(prefix))
+        else:
+            plan = installer.resolve(replace(request, requirements=tuple(map(Requirement, specs))), python)
+            installer.wheels.install(plan, Environment(prefix), python=python)
 
 
 def compiler_variables(variables: Mapping[str, str], home: Path, rules: Rules) -> dict[str, str]:
@@ -53,24 +116,6 @@ def compiler_variables(variables: Mapping[str, str], home: Path, rules: Rules) -
         added = (str(folder) for folder in folders if folder.is_dir())
         changed[name] = os.pathsep.join(dict.fromkeys(filter(None, [*added, *present])))
     return {**variables, **changed}
-
-
-def _local(
-    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
-) -> CudaToolkit | None:
-    prefix = python.parent.parent
-    libraries = session.library_finder().find_with((), *([prefix] if Environment(prefix).is_conda else []))
-    layouts = session.rules[LAYOUTS]
-    headers = [header for name in links if name in layouts and (header := layouts[name].header)]
-    for library in libraries:
-        home, release = Path(library.path), library.build.runtime
-        if library.name != "cuda" or not (home / "bin" / "nvcc").is_file() or not release:
-            continue
-        folders = [home / "include", *home.glob("targets/*/include")]
-        is_whole = all(any((folder / header).is_file() for folder in folders) for header in headers)
-        if is_whole and release.agrees(runtime.line) and _suits(release, targets, session.rules):
-            return CudaToolkit(home, release)
-    return None
 
 
 def releases_to_fetch(runtime: Runtime, targets: Sequence[Target], rules: Rules) -> list[Runtime]:
@@ -117,64 +162,8 @@ def _specs(source: CompilerSource, release: Runtime, links: Sequence[str]) -> tu
     return tuple(text.replace("{release}", release.number) for text in wanted)
 
 
-def _fetched(
-    runtime: Runtime, links: Sequence[str], targets: Sequence[Target], python: Path, session: Session
-) -> CudaToolkit:
-    results, host = (
-        Results(session.cache_dir, session.store),
-        session.detector.without_local().host_target(python=python),
-    )
-    attempts = _attempts(runtime, links, targets, session.rules) if host.os == "linux" else ()
-    failures: dict[str, GpuresolveError] = {}
-    for source, release in attempts:
-        if source.backend in failures and not isinstance(failures[source.backend], Refusal):
-            continue
-        specs = _specs(source, release, links)
-        key = ["toolkit", source.backend, specs, host.platform]
-        prefix = results.place("toolkit", key)
-        try:
-            if not (results.get(key) and _home(prefix, source)):
-                machines = tuple(dict.fromkeys(map(host.with_gpus_of, targets)))
-                _install(source, specs, Request((), machines, runtime=release), prefix, python, session)
-        except GpuresolveError as error:
-            failures[source.backend] = error
-            continue
-        if home := _home(prefix, source):
-            _add_linker_names(home, source)
-            results.put(key, True)
-            session.reporter.note(f"this machine has no suitable nvcc; using that of {release.title} in {home}")
-            return CudaToolkit(home, release)
-    causes = [Cause("no-compiler", f"With {backend}: {error}.") for backend, error in failures.items()]
-    causes.append(Cause("no-compiler", "Load a module or install a CUDA toolkit, and name it in CUDA_HOME."))
-    kind = next((type(error) for error in failures.values() if not isinstance(error, Refusal)), Refusal)
-    raise kind(f"no nvcc for {runtime.line.title} suits the GPUs here, and none could be fetched", causes)
-
-
 def _home(prefix: Path, source: CompilerSource) -> Path | None:
     return next((nvcc.parent.parent for nvcc in prefix.glob(f"{source.home}/bin/nvcc")), None)
-
-
-def _install(
-    source: CompilerSource, specs: tuple[str, ...], request: Request, prefix: Path, python: Path, outer: Session
-) -> None:
-    from gpuresolve.build.environments import NestedReporter
-    from gpuresolve.build.metadata import SourceMetadataBuilder
-
-    session = outer.amended(
-        backend=source.backend, pre=False, upgrade=False, no_binary=(), python=None, local="never", prefix=prefix
-    )
-    session.reporter = NestedReporter(outer.reporter, "nvcc")
-    if source.backend == "conda":
-        from gpuresolve.installer.conda.install import installing
-        from gpuresolve.installer.conda.tools import solve_tools
-
-        plan = solve_tools(replace(request, inputs=Inputs(specs)), session)
-        with installing(plan, Environment(prefix), session.conda_store(plan.conda_files), session.rules):
-            return
-    from gpuresolve.resolver.pypi.entry import resolve
-
-    plan = resolve(replace(request, requirements=tuple(map(Requirement, specs))), session, SourceMetadataBuilder())
-    session.installer.install(plan, Environment(prefix), python=python)
 
 
 def _add_linker_names(home: Path, source: CompilerSource) -> None:

@@ -4,18 +4,21 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
+from gpuresolve.host.interpreter import find_python
+from gpuresolve.installer.wheels import Installer
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Installed, Request
 from gpuresolve.model.target import Target
+from gpuresolve.requirements.locations import direct_source
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause, GpuresolveError, Refusal
 from gpuresolve.util.reporter import Reporter
@@ -35,21 +38,39 @@ class PlannedPackages:
     folders: tuple[Path, ...] = ()
 
 
-class BuildEnvironment:
-    def __init__(self, title: str, prefix: Path, base: Path, targets: Sequence[Target], session: Session) -> None:
-        """`base` is the interpreter to make it from. It is solved for this machine, with the targets' GPUs."""
+@dataclass(frozen=True)
+class ToolInstaller:
+    """Solves and installs what a build needs. The caller supplies it, since the tools may have to be built in turn."""
 
+    #: This machine, with the given interpreter.
+    host_target: Callable[[Path], Target]
+    #: Chooses wheels, and builds the missing ones for the given interpreter.
+    resolve: Callable[[Request, Path], Plan]
+    wheels: Installer
+    install_conda: Callable[[Request, Environment], None]
+
+
+#: Takes the title of what is being built, and the prefix of its tools.
+ToolInstallerFactory = Callable[[str, Path], ToolInstaller]
+
+
+class BuildEnvironment:
+    def __init__(
+        self, title: str, prefix: Path, base: Path, targets: Sequence[Target], installer_for: ToolInstallerFactory
+    ) -> None:
+        """`base` is the interpreter to make it from. Nothing is made or detected until it is used."""
         self.environment = Environment(prefix)
-        self._title, self._base, self._real_targets = title, base, tuple(targets)
-        self._outer = session
-        # Build tools come as wheels where they can. Beside --only-binary, --no-binary names the exceptions to it.
-        no_binary = session.settings.no_binary if ":all:" in session.settings.only_binary else ()
-        self._session = session.amended(
-            pre=False, upgrade=False, no_binary=no_binary, python=None, local="never", prefix=prefix
-        )
-        self._session.reporter = NestedReporter(session.reporter, title)
-        host = self._session.detector.host_target(python=base)
-        self._targets = tuple(dict.fromkeys(map(host.with_gpus_of, targets))) or (host,)
+        self._title, self.base, self.targets, self._installer_for = title, base, targets, installer_for
+
+    @cached_property
+    def _installer(self) -> ToolInstaller:
+        return self._installer_for(self._title, self.environment.prefix)
+
+    @cached_property
+    def _targets(self) -> tuple[Target, ...]:
+        """The tools are solved for this machine, with the targets' GPUs."""
+        host = self._installer.host_target(self.base)
+        return tuple(dict.fromkeys(map(host.with_gpus_of, self.targets))) or (host,)
 
     def choose(self, frameworks: Sequence[str], request: Request) -> PlannedPackages:
         """Choose the frameworks that the plan is likely to have, to read metadata with before there is a plan."""
@@ -77,24 +98,13 @@ class BuildEnvironment:
         missing = [package for package in remaining if not package.kept]
         plan = dataclasses.replace(plan, packages=(*resolved, *missing), removed=())
         with self._explaining():
-            self._session.installer.install(plan, self.environment, python=self._base)
+            self._installer.wheels.install(plan, self.environment, python=self.base)
         if len(missing) < len(remaining):
             # A path file puts these after the environment's own packages.
             lines = "".join(f"import site; site.addsitedir({str(folder)!a})\n" for folder in planned.folders)
             (self.environment.site_packages / "gpuresolve-build.pth").write_text(lines)
 
-    def variables(self, *, for_gpus: bool, quiet: bool = False) -> dict[str, str]:
-        from gpuresolve.host.local.variables import arch_lists
-
-        if for_gpus:
-            session = self._outer.amended()
-            session.reporter = Reporter() if quiet else self._outer.reporter
-            return session.variables(self.environment, self._real_targets)
-        return arch_lists(self._real_targets, self._session.rules)
-
     def _request(self, tools: Sequence[Requirement], planned: PlannedPackages, fixed: Sequence[str]) -> Request:
-        from gpuresolve.requirements.locations import direct_source
-
         present = [
             Installed(package.name, Version(package.version), fixed=True, build=package.build)
             for package in planned.packages
@@ -108,15 +118,10 @@ class BuildEnvironment:
         return Request(tuple(tools), self._targets, runtime=planned.runtime, direct=direct, installed=tuple(present))
 
     def _solve(self, request: Request) -> Plan:
-        from gpuresolve.build.metadata import SourceMetadataBuilder
-        from gpuresolve.build.wheels import build_wheels
-        from gpuresolve.resolver.pypi.entry import resolve
-
         if not request.requirements:
             return Plan(self._targets, None, ())
         with self._explaining():
-            plan = resolve(request, self._session, SourceMetadataBuilder())
-            return build_wheels(plan, self._session, python=self._base)
+            return self._installer.resolve(request, self.base)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -130,8 +135,6 @@ class BuildEnvironment:
 
 def python_like(targets: Sequence[Target]) -> Path:
     """An interpreter of the targets' release if this machine has one, since a setup.py may look at its own."""
-    from gpuresolve.host.interpreter import find_python
-
     return (find_python(targets[0].python_minor) if targets else None) or Path(sys.executable)
 
 

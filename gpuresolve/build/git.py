@@ -9,8 +9,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from gpuresolve.build.results import Results, publish
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.model.plan import DirectSource
+from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import BadInput, Cause, Fault, Unreachable
 from gpuresolve.util.redaction import without_credentials
 
@@ -18,11 +19,11 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class Repository:
-    def __init__(self, source: DirectSource, session: Session) -> None:
-        self._source, self._session, self._results = source, session, Results(session.cache_dir, session.store)
+    def __init__(self, source: DirectSource, store: Store, settings: Settings) -> None:
+        self._source, self._settings, self._reporter, self._results = source, settings, store.reporter, Results(store)
         # In an ssh address the user name is no secret, and is needed.
         self._url = without_credentials(source.url) if source.url.startswith("http") else source.url
-        self._offline = session.settings.offline and not source.url.startswith("file:")
+        self._offline = settings.offline and not source.url.startswith("file:")
 
     def pinned(self) -> DirectSource:
         """The source with the commit that its branch, tag or short commit names now."""
@@ -57,7 +58,7 @@ class Repository:
     def _clone(self, revision: str) -> str:
         if self._offline:
             raise Unreachable(f"{self._url} is not in the cache, and --offline forbids fetching it")
-        self._session.reporter.note(f"cloning {self._url}")
+        self._reporter.note(f"cloning {self._url}")
         with self._results.workspace() as work:
             tree = work / "tree"
             self._git("clone", "--quiet", "--no-checkout", "--filter=blob:none", "--", self._url, str(tree))
@@ -94,7 +95,7 @@ class Repository:
 
     def _environment(self) -> dict[str, str]:
         """Pass the settings as environment variables, so that a token is in no command line and no `.git/config`."""
-        settings = self._session.settings
+        settings = self._settings
         config = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": str(max(60, round(settings.timeout)))}
         if self._url != self._source.url:
             secret, plain = urlsplit(self._source.url), urlsplit(self._url)

@@ -1,51 +1,52 @@
 """A source tree with its build back end and its build environment."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from gpuresolve.build.backend import Backend, Kind
-from gpuresolve.build.compilers import CudaToolkit, compiler_variables, find_toolkit
+from gpuresolve.build.compilers import CudaToolkit, ToolkitFinder, compiler_variables
 from gpuresolve.build.environments import BuildEnvironment, PlannedPackages
-from gpuresolve.build.results import Results
-from gpuresolve.fetch.session import Session
-from gpuresolve.host.environment import PYTHON
+from gpuresolve.host.local.variables import arch_lists
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.source_builds import COMPILERS, FRAMEWORKS, GpuBuild, frameworks_of, recipe_for
 from gpuresolve.util.errors import GpuresolveError, Refusal
 
 
 class Project:
     def __init__(
-        self, name: str, title: str, tree: Path, work: Path, python: Path, targets: Sequence[Target], session: Session
+        self,
+        name: str,
+        tree: Path,
+        backend: Backend,
+        environment: BuildEnvironment,
+        rules: Rules,
+        toolkits: ToolkitFinder,
+        gpu_variables: Callable[[bool], dict[str, str]],
     ) -> None:
-        self._title, self._work, self._python, self._targets, self._session = title, work, python, targets, session
-        self._tree, self._recipe = tree, recipe_for(name, session.rules)
+        """`gpu_variables` sets up the environment's GPU libraries. Its argument says whether to warn of compilers."""
+        self._tree, self.backend, self.environment, self._targets = tree, backend, environment, environment.targets
+        self._rules, self._toolkits, self._gpu_variables = rules, toolkits, gpu_variables
+        self._recipe = recipe_for(name, rules)
         self._compiler_for: tuple[Runtime, GpuBuild | None] | None = None
         #: The toolkit that `prepare` gave the build, if it needs one.
         self.toolkit: CudaToolkit | None = None
-        self._own_variables = self._recipe.variables(tree, targets)
-        logs = None if session.settings.no_cache else Results(session.cache_dir, session.store)
-        self.backend = Backend(title, tree, work / "env" / PYTHON, work, session.reporter, logs)
+        self._own_variables = self._recipe.variables(tree, self._targets)
         #: The frameworks that its build uses, each with whether the build fails without it.
-        self.frameworks = frameworks_of(tree, self.backend.requires, session.rules)
+        self.frameworks = frameworks_of(tree, self.backend.requires, rules)
 
     @property
     def required_frameworks(self) -> list[str]:
         return [name for name, is_required in self.frameworks.items() if is_required]
 
-    @cached_property
-    def environment(self) -> BuildEnvironment:
-        return BuildEnvironment(self._title, self._work / "env", self._python, self._targets, self._session)
-
     def build_for(self, runtime: Runtime, gpu_build: GpuBuild | None) -> None:
         """Have `prepare` set the build up for a GPU runtime, with a compiler if it needs one."""
         if gpu_build:
             self._own_variables |= gpu_build.environment(self._targets)
-        if runtime.kind == "cuda" and (gpu_build or self._session.rules[COMPILERS]["nvcc"].is_used_by(self._tree)):
+        if runtime.kind == "cuda" and (gpu_build or self._rules[COMPILERS]["nvcc"].is_used_by(self._tree)):
             self._compiler_for = runtime, gpu_build
 
     def metadata(self, planned: PlannedPackages) -> str:
@@ -62,24 +63,27 @@ class Project:
         return self.backend.metadata()
 
     def _variables(self, has_framework: bool) -> dict[str, str]:
+        # The environment's own compiler is worth a warning only if no other is supplied.
+        variables = (
+            self._gpu_variables(self._compiler_for is None) if has_framework else arch_lists(self._targets, self._rules)
+        )
         if self._compiler_for is None:
-            return self.environment.variables(for_gpus=has_framework)
+            return variables
         runtime, gpu_build = self._compiler_for
-        variables = self.environment.variables(for_gpus=has_framework, quiet=True)
         links = gpu_build.links if gpu_build else ()
         try:
-            self.toolkit = find_toolkit(runtime, links, self._targets, self._python, self._session)
+            self.toolkit = self._toolkits.find(runtime, links, self._targets, self.environment.base)
         except GpuresolveError as error:
             if gpu_build:
                 raise
             # Without a recipe, nothing says that the project cannot do without its CUDA code.
-            self._session.reporter.warn(f"{error}, so {self._title} may fail to build, or lack its GPU code")
+            self._toolkits.reporter.warn(f"{error}, so {self.backend.title} may fail to build, or lack its GPU code")
             return variables
-        return compiler_variables(variables, self.toolkit.home, self._session.rules)
+        return compiler_variables(variables, self.toolkit.home, self._rules)
 
     def requirements(self, fixed: Sequence[str]) -> list[Requirement]:
         """What the build needs before its back end is asked, when built against the frameworks in `fixed`."""
-        tools = [*self._recipe.tools, *(tool for name in fixed for tool in self._session.rules[FRAMEWORKS][name].tools)]
+        tools = [*self._recipe.tools, *(tool for name in fixed for tool in self._rules[FRAMEWORKS][name].tools)]
         return [*self.backend.requires, *map(Requirement, tools)]
 
     def prepare(self, kind: Kind, planned: PlannedPackages) -> None:
@@ -91,3 +95,7 @@ class Project:
         dynamic = self.backend.further_requires(kind)
         if further := [requirement for requirement in dynamic if requirement not in requirements]:
             self.environment.fill([*requirements, *further], planned, fixed)
+
+
+#: Takes a project's name, title and tree, a scratch folder, the interpreter to build with, and the targets.
+ProjectFactory = Callable[[str, str, Path, Path, Path, Sequence[Target]], Project]

@@ -23,8 +23,8 @@ FORMAT = 1
 class Results:
     """The cache of built wheels, metadata, git checkouts and logs. A key is anything that JSON can hold."""
 
-    def __init__(self, cache_dir: Path, store: Store) -> None:
-        self._store, self._folder = store, cache_dir / FOLDER
+    def __init__(self, store: Store) -> None:
+        self._store, self._folder = store, store.folder / FOLDER
         self._memo = Memo(self._folder)
 
     def get(self, key: object) -> Any:

@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 from gpuresolve.build.git import Repository
-from gpuresolve.build.results import publish
-from gpuresolve.fetch.session import Session
+from gpuresolve.build.results import Results, publish
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.locations import archive_of
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials
@@ -23,8 +24,10 @@ _GENERATED = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".to
 class Source:
     """An archive pinned to its hash, a repository pinned to a commit, or a folder. The constructor pins it."""
 
-    def __init__(self, origin: Artifact | DirectSource, subdirectory: str | None, session: Session) -> None:
-        self._session = session
+    def __init__(
+        self, origin: Artifact | DirectSource, subdirectory: str | None, store: Store, settings: Settings
+    ) -> None:
+        self._store, self._settings, self.results = store, settings, Results(store)
         self.subdirectory = subdirectory or (origin.subdirectory if isinstance(origin, DirectSource) else None)
         self.editable = isinstance(origin, DirectSource) and origin.editable
         if isinstance(origin, DirectSource) and origin.kind == "archive":
@@ -32,10 +35,10 @@ class Source:
         if isinstance(origin, Artifact):
             if not origin.sha256 or origin.hashes or origin.url != without_credentials(origin.url):
                 # From here on the store has the file, so its address needs no credentials.
-                origin = session.store.fetch_all([origin])[0]
+                origin = store.fetch_all([origin])[0]
             origin = dataclasses.replace(origin, url=without_credentials(origin.url))
         elif origin.kind == "git":
-            origin = Repository(origin, session).pinned()
+            origin = Repository(origin, store, settings).pinned()
         self.origin = origin
 
     @property
@@ -50,7 +53,7 @@ class Source:
             return [self.origin.sha256, self.subdirectory]
         if self.origin.kind == "git":
             return [self.origin.commit, self.subdirectory]
-        state = _fingerprint(self._folder(), self._session.cache_dir)
+        state = _fingerprint(self._folder(), self._store.folder)
         return [self.origin.url, state, self.subdirectory] if state else None
 
     def tree(self, work: Path) -> Path:
@@ -58,9 +61,11 @@ class Source:
         if isinstance(self.origin, Artifact):
             from gpuresolve.build.archives import unpack
 
-            root = unpack(self._session.store.fetch(self.origin), self.title, work / "source")
+            root = unpack(self._store.fetch(self.origin), self.title, work / "source")
         elif self.origin.kind == "git":
-            root = shutil.copytree(Repository(self.origin, self._session).checkout(), work / "source", symlinks=True)
+            root = shutil.copytree(
+                Repository(self.origin, self._store, self._settings).checkout(), work / "source", symlinks=True
+            )
         else:
             root = self._folder()
         return self._project_in(root)
@@ -74,8 +79,13 @@ class Source:
         place = platformdirs.user_data_path("gpuresolve") / "src" / f"{name}-{self.origin.commit!s:.12}"
         if not place.is_dir():
             partial = place.with_name(f".{place.name}.{os.urandom(6).hex()}.part")
-            publish(shutil.copytree(Repository(self.origin, self._session).checkout(), partial, symlinks=True), place)
-        self._session.reporter.note(f"the editable checkout of {name} is {place}")
+            publish(
+                shutil.copytree(
+                    Repository(self.origin, self._store, self._settings).checkout(), partial, symlinks=True
+                ),
+                place,
+            )
+        self._store.reporter.note(f"the editable checkout of {name} is {place}")
         return self._project_in(place)
 
     def _folder(self) -> Path:

@@ -13,44 +13,24 @@ from packaging.version import Version
 from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.platform import marker_environment, wheel_tags
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import gpus_in, kinds_in
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs, recipe_for, shaping_rules
 from gpuresolve.util.errors import Cause, Refusal
 
 if TYPE_CHECKING:
     from gpuresolve.build.backend import Kind
     from gpuresolve.build.environments import PlannedPackages
-    from gpuresolve.build.project import Project
+    from gpuresolve.build.project import Project, ProjectFactory
     from gpuresolve.host.interpreter_files import Interpreter
 
 _COMPILED = (".cu", ".hip", ".cpp", ".cc")
-
-
-def build_wheels(plan: Plan, session: Session, *, python: Path | None) -> Plan:
-    """Return the plan with a wheel for every package, building those that it lacks.
-
-    `python` is the interpreter of the environment, or the one that it will be made from. With None the wheels are
-    for another machine, so only pure-Python ones will do, and none is editable.
-    """
-    if not any(package.needs_building for package in plan.packages):
-        return plan
-    check_plan_builds(plan, session.settings)
-    builder = _Builder(plan, session, python)
-    # Frameworks first: an extension may be built against one that it does not list.
-    for name in _with_dependencies([*session.rules[FRAMEWORKS], *builder.packages], builder.packages):
-        if builder.packages[name].needs_building:
-            builder.packages[name] = builder.built(builder.packages[name])
-    packages = (
-        builder.packages[canonicalize_name(package.name)] if package.needs_building else package
-        for package in plan.packages
-    )
-    return dataclasses.replace(plan, packages=tuple(packages))
 
 
 def gpu_runtime_of(plan: Plan, settings: Settings) -> Runtime | None:
@@ -76,15 +56,41 @@ def _with_dependencies(names: Iterable[str], packages: Mapping[str, Package]) ->
     return [visited for name in names for visited in visit(name)]
 
 
-class _Builder:
-    def __init__(self, plan: Plan, session: Session, python: Path | None) -> None:
-        self._plan, self._session, self._python = plan, session, python
-        self._results = Results(session.cache_dir, session.store)
+class WheelBuilder:
+    def __init__(
+        self,
+        plan: Plan,
+        python: Path | None,
+        settings: Settings,
+        rules: Rules,
+        wheels: RemoteWheels,
+        open_project: "ProjectFactory",
+    ) -> None:
+        """`python` is the interpreter of the environment, or the one that it will be made from.
+
+        With None the wheels are for another machine, so only pure-Python ones will do, and none is editable.
+        """
+        self._plan, self._python, self._settings, self._rules = plan, python, settings, rules
+        self._wheels, self._open_project, self._store = wheels, open_project, wheels.store()
+        self._results = Results(self._store)
         self.packages = {
             str(canonicalize_name(package.name)): package for package in plan.packages if package.record is None
         }
         if python and len(self.packages) < len(plan.packages):
             self.packages |= self._from_conda()
+
+    def build(self) -> Plan:
+        """Return the plan with a wheel for every package, building those that it lacks."""
+        check_plan_builds(self._plan, self._settings)
+        # Frameworks first: an extension may be built against one that it does not list.
+        for name in _with_dependencies([*self._rules[FRAMEWORKS], *self.packages], self.packages):
+            if self.packages[name].needs_building:
+                self.packages[name] = self._built(self.packages[name])
+        packages = (
+            self.packages[canonicalize_name(package.name)] if package.needs_building else package
+            for package in self._plan.packages
+        )
+        return dataclasses.replace(self._plan, packages=tuple(packages))
 
     def _from_conda(self) -> dict[str, Package]:
         """The conda part is installed by now, and the prefix knows its packages by their Python names."""
@@ -96,13 +102,13 @@ class _Builder:
             for installed in from_conda
         }
 
-    def built(self, package: Package) -> Package:
+    def _built(self, package: Package) -> Package:
         direct = package.direct
         if direct and self._python is None:
             direct = dataclasses.replace(direct, editable=False)
         origin = package.file or direct
         assert origin
-        source = Source(origin, direct.subdirectory if direct else None, self._session)
+        source = Source(origin, direct.subdirectory if direct else None, self._store, self._settings)
         wheel = self._results.wheel(key) if (key := self._key(package, source, self._gpu_runtime)) else None
         wheel = wheel or self._build(package, source)
         version = self._checked(package, wheel)
@@ -124,39 +130,37 @@ class _Builder:
         python = self._interpreter
         machine = [python.version.release[:2], python.free_threaded, python.cpu, platform.system(), platform.libc_ver()]
         gpus = sorted({str(gpu.value) for gpu in gpus_in(self._plan.targets)})
-        frameworks = [self.packages[name] for name in self._session.rules[FRAMEWORKS] if name in self.packages]
+        frameworks = [self.packages[name] for name in self._rules[FRAMEWORKS] if name in self.packages]
         against: list[object] = [
             (package.name, package.version, package.variant, package.source) for package in frameworks
         ]
-        rules = self._session.rules
         runtime = self._plan.runtime if frameworks else gpu_runtime and gpu_runtime.line
-        inputs = [str(runtime), build_inputs(rules), shaping_rules(package.name, rules)]
+        inputs = [str(runtime), build_inputs(self._rules), shaping_rules(package.name, self._rules)]
         return identity and ["wheel", identity, machine, gpus, against, inputs]
 
     @property
     def _gpu_runtime(self) -> Runtime | None:
-        return gpu_runtime_of(self._plan, self._session.settings)
+        return gpu_runtime_of(self._plan, self._settings)
 
     def _build(self, package: Package, source: Source) -> Artifact:
         from gpuresolve.build.pinning import add_requirements
-        from gpuresolve.build.project import Project
 
         title, targets = f"{package.name} {package.version}", self._plan.targets
         kind: Kind = "editable" if source.editable else "wheel"
         with self._results.workspace() as work:
             tree = source.lasting_tree(package.name, work) if source.editable else source.tree(work)
-            project = Project(package.name, title, tree, work, self._interpreter.executable, targets, self._session)
+            project = self._open_project(package.name, title, tree, work, self._interpreter.executable, targets)
             required = project.required_frameworks
             if self._python is None and required and any(path.suffix in _COMPILED for path in tree.rglob("*")):
                 raise _not_portable(package, f"is compiled against {' and '.join(required)}")
             chosen = [self.packages[name] for name in project.frameworks if name in self.packages]
-            recipe, runtime = recipe_for(package.name, self._session.rules), self._gpu_runtime
+            recipe, runtime = recipe_for(package.name, self._rules), self._gpu_runtime
             gpu_build = recipe.gpu_build(Version(package.version), runtime)
             if self._python is None and gpu_build:
                 raise _not_portable(package, "has GPU code to compile")
             if self._python and runtime:
                 project.build_for(runtime, gpu_build)
-            self._session.reporter.note(f"building {title}{self._against(chosen)}")
+            self._store.reporter.note(f"building {title}{self._against(chosen)}")
             project.prepare(kind, self._planned(package, project))
             wheel = project.backend.wheel(kind)
             if chosen and not wheel.name.endswith("-any.whl"):
@@ -207,14 +211,12 @@ class _Builder:
         if self._python is None and tags.isdisjoint(wheel_tags(self._plan.targets[0])):
             raise _not_portable(package, f"builds only for the Python at hand ({wheel.filename})")
         if missing := self._unplanned(package, wheel):
-            self._session.reporter.warn(
-                f"once built, {name} also asks for {', '.join(missing)}; add that to the request"
-            )
+            self._store.reporter.warn(f"once built, {name} also asks for {', '.join(missing)}; add that to the request")
         return str(version)
 
     def _unplanned(self, package: Package, wheel: Artifact) -> list[str]:
         markers = marker_environment(self._plan.targets[0]) | {"extra": ""}
-        requirements = map(Requirement, self._session.remote_wheels.metadata(wheel).requires)
+        requirements = map(Requirement, self._wheels.metadata(wheel).requires)
         unmet = (requirement for requirement in requirements if not self._is_met(requirement, package))
         return [
             str(requirement) for requirement in unmet if not requirement.marker or requirement.marker.evaluate(markers)

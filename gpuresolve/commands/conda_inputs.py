@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
 from gpuresolve.host.conda_prefix import read_prefix
 from gpuresolve.installer.conda.scanning import scan_installed
@@ -12,7 +11,7 @@ from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_request import CondaRequest, read_conda_request
 from gpuresolve.requirements.pip_config import pip_settings
-from gpuresolve.requirements.reading import Parsed, read, read_lines
+from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver.conda.pip_part import PipPart
 from gpuresolve.resolver.conda.planning import CondaBackend
 from gpuresolve.util.errors import BadInput
@@ -25,19 +24,19 @@ def conda_backend(request: Request, session: Session, backend: type[CondaBackend
         scans = scan_installed(request.prefix, prefix.records, request.targets, session)
         request = replace(request, conda_prefix=replace(prefix, scans=scans))
     specs = read_conda_request(request, session.settings, session.rules, session.reporter, session.conda_config())
-    return backend(specs, request, session, PipPart(partial(_read_pip_part, session), SourceMetadataBuilder()))
+    return backend(specs, request, session, PipPart(partial(_read_pip_part, session)))
 
 
 def _read_pip_part(session: Session, conda_request: CondaRequest, target: Target) -> tuple[Parsed, Session]:
-    markers, builder = marker_environment(target), SourceMetadataBuilder()
+    markers = marker_environment(target)
     # Without inputs, the reader would warn that no package is named.
     reading = session if conda_request.has_pip_inputs else session.reporting_to(Reporter())
-    whole = read(conda_request.pip_inputs, reading, builder, markers)
+    whole = reading.input_reader.read(conda_request.pip_inputs, markers)
     if whole.lock:
         raise BadInput(f"{whole.lock} is a lock, which is installed as it is: give it to `install --lock`")
     session = session.amended(**whole.settings)
     for file, lines in conda_request.pip_sections.items():
-        part = read_lines(lines, file, session, builder, markers, conda_request.pip_inputs.overrides)
+        part = session.input_reader.read_lines(lines, file, markers, conda_request.pip_inputs.overrides)
         session = session.amended(**part.settings)
         whole = Parsed(
             (*whole.requirements, *part.requirements),

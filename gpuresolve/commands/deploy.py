@@ -116,9 +116,8 @@ def _wheels(plan: Plan, environment: Environment, session: Session, recheck: Rec
 def _built(plan: Plan, python: Path, session: Session, recheck: Recheck) -> Plan:
     if not any(package.needs_building for package in plan.packages):
         return plan
-    from gpuresolve.build.wheels import build_wheels
 
-    built = build_wheels(plan, session, python=python)
+    built = session.build_wheels(plan, python=python)
     recheck.check(plan, built)
     return built
 

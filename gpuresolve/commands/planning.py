@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
 from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.host.targets import choose_targets
@@ -17,7 +16,6 @@ from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
 from gpuresolve.model.vendors import INSTALLED_RUNTIMES
 from gpuresolve.requirements.pip_config import pip_settings
-from gpuresolve.requirements.reading import read
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.resolver.unchecked import reporting_unchecked
@@ -76,7 +74,7 @@ def make_request(
     ):
         return request, session.amended(backend="conda")
 
-    parsed = read(inputs, session, SourceMetadataBuilder(), marker_environment(targets[0]))
+    parsed = session.input_reader.read(inputs, marker_environment(targets[0]))
     if parsed.lock:
         raise BadInput(f"{parsed.lock} is a lock; install it with gpuresolve install --lock {parsed.lock}")
     session = session.amended(**parsed.settings)
@@ -120,7 +118,7 @@ def _answer(request: Request, session: Session, *, ways_out: bool = True) -> dri
             return conda_backend(request, session).answer()
         from gpuresolve.resolver.pypi.entry import PypiBackend
 
-        return driver.solve(PypiBackend(request, session, SourceMetadataBuilder()))
+        return driver.solve(PypiBackend(request, session, session.metadata_builder))
     except Refusal as refusal:
         if ways_out:
             _add_ways_out(refusal, request, session)

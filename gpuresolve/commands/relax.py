@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
 from gpuresolve.host.interpreter import is_version
 from gpuresolve.model.build import CPU
@@ -14,7 +13,6 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import kinds_in
-from gpuresolve.requirements.reading import read
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.pypi.entry import PypiBackend
 from gpuresolve.resolver.pypi.relax import Relaxed, relax
@@ -54,7 +52,7 @@ def write_relaxed(plan: Plan, request: Request, session: Session) -> Plan:
 
 def _with_wheels(request: Request, session: Session) -> driver.Answer:
     """Move pins, and then Python if that is not enough."""
-    builder = SourceMetadataBuilder()
+    builder = session.metadata_builder
     try:
         relaxed = relax(request, session, builder)
     except Unsolvable as refusal:
@@ -69,7 +67,7 @@ def _with_wheels(request: Request, session: Session) -> driver.Answer:
 
 def _with_other_pythons(request: Request, session: Session) -> Iterator[Relaxed]:
     """An existing environment, or an interpreter that was named by its path, keeps its Python."""
-    wanted, builder = session.settings.python, SourceMetadataBuilder()
+    wanted = session.settings.python
     if request.prefix or (wanted and not is_version(wanted)):
         return
     quiet = session.amended()
@@ -81,9 +79,9 @@ def _with_other_pythons(request: Request, session: Session) -> Iterator[Relaxed]
             continue
         targets = tuple(replace(target, python=python, free_threaded=False) for target in request.targets)
         # Markers may select other lines for this Python.
-        parsed = read(request.inputs, quiet, builder, marker_environment(targets[0]))
+        parsed = quiet.input_reader.read(request.inputs, marker_environment(targets[0]))
         with suppress(Refusal):
-            relaxed = relax(replace(parsed.added_to(request), targets=targets), session, builder)
+            relaxed = relax(replace(parsed.added_to(request), targets=targets), session, session.metadata_builder)
             reason = f"no releases of these packages run on the target with Python {before}"
             change = python_change(before, python, reason)
             yield relaxed._replace(changes=(*relaxed.changes, change), notes=(*describe([change]), *relaxed.notes))

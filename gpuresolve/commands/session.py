@@ -21,6 +21,9 @@ from gpuresolve.util.limits import refusing_long_numbers
 from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
+    from gpuresolve.build.environments import ToolInstaller
+    from gpuresolve.build.metadata import SourceMetadataBuilder
+    from gpuresolve.build.project import Project
     from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.conda.channels import Catalog as CondaCatalog
     from gpuresolve.fetch.conda.condarc import CondaConfig
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
     from gpuresolve.model.plan import Artifact, Plan
     from gpuresolve.model.request import Request
     from gpuresolve.model.target import Target
+    from gpuresolve.requirements.reading import InputReader
     from gpuresolve.rules.index import VariantIndex
 
 T = TypeVar("T")
@@ -71,6 +75,12 @@ class Session:
 
     def with_settings(self, settings: Settings) -> "Session":
         return self.amended(**vars(settings))
+
+    def with_pip_config(self, reporter: Reporter | None = None) -> "Session":
+        """The session under pip's configuration. `reporter` is told of the indexes that this adds."""
+        from gpuresolve.requirements.pip_config import with_pip_config
+
+        return self.with_settings(with_pip_config(self.settings, reporter))
 
     def reporting_to(self, reporter: Reporter) -> "Session":
         session = self.amended()
@@ -255,6 +265,76 @@ class Session:
         plan = solve_tools(request, self)
         with installing(plan, environment, self.conda_store(plan.conda_files), self.rules):
             pass
+
+    @property
+    def input_reader(self) -> "InputReader":
+        from gpuresolve.requirements.reading import InputReader
+
+        def builder_for(settings: Settings) -> "SourceMetadataBuilder":
+            return self.with_settings(settings).metadata_builder
+
+        return InputReader(self.settings, self.rules, self.reporter, self.network_for, builder_for)
+
+    def resolve_wheels(self, request: "Request") -> "Plan":
+        """Solve a request that is complete as it stands. No way out is looked for."""
+        from gpuresolve.resolver.pypi.entry import resolve
+
+        return resolve(request, self, self.metadata_builder)
+
+    @property
+    def metadata_builder(self) -> "SourceMetadataBuilder":
+        from gpuresolve.build.metadata import SourceMetadataBuilder
+
+        return SourceMetadataBuilder(self.settings, self.rules, self.reporter, self.remote_wheels, self.open_project)
+
+    def build_wheels(self, plan: "Plan", *, python: Path | None) -> "Plan":
+        if not any(package.needs_building for package in plan.packages):
+            return plan
+        from gpuresolve.build.wheels import WheelBuilder
+
+        return WheelBuilder(plan, python, self.settings, self.rules, self.remote_wheels, self.open_project).build()
+
+    def open_project(
+        self, name: str, title: str, tree: Path, work: Path, python: Path, targets: Sequence["Target"]
+    ) -> "Project":
+        from gpuresolve.build.backend import Backend
+        from gpuresolve.build.compilers import ToolkitFinder
+        from gpuresolve.build.environments import BuildEnvironment
+        from gpuresolve.build.project import Project
+        from gpuresolve.build.results import Results
+        from gpuresolve.host.environment import PYTHON
+
+        results, prefix = Results(self.store), work / "env"
+        backend = Backend(
+            title, tree, prefix / PYTHON, work, self.reporter, None if self.settings.no_cache else results
+        )
+        isolated = BuildEnvironment(title, prefix, python, targets, self._tool_installer)
+        toolkits = ToolkitFinder(self.rules, self.reporter, self.detector, results, self._tool_installer)
+
+        def gpu_variables(compiles: bool) -> dict[str, str]:
+            return self.variables(isolated.environment, targets, compiles=compiles)
+
+        return Project(name, tree, backend, isolated, self.rules, toolkits, gpu_variables)
+
+    def for_build_tools(self, title: str) -> "Session":
+        """The session in which to solve what building `title` needs."""
+        from gpuresolve.build.environments import NestedReporter
+
+        # Build tools come as wheels where they can. Beside --only-binary, --no-binary names the exceptions to it.
+        no_binary = self.settings.no_binary if ":all:" in self.settings.only_binary else ()
+        session = self.amended(pre=False, upgrade=False, no_binary=no_binary, python=None, local="never")
+        return session.reporting_to(NestedReporter(self.reporter, title))
+
+    def _tool_installer(self, title: str, prefix: Path) -> "ToolInstaller":
+        from gpuresolve.build.environments import ToolInstaller
+
+        session = self.for_build_tools(title).amended(prefix=prefix)
+        return ToolInstaller(
+            lambda python: session.detector.host_target(python=python),
+            lambda request, python: session.build_wheels(session.resolve_wheels(request), python=python),
+            session.installer,
+            session.install_conda_tools,
+        )
 
 
 def new_session(settings: Settings, reporter: Reporter | None) -> Session:

@@ -5,7 +5,6 @@ Building needs the resolver, so neither may import `build`. They are given `buil
 
 from typing import Protocol, TypeVar
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.request import Request
 
@@ -14,15 +13,15 @@ Origin = TypeVar("Origin", Artifact, DirectSource)
 
 class MetadataBuilder(Protocol):
     def source_metadata(
-        self, name: str, source: Origin, request: Request, session: Session, subdirectory: str | None = None
+        self, name: str, source: Origin, request: Request, subdirectory: str | None = None
     ) -> tuple[str, Origin]:
         """Return the METADATA text for the request's targets, and the source with its hash or commit filled in.
 
         `name` is the name that the requirement gave, since the source itself may claim any.
         """
 
-    def project_metadata(self, source: DirectSource, session: Session) -> str:
+    def project_metadata(self, source: DirectSource) -> str:
         """Return the METADATA text of a project before any target is known."""
 
-    def project_name(self, source: DirectSource, session: Session) -> str:
+    def project_name(self, source: DirectSource) -> str:
         """Return the name of a project that was given only by path or URL."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,10 @@ _FILE_NAME = "pip.ini" if os.name == "nt" else "pip.conf"
 
 #: An option's value, and the file or variable that gave it.
 Options = dict[str, tuple[str, str]]
+
+
+def with_pip_config(settings: Settings, reporter: Reporter | None = None) -> Settings:
+    return replace(settings, **pip_settings(settings, reporter))
 
 
 def pip_settings(settings: Settings, reporter: Reporter | None = None) -> dict[str, Any]:

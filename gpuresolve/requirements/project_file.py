@@ -11,7 +11,6 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
@@ -26,8 +25,8 @@ MAX_EXTRAS = 1000
 class ProjectFile:
     """A pyproject.toml, setup.py or setup.cfg. Where it does not spell its dependencies out, its back end is asked."""
 
-    def __init__(self, path: Path, session: Session, builder: MetadataBuilder) -> None:
-        self._path, self._session, self._builder = path, session, builder
+    def __init__(self, path: Path, builder: MetadataBuilder) -> None:
+        self._path, self._builder = path, builder
         self._document = read_toml(path) if path.suffix.lower() == ".toml" else {}
         self._table = partial(table_at, self._document, path)
         self._project = self._table("project")
@@ -91,9 +90,7 @@ class ProjectFile:
         folder = self._path.absolute().parent
         if not self.is_package:
             raise BadInput(f"{self._path} has no [project] table; to take only a dependency group, use --group")
-        fields = parse_email(self._builder.project_metadata(DirectSource("directory", folder.as_uri()), self._session))[
-            0
-        ]
+        fields = parse_email(self._builder.project_metadata(DirectSource("directory", folder.as_uri())))[0]
         self._name = canonicalize_name(fields.get("name", ""))
         entries = self._entries(fields.get("requires_dist", []), "dependencies")
         extras = ["", *map(canonicalize_name, fields.get("provides_extra", []))]

@@ -1,29 +1,33 @@
 """Reads the projects that a command names: their dependencies, and what uv's configuration says about them."""
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry, Markers
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.requirements.pip_config import with_pip_config
 from gpuresolve.requirements.project_file import ProjectFile
 from gpuresolve.requirements.uv_project import PYPROJECT, UvProject
 from gpuresolve.requirements.uv_settings import ignored_keys, ignored_outside_project, uv_settings, workspace_entries
 from gpuresolve.requirements.uv_sources import Sources
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.reporter import Reporter
 
 
 def read_projects(
     paths: list[Path],
     typed: list[Entry],
     inputs: Inputs,
-    session: Session,
-    builder: MetadataBuilder,
+    settings: Settings,
+    reporter: Reporter,
+    builder_for: Callable[[Settings], MetadataBuilder],
     markers: Markers | None,
 ) -> tuple[list[Entry], dict[str, Any]]:
     """Return the entries that the project files add, and their changes to the settings.
@@ -36,15 +40,12 @@ def read_projects(
     if selects and not paths and not Path(PYPROJECT).is_file():
         raise BadInput("--extra and --group need a pyproject.toml: there is none here, and none was given with -r")
     entries: list[Entry] = []
-    settings: dict[str, Any] = {}
+    changes: dict[str, Any] = {}
     configured: list[tuple[UvProject, list[Entry]]] = []
     for path in paths or [Path(PYPROJECT)] * selects:
         project = UvProject(path) if path.suffix.lower() == ".toml" else None
         selected = _selected(
-            ProjectFile(path, session.amended(**pip_settings(session.settings)), builder),
-            project,
-            inputs,
-            is_named=bool(paths),
+            ProjectFile(path, builder_for(with_pip_config(settings))), project, inputs, is_named=bool(paths)
         )
         entries += selected
         configured += [(project, selected)] if project else []
@@ -52,10 +53,12 @@ def read_projects(
         if entry.location and os.path.isfile(pyproject := Path(entry.location, PYPROJECT)):
             configured.append((UvProject(pyproject), [entry]))
     for project, selected in configured:
-        added, changes = _configuration(project, selected, session.amended(**settings), builder, markers)
+        current = replace(settings, **changes)
+        builder = builder_for(with_pip_config(current))
+        added, uv_changes = _configuration(project, selected, current, reporter, builder, markers)
         entries += added
-        settings |= changes
-    return entries, settings
+        changes |= uv_changes
+    return entries, changes
 
 
 def _selected(file: ProjectFile, project: UvProject | None, inputs: Inputs, *, is_named: bool) -> list[Entry]:
@@ -71,12 +74,15 @@ def _selected(file: ProjectFile, project: UvProject | None, inputs: Inputs, *, i
 
 
 def _configuration(
-    project: UvProject, selected: list[Entry], session: Session, builder: MetadataBuilder, markers: Markers | None
+    project: UvProject,
+    selected: list[Entry],
+    settings: Settings,
+    reporter: Reporter,
+    builder: MetadataBuilder,
+    markers: Markers | None,
 ) -> tuple[list[Entry], dict[str, Any]]:
-    with_pip = session.amended(**pip_settings(session.settings))
-
     def dependencies_of(path: Path, extras: list[str]) -> list[Entry]:
-        return ProjectFile(path, with_pip, builder).dependencies(extras, strict=False)
+        return ProjectFile(path, builder).dependencies(extras, strict=False)
 
     entries = list(workspace_entries(project))
     sources = Sources(markers, dependencies_of)
@@ -90,12 +96,12 @@ def _configuration(
     ignored[str(project.path)] += [project.table.key(key) for key in dict.fromkeys(sources.ignored)]
     for path, keys in ignored.items():
         if keys:
-            session.reporter.warn(f"{path}: not obeyed, so uv may choose differently: {', '.join(keys)}")
+            reporter.warn(f"{path}: not obeyed, so uv may choose differently: {', '.join(keys)}")
     if (project.table.values or project.settings_table.values) and (outside := ignored_outside_project()):
-        session.reporter.warn(f"uv's settings outside the project are not read: {', '.join(outside)}")
+        reporter.warn(f"uv's settings outside the project are not read: {', '.join(outside)}")
     groups = {group for entry in selected for group in entry.groups}
     if not groups and not any(entry.location for entry in selected) and (default := project.default_groups):
         flags = " ".join(f"--group {group}" for group in default)
-        session.reporter.note(f"{project.path}: as in `uv pip`, the default groups are left out; {flags} adds them")
+        reporter.note(f"{project.path}: as in `uv pip`, the default groups are left out; {flags} adds them")
 
-    return entries + sources.locations, uv_settings(project, sources.indexes, session.settings)
+    return entries + sources.locations, uv_settings(project, sources.indexes, settings)

@@ -2,15 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.request import Inputs, Request
@@ -27,6 +26,9 @@ from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.reporter import Reporter
+
+if TYPE_CHECKING:
+    from gpuresolve.fetch.http.client import Network
 
 
 @dataclass(frozen=True)
@@ -60,48 +62,97 @@ class Parsed:
         )
 
 
-def read(inputs: Inputs, session: Session, builder: MetadataBuilder, markers: Markers | None = None) -> Parsed:
-    """Read all inputs. With the target's marker values, what does not apply to it is left out."""
-    if lock := next(filter(_is_lock, inputs.files), None):
-        if inputs.requirements or inputs.editables or inputs.constraints or inputs.overrides or len(inputs.files) > 1:
-            raise BadInput(f"{lock} is a lock, which is installed as it is: give it without other requirements")
-        return Parsed(lock=lock)
-    reader = RequirementsReader(session)
-    reader.entries += [parse_entry(text) for text in inputs.requirements]
-    reader.entries += [parse_entry(text, editable=True) for text in inputs.editables]
-    typed = list(reader.entries)
-    projects = [path for path in inputs.files if _is_project(path)]
-    for path in inputs.files:
-        if path.suffix in (".yml", ".yaml"):
-            raise BadInput(f"{path} is a conda environment file, which needs --backend conda")
-        if path not in projects:
-            reader.read_file(_place(path), constraint=False)
-    for path in inputs.constraints:
-        reader.read_file(_place(path), constraint=True)
-    for path in inputs.overrides:
-        reader.read_overrides(_place(path))
-    entries, settings = read_projects(projects, typed, inputs, session.amended(**reader.settings), builder, markers)
-    reader.entries += entries
-    reader.settings |= settings
-    if all(entry.constraint for entry in reader.entries):
-        session.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
-    return _gathered(reader, session.settings, session.rules, session.reporter, builder, markers)
+@dataclass(frozen=True)
+class InputReader:
+    settings: Settings
+    rules: Rules
+    reporter: Reporter
+    #: A file's options change the settings under which its includes are fetched and its projects are built.
+    network_for: Callable[[Settings], "Network"]
+    builder_for: Callable[[Settings], MetadataBuilder]
 
+    def read(self, inputs: Inputs, markers: Markers | None = None) -> Parsed:
+        """Read all inputs. With the target's marker values, what does not apply to it is left out."""
+        if lock := next(filter(_is_lock, inputs.files), None):
+            if (
+                inputs.requirements
+                or inputs.editables
+                or inputs.constraints
+                or inputs.overrides
+                or len(inputs.files) > 1
+            ):
+                raise BadInput(f"{lock} is a lock, which is installed as it is: give it without other requirements")
+            return Parsed(lock=lock)
+        reader = RequirementsReader(self.settings, self.reporter, self.network_for)
+        reader.entries += [parse_entry(text) for text in inputs.requirements]
+        reader.entries += [parse_entry(text, editable=True) for text in inputs.editables]
+        typed = list(reader.entries)
+        projects = [path for path in inputs.files if _is_project(path)]
+        for path in inputs.files:
+            if path.suffix in (".yml", ".yaml"):
+                raise BadInput(f"{path} is a conda environment file, which needs --backend conda")
+            if path not in projects:
+                reader.read_file(_place(path), constraint=False)
+        for path in inputs.constraints:
+            reader.read_file(_place(path), constraint=True)
+        for path in inputs.overrides:
+            reader.read_overrides(_place(path))
+        settings = replace(self.settings, **reader.settings)
+        entries, changes = read_projects(projects, typed, inputs, settings, self.reporter, self.builder_for, markers)
+        reader.entries += entries
+        reader.settings |= changes
+        if all(entry.constraint for entry in reader.entries):
+            self.reporter.warn(f"{' '.join(inputs.arguments)} names no packages")
+        return self._parsed(reader, markers)
 
-def read_lines(
-    lines: Iterable[str],
-    origin: Path,
-    session: Session,
-    builder: MetadataBuilder,
-    markers: Markers | None = None,
-    overrides: Iterable[Path] = (),
-) -> Parsed:
-    """Read lines of a requirements file that stand inside another file, like the `pip:` list of environment.yml."""
-    reader = RequirementsReader(session)
-    reader.read_text("\n".join(lines), str(origin), numbered=False)
-    for path in overrides:
-        reader.read_overrides(_place(path))
-    return _gathered(reader, session.settings, session.rules, session.reporter, builder, markers)
+    def read_lines(
+        self, lines: Iterable[str], origin: Path, markers: Markers | None = None, overrides: Iterable[Path] = ()
+    ) -> Parsed:
+        """Read lines of a requirements file that stand inside another file, like the `pip:` list of environment.yml."""
+        reader = RequirementsReader(self.settings, self.reporter, self.network_for)
+        reader.read_text("\n".join(lines), str(origin), numbered=False)
+        for path in overrides:
+            reader.read_overrides(_place(path))
+        return self._parsed(reader, markers)
+
+    def _parsed(self, reader: RequirementsReader, markers: Markers | None) -> Parsed:
+        entries = [entry for entry in with_overrides(reader.entries) if _applies(entry, markers, self.reporter)]
+        notes: list[str] = []
+        retargeted: list[PinChange] = []
+        if self.settings.retarget:
+            entries, notes, retargeted = retarget_entries(entries, self.rules)
+            notes += retarget_settings(reader.settings, self.settings)
+        requirements: list[Requirement] = []
+        constraints: list[Requirement] = []
+        overrides: list[Entry] = []
+        direct: dict[str, DirectSource] = {}
+        hashes: dict[str, frozenset[str]] = {}
+        for entry in entries:
+            with blaming(entry.where):
+                if entry.location is not None:
+                    entry, source = _located(entry, self.builder_for(reader.current_settings))
+                    direct[entry.name] = _one_source(entry.name, direct.get(entry.name, source), source)
+                if entry.hashes:
+                    hashes[entry.name] = hashes.get(entry.name, entry.hashes) & entry.hashes
+                    if not hashes[entry.name]:
+                        raise BadInput(f"{entry.name} is listed twice, with no hash in common")
+            if entry.override:
+                overrides.append(entry)
+            else:
+                (constraints if entry.constraint else requirements).append(entry.requirement)
+        if reader.requires_hashes:
+            _demand_hashes(requirements, hashes, reader.requires_hashes, self.settings)
+        unique = tuple(dict.fromkeys(requirements)), tuple(dict.fromkeys(constraints))
+        return Parsed(
+            *unique,
+            direct,
+            hashes,
+            reader.settings,
+            notes=tuple(notes),
+            retargeted=tuple(retargeted),
+            require_hashes=bool(reader.requires_hashes),
+            overrides=by_name((entry for entry in reader.entries if entry.override), overrides),
+        )
 
 
 def _is_lock(path: Path) -> bool:
@@ -117,53 +168,6 @@ def _is_project(path: Path) -> bool:
 def _place(path: Path) -> str:
     """A URL given to -r arrives as a path, which has lost one of its two slashes."""
     return re.sub(r"^(https?:)[/\\]", r"\1//", str(path))
-
-
-def _gathered(
-    reader: RequirementsReader,
-    settings: Settings,
-    rules: Rules,
-    reporter: Reporter,
-    builder: MetadataBuilder,
-    markers: Markers | None,
-) -> Parsed:
-    entries = [entry for entry in with_overrides(reader.entries) if _applies(entry, markers, reporter)]
-    notes: list[str] = []
-    retargeted: list[PinChange] = []
-    if settings.retarget:
-        entries, notes, retargeted = retarget_entries(entries, rules)
-        notes += retarget_settings(reader.settings, settings)
-    requirements: list[Requirement] = []
-    constraints: list[Requirement] = []
-    overrides: list[Entry] = []
-    direct: dict[str, DirectSource] = {}
-    hashes: dict[str, frozenset[str]] = {}
-    for entry in entries:
-        with blaming(entry.where):
-            if entry.location is not None:
-                entry, source = _located(entry, reader.session, builder)
-                direct[entry.name] = _one_source(entry.name, direct.get(entry.name, source), source)
-            if entry.hashes:
-                hashes[entry.name] = hashes.get(entry.name, entry.hashes) & entry.hashes
-                if not hashes[entry.name]:
-                    raise BadInput(f"{entry.name} is listed twice, with no hash in common")
-        if entry.override:
-            overrides.append(entry)
-        else:
-            (constraints if entry.constraint else requirements).append(entry.requirement)
-    if reader.requires_hashes:
-        _demand_hashes(requirements, hashes, reader.requires_hashes, settings)
-    unique = tuple(dict.fromkeys(requirements)), tuple(dict.fromkeys(constraints))
-    return Parsed(
-        *unique,
-        direct,
-        hashes,
-        reader.settings,
-        notes=tuple(notes),
-        retargeted=tuple(retargeted),
-        require_hashes=bool(reader.requires_hashes),
-        overrides=by_name((entry for entry in reader.entries if entry.override), overrides),
-    )
 
 
 def _demand_hashes(requirements: list[Requirement], hashed: Container[str], where: str, settings: Settings) -> None:
@@ -182,7 +186,7 @@ def _applies(entry: Entry, markers: Markers | None, reporter: Reporter) -> bool:
         return holds(entry.requirement.marker, markers)
 
 
-def _located(entry: Entry, session: Session, builder: MetadataBuilder) -> tuple[Entry, DirectSource]:
+def _located(entry: Entry, builder: MetadataBuilder) -> tuple[Entry, DirectSource]:
     try:
         entry, source = entry.located()
     except MissingPath as error:
@@ -192,7 +196,7 @@ def _located(entry: Entry, session: Session, builder: MetadataBuilder) -> tuple[
             ) from error
         raise
     if not entry.named:
-        entry = entry.with_name(builder.project_name(source, session))
+        entry = entry.with_name(builder.project_name(source))
     return entry, source
 
 

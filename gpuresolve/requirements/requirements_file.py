@@ -4,23 +4,27 @@ import dataclasses
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry, refuse_command
 from gpuresolve.requirements.locations import URL
-from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.requirements.pip_config import with_pip_config
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import MAX_TEXT_BYTES, read_text
 from gpuresolve.util.hashes import checked_hash
 from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import did_you_mean
 from gpuresolve.util.urls import local_path
+
+if TYPE_CHECKING:
+    from gpuresolve.fetch.http.client import Network
 
 MAX_DEPTH = 16
 MAX_FILES = 1000
@@ -54,21 +58,20 @@ _KNOWN = {*_ALIASES.values(), *_LISTS, *_FORMATS, *_NEEDLESS, *_UNSUPPORTED, *_F
 class RequirementsReader:
     """Gathers the entries and options of some files, and of those that they include."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, settings: Settings, reporter: Reporter, network_for: Callable[[Settings], "Network"]) -> None:
         self.entries: list[Entry] = []
-        #: Changes to `session.settings`.
+        #: Changes to the settings that it was given.
         self.settings: dict[str, Any] = {}
         #: Where `--require-hashes` stands, if it does.
         self.requires_hashes = ""
-        self._session = session
+        self._given, self._reporter, self._network_for = settings, reporter, network_for
         self._open: list[str] = []
         self._done: set[tuple[str, bool]] = set()
 
     @property
-    def session(self) -> Session:
-        """The session with the options read so far and pip's configuration, for fetching while reading."""
-        amended = self._session.amended(**self.settings)
-        return amended.amended(**pip_settings(amended.settings))
+    def current_settings(self) -> Settings:
+        """The settings with the options read so far and pip's configuration, for fetching while reading."""
+        return with_pip_config(dataclasses.replace(self._given, **self.settings))
 
     def read_file(self, place: str, *, constraint: bool, named_at: str = "") -> None:
         """`place` is a path or an HTTP URL."""
@@ -90,7 +93,7 @@ class RequirementsReader:
 
     def read_overrides(self, place: str) -> None:
         """Read a file of overrides, which may also have been given for another purpose."""
-        reader = RequirementsReader(self.session)
+        reader = RequirementsReader(self.current_settings, self._reporter, self._network_for)
         reader.read_file(place, constraint=True)
         self.entries += [dataclasses.replace(entry, override=True) for entry in reader.entries]
         self.settings |= reader.settings
@@ -135,22 +138,22 @@ class RequirementsReader:
             if URL.match(beside := _beside(place, value)) or os.path.exists(beside):
                 value = beside
         if option in (*_LISTS, *_FORMATS):
-            earlier = self.settings.get(name, getattr(self._session.settings, name))
+            earlier = self.settings.get(name, getattr(self._given, name))
             values = [canonicalize_name(package) for package in value.split(",")] if option in _FORMATS else [value]
             self.settings[name] = () if value == ":none:" else tuple(dict.fromkeys((*earlier, *values)))
         elif option == "--index-url":
-            if self.settings.get(name, self._session.settings.index_url) not in (None, value):
-                self._session.reporter.note(f"{where}: its --index-url replaces the one named earlier")
+            if self.settings.get(name, self._given.index_url) not in (None, value):
+                self._reporter.note(f"{where}: its --index-url replaces the one named earlier")
             self.settings[name] = value
         elif option in ("--no-index", "--pre"):
             self.settings[name] = True
         elif option == "--require-hashes":
             self.requires_hashes = where
         elif option in _UNSUPPORTED:
-            self._session.reporter.warn(f"{where}: {option} is not supported, and was ignored")
+            self._reporter.warn(f"{where}: {option} is not supported, and was ignored")
 
     def _download(self, url: str) -> str:
-        reply = self.session.network.get(url, limit=MAX_TEXT_BYTES)
+        reply = self._network_for(self.current_settings).get(url, limit=MAX_TEXT_BYTES)
         if reply.status != 200:
             raise BadInput(f"cannot read {without_credentials(url)}: the server answered {reply.status}")
         return reply.body.decode("utf-8-sig", errors="replace")

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.build import archives
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.request import Request
@@ -26,7 +25,7 @@ def read(session):
         url = path.absolute().as_uri()
         source = DirectSource("directory", url) if path.is_dir() else Artifact(path.name, url)
         target = parse_target(f"linux-x86_64-glibc+2.28-python+3.11-{gpu}", session.rules)
-        return Metadata.parse(SourceMetadataBuilder().source_metadata("", source, Request((), (target,)), session)[0])
+        return Metadata.parse(session.metadata_builder.source_metadata("", source, Request((), (target,)))[0])
 
     return call
 

@@ -2,11 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.reading import read as read_inputs
 from gpuresolve.util.reporter import Reporter
 
 
@@ -42,7 +40,7 @@ def read(heard):
 
     def call(*requirements, files=(), constraints=(), markers=None, settings=None, **others):
         named = Inputs(requirements, tuple(map(Path, files)), tuple(map(Path, constraints)), **others)
-        return read_inputs(named, Session(settings or Settings(), heard), SourceMetadataBuilder(), markers)
+        return Session(settings or Settings(), heard).input_reader.read(named, markers)
 
     return call
 

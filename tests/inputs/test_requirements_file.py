@@ -8,9 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.reading import read_lines
 from gpuresolve.requirements.requirements_file import MAX_DEPTH
 from gpuresolve.util.errors import BadInput, GpuresolveError
 
@@ -176,7 +174,7 @@ def test_utf16_without_a_mark_is_named(read_text):
 
 def test_lines_inside_another_file(session, write):
     write("env/extra.txt", "beta")
-    parsed = read_lines(["alpha", "-r file:extra.txt"], Path("env/environment.yml"), session, SourceMetadataBuilder())
+    parsed = session.input_reader.read_lines(["alpha", "-r file:extra.txt"], Path("env/environment.yml"))
     assert names(parsed.requirements) == ["alpha", "beta"]
 
 

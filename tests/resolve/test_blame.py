@@ -7,13 +7,11 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.culprits import minimal_failing
 from gpuresolve.resolver.pypi import provider
-from gpuresolve.resolver.pypi.entry import resolve
 from gpuresolve.rules.tags import parse_target
 from gpuresolve.util.errors import Refusal
 from support.wheels import make_wheel
@@ -42,7 +40,7 @@ def test_the_culprits_fail_and_would_not_without_any_one(seed, rules, tmp_path):
     request = Request(tuple(map(Requirement, APPS)), (parse_target(MACHINE, rules),))
 
     with pytest.raises(Refusal) as raised:
-        resolve(request, session, SourceMetadataBuilder())
+        session.resolve_wheels(request)
 
     culprits = set(raised.value.culprits)
     assert not can_be_solved(culprits)

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import gpuresolve.resolver
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.conda_inputs import conda_backend
 from gpuresolve.commands.planning import make_request
 from gpuresolve.model.request import Inputs
@@ -48,7 +47,7 @@ def test_a_misleading_host_changes_nothing(backend, index, session, tmp_path, mo
     monkeypatch.setattr(platform, "machine", lambda: "s390x")
     monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.5"))
 
-    plan = driver.solve(conda or PypiBackend(request, session, SourceMetadataBuilder())).plan
+    plan = driver.solve(conda or PypiBackend(request, session, session.metadata_builder)).plan
 
     assert {("app", "1"), ("lib", "2")} <= {(package.name, package.version) for package in plan.packages}
     assert list(map(str, plan.targets)) == [TARGET]

@@ -9,12 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.session import Session
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.pypi import provider
-from gpuresolve.resolver.pypi.entry import resolve
 from gpuresolve.rules.tags import parse_target
 from gpuresolve.util.errors import Refusal
 from support.wheels import make_wheel
@@ -65,7 +63,7 @@ def test_solves_exactly_what_can_be_solved(rules, random):
         session.rules = rules
         target = parse_target("linux-x86_64-glibc+2.28-python+3.12", rules)
         try:
-            plan = resolve(Request(tuple(map(Requirement, roots)), (target,)), session, SourceMetadataBuilder())
+            plan = session.resolve_wheels(Request(tuple(map(Requirement, roots)), (target,)))
         except Refusal as refusal:
             assert not solvable
             assert refusal.reasons

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.model.request import Inputs
-from gpuresolve.requirements.reading import read
 from gpuresolve.requirements.uv_project import default_groups
 from gpuresolve.util.timestamps import parse_cutoff
 
@@ -29,9 +27,7 @@ def site(index):
 @pytest.fixture
 def parsed(session):
     def call(path="pyproject.toml", **selected):
-        return read(
-            Inputs(files=(Path(path),), **selected), session, SourceMetadataBuilder(), {"sys_platform": "linux"}
-        )
+        return session.input_reader.read(Inputs(files=(Path(path),), **selected), {"sys_platform": "linux"})
 
     return call
 

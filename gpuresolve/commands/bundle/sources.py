@@ -10,18 +10,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.build.compilers import toolkit_wheels
-from gpuresolve.build.environments import NestedReporter, PlannedPackages, python_like
-from gpuresolve.build.metadata import SourceMetadataBuilder
+from gpuresolve.build.environments import PlannedPackages, python_like
 from gpuresolve.build.permission import check_plan_builds
-from gpuresolve.build.project import Project
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
-from gpuresolve.build.wheels import build_wheels, gpu_runtime_of
+from gpuresolve.build.wheels import gpu_runtime_of
 from gpuresolve.commands.session import Session
 from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.request import Installed, Request
-from gpuresolve.resolver.pypi.entry import resolve
 from gpuresolve.rules.source_builds import COMPILERS, recipe_for
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal
 from gpuresolve.util.wording import listed
@@ -37,7 +34,7 @@ def prepare_sources(plan: Plan, session: Session) -> tuple[Plan, tuple[Package, 
     packages, tools = [], []
     for package in plan.packages:
         if package.needs_building:
-            with Results(session.cache_dir, session.store).workspace() as work:
+            with Results(session.store).workspace() as work:
                 source = _BundledSource(package, plan, work, session)
                 if wheel := source.built_ahead():
                     package = wheel
@@ -54,10 +51,12 @@ class _BundledSource:
         self._title = f"{package.name} {package.version}"
         origin = package.file or package.direct
         assert origin
-        self._source = Source(origin, package.direct.subdirectory if package.direct else None, session)
+        self._source = Source(
+            origin, package.direct.subdirectory if package.direct else None, session.store, session.settings
+        )
         self._tree = self._source.tree(work)
         python = python_like(plan.targets)
-        self._project = Project(package.name, self._title, self._tree, work, python, plan.targets, session)
+        self._project = session.open_project(package.name, self._title, self._tree, work, python, plan.targets)
         #: The planned frameworks that it is built against, as they will be installed on the node.
         self._frameworks = {
             planned.name: Installed(planned.name, Version(planned.version), fixed=True, build=planned.build)
@@ -74,7 +73,7 @@ class _BundledSource:
         ready = (planned for planned in self._plan.packages if not planned.needs_building)
         alone = replace(self._plan, packages=(self._package, *ready))
         try:
-            return build_wheels(alone, self._session, python=None).packages[0]
+            return self._session.build_wheels(alone, python=None).packages[0]
         except Refusal as refusal:
             if any(cause.code == "needs-compiling" for cause in refusal.reasons):
                 return None
@@ -96,7 +95,7 @@ class _BundledSource:
                 f"{self._title} cannot be built ahead for another machine, nor packed as a source distribution",
                 [*error.reasons, Cause("needs-compiling", remedy, self._package.name)],
             ) from error
-        file = Results(self._session.cache_dir, self._session.store).keep_wheel(None, archive)
+        file = self._source.results.keep_wheel(None, archive)
         return replace(self._package, file=file, direct=None)
 
     def build_tools(self) -> list[Package]:
@@ -155,10 +154,7 @@ class _BundledSource:
     def _wheels(self, request: Request) -> list[Package]:
         if not request.requirements:
             return []
-        settings = self._session.settings
-        no_binary = settings.no_binary if ":all:" in settings.only_binary else ()
-        session = self._session.amended(pre=False, upgrade=False, no_binary=no_binary, local="never")
-        session.reporter = NestedReporter(self._session.reporter, self._title)
-        plan = build_wheels(resolve(request, session, SourceMetadataBuilder()), session, python=None)
+        session = self._session.for_build_tools(self._title)
+        plan = session.build_wheels(session.resolve_wheels(request), python=None)
         missing = tuple(package for package in plan.packages if not package.kept)
         return list(with_hashes(replace(plan, packages=missing), session).packages)

@@ -123,8 +123,6 @@ def _requirements() -> list[str]:
 
 def _dependencies(target: Target, session: Session) -> Plan:
     """The versions that run here where the target has them, so that a new release changes nothing unasked."""
-    from gpuresolve.build.metadata import SourceMetadataBuilder
-    from gpuresolve.resolver.pypi.entry import resolve
 
     declared = map(Requirement, _requirements())
     requirements = tuple(requirement for requirement in declared if "extra" not in str(requirement.marker or ""))
@@ -133,10 +131,10 @@ def _dependencies(target: Target, session: Session) -> Plan:
     installed = {dist.name: dist.version for dist in reversed(list(metadata.distributions()))}
     pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items() if name)
     try:
-        plan = resolve(replace(request, constraints=pins), session, SourceMetadataBuilder())
+        plan = session.resolve_wheels(replace(request, constraints=pins))
     except Refusal:
         try:
-            plan = resolve(request, session, SourceMetadataBuilder())
+            plan = session.resolve_wheels(request)
         except Refusal as error:
             causes = (Cause("no-tool", str(error)), *error.reasons)
             raise Refusal(f"gpuresolve's own dependencies cannot be had for {target}", causes) from error

@@ -8,7 +8,6 @@ from typing import Literal
 
 from packaging.version import Version
 
-from gpuresolve.build.wheels import build_wheels
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.layout import BundleLayout
 from gpuresolve.commands.bundle.locks import (
@@ -162,7 +161,7 @@ def _built_ahead(plan: Plan, session: Session) -> Plan:
     for package in plan.packages:
         try:
             if package.needs_building:
-                (package,) = build_wheels(replace(plan, packages=(package,)), session, python=None).packages
+                (package,) = session.build_wheels(replace(plan, packages=(package,)), python=None).packages
         except Refusal:
             if package.file is None and package.direct and local_path(package.direct.url):
                 raise

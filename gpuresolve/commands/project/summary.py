@@ -12,7 +12,6 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuresolve.build.metadata import SourceMetadataBuilder
 from gpuresolve.commands.project.layout import Project, pinned_python
 from gpuresolve.commands.project.memory import INDEX_SETTINGS, RESOLVER_SETTINGS, digest, target_settings_summary
 from gpuresolve.commands.session import Session
@@ -22,7 +21,7 @@ from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.settings import Settings, project_settings
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.environment_file import is_environment_file, read_environment_file
-from gpuresolve.requirements.reading import Parsed, read, read_lines
+from gpuresolve.requirements.reading import Parsed
 from gpuresolve.util.files import read_text, read_toml
 from gpuresolve.util.redaction import redact
 from gpuresolve.util.reporter import Reporter
@@ -51,7 +50,7 @@ def summarize(project: Project, targets: Sequence[Target], session: Session) -> 
 def _lines_of_selection(
     project: Project, selection: Selection, targets: Sequence[Target], session: Session
 ) -> Iterator[str]:
-    inputs, builder = project.with_selection(selection), SourceMetadataBuilder()
+    inputs = project.with_selection(selection)
     environment_files = {
         (file, target.platform): read_environment_file(file, target.platform)
         for file in filter(is_environment_file, inputs.files)
@@ -70,9 +69,9 @@ def _lines_of_selection(
         )
     for markers in {str(markers): markers for markers in map(marker_environment, targets)}.values():
         if inputs.arguments:
-            yield from _lines_of_parsed(read(inputs, session, builder, markers))
+            yield from _lines_of_parsed(session.input_reader.read(inputs, markers))
         for (file, _), contents in environment_files.items():
-            yield from _lines_of_parsed(read_lines(contents.pip, file, session, builder, markers, inputs.overrides))
+            yield from _lines_of_parsed(session.input_reader.read_lines(contents.pip, file, markers, inputs.overrides))
 
 
 def _lines_of_parsed(parsed: Parsed) -> Iterator[str]:

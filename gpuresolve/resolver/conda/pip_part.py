@@ -15,7 +15,6 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Installed, Request
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_request import CondaRequest
-from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.solver import Solution
@@ -33,7 +32,6 @@ class PipPart(NamedTuple):
     #: Reads the requirements once conda has chosen the target's Python, on which their markers depend. It also returns
     #: the session under their index options.
     read: Callable[[CondaRequest, Target], tuple[Parsed, Session]]
-    builder: MetadataBuilder
 
 
 def distributions_in(record: RepoDataRecord, rules: Rules) -> tuple[str, ...]:

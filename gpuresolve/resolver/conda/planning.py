@@ -104,7 +104,7 @@ class CondaBackend:
         wheels = None
         if self._pip and parsed.requirements:
             request = pip_part.request_for(plan, solution, parsed, candidates)
-            wheels = self._wheels(plan, request, for_pip, self._pip.builder)
+            wheels = self._wheels(plan, request, for_pip, for_pip.metadata_builder)
             plan = pip_part.joined(plan, wheels.plan, request)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
         return Answer(plan, lambda word: find_choice(word, solution, solver, plan) or (wheels and wheels.choice(word)))

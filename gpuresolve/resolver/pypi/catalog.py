@@ -126,7 +126,7 @@ class Catalog:
         assert file
         if file.is_wheel:
             return self.session.remote_wheels.metadata(file.artifact, sidecar=file.sidecar)
-        text, _ = self._builder.source_metadata(candidate.name, file.artifact, self.request, self.session)
+        text, _ = self._builder.source_metadata(candidate.name, file.artifact, self.request)
         return Metadata.parse(text)
 
     def _direct(self, name: str, source: DirectSource) -> Candidate:
@@ -135,11 +135,9 @@ class Catalog:
             only = next(iter(hashes))
             archive = replace(archive, hashes=(*archive.hashes, only)) if ":" in only else replace(archive, sha256=only)
         if archive:
-            text, archive = self._builder.source_metadata(
-                name, archive, self.request, self.session, source.subdirectory
-            )
+            text, archive = self._builder.source_metadata(name, archive, self.request, source.subdirectory)
         else:
-            text, source = self._builder.source_metadata(name, source, self.request, self.session)
+            text, source = self._builder.source_metadata(name, source, self.request)
         metadata = self._once(("metadata", f"direct {name} {source.url}"), partial(Metadata.parse, text))
         try:
             version = Version(metadata.version)
