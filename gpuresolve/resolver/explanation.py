@@ -1,17 +1,15 @@
 """Why a plan holds the build that it does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Package, Plan
-from gpuresolve.resolver.wording import Exclusion, sentences
+from gpuresolve.resolver.wording import Exclusion, Requirer, sentences
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause
-
-YOU, CONSTRAINT = "you", "a constraint"
 
 
 @dataclass(frozen=True)
@@ -47,20 +45,15 @@ class Outranked(Incompatibility):
         return self.verb, self.rest
 
 
-class Requirer(NamedTuple):
-    """The user, a constraint or a dependent, and what it requires of the package."""
+class Blocker(NamedTuple):
+    """A dependency of a newer build that the plan does not meet."""
 
-    who: str
+    name: str
     requirement: str
-    #: Whether one of the back end's candidates meets the requirement.
-    accepts: Callable[[Any], bool]
-    #: The name that the user typed, if that was a library or a stack.
-    typed: str | None = None
-
-    def __str__(self) -> str:
-        if self.who != YOU:
-            return f"{'A constraint' if self.who == CONSTRAINT else self.who} needs {self.requirement}."
-        return f"You asked for {f'{self.typed}, here ' if self.typed else ''}{self.requirement}."
+    #: The version of it that the plan has, if any.
+    planned: object
+    #: No release that meets the requirement runs on the targets.
+    cannot_run: bool
 
 
 @dataclass(frozen=True)
@@ -74,8 +67,8 @@ class Choice:
     #: Why each newer build was not chosen.
     exclusions: Sequence[Exclusion] = ()
 
-    def why_not(self, candidate: object, runtime: Runtime | None) -> Outranked | None:
-        """Why a candidate that the targets could run was not chosen, if the reason is one that any back end has."""
+    def why_not(self, candidate: object, runtime: Runtime | None, blockers: Iterable[Blocker]) -> Outranked:
+        """Why a candidate that the targets could run was not chosen."""
         chosen = self.package.build and self.package.build.runtime
         if runtime and chosen and not runtime.agrees(chosen.line):
             best = f"the request as a whole does best on {chosen.line.title}"
@@ -87,7 +80,11 @@ class Choice:
             return Outranked("are", "passed over for the local library")
         if self.kept:
             return Outranked("are", "not needed, since what is installed fits (--upgrade takes the newest)")
-        return None
+        for blocker in blockers:
+            if blocker.cannot_run:
+                return Outranked("need", f"a build of {blocker.name} that does not fit the target")
+            return Outranked("need", f"another {blocker.name} than the plan's {blocker.planned}")
+        return Outranked()
 
     def explanation(self, plan: Plan) -> Explanation:
         why = [*dict.fromkeys(map(str, self.requirers)), *(["It is installed already."] if self.package.kept else [])]

@@ -103,5 +103,10 @@ def dependencies_of(name: str, direct: Callable[[str], Iterable[str]]) -> set[st
     return set(reachable([name], direct)[1:])
 
 
+def is_hollow(dependencies: Iterable[str], of_newest: set[str]) -> bool:
+    """Whether an old release has under half of the newest one's dependencies, and so is no substitute for it."""
+    return 2 * len(of_newest.intersection(dependencies)) < len(of_newest)
+
+
 def all_native(builds: Iterable[Build | None], request: Request, rules: Rules) -> bool:
     return all(is_native(build, target, rules) for build in builds if build for target in request.targets)

@@ -1,15 +1,41 @@
-"""Says in a few sentences why builds were excluded. Refusals, explanations and notes all use it."""
+"""Words who requires a package and why builds were excluded, for refusals, explanations and notes alike."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import ArchUnsupported, Incompatibility
 from gpuresolve.util.errors import Cause
-from gpuresolve.util.reporter import size
-from gpuresolve.util.wording import listed as listed
+
+#: The requirers that are not packages, and the sentence for each.
+YOU, CONSTRAINT, INSTALLED, GPU_SUPPORT = "you", "a constraint", "the environment", "gpuresolve"
+_REQUIRES = {
+    YOU: "You asked for {}.",
+    CONSTRAINT: "A constraint asks for {}.",
+    INSTALLED: "{} is installed, and must go on working.",
+    GPU_SUPPORT: "gpuresolve adds {} for GPU support.",
+}
+
+
+class Requirer(NamedTuple):
+    """The user, a constraint or a dependent such as `torchvision 0.25.0`, and what it requires of a package."""
+
+    who: str
+    requirement: str
+    #: Whether one of the back end's candidates meets the requirement.
+    accepts: Callable[[Any], bool] = bool
+    #: The requested package that brought the dependent.
+    root: str | None = None
+    is_installed: bool = False
+
+    def __str__(self) -> str:
+        if self.who in _REQUIRES:
+            return _REQUIRES[self.who].format(self.requirement)
+        is_indirect = self.root not in (None, self.who.split()[0])
+        aside = " (installed)" if self.is_installed else f" (needed by {self.root})" if is_indirect else ""
+        return f"{self.who}{aside} needs {self.requirement}."
 
 
 class Exclusion(NamedTuple):
@@ -23,6 +49,30 @@ class Exclusion(NamedTuple):
     label: str | None
     reason: Incompatibility
 
+    @property
+    def build(self) -> tuple[str, Version, str | None]:
+        return self.package, self.version, self.label
+
+
+def newest_first(exclusions: Iterable[Exclusion]) -> list[Exclusion]:
+    return sorted(exclusions, key=lambda exclusion: exclusion.version, reverse=True)
+
+
+def decisive(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
+    """The exclusions of the builds that came closest to running on the targets."""
+    closest = min(map(_distance, exclusions), default=None)
+    return [exclusion for exclusion in exclusions if _distance(exclusion) == closest]
+
+
+def _distance(exclusion: Exclusion) -> tuple[bool, ...]:
+    """A GPU build is closest, then a CPU build, then a release with no file for this Python or platform.
+
+    Nothing is known of what such a release holds, so another Python may not help. A yanked release or the like matters
+    least, as no change to the machine would help it.
+    """
+    reason = exclusion.reason
+    return not reason.blocker, reason.code in ("wrong-python", "wrong-platform"), reason.code == "cpu-build"
+
 
 def sentences(exclusions: Iterable[Exclusion], limit: int | None = None) -> list[Cause]:
     """One sentence for all the builds that share a reason, those about the newest releases first."""
@@ -31,12 +81,11 @@ def sentences(exclusions: Iterable[Exclusion], limit: int | None = None) -> list
 
 def _grouped(exclusions: Iterable[Exclusion], limit: int | None) -> list[list[Exclusion]]:
     groups: dict[tuple[str, Incompatibility], list[Exclusion]] = {}
-    for exclusion in sorted(exclusions, key=lambda exclusion: exclusion.version, reverse=True):
+    for exclusion in newest_first(exclusions):
         groups.setdefault((exclusion.title, exclusion.reason), []).append(exclusion)
     ordered = list(groups.values())
     if limit and len(ordered) > limit:
-        # A yanked release or the like matters least, as no change to the machine would help it.
-        ordered.sort(key=lambda group: not group[0].reason.blocker)
+        ordered.sort(key=lambda group: _distance(group[0]))
     return ordered[:limit]
 
 
@@ -69,13 +118,3 @@ def passed_over_notes(exclusions: Iterable[Exclusion]) -> Iterator[PassedOver]:
         note = PassedOver(_sentence(group).message.removesuffix("."))
         note.package, note.reason = group[0].package, group[0].reason
         yield note
-
-
-def ptx_warning(subject: str) -> str:
-    return f"{subject} has only PTX for this GPU, which the driver compiles at the first launch"
-
-
-def savings_note(titles: Iterable[str], sizes: Sequence[int]) -> str:
-    """`sizes` are those of the downloads that the local libraries replace, with 0 where one is not known."""
-    saved = f", which saves a download of {'about' if all(sizes) else 'at least'} {size(sum(sizes))}"
-    return f"using the local {listed(list(dict.fromkeys(titles)))}{saved if any(sizes) else ''}"

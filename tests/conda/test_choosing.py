@@ -80,7 +80,7 @@ def test_a_cpu_build_of_an_unlisted_package_is_not_silent(solve):
 
 
 def test_a_package_with_no_cpu_build_says_so_under_cpu(solve):
-    assert "which need a GPU" in solve("cupy", "--cpu")["warnings"][0]
+    assert "which needs a GPU" in solve("cupy", "--cpu")["warnings"][0]
 
 
 def test_explain_names_what_stood_against_newer_builds(cli):

@@ -159,4 +159,4 @@ def test_a_file_that_asks_for_cpu_builds_warns_on_a_gpu(solve, environment_file)
 
 def test_a_clash_names_only_the_lines_that_take_part(solve, environment_file):
     file = environment_file("zlib", "cutensor=2.5", "numpy", "tzdata", "jax", "numba", "python")
-    assert solve("-r", file, *A100, code=1)["error"] == "cuTENSOR =2.5 and jax cannot be installed together"
+    assert solve("-r", file, *A100, code=1)["error"] == "no one runtime suits jax and cutensor"

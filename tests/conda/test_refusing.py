@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import WrongRuntime
 from gpuresolve.model.build import Runtime
-from gpuresolve.resolver.conda.refusal import telling
+from gpuresolve.resolver.conda.incompatibilities import without_twins
 from gpuresolve.resolver.wording import Exclusion
 
 CASES = {
@@ -22,13 +22,13 @@ CASES = {
         ["use cuTENSOR 1.7.0.1"],
     ),
     "cutensor<1.6.2 --gpu A100 --driver 580": (
-        "CHANNEL has no cuTENSOR <1.6.2",
-        "For linux-64 it has cuTENSOR 1.7.0.1, 2.5.0.2 and 2.6.0.4.",
+        "no usable release of cuTENSOR <1.6.2",
+        "The channels (CHANNEL; linux-64) have cuTENSOR 1.7.0.1, 2.5.0.2 and 2.6.0.4.",
         ["use cuTENSOR 1.7.0.1"],
     ),
     "cudnn --gpu V100 --driver 580 --cuda 12.5": (
-        "CHANNEL has no CUDA 12.5",
-        "It has CUDA 12.1, 12.2 and 12.9.",
+        "no usable release of CUDA 12.5",
+        "The channels (CHANNEL; linux-64) have CUDA 12.1, 12.2 and 12.9.",
         ["use CUDA 12.9"],
     ),
     "cudnn --gpu A100 --driver 470": (
@@ -48,7 +48,7 @@ CASES = {
     ),
     "torch --gpu MI250": (
         "pytorch unsupported on gfx+90a",
-        "pytorch 1.9.1 to 2.10.0 are built for CUDA only.",
+        "pytorch 2.13.0 is built for the CPU only.",
         ["run on the CPU"],
     ),
     "jax --gpu A100 --driver 580 --python 3.9": (
@@ -57,13 +57,13 @@ CASES = {
         ["use Python 3."],
     ),
     "cutensor=2.5 jax --gpu H100 --driver 580": (
-        "cuTENSOR =2.5 and jax cannot be installed together",
-        "With CUDA 13: jaxlib 0.9.0 is built for CUDA 12 only.",
+        "no one runtime suits jax and cutensor",
+        "You asked for jax, which is built for CUDA 12 only.",
         ["use cuTENSOR 2.6.0.4"],
     ),
     "oldstats numpy>=2 --cpu": (
-        "oldstats cannot be installed",
-        "oldstats 1.0 needs numpy <2, against numpy>=2.",
+        "oldstats and numpy disagree about numpy",
+        "You asked for numpy>=2.",
         ["use numpy 1.26.4"],
     ),
 }
@@ -72,7 +72,7 @@ CASES = {
 @pytest.mark.parametrize("command", CASES)
 def test_the_cause_is_named_and_each_way_out_solves(solve, cli, channel, command):
     headline, reason, ways = CASES[command]
-    headline = headline.replace("CHANNEL", channel.url)
+    reason = reason.replace("CHANNEL", channel.url)
     refusal = solve(*command.split(), code=1)
     assert (refusal["error"], refusal["reasons"][0]["message"]) == (headline, reason)
     assert len(refusal["err"].splitlines()) <= 10
@@ -91,8 +91,8 @@ def test_the_solvers_tree_is_only_for_verbose(solve):
 @pytest.mark.parametrize(
     ("command", "code", "words"),
     [
-        ("nunpy", 1, "has no package nunpy for linux-64; did you mean numpy?"),
-        ("numpy=3", 1, "has no numpy =3"),
+        ("nunpy", 1, "no package named nunpy was found; did you mean numpy?"),
+        ("numpy=3", 1, "no usable release of numpy =3"),
         ("numpy=2.3 --exclude-newer 2024-06-01", 1, "is later than --exclude-newer"),
         ("numpy --target musl+1.2", 1, "conda packages unsupported on musl+1.2"),
         ("numpy>=>2", 2, "is not a conda spec"),
@@ -102,7 +102,7 @@ def test_the_solvers_tree_is_only_for_verbose(solve):
     ],
 )
 def test_what_cannot_be_had_is_named(solve, command, code, words):
-    assert words in solve("--cpu", *command.split(), code=code)["error"]
+    assert words in solve("--cpu", *command.split(), code=code)["err"]
 
 
 def test_a_channel_that_does_not_answer_is_a_fault_without_its_credentials(solve, channel):
@@ -114,8 +114,10 @@ def test_a_channel_that_does_not_answer_is_a_fault_without_its_credentials(solve
 
 def test_builds_for_another_vendor_are_a_cause_only_on_their_own():
     def wrong_runtime(built_for, wanted):
-        return Exclusion("md", "md", Version("1"), None, WrongRuntime(Runtime.parse(built_for), Runtime.parse(wanted)))
+        return Exclusion(
+            "md", "md", Version("1"), built_for, WrongRuntime(Runtime.parse(built_for), Runtime.parse(wanted))
+        )
 
     for_amd, too_new = wrong_runtime("rocm+7.2", "cuda+12"), wrong_runtime("cuda+13", "cuda+12")
-    assert telling([for_amd, too_new]) == [too_new]
-    assert telling([for_amd]) == [for_amd]
+    assert without_twins([for_amd, too_new]) == [too_new]
+    assert without_twins([for_amd]) == [for_amd]

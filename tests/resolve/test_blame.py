@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from gpuresolve.commands.session import Session
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
-from gpuresolve.resolver.culprits import minimal_failing
+from gpuresolve.resolver.diagnosis import minimal_failing
 from gpuresolve.resolver.pypi import provider
 from gpuresolve.rules.tags import parse_target
 from gpuresolve.util.errors import Refusal

@@ -3,14 +3,14 @@
 from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in, name_of
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import is_same
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
-from gpuresolve.resolver.conda.refusal import telling
+from gpuresolve.resolver.conda.refusal import FailedCondaSolve
 from gpuresolve.resolver.conda.solver import Solution, Solver
-from gpuresolve.resolver.ranking import dependencies_of
-from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, unsupported
-from gpuresolve.resolver.wording import sentences
-from gpuresolve.util.errors import Cause
+from gpuresolve.resolver.conflicts import Unmet
+from gpuresolve.resolver.ranking import dependencies_of, is_hollow
+from gpuresolve.resolver.wording import decisive
 
 
 def check_backtracking(solution: Solution, solver: Solver) -> None:
@@ -25,18 +25,22 @@ def check_backtracking(solution: Solution, solver: Solver) -> None:
             continue
         if absent.isdisjoint(dependencies_of(name, candidates.dependencies)):
             continue
-        excluded = Incompatibilities(solver, solver.broad_runtime()).against_all(_newest(chosen, solution, solver))
-        by_gpu = [
-            exclusion
-            for exclusion in telling(excluded)
-            if exclusion.package in absent and exclusion.reason.blocker and exclusion.reason.code != "wrong-python"
-        ]
-        if by_gpu:
-            title = by_gpu[0].title
-            needed_by = f"The newest {name} needs {title}, and {name} {chosen.version} is from before it did."
-            causes = [Cause("needed-by", needed_by, name), *sentences(by_gpu, MAX_LINES - 1)]
-            headline = unsupported(title, by_gpu, candidates.request.targets) or f"no usable release of {title}"
-            raise Unsolvable(headline, causes, [exclusion.reason for exclusion in by_gpu])
+        if not (newest := _newest(chosen, solution, solver)):
+            continue
+        roots = [root.name for root in candidates.roots]
+        brought_by = (root for root in roots if name in dependencies_of(root, candidates.dependencies))
+        spec, origin = (
+            CondaSpec(name, f" =={newest[0].version}", typed=name),
+            name if name in roots else next(brought_by, ""),
+        )
+        unmet = FailedCondaSolve(solver).trace(spec, Incompatibilities(solver, solver.broad_runtime()), origin)
+        if not isinstance(unmet, Unmet) or unmet.name == name:
+            continue
+        reasons = (exclusion.reason for exclusion in decisive(unmet.exclusions) if exclusion.package in absent)
+        avoids_framework = any(reason.blocker and reason.code != "wrong-python" for reason in reasons)
+        needed = candidates.dependencies(name) - {"python"}
+        if avoids_framework or (needed & absent and is_hollow(map(name_in, chosen.depends), needed - absent)):
+            raise unmet.refusal(candidates.request.targets)
 
 
 def _newest(chosen: RepoDataRecord, solution: Solution, solver: Solver) -> list[RepoDataRecord]:

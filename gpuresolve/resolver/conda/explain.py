@@ -1,4 +1,4 @@
-"""Why a package got the build that it did, and not a newer one."""
+"""Finds what stands against the newer builds of a solution's packages, for explanations and notes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,84 +7,112 @@ from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.conda.records import name_in, name_of
-from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec, translate
-from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, without_cpu_twins
-from gpuresolve.resolver.conda.refusal import telling
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, brief, without_twins
 from gpuresolve.resolver.conda.solver import Solution, Solver
-from gpuresolve.resolver.explanation import YOU, Choice, Outranked, Requirer
-from gpuresolve.resolver.wording import Exclusion, passed_over_notes, sentences
+from gpuresolve.resolver.explanation import Blocker, Choice
+from gpuresolve.resolver.notes import held_back_note
+from gpuresolve.resolver.wording import Exclusion, Requirer, decisive, passed_over_notes, sentences
 
 _MAX_DEPENDENTS = 3
 
 
-def find_choice(word: str, solution: Solution, solver: Solver, plan: Plan) -> Choice | None:
-    """How the conda package that a user's word means was chosen."""
-    candidates, decisions, rules = solver.candidates, solver.decisions, solver.candidates.session.rules
-    specs = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
-    # `jax` is only Python, and `jaxlib` is what differs between builds.
-    meant = [name_in(str(spec.spec(solution.runtime, rules))) for spec in specs]
-    meant.sort(key=lambda name: name not in decisions.builds.names)
-    meant += [word.lower(), *(name for name in sorted(solution.records) if decisions.key(name) == word)]
-    packages = {package.name: package for package in plan.packages if package.record is not None}
-    name = next(filter(packages.__contains__, meant), None)
-    if name is None:
-        return None
-    asked = [
-        Requirer(YOU, root.typed, root.spec(solution.runtime, rules).matches)
-        for root in candidates.roots
-        if root.name == name
-    ]
-    dependents = [
-        Requirer(f"{dependent} {record.version}", spec, MatchSpec(spec).matches)
-        for dependent, record in sorted(solution.records.items())
-        for spec in record.depends
-        if name_in(spec) == name
-    ]
-    # The parts of one library pin each other, which says nothing of why the library was held back.
-    outside = [requirer for requirer in dependents if decisions.key(name_in(requirer.who)) != decisions.key(name)]
-    kept = name in candidates.installed and not candidates.session.settings.upgrade
-    choice = Choice(packages[name], [*asked, *outside], kept)
-    exclusions = _newer_builds(solution.records[name], solution, solver, choice)
-    return replace(choice, requirers=[*asked, *dependents[:_MAX_DEPENDENTS]], exclusions=exclusions)
+class NewerBuilds:
+    def __init__(self, solution: Solution, solver: Solver) -> None:
+        self._solution, self._solver, self._candidates = solution, solver, solver.candidates
+        self._decisions = solver.decisions
+        self._incompatibilities = Incompatibilities(solver, solver.broad_runtime())
 
+    def choice(self, word: str, plan: Plan) -> Choice | None:
+        """How the conda package that a user's word means was chosen."""
+        candidates, decisions, rules = self._candidates, self._decisions, self._candidates.session.rules
+        specs = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
+        # `jax` is only Python, and `jaxlib` is what differs between builds.
+        meant = [name_in(str(spec.spec(self._solution.runtime, rules))) for spec in specs]
+        meant.sort(key=lambda name: name not in decisions.builds.names)
+        meant += [word.lower(), *(name for name in sorted(self._solution.records) if decisions.key(name) == word)]
+        packages = {package.name: package for package in plan.packages if package.record is not None}
+        name = next(filter(packages.__contains__, meant), None)
+        if name is None:
+            return None
+        bounds, kept = self._bounds(name), name in candidates.installed and not candidates.session.settings.upgrade
+        choice = Choice(packages[name], [*bounds, *self._dependents(name)], kept)
 
-def passed_over(solution: Solution, solver: Solver) -> Iterator[str]:
-    """Notes on the GPU packages asked for whose newest release would not run on the target."""
-    for record in solver.asked(solution):
-        library = solver.decisions.builds.library(name_of(record))
-        if library and solution.runtime != CPU and not (library.follows and solver.decisions.is_asked(library.follows)):
-            exclusions = _newer_builds(record, solution, solver)
-            yield from passed_over_notes(telling([exclusion for exclusion in exclusions if exclusion.reason.blocker]))
+        def reasons(record: RepoDataRecord) -> list[Incompatibility]:
+            if not all(bound.accepts(record) for bound in bounds):
+                return [choice.why_not(record, None, ())]
+            return self._reasons(record) or [choice.why_not(record, self._runtime(record), self._blockers(record))]
 
+        exclusion = self._incompatibilities.exclusion
+        exclusions = without_twins([exclusion(record, why) for record in self._newer(name) for why in reasons(record)])
+        shown = self._dependents(name, with_siblings=True)[:_MAX_DEPENDENTS]
+        return replace(choice, requirers=[*bounds, *shown], exclusions=exclusions)
 
-def _newer_builds(
-    chosen: RepoDataRecord, solution: Solution, solver: Solver, choice: Choice | None = None
-) -> list[Exclusion]:
-    """Why each newer release, and the same release for a newer runtime, was not chosen."""
-    name, decisions = name_of(chosen), solver.decisions
-    rules, anywhere = solver.candidates.session.rules, Incompatibilities(solver, solver.broad_runtime())
-    roots = [root for root in solver.candidates.roots if root.name == name]
+    def notes(self) -> Iterator[str]:
+        """Why each requested package is not at its newest release."""
+        for chosen in self._solver.asked(self._solution):
+            name, library = name_of(chosen), self._decisions.builds.library(name_of(chosen))
+            if name == "python" or (library and library.follows and self._decisions.is_asked(library.follows)):
+                continue
+            newer = [record for record in self._newer(name) if all(b.accepts(record) for b in self._bounds(name))]
+            exclusions: list[Exclusion] = []
+            for record in newer:
+                exclusions += (self._incompatibilities.exclusion(record, reason) for reason in self._reasons(record))
+            yield from passed_over_notes(decisive(without_twins(exclusions)))
+            yield from self._held_back(chosen, [record for record in newer if record.version > chosen.version])
 
-    def runtime_of(record: RepoDataRecord) -> Runtime | None:
-        return build.runtime if (build := decisions.builds.of(record)) else None
+    def _held_back(self, chosen: RepoDataRecord, newer: list[RepoDataRecord]) -> Iterator[str]:
+        name, installed = name_of(chosen), self._candidates.installed
+        best = next((record for record in newer if self._incompatibilities.is_usable_alone(record)), None)
+        if best and name not in installed and not self._candidates.request.preferred:
+            dependents = (dependent for dependent in self._dependents(name) if not dependent.accepts(best))
+            if cause := next(dependents, None) or next(self._blockers(best), None):
+                yield held_back_note(name, chosen.version, best.version, cause)
 
-    def newness(record: RepoDataRecord) -> tuple[object, ...]:
-        return record.version, runtime.line.release if (runtime := runtime_of(record)) else ()
+    def _newer(self, name: str) -> list[RepoDataRecord]:
+        """The newer releases, and the same release for a newer runtime. The newest comes first."""
 
-    def reasons_against(record: RepoDataRecord) -> list[Incompatibility]:
-        is_in_range = all(root.spec(solution.runtime, rules).matches(record) for root in roots)
-        exclusions = anywhere.against(record) if is_in_range else []
-        if not exclusions:
-            return [(choice and choice.why_not(record, runtime_of(record) if is_in_range else None)) or Outranked()]
-        culprit = exclusions[0].package
-        if decisions.key(culprit) == decisions.key(name):
+        def newness(record: RepoDataRecord) -> tuple[object, ...]:
+            return record.version, runtime.release if (runtime := self._runtime(record)) else ()
+
+        chosen = self._solution.records[name]
+        later = [record for record in self._candidates.records(name) if record.version >= chosen.version]
+        return self._incompatibilities.for_python([record for record in later if newness(record) > newness(chosen)])
+
+    def _runtime(self, record: RepoDataRecord) -> Runtime | None:
+        return build.runtime if (build := self._decisions.builds.of(record)) else None
+
+    def _reasons(self, record: RepoDataRecord) -> list[Incompatibility]:
+        """Why the record cannot be installed on the targets, whatever else the plan holds."""
+        exclusions = self._incompatibilities.against(record)
+        culprit = exclusions[0].package if exclusions else name_of(record)
+        if self._decisions.key(culprit) == self._decisions.key(name_of(record)):
             return [exclusion.reason for exclusion in exclusions]
-        why = sentences(telling(exclusions), 1)[0].message.removesuffix(".")
+        why = sentences(decisive(exclusions), 1)[0].message.removesuffix(".")
         return [UnmetDependency(culprit, f"{culprit}, and {why}")]
 
-    newer = (record for record in solver.candidates.records(name) if newness(record) > newness(chosen))
-    return without_cpu_twins(
-        [anywhere.exclusion(record, reason) for record in newer for reason in reasons_against(record)]
-    )
+    def _bounds(self, name: str) -> list[Requirer]:
+        bounds = self._incompatibilities.bounds.get(name, ())
+        return [requirer._replace(accepts=spec.matches) for spec, requirer in bounds]
+
+    def _dependents(self, name: str, *, with_siblings: bool = False) -> list[Requirer]:
+        """The parts of one library pin each other, which says nothing of why the library was held back."""
+        return [
+            Requirer(f"{dependent} {record.version}", brief(text), MatchSpec(text).matches)
+            for dependent, record in sorted(self._solution.records.items())
+            if with_siblings or self._decisions.key(dependent) != self._decisions.key(name)
+            for text in record.depends
+            if name_in(text) == name
+        ]
+
+    def _blockers(self, record: RepoDataRecord) -> Iterator[Blocker]:
+        """The record's dependencies that the plan does not meet, those that the targets cannot run first."""
+        key, blockers = self._decisions.key, []
+        for text in record.depends:
+            name, planned = name_in(text), self._solution.records.get(name_in(text))
+            cannot_run = self._incompatibilities.cannot_run(text)
+            if key(name) != key(name_of(record)) and (cannot_run or (planned and not MatchSpec(text).matches(planned))):
+                blockers.append(Blocker(name, brief(text), planned and planned.version, cannot_run))
+        return iter(sorted(blockers, key=lambda blocker: not blocker.cannot_run))

@@ -1,20 +1,20 @@
 """Finds what stands against a build, in itself or in anything that it needs, without asking the solver."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import field
 
 import rattler
 from packaging.version import Version
 from rattler import MatchSpec, RepoDataRecord
 
-from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility
+from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility, WrongRuntime
 from gpuresolve.compat.unavailable import NotLocal, WrongPython
 from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
-from gpuresolve.resolver.wording import Exclusion
+from gpuresolve.resolver.wording import CONSTRAINT, YOU, Exclusion, Requirer, newest_first
 from gpuresolve.util.dataclass import dataclass
 
 _NONE = Version("0")
@@ -35,48 +35,93 @@ class UnmetDependency(Incompatibility):
 class Incompatibilities:
     """Within one runtime, which may be just `cuda`. Each dependency is looked at alone, so a clash of two is missed."""
 
-    def __init__(self, solver: Solver, runtime: Runtime, without: CondaSpec | None = None) -> None:
-        self._candidates, self._decisions, self._runtime = solver.candidates, solver.decisions, runtime
-        rules = self._candidates.session.rules
+    def __init__(
+        self,
+        solver: Solver,
+        runtime: Runtime,
+        roots: Iterable[CondaSpec] | None = None,
+        without: CondaSpec | None = None,
+    ) -> None:
+        """The constraints bound every dependency, and so do the `roots`, by default those of the request."""
+        self._candidates, self._decisions, self.runtime = solver.candidates, solver.decisions, runtime
         self._virtual = virtual_versions(self._decisions.solver_targets(runtime), runtime)
-        self._bounds: dict[str, list[tuple[MatchSpec, str]]] = {}
-        for root in self._candidates.roots:
-            if root is not without:
-                self._bound(root.spec(runtime, rules), root.typed)
-        for text in solver.constraints:
-            self._bound(MatchSpec(text), text)
+        bounds = [
+            (root.spec(runtime, self._candidates.session.rules), Requirer(YOU, root.typed))
+            for root in (self._candidates.roots if roots is None else roots)
+            if root is not without
+        ]
+        bounds += ((MatchSpec(text), Requirer(CONSTRAINT, text)) for text in solver.constraints)
+        self.bounds: dict[str, list[tuple[MatchSpec, Requirer]]] = {}
+        for bound in bounds:
+            self.bounds.setdefault(name_in(str(bound[0])), []).append(bound)
+        self._by_record: dict[str, Sequence[Incompatibility]] = {}
         self._by_spec: dict[str, list[Exclusion] | Incompatibility] = {}
 
     def against(self, record: RepoDataRecord) -> list[Exclusion]:
         """Nothing, if the record could be installed."""
-        if self._candidates.stand_ins.forbids(record):
-            return [self.exclusion(record, NotLocal())]
-        if reasons := self._decisions.rejections(record, self._runtime):
-            return [self.exclusion(record, reason) for reason in reasons]
-        unmet = [self._unmet(spec) for spec in sorted(record.depends, key=lambda spec: not spec.startswith("__"))]
-        # What is wrong with the record itself is easier to act on than what is wrong further down.
-        own = (reason for reason in unmet if isinstance(reason, Incompatibility))
-        if reason := max(own, key=lambda reason: bool(reason.blocker), default=None):
-            return [self.exclusion(record, reason)]
-        deeper = (exclusions for exclusions in unmet if isinstance(exclusions, list) and exclusions)
-        return max(deeper, key=lambda exclusions: bool(exclusions[0].reason.blocker), default=[])
+        unmet = self._own(record) or (self._unmet(text) if (text := self._worst_dependency(record)) else [])
+        reasons = [unmet] if isinstance(unmet, Incompatibility) else unmet
+        return [reason if isinstance(reason, Exclusion) else self.exclusion(record, reason) for reason in reasons]
 
     def against_all(self, records: Sequence[RepoDataRecord]) -> list[Exclusion]:
         """Nothing, if one of them could be installed."""
-        excluded = []
-        for record in sorted(records, key=lambda record: record.version, reverse=True):
-            if not (exclusions := self.against(record)):
-                return []
-            excluded += exclusions
-        return without_cpu_twins(excluded)
+        if not all(map(self.against, sorted(records, key=lambda record: record.version, reverse=True))):
+            return []
+        return without_twins([exclusion for record in self.for_python(records) for exclusion in self.against(record)])
+
+    def for_python(self, records: Sequence[RepoDataRecord]) -> list[RepoDataRecord]:
+        """Newest first, and without the builds for other Pythons of a release that has one for the target's."""
+        keyed = [((str(record.version), self._decisions.builds.label(record)), record) for record in records]
+        fitting = {key for key, record in keyed if not self._wrong_python(record)}
+        kept = (record for key, record in keyed if not (key in fitting and self._wrong_python(record)))
+        return sorted(kept, key=lambda record: record.version, reverse=True)
+
+    def is_usable_alone(self, record: RepoDataRecord) -> bool:
+        """Whether the record suits the targets, whatever becomes of the packages that it depends on."""
+        return not (self._own(record) or any(self._unmet(text) for text in record.depends if text.startswith("__")))
+
+    def cannot_run(self, text: str) -> bool:
+        """Whether the targets rule out every package that would meet this dependency."""
+        unmet = self._unmet(text)
+        return isinstance(unmet, list) and any(exclusion.reason.blocker for exclusion in unmet)
+
+    def blocking_dependency(self, records: Sequence[RepoDataRecord]) -> tuple[RepoDataRecord | None, str]:
+        """A build of the newest release that only a dependency rules out, and that dependency."""
+        for_gpu = [record for record in self.for_python(records) if not any(map(_is_twin, self._own(record)))]
+        newest = (record for record in for_gpu if record.version == for_gpu[0].version and self.is_usable_alone(record))
+        return next(((record, self._worst_dependency(record)) for record in newest), (None, ""))
+
+    def _own(self, record: RepoDataRecord) -> Sequence[Incompatibility]:
+        if record.url not in self._by_record:
+            is_forbidden = self._candidates.stand_ins.forbids(record)
+            reasons = [NotLocal()] if is_forbidden else self._decisions.rejections(record, self.runtime)
+            # Another Python is no cure for a GPU build that the targets cannot run.
+            python = all(reason.code == "cpu-build" for reason in reasons) and self._wrong_python(record)
+            self._by_record[record.url] = [python] if python else reasons
+        return self._by_record[record.url]
+
+    def _wrong_python(self, record: RepoDataRecord) -> WrongPython | None:
+        for text in record.depends if "python" in self.bounds else ():
+            # python_abi has Python's own versions, and is all that ties some builds to one.
+            text = "python " + text.split()[1] if text.startswith("python_abi ") else text
+            if name_in(text) == "python" and isinstance(reason := self._unmet(text), WrongPython):
+                return reason
+        return None
+
+    def _worst_dependency(self, record: RepoDataRecord) -> str:
+        """A dependency that cannot be had, or an empty string. What is wrong close by is easiest to act on."""
+
+        def closeness(text: str) -> tuple[bool, bool, bool]:
+            unmet = self._unmet(text)
+            reason = unmet if isinstance(unmet, Incompatibility) else unmet[0].reason
+            return reason is unmet, bool(reason.blocker), text.startswith("__")
+
+        return max(filter(self._unmet, record.depends), key=closeness, default="")
 
     def exclusion(self, record: RepoDataRecord, reason: Incompatibility) -> Exclusion:
         name, label = name_of(record), self._decisions.builds.label(record)
         local = "The local " if self._candidates.stand_ins.library(record) else ""
         return Exclusion(local + self._decisions.title(name), name, version_of(record), label, reason)
-
-    def _bound(self, spec: MatchSpec, words: str) -> None:
-        self._bounds.setdefault(name_in(str(spec)), []).append((spec, words))
 
     def _unmet(self, text: str) -> list[Exclusion] | Incompatibility:
         """A reason against whoever has this dependency, or the exclusions of all that could meet it."""
@@ -87,15 +132,15 @@ class Incompatibilities:
 
     def _unmet_package(self, text: str) -> list[Exclusion] | Incompatibility:
         name = name_in(text)
-        records = self._candidates.matching(MatchSpec(text), self._runtime)
+        records = self._candidates.matching(MatchSpec(text), self.runtime)
         if not records:
-            return UnmetDependency(name, f"{_brief(text)}, which {self._candidates.catalog.title} does not have")
-        for bound, words in self._bounds.get(name, ()):
+            return UnmetDependency(name, f"{brief(text)}, which {self._candidates.catalog.title} does not have")
+        for bound, requirer in self.bounds.get(name, ()):
             records = [record for record in records if bound.matches(record)]
             if not records and name == "python":
                 return WrongPython((bound.version or "").removesuffix(".*").removeprefix("=="))
             if not records:
-                return UnmetDependency(name, f"{_brief(text)}, against {words}")
+                return UnmetDependency(name, f"{brief(text)}, against {requirer.requirement}")
         return self.against_all(records)
 
     def _unmet_virtual(self, text: str) -> list[Exclusion] | Incompatibility:
@@ -107,24 +152,25 @@ class Incompatibilities:
             return GlibcTooOld(floor, Version(present))
         if name == "__cuda" and not present:
             return UnmetDependency(name, "an NVIDIA GPU, and the target has none")
-        return UnmetDependency(name, f"{_brief(text)}; the target has {present or 'none'}")
+        return UnmetDependency(name, f"{brief(text)}; the target has {present or 'none'}")
 
 
-def without_cpu_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
-    """Most releases have a CPU build too. It is news only of those that are newer than every GPU build."""
-    with_gpu = [
-        exclusion
-        for exclusion in exclusions
-        if exclusion.label != CPU.label and exclusion.reason.code != "wrong-runtime"
-    ]
-    newest = {
-        exclusion.package: exclusion.version for exclusion in sorted(with_gpu, key=lambda exclusion: exclusion.version)
-    }
-    is_twin = (
-        exclusion.reason.code == "cpu-build" and exclusion.version <= newest.get(exclusion.package, _NONE)
-        for exclusion in exclusions
+def without_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
+    """Leaves out the CPU builds of releases that have a GPU build, and other vendors' builds if this one has any."""
+    for_gpus = [exclusion for exclusion in exclusions if exclusion.label != CPU.label]
+    foreign = {exclusion.build for exclusion in for_gpus if _is_twin(exclusion.reason)}
+    for_vendor = [exclusion for exclusion in for_gpus if exclusion.build not in foreign] or for_gpus
+    newest = {exclusion.package: exclusion.version for exclusion in reversed(newest_first(for_vendor))}
+    cpu_only = (exclusion for exclusion in exclusions if exclusion.label == CPU.label)
+    return list(
+        dict.fromkeys([*for_vendor, *(cpu for cpu in cpu_only if cpu.version > newest.get(cpu.package, _NONE))])
     )
-    return list(dict.fromkeys(exclusion for exclusion, twin in zip(exclusions, is_twin, strict=True) if not twin))
+
+
+def _is_twin(reason: Incompatibility) -> bool:
+    return reason.code == "cpu-build" or (
+        isinstance(reason, WrongRuntime) and reason.built_for.kind != reason.wanted.kind
+    )
 
 
 def _allows(spec: str, version: str) -> bool:
@@ -135,6 +181,6 @@ def _floors(spec: str) -> Iterator[Version]:
     return (Version(clause[2:]) for clause in spec.split(",") if clause.startswith(">="))
 
 
-def _brief(spec: str) -> str:
+def brief(spec: str) -> str:
     """conda writes `<3.0a0` to keep pre-releases of 3 out."""
     return spec.replace(".0.a0", "").replace(".0a0", "")

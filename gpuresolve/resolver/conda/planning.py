@@ -17,7 +17,7 @@ from gpuresolve.resolver import driver
 from gpuresolve.resolver.conda import pip_part
 from gpuresolve.resolver.conda.backtrack_guard import check_backtracking
 from gpuresolve.resolver.conda.candidates import Candidates
-from gpuresolve.resolver.conda.explain import find_choice
+from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.mpi import external_constraints, mpi_notes
 from gpuresolve.resolver.conda.preferences import admits, conda_constraints, still_possible
 from gpuresolve.resolver.conda.refusal import refuse
@@ -107,7 +107,9 @@ class CondaBackend:
             wheels = self._wheels(plan, request, for_pip, for_pip.metadata_builder)
             plan = pip_part.joined(plan, wheels.plan, request)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
-        return Answer(plan, lambda word: find_choice(word, solution, solver, plan) or (wheels and wheels.choice(word)))
+        return Answer(
+            plan, lambda word: NewerBuilds(solution, solver).choice(word, plan) or (wheels and wheels.choice(word))
+        )
 
     def refusal(self) -> Refusal:
         return refuse(self._solver)

@@ -1,26 +1,34 @@
-"""Says in a handful of lines why no solution exists. rattler's own tree is for --verbose."""
+"""States the failures of rattler as the facts that `resolver.diagnosis` asks for.
 
-from collections.abc import Sequence
+rattler reports a failure only as text, which `--verbose` shows. The facts come from the records themselves.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 from packaging.utils import canonicalize_name
-from rattler import RepoDataRecord
+from rattler import MatchSpec, RepoDataRecord
 
-from gpuresolve.compat.incompatibilities import WrongRuntime
+from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.compat.unavailable import TooRecent
 from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import Runtime
+from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_specs import CondaSpec
-from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, brief
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.suggestions import add_suggestions
-from gpuresolve.resolver.culprits import minimal_failing
-from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, unsupported, with_runtime
-from gpuresolve.resolver.wording import Exclusion, listed, sentences
+from gpuresolve.resolver.conflicts import Conflict, Disagreement, Unmet
+from gpuresolve.resolver.diagnosis import Root, diagnose
+from gpuresolve.resolver.refusal import Unsolvable
+from gpuresolve.resolver.wording import CONSTRAINT, INSTALLED, YOU, Exclusion, Requirer, decisive
 from gpuresolve.rules.conda import CONDA, CUDA_VERSION
 from gpuresolve.rules.libraries import STACKS
 from gpuresolve.util.errors import Cause
-from gpuresolve.util.schema import did_you_mean
+
+telling = decisive
 
 
 def refuse(solver: Solver) -> Unsolvable:
@@ -28,152 +36,187 @@ def refuse(solver: Solver) -> Unsolvable:
         return Unsolvable("there is no solution", [])
     for runtime, tree in solver.trees.items():
         solver.candidates.session.reporter.detail(f"With {runtime.title}: {tree}")
-    explainer = _Explainer(solver)
-    refusal = explainer.absent() or explainer.absent_runtime() or explainer.unfit_alone() or explainer.clash()
+    refusal = diagnose(FailedCondaSolve(solver))
     add_suggestions(refusal, solver)
     return refusal
 
 
-def telling(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
-    """The most informative exclusions: those that blame the platform, else any that are not about CPU builds."""
-    about_gpus = [exclusion for exclusion in _for_this_vendor(exclusions) if exclusion.reason.code != "cpu-build"]
-    return [about_gpu for about_gpu in about_gpus if about_gpu.reason.blocker] or about_gpus or list(exclusions)
-
-
-def _for_this_vendor(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
-    """That a release also has builds for another vendor's GPUs is news only if it has no others."""
-    kept = [
-        exclusion
-        for exclusion in exclusions
-        if not isinstance(reason := exclusion.reason, WrongRuntime) or reason.built_for.kind == reason.wanted.kind
-    ]
-    return kept if any(exclusion.reason.code != "cpu-build" for exclusion in kept) else list(exclusions)
-
-
-class _Explainer:
+class FailedCondaSolve:
     def __init__(self, solver: Solver) -> None:
-        self._solver, self._candidates, self._session = solver, solver.candidates, solver.candidates.session
-        self._runtime = solver.broad_runtime()
+        self._solver, self._candidates, self._decisions = solver, solver.candidates, solver.decisions
+        self.targets: Sequence[Target] = self._candidates.request.targets
+        self.rules = self._candidates.session.rules
+        self._sources = f"channels ({self._candidates.catalog.title}; {self._candidates.catalog.subdir})"
+        # The packages that the prefix must keep are requirements too. Only they have no typed text.
+        self._specs = [*self._candidates.roots, *map(CondaSpec, self._candidates.kept)]
+        self.roots = [
+            Root(
+                position,
+                canonicalize_name(name_in(spec.typed or spec.name)),
+                spec.typed or f"the installed {spec.name}",
+                frozenset((spec.name, self._decisions.title(spec.name))),
+            )
+            for position, spec in enumerate(self._specs)
+        ]
 
-    def absent(self) -> Unsolvable | None:
-        """For a name or a version that the channels do not have."""
-        catalog = self._candidates.catalog
-        for root in self._candidates.roots:
-            if self._matching(root, self._runtime):
-                continue
-            spec = root.spec(self._runtime, self._session.rules)
-            name = name_in(str(spec))
-            everything = self._candidates.records(name)
-            if any(map(spec.matches, catalog.records(name))):
-                return Unsolvable(f"every build of {self._subject(root)} is later than --exclude-newer", [])
-            if not everything:
-                hint = did_you_mean(name, [*catalog.all_names(), *self._session.rules[STACKS]])
-                return Unsolvable(f"{catalog.title} has no package {name} for {catalog.subdir}{hint}", [])
-            versions = [str(version) for version in sorted({record.version for record in everything})]
-            span = listed(versions) if len(versions) <= MAX_LINES else f"{versions[0]} to {versions[-1]}"
-            same = [str(record.build) for record in everything if root.build and root.in_any_build.matches(record)]
-            have = f"that release as {listed(same[-3:])}" if same else f"{self._solver.decisions.title(name)} {span}"
-            causes = [Cause("no-such-release", f"For {catalog.subdir} it has {have}.", name)]
-            return Unsolvable(f"{catalog.title} has no {self._subject(root)}", causes)
+    def unmet_alone(self) -> tuple[str | None, Unmet] | None:
+        runtime = self._solver.broad_runtime()
+        requested = list(zip(self.roots, self._candidates.roots, strict=False))
+        absent = [pair for pair in requested if not self._matching(pair[1], runtime)]
+        if not absent and (unmet := self._absent_runtime(runtime)):
+            return None, unmet
+        incompatibilities = Incompatibilities(self._solver, runtime, roots=())
+        for root, spec in absent or requested:
+            if isinstance(conflict := self.trace(spec, incompatibilities), Unmet):
+                return root.name, conflict
         return None
 
-    def absent_runtime(self) -> Unsolvable | None:
+    def suspects(self) -> Iterator[set[str]]:
+        if self._candidates.kept:
+            yield {root.name for root in self._candidates.roots}
+
+    def fails(self, part: Sequence[Root]) -> bool:
+        specs = [self._specs[root.position] for root in part]
+        return not any(self._solver.solve(runtime, specs, keep=False) for runtime in self._solver.runtimes())
+
+    def conflicts(self, part: Sequence[Root]) -> list[tuple[Runtime, Conflict]]:
+        specs = [self._specs[root.position] for root in part]
+        return [(runtime, self._conflict(specs, runtime)) for runtime in self._solver.runtimes()]
+
+    def other_conflict(self, root: Root, part: Sequence[Root]) -> Sequence[Requirer]:
+        return ()
+
+    def _conflict(self, roots: Sequence[CondaSpec], runtime: Runtime) -> Conflict:
+        incompatibilities = Incompatibilities(self._solver, runtime, roots=roots)
+        if conflict := next(filter(None, (self.trace(root, incompatibilities) for root in roots)), None):
+            return conflict
+        held_back = (self._held_back(root, incompatibilities) for root in roots)
+        exclusions = max(held_back, key=lambda held: len({exclusion.version for exclusion in held}))
+        unexplained = Conflict(
+            requirers=[Requirer(CONSTRAINT, text) for text in self._solver.constraints[:2]],
+            hints=[Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account.")],
+        )
+        return replace(self._propagate(roots, incompatibilities) or unexplained, exclusions=exclusions)
+
+    def trace(self, root: CondaSpec, incompatibilities: Incompatibilities, origin: str = "") -> Conflict | None:
+        """Follows the newest release of a spec that cannot be installed down to the package that is to blame.
+
+        `origin` is the requested package that brought the spec, unless that is a root itself.
+        """
+        runtime, key = incompatibilities.runtime, self._decisions.key
+        spec, specifier, requirer = root.spec(runtime, self.rules), root.rest.strip(), _requirer(root)
+        visited: set[str] = set()
+        related: list[Incompatibility] = []
+        while True:
+            name = name_in(str(spec))
+            visited.add(key(name))
+            bounds, matching = incompatibilities.bounds.get(name, []), self._candidates.matching(spec, runtime)
+            records = [record for record in matching if all(bound.matches(record) for bound, _ in bounds)]
+            requirers = [requirer, *(source for bound, source in bounds if not all(map(bound.matches, matching)))]
+            if not records and any(source.who == YOU for source in requirers[1:]):
+                return self._disagreement(name, requirers)
+            exclusions = incompatibilities.against_all(records)
+            if records and not exclusions:
+                return None
+            # The parts of one library, such as pytorch and libtorch, are told of as one.
+            parent, dependency = incompatibilities.blocking_dependency(records)
+            if not parent or key(name_in(dependency)) in {"python", *visited}:
+                unmet = self._unmet(spec, specifier, requirers, exclusions, is_in_range=bool(matching))
+                return replace(unmet, related=related)
+            # Older dependents may accept older releases, so what stops those can be a way out too.
+            related += (exclusion.reason for exclusion in exclusions)
+            spec, specifier = MatchSpec(dependency), brief(dependency).removeprefix(name_in(dependency)).strip()
+            requirer = Requirer(f"{name} {parent.version}", brief(dependency), root=origin or root.name)
+
+    def _unmet(
+        self, spec: MatchSpec, specifier: str, requirers: list[Requirer], against: list[Exclusion], *, is_in_range: bool
+    ) -> Unmet:
+        name, catalog, request = name_in(str(spec)), self._candidates.catalog, self._candidates.conda_request
+        title, records = self._decisions.title(name), self._candidates.records(name)
+        unmet = Unmet(name=name, title=title, specifier=specifier, requirers=requirers, sources=self._sources)
+        if is_in_range:
+            hints = self._missing_locally(decisive(against)[0].package) if against else []
+            if against and request.hint and request.runtime and request.hint != requirers[0].requirement:
+                hints.append(Cause("wish", f"{request.hint} asks for {request.runtime.title}."))
+            return replace(unmet, exclusions=against, hints=hints)
+        if later := list(filter(spec.matches, catalog.records(name))):
+            return replace(unmet, exclusions=[Exclusion(title, name, version_of(r), None, TooRecent()) for r in later])
+        if not records:
+            hint = Cause("no-such-release", f"The {self._sources} do not have it.", name)
+            return replace(unmet, exists=False, known_names=[*catalog.all_names(), *self.rules[STACKS]], hints=[hint])
+        in_any_build = MatchSpec(f"{name} {spec.version or '*'}")
+        builds = [str(record.build) for record in records if in_any_build.matches(record)]
+        return replace(unmet, releases=list(map(str, sorted({r.version for r in records}))), builds=builds[-3:])
+
+    def _propagate(self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities) -> Disagreement | None:
+        """Narrows each package to the records that all its dependents could use, until one has none left.
+
+        Only a dependency that every remaining record of a package has counts, so a disagreement found is a real one.
+        """
+        runtime, offered = incompatibilities.runtime, self._candidates.offered
+        remaining: dict[str, list[RepoDataRecord]] = {}
+        requirers: dict[str, list[Requirer]] = defaultdict(list)
+        pending = deque(({str(root.spec(runtime, self.rules))}, _requirer(root), root.name) for root in roots)
+        while pending:
+            texts, requirer, root = pending.popleft()
+            name, specs = name_in(min(texts)), list(map(MatchSpec, texts))
+            before = remaining.get(name) or list(filter(incompatibilities.is_usable_alone, offered(name, runtime)))
+            records = [record for record in before if any(spec.matches(record) for spec in specs)]
+            if len(records) < len(before):
+                requirers[name].append(requirer)
+            elif name in remaining:
+                continue
+            if not records:
+                return self._disagreement(name, requirers[name][::-1]) if len(requirers[name]) > 1 else None
+            remaining[name] = records = sorted(records, key=lambda record: record.version, reverse=True)
+            needs = [{name_in(text): text for text in record.depends if text[:2] != "__"} for record in records]
+            for dependency, text in needs[0].items():
+                if all(dependency in need for need in needs):
+                    dependent = Requirer(f"{name} {records[0].version}", brief(text), root=root)
+                    pending.append(({need[dependency] for need in needs}, dependent, root))
+        return None
+
+    def _disagreement(self, name: str, requirers: Sequence[Requirer]) -> Disagreement:
+        origins = {requirer.root or name for requirer in requirers if requirer.who != CONSTRAINT}
+        roots = list(dict.fromkeys(spec.name for spec in self._specs if spec.name in origins))
+        return Disagreement(name=name, title=self._decisions.title(name), requirers=requirers[::-1], roots=roots)
+
+    def _absent_runtime(self, runtime: Runtime) -> Unmet | None:
+        """For `--cuda` with a release that the channels skip."""
         releases = {version_of(record).release[:2] for record in self._candidates.records(CUDA_VERSION)}
-        line = sorted(release for release in releases if release[:1] == self._runtime.line.release)
-        names_a_release = self._runtime.kind == "cuda" and self._runtime != self._runtime.line
-        if not names_a_release or not line or self._runtime.release in line:
+        line = sorted(release for release in releases if release[:1] == runtime.line.release)
+        if runtime.kind != "cuda" or runtime == runtime.line or not line or runtime.release in line:
             return None
-        have = listed([Runtime("cuda", release).number for release in line])
-        headline = f"{self._candidates.catalog.title} has no {self._runtime.title}"
-        return Unsolvable(headline, [Cause("no-such-release", f"It has CUDA {have}.", CUDA_VERSION)])
+        numbers = [Runtime("cuda", release).number for release in line]
+        return Unmet(name=CUDA_VERSION, title="CUDA", specifier=runtime.number, releases=numbers, sources=self._sources)
 
-    def unfit_alone(self) -> Unsolvable | None:
-        """For something asked for that has no usable build, whatever the runtime."""
-        unfit = self._unfit(self._candidates.roots, Incompatibilities(self._solver, self._runtime), self._runtime)
-        if not unfit:
-            return None
-        root, exclusions = max(unfit, key=lambda pair: bool(telling(pair[1])[0].reason.blocker))
-        subject, targets = self._subject(root), self._candidates.request.targets
-        headline = unsupported(subject, telling(exclusions), targets) or f"{subject} cannot be installed"
-        causes = [*self._lines(root, exclusions, MAX_LINES - 1), *self._about_local(telling(exclusions)[0].package)]
-        if self._candidates.conda_request.hint and self._candidates.conda_request.hint != root.typed:
-            causes.append(Cause("wish", f"{self._candidates.conda_request.hint} asks for {self._runtime.title}."))
-        return Unsolvable(headline, causes, [exclusion.reason for exclusion in telling(exclusions)])
-
-    def clash(self) -> Unsolvable:
-        """For packages that can each be had, but not together."""
-        keep = bool(self._candidates.kept) and self._solves(self._candidates.roots, keep=False)
-        roots = minimal_failing(self._candidates.roots, lambda part: not self._solves(part, keep=keep))
-        subjects = [*dict.fromkeys(map(self._subject, roots)), *(["what is installed"] if keep else [])]
-        suspects = [*roots, *map(CondaSpec, self._candidates.kept if keep else ())]
-        causes: list[Cause] = []
-        reasons = []
-        for runtime in self._solver.runtimes():
-            incompatibilities = Incompatibilities(self._solver, runtime)
-            unfit = self._unfit(suspects, incompatibilities, runtime)[:1]
-            for root, exclusions in unfit or self._held_back(roots, incompatibilities, runtime)[:1]:
-                (line,) = self._lines(root, exclusions, 1)
-                causes.append(with_runtime(runtime, line))
-                reasons += [exclusion.reason for exclusion in telling(exclusions)]
-        causes += (Cause("constraint", f"{text} must hold.") for text in self._solver.constraints[:2])
-        causes.append(Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account."))
-        together = " together" if len(subjects) > 1 else ""
-        refusal = Unsolvable(f"{listed(subjects)} cannot be installed{together}", causes, reasons)
-        refusal.culprits = tuple(canonicalize_name(name_in(root.typed)) for root in roots)
-        return refusal
-
-    def _unfit(
-        self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities, runtime: Runtime
-    ) -> list[tuple[CondaSpec, list[Exclusion]]]:
-        judged = ((root, incompatibilities.against_all(self._matching(root, runtime))) for root in roots)
-        return [(root, exclusions) for root, exclusions in judged if exclusions]
-
-    def _held_back(
-        self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities, runtime: Runtime
-    ) -> list[tuple[CondaSpec, list[Exclusion]]]:
-        """The roots whose newest releases the targets rule out, the longest run of such releases first."""
-        held = []
-        for root in roots:
-            records = sorted(self._matching(root, runtime), key=lambda record: record.version, reverse=True)
-            by_target = [
-                exclusion
-                for exclusions in takewhile(bool, map(incompatibilities.against, records))
-                if {exclusion.reason.code for exclusion in exclusions}.isdisjoint(("wrong-runtime", "cpu-build"))
-                for exclusion in exclusions
-                if exclusion.reason.blocker
-            ]
-            held += [(root, by_target)] if by_target else []
-        return sorted(held, key=lambda pair: -len({exclusion.version for exclusion in pair[1]}))
-
-    def _solves(self, roots: Sequence[CondaSpec], *, keep: bool) -> bool:
-        return any(self._solver.solve(runtime, roots, keep=keep) for runtime in self._solver.runtimes())
+    def _held_back(self, root: CondaSpec, incompatibilities: Incompatibilities) -> list[Exclusion]:
+        """Why the targets rule out the newest releases of a root."""
+        records = incompatibilities.for_python(self._matching(root, incompatibilities.runtime))
+        return [
+            exclusion
+            for exclusions in takewhile(bool, map(incompatibilities.against, records))
+            if {exclusion.reason.code for exclusion in exclusions}.isdisjoint(("wrong-runtime", "cpu-build"))
+            for exclusion in exclusions
+            if exclusion.reason.blocker
+        ]
 
     def _matching(self, root: CondaSpec, runtime: Runtime) -> list[RepoDataRecord]:
-        return self._candidates.matching(root.spec(runtime, self._session.rules), runtime)
+        return self._candidates.matching(root.spec(runtime, self.rules), runtime)
 
-    def _subject(self, root: CondaSpec) -> str:
-        return f"{self._solver.decisions.title(root.name)} {root.rest.strip()}".strip()
-
-    def _lines(self, root: CondaSpec, exclusions: Sequence[Exclusion], limit: int) -> list[Cause]:
-        first, exclusions = telling(exclusions), _for_this_vendor(exclusions)
-        lines = [*sentences(first), *sentences(exclusion for exclusion in exclusions if exclusion not in first)][:limit]
-        key = self._solver.decisions.key
-        for place, line in enumerate(lines):
-            if key(line.package or "") != key(root.name):
-                lines[place] = replace(line, message=f"For {root.name}: {line.message}")
-        return lines
-
-    def _about_local(self, name: str) -> list[Cause]:
-        stand_ins, key = self._candidates.stand_ins, self._solver.decisions.key(name)
-        mode = self._session.settings.local
+    def _missing_locally(self, name: str) -> list[Cause]:
+        stand_ins, key, request = self._candidates.stand_ins, self._decisions.key(name), self._candidates.request
+        mode, runtime = self._candidates.session.settings.local, self._solver.broad_runtime()
         if mode == "never" or not stand_ins.is_library(name):
             return []
         if not stand_ins.is_replaceable(name):
             line = f"No local library can stand in for the conda package {name}."
             return [Cause("no-local", line, name)] if mode == "only" else []
-        if stand_ins.records(name, self._runtime) or key not in self._session.rules[CONDA]:
+        if stand_ins.records(name, runtime) or key not in self.rules[CONDA] or not request.explain_absence:
             return []
-        runtime = self._runtime if self._runtime.release else None
-        request = self._candidates.request
-        absence = request.explain_absence and request.explain_absence(key, runtime=runtime, targets=request.targets)
+        absence = request.explain_absence(key, runtime=runtime if runtime.release else None, targets=request.targets)
         return [Cause("no-local", absence, name)] if absence else []
+
+
+def _requirer(root: CondaSpec) -> Requirer:
+    return Requirer(YOU, root.typed) if root.typed else Requirer(INSTALLED, root.name)

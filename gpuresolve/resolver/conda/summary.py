@@ -12,10 +12,9 @@ from gpuresolve.model.plan import Basis, Package, Plan
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.basis import UNCHECKED_REASON, bases
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
-from gpuresolve.resolver.conda.explain import passed_over
+from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.solver import Solution, Solver, marked_runtime
-from gpuresolve.resolver.ranking import all_native
-from gpuresolve.resolver.wording import ptx_warning, savings_note
+from gpuresolve.resolver.notes import fit_warnings, gpu_build_on_cpu_warnings, inference_note, savings_notes
 from gpuresolve.util.redaction import redact
 
 
@@ -28,9 +27,21 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
         _package(record, solution, candidates, name_of(record) in asked, basis[name_of(record)]) for record in records
     )
     runtime = _runtime(solution, candidates)
-    warnings = [*candidates.conda_request.warnings, *_incompatibilities(solution, candidates)]
+    decisions, request, rules = candidates.decisions, candidates.request, candidates.session.rules
+    warnings = [*candidates.conda_request.warnings]
+    notes = [] if request.is_trial else list(NewerBuilds(solution, solver).notes())
+    libraries = _one_of_each_library(solution, candidates)
+    for record in libraries:
+        build, decision = decisions.builds.of(record), decisions.decide(record, solution.runtime)
+        warnings += fit_warnings(subject(record, candidates), build, decision, request, rules)
+        if (measured := decisions.builds.inferred_from.get(record.url)) and solution.runtime != CPU:
+            notes.append(inference_note(subject(record, candidates), measured))
+    if solution.runtime == CPU:
+        warnings += gpu_build_on_cpu_warnings(packages, decisions.builds.library, decisions.title)
     warnings += [*_doubts(solution, solver, runtime), *_unused_local(solution, candidates)]
-    notes = [*passed_over(solution, solver), *_inferences(solution, candidates), *_savings(solution, candidates)]
+    titles = (decisions.title(name_of(record)) for record in libraries if candidates.stand_ins.library(record))
+    sizes = [_download_size(package.name, solution.runtime, candidates) for package in packages if package.local]
+    notes += savings_notes(titles, sizes)
     for remark, lost_gpu in _ruled_out_by_scans(solution, candidates):
         (warnings if lost_gpu else notes).append(remark)
     return Plan(
@@ -101,16 +112,6 @@ def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[Rep
     return list(by_library.values())
 
 
-def _incompatibilities(solution: Solution, candidates: Candidates) -> Iterator[str]:
-    """A warning for each incompatibility that the policy waived."""
-    decisions = candidates.decisions
-    for record in _one_of_each_library(solution, candidates):
-        build, decision = decisions.builds.of(record), decisions.decide(record, solution.runtime)
-        yield from decision.warnings(subject(record, candidates))
-        if not decision.incompatibilities and not all_native([build], candidates.request, candidates.session.rules):
-            yield ptx_warning(subject(record, candidates))
-
-
 def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iterator[str]:
     candidates = solver.candidates
     on_gpu = any(target.kinds for target in candidates.request.targets)
@@ -121,8 +122,6 @@ def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iter
         )
     if solution.runtime == CPU and on_gpu and candidates.conda_request.hint:
         yield f"{candidates.conda_request.hint} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
-    if runtime and runtime != CPU and solution.runtime == CPU:
-        yield f"{candidates.catalog.title} has only {runtime.line.title} builds of some of these, which need a GPU"
     for name, decision in candidates.decisions.too_new_compilers(solution.records).items():
         yield from decision.warnings(subject(solution.records[name], candidates))
     for record in solver.asked(solution) if solution.runtime != CPU else ():
@@ -132,13 +131,6 @@ def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iter
         runtimes = (declared_runtime(build) for build in candidates.records(name))
         if not candidates.decisions.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in runtimes):
             yield f"{name} {record.version} is a CPU build; '{name}=*=*{solution.runtime.kind}*' asks for a GPU one"
-
-
-def _inferences(solution: Solution, candidates: Candidates) -> Iterator[str]:
-    inferred = candidates.decisions.builds.inferred_from
-    for record in _one_of_each_library(solution, candidates):
-        if record.url in inferred and solution.runtime != CPU:
-            yield f"{subject(record, candidates)} is not measured; its GPUs are inferred from {inferred[record.url]}"
 
 
 def _ruled_out_by_scans(solution: Solution, candidates: Candidates) -> Iterator[tuple[str, bool]]:
@@ -151,14 +143,6 @@ def _ruled_out_by_scans(solution: Solution, candidates: Candidates) -> Iterator[
             instead = f"the CPU build of {chosen.version}" if lost_gpu else f"{chosen.version} ({chosen.build})"
             rejected = f"{subject(scan.record, candidates)} ({scan.record.build})"
             yield f"{reasons[0].about(rejected)}; {instead} is used", lost_gpu
-
-
-def _savings(solution: Solution, candidates: Candidates) -> Iterator[str]:
-    local = [name for name, record in solution.records.items() if candidates.stand_ins.library(record)]
-    if local:
-        holders = (name_of(record) for record in _one_of_each_library(solution, candidates))
-        titles = (candidates.decisions.title(name) for name in holders if name in local)
-        yield savings_note(titles, [_download_size(name, solution.runtime, candidates) for name in local])
 
 
 def _download_size(name: str, runtime: Runtime, candidates: Candidates) -> int:

@@ -14,10 +14,10 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver import driver
+from gpuresolve.resolver.diagnosis import diagnose
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import missing_locally
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.culprits import blame, blame_after_giving_up
 from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.eras import within_eras
 from gpuresolve.resolver.pypi.explain import find_choice
@@ -26,6 +26,7 @@ from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.resolver.pypi.prebuilt import solve_preferring_prebuilt
 from gpuresolve.resolver.pypi.provider import GaveUp
+from gpuresolve.resolver.pypi.refusal import FailedWheelSolve
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.summary import make_plan
@@ -79,7 +80,8 @@ class PypiBackend:
             return Refusal("there is no solution")
         titles, causes = self._outages()
         with fetchers() as pool:
-            refusal = blame(self._failures, pool)
+            solver = self._failures[0].solver
+            refusal = diagnose(FailedWheelSolve(solver.catalog, solver.root_requirements, self._failures, pool))
         if fixed := fixed_build_causes((cause.package for cause in refusal.reasons), self._catalog):
             refusal.reasons += fixed
             refusal.suggestions = (tuple(without_the_index(self._catalog)), *refusal.suggestions)
@@ -150,7 +152,7 @@ def _solve(catalog: Catalog) -> Solution | list[Failure]:
         except GaveUp as gave_up:
             if catalog.request.is_trial:
                 raise
-            raise blame_after_giving_up(gave_up, catalog, root_requirements, pool) from None
+            raise FailedWheelSolve(catalog, root_requirements, (), pool).after_giving_up(gave_up) from None
 
 
 def _solve_with_installed(

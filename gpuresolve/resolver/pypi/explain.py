@@ -8,11 +8,12 @@ from packaging.utils import canonicalize_name, is_normalized_name
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
-from gpuresolve.resolver.explanation import CONSTRAINT, YOU, Choice, Outranked, Requirer
+from gpuresolve.resolver.explanation import Blocker, Choice, Outranked
 from gpuresolve.resolver.pypi.candidates import exclusions, survey
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.wording import CONSTRAINT, YOU, Requirer
 from gpuresolve.util.errors import BadInput
 
 
@@ -52,7 +53,9 @@ def _requirers(name: str, solution: Solution) -> Iterator[Requirer]:
     solver = solution.solver
     for root in solver.requirements:
         if root.name == name and not root.extras:
-            yield Requirer(YOU, str(root), root.accepts, None if root.asked == name else root.asked)
+            yield Requirer(
+                YOU, f"{root.asked}, here {root}" if root.asked not in (None, name) else str(root), root.accepts
+            )
     for parsed in solver.root_requirements.constraints:
         for constraint in solver.names.requirements(parsed)[:1]:
             if constraint.name == name:
@@ -64,19 +67,20 @@ def _requirers(name: str, solution: Solution) -> Iterator[Requirer]:
 
 
 def _why_not(newer: Candidate, chosen: Candidate, choice: Choice, solution: Solution) -> Incompatibility:
-    solver = solution.solver
-    if reason := choice.why_not(newer, newer.runtime):
+    if (reason := choice.why_not(newer, newer.runtime, ())) != Outranked():
         return reason
     if newer.public == chosen.public:
         return Outranked("rank", "lower: native code goes first, then the default index, then the newer runtime")
-    if newer.is_wheel:
-        extras = frozenset(extra for pin in solution.pins if pin.name == chosen.name for extra in pin.extras)
-        for dependency in solver.dependencies.of(replace(newer, extras=extras)) + solver.dependencies.of(newer):
+    solver = solution.solver
+    blockers: list[Blocker] = []
+    extras = frozenset(extra for pin in solution.pins if pin.name == chosen.name for extra in pin.extras)
+    for variant in (replace(newer, extras=extras), newer) if newer.is_wheel else ():
+        for dependency in solver.dependencies.of(variant):
             if dependency.incompatibility:
                 return dependency.incompatibility
             planned = solution.chosen.get(dependency.name)
-            if dependency.name != newer.name and not dependency.candidate and solver.best(dependency) is None:
-                return Outranked("need", f"a build of {dependency.name} that does not fit the target")
-            if planned and dependency.name != newer.name and not dependency.accepts(planned):
-                return Outranked("need", f"another {dependency.name} than the plan's {planned.version}")
-    return Outranked()
+            if dependency.name != newer.name and not (blockers or (planned and dependency.accepts(planned))):
+                cannot_run = not dependency.candidate and solver.best(dependency) is None
+                if planned or cannot_run:
+                    blockers.append(Blocker(dependency.name, str(dependency), planned and planned.version, cannot_run))
+    return choice.why_not(newer, newer.runtime, blockers)

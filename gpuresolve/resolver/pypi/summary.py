@@ -1,12 +1,13 @@
 """Turns a solution into a plan, with what the user should know about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpuresolve.binary.signs import sign_in_metadata
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.policy import Decision
-from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Basis, Package, Plan
+from gpuresolve.resolver.notes import fit_warnings, gpu_build_on_cpu_warnings, inference_note, savings_notes
 from gpuresolve.resolver.pypi.candidates import title_of
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.linkage_warnings import linkage_warnings
@@ -19,10 +20,7 @@ from gpuresolve.resolver.pypi.pin_gaps import gap_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.source_builds import build_notes, build_warnings
-from gpuresolve.resolver.ranking import all_native
-from gpuresolve.resolver.wording import ptx_warning, savings_note
-from gpuresolve.util.reporter import size
-from gpuresolve.util.wording import listed
+from gpuresolve.util.wording import listed, listing
 
 _ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
 
@@ -35,17 +33,18 @@ def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog)]
     notes += () if request.is_trial else choice_notes(solution, chosen)
     notes += mpi_notes(solution.chosen, solver.catalog)
+    packages = with_sizes(
+        [_package(candidate, solution, candidate.name in asked) for candidate in chosen], solver.catalog
+    )
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
-        packages=with_sizes(
-            [_package(candidate, solution, candidate.name in asked) for candidate in chosen], solver.catalog
-        ),
+        packages=packages,
         requirements=request.inputs.arguments,
         removed=tuple(sorted(removed | replaced_mpis(solution.chosen, solver.catalog))),
         allowed=tuple(candidate.name for candidate in waived),
         on_cpu=solver.fork.on_cpu and solver.depends_on_runtime,
-        warnings=tuple(dict.fromkeys(_warnings(solution, chosen))),
+        warnings=tuple(dict.fromkeys(_warnings(solution, chosen, packages))),
         notes=tuple(dict.fromkeys([*notes, *build_notes(chosen, solver.catalog), *_savings(solution, chosen)])),
     )
 
@@ -110,13 +109,11 @@ def _decision(candidate: Candidate, solution: Solution, asked: bool = False) -> 
     return solution.solver.decisions.decide(candidate, asked=asked, pinned=True, lenient=True)
 
 
-def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
+def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Package]) -> Iterator[str]:
     solver = solution.solver
     catalog = solver.catalog
-    if solver.fork.on_cpu and (
-        heavy := [candidate for candidate in chosen if candidate.runtime not in (None, CPU) and candidate.file]
-    ):
-        yield _cuda_on_cpu(heavy, solution)
+    if solver.fork.on_cpu:
+        yield from gpu_build_on_cpu_warnings(packages, catalog.library, lambda name: title_of(name, catalog))
     yield from unused_folder_warnings(chosen, catalog)
     yield from build_warnings(chosen, catalog, solver.fork)
     yield from override_warnings(solution)
@@ -125,7 +122,8 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     for title, fault in catalog.indexes.outages.items():
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
-        yield from _decision(candidate, solution).warnings(str(candidate))
+        decision = _decision(candidate, solution)
+        yield from fit_warnings(str(candidate), candidate.build, decision, catalog.request, catalog.session.rules)
         yield from (
             reason.about(str(candidate))
             for reason in candidate.incompatibilities
@@ -133,17 +131,9 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
         )
         yield from _unusable_partners(candidate, solution)
         yield from linkage_warnings(candidate, solution)
-        if candidate.inferred_from and candidate.build:
-            basis = (
-                "another file of that release"
-                if candidate.inferred_from == candidate.version
-                else candidate.inferred_from
-            )
-            yield f"{candidate} was never measured; its GPU support is inferred from {basis}"
-        if not candidate.falls_back_to_cpu and not all_native(
-            [candidate.build], catalog.request, catalog.session.rules
-        ):
-            yield ptx_warning(str(candidate))
+        if (measured := candidate.inferred_from) and candidate.build:
+            is_same_release = measured == candidate.version
+            yield inference_note(str(candidate), "another file of that release" if is_same_release else measured)
     for pin in solution.pins:
         yield from (f"{pin} has no extra named {extra}" for extra in solver.dependencies.missing_extras(pin))
     downloads = {candidate.name: candidate.file for candidate in chosen if candidate.file}
@@ -153,8 +143,7 @@ def _warnings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     undated = [name for name, file in downloads.items() if not file.uploaded and file.url.startswith("http")]
     if catalog.settings.exclude_newer and undated:
         undated.sort(key=lambda name: _ROLE_ORDER.get(getattr(catalog.library(name), "role", ""), len(_ROLE_ORDER)))
-        shown = undated if len(undated) <= 6 else [*undated[:5], f"{len(undated) - 5} more"]
-        yield f"--exclude-newer could not be applied to {listed(shown)}: the index gives no upload times"
+        yield f"--exclude-newer could not be applied to {listing(undated, limit=6)}: the index gives no upload times"
 
 
 def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str]:
@@ -168,26 +157,11 @@ def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str
                     yield f"{candidate} will not use {partner}, as it takes only {wanted}"
 
 
-def _cuda_on_cpu(heavy: list[Candidate], solution: Solution) -> str:
-    catalog, asked = solution.solver.catalog, {root.name for root in solution.solver.roots}
-    libraries = {candidate.name: library for candidate in heavy if (library := catalog.library(candidate.name))}
-    able = [name for name, library in libraries.items() if library.runs_on_cpu and library.role == "framework"]
-    unable = [name for name in libraries if name in asked and not libraries[name].runs_on_cpu]
-    if not unable:
-        # XGBoost brings NCCL, and is what the user should hear about.
-        able = able or [candidate.name for candidate in solution.chosen.values() if candidate.gpu_is_optional]
-    subject = listed(list(dict.fromkeys(title_of(name, catalog) for name in unable or able or [heavy[0].name])))
-    runs = "runs on the CPU too" if able and not unable else "needs a GPU to do its work"
-    cost = sum(candidate.file.size or 0 for candidate in heavy if candidate.file)
-    costs = f"; the GPU packages are a download of {size(cost)}" if cost else ""
-    return f"no source has a CPU build of {subject}, so this is the CUDA build, which {runs}{costs}"
-
-
 def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
     catalog = solution.solver.catalog
-    if local := [candidate for candidate in chosen if candidate.stand_in and catalog.library(candidate.name)]:
-        titles = (title_of(candidate.name, catalog) for candidate in local)
-        yield savings_note(titles, [_download_size(candidate, catalog) for candidate in local])
+    local = [candidate for candidate in chosen if candidate.stand_in and catalog.library(candidate.name)]
+    titles = (title_of(candidate.name, catalog) for candidate in local)
+    return savings_notes(titles, [_download_size(candidate, catalog) for candidate in local])
 
 
 def _download_size(candidate: Candidate, catalog: Catalog) -> int:
