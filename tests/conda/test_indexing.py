@@ -26,4 +26,4 @@ def test_a_sites_package_is_measured_and_then_judged(cli, solve, tmp_path, monke
     channel.add("solver", "8", depends=["cuda-version >=12,<13"])
     channel.publish()
     plan = solve("solver", "--gpu", "A100")
-    assert plan["notes"] == ["solver 8 is not measured; its GPUs are inferred from 7"]
+    assert plan["notes"] == ["solver 8 was never measured; its GPU support is inferred from 7"]
