@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from gpuresolve.binary import elf
 from gpuresolve.binary.region import Malformed, Region
+from gpuresolve.binary.vendors import Fields
 from gpuresolve.model.build import Runtime
 from gpuresolve.util.dataclass import dataclass
 
@@ -37,18 +38,7 @@ class Image:
     version: tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Code:
-    """NVIDIA's fields of a `FileReport`."""
-
-    sass: dict[str, int]
-    ptx: dict[str, int]
-    toolkit: Runtime | None
-    empty: tuple[str, ...] = ()
-    ptx_isa: Version | None = None
-
-
-def read_fatbins(regions: Iterable[Region]) -> Code:
+def read_fatbins(regions: Iterable[Region]) -> Fields:
     """Count the images by target. Only the smallest cubin of each is unpacked, to learn what compiled it."""
     sass: Counter[str] = Counter()
     ptx: Counter[str] = Counter()
@@ -69,10 +59,11 @@ def read_fatbins(regions: Iterable[Region]) -> Code:
             empty.append(target)
     toolkit = max(votes, key=lambda release: (votes[release], release.release), default=None)
     ptx_isa = Version("{}.{}".format(*max(isa_versions))) if isa_versions else None
-    return Code(_in_order(sass), _in_order(ptx), toolkit, tuple(empty), ptx_isa)
+    counts = {"sass": _in_order(sass), "ptx": _in_order(ptx)}
+    return counts | {"toolkit": toolkit, "empty": tuple(empty), "ptx_isa": ptx_isa}
 
 
-def read_cubin(cubin: elf.ElfFile) -> Code:
+def read_cubin(cubin: elf.ElfFile) -> Fields:
     """The target and the compiler of a cubin that is a file of its own."""
     # The target moved up by a byte in ABI 8, which came with Blackwell.
     recent = cubin.file.peek(8, 1) >= b"\x08"
@@ -80,7 +71,7 @@ def read_cubin(cubin: elf.ElfFile) -> Code:
     head = cubin.file.peek(0, _MAX_SAMPLE)
     named = re.search(rb"-arch sm_%d([af]?) " % sm, head)
     suffix = named[1].decode() if named else "a" if not recent and cubin.flags & 0x800 else ""
-    return Code({f"{sm}{suffix}": 1}, {}, _toolkit(head))
+    return {"sass": {f"{sm}{suffix}": 1}, "toolkit": _toolkit(head)}
 
 
 def _images(region: Region) -> Iterator[Image]:

@@ -7,8 +7,8 @@ from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import restore
 from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.installer.conda.scanning import scan_package
-from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.request import Scan
 
 
 def scan_unchecked(plan: Plan, session: Session, inspector: Inspector) -> list[Scan]:

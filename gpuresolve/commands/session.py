@@ -36,10 +36,9 @@ if TYPE_CHECKING:
     from gpuresolve.host.environment import Environment
     from gpuresolve.host.local.find import LibraryFinder
     from gpuresolve.installer.wheels import Installer
-    from gpuresolve.model.conda_scan import Scan
     from gpuresolve.model.linkage import BuildFacts
     from gpuresolve.model.plan import Artifact, Plan
-    from gpuresolve.model.request import Request
+    from gpuresolve.model.request import Request, Scan
     from gpuresolve.model.target import Target
     from gpuresolve.requirements.reading import InputReader
     from gpuresolve.rules.index import VariantIndex

@@ -1,7 +1,7 @@
 """Why a build does not run on a target. Incompatibilities are values, so forty builds rejected alike become one line.
 
 A class holds all that the rest of the program needs to know of its kind: its code, its sentence, and when `Policy`
-may waive it.
+may waive it. Only a kind that adds fields has to be a dataclass.
 """
 
 import enum
@@ -104,7 +104,6 @@ class DriverTooOld(Incompatibility):
         return "need", f"{needed} for {self.purpose}; the target has {installed}"
 
 
-@dataclass(frozen=True)
 class CompilerNewerThanDriver(DriverTooOld):
     """The driver cannot read this compiler's PTX. Only packages that hand it that PTX, such as Numba, are affected."""
 
@@ -125,12 +124,10 @@ class ArchUnsupported(Incompatibility):
     instead: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
 class VendorDropped(ArchUnsupported):
     says = "are not supported on {arch}"
 
 
-@dataclass(frozen=True)
 class CompilerLacksArch(ArchUnsupported):
     says = "have no compiler that knows {arch}"
 
@@ -145,7 +142,6 @@ class GlibcTooOld(Incompatibility):
     installed: Version
 
 
-@dataclass(frozen=True)
 class DeclaredGlibcTooOld(GlibcTooOld):
     """The package itself states the glibc that it needs, so this is no guess of ours that `--allow` could correct."""
 

@@ -59,19 +59,16 @@ class Yanked(Incompatibility):
     why: str = field(compare=False)
 
 
-@dataclass(frozen=True)
 class TooRecent(Incompatibility):
     code = "excluded-newer"
     says = "are later than --exclude-newer"
 
 
-@dataclass(frozen=True)
 class UnlistedHash(Incompatibility):
     code = "unlisted-hash"
     says = "have no usable file among the hashes given"
 
 
-@dataclass(frozen=True)
 class SourceOnly(Incompatibility):
     code = "source-only"
     says = "have only a source distribution"
@@ -95,13 +92,11 @@ class BadMetadata(Incompatibility):
     fault: str = field(compare=False)
 
 
-@dataclass(frozen=True)
 class NotCached(Incompatibility):
     code = "not-cached"
     says = "are not in the cache, and --offline is set"
 
 
-@dataclass(frozen=True)
 class NotLocal(Incompatibility):
     code = "not-local"
     says = "are not installed on the target, and --local only forbids a download"
@@ -118,7 +113,6 @@ class VariantUnsupported(Incompatibility):
         return next((kind for kind, names in VENDOR_NAMES.items() if self.feature.startswith(f"{names.maker} ")), "")
 
 
-@dataclass(frozen=True)
 class NoGpuCode(Incompatibility):
     """Said of an older release, when the newer ones have GPU code that does not fit."""
 
@@ -126,7 +120,6 @@ class NoGpuCode(Incompatibility):
     says = "have no GPU code"
 
 
-@dataclass(frozen=True)
 class NotChecked(Incompatibility):
     """Said of an older release, when the newer ones have GPU code that does not fit."""
 
@@ -134,7 +127,6 @@ class NotChecked(Incompatibility):
     says = "are unchecked, and no more likely to fit than the newer releases"
 
 
-@dataclass(frozen=True)
 class NotProbed(NotChecked):
     """The solve gave up before it came to this release, which may well fit."""
 

@@ -18,8 +18,6 @@ from gpuresolve.util.dataclass import dataclass
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
 
-    from gpuresolve.model.conda_scan import Scan
-
 
 @dataclass(frozen=True)
 class Inputs:
@@ -75,6 +73,16 @@ class Installed:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """What was read from a conda package's own files."""
+
+    record: "RepoDataRecord"
+    build: Build
+    #: The package also works on the CPU.
+    gpu_is_optional: bool
+
+
+@dataclass(frozen=True)
 class CondaPrefix:
     """What an existing conda environment holds."""
 
@@ -84,7 +92,7 @@ class CondaPrefix:
     #: The specs in conda's `pinned` file.
     pins: tuple[str, ...] = ()
     #: By file name: the GPU code of the installed packages that the variant index lacks.
-    scans: Mapping[str, "Scan"] = field(default_factory=dict)
+    scans: Mapping[str, Scan] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,7 @@ class StatedBuilds:
     sass: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
     gfx: tuple[str, ...] = ()
+    archs: tuple[str, ...] = ()
     glibc: Version | None = None
 
     def __post_init__(self) -> None:

@@ -29,13 +29,13 @@ class CudaScanner(Scanner):
     file_label_pattern = r"(?:cuda|cu)(1\d|9)(\d?)"
 
     def read_library(self, sections: Sections) -> Fields:
-        return vars(nvidia.read_fatbins(sections(nvidia.SECTIONS)))
+        return nvidia.read_fatbins(sections(nvidia.SECTIONS))
 
     def read_file(self, file: Region) -> Fields:
-        return vars(nvidia.read_fatbins([file]))
+        return nvidia.read_fatbins([file])
 
     def read_code_object(self, file: ElfFile) -> Fields:
-        return vars(nvidia.read_cubin(file))
+        return nvidia.read_cubin(file)
 
     def has_code(self, report: FileReport) -> bool:
         return bool(report.kernels(report.sass) or report.kernels(report.ptx))

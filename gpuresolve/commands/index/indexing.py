@@ -189,5 +189,6 @@ def stated_records(name: str, rules: Rules) -> Iterator[Record]:
             for platform in statement.platforms:
                 runtime = Subject.of_release(name, version, platform, rules).implied
                 glibc = statement.glibc if platform.startswith("linux") else None
-                build = Build(runtime, statement.sass, statement.ptx, statement.gfx, glibc=glibc, origin="vendor")
+                device_code = statement.sass, statement.ptx, statement.gfx
+                build = Build(runtime, *device_code, glibc=glibc, origin="vendor", archs=statement.archs)
                 yield Record(version, platform, build)

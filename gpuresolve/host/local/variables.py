@@ -1,15 +1,13 @@
 """The variables under which compilers, and the programs that they build, use an environment's GPU libraries."""
 
 import contextlib
-import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.stand_in import describe, local_incompatibilities, serves
 from gpuresolve.host.environment import SCRIPTS, Environment
 from gpuresolve.host.local.chosen_compiler import flags_for_compiler
@@ -17,10 +15,9 @@ from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.local.links import recorded_library
 from gpuresolve.host.local.places import expand
 from gpuresolve.model.build import Runtime
-from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target, gpus_in, kinds_in
 from gpuresolve.rules.index import VariantIndex
-from gpuresolve.rules.libraries import LIBRARIES, library_of
+from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
 from gpuresolve.util.errors import BadInput
@@ -41,36 +38,10 @@ def arch_lists(targets: Sequence[Target], rules: Rules) -> dict[str, str]:
     return lists
 
 
-@dataclasses.dataclass
-class _Folders:
-    """Search paths in the making. The environment's own folders come first in each."""
-
-    programs: list[Path] = dataclasses.field(default_factory=list)
-    includes: list[Path] = dataclasses.field(default_factory=list)
-    linked: list[Path] = dataclasses.field(default_factory=list)
-    loaded: list[Path] = dataclasses.field(default_factory=list)
-
-    def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
-        paths = {
-            "PATH": self.programs,
-            "CPATH": self.includes,
-            "CMAKE_INCLUDE_PATH": self.includes,
-            "LIBRARY_PATH": self.linked,
-            "CMAKE_LIBRARY_PATH": self.linked,
-            "LD_LIBRARY_PATH": self.loaded,
-        }
-        wanted = {name: [str(path) for path in folders if _is_worth_adding(path)] for name, folders in paths.items()}
-        return {name: _prepended(folders, environ.get(name, "")) for name, folders in wanted.items() if folders}
-
-
 def _is_worth_adding(folder: Path) -> bool:
     """The system's own folders are searched anyway, and would hide others if they were moved forward."""
     in_system = folder.parent in _SYSTEM_PREFIXES or (folder.parent.parent == Path("/usr") and "-linux-" in folder.name)
     return folder.is_dir() and not in_system and os.pathsep not in str(folder)
-
-
-def _prepended(folders: Iterable[str], present: str) -> str:
-    return os.pathsep.join(dict.fromkeys([*folders, *filter(None, present.split(os.pathsep))]))
 
 
 def variables(
@@ -91,7 +62,7 @@ def variables(
     setup = _Setup(environment, targets, finder, index, compiles, environ)
     for runtime in setup.runtimes():
         setup.add(runtime)
-    return setup.values | setup.folders.variables(environ) | arch_lists(targets, finder.rules)
+    return setup.values | setup.search_paths() | arch_lists(targets, finder.rules)
 
 
 class _Setup:
@@ -112,10 +83,21 @@ class _Setup:
         stand_ins = filter(None, map(recorded_library, self._infos))
         self._here = finder.find_with(stand_ins, *([self._prefix] if environment.is_conda else []))
         self.values: dict[str, str] = {}
-        self.folders = _Folders()
+        # The folders for each kind of search path. The environment's own come first in each.
+        self._programs, self._includes, self._linked, self._loaded = (list[Path]() for _ in range(4))
         if environment.exists:
             self.values["CONDA_PREFIX" if environment.is_conda else "VIRTUAL_ENV"] = str(environment.prefix)
-            self.folders.programs.append(environment.prefix / SCRIPTS)
+            self._programs.append(environment.prefix / SCRIPTS)
+
+    def search_paths(self) -> dict[str, str]:
+        by_variable = {"PATH": self._programs} | dict.fromkeys(("CPATH", "CMAKE_INCLUDE_PATH"), self._includes)
+        by_variable |= dict.fromkeys(("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"), self._linked)
+        paths = {}
+        for name, folders in (by_variable | {"LD_LIBRARY_PATH": self._loaded}).items():
+            if added := [str(folder) for folder in folders if _is_worth_adding(folder)]:
+                present = filter(None, self._environ.get(name, "").split(os.pathsep))
+                paths[name] = os.pathsep.join(dict.fromkeys([*added, *present]))
+        return paths
 
     def runtimes(self) -> list[Runtime]:
         """The runtimes to set up: the environment's own, else those of the targets' vendors, else all."""
@@ -129,24 +111,15 @@ class _Setup:
 
     def _package_runtimes(self) -> Iterator[Runtime | None]:
         """Names tell it for most. A site's own torch has to be asked."""
-        ruled = [
-            (distribution, entry[1])
-            for distribution in self._packages
-            if (entry := library_of(distribution.name, self._rules))
-        ]
-        yield from (rule.implied_runtime(package.name, package.version) for package, rule in ruled)
-        for package, rule in ruled:
+        entries = ((package, library_of(package.name, self._rules)) for package in self._packages)
+        with_rules = [(package, entry[1]) for package, entry in entries if entry]
+        yield from (rule.implied_runtime(package.name, package.version) for package, rule in with_rules)
+        for package, rule in with_rules:
             if rule.role == "framework" and package.info and self._targets:
                 from gpuresolve.fetch.probes import probe_installed
 
-                build = probe_installed(
-                    package.info,
-                    package.name,
-                    package.version,
-                    self._targets[0].platform,
-                    self._rules,
-                    self._index,
-                )
+                platform = self._targets[0].platform
+                build = probe_installed(package.info, package.name, package.version, platform, self._rules, self._index)
                 yield build.runtime if build else None
 
     def add(self, runtime: Runtime) -> None:
@@ -157,10 +130,10 @@ class _Setup:
         homes = [*wheels, *([Path(local.path)] if local else [])]
         home = next((home for home in homes if (home / "bin" / toolkit.compiler).is_file()), None)
         chosen = {name: self._environ[name] for name in toolkit.sets_compiler if self._environ.get(name, "").strip()}
-        own = str(home / "bin" / toolkit.compiler) if home else None
-        self.values |= (dict.fromkeys(toolkit.sets_compiler, own) if own else {}) | chosen
+        bundled = str(home / "bin" / toolkit.compiler) if home else None
+        self.values |= (dict.fromkeys(toolkit.sets_compiler, bundled) if bundled else {}) | chosen
         if home:
-            self.folders.programs.append(home / "bin")
+            self._programs.append(home / "bin")
         elif (homes or runtime.release) and not chosen and os.name != "nt":
             self._compiler_reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
         header = self._rules[LAYOUTS][toolkit.anchor].header or ""
@@ -168,81 +141,64 @@ class _Setup:
             self.values |= dict.fromkeys(toolkit.sets, str(home))
         self._add_wheels(wheels)
         self._add_local(local.build.runtime if local and local.build.runtime else runtime, local)
-        if home and (compiler := chosen.get("CUDACXX")) and compiler != own:
-            includes, libraries = (
-                filter(_is_worth_adding, paths) for paths in (self.folders.includes, self.folders.linked)
-            )
+        if home and (compiler := chosen.get("CUDACXX")) and compiler != bundled:
+            includes, libraries = (filter(_is_worth_adding, paths) for paths in (self._includes, self._linked))
             self.values |= flags_for_compiler(compiler, home, includes, libraries, self._compiler_reporter)
 
     def _local_toolkit(self, runtime: Runtime) -> LocalLibrary | None:
         """The first of the right major, unless a later one has a compiler, or one that suits the GPUs and driver."""
         compiler = self._rules[TOOLKITS][runtime.kind].compiler
-        rule = self._rules[LIBRARIES].get(compiler)
+        toolkits = (library for library in self._here if library.name == runtime.kind and serves(library, runtime))
+        reasons = {
+            toolkit: local_incompatibilities(replace(toolkit, name=compiler), self._targets, self._rules)
+            for toolkit in toolkits
+        }
 
-        def incompatibilities(toolkit: LocalLibrary) -> list[Incompatibility]:
-            return [
-                reason
-                for candidate in self._targets
-                for reason in incompatibilities_of(toolkit.build, candidate, self._rules, library=rule)
-            ]
+        def rank(toolkit: LocalLibrary) -> tuple[bool, bool]:
+            return not Path(toolkit.path, "bin", compiler).is_file(), bool(reasons[toolkit])
 
-        toolkits = [library for library in self._here if library.name == runtime.kind and serves(library, runtime)]
-        best = min(
-            toolkits,
-            key=lambda candidate: (
-                not Path(candidate.path, "bin", compiler).is_file(),
-                bool(incompatibilities(candidate)),
-            ),
-            default=None,
-        )
-        if best and (reasons := incompatibilities(best)):
-            self._compiler_reporter.warn(reasons[0].about(f"the {describe(best, self._rules)}"))
+        best = min(reasons, key=rank, default=None)
+        if best and reasons[best]:
+            self._compiler_reporter.warn(reasons[best][0].about(f"the {describe(best, self._rules)}"))
         return best
 
     def _add_wheels(self, roots: Sequence[Path]) -> None:
         libraries = [root / "lib" for root in roots]
-        self.folders.includes += [root / "include" for root in roots]
-        self.folders.loaded += libraries
-        self.folders.programs += [dll.parent for root in roots if os.name == "nt" for dll in root.glob("bin/**/*.dll")]
-        self.folders.linked += [
-            *libraries,
-            *_linker_names(
-                libraries, self._prefix, self._finder.settings, self._finder.reporter, self._finder.cache_dir
-            ),
-        ]
+        self._includes += [root / "include" for root in roots]
+        self._loaded += libraries
+        self._programs += [dll.parent for root in roots if os.name == "nt" for dll in root.glob("bin/**/*.dll")]
+        self._linked += [*libraries, _linker_names(libraries, self._prefix, self._finder)]
 
     def _add_local(self, runtime: Runtime, toolkit: LocalLibrary | None) -> None:
         """One copy of each library: the toolkit's own where it has one, and one that suits the GPUs."""
         layouts = self._rules[LAYOUTS]
-        own = [library for library in self._here if library.files and runtime.release and serves(library, runtime)]
+        usable = [library for library in self._here if library.files and runtime.release and serves(library, runtime)]
 
         def rank(library: LocalLibrary) -> tuple[bool, bool]:
             is_foreign = layouts[library.name].part and library.build.runtime != runtime
             return is_foreign, bool(local_incompatibilities(library, self._targets, self._rules))
 
         chosen: dict[str, LocalLibrary] = {}
-        for library in sorted(own, key=rank):
+        for library in sorted(usable, key=rank):
             chosen.setdefault(library.name, library)
         # A library with a folder of its own goes before the toolkit's, which may hold another copy of it.
         for library in sorted(chosen.values(), key=lambda library: layouts[library.name].part):
             folder = Path(library.files[0]).parent
-            self.folders.includes += [Path(library.include)] if library.include else []
-            self.folders.linked.append(folder)
+            self._includes += [Path(library.include)] if library.include else []
+            self._linked.append(folder)
             # Conda's lib has copies of the system's libraries, which would break other programs.
-            self.folders.loaded += [] if (folder.parent / "conda-meta").is_dir() else [folder]
+            self._loaded += [] if (folder.parent / "conda-meta").is_dir() else [folder]
         if toolkit:
-            self.folders.linked.append(Path(toolkit.path, "lib64", "stubs"))
+            self._linked.append(Path(toolkit.path, "lib64", "stubs"))
 
 
-def _linker_names(
-    folders: Sequence[Path], prefix: Path, settings: Settings, reporter: Reporter, cache_dir: Path
-) -> list[Path]:
+def _linker_names(folders: Sequence[Path], prefix: Path, finder: LibraryFinder) -> Path:
     """A folder of the `libcudart.so` links that `-lcudart` needs and wheels lack. Nothing needs it once it is built."""
     links: dict[str, Path] = {}
     for file in (file for folder in folders for file in sorted(folder.glob("lib*.so.*"), key=lambda f: len(f.name))):
         links.setdefault(f"{stem_of(file)}.so", file)
     # A temporary cache is gone by the time that the compiler runs.
-    home = prefix / "share" / "gpuresolve" if settings.no_cache else cache_dir / "local"
+    home = prefix / "share" / "gpuresolve" if finder.settings.no_cache else finder.cache_dir / "local"
     folder = home / f"links-{hashlib.sha256(ascii(links).encode()).hexdigest()[:16]}"
     try:
         for name, file in links.items():
@@ -250,5 +206,6 @@ def _linker_names(
             with contextlib.suppress(FileExistsError):
                 (folder / name).symlink_to(file)
     except OSError as error:
-        reporter.warn(f"flags such as -lcudart will not find the wheels: cannot write {folder}: {error.strerror}")
-    return [folder]
+        cause = f"cannot write {folder}: {error.strerror}"
+        finder.reporter.warn(f"flags such as -lcudart will not find the wheels: {cause}")
+    return folder

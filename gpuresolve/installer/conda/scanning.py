@@ -11,8 +11,8 @@ from gpuresolve.compat.gpu_use import gpu_is_optional
 from gpuresolve.fetch.conda.records import declared_runtime, name_of, version_of
 from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.session import Session
-from gpuresolve.model.conda_scan import Scan
 from gpuresolve.model.linkage import BuildFacts
+from gpuresolve.model.request import Scan
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.basis import bases
 from gpuresolve.resolver.conda.builds import Builds

@@ -9,7 +9,7 @@ from rattler import RepoDataRecord
 from gpuresolve.compat.vendors.cuda import compiler_knows, split_sm
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
-from gpuresolve.model.conda_scan import Scan
+from gpuresolve.model.request import Scan
 from gpuresolve.rules.conda import CONDA, library_keys
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.index import VariantIndex

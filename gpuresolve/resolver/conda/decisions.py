@@ -15,7 +15,7 @@ from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import admits, declared_runtime, name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
-from gpuresolve.model.conda_scan import Scan
+from gpuresolve.model.request import Scan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.builds import Builds
