@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuresolve.fetch.cache.store import usable_cores
 from gpuresolve.host.environment import Environment
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.workers import usable_cores
 
 _MAX_PROCESSES, _FILES_PER_PROCESS = 16, 100
 

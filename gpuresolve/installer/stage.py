@@ -1,13 +1,12 @@
 """Lays packages out in a folder shaped like the prefix, from which a transaction moves them in."""
 
 import csv
-import errno
 import io
 import os
 import posixpath
-import shutil
-from collections.abc import Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,14 +17,16 @@ from installer.utils import copyfileobj_with_hashing, fix_shebang, get_launcher_
 from gpuresolve.fetch.cache.disk import require_space
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
 from gpuresolve.host.environment import is_vital
+from gpuresolve.installer.linking import PathClash, link_files, vacate
 from gpuresolve.installer.quoting import shebang
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.workers import Workers, usable_cores, workers
 
-#: Another filesystem; another user's file; too many links; a filesystem without links. Windows says EINVAL.
-_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES, errno.EINVAL)
-_LINKERS, _BATCH = 4, 250
+_BATCH = 500
+#: Linking in processes repays their start from this many files on.
+_FILES_FOR_PROCESSES = 4000
 
 Row = tuple[str, str, int | str]
 
@@ -45,20 +46,30 @@ class Scheme:
         return "".join(f"{part}/" for part in folder.relative_to(self.prefix).parts)
 
 
+@contextmanager
+def staging(root: Path, scheme: Scheme, wheels: Collection[Unpacked], reporter: Reporter) -> Iterator["Stage"]:
+    """A stage at `root` for these wheels. Refuses if they must be copied and do not fit; links take next to no room."""
+    device = root.stat().st_dev
+    copied = sum(wheel.size for wheel in wheels if wheel.folder.stat().st_dev != device)
+    require_space(scheme.prefix, copied, "the environment")
+    count = sum(len(files) for wheel in wheels for files in wheel.files.values())
+    try:
+        # On a network filesystem each link is a round trip, so even one core makes two at once.
+        with workers(min(max(usable_cores(), 2), 4), use_processes=count >= _FILES_FOR_PROCESSES) as linkers:
+            yield Stage(root, scheme, linkers, reporter)
+    except PathClash as clash:
+        path = Path(clash.args[0]).relative_to(root).as_posix()
+        raise Fault(f"{path} is a file in one package and a folder in another") from None
+
+
 class Stage:
-    """Collects the files to install, relative to the prefix. If two packages have a path, the later one wins."""
+    """Takes the files to install, by their paths in the prefix. If two packages have a path, the later one wins."""
 
-    def __init__(self, root: Path, scheme: Scheme, reporter: Reporter) -> None:
-        self._root, self._scheme, self._reporter = f"{root}/", scheme, reporter
-        self._folders = {""}
-        #: Path to the file in the cache that `finish` will link there.
-        self._links: dict[str, str] = {}
-
-    def check_space(self, wheels: Collection[Unpacked]) -> None:
-        """Refuse if the wheels must be copied and do not fit. Hard links take next to no room."""
-        device = os.stat(self._root).st_dev
-        copied = sum(wheel.size for wheel in wheels if wheel.folder.stat().st_dev != device)
-        require_space(self._scheme.prefix, copied, "the environment")
+    def __init__(self, root: Path, scheme: Scheme, linkers: Workers, reporter: Reporter) -> None:
+        self._root, self._scheme, self._linkers, self._reporter = f"{root}/", scheme, linkers, reporter
+        #: The links that are being made in the background, and their paths.
+        self._jobs: list[Future[str | None]] = []
+        self._pending: set[str] = set()
 
     def add_wheel(self, name: str, wheel: Unpacked, metadata: Mapping[str, bytes]) -> None:
         site, scripts = self._scheme.start(wheel.root, name), self._scheme.start("scripts", name)
@@ -98,18 +109,24 @@ class Stage:
             self._write(self._scheme.start("platlib", ""), path, data)
 
     def finish(self) -> None:
-        """Make the links. On a network filesystem each is a round trip, so several are made at once."""
-        links = list(self._links.items())
-        with ThreadPoolExecutor(_LINKERS) as pool:
-            list(pool.map(self._link_all, (links[at : at + _BATCH] for at in range(0, len(links), _BATCH))))
+        """Wait until every file that was added is in place."""
+        for job in self._jobs:
+            if reason := job.result():
+                self._reporter.note(f"copying files, since they cannot be linked from the cache ({reason})")
+        self._jobs, self._pending = [], set()
 
     def _place(self, wheel: Unpacked, kind: str, files: list[File], start: str) -> list[Row]:
         source = f"{wheel.folder}/{kind}/"
         if kind == "scripts":
             return [self._place_script(source, file, start) for file in files]
-        for folder in {(start + file.path).rpartition("/")[0] for file in files}:
-            self._make_folder(folder)
-        self._links |= {start + file.path: source + file.path for file in files}
+        paths = [file.path for file in files]
+        if not self._pending.isdisjoint(placed := [start + path for path in paths]):
+            self.finish()
+        self._pending.update(placed)
+        for first in range(0, len(paths), _BATCH):
+            self._jobs.append(
+                self._linkers.submit(link_files, source, self._root + start, paths[first : first + _BATCH])
+            )
         return [file[:3] for file in files]
 
     def _launcher(self, script: Script) -> tuple[str, bytes]:
@@ -124,27 +141,6 @@ class Stage:
         with open(source + file.path, "rb") as stream, fix_shebang(stream, interpreter) as fixed:
             return self._write_stream(start, file.path, fixed, 0o777)
 
-    def _link_all(self, batch: Iterable[tuple[str, str]]) -> None:
-        for path, source in batch:
-            try:
-                self._link(source, self._root + path)
-            except FileExistsError:
-                if os.path.isdir(self._root + path):
-                    raise _clash(path) from None
-                os.unlink(self._root + path)
-                self._link(source, self._root + path)
-
-    def _link(self, source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError as error:
-            if error.errno not in _NO_LINK:
-                raise
-            if os.path.lexists(target):
-                raise FileExistsError from error
-            self._reporter.note(f"copying files, since they cannot be linked from the cache ({error.strerror})")
-            shutil.copy(source, target)
-
     def _write(self, start: str, path: str, data: bytes, mode: int = 0o666) -> Row:
         return self._write_stream(start, path, io.BytesIO(data), mode)
 
@@ -155,29 +151,13 @@ class Stage:
 
     def _write_record(self, site: str, info: str, rows: list[Row]) -> None:
         unique = {row[0]: row for row in (*rows, (f"{info}/RECORD", "", ""))}
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(sorted(unique.values()))
-        self._write(site, f"{info}/RECORD", text.getvalue().encode())
+        self._write(site, f"{info}/RECORD", _as_csv(sorted(unique.values())).encode())
 
     def _vacated(self, path: str) -> str:
-        """Writing to a file that is already there would write through its link, into the cache."""
-        self._make_folder(path.rpartition("/")[0])
-        self._links.pop(path, None)
-        if path in self._folders:
-            raise _clash(path)
-        if os.path.lexists(self._root + path):
-            os.unlink(self._root + path)
+        if path in self._pending:
+            self.finish()
+        vacate(self._root + path)
         return self._root + path
-
-    def _make_folder(self, folder: str) -> None:
-        if folder not in self._folders:
-            self._make_folder(folder.rpartition("/")[0])
-            try:
-                os.mkdir(self._root + folder)
-            except FileExistsError:
-                if not os.path.isdir(self._root + folder):
-                    raise _clash(folder) from None
-            self._folders.add(folder)
 
     def _check_names(self, name: str, paths: Iterable[str]) -> None:
         for path in paths:
@@ -185,8 +165,14 @@ class Stage:
                 raise Fault(f"{name} would replace {path}, which belongs to the environment itself")
 
 
-def _clash(path: str) -> Fault:
-    return Fault(f"{path} is a file in one package and a folder in another")
+def _as_csv(rows: list[Row]) -> str:
+    """The csv module takes five times as long, and is needed only for the rare path that must be quoted."""
+    plain = "".join([f"{path},{digest},{size}\n" for path, digest, size in rows])
+    if [plain.count(special) for special in ',\n\r"'] == [2 * len(rows), len(rows), 0, 0]:
+        return plain
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def _listed(rows: list[Row], start: str, site: str) -> list[Row]:

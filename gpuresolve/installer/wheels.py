@@ -80,7 +80,7 @@ class Installer:
     ) -> None:
         from gpuresolve.fetch.cache.disk import writing_to
         from gpuresolve.installer.removal import bytecode_of, plan_removal, wheel_of
-        from gpuresolve.installer.stage import Stage
+        from gpuresolve.installer.stage import staging
         from gpuresolve.installer.transaction import REMEDY, transaction
         from gpuresolve.installer.venvs import existing_scheme, make_venv
 
@@ -100,9 +100,7 @@ class Installer:
             wheels = {file: fetched[file] for file in files if file in fetched}
             rest = [file for file in files if file not in fetched]
             wheels.update(zip(rest, self.store.unpack_all(rest), strict=True))
-            with writing_to(prefix, REMEDY):
-                stage = Stage(change.new, scheme, self.store.reporter)
-                stage.check_space(wheels.values())
+            with writing_to(prefix, REMEDY), staging(change.new, scheme, wheels.values(), self.store.reporter) as stage:
                 for survivor, file in survivors.items():
                     self.store.reporter.note(
                         f"restoring the files of {survivor.name} that a removed package had overwritten"

@@ -1,12 +1,12 @@
+import os
 import sys
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.cache import workers
 from gpuresolve.fetch.cache.unpack import unpack
+from gpuresolve.util import workers
 from gpuresolve.util.errors import Fault
 from support.wheels import make_wheel
 
@@ -17,18 +17,15 @@ def unpack_in_processes(data=b"contents"):
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("demo/data", b"contents")
     path.write_bytes(path.read_bytes().replace(b"contents", data))
-    with ThreadPoolExecutor(2) as threads:
-        pool = workers.Workers(threads, use_processes=True)
-        try:
-            unpacked = unpack(path, path.name, Path("out").absolute(), pool, lambda share: None)
-        finally:
-            pool.close()
+    with workers.workers(2, use_processes=True) as pool:
+        unpacked = unpack(path, path.name, Path("out").absolute(), pool, lambda share: None)
     assert unpacked.damaged_file(read_all=True) is None
     return (unpacked.folder / "purelib/demo/data").read_bytes()
 
 
-def test_a_process_does_the_work(monkeypatch):
-    monkeypatch.delattr(workers, "extract")
+def test_a_process_does_the_work():
+    with workers.workers(1, use_processes=True) as pool:
+        assert pool.submit(os.getpid).result() != os.getpid()
     assert unpack_in_processes() == b"contents"
 
 

@@ -1,11 +1,11 @@
-"""Writes the members of a wheel to disk. Worker processes run this too, so it imports little."""
+"""Writes the members of a wheel to disk. Worker processes run this, so it imports little."""
 
 import base64
 import hashlib
 import os
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
@@ -39,13 +39,13 @@ class Entry(NamedTuple):
 Written = tuple[str, int, int]
 
 
-def extract(wheel: str, entries: list[Entry], advance: Callable[[int], None]) -> list[Written]:
+def extract(wheel: str, entries: list[Entry]) -> list[Written]:
     """Raises ValueError for a damaged member."""
     written = []
     with open(wheel, "rb", buffering=_READ // 4) as source:
         for entry in entries:
             try:
-                digest = _write(_pieces(source, entry), entry, advance)
+                digest = _write(_pieces(source, entry), entry)
             except (struct.error, igzip_lib.IsalError) as error:  # type: ignore[misc]
                 raise ValueError(str(error)) from error
             # After closing, because a network filesystem sets the time when it has the last byte.
@@ -54,7 +54,7 @@ def extract(wheel: str, entries: list[Entry], advance: Callable[[int], None]) ->
     return written
 
 
-def _write(pieces: Iterator[bytes], entry: Entry, advance: Callable[[int], None]) -> str:
+def _write(pieces: Iterator[bytes], entry: Entry) -> str:
     hasher = None if entry.digest else hashlib.sha256()
     crc, written, released = 0, 0, 0
     descriptor = os.open(entry.target, _CREATE, 0o777 if entry.executable else 0o666)
@@ -66,7 +66,6 @@ def _write(pieces: Iterator[bytes], entry: Entry, advance: Callable[[int], None]
             crc = isal_zlib.crc32(piece, crc)
             if hasher:
                 hasher.update(piece)
-            advance(len(piece))
             while piece:
                 piece = piece[os.write(descriptor, piece) :]
             if written - released >= _WRITE_BACK or written == entry.file_size >= _WRITE:
@@ -118,13 +117,3 @@ def _packed(source: BinaryIO, entry: Entry) -> Iterator[bytes]:
     while left and (piece := source.read(min(left, _READ))):
         left -= len(piece)
         yield piece
-
-
-def serve() -> None:
-    """A worker process: answers each request on standard input, until any error, such as its parent's death."""
-    import pickle
-
-    while True:
-        wheel, entries = pickle.load(sys.stdin.buffer)
-        pickle.dump(extract(wheel, entries, lambda count: None), sys.stdout.buffer)
-        sys.stdout.buffer.flush()

@@ -7,9 +7,9 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from gpuresolve.fetch.cache.archives import Advance, Archives, check
 from gpuresolve.fetch.cache.disk import holding, require_space, writing_to
@@ -21,9 +21,7 @@ from gpuresolve.util.errors import Cause, Fault
 from gpuresolve.util.files import make_folder
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
-
-if TYPE_CHECKING:
-    from gpuresolve.fetch.cache.workers import Workers
+from gpuresolve.util.workers import Workers, usable_cores, workers
 
 T = TypeVar("T")
 
@@ -32,8 +30,8 @@ _SMALL_FILES_AT_ONCE = 6
 #: is still in the page cache, and is never written to the disk.
 _LARGE = 32_000_000
 _MAX_UNPACKERS = 16
-#: Unpacking in processes repays their start from this many cores and bytes of wheels on.
-_CORES_FOR_PROCESSES, _BYTES_FOR_PROCESSES = 4, 50_000_000
+#: Unpacking in processes repays their start from this many bytes of wheels on.
+_BYTES_FOR_PROCESSES = 50_000_000
 REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
 
 
@@ -100,10 +98,10 @@ class Store:
             ready = {wheel: self._ready(wheel) for wheel in wheels}
         if missing := [wheel for wheel, unpacked in ready.items() if unpacked is None]:
             self._check_first(missing, unpacking=True)
-            with _workers(missing) as workers:
+            with _unpackers(missing) as unpackers:
                 verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
                 results = self._each(
-                    missing, verb, lambda wheel, advance: self._fetch_and_unpack(wheel, workers, advance)
+                    missing, verb, lambda wheel, advance: self._fetch_and_unpack(wheel, unpackers, advance)
                 )
             ready |= zip(missing, results, strict=True)
         return [unpacked for wheel in wheels if (unpacked := ready[wheel])]
@@ -169,15 +167,15 @@ class Store:
             return None
         return unpacked
 
-    def _fetch_and_unpack(self, wheel: Artifact, workers: "Workers", advance: Advance) -> Unpacked:
+    def _fetch_and_unpack(self, wheel: Artifact, unpackers: Workers, advance: Advance) -> Unpacked:
         """A wheel that is downloaded only to be unpacked is not kept. One that `fetch` has stored before is."""
         was_stored = self._archives.path(wheel) is not None
-        unpacked = self._unpack(wheel, workers, advance)
+        unpacked = self._unpack(wheel, unpackers, advance)
         if not was_stored:
             self._archives.drop(wheel, self.job)
         return unpacked
 
-    def _unpack(self, wheel: Artifact, workers: "Workers", advance: Advance) -> Unpacked:
+    def _unpack(self, wheel: Artifact, unpackers: Workers, advance: Advance) -> Unpacked:
         """Fetching and unpacking each count as half of the wheel's progress."""
         from gpuresolve.fetch.cache.unpack import unpack
 
@@ -191,7 +189,7 @@ class Store:
                 return unpacked
             path = path or self._archives.fetch(wheel, job, lambda count: advance(count // 2))[0]
             half = (wheel.size or 0) / 2
-            unpacked = unpack(path, wheel.filename, job.scratch(), workers, lambda share: advance(int(share * half)))
+            unpacked = unpack(path, wheel.filename, job.scratch(), unpackers, lambda share: advance(int(share * half)))
             folder = make_folder(self.folder / "wheels") / digest
             job.discard(folder)
             self.reporter.detail(f"unpacked {wheel.filename}")
@@ -237,18 +235,10 @@ class Store:
             yield report
 
 
-@contextmanager
-def _workers(wheels: Sequence[Artifact]) -> Iterator["Workers"]:
-    from gpuresolve.fetch.cache.workers import Workers
-
+def _unpackers(wheels: Sequence[Artifact]) -> AbstractContextManager[Workers]:
     cores, packed = usable_cores(), sum(wheel.size or 0 for wheel in wheels)
-    # Some of the threads are always waiting for the disk.
-    with _threads(min(cores + 1, _MAX_UNPACKERS)) as threads:
-        workers = Workers(threads, use_processes=cores >= _CORES_FOR_PROCESSES and packed >= _BYTES_FOR_PROCESSES)
-        try:
-            yield workers
-        finally:
-            workers.close()
+    # One of them is always waiting for the disk.
+    return workers(min(cores + 1, _MAX_UNPACKERS), use_processes=cores > 1 and packed >= _BYTES_FOR_PROCESSES)
 
 
 @contextmanager
@@ -262,8 +252,3 @@ def _threads(count: int) -> Iterator[Executor]:
         raise
     finally:
         pool.shutdown(wait=not interrupted, cancel_futures=True)
-
-
-def usable_cores() -> int:
-    """A batch job is often given only a few of its node's cores."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

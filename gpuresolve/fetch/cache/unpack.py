@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gpuresolve.fetch.cache.disk import require_space
-from gpuresolve.fetch.cache.extraction import Entry
+from gpuresolve.fetch.cache.extraction import Entry, extract
 from gpuresolve.fetch.cache.layout import MALFORMED, Layout, Member, read_layout
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
-from gpuresolve.fetch.cache.workers import Workers
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.files import make_folder
+from gpuresolve.util.workers import Workers
 
 #: The bytes in a batch, and as how many of them the making of one file counts.
 _BATCH, _FILE_COST = 8 << 20, 32 << 10
@@ -29,13 +29,15 @@ def unpack(wheel: Path, filename: str, folder: Path, workers: Workers, advance: 
         for parent in sorted({f"{scheme}/{path}".rpartition("/")[0] for scheme, path in layout.members}):
             make_folder(folder / parent)
         batches = list(_batches(layout))
-        jobs = [
-            workers.submit(str(wheel), _entries(batch, folder), lambda count: advance(count / (total or 1)))
-            for batch in batches
-        ]
-        # All must be over before a failure lets the folder be removed.
-        for job in jobs:
-            job.exception()
+        jobs = [workers.submit(extract, str(wheel), _entries(batch, folder)) for batch in batches]
+        try:
+            for batch, job in zip(batches, jobs, strict=True):
+                job.result()
+                advance(sum(member.entry.file_size for _, member in batch) / (total or 1))
+        finally:
+            # All must be over before a failure lets the folder be removed.
+            for running in [job for job in jobs if not job.cancel()]:
+                running.exception()
         written = sorted(
             (scheme, File(path, digest, member.entry.file_size, member.entry.CRC, mode, mtime_ns))
             for batch, job in zip(batches, jobs, strict=True)
