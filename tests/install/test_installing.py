@@ -1,3 +1,4 @@
+import csv
 import dataclasses
 import errno
 import json
@@ -11,6 +12,7 @@ from installer.records import RecordEntry, parse_record_file
 from packaging.version import Version
 
 from gpuresolve.host.environment import Environment
+from gpuresolve.installer import stage
 from gpuresolve.model.plan import DirectSource, Package
 from gpuresolve.util.errors import BadInput, Fault, Refusal
 from support.environments import (
@@ -274,3 +276,31 @@ def test_in_a_conda_prefix_what_conda_owns_stays(session):
     assert {one.name: one.fixed for one in env.installed()} == {"demo": False, "owned": True}
     with pytest.raises(Refusal, match="installed by conda"):
         install(plan_of(package("owned", "2.0")), env, session)
+
+
+def test_a_path_that_needs_quoting_is_recorded_whole(env, session):
+    path = 'demo/a,"b".txt'
+    install(plan_of(package("demo", files={path: "x"})), env, session)
+    rows = csv.reader((env.site_packages / "demo-1.0.dist-info/RECORD").read_text().splitlines())
+    assert {row[0]: row[2] for row in rows}[path] == "1"
+
+
+@pytest.fixture(params=[0, 10**6], ids=["processes", "threads"])
+def linkers(request, monkeypatch):
+    monkeypatch.setattr(stage, "_FILES_FOR_PROCESSES", request.param)
+    monkeypatch.setattr(stage, "_BATCH", 2)
+
+
+def test_of_two_packages_with_one_path_the_later_wins(env, session, linkers):
+    shared = [f"shared/{number}/part.py" for number in range(20)]
+    install(plan_of(*(package(name, files=dict.fromkeys(shared, name)) for name in "abc")), env, session)
+    assert {(env.site_packages / path).read_text() for path in shared} == {"c"}
+
+
+@pytest.mark.parametrize("paths", [("both", "both/deep/x"), ("both/deep/x", "both")])
+def test_a_path_that_is_a_file_and_a_folder_is_named(env, session, linkers, paths):
+    before = snapshot(env.prefix)
+    packages = [package(name, files={path: ""}) for name, path in zip("ab", paths, strict=True)]
+    with pytest.raises(Fault, match="site-packages/both is a file in one package and a folder in another"):
+        install(plan_of(*packages), env, session)
+    assert snapshot(env.prefix) == before
