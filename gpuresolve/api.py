@@ -14,6 +14,8 @@ from typing import Literal
 
 from gpuresolve.binary.packages import scan_path as _scan
 from gpuresolve.binary.report import FileReport
+from gpuresolve.commands.audit import Audit, AuditEntry
+from gpuresolve.commands.audit import audit as _audit
 from gpuresolve.commands.bundle.prefetch import Bundle
 from gpuresolve.commands.bundle.prefetch import prefetch as _prefetch
 from gpuresolve.commands.bundle.standalone import Standalone, write_standalone
@@ -23,6 +25,7 @@ from gpuresolve.commands.deploy import Installation
 from gpuresolve.commands.doctor import doctor as _doctor
 from gpuresolve.commands.doctor import repair as _repair
 from gpuresolve.commands.env import variables_here
+from gpuresolve.commands.examination import examine_lock
 from gpuresolve.commands.explain import explain as _explain
 from gpuresolve.commands.export.uv_tables import resolve_for_uv
 from gpuresolve.commands.index.updating import IndexUpdate
@@ -41,10 +44,7 @@ from gpuresolve.commands.sync import Synchronization
 from gpuresolve.commands.sync import sync as _sync
 from gpuresolve.commands.uninstall import Uninstallation
 from gpuresolve.commands.uninstall import uninstall as _uninstall
-from gpuresolve.doctor.audit import Audit, AuditEntry
-from gpuresolve.doctor.audit import audit as _audit
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
-from gpuresolve.doctor.locks.examination import examine_lock
 from gpuresolve.host.local.modulefiles import modulefile as _modulefile
 from gpuresolve.lock.compare import Change, Changes, Pin
 from gpuresolve.model.build import Build, Runtime

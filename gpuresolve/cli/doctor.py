@@ -49,7 +49,7 @@ def command(**flags: Any) -> int:
     is_audit = len(prefixes) > 1 or flags["under"]
     session = options.session_of(flags | {"prefix": prefixes[0] if prefixes and not is_audit else None})
     if is_audit:
-        from gpuresolve.doctor.audit import audit
+        from gpuresolve.commands.audit import audit
 
         result = audit(prefixes, flags["under"], session, **checks)
         print_json(result.to_json()) if flags["as_json"] else print_audit(result)
@@ -59,7 +59,7 @@ def command(**flags: Any) -> int:
 
         return run_repair(session, yes=flags["yes"], as_json=flags["as_json"], **checks)
     if flags["lock"]:
-        from gpuresolve.doctor.locks.examination import examine_lock
+        from gpuresolve.commands.examination import examine_lock
 
         diagnosis = examine_lock(flags["lock"], session, **{name: flags[name] for name in _LOCK_PARTS})
     else:

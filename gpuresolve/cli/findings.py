@@ -7,7 +7,7 @@ from gpuresolve.cli.output import print_table, say
 from gpuresolve.util.wording import counted, listing
 
 if TYPE_CHECKING:
-    from gpuresolve.doctor.audit import Audit, AuditEntry
+    from gpuresolve.commands.audit import Audit, AuditEntry
     from gpuresolve.doctor.findings import Diagnosis, Finding, Launch
 
 

@@ -21,7 +21,7 @@ from gpuresolve.util.reporter import Reporter
 def conda_backend(request: Request, session: Session, backend: type[CondaBackend] = CondaBackend) -> CondaBackend:
     if request.prefix:
         prefix = read_prefix(request.prefix, session.rules)
-        scans = scan_installed(request.prefix, prefix.records, request.targets, session)
+        scans = scan_installed(request.prefix, prefix.records, request.targets, session.inspector())
         request = replace(request, conda_prefix=replace(prefix, scans=scans))
     specs = read_conda_request(request, session.settings, session.rules, session.reporter, session.conda_config())
     return backend(specs, request, session, PipPart(partial(_read_pip_part, session)))

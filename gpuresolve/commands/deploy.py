@@ -124,16 +124,13 @@ def _built(plan: Plan, python: Path, session: Session, recheck: Recheck) -> Plan
 
 def _check(plan: Plan, environment: Environment, session: Session, changed: bool) -> "Diagnosis":
     """The static check, and a launch too when something changed and the GPUs meant are this machine's."""
-    from gpuresolve.doctor.examination import diagnose
+    from gpuresolve.commands.examination import diagnose
 
     # The plan has warned of those that lose only their GPU code.
     waived = (*plan.allowed, *(package.name for package in plan.packages if package.gpu_is_optional))
     judge = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *waived))
     is_here = not names_a_target(session.settings) and _gpus_in_sight(plan, session.rules)
-    # The machine's compilers have no bearing on what was just installed.
-    diagnosis = diagnose(
-        environment, None if is_here else plan.targets, judge, run=is_here and changed, compilers=False
-    )
+    diagnosis = diagnose(environment, None if is_here else plan.targets, judge, run=is_here and changed)
     return replace(diagnosis, findings=tuple(finding for finding in diagnosis.findings if not finding.quiet))
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuresolve.commands.examination import examine
 from gpuresolve.commands.repair.proposal import Repair, propose
 from gpuresolve.commands.session import Session
-from gpuresolve.doctor.examination import examine
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.host.environment import Environment
 from gpuresolve.util.errors import Fault, GpuresolveError
@@ -21,8 +21,8 @@ NETWORK_TIMEOUT, TIME_LIMIT = 3, 60
 
 def doctor(session: Session, *, run: bool = False, verify: bool = False) -> Diagnosis:
     """A fault of the network costs only the check of the fixes, never the diagnosis."""
-    diagnosis, inventory = examine(session, run=run, verify=verify)
-    impatient = inventory.session.amended(retries=0, timeout=min(session.settings.timeout, NETWORK_TIMEOUT))
+    diagnosis, inventory, guarded = examine(session, run=run, verify=verify)
+    impatient = guarded.amended(retries=0, timeout=min(session.settings.timeout, NETWORK_TIMEOUT))
     try:
         return propose(diagnosis, inventory, impatient, time_limit=TIME_LIMIT)[0].before
     except GpuresolveError as error:
@@ -34,9 +34,9 @@ def repair(
     session: Session, *, run: bool = False, verify: bool = False, approve: Callable[[Repair], bool] = lambda _: True
 ) -> Repair:
     """`approve` is shown the repair before anything is downloaded, also when there is nothing to do."""
-    diagnosis, inventory = examine(session, run=run, verify=verify)
+    diagnosis, inventory, guarded = examine(session, run=run, verify=verify)
     contents = _contents(inventory.environment)
-    proposal, solved = propose(diagnosis, inventory, inventory.session)
+    proposal, solved = propose(diagnosis, inventory, guarded)
     if not approve(proposal) or not proposal.mends or session.settings.dry_run:
         return proposal
     _apply(solved, inventory.environment, contents, session)

@@ -90,13 +90,12 @@ def _plan(
 
         return open_bundle(bundle, session, python=environment.python)
     if lock:
-        from gpuresolve.lock.replay import read_lock
         from gpuresolve.requirements.pip_config import pip_settings
 
         session = session.amended(**pip_settings(session.settings, Reporter()))
         installed = {(distribution.name, str(distribution.version)) for distribution in environment.installed()}
-        plan = read_lock(
-            lock, session, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
+        plan = session.lock_reader.read(
+            lock, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
         )
         return _noting_the_rest(plan, environment, session), session
     from gpuresolve.commands import planning

@@ -51,10 +51,10 @@ class Listing:
 
 def list_packages(session: Session) -> Listing:
     """Whether a package fits is decided by `doctor`, so that the two cannot disagree."""
-    from gpuresolve.doctor.examination import examine
+    from gpuresolve.commands.examination import examine
 
     environment = existing_environment(session)
-    diagnosis, inventory = examine(session)
+    diagnosis, inventory, _ = examine(session)
     graph = DependencyGraph(environment, session.rules)
     packages = []
     for node in sorted(graph.nodes, key=lambda node: node.name):
@@ -73,7 +73,7 @@ def _gpu_facts(node: Node, inventory: "Inventory") -> tuple[str | None, list[str
         from gpuresolve.rules.conda import library_keys
 
         holders = inventory.of_library(library_keys(inventory.rules).get(node.name))
-        builds = Builds(inventory.targets[0].platform, inventory.rules, inventory.session.index)
+        builds = Builds(inventory.targets[0].platform, inventory.rules, inventory.index)
         if holders:
             return builds.label(node.record), [holder.name for holder in holders if inventory.build_of(holder)]
     distribution = inventory.named(node.name)

@@ -31,7 +31,6 @@ def resolve(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Pla
         return resolve_to_pins(request, session, lock), None
     from gpuresolve.lock.compare import Contents, compare
     from gpuresolve.lock.load import locked_versions
-    from gpuresolve.lock.write import write_lock
 
     earlier = _contents(lock, session, is_explicit)
     if earlier and not is_explicit and not session.settings.upgrade:
@@ -42,7 +41,7 @@ def resolve(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Pla
 
         write_explicit(plan, lock)
     elif not session.settings.dry_run:
-        write_lock(plan, lock, session)
+        session.write_lock(plan, lock)
     if earlier is None:
         return plan, None
     written = tuple(package for package in plan.packages if package.source == "conda" or not is_explicit)

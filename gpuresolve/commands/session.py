@@ -6,7 +6,7 @@ Only `commands`, `cli` and `api` see a session. Each service is imported when it
 import copy
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpuresolve.build.environments import ToolInstaller
     from gpuresolve.build.metadata import SourceMetadataBuilder
     from gpuresolve.build.project import Project
+    from gpuresolve.doctor.inventory import Inventory
     from gpuresolve.fetch.cache.store import Store
     from gpuresolve.fetch.conda.channels import Catalog as CondaCatalog
     from gpuresolve.fetch.conda.condarc import CondaConfig
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from gpuresolve.host.environment import Environment
     from gpuresolve.host.local.find import LibraryFinder
     from gpuresolve.installer.wheels import Installer
+    from gpuresolve.lock.replay import LockReader
     from gpuresolve.model.linkage import BuildFacts
     from gpuresolve.model.plan import Artifact, Plan
     from gpuresolve.model.request import Request, Scan
@@ -334,6 +336,37 @@ class Session:
             session.installer,
             session.install_conda_tools,
         )
+
+    def with_hashes(self, plan: "Plan") -> "Plan":
+        from gpuresolve.lock.write import with_hashes
+
+        return with_hashes(plan, lambda: self.store)
+
+    def write_lock(self, plan: "Plan", path: Path) -> None:
+        from gpuresolve.lock.write import write_lock
+
+        write_lock(self.with_hashes(plan), path, self.settings, self.reporter)
+
+    @property
+    def lock_reader(self) -> "LockReader":
+        from gpuresolve.fetch.conda.condarc import CondaConfig
+        from gpuresolve.lock.relocate import Relocator
+        from gpuresolve.lock.replay import LockReader
+
+        def relocate(plan: "Plan", installed: Container[tuple[str, str]]) -> "Plan":
+            config = self.conda_config() if any(package.record for package in plan.packages) else CondaConfig()
+            relocator = Relocator(self.settings, self.rules, self.store, self.pages(), config, self.network_for)
+            return relocator.relocate(plan, installed)
+
+        return LockReader(self.settings, self.rules, self.index, self.reporter, self.detector, relocate, self.inspector)
+
+    def inventory(
+        self, environment: "Environment", targets: Sequence["Target"], *, verify: bool = False
+    ) -> "Inventory":
+        from gpuresolve.doctor.inventory import Inventory
+
+        inspector, finder = self.inspector(), self.library_finder()
+        return Inventory(environment, targets, self.settings, self.configured, inspector, finder, verify=verify)
 
 
 def new_session(settings: Settings, reporter: Reporter | None) -> Session:

@@ -20,7 +20,6 @@ from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import repair_interpreter, with_reinstalls
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part
-from gpuresolve.lock.replay import read_lock
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.pip_config import pip_settings
@@ -81,9 +80,8 @@ def sync(
     with nullcontext() if dry_run else locked(environment, session.reporter):
         if not dry_run:
             repair_interpreter(environment, session.settings, session.store)
-        plan = read_lock(
+        plan = session.lock_reader.read(
             lock,
-            session,
             python=environment.python,
             extras=extras,
             groups=(*groups, *(lock.default_groups if default_groups else ())),

@@ -151,7 +151,7 @@ def _local_component(key: str, library: Library, files: list[SharedObject], inve
     version, paths = inventory.version_of(main), tuple(file.path for file in files)
     local = LocalLibrary(key, str(version), main.path, soname=main.name, files=paths)
     # The result is empty if its kernels are missing or its files cannot be read.
-    measured = with_coverage([local], os.environ, inventory.rules, Reporter(), inventory.session.cache_dir)
+    measured = with_coverage([local], os.environ, inventory.rules, Reporter(), inventory.library_finder.cache_dir)
     build = measured[0].build if measured else Build(gfx=(_NO_KERNELS,) if layout.kernels else ())
     # A compiler is numbered like its toolkit.
     release = version.release[:2] if version and library.role == "compiler" else ()

@@ -21,7 +21,7 @@ _ABOUT_THE_PATH = ("stub-library", "stale-compat", "invalid-compat")
 
 def broken_driver(problems: Sequence[Problem], inventory: Inventory) -> Iterator[Finding]:
     """A broken driver is an error only for an environment that would use it."""
-    is_used = inventory.runtime is not None and not inventory.session.settings.cpu
+    is_used = inventory.runtime is not None and not inventory.settings.cpu
     for problem in problems:
         message, fix = f"{problem.message[0].upper()}{problem.message[1:]}.", problem.fix
         libcuda = next(Process(inventory.disk).search("libcuda.so.1", None), None)
@@ -48,9 +48,7 @@ def _compiler(key: str, jit: Jit, inventory: Inventory) -> tuple[str, Runtime, D
         if distribution and (runtime := inventory.runtime_of(distribution)):
             return f"{distribution} ({distribution.location})", runtime, distribution
     homes = [os.path.realpath(home) for name in jit.variables if (home := os.environ.get(name))]
-    toolkits = [
-        library for library in inventory.session.library_finder().find(coverage=False) if library.name in (key, "cuda")
-    ]
+    toolkits = [library for library in inventory.library_finder.find(coverage=False) if library.name in (key, "cuda")]
     chosen = [library for library in toolkits if not homes or Path(library.path).is_relative_to(homes[0])]
     chosen.sort(key=lambda library: library.name != key)
     return next(((library.path, library.build.runtime, None) for library in chosen if library.build.runtime), None)

@@ -1,9 +1,7 @@
 """Runs the checks of `doctor`, in an order that reports each cause before its symptoms."""
 
 import dataclasses
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from gpuresolve.doctor import (
     driver,
@@ -24,82 +22,13 @@ from gpuresolve.doctor.builds import incompatible_builds
 from gpuresolve.doctor.findings import Diagnosis, Finding, Launch, Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import simulate
-from gpuresolve.doctor.untrusted import is_inside, variables_without
-from gpuresolve.fetch.session import Session
-from gpuresolve.host.environment import Environment, locate
-from gpuresolve.host.interpreter import find_python, is_version, version_named
-from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.detection import Problem
-from gpuresolve.model.target import Target
-from gpuresolve.util.errors import BadInput
-
-
-def examine(session: Session, *, run: bool = False, verify: bool = False) -> tuple[Diagnosis, Inventory]:
-    """Check the environment that the settings name, against the targets that they name or else this machine."""
-    environment = locate(session.settings)
-    session = guarded(session, [environment.prefix], run=run)
-    targets, problems = targets_to_check(session, environment.python)
-    return examine_for(environment, targets, problems, session, run=run, verify=verify)
-
-
-def targets_to_check(session: Session, python: Path | None = None) -> tuple[Sequence[Target], Sequence[Problem]]:
-    """The targets that the settings name, or else this machine with the problems of its driver."""
-    if names_a_target(session.settings):
-        return choose_targets(session.detector, python=python), ()
-    detection = session.detector.without_local().detect(python=python)
-    return [detection.target], detection.problems
-
-
-def guarded(session: Session, prefixes: Sequence[Path], *, run: bool) -> Session:
-    """A session that starts no program of the environments, unless `run` allows that."""
-    if run and names_a_target(session.settings):
-        raise BadInput("--run launches on this machine, so it takes no target; use it on the target itself")
-    if run:
-        return session
-    python = session.settings.python
-    if python and not is_version(python):
-        path = str(find_python(python) or python)
-        python = version_named(python) if any(is_inside(path, prefix) for prefix in prefixes) else python
-    session = session.amended(python=python)
-    session.child_variables = variables_without(*prefixes)
-    folders = set(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    for folder in sorted(folders - set(session.child_variables.get("LD_LIBRARY_PATH", "").split(":"))):
-        if os.path.isfile(driver_library := os.path.join(folder, "libcuda.so.1")):
-            session.reporter.warn(
-                f"{driver_library} is the environment's, so only --run loads it; the machine's own driver is checked"
-            )
-    return session
-
-
-def diagnose(
-    environment: Environment,
-    targets: Sequence[Target] | None,
-    session: Session,
-    *,
-    run: bool = False,
-    compilers: bool = True,
-) -> Diagnosis:
-    """Without `targets`, check against this machine and check its driver too. `run` launches each framework here."""
-    targets, problems = (targets, ()) if targets else targets_to_check(session, environment.python)
-    return examine_for(environment, targets, problems, session, run=run, compilers=compilers)[0]
 
 
 def examine_for(
-    environment: Environment,
-    targets: Sequence[Target],
-    problems: Sequence[Problem],
-    session: Session,
-    *,
-    run: bool = False,
-    verify: bool = False,
-    compilers: bool = True,
-) -> tuple[Diagnosis, Inventory]:
+    inventory: Inventory, problems: Sequence[Problem], *, run: bool = False, compilers: bool = True
+) -> Diagnosis:
     """`problems` are those of this machine's driver. No fix is solved yet."""
-    if not environment.exists:
-        raise BadInput(f"{environment.prefix} is not a Python environment; name one with --prefix")
-    if environment.is_venv and environment.python is None:
-        raise BadInput(f"the Python of {environment.prefix} is gone; load its module, or make the environment again")
-    inventory = Inventory(environment, targets, session, verify=verify)
     findings = [*driver.broken_driver(problems, inventory), *_static_checks(inventory)]
     findings += toolchain.compilers(inventory) if compilers else ()
     launches: list[Launch] = []
@@ -111,7 +40,7 @@ def examine_for(
         launches += [result for result in results if isinstance(result, Launch)]
     distinct = dict.fromkeys(_unsolved(_unless_allowed(finding, inventory), inventory) for finding in findings)
     ordered = sorted(distinct, key=lambda finding: finding.severity != "error")
-    return Diagnosis(environment.prefix, tuple(map(str, targets)), tuple(ordered), tuple(launches)), inventory
+    return Diagnosis(inventory.environment.prefix, tuple(map(str, inventory.targets)), tuple(ordered), tuple(launches))
 
 
 def _static_checks(inventory: Inventory) -> Iterator[Finding]:

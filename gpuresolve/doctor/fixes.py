@@ -36,7 +36,7 @@ def install(inventory: Inventory, requirements: Iterable[str], **changes: Any) -
 
 def repair(inventory: Inventory, *flags: str) -> str:
     """The check that ends an install has settings for which `doctor` has no flag, so those are left out."""
-    others = {name: value for name, value in vars(inventory.session.configured).items() if name not in DOCTOR_SETTINGS}
+    others = {name: value for name, value in vars(inventory.configured).items() if name not in DOCTOR_SETTINGS}
     others.pop("prefix")
     return _command(inventory, "doctor", ["--fix", *flags, *["--verify"] * inventory.verify], others)
 
@@ -44,10 +44,10 @@ def repair(inventory: Inventory, *flags: str) -> str:
 def _command(inventory: Inventory, command: str, words: Iterable[str], changes: dict[str, Any]) -> str:
     from gpuresolve.resolver.ways_out import flags_for
 
-    session, prefix = inventory.session, changes.get("prefix", inventory.environment.prefix)
+    prefix = changes.get("prefix", inventory.environment.prefix)
     changes = changes | {"prefix": None, "dry_run": False}
-    settings = dataclasses.replace(session.settings, **changes)
-    flags = flags_for(settings, session.configured)
+    settings = dataclasses.replace(inventory.settings, **changes)
+    flags = flags_for(settings, inventory.configured)
     return shlex.join(map(redact, ["gpuresolve", command, "--prefix", str(prefix), *words, *flags]))
 
 
@@ -112,7 +112,7 @@ def take_off_path(intruders: Sequence[LoadedObject], inventory: Inventory) -> st
 
 def bundle(inventory: Inventory, requirements: Iterable[str]) -> str:
     """What to carry to a machine that cannot run this one's environments."""
-    flags = _target_flags(inventory.session.settings) or [f"--target={target}" for target in inventory.targets]
+    flags = _target_flags(inventory.settings) or [f"--target={target}" for target in inventory.targets]
     return shlex.join(["gpuresolve", "prefetch", *requirements, *flags, "-o", "bundle"])
 
 

@@ -16,15 +16,16 @@ from gpuresolve.compat.policy import Policy
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
 from gpuresolve.doctor.symbols import SymbolReader
 from gpuresolve.fetch.facts_cache import files_key
-from gpuresolve.fetch.inspection import Inspection
+from gpuresolve.fetch.inspection import Inspection, Inspector
 from gpuresolve.fetch.probes import probe_installed
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.local import versions
+from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.overrides import without_overridden
 from gpuresolve.host.preloads import active_preloads, info_stem
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.doctor import JITS, STARTUPS, Families, startups
 from gpuresolve.rules.index import record_file
@@ -39,16 +40,32 @@ class Inventory:
     """One environment, and the targets that it is checked against."""
 
     def __init__(
-        self, environment: Environment, targets: Sequence[Target], session: Session, *, verify: bool = False
+        self,
+        environment: Environment,
+        targets: Sequence[Target],
+        settings: Settings,
+        configured: Settings,
+        inspector: Inspector,
+        library_finder: LibraryFinder,
+        *,
+        verify: bool = False,
     ) -> None:
+        """`configured` are the settings that a suggested command can count on without flags."""
+        if not environment.exists:
+            raise BadInput(f"{environment.prefix} is not a Python environment; name one with --prefix")
+        if environment.is_venv and environment.python is None:
+            raise BadInput(
+                f"the Python of {environment.prefix} is gone; load its module, or make the environment again"
+            )
         #: Whether every installed file is hashed.
         self.verify = verify
-        self.environment, self.targets, self.session = environment, tuple(targets), session
-        self.rules = session.rules
-        self.policy = Policy(session.rules, session.settings.allow)
-        self.families = Families(session.rules)
-        self.platform, self.inspector = targets[0].platform, session.inspector()
-        self.symbols = SymbolReader(self.inspector.cache, session.reporter)
+        self.environment, self.targets = environment, tuple(targets)
+        self.settings, self.configured, self.library_finder = settings, configured, library_finder
+        self.rules, self.index, self.reporter = inspector.rules, inspector.index, inspector.reporter
+        self.policy = Policy(self.rules, self.settings.allow)
+        self.families = Families(self.rules)
+        self.platform, self.inspector = targets[0].platform, inspector
+        self.symbols = SymbolReader(self.inspector.cache, self.reporter)
         self._inspections: dict[Distribution, Inspection] = {}
         self._builds: dict[Distribution, Build | None] = {}
         self.distributions = tuple(self._read())
@@ -57,7 +74,7 @@ class Inventory:
 
     @property
     def wants_gpu(self) -> bool:
-        return not self.session.settings.cpu and any(target.kinds for target in self.targets)
+        return not self.settings.cpu and any(target.kinds for target in self.targets)
 
     @cached_property
     def python(self) -> SharedObject | None:
@@ -177,7 +194,7 @@ class Inventory:
         try:
             return self.inspector.cache.remembered(Build, key, read)
         except BadInput as error:
-            self.session.reporter.detail(str(error))
+            self.reporter.detail(str(error))
             return fallback
 
     def runtime_of(self, distribution: Distribution) -> Runtime | None:
@@ -286,9 +303,9 @@ class Inventory:
 
         prefix, keys = self.environment.prefix, library_keys(self.rules)
         site = self.environment.site_packages if self.environment.python else prefix
-        builds = Builds(self.platform, self.rules, self.session.index)
+        builds = Builds(self.platform, self.rules, self.index)
         records = installed_records(prefix)
-        scans = scan_installed(prefix, records, self.targets, self.session)
+        scans = scan_installed(prefix, records, self.targets, self.inspector)
         for record in records:
             key = keys.get(name := name_of(record))
             scan = scans.get(record.file_name)

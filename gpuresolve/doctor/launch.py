@@ -30,7 +30,7 @@ def launch_all(inventory: Inventory, known: Sequence[Finding]) -> list[Finding |
     if not jobs:
         return []
     # One at a time, because a GPU in exclusive mode admits only one process.
-    with inventory.session.reporter.progress(f"Launching {', '.join(module for module, _ in jobs)}", None):
+    with inventory.reporter.progress(f"Launching {', '.join(module for module, _ in jobs)}", None):
         results = [_launch(module, framework, inventory) for module, framework in jobs]
     causes = {finding.code: finding for finding in reversed(known) if finding.severity == "error"}
     return [
@@ -57,7 +57,7 @@ def _launch(module: str, framework: Distribution, inventory: Inventory) -> Findi
         return failed(f"did not finish a small matrix product and convolution on {where} in {TIME_LIMIT} s.")
     except OSError as error:
         return failed(f"cannot be started, as the environment's Python does not run: {error.strerror}.")
-    inventory.session.reporter.detail(done.stderr)
+    inventory.reporter.detail(done.stderr)
     answers = [line.removeprefix(RESULT_MARK) for line in done.stdout.splitlines() if line.startswith(RESULT_MARK)]
     if done.returncode or not answers:
         return failed(f"failed on {where}: {_error_line(done)}", done.stderr)

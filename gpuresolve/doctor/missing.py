@@ -171,6 +171,6 @@ def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> 
 
 def _supplier(key: str, soname: str, runtime: Runtime | None, conda: bool, inventory: Inventory) -> str:
     """A requirement on the library, held to the major release that has this soname where the index knows it."""
-    suppliers = inventory.session.index.suppliers(soname, inventory.platform, inventory.rules)
+    suppliers = inventory.index.suppliers(soname, inventory.platform, inventory.rules)
     majors = {version.major for versions in suppliers.values() for version in versions}
     return fixes.request_for(key, runtime, inventory, conda=conda) + (f"=={majors.pop()}.*" if len(majors) == 1 else "")

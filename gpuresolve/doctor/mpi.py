@@ -37,7 +37,7 @@ def unloadable_mpi(inventory: Inventory) -> Iterator[Finding]:
 
 def _is_on_targets(modules: list[SharedObject], inventory: Inventory) -> bool:
     """Whether saved targets have the MPI that it would use. A login node may lack that itself."""
-    if not names_a_target(inventory.session.settings):
+    if not names_a_target(inventory.settings):
         return False
     if own := _installed_mpis(inventory):
         return all(map(inventory.is_remote, own))

@@ -32,7 +32,7 @@ class _Nvcc:
 def compilers(inventory: Inventory) -> Iterator[Finding]:
     """Check nvcc against the environment and the GPUs, and the host compiler and clang against nvcc."""
     runtime = inventory.runtime
-    if not runtime or runtime.kind != "cuda" or inventory.session.settings.cpu:
+    if not runtime or runtime.kind != "cuda" or inventory.settings.cpu:
         return
     nvcc = _find_nvcc(inventory)
     if nvcc:
@@ -64,7 +64,7 @@ def _nvcc_release(nvcc: _Nvcc, runtime: Runtime, inventory: Inventory) -> Iterat
 def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
     """A command that selects a compatible installed toolkit, or else installs the nvcc of conda-forge."""
 
-    for library in inventory.session.library_finder().find(coverage=False):
+    for library in inventory.library_finder.find(coverage=False):
         release = library.build.runtime
         is_compatible = release and release.agrees(runtime.line) and not _unknown_gpus(release, inventory)
         if is_compatible and library.name == "cuda" and os.path.isfile(f"{library.path}/bin/nvcc"):

@@ -47,7 +47,7 @@ def _not_defined_elsewhere(symbols: tuple[str, ...], dependent: Distribution, in
 
 
 def _advice(symbols: tuple[str, ...], inventory: Inventory) -> str:
-    releases = inventory.session.index.torch_exports.loading(symbols, inventory.platform)
+    releases = inventory.index.torch_exports.loading(symbols, inventory.platform)
     advice = "Build it again against this torch, or take another release of it"
     if not releases:
         return f"{advice}."

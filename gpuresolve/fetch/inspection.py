@@ -83,11 +83,11 @@ class Inspector:
     ) -> None:
         """`scanned` is what an install read from the files that it unpacked or built, by `scan_key`."""
         self.rules, self.index, self.cache = rules, index, cache
-        self._wheels, self._reporter, self._installer_scans = wheels, reporter, scanned
+        self._wheels, self.reporter, self._installer_scans = wheels, reporter, scanned
         self._budget, self._lock = TOTAL_BUDGET, threading.Lock()
 
     def reader(self, wheel: Artifact, *, download: bool = True) -> WheelReader:
-        return WheelReader(wheel, self._wheels, self.cache, self._reporter, download=download)
+        return WheelReader(wheel, self._wheels, self.cache, self.reporter, download=download)
 
     def library_build(self, subject: Subject, version: Version, file: Artifact | None) -> LibraryBuild:
         """The build of a file of a library that has a rule. It is cheaper than `of_file`, which adds the linkage."""
@@ -235,7 +235,7 @@ class Inspector:
         try:
             return subject.build_from_name() or self.cache.remembered(Build, (identity(file), subject.platform), read)
         except (Fault, BadInput) as error:
-            self._reporter.detail(f"cannot probe {file.filename}: {error}")
+            self.reporter.detail(f"cannot probe {file.filename}: {error}")
             return None
 
     def _of_library_file(self, subject: Subject, version: Version, file: Artifact | None) -> Inspection:

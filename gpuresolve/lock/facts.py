@@ -9,7 +9,6 @@ from packaging.version import Version
 
 from gpuresolve.compat.gpu_use import gpu_is_optional
 from gpuresolve.fetch.inspection import Inspection, Inspector
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.linkage import Linkage
 from gpuresolve.model.plan import Package
 from gpuresolve.rules.libraries import library_of
@@ -23,7 +22,7 @@ class Facts(NamedTuple):
     linkages: dict[str, Linkage]
 
 
-def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector, session: Session) -> Facts:
+def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector) -> Facts:
     wheels = [package for package in locked if package.record is None]
 
     def inspect(package: Package) -> Inspection:
@@ -32,10 +31,10 @@ def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector, ses
     with ThreadPoolExecutor(_FETCHERS) as pool:
         inspections, results = {}, pool.map(inspect, wheels)
         for wheel in wheels:
-            session.reporter.activity(f"reading {wheel.name} {wheel.version}")
+            inspector.reporter.activity(f"reading {wheel.name} {wheel.version}")
             inspections[wheel.name] = next(results)
     torch = inspections["torch"].facts if "torch" in inspections else None
-    packages = _with_conda_builds([package for package in locked if package.record], platform, session)
+    packages = _with_conda_builds([package for package in locked if package.record], platform, inspector)
     linkages = {}
     for wheel in wheels:
         inspection = inspections[wheel.name]
@@ -44,7 +43,7 @@ def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector, ses
             facts = facts.for_runtime(torch.build.runtime) or facts
         if facts and facts.linkage:
             linkages[wheel.name] = facts.linkage
-        library = (library_of(wheel.name, session.rules) or (None, None))[1]
+        library = (library_of(wheel.name, inspector.rules) or (None, None))[1]
         packages.append(
             replace(
                 wheel,
@@ -57,13 +56,13 @@ def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector, ses
     return Facts(tuple(packages), linkages)
 
 
-def _with_conda_builds(packages: Sequence[Package], platform: str, session: Session) -> list[Package]:
+def _with_conda_builds(packages: Sequence[Package], platform: str, inspector: Inspector) -> list[Package]:
     if not packages:
         return []
     from gpuresolve.fetch.conda.records import restore
     from gpuresolve.resolver.conda.builds import Builds
 
-    builds = Builds(platform, session.rules, session.index)
+    builds = Builds(platform, inspector.rules, inspector.index)
     result = []
     for package, record in zip(packages, restore(packages), strict=True):
         build, is_optional = builds.of(record), gpu_is_optional(package.name, None, builds.library(package.name))

@@ -1,61 +1,48 @@
 """Other tools' locks. They may serve many platforms, and say nothing about GPUs."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from packaging.pylock import PylockSelectError
 from packaging.version import Version
 
-from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.compat.gpu_use import loads_without_gpu
 from gpuresolve.compat.policy import Policy
-from gpuresolve.fetch.session import Session
-from gpuresolve.host.targets import choose_targets
+from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.lock.facts import facts_of
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import names_python, with_python_of
-from gpuresolve.lock.relocate import relocate
-from gpuresolve.lock.replay import is_on_cpu, require_runtime, with_allowed
-from gpuresolve.lock.validate import library_in, validate
+from gpuresolve.lock.node import with_python_of
+from gpuresolve.lock.validate import is_on_cpu, library_in, require_runtime, validate, with_allowed
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.pythons import with_nearest_pythons
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Cause, Refusal
 
 
-def read_foreign(
-    lock: Lock,
-    session: Session,
-    python: Path | None,
-    extras: Sequence[str],
-    groups: Sequence[str],
-    installed: Container[tuple[str, str]],
+def select_foreign(
+    lock: Lock, targets: tuple[Target, ...], extras: Sequence[str], groups: Sequence[str], *, any_python: bool
 ) -> Plan:
-    lock.check_declared(extras, groups)
-    targets = choose_targets(session.detector, python=python)
-    is_open = python is None and not names_python(session.settings)
+    """The lock's packages for these targets. With `any_python`, the nearest Python that the lock supports will do."""
     errors = []
-    for candidates in _with_each_python(targets) if is_open else [targets]:
+    for candidates in _with_each_python(targets) if any_python else [targets]:
         try:
             selected = lock.select(narrowest(candidates), extras, groups)
         except PylockSelectError as error:
             errors.append(Cause("wrong-platform", f"{error}."))
         else:
-            plan = Plan(candidates, None, tuple(lock.package(entry, source) for entry, source in selected))
-            check_plan_builds(plan, session.settings)
-            return _validated(relocate(plan, session, installed), lock, session)
+            return Plan(candidates, None, tuple(lock.package(entry, source) for entry, source in selected))
     raise Refusal(f"{lock.path} does not support {narrowest(targets).without_gpus()}", errors[:1])
 
 
-def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
+def validate_foreign(plan: Plan, lock: Lock, settings: Settings, inspector: Inspector) -> Plan:
     """Add the GPU facts that another tool's lock lacks, and refuse the plan unless they show that it runs."""
-    settings, rules = session.settings, session.rules
-    packages = list(_with_facts(plan, session))
+    rules = inspector.rules
+    packages = list(_with_facts(plan, settings, inspector))
     roles = {package.name: known[1].role for package in packages if (known := library_in(package, rules))}
     # Frameworks lead a refusal and decide the runtime: a CPU torch makes a CPU plan, even beside a GPU library.
     ordered = sorted(
@@ -79,16 +66,16 @@ def _validated(plan: Plan, lock: Lock, session: Session) -> Plan:
     return reporting_unchecked(plan, settings)
 
 
-def _with_facts(plan: Plan, session: Session) -> Iterator[Package]:
+def _with_facts(plan: Plan, settings: Settings, inspector: Inspector) -> Iterator[Package]:
     """A package that also works without a GPU loses its build facts where the targets lack its vendor's GPUs."""
-    facts = facts_of(plan.packages, plan.targets[0].platform, session.inspector(), session)
-    kinds = () if session.settings.cpu else kinds_in(plan.targets)
+    facts = facts_of(plan.packages, plan.targets[0].platform, inspector)
+    kinds = () if settings.cpu else kinds_in(plan.targets)
     for package in facts.packages:
         label = Runtime.from_label(Version(package.version).local)
         labelled = Build(label, origin="inferred") if label else None
         build = package.build if package.build and package.build.runtime else labelled
         runtime, linkage = build.runtime if build else None, facts.linkages.get(package.name)
-        _, library = library_in(package, session.rules) or (None, None)
+        _, library = library_in(package, inspector.rules) or (None, None)
         needs_no_gpu = package.gpu_is_optional or loads_without_gpu(package.name, linkage, library)
         if runtime and runtime.kind not in kinds and needs_no_gpu:
             yield replace(package, build=None, variant=None, gpu_is_optional=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
@@ -22,13 +22,13 @@ class Node:
     has_python_flag: bool
 
     @classmethod
-    def find(cls, session: Session, python: Path | None) -> "Node":
+    def find(cls, detector: HostDetector, python: Path | None) -> "Node":
         """`python` is the interpreter of the environment, if that exists."""
-        settings = session.settings
+        settings = detector.settings
         named = names_a_target(settings)
         # The lock names the local libraries that matter, so there is no need to search for others.
-        session = session.amended(local="never")
-        targets = choose_targets(session.detector, python=python) if named else (_this_machine(session, python),)
+        detector = detector.without_local()
+        targets = choose_targets(detector, python=python) if named else (_this_machine(detector, python),)
         return cls(targets, named, python is not None or names_python(settings), bool(settings.python))
 
     @property
@@ -52,10 +52,10 @@ class Node:
         return tuple(dict.fromkeys(map(targets[0].with_gpus_of, plan.targets)))
 
 
-def _this_machine(session: Session, python: Path | None) -> Target:
-    detection = session.detector.detect(python=python)
+def _this_machine(detector: HostDetector, python: Path | None) -> Target:
+    detection = detector.detect(python=python)
     for problem in detection.problems:
-        session.reporter.warn(f"this machine: {problem.message}. {problem.fix}")
+        detector.reporter.warn(f"this machine: {problem.message}. {problem.fix}")
     return detection.target
 
 

@@ -1,15 +1,19 @@
 """Finds a lock's files in the places that the user named. The locked hashes stay, so only the same bytes will do."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from gpuresolve.fetch.cache.store import Store
 from gpuresolve.fetch.conda.condarc import CondaConfig
 from gpuresolve.fetch.conda.connection import settings_for_channels
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.http.client import Network
+from gpuresolve.fetch.pypi.pages import Pages
 from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.settings import Settings
+from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import BadInput, Cause, Fault
 from gpuresolve.util.redaction import without_credentials
@@ -18,67 +22,71 @@ from gpuresolve.util.urls import as_url, local_path
 _LOOKUPS_AT_ONCE = 8
 
 
-def relocate(plan: Plan, session: Session, installed: Container[tuple[str, str]] = ()) -> Plan:
-    """The plan with each file taken from `--find-links`, a named index or channel, or a mirror, where one has it.
-
-    `installed` holds the names and versions that the environment has, whose files `--no-index` can do without.
-    """
-    settings = session.settings
-    named = (settings.find_links, settings.index_url, settings.extra_index_url, settings.channel, settings.mirrors)
-    config = session.conda_config() if any(package.record for package in plan.packages) else CondaConfig()
-    if not (settings.no_index or any(named) or config.addresses()):
-        return plan
-    finder = _Finder(session, config)
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        files = list(pool.map(finder.find, plan.packages))
-    if finder.failure:
-        session.reporter.warn(f"{finder.failure}; using the lock's own addresses")
-    pairs = list(zip(plan.packages, files, strict=True))
-    forbidden = [
-        package.file.filename
-        for package, file in pairs
-        if settings.no_index and file is None and package.file and _is_on_an_index(package, package.file)
-        if (package.name, package.version) not in installed and not session.store.has_unpacked(package.file)
-    ]
-    if forbidden:
-        raise Fault(
-            f"{forbidden[0]} is in neither --find-links nor the cache, and --no-index forbids fetching it",
-            [Cause("missing-file", f"Nor is {filename}") for filename in forbidden[1:]],
-        )
-    return replace(plan, packages=tuple(replace(package, file=file or package.file) for package, file in pairs))
-
-
 def _is_on_an_index(package: Package, file: Artifact) -> bool:
     return package.source == "index" and not package.direct and not local_path(file.url)
 
 
-class _Finder:
-    def __init__(self, session: Session, config: CondaConfig) -> None:
-        self._config = config
-        self._session, self._settings = session, session.settings
-        self._pages, self._store = session.pages(), session.store
+class Relocator:
+    def __init__(
+        self,
+        settings: Settings,
+        rules: Rules,
+        store: Store,
+        pages: Pages,
+        config: CondaConfig,
+        network_for: Callable[[Settings], Network],
+    ) -> None:
+        self._settings, self._rules, self._store, self._pages = settings, rules, store, pages
+        self._config, self._network_for = config, network_for
         #: Why the places named could not be searched. After one failure they are not tried again.
-        self.failure: Exception | None = None
+        self._failure: Exception | None = None
 
-    def find(self, package: Package) -> Artifact | None:
+    def relocate(self, plan: Plan, installed: Container[tuple[str, str]] = ()) -> Plan:
+        """The plan with each file taken from `--find-links`, a named index or channel, or a mirror, where one has it.
+
+        `installed` holds the names and versions that the environment has, whose files `--no-index` can do without.
+        """
+        settings = self._settings
+        named = (settings.find_links, settings.index_url, settings.extra_index_url, settings.channel, settings.mirrors)
+        if not (settings.no_index or any(named) or self._config.addresses()):
+            return plan
+        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+            files = list(pool.map(self._find, plan.packages))
+        if self._failure:
+            self._store.reporter.warn(f"{self._failure}; using the lock's own addresses")
+        pairs = list(zip(plan.packages, files, strict=True))
+        forbidden = [
+            package.file.filename
+            for package, file in pairs
+            if settings.no_index and file is None and package.file and _is_on_an_index(package, package.file)
+            if (package.name, package.version) not in installed and not self._store.has_unpacked(package.file)
+        ]
+        if forbidden:
+            raise Fault(
+                f"{forbidden[0]} is in neither --find-links nor the cache, and --no-index forbids fetching it",
+                [Cause("missing-file", f"Nor is {filename}") for filename in forbidden[1:]],
+            )
+        return replace(plan, packages=tuple(replace(package, file=file or package.file) for package, file in pairs))
+
+    def _find(self, package: Package) -> Artifact | None:
         """None if no place but the locked address may have the file."""
         locked = package.file
         if locked is None or self._store.has(locked):
             return locked
         try:
-            return None if self.failure else self._search(package, locked)
+            return None if self._failure else self._search(package, locked)
         except (BadInput, Fault) as error:
             if self._store.has_unpacked(locked):
                 return None
             if self._settings.no_index or self._settings.offline:
                 raise
-            self.failure = error
+            self._failure = error
             return None
 
     def _search(self, package: Package, locked: Artifact) -> Artifact | None:
         mismatch: Fault | None = None
         for url in self._conda_urls(package, locked) if package.source == "conda" else self._urls(package, locked):
-            self._session.network.learn(url)
+            self._pages.network.learn(url)
             file = replace(locked, url=without_credentials(url))
             if local_path(url):
                 try:
@@ -92,7 +100,7 @@ class _Finder:
         if mismatch and (self._settings.no_index or self._settings.offline):
             raise mismatch
         if mismatch:
-            self._session.reporter.warn(f"{mismatch}; using the lock's own address")
+            self._store.reporter.warn(f"{mismatch}; using the lock's own address")
         return None
 
     def _urls(self, package: Package, locked: Artifact) -> Iterator[str]:
@@ -102,7 +110,7 @@ class _Finder:
                 yield from (file.url for file in self._pages.links(place, name) if file.filename == locked.filename)
         if settings.no_index or package.direct:
             return
-        for key, vendor in self._session.rules[VENDORS].items():
+        for key, vendor in self._rules[VENDORS].items():
             if key in settings.mirrors and locked.url != (url := vendor.mirrored(locked.url, self._mirror(key))):
                 yield url
         indexes = [as_url(index) for index in (settings.index_url, *settings.extra_index_url) if index]
@@ -142,9 +150,7 @@ class _Finder:
             return path.is_file()
         if self._settings.offline:
             return False
-        network = self._session.network_for(
-            settings_for_channels(self._settings, self._config, [url], self._session.reporter)
-        )
+        network = self._network_for(settings_for_channels(self._settings, self._config, [url], self._store.reporter))
         network.learn(url)
         with network.explaining(url), network.open(url) as response:
             return response.status_code not in (404, 410)

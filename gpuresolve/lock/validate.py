@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities
@@ -18,6 +19,7 @@ from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import wheel_tags
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import GpuArch, Target, gpus_in
 from gpuresolve.rules.conda import jit_keys, library_keys
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
@@ -174,3 +176,18 @@ def _mismatch(reason: Incompatibility, locked: Sequence[Target], target: Target)
     if isinstance(reason, incompatibilities.NeedsSystemRocm):
         return str(reason.needed), str(target.rocm or "no ROCm")
     return gpus_of(locked), gpus_of([target])
+
+
+def is_on_cpu(plan: Plan) -> bool:
+    return bool(plan.runtime) and not any(target.kinds for target in plan.targets)
+
+
+def with_allowed(plan: Plan, settings: Settings) -> Plan:
+    return replace(plan, allowed=tuple(sorted({*plan.allowed, *map(canonicalize_name, settings.allow)})))
+
+
+def require_runtime(plan: Plan, subject: str, settings: Settings) -> None:
+    """Refuse a lock whose runtime is not the one that `--cuda` or `--rocm` names. The flags cannot change a lock."""
+    wanted = settings.runtime
+    if wanted and wanted != CPU and plan.runtime and not plan.runtime.agrees(wanted):
+        raise Refusal(f"{subject} holds builds for {plan.runtime}, not the {wanted} that was asked for")

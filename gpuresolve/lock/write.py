@@ -1,16 +1,15 @@
 """Writes a plan as a lock. The same plan gives the same bytes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 from packaging.pylock import is_valid_pylock_path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.lock.side_tables import side_tables
 from gpuresolve.lock.tables import (
     TOOL,
@@ -31,37 +30,40 @@ from gpuresolve.resolver.pypi.files import wheel_name
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
 from gpuresolve.util.redaction import has_token, redact
+from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import encode
 from gpuresolve.util.urls import local_path
 
-
-def write_lock(plan: Plan, path: Path, session: Session) -> None:
-    """Write the lock. Files whose index states no SHA-256 are fetched to compute it."""
-    write_atomically(path, lock_text(with_hashes(plan, session), path.parent, session.settings))
-    report_limits(plan.packages, path, session)
+if TYPE_CHECKING:
+    from gpuresolve.fetch.cache.store import Store
 
 
-def report_limits(packages: Sequence[Package], path: Path, session: Session) -> None:
+def write_lock(plan: Plan, path: Path, settings: Settings, reporter: Reporter) -> None:
+    """Every file of the plan must have a hash; see `with_hashes`."""
+    write_atomically(path, lock_text(plan, path.parent, settings))
+    report_limits(plan.packages, path, reporter)
+
+
+def report_limits(packages: Sequence[Package], path: Path, reporter: Reporter) -> None:
     """Say what will keep somebody from installing the lock that was just written."""
     if guarded := sorted({package.name for package in packages if package.file and has_token(package.file.url)}):
-        session.reporter.warn(
+        reporter.warn(
             f"{path} leaves out the token in the address of {', '.join(guarded)}; "
             "to install it, give the token in --index-url or --find-links"
         )
     if not is_valid_pylock_path(path):
-        session.reporter.note(
-            f"pip and uv read a lock only under the name pylock.toml or pylock.NAME.toml, not {path.name}"
-        )
+        reporter.note(f"pip and uv read a lock only under the name pylock.toml or pylock.NAME.toml, not {path.name}")
     if sources := sorted({package.source for package in packages} - {"index"}):
         kinds = " and ".join("conda packages" if source == "conda" else "local libraries" for source in sources)
-        session.reporter.note(f"{path} relies on {kinds}, so only gpuresolve can install all of it")
+        reporter.note(f"{path} relies on {kinds}, so only gpuresolve can install all of it")
 
 
-def with_hashes(plan: Plan, session: Session) -> Plan:
+def with_hashes(plan: Plan, store: Callable[[], "Store"]) -> Plan:
+    """Fetch the files whose index states no SHA-256, in order to compute it."""
     unhashed = [package.file for package in plan.packages if package.file and not package.file.sha256]
     if not unhashed:
         return plan
-    hashed = dict(zip(unhashed, session.store.fetch_all(unhashed), strict=True))
+    hashed = dict(zip(unhashed, store().fetch_all(unhashed), strict=True))
     packages = (
         replace(package, file=hashed[package.file]) if package.file in hashed else package for package in plan.packages
     )

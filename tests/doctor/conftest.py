@@ -54,9 +54,9 @@ def remedies(monkeypatch):
     latest, examine_for = [], examination.examine_for
 
     def recording(*arguments, **options):
-        diagnosis, inventory = examine_for(*arguments, **options)
+        diagnosis = examine_for(*arguments, **options)
         latest[:] = [finding.remedy for finding in diagnosis.findings]
-        return diagnosis, inventory
+        return diagnosis
 
     monkeypatch.setattr(examination, "examine_for", recording)
     return latest

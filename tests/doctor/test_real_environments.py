@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.doctor.startup import simulate
 from gpuresolve.host.environment import Environment
 
@@ -76,7 +75,7 @@ def test_the_model_has_every_library_that_importing_torch_loads(made, session):
     prefix = made(*TORCH_12)
     maps = python(prefix, "import torch; print(open('/proc/self/maps').read())").stdout
     real = {word for word in maps.split() if "/nvidia/" in word or "/torch/lib/" in word}
-    (torch, *_) = simulate(Inventory(Environment(prefix), [session.detector.host_target()], session))
+    (torch, *_) = simulate(session.inventory(Environment(prefix), [session.detector.host_target()]))
     assert len(real) > 20
     assert real <= {loaded.file.path for loaded in torch.process.loaded.values()}
 

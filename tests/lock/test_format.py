@@ -13,7 +13,6 @@ from packaging.version import Version
 
 from gpuresolve.commands.project.memory import recall_inputs, recall_settings
 from gpuresolve.lock.load import Lock, locked_versions
-from gpuresolve.lock.write import write_lock
 from gpuresolve.model.plan import Artifact, DirectSource, Package
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.target import LocalLibrary
@@ -54,7 +53,7 @@ def test_the_first_format_is_still_read(rules):
 
 def test_the_same_plan_in_any_order_gives_the_same_bytes(session):
     made = of_every_kind()
-    write_lock(replace(made, packages=made.packages[::-1], warnings=("of the moment",)), LOCK, session)
+    session.write_lock(replace(made, packages=made.packages[::-1], warnings=("of the moment",)), LOCK)
     assert LOCK.read_bytes() == FROZEN.read_bytes()
     assert len(Pylock.from_dict(tomli.loads(LOCK.read_text())).packages) == 4
 
@@ -63,7 +62,7 @@ def test_what_was_not_checked_is_stored_beside_format_1(session):
     made = plan(
         wheel("a", basis="unchecked", unchecked_reason="too large", gpu_is_optional=True), overridden=("a==1.0",)
     )
-    write_lock(made, LOCK, session)
+    session.write_lock(made, LOCK)
     assert Lock.load(LOCK).plan(session.rules) == made
     assert tomli.loads(LOCK.read_text())["tool"]["gpuresolve"]["format"] == 1
     assert Lock.load(FROZEN.with_name("pylock.checks.toml")).plan(session.rules) == made
@@ -95,7 +94,7 @@ def test_no_credential_is_written(session):
         Package("b", "1", direct=DirectSource("git", "https://SECRET@code.example/b", commit="b" * 40)),
         requirements=("b @ git+https://SECRET@code.example/b", "c @ git+ssh://git:SECRET@code.example/c"),
     )
-    write_lock(made, LOCK, session)
+    session.write_lock(made, LOCK)
     assert "SECRET" not in LOCK.read_text()
     assert "https://channel.example/main/linux-64/private-1.0-0.conda" in LOCK.read_text()
 
@@ -104,7 +103,7 @@ def test_local_files_are_hashed_and_move_with_the_lock(session, tmp_path):
     path = make_wheel(tmp_path / "project" / "my wheels", "a", "1.0+cu128")
     unhashed = Package("a", "1.0+cu128", file=Artifact(path.name, path.as_uri()), index=path.parent.as_uri())
     tree = Package("b", "2.0", direct=DirectSource("directory", (tmp_path / "project").as_uri(), editable=True))
-    write_lock(plan(unhashed, tree), tmp_path / "project" / LOCK, session)
+    session.write_lock(plan(unhashed, tree), tmp_path / "project" / LOCK)
     moved = (tmp_path / "project").rename(tmp_path / "moved")
     assert str(tmp_path) not in (moved / LOCK).read_text()
     a, b = Lock.load(moved / LOCK).plan(session.rules).packages
@@ -114,14 +113,14 @@ def test_local_files_are_hashed_and_move_with_the_lock(session, tmp_path):
 
 def test_a_variant_wheel_keeps_its_label(session):
     made = plan(wheel("a", tag="py3-none-any-cu128", index="https://index.example/simple"))
-    write_lock(made, LOCK, session)
+    session.write_lock(made, LOCK)
     assert Lock.load(LOCK).plan(session.rules) == made
 
 
 def test_uv_installs_from_it(session, tmp_path):
     uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent) or pytest.skip("needs uv")
     a = Package("a", "1.0", file=file_of(make_wheel(tmp_path / "wheels", "a", "1.0")), build=cuda("12.8", 70))
-    write_lock(plan(a, system=str(session.detector.host_target()).split("-driver")[0]), LOCK, session)
+    session.write_lock(plan(a, system=str(session.detector.host_target()).split("-driver")[0]), LOCK)
     subprocess.run(
         [uv, "pip", "install", "-q", "--offline", "-p", sys.executable, "--target=site", "-r", LOCK], check=True
     )

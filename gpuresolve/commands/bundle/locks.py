@@ -12,7 +12,6 @@ from gpuresolve.commands.targets import by_platform, for_targets
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Contents
 from gpuresolve.lock.load import Lock, locked_versions
-from gpuresolve.lock.replay import read_lock
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.target import Target
@@ -59,7 +58,7 @@ def plans_of_lock(path: Path, inputs: Inputs, targets: Sequence[Target], session
 
 
 def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], session: Session) -> Plan:
-    return read_lock(path, for_targets(session, targets), extras=inputs.extras, groups=inputs.groups)
+    return for_targets(session, targets).lock_reader.read(path, extras=inputs.extras, groups=inputs.groups)
 
 
 def earlier_contents(locks: Iterable[Path], session: Session) -> Contents:

@@ -29,10 +29,13 @@ def open_bundle(path: Path, session: Session, *, python: Path | None = None) -> 
     """
     manifest = _manifest(path)
     session = session.amended(offline=True, targets=manifest.names | session.settings.targets)
-    node = Node.find(session, python)
-    locks = {CheckedLock(_lock(path / entry.lock), node, session): entry for entry in manifest.environments}
+    node = Node.find(session.detector, python)
+    locks = {
+        CheckedLock(_lock(path / entry.lock), node, session.settings, session.rules): entry
+        for entry in manifest.environments
+    }
     checked = _choose(list(locks), node, path, cpu=session.settings.cpu)
-    plan = checked.accepted(str(path))
+    plan = session.lock_reader.accept(checked, str(path))
     if len(locks) > 1:
         session.reporter.note(f"of the bundle's {len(locks)} environments, using {checked.lock.path.name}")
     if python is None and (session.settings.python is None or is_version(session.settings.python)):

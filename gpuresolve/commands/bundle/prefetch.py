@@ -38,7 +38,7 @@ from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.node import has_conda_part
 from gpuresolve.lock.validate import gpus_of
-from gpuresolve.lock.write import lock_text, with_hashes
+from gpuresolve.lock.write import lock_text
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
@@ -107,7 +107,7 @@ def _write(
     layout, texts, entries = BundleLayout(folder), {}, []
     for name, plan in environments.items():
         plan, build_tools = prepare_sources(plan, session)
-        environments[name] = plan = with_hashes(plan, session)
+        environments[name] = plan = session.with_hashes(plan)
         placed = layout.place(plan, _subfolder)
         texts[name] = lock_text(placed, folder, session.settings)
         entry = BundledEnvironment(name, tuple(map(str, plan.targets)))

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from packaging.version import Version
 
 from gpuresolve.commands.session import Session
-from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import NO_RUNTIME, Settings
@@ -31,4 +30,4 @@ def python_plan(
     request = Request(
         (), (target.without_gpus(),), preferred=preferred, for_lock=True, inputs=Inputs(instead or ("python",))
     )
-    return with_hashes(solve_tools(request, session), session)
+    return session.with_hashes(solve_tools(request, session))

@@ -16,7 +16,6 @@ from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
 from gpuresolve.build.wheels import gpu_runtime_of
 from gpuresolve.commands.session import Session
-from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.request import Installed, Request
 from gpuresolve.rules.source_builds import COMPILERS, recipe_for
@@ -157,4 +156,4 @@ class _BundledSource:
         session = self._session.for_build_tools(self._title)
         plan = session.build_wheels(session.resolve_wheels(request), python=None)
         missing = tuple(package for package in plan.packages if not package.kept)
-        return list(with_hashes(replace(plan, packages=missing), session).packages)
+        return list(session.with_hashes(replace(plan, packages=missing)).packages)

@@ -20,7 +20,6 @@ from packaging.version import Version
 
 from gpuresolve.commands.bundle.python import UNSET, python_plan
 from gpuresolve.fetch.session import Session
-from gpuresolve.lock.write import with_hashes
 from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
@@ -140,7 +139,7 @@ def _dependencies(target: Target, session: Session) -> Plan:
             raise Refusal(f"gpuresolve's own dependencies cannot be had for {target}", causes) from error
     if unbuilt := [package.name for package in plan.packages if package.needs_building]:
         raise Refusal(f"gpuresolve cannot be carried for {target}: there is no wheel of {', '.join(unbuilt)}")
-    return with_hashes(plan, session)
+    return session.with_hashes(plan)
 
 
 @cache

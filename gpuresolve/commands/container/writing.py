@@ -33,7 +33,7 @@ from gpuresolve.host.targets import names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part, with_python_of
-from gpuresolve.lock.write import lock_text, with_hashes
+from gpuresolve.lock.write import lock_text
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
@@ -102,7 +102,7 @@ def write_context(
     if options.pin_base:
         image = replace(image, name=pinned(image.name, recipes[0].record.base if recipes else "", registry, session))
     if not session.settings.dry_run:
-        _write(with_hashes(_built_ahead(plan, session), session), image, options, folder, format, session)
+        _write(session.with_hashes(_built_ahead(plan, session)), image, options, folder, format, session)
     if changes and (warning := changes.warning(folder, dry_run=session.settings.dry_run)):
         plan = replace(plan, warnings=(*plan.warnings, warning))
     return BuildContext(plan, image.name, folder / RECIPES[format], changes)

@@ -19,7 +19,7 @@ from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.tables import PROJECT_FORMAT, PROJECT_TOOL, ProjectTable
 from gpuresolve.lock.universal import environment_marker, universal_document
-from gpuresolve.lock.write import publishable, report_limits, with_hashes
+from gpuresolve.lock.write import publishable, report_limits
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.util.dataclass import dataclass
@@ -136,7 +136,7 @@ class Locker:
 
         session, project, earlier = self.session, self._project, self._earlier
         solved = ProjectSolver(project, self._machines, earlier, session).environments()
-        environments = [replace(environment, plan=with_hashes(environment.plan, session)) for environment in solved]
+        environments = [replace(environment, plan=session.with_hashes(environment.plan)) for environment in solved]
         plans = tuple(environment.plan for environment in environments)
         document = universal_document(environments, project.optional, project.default_groups, Path(), session.settings)
         document["tool"][PROJECT_TOOL] = publishable(encode(self._table))
@@ -149,7 +149,7 @@ class Locker:
         is_new = not (LOCK.is_file() and LOCK.read_bytes().replace(b"\r\n", b"\n") == text)
         if changed := is_new and not session.settings.dry_run:
             write_atomically(LOCK, text)
-            report_limits([package for plan in plans for package in plan.packages], LOCK, session)
+            report_limits([package for plan in plans for package in plan.packages], LOCK, session.reporter)
         self._report(plans)
         return ProjectLock(LOCK, plans, changes, changed), lock
 

@@ -13,14 +13,15 @@ from gpuresolve.compat.incompatibilities import Incompatibility, MissingTorchSym
 from gpuresolve.compat.policy import Policy
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.locks.selection import Selection
-from gpuresolve.fetch.session import Session
 from gpuresolve.lock.facts import Facts
 from gpuresolve.lock.foreign import clashes
-from gpuresolve.lock.replay import with_allowed
-from gpuresolve.lock.validate import library_in, validate
+from gpuresolve.lock.validate import library_in, validate, with_allowed
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.settings import Settings
+from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Cause
 from gpuresolve.util.wording import listing
 
@@ -31,9 +32,18 @@ _MAX_NAMES = 6
 class Checks:
     """Checks the packages that one lock selects for one target."""
 
-    def __init__(self, selection: Selection, facts: Facts, session: Session, fix_options: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        selection: Selection,
+        facts: Facts,
+        settings: Settings,
+        rules: Rules,
+        index: VariantIndex,
+        fix_options: tuple[str, ...],
+    ) -> None:
         """`fix_options` make `resolve` answer in the terms of the tool that wrote the lock."""
-        self._selection, self._facts, self._session, self._fix_options = selection, facts, session, fix_options
+        self._selection, self._facts, self._fix_options = selection, facts, fix_options
+        self._settings, self._rules, self._index = settings, rules, index
         self._packages = tuple(sorted(facts.packages, key=self._precedence))
         leaders = [package for package in self._packages if self._role(package) in _LEADING_ROLES] or self._packages
         runtimes = [package.build.runtime for package in leaders if package.build and package.build.runtime]
@@ -58,12 +68,12 @@ class Checks:
         yield from self._unchecked()
 
     def _incompatible_builds(self) -> Iterator[Finding]:
-        target, rules, own = self._selection.target, self._session.rules, self._selection.plan
+        target, rules, own = self._selection.target, self._rules, self._selection.plan
         runtimes: list[Runtime | None] = [*self.runtimes] or [None]
         plans = [own] if own else [Plan((target,), runtime, self._packages) for runtime in runtimes]
         causes: list[Cause] = []
         warnings: list[str] = []
-        for plan in (with_allowed(plan, self._session.settings) for plan in plans):
+        for plan in (with_allowed(plan, self._settings) for plan in plans):
             validation = validate(plan, [target], rules)
             causes += validation.causes
             warnings += validation.warnings
@@ -85,15 +95,15 @@ class Checks:
         wheels = {package.name: package for package in self._packages if package.record is None}
         if "torch" not in wheels:
             return
-        torch, policy = wheels["torch"], Policy(self._session.rules, self._session.settings.allow)
+        torch, policy = wheels["torch"], Policy(self._rules, self._settings.allow)
         for name, linkage in self._facts.linkages.items():
             if not linkage.torch_symbols:
                 continue
-            exports, platform = self._session.index.torch_exports, self._selection.target.platform
+            exports, platform = self._index.torch_exports, self._selection.target.platform
             match = exports.match(linkage.torch_symbols, Version(torch.version), platform)
             if match.loads is False:
                 reason = MissingTorchSymbols(f"torch {torch.version}", match.missing, match.abi_differs)
-                key = (library_of(name, self._session.rules) or [None])[0]
+                key = (library_of(name, self._rules) or [None])[0]
                 severity = error_if(policy.decide(name, key, [reason], unused=not needs_torch(linkage)).is_rejected)
                 message = f"{reason.about(f'{name} {wheels[name].version}')}."
                 yield Finding("mixed-builds", severity, message, self._fix((name,)), (name,))
@@ -105,12 +115,12 @@ class Checks:
                 message = f"The GPU code of {name} was not checked: {package.unchecked_reason}."
                 yield Finding("unchecked", "warning", message, "", (package.name,))
         for option, names in self._selection.unselected:
-            if gpu := sorted(name for name in names if library_of(name, self._session.rules) or has_gpu_name(name)):
+            if gpu := sorted(name for name in names if library_of(name, self._rules) or has_gpu_name(name)):
                 yield Finding("unchecked", "warning", f"Only with {option} is {listing(gpu, limit=2)} checked.", "")
 
     def _fix(self, at_fault: tuple[str, ...]) -> str:
         """The command that shows which builds do run. It is for the lock's own tool to change the lock."""
-        rules = self._session.rules
+        rules = self._rules
         names: list[str] = []
         for package in self._packages:
             key, library = library_in(package, rules) or (package.name, None)
@@ -124,7 +134,7 @@ class Checks:
         return shlex.join(["gpuresolve", "resolve", *wanted, "--target", str(self._selection.target), *options])
 
     def _role(self, package: Package) -> str | None:
-        known = library_in(package, self._session.rules)
+        known = library_in(package, self._rules)
         return known[1].role if known else None
 
     def _precedence(self, package: Package) -> tuple[bool, bool]:

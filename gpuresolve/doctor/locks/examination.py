@@ -1,6 +1,6 @@
 """Opens a lock of any known kind, and checks it against each target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,53 +9,49 @@ from typing import Protocol
 from gpuresolve.doctor.findings import Diagnosis, Finding
 from gpuresolve.doctor.locks.checks import Checks
 from gpuresolve.doctor.locks.selection import Choices, Selection
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.inspection import Inspector
+from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.facts import Facts, facts_of
-from gpuresolve.lock.node import names_python
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.requirements.pip_config import pip_settings
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text, read_toml
+from gpuresolve.util.reporter import Reporter
 
 
 class _Reader(Protocol):
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]: ...
 
 
-def examine_lock(
-    path: Path,
-    session: Session,
-    *,
-    extras: Sequence[str] = (),
-    groups: Sequence[str] = (),
-    environments: Sequence[str] = (),
+def check_lock(
+    path: Path, choices: Choices, settings: Settings, detector: HostDetector, inspector: Inspector
 ) -> Diagnosis:
     """Nothing is installed or built. Parts of a wheel are fetched only if the variant index does not know it."""
-    session = session.amended(local="never", **pip_settings(session.settings))
-    settings = session.settings
-    extras = [name for text in extras for name in text.split(",")]
-    choices = Choices(tuple(extras), tuple(groups), tuple(environments), names_python(settings))
+    rules, reporter = inspector.rules, inspector.reporter
     with _well_formed(path):
-        reader, fix_options = _open(path, choices, session)
-    targets = [target.without_gpus() if settings.cpu else target for target in choose_targets(session.detector)]
+        reader, fix_options = _open(path, choices, rules)
+    targets = [target.without_gpus() if settings.cpu else target for target in choose_targets(detector)]
     if not (settings.cpu or names_a_target(settings) or targets[0].kinds):
-        session.reporter.warn("this machine has no GPU, so none was checked; name one with --target or --gpu")
-    inspector = session.inspector()
+        reporter.warn("this machine has no GPU, so none was checked; name one with --target or --gpu")
 
     def facts_for(selection: Selection) -> Facts:
         if selection.plan:
             return Facts(selection.packages, {})
-        return facts_of(selection.packages, selection.target.platform, inspector, session)
+        return facts_of(selection.packages, selection.target.platform, inspector)
 
     findings: list[Finding] = []
     checked: list[str] = []
-    with session.reporter.working(f"checking {path}"):
+    with reporter.working(f"checking {path}"):
         for target in targets:
             with _well_formed(path):
                 selections = list(reader.select(target, choices))
-            checks = [(part, Checks(part, facts_for(part), session, fix_options)) for part in selections]
-            for selection, found in _applicable(checks, target, choices, session):
+            checks = [
+                (part, Checks(part, facts_for(part), settings, rules, inspector.index, fix_options))
+                for part in selections
+            ]
+            for selection, found in _applicable(checks, target, choices, reporter):
                 checked.append(str(selection.target))
                 where = [f"environment {selection.environment}"] * bool(selection.environment)
                 where += [f"on {target}"] * (len(targets) > 1)
@@ -66,7 +62,7 @@ def examine_lock(
 
 
 def _applicable(
-    checks: list[tuple[Selection, Checks]], target: Target, choices: Choices, session: Session
+    checks: list[tuple[Selection, Checks]], target: Target, choices: Choices, reporter: Reporter
 ) -> list[tuple[Selection, list[Finding]]]:
     """A lock may have environments for the CPU and for GPUs. Unless they are named, each is checked for its own."""
     suited = [pair for pair in checks if pair[1].runtimes and pair[1].uses_gpu == bool(target.kinds)]
@@ -75,7 +71,7 @@ def _applicable(
         if suited and check.runtimes and (selection, check) not in suited and not choices.environments:
             if selection.environment:
                 meant_for = "GPUs" if check.uses_gpu else "the CPU"
-                session.reporter.note(f"the environment {selection.environment} is for {meant_for}, and was left out")
+                reporter.note(f"the environment {selection.environment} is for {meant_for}, and was left out")
         else:
             results.append((selection, list(check.findings())))
     if results[0][0].plan:
@@ -84,7 +80,7 @@ def _applicable(
     return results
 
 
-def _open(path: Path, choices: Choices, session: Session) -> tuple[_Reader, tuple[str, ...]]:
+def _open(path: Path, choices: Choices, rules: Rules) -> tuple[_Reader, tuple[str, ...]]:
     """Files are told apart by their contents. Also return the options of `resolve` that suit the lock's tool."""
     text = read_text(path)
     if any(line.startswith("environments:") for line in text.splitlines()):
@@ -104,7 +100,7 @@ def _open(path: Path, choices: Choices, session: Session) -> tuple[_Reader, tupl
     if "lock-version" in document:
         from gpuresolve.doctor.locks.pylock import Pylock
 
-        return Pylock(path, session.rules), ()
+        return Pylock(path, rules), ()
     if "version" in document and "requires-python" in document:
         from gpuresolve.doctor.locks.uv_lock import UvLock
 

@@ -10,7 +10,6 @@ from rattler import PrefixRecord, RepoDataRecord
 from gpuresolve.compat.gpu_use import gpu_is_optional
 from gpuresolve.fetch.conda.records import declared_runtime, name_of, version_of
 from gpuresolve.fetch.inspection import Inspector
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.request import Scan
 from gpuresolve.model.target import Target
@@ -43,16 +42,16 @@ def scan_package(
 
 
 def scan_installed(
-    prefix: Path | None, installed: Iterable[RepoDataRecord], targets: Sequence[Target], session: Session
+    prefix: Path | None, installed: Iterable[RepoDataRecord], targets: Sequence[Target], inspector: Inspector
 ) -> dict[str, Scan]:
     """The scans of a prefix's packages that would otherwise be unchecked, by file name."""
     records = {name_of(record): record for record in installed}
     if not (records and prefix and any(target.kinds for target in targets)):
         return {}
-    platform, inspector, scans = targets[0].platform, session.inspector(), {}
-    for name, basis in bases(records, Builds(platform, session.rules, session.index)).items():
+    platform, scans = targets[0].platform, {}
+    for name, basis in bases(records, Builds(platform, inspector.rules, inspector.index)).items():
         if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
             paths = map(str, record.files)
-            if scan := scan_package(record, prefix, paths, platform, inspector, session.rules):
+            if scan := scan_package(record, prefix, paths, platform, inspector, inspector.rules):
                 scans[record.file_name] = scan
     return scans

@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuresolve.doctor.examination import examine_for, guarded, targets_to_check
+from gpuresolve.commands.examination import guarded, targets_to_check
+from gpuresolve.commands.session import Session
+from gpuresolve.doctor.examination import examine_for
 from gpuresolve.doctor.findings import Diagnosis
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.model.detection import Problem
@@ -77,7 +78,8 @@ class _Examiner:
             session = self.session.amended(prefix=prefix)
             python = python_fields(None, environment.python)[0] if environment.python else {}
             targets = [replace(target, **python) for target in self.targets]
-            diagnosis, _ = examine_for(environment, targets, self.problems, session, run=self.run, verify=self.verify)
+            inventory = session.inventory(environment, targets, verify=self.verify)
+            diagnosis = examine_for(inventory, self.problems, run=self.run)
         except OSError as error:
             return AuditEntry(prefix, error=f"cannot read {error.filename or prefix}: {error.strerror or error}")
         except GpuresolveError as error:
