@@ -9,8 +9,7 @@ from gpuresolve.compat.incompatibilities import DriverTooOld, GlibcTooOld
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.wording import PassedOver
-from gpuresolve.rules.conda import library_keys
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.conda import library_key
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import GpuresolveError
@@ -56,14 +55,10 @@ def _steps(
             needed = min(held.values(), key=Version)
             yield f"{setting} {needed}", {setting: needed}, list(held)
     # An older Python holds back NumPy and its like in most plans, which is not worth a second solve.
-    for_python = [note for note in notes if note.reason.code == "wrong-python" and _is_library(note.package, rules)]
+    for_python = [note for note in notes if note.reason.code == "wrong-python" and library_key(note.package, rules)]
     later = [release.version for release in rules[PYTHONS].values() if release.version > request.targets[0].python]
     if for_python and later and request.prefix is None:
         yield f"Python {min(later)}", {"python": str(min(later))}, for_python
-
-
-def _is_library(name: str, rules: Rules) -> bool:
-    return bool(library_of(name, rules)) or name in library_keys(rules)
 
 
 def _gains(before: Plan, after: Plan, held: set[str]) -> str:

@@ -1,6 +1,6 @@
 """What the refusals of both back ends are made of."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -39,6 +39,8 @@ class Unsolvable(Refusal):
         self.incompatibilities = tuple(incompatibilities)
         #: For a name that was asked for, the closest releases that fit.
         self.nearest = dict(nearest or {})
+        #: A back end that can tell with one solve that no Python would help spares a solve with each.
+        self.python_may_help: Callable[[], bool] = lambda: True
 
 
 def unsupported(subject: str, exclusions: Sequence[Exclusion], targets: Sequence[Target]) -> str | None:

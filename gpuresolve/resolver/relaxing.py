@@ -4,12 +4,14 @@ A back end supplies its pins as `Pin` values, a solve that takes the releases ne
 requirement that admits the release which was chosen. `ranking.ranked` then finds the runtime with the least `Cost`.
 """
 
+import copy
 import re
-from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.model.pins import PinChange
@@ -38,9 +40,7 @@ class Pin(NamedTuple):
         return max(self.admitted or bounds, default=Version("0"))
 
     def distance(self, version: Version) -> int:
-        """How many releases lie between the origin and the version."""
-        ordered, origin = sorted(self.releases), self.origin
-        return _steps(bisect_left(ordered, origin), bisect_left(ordered, version), origin not in self.releases)
+        return _distances([*self.releases, version], self.origin)[version]
 
 
 class Cost(NamedTuple):
@@ -57,20 +57,24 @@ class Cost(NamedTuple):
 
 
 def nearest_first(versions: Iterable[Version], origin: Version) -> list[Version]:
-    """Other patch releases of the same feature release go before all others."""
-    ordered = sorted(set(versions))
-    start, series = bisect_left(ordered, origin), origin.release[:2]
-    is_missing = origin not in ordered[start : start + 1]
-
-    def key(place: int) -> tuple[bool, int, int]:
-        return ordered[place].release[:2] != series, _steps(start, place, is_missing), -place
-
-    return [ordered[place] for place in sorted(range(len(ordered)), key=key)]
+    """Other patch releases of the same feature release go before all others. The newer wins a tie."""
+    distances, series = _distances(versions, origin), origin.release[:2]
+    return sorted(distances, key=lambda version: (version.release[:2] != series, distances[version]))
 
 
-def _steps(start: int, end: int, is_missing: bool) -> int:
-    """A missing origin lies just before `start`."""
-    return (start - end) * _BACKWARD_COST if end < start else end - start + is_missing
+def _distances(versions: Iterable[Version], origin: Version) -> dict[Version, int]:
+    """How many releases each is from the origin, which need not be one of them. Newest first."""
+    known = set(versions)
+    ordered = sorted(known | {origin}, reverse=True)
+    start = ordered.index(origin)
+    steps = (max(start - place, (place - start) * _BACKWARD_COST) for place in range(len(ordered)))
+    return {version: step for version, step in zip(ordered, steps, strict=True) if version in known}
+
+
+def with_specifier(requirement: Requirement, specifier: SpecifierSet) -> Requirement:
+    changed = copy.copy(requirement)
+    changed.specifier = specifier
+    return changed
 
 
 def era_of(pinned: Iterable[datetime], python: Version) -> datetime | None:

@@ -2,11 +2,11 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,16 +16,20 @@ from packaging.version import Version
 from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility, NeedsGlibc
 from gpuresolve.compat.unavailable import Placeholder
 from gpuresolve.compat.vendors import known_runtimes, vendors
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import NO_RUNTIME, Settings
 from gpuresolve.model.target import kinds_in
+from gpuresolve.resolver.relaxing import with_specifier
+from gpuresolve.rules.conda import library_key
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.dataclass import dataclass
+
+if TYPE_CHECKING:
+    from gpuresolve.resolver.refusal import Unsolvable
 
 #: How many requirements are changed or left out, one at a time, in search of a way out.
 _MAX_CHANGED = 6
@@ -43,15 +47,17 @@ class Suggestion:
     sharpen: Callable[[Plan], "Suggestion | None"] = lambda plan: None
 
 
+def retyping(request: Request, changes: Mapping[str, str], summary: str | Callable[[Plan], str]) -> Suggestion:
+    """Suggests typing other words in place of some, in either back end's syntax. An empty word is left out."""
+    words = (changes.get(word, word) for word in request.inputs.requirements)
+    return Suggestion(summary, replace(request.inputs, requirements=tuple(filter(None, words))))
+
+
 def suggestions(
-    request: Request,
-    settings: Settings,
-    rules: Rules,
-    reasons: Sequence[Incompatibility],
-    nearest: dict[str, Sequence[Version]],
-    culprits: Sequence[str],
-) -> Iterator[Iterator[Suggestion]]:
+    refusal: "Unsolvable", request: Request, settings: Settings, rules: Rules
+) -> Iterator[Iterable[Suggestion]]:
     """Groups of alternatives. The first of each group that solves is offered."""
+    reasons, nearest, culprits = refusal.incompatibilities, refusal.nearest, refusal.culprits
     yield _real_packages(request, reasons)
     yield _retargeted(request, settings, rules)
     if request.runtime:
@@ -70,26 +76,32 @@ def suggestions(
     for vendor in vendors().values():
         workarounds = vendor.workarounds(request.targets, rules, curable)
         yield (Suggestion(summary, request.inputs, changes) for summary, changes in workarounds)
-    yield _other_pythons(request, reasons, rules)
+    if (
+        request.prefix is None
+        and any(reason.code == "wrong-python" for reason in reasons)
+        and refusal.python_may_help()
+    ):
+        yield _other_pythons(request, rules)
     yield _newer_libc(request, reasons)
 
 
-def last_resorts(
-    request: Request, session: Session, reasons: Sequence[Incompatibility], culprits: Sequence[str]
-) -> Iterator[Iterator[Suggestion]]:
+def last_resorts(refusal: "Unsolvable", request: Request, rules: Rules) -> Iterator[Iterable[Suggestion]]:
     """Changes that give up something that was asked for."""
-    yield islice(_left_out(request, culprits, session.rules), _MAX_CHANGED)
-    if kinds_in(request.targets) and any(reason.code not in ("wrong-python", "wrong-platform") for reason in reasons):
-        yield iter([Suggestion(partial(_on_cpu, session), request.inputs, NO_RUNTIME | {"cpu": True})])
+    yield islice(_left_out(request, refusal.culprits, rules), _MAX_CHANGED)
+    codes = {reason.code for reason in refusal.incompatibilities}
+    if kinds_in(request.targets) and codes - {"wrong-python", "wrong-platform"}:
+        yield [Suggestion(partial(_on_cpu, rules), request.inputs, NO_RUNTIME | {"cpu": True})]
 
 
-def _on_cpu(session: Session, plan: Plan) -> str | None:
+def _on_cpu(rules: Rules, plan: Plan) -> str | None:
+    """None if the plan has GPU builds that cannot work without a GPU."""
     heavy = [package for package in plan.packages if package.build and package.build.runtime not in (None, CPU)]
-    if any(package.requested and not (package.record or library_of(package.name, session.rules)) for package in heavy):
+    if any(package.requested and not (package.record or library_of(package.name, rules)) for package in heavy):
         return None
-    rules = [owner[1] for package in heavy if (owner := library_of(package.name, session.rules))]
-    leading = [rule for rule in rules if rule.role in ("framework", "extension")] or rules
-    return "run on the CPU" if all(rule.runs_on_cpu for rule in leading) else None
+    keys = (library_key(package.name, rules) for package in heavy)
+    libraries = [rules[LIBRARIES][key] for key in keys if key and key in rules[LIBRARIES]]
+    leading = [library for library in libraries if library.role in ("framework", "extension")] or libraries
+    return "run on the CPU" if all(library.runs_on_cpu for library in leading) else None
 
 
 def _may_be_to_blame(word: str, culprits: Sequence[str], rules: Rules) -> bool:
@@ -102,8 +114,7 @@ def _left_out(request: Request, culprits: Sequence[str], rules: Rules) -> Iterat
     words = request.inputs.requirements
     for word in reversed(words) if len(words) > 1 or request.inputs.files else ():
         if _parsed(word) is None or _may_be_to_blame(word, culprits, rules):
-            rest = tuple(typed for typed in words if typed != word)
-            yield Suggestion(f"leave {word} out", replace(request.inputs, requirements=rest))
+            yield retyping(request, {word: ""}, f"leave {word} out")
     typed = list(map(_parsed, words))
     for requirement in reversed(request.requirements) if request.inputs.files and len(request.requirements) > 1 else ():
         if (name := canonicalize_name(requirement.name)) in culprits and requirement not in typed:
@@ -134,14 +145,11 @@ def _own_runtime_extras(request: Request, rules: Rules) -> Iterator[Suggestion]:
     for word in request.inputs.requirements:
         old = _parsed(word)
         library = old and rules[LIBRARIES].get(canonicalize_name(old.name))
-        if (
-            old
-            and library
-            and (chosen := {extra for glob in library.runtime_extras for extra in fnmatch.filter(old.extras, glob)})
-        ):
+        if old and library:
+            chosen = {extra for glob in library.runtime_extras for extra in fnmatch.filter(old.extras, glob)}
             old.extras -= chosen
-            words = tuple(str(old) if typed == word else typed for typed in request.inputs.requirements)
-            yield Suggestion(partial(_decided_extra, library), replace(request.inputs, requirements=words))
+            if chosen:
+                yield retyping(request, {word: str(old)}, partial(_decided_extra, library))
 
 
 def _decided_extra(library: Library, plan: Plan) -> str:
@@ -181,8 +189,8 @@ def _other_releases(
     library = rules[LIBRARIES].get(main)
 
     def pinned(version: object) -> Suggestion:
-        title = library.title if library else main
-        return _changed(request, requirement, SpecifierSet(f"=={version}"), f"use {title} {version}")
+        new = with_specifier(requirement, SpecifierSet(f"=={version}"))
+        return _rewritten(request, requirement, new, f"use {library.title if library else main} {version}")
 
     def exact_release(plan: Plan) -> Suggestion | None:
         names = {main, *(library.distributions if library else ())}
@@ -190,31 +198,22 @@ def _other_releases(
         return next((pinned(version.partition("+")[0]) for version in versions), None)
 
     yield from map(pinned, nearest)
-    yield replace(
-        _changed(request, requirement, SpecifierSet(), f"use another release of {main}"), sharpen=exact_release
-    )
-
-
-def _changed(request: Request, old: Requirement, specifier: SpecifierSet, summary: str) -> Suggestion:
-    new = Requirement(str(old))
-    new.specifier = specifier
-    return _rewritten(request, old, new, summary)
+    unpinned = with_specifier(requirement, SpecifierSet())
+    yield replace(_rewritten(request, requirement, unpinned, f"use another release of {main}"), sharpen=exact_release)
 
 
 def _rewritten(request: Request, old: Requirement, new: Requirement, summary: str) -> Suggestion:
-    words = tuple(str(new) if _parsed(word) == old else word for word in request.inputs.requirements)
-    if words != request.inputs.requirements:
-        return Suggestion(summary, replace(request.inputs, requirements=words))
+    if changes := {word: str(new) for word in request.inputs.requirements if _parsed(word) == old}:
+        return retyping(request, changes, summary)
     return Suggestion(f"write {new} for {old}, then", request.inputs, edits={canonicalize_name(old.name): new})
 
 
-def _other_pythons(request: Request, reasons: Sequence[Incompatibility], rules: Rules) -> Iterator[Suggestion]:
-    if request.prefix is None and any(reason.code == "wrong-python" for reason in reasons):
-        target = request.targets[0]
-        minors = {release.version.minor for release in rules[PYTHONS].values()}
-        others = [minor for minor in minors if minor != target.python.minor or target.free_threaded]
-        for minor in sorted(others, key=lambda minor: (abs(minor - target.python.minor), -minor)):
-            yield Suggestion(f"use Python 3.{minor}", request.inputs, {"python": f"3.{minor}"})
+def _other_pythons(request: Request, rules: Rules) -> Iterator[Suggestion]:
+    target = request.targets[0]
+    minors = {release.version.minor for release in rules[PYTHONS].values()}
+    others = [minor for minor in minors if minor != target.python.minor or target.free_threaded]
+    for minor in sorted(others, key=lambda minor: (abs(minor - target.python.minor), -minor)):
+        yield Suggestion(f"use Python 3.{minor}", request.inputs, {"python": f"3.{minor}"})
 
 
 def _newer_libc(request: Request, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:

@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import blaming, parse_requirement
-from gpuresolve.rules.conda import CUDA_VERSION, library_keys
-from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
+from gpuresolve.rules.conda import CUDA_VERSION, library_key
+from gpuresolve.rules.libraries import LIBRARIES, STACKS
 from gpuresolve.rules.loader import Rules
 
 
@@ -58,5 +58,4 @@ class Upgrades:
 
     def _key(self, name: str) -> str:
         name = canonicalize_name(name)
-        known = library_of(name, self._rules)
-        return known[0] if known else library_keys(self._rules).get(name, name)
+        return library_key(name, self._rules) or name

@@ -40,8 +40,7 @@ _UNFLAGGED = (
 def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt: Attempt) -> list[WayOut]:
     """`session` has the settings as the user gave them, before any file's options."""
     grounds = refusal if isinstance(refusal, Unsolvable) else Unsolvable(str(refusal), ())
-    reasons, culprits = grounds.incompatibilities, grounds.culprits
-    general = suggestions(request, session.settings, session.rules, reasons, grounds.nearest, culprits)
+    general = suggestions(grounds, request, session.settings, session.rules)
     search = _Search(request, session, attempt)
     split, own = list(search.split()), list(islice(search.first_of_each(grounds.suggestions), MAX_WAYS_OUT))
     ways_out = [*split, *own, *islice(search.first_of_each(general), MAX_WAYS_OUT - len(own))]
@@ -51,7 +50,7 @@ def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt:
         # For a file it goes before the general ways out, which may leave the editing to the user.
         place = len(split) + len(own) if request.inputs.files else len(ways_out)
         ways_out[place:place] = relaxed
-        ways_out += islice(search.first_of_each(last_resorts(request, session, reasons, culprits)), has_few)
+        ways_out += islice(search.first_of_each(last_resorts(grounds, request, session.rules)), has_few)
     if any(word != redact(word) for word in flags_for(session.settings, session.configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
     return ways_out

@@ -113,6 +113,12 @@ def jit_keys(names: Iterable[str], rules: Rules) -> set[str]:
     return {key for key in keys if key in rules[LIBRARIES] and rules[LIBRARIES][key].driver_jit}
 
 
+def library_key(name: str, rules: Rules) -> str | None:
+    """The key of the library that a wheel or a conda package belongs to."""
+    owner = library_of(name, rules)
+    return owner[0] if owner else library_keys(rules).get(name)
+
+
 def library_keys(rules: Rules) -> dict[str, str]:
     """Maps each conda package that a rule lists to the key of its library."""
     return {package: key for key, rule in rules[CONDA].items() for package in rule.packages}

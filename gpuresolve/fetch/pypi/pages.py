@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Container
 from concurrent.futures import Executor
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,9 +93,16 @@ class Pages:
         self.memo.put(key, files)
         return files
 
+    @cached_property
+    def _default_index(self) -> str:
+        """Importing pypi-simple for its one constant takes as long as a warm resolve, so the cache remembers it."""
+        if not (address := self.memo.get("default index")):
+            self.memo.put("default index", address := default_index())
+        return str(address)
+
     def _fetch(self, index: str | None, name: str, cached: _Page | None, vendor: bool, forbids_missing: bool) -> _Page:
         headers = {"Accept": ACCEPT, **(cached.validators if cached else {})}
-        url = f"{(index or default_index()).rstrip('/')}/{name}/"
+        url = f"{(index or self._default_index).rstrip('/')}/{name}/"
         reply = self.network.get(url, headers=headers, limit=MAX_PAGE_BYTES, patient=not vendor)
         expires = time.time() + _lifetime(reply, public=vendor or index is None)
         if reply.status == 304 and cached:

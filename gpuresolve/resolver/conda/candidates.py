@@ -46,8 +46,9 @@ class Candidates:
         self.roots = [self._servable(root) for root in conda_request.roots]
         plain, scans = frozenset(self._plain_packages()), {**request.conda_prefix.scans, **session.conda_scans}
         # The ways out of a refusal, and the tries of `--relax`, mostly judge the same records for the same targets.
+        machines = repr([vars(target) | {"python": None} for target in request.targets])
         self.decisions = session.shared(
-            (catalog, repr(request.targets), frozenset(names), plain, *self.installed, *scans),
+            (catalog, machines, frozenset(names), plain, *self.installed, *scans),
             lambda: Decisions(
                 request.targets, catalog, session.settings, session.rules, session.index, names, records, plain, scans
             ),
@@ -97,6 +98,13 @@ class Candidates:
 
     def matching(self, spec: MatchSpec, runtime: Runtime | None) -> list[RepoDataRecord]:
         return [record for record in self.offered(name_in(str(spec)), runtime) if spec.matches(record)]
+
+    def has_usable(self, spec: MatchSpec, runtime: Runtime) -> bool:
+        """Whether the spec admits a record that the targets do not rule out."""
+        name = name_in(str(spec))
+        is_judged = name in self.decisions.builds.names
+        matching = filter(spec.matches, self.offered(name, runtime))
+        return any(not (is_judged and self.decisions.rejections(record, runtime)) for record in matching)
 
     def _plain_packages(self) -> set[str]:
         """Those like `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""

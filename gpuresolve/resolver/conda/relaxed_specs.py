@@ -20,13 +20,13 @@ from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import as_constraint, distributions_in
-from gpuresolve.resolver.conda.plumbing import plumbing
 from gpuresolve.resolver.conda.refusal import refuse, telling
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.spec_changes import (
     ONE_VERSION,
     as_requirement,
     build_changes,
+    export_changes,
     retyped,
     runtime_changes,
     widened,
@@ -69,7 +69,7 @@ class NoRelaxation(Refusal):
         self._unpinned = unpinned
 
     def explained(self) -> Refusal:
-        return refuse(Solver(self._unpinned))
+        return self if self._unpinned.request.is_trial else refuse(Solver(self._unpinned))
 
 
 @dataclass
@@ -154,7 +154,7 @@ class RelaxedSpecs:
         return Candidates(amended, self._given.request, self._given.session, self._given.catalog)
 
     def _move_pins(self) -> Solution:
-        self._changes = [*(self._leave_to_pip() if self._as_wheels else ()), *plumbing(self._given)]
+        self._changes = [*(self._leave_to_pip() if self._as_wheels else ()), *export_changes(self._given)]
         dropped = {change.before for change in self._changes}
         roots = [root for root in self._given.roots if root.typed not in dropped]
         if self._as_wheels and not any(root.name == "python" for root in roots):

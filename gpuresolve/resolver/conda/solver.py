@@ -21,6 +21,7 @@ from gpuresolve.resolver.ranking import Score, all_native, dependencies_of, rank
 from gpuresolve.rules.conda import CUDA_VERSION
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.once import Once
 from gpuresolve.util.redaction import redact
 
 
@@ -74,6 +75,10 @@ class Solver:
         self._session.reporter.activity(f"choosing conda packages for {runtime}")
         specs = [root.spec(runtime, self._session.rules) for root in (self._roots if roots is None else roots)]
         specs += map(MatchSpec, self.candidates.kept if keep else ())
+        # Even a hopeless solve takes rattler a while, so it is spared unless its account of the failure is wanted.
+        is_explained = roots is None and not self.candidates.request.is_trial
+        if not (is_explained or all(self.candidates.has_usable(spec, runtime) for spec in specs)):
+            return None
         try:
             solution = self._run(runtime, specs, [])
         except SolverError as error:
@@ -108,23 +113,29 @@ class Solver:
                 yield name
 
     def _run(self, runtime: Runtime, specs: list[MatchSpec], caps: list[str]) -> Solution:
-        favoured, others = self._pool(runtime)
-        solving = rattler.solve(
-            [],
-            specs,
-            gateway=self.candidates.catalog.gateway,
-            locked_packages=favoured,
-            additional_packages=others,
-            virtual_packages=virtual_packages(
-                self.decisions.solver_targets(runtime), runtime, self.candidates.conda_request.archspec
-            ),
-            constraints=[*map(_constraint, (*_pins(runtime), *self.constraints, *caps))],
-            strategy=self.strategy,
-            channel_priority=rattler.ChannelPriority.Disabled,
-        )
-        records = {name_of(record): record for record in event_loop.run(solving)}
+        constraints, archspec = (*_pins(runtime), *self.constraints, *caps), self.candidates.conda_request.archspec
+
+        def solve() -> dict[str, RepoDataRecord]:
+            favoured, others = self._pool(runtime)
+            solving = rattler.solve(
+                [],
+                specs,
+                gateway=self.candidates.catalog.gateway,
+                locked_packages=favoured,
+                additional_packages=others,
+                virtual_packages=virtual_packages(self.decisions.solver_targets(runtime), runtime, archspec),
+                constraints=[*map(_constraint, constraints)],
+                strategy=self.strategy,
+                channel_priority=rattler.ChannelPriority.Disabled,
+            )
+            return {name_of(record): record for record in event_loop.run(solving)}
+
+        # Several ways out can come to the same problem. What is on offer follows from the decisions and `--local`.
+        problem = self._session.settings.local, runtime, tuple(map(str, specs)), constraints, self.strategy, archspec
+        records = self._session.shared(self.decisions, Once)(problem, solve)
         # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
-        if "python" in records and "pip" not in records and self._may_add_pip():
+        is_whole_request = len(specs) >= len(self._roots)
+        if is_whole_request and "python" in records and "pip" not in records and self._may_add_pip():
             try:
                 return self._run(runtime, [*specs, MatchSpec("pip")], caps)
             except SolverError:

@@ -1,4 +1,4 @@
-"""How a conda spec is written after `--relax` has changed it."""
+"""How `--relax` rewrites a conda spec, and the changes that it makes other than moving a version."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec, translate
 from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, RUNTIME_HINTS, is_bundled
 
 #: `==1.2.3` or `1.2.*`, as rattler spells a spec's version.
@@ -72,3 +73,29 @@ def build_changes(solved: Candidates, plan: Plan) -> Iterator[PinChange]:
                 after = re.sub(rf"[=\s]+{re.escape(typed.build)}$", "", root.typed).removesuffix("=*")
                 if after != root.typed and typed.build != builds.get(root.name):
                     yield PinChange(root.name, root.typed, after, "the build is chosen anew for the target", "conda")
+
+
+def export_changes(candidates: Candidates) -> Iterator[PinChange]:
+    """The lines of a `conda env export` to leave out: what the channels lack, and native packages that serve others."""
+    roots, rules = [root for root in candidates.roots if root.file], candidates.session.rules
+    # Nobody writes these by hand.
+    if not any(root.name.startswith("_") or (root.name == "ca-certificates" and root.version) for root in roots):
+        return
+    depends = {spec for root in roots for record in candidates.records(root.name) for spec in record.depends}
+    needed = set(map(name_in, depends))
+    for root in roots:
+        if (
+            root.name == "python"
+            or root.name in rules[RUNTIME_HINTS]
+            or candidates.decisions.builds.is_framework(root.name)
+        ):
+            continue
+        records = candidates.records(root.name)
+        if not records:
+            reason = f"{candidates.catalog.title} has no such package, and an export lists its own channel's parts"
+            yield PinChange(root.name, root.typed, None, reason, "conda")
+        elif root.name == "python_abi" or (
+            (root.name in needed or root.name.startswith("_"))
+            and not any(distributions_in(record, rules) for record in records)
+        ):
+            yield PinChange(root.name, root.typed, None, "the other packages bring what they need of these", "conda")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -12,11 +13,13 @@ from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.target import kinds_in
 from gpuresolve.requirements.conda_specs import CondaSpec
+from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.solver import Solver
+from gpuresolve.resolver.conda.spec_changes import as_requirement
 from gpuresolve.resolver.refusal import Unsolvable, nearest_releases
-from gpuresolve.resolver.suggestions import Suggestion, other_runtimes
+from gpuresolve.resolver.suggestions import Suggestion, other_runtimes, retyping
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
 
@@ -25,45 +28,51 @@ _ALSO_PYTHONS = ("==", "<", ">", "~=", "!=")
 
 def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
     """Give a refusal its groups of alternatives, of each of which the first that solves is offered."""
-    candidates = solver.candidates
-    inputs, groups = candidates.request.inputs, []
+    candidates, request = solver.candidates, solver.candidates.request
+    inputs, groups = request.inputs, []
     if candidates.session.settings.local == "only":
         groups.append([Suggestion("download what is not installed", inputs, {"local": "prefer"})])
     refused = candidates.conda_request.runtime
-    if refused and candidates.conda_request.hint and not candidates.request.runtime:
+    if refused and candidates.conda_request.hint and not request.runtime:
         # A flag overrides a spec such as `cudatoolkit=11.1`.
-        runtimes = other_runtimes(candidates.request, candidates.session.rules, refused.line)
+        runtimes = other_runtimes(request, candidates.session.rules, refused.line)
         retarget = Suggestion("choose builds for this target", inputs, {"retarget": True})
-        groups.append([*(runtimes if kinds_in(candidates.request.targets) else ()), retarget])
+        groups.append([*(runtimes if kinds_in(request.targets) else ()), retarget])
     for root in (root for root in candidates.roots if root.rest and root.typed in inputs.requirements):
         nearest = _nearest(root, solver)
         if root.rest.lstrip().startswith(_ALSO_PYTHONS):
             refusal.nearest[canonicalize_name(name_in(root.typed))] = nearest
         else:
-            groups.append([_other_release(root, version, solver) for version in nearest])
+            name, title = name_in(root.typed), solver.decisions.title(root.name)
+            groups.append([retyping(request, {root.typed: f"{name}={new}"}, f"use {title} {new}") for new in nearest])
     # A misspelt name must not be sent on to another registry.
     is_library = all(root.library or root.name in candidates.session.rules[LIBRARIES] for root in candidates.roots)
     if not any(root.file for root in candidates.roots) and (refusal.incompatibilities or is_library):
         groups.append(list(_as_wheels(solver)))
     refusal.suggestions = tuple(map(tuple, groups))
+    refusal.python_may_help = partial(_solves_with_any_python, candidates)
+
+
+def _solves_with_any_python(candidates: Candidates) -> bool:
+    solver, roots = Solver(candidates), [root for root in candidates.roots if root.name != "python"]
+    solver.constraints = [constraint for constraint in solver.constraints if name_in(constraint) != "python"]
+    return any(solver.solve(runtime, roots) for runtime in solver.runtimes())
 
 
 def _as_wheels(solver: Solver) -> Iterator[Suggestion]:
     """The same request in pip's names. PyPI's package of a conda name may be a placeholder, or a stranger's."""
     candidates = solver.candidates
     inputs, rules = candidates.request.inputs, candidates.session.rules
+    roots = {root.typed: root for root in reversed(candidates.roots)}
     words = []
-    for typed in inputs.requirements:
-        roots = [root for root in candidates.roots if root.typed == typed]
-        if name_in(typed) in rules[STACKS]:
-            words.append(_as_requirement(name_in(typed), roots[0]))
-        elif roots and name_in(typed) != "python":
-            name = _distribution(roots[0], solver)
-            if name is None:
-                return
-            words.append(_as_requirement(name, roots[0]))
-        elif roots and roots[0].version:
+    for typed in filter(roots.__contains__, inputs.requirements):
+        name = name_in(typed)
+        if name == "python" and not roots[typed].version:
+            continue
+        distribution = name if name in rules[STACKS] else _distribution(roots[typed], solver)
+        if name == "python" or distribution is None:
             return
+        words.append(as_requirement(distribution, roots[typed]))
     settings: dict[str, Any] = {"backend": "pip"}
     if (runtime := candidates.conda_request.runtime) and not candidates.request.runtime:
         settings |= {"cpu": True} if runtime == CPU else {runtime.kind: runtime.number or None}
@@ -84,12 +93,6 @@ def _distribution(root: CondaSpec, solver: Solver) -> str | None:
     return next((name for record in records for name in distributions_in(record, rules)), None)
 
 
-def _as_requirement(name: str, root: CondaSpec) -> str:
-    """conda's `=2.5` is pip's `==2.5.*`."""
-    clauses = (root.version or "").split(",") if root.version not in (None, "*") else []
-    return name + ",".join(f"=={clause}" if clause[:1].isdigit() else clause for clause in clauses)
-
-
 def _nearest(root: CondaSpec, solver: Solver) -> list[Version]:
     records = solver.candidates.records(root.name)
     incompatibilities = Incompatibilities(solver, solver.broad_runtime(), without=root)
@@ -97,9 +100,3 @@ def _nearest(root: CondaSpec, solver: Solver) -> list[Version]:
     matching = {version_of(record) for record in records if root.in_any_build.matches(record)}
     bounds = matching or set(map(Version, re.findall(r"\d+(?:\.\d+)*", root.version or "0")))
     return nearest_releases(set(map(version_of, records)), usable, bounds)
-
-
-def _other_release(root: CondaSpec, version: Version, solver: Solver) -> Suggestion:
-    inputs, word = solver.candidates.request.inputs, f"{name_in(root.typed)}={version}"
-    words = tuple(word if typed == root.typed else typed for typed in inputs.requirements)
-    return Suggestion(f"use {solver.decisions.title(root.name)} {version}", replace(inputs, requirements=words))

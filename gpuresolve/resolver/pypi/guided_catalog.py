@@ -83,7 +83,7 @@ class GuidedCatalog(Catalog):
 
     def is_much_older(self, candidate: Candidate, runtime: Runtime) -> bool:
         """Whether it came out over a year before its pin."""
-        if not candidate.file or candidate.name not in self.pinned:
+        if not candidate.file or candidate.direct or candidate.name not in self.pinned:
             return False
         releases = self._by_version(candidate.name, runtime)
         return _is_much_older(releases.get(self.pin(candidate.name, runtime).origin), releases[candidate.public])

@@ -4,7 +4,6 @@ Pins that cannot be met even alone are freed first. Each solve that then fails n
 freed too. A freed pin still gets its own release if it can, and otherwise the nearest: see `GuidedCatalog`.
 """
 
-import copy
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -33,7 +32,7 @@ from gpuresolve.resolver.pypi.releases import Release, within_bounds
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver
 from gpuresolve.resolver.ranking import ranked
-from gpuresolve.resolver.relaxing import Cost, describe, era_note, era_of
+from gpuresolve.resolver.relaxing import Cost, describe, era_note, era_of, with_specifier
 from gpuresolve.resolver.wording import sentences
 from gpuresolve.util.errors import GpuresolveError, Refusal
 
@@ -67,7 +66,7 @@ def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | N
     if dropped.name not in versions:
         return dropped
     before = PackagingRequirement(dropped.before)
-    after = _with_specifier(before, widened(before.specifier, Version(Version(versions[dropped.name]).public)))
+    after = with_specifier(before, widened(before.specifier, Version(Version(versions[dropped.name]).public)))
     return None if after == before else replace(dropped, after=str(after), reason="the framework's build needs that")
 
 
@@ -246,7 +245,7 @@ class _Relaxer:
                 if chosen is None or root.specifier.contains(chosen.version, prereleases=True):
                     yield root
                     continue
-                moved = _with_specifier(root, widened(root.specifier, chosen.public))
+                moved = with_specifier(root, widened(root.specifier, chosen.public))
                 changes.append(PinChange(_name(root), str(root), str(moved), self._reason(root, best)))
                 yield moved
 
@@ -324,14 +323,8 @@ def _is_exact(root: PackagingRequirement) -> bool:
     return any(clause.operator in ("==", "===") for clause in root.specifier)
 
 
-def _with_specifier(root: PackagingRequirement, specifier: SpecifierSet) -> PackagingRequirement:
-    changed = copy.copy(root)
-    changed.specifier = specifier
-    return changed
-
-
 def _freed(roots: Iterable[PackagingRequirement], names: Collection[str]) -> tuple[PackagingRequirement, ...]:
-    return tuple(_with_specifier(root, SpecifierSet()) if _name(root) in names else root for root in roots)
+    return tuple(with_specifier(root, SpecifierSet()) if _name(root) in names else root for root in roots)
 
 
 def _can_be_met(root: PackagingRequirement, solver: Solver) -> bool:
