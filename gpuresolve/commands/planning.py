@@ -26,7 +26,7 @@ from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
     from gpuresolve.host.environment import Environment
-    from gpuresolve.resolver.suggestions import Suggestion
+    from gpuresolve.resolver.refusal import Suggestion
 
 
 def make_request(
@@ -151,7 +151,7 @@ def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:
 
 def _with_next_step(plan: Plan, request: Request, session: Session) -> Plan:
     from gpuresolve.resolver.next_step import with_next_step
-    from gpuresolve.resolver.suggestions import Suggestion
+    from gpuresolve.resolver.refusal import Suggestion
 
     def solve_with(settings: dict[str, str]) -> Plan:
         session.reporter.activity(f"checking what a newer {next(iter(settings))} would bring")

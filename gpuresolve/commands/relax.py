@@ -56,8 +56,7 @@ def _with_wheels(request: Request, session: Session) -> driver.Answer:
     try:
         relaxed = relax(request, session, builder)
     except Unsolvable as refusal:
-        is_about_python = any(reason.code == "wrong-python" for reason in refusal.incompatibilities)
-        with_other_python = next(_with_other_pythons(request, session), None) if is_about_python else None
+        with_other_python = next(_with_other_pythons(request, session), None) if refusal.is_about_python else None
         if with_other_python is None:
             raise
         relaxed = with_other_python
@@ -70,8 +69,7 @@ def _with_other_pythons(request: Request, session: Session) -> Iterator[Relaxed]
     wanted = session.settings.python
     if request.prefix or (wanted and not is_version(wanted)):
         return
-    quiet = session.amended()
-    quiet.reporter = Reporter()
+    quiet = session.reporting_to(Reporter())
     before = request.targets[0].python_minor
     pythons = (release.version for release in session.rules[PYTHONS].values())
     for python in nearest_first(pythons, Version(before.removesuffix("t"))):

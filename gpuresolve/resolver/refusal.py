@@ -1,21 +1,32 @@
 """What the refusals of both back ends are made of."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import field
 from types import MappingProxyType
+from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.model.build import Runtime
-from gpuresolve.model.target import Target, gpus_in
-from gpuresolve.model.vendors import VENDOR_NAMES
-from gpuresolve.resolver.suggestions import Suggestion
-from gpuresolve.resolver.wording import Exclusion
+from gpuresolve.model.plan import Plan
+from gpuresolve.model.request import Inputs
+from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause, Refusal
-from gpuresolve.util.wording import listed
 
 MAX_LINES = 5
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    #: The change in words. A function is given the plan that it led to, and returns None if that is not worth offering.
+    summary: str | Callable[[Plan], str | None]
+    inputs: Inputs
+    settings: dict[str, Any] = field(default_factory=dict)
+    #: Requirements to change where they are written in a file. None takes one out.
+    edits: dict[str, Requirement | None] = field(default_factory=dict)
+    #: A stricter form to offer instead, if it also solves: the release that an open range came to.
+    sharpen: Callable[[Plan], "Suggestion | None"] = lambda plan: None
 
 
 class Unsolvable(Refusal):
@@ -42,26 +53,9 @@ class Unsolvable(Refusal):
         #: A back end that can tell with one solve that no Python would help spares a solve with each.
         self.python_may_help: Callable[[], bool] = lambda: True
 
-
-def unsupported(subject: str, exclusions: Sequence[Exclusion], targets: Sequence[Target]) -> str | None:
-    """A headline such as "torch unsupported on sm+70". None if no part of the platform is to blame.
-
-    It names what stops the newest release, and every GPU that stops any release.
-    """
-    newest_first = sorted(exclusions, key=lambda exclusion: exclusion.version, reverse=True)
-    reasons = [exclusion.reason for exclusion in newest_first if exclusion.reason.blocker]
-    named = reasons[:1] + [reason for reason in reasons if reason.code == "arch-unsupported"]
-    blocked = listed(list(dict.fromkeys(reason.blocker for reason in named)))
-    gpus = list(map(str, gpus_in(targets)))
-    if blocked == "cpu":
-        blocked = "the CPU" if gpus else "a machine with no GPU"
-    elif blocked in VENDOR_NAMES and gpus:
-        blocked = listed(gpus)
-    return f"{subject} unsupported on {blocked}" if blocked else None
-
-
-def with_runtime(runtime: Runtime, cause: Cause) -> Cause:
-    return replace(cause, message=f"With {runtime.title}: {cause.message}")
+    @property
+    def is_about_python(self) -> bool:
+        return any(reason.code == "wrong-python" for reason in self.incompatibilities)
 
 
 def nearest_releases(releases: Collection[Version], usable: set[Version], bounds: Collection[Version]) -> list[Version]:

@@ -5,7 +5,6 @@ requirement that admits the release which was chosen. `ranking.ranked` then find
 """
 
 import copy
-import re
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.model.pins import PinChange
+from gpuresolve.util.lenient import bounds_in
 from gpuresolve.util.wording import counted, listed
 
 #: An older release may lack what the project uses, so a step back counts as this many steps forward.
@@ -36,8 +36,7 @@ class Pin(NamedTuple):
     @property
     def origin(self) -> Version:
         """What distances are counted from: the newest release that the pin admits, or else its own bound."""
-        bounds = map(Version, re.findall(r"(?<![\w.+])\d+(?:\.\d+)*", self.clauses))
-        return max(self.admitted or bounds, default=Version("0"))
+        return max(self.admitted or bounds_in(self.clauses), default=Version("0"))
 
     def distance(self, version: Version) -> int:
         return _distances([*self.releases, version], self.origin)[version]

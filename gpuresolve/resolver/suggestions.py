@@ -3,10 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -18,33 +17,18 @@ from gpuresolve.compat.unavailable import Placeholder
 from gpuresolve.compat.vendors import known_runtimes, vendors
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
-from gpuresolve.model.request import Inputs, Request
+from gpuresolve.model.request import Request
 from gpuresolve.model.settings import NO_RUNTIME, Settings
 from gpuresolve.model.target import kinds_in
+from gpuresolve.resolver.refusal import Suggestion, Unsolvable
 from gpuresolve.resolver.relaxing import with_specifier
 from gpuresolve.rules.conda import library_key
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
-from gpuresolve.util.dataclass import dataclass
-
-if TYPE_CHECKING:
-    from gpuresolve.resolver.refusal import Unsolvable
 
 #: How many requirements are changed or left out, one at a time, in search of a way out.
 _MAX_CHANGED = 6
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    #: The change in words. A function is given the plan that it led to, and returns None if that is not worth offering.
-    summary: str | Callable[[Plan], str | None]
-    inputs: Inputs
-    settings: dict[str, Any] = field(default_factory=dict)
-    #: Requirements to change where they are written in a file. None takes one out.
-    edits: dict[str, Requirement | None] = field(default_factory=dict)
-    #: A stricter form to offer instead, if it also solves: the release that an open range came to.
-    sharpen: Callable[[Plan], "Suggestion | None"] = lambda plan: None
 
 
 def retyping(request: Request, changes: Mapping[str, str], summary: str | Callable[[Plan], str]) -> Suggestion:
@@ -54,7 +38,7 @@ def retyping(request: Request, changes: Mapping[str, str], summary: str | Callab
 
 
 def suggestions(
-    refusal: "Unsolvable", request: Request, settings: Settings, rules: Rules
+    refusal: Unsolvable, request: Request, settings: Settings, rules: Rules
 ) -> Iterator[Iterable[Suggestion]]:
     """Groups of alternatives. The first of each group that solves is offered."""
     reasons, nearest, culprits = refusal.incompatibilities, refusal.nearest, refusal.culprits
@@ -76,16 +60,12 @@ def suggestions(
     for vendor in vendors().values():
         workarounds = vendor.workarounds(request.targets, rules, curable)
         yield (Suggestion(summary, request.inputs, changes) for summary, changes in workarounds)
-    if (
-        request.prefix is None
-        and any(reason.code == "wrong-python" for reason in reasons)
-        and refusal.python_may_help()
-    ):
+    if request.prefix is None and refusal.is_about_python and refusal.python_may_help():
         yield _other_pythons(request, rules)
     yield _newer_libc(request, reasons)
 
 
-def last_resorts(refusal: "Unsolvable", request: Request, rules: Rules) -> Iterator[Iterable[Suggestion]]:
+def last_resorts(refusal: Unsolvable, request: Request, rules: Rules) -> Iterator[Iterable[Suggestion]]:
     """Changes that give up something that was asked for."""
     yield islice(_left_out(request, refusal.culprits, rules), _MAX_CHANGED)
     codes = {reason.code for reason in refusal.incompatibilities}

@@ -14,9 +14,9 @@ from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.model.vendors import VENDOR_NAMES
-from gpuresolve.resolver.refusal import Unsolvable
+from gpuresolve.resolver.refusal import Suggestion, Unsolvable
 from gpuresolve.resolver.relaxing import summarize
-from gpuresolve.resolver.suggestions import Suggestion, last_resorts, suggestions
+from gpuresolve.resolver.suggestions import last_resorts, suggestions
 from gpuresolve.util.errors import GpuresolveError, Refusal, WayOut
 from gpuresolve.util.redaction import redact
 from gpuresolve.util.wording import listed

@@ -33,6 +33,11 @@ def lenient_specifiers(text: str) -> SpecifierSet:
     return _parse(SpecifierSet, text)
 
 
+def bounds_in(clauses: str) -> list[Version]:
+    """The release numbers in a version specifier, whether pip's or conda's."""
+    return list(map(Version, re.findall(r"(?<![\w.+])\d+(?:\.\d+)*", clauses)))
+
+
 def version_or_none(text: str) -> Version | None:
     """None for a version that PEP 440 does not allow, as some of conda's are."""
     try:

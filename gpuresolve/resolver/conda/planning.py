@@ -102,7 +102,7 @@ class CondaBackend:
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
         plan = replace(plan, notes=(*plan.notes, *mpi_notes(solution.records, candidates)))
         wheels = None
-        if self._pip and parsed.requirements:
+        if parsed.requirements or pip_part.unmet_bounds(parsed, solution, session.rules):
             request = pip_part.request_for(plan, solution, parsed, candidates)
             wheels = self._wheels(plan, request, for_pip, for_pip.metadata_builder)
             plan = pip_part.joined(plan, wheels.plan, request)

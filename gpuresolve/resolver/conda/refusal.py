@@ -28,8 +28,6 @@ from gpuresolve.rules.conda import CONDA, CUDA_VERSION
 from gpuresolve.rules.libraries import STACKS
 from gpuresolve.util.errors import Cause
 
-telling = decisive
-
 
 def refuse(solver: Solver) -> Unsolvable:
     if solver.candidates.request.is_trial and not solver.candidates.session.settings.relax:

@@ -62,8 +62,7 @@ class RelaxingCondaBackend(CondaBackend):
                     causes = (Cause("conflict", f"{why}, which conda cannot bring.") for why in bounds.values())
                     of_wheels = Unsolvable("the wheels and the conda packages disagree", list(dict.fromkeys(causes)))
                     continue
-                reasons = refusal.incompatibilities if isinstance(refusal, Unsolvable) else ()
-                if not (specs and specs.python and any(reason.code == "wrong-python" for reason in reasons)):
+                if not (specs and specs.python and isinstance(refusal, Unsolvable) and refusal.is_about_python):
                     raise
             else:
                 is_answered = True

@@ -20,7 +20,7 @@ from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import as_constraint, distributions_in
-from gpuresolve.resolver.conda.refusal import refuse, telling
+from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.spec_changes import (
     ONE_VERSION,
@@ -43,7 +43,7 @@ from gpuresolve.resolver.relaxing import (
     nearest_first,
     python_change,
 )
-from gpuresolve.resolver.wording import sentences
+from gpuresolve.resolver.wording import decisive, sentences
 from gpuresolve.rules.conda import RUNTIME_HINTS
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import Refusal
@@ -78,8 +78,6 @@ class Findings:
 
     #: The Pythons that the pip part does not suit.
     ruled_out: list[Version] = field(default_factory=list)
-    #: The constraints on Python under which the conda part has no solution.
-    unsolvable: set[str | None] = field(default_factory=set)
     #: What wheels need of conda's packages, as conda constraints, each with its reason.
     bounds: dict[str, str] = field(default_factory=dict)
 
@@ -172,15 +170,8 @@ class RelaxedSpecs:
         def nearest_with(python: str | None) -> Solution | None:
             solver.constraints = [*fixed, *filter(None, [python])]
             # Without GPU packages, the runtime makes no difference.
-            solutions = ranked(
-                () if python in self._findings.unsolvable else runtimes,
-                partial(self._lowest, solver, pins=pins),
-                cost,
-                lambda _, best: bool(for_gpu) and any(cost(best)),
-            )
-            if not (nearest := next(solutions, None)):
-                self._findings.unsolvable.add(python)
-            return nearest
+            lowest = partial(self._lowest, solver, pins=pins)
+            return next(ranked(runtimes, lowest, cost, lambda _, best: bool(for_gpu) and any(cost(best))), None)
 
         solved: dict[str | None, Solution] = {}
         # To choose among the Pythons that the request admits changes no pin, so the other pins decide.
@@ -318,7 +309,7 @@ class RelaxedSpecs:
             if name_in(bound) == root.name and not any(map(MatchSpec(bound).matches, matching)):
                 return reason
         if exclusions := reasons.against_all(matching):
-            return sentences(telling(exclusions), 1)[0].message.removesuffix(".")
+            return sentences(decisive(exclusions), 1)[0].message.removesuffix(".")
         return "the other packages cannot be installed with that release"
 
     def _keep_to_era(self, solution: Solution) -> None:

@@ -1,6 +1,5 @@
 """The changes that might make a conda request work, beyond those that any request can try."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,10 +17,11 @@ from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.spec_changes import as_requirement
-from gpuresolve.resolver.refusal import Unsolvable, nearest_releases
-from gpuresolve.resolver.suggestions import Suggestion, other_runtimes, retyping
+from gpuresolve.resolver.refusal import Suggestion, Unsolvable, nearest_releases
+from gpuresolve.resolver.suggestions import other_runtimes, retyping
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
+from gpuresolve.util.lenient import bounds_in
 
 _ALSO_PYTHONS = ("==", "<", ">", "~=", "!=")
 
@@ -98,5 +98,4 @@ def _nearest(root: CondaSpec, solver: Solver) -> list[Version]:
     incompatibilities = Incompatibilities(solver, solver.broad_runtime(), without=root)
     usable = {version_of(record) for record in records if not incompatibilities.against(record)}
     matching = {version_of(record) for record in records if root.in_any_build.matches(record)}
-    bounds = matching or set(map(Version, re.findall(r"\d+(?:\.\d+)*", root.version or "0")))
-    return nearest_releases(set(map(version_of, records)), usable, bounds)
+    return nearest_releases(set(map(version_of, records)), usable, matching or bounds_in(root.version or "0"))

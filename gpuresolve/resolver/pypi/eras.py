@@ -1,4 +1,4 @@
-"""Keeps an old release's dependencies near its own time.
+"""Keeps an old release's dependencies near its own time, and warns of pins that the rest has left behind.
 
 vLLM 0.9.2 asks for `transformers>=4.51`, and cannot be imported beside transformers 5, which came out later.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.holds import admitted_newer, held_for_target, requirements_of
-from gpuresolve.resolver.pypi.model import Candidate
+from gpuresolve.resolver.pypi.model import Candidate, VirtualRequirement
 from gpuresolve.resolver.pypi.releases import Release, current_at
 from gpuresolve.resolver.pypi.solver import Solution, Solver
 
@@ -22,6 +22,11 @@ GRACE = timedelta(days=120)
 _FIRST_YEAR = 1990
 #: Older dependencies can bring other dependencies, so one more solve may not be enough.
 _MAX_SOLVES = 3
+#: A gap is worth a warning only if it is this long, and the pinned package had this many feature releases in it.
+_LONG_GAP = timedelta(days=540)
+_MANY_FEATURE_RELEASES = 15
+#: A first number as high as this is a year, and says nothing of features.
+_CALENDAR_MAJOR = 20
 
 
 class Gap(NamedTuple):
@@ -118,3 +123,33 @@ def _notes(closed: Iterable[Gap], solution: Solution) -> Iterator[str]:
             kept.setdefault(gap.dependent, []).append(f"{now.name}<{gap.major + 1}")
     for dependent, bounds in kept.items():
         yield f"{dependent} gets dependencies of its own time: {', '.join(bounds)}"
+
+
+def gap_warnings(solution: Solution) -> Iterator[str]:
+    """For a requested package that depends on a pinned one, is far newer, and does not say what it can work with."""
+    solver, chosen = solution.solver, solution.chosen
+    pinned = {root.name for root in solver.roots if root.is_pin}
+    for root in solver.roots:
+        dependent = chosen[root.name]
+        if root.name in pinned or not (pins := pinned & solution.edges.get(root.name, frozenset())):
+            continue
+        bounded = {need.name for need in solver.dependencies.of(dependent) if need.specifier}
+        for pin in (chosen[name] for name in sorted(pins - bounded)):
+            then, now = pin.uploaded, dependent.uploaded
+            if then and now and now - then > _LONG_GAP and _changed_much(pin, now, solution):
+                yield (
+                    f"{dependent} is from {now:%Y} and may not work with the pinned {pin} from {then:%Y}; "
+                    "--relax keeps unpinned packages near the time of the pins"
+                )
+
+
+def _changed_much(pin: Candidate, until: datetime, solution: Solution) -> bool:
+    """Packages with no dependencies, like NumPy and setuptools, are foundations whose old releases stay supported."""
+    solver = solution.solver
+    if pin.version.major >= _CALENDAR_MAJOR or solver.catalog.library(pin.name):
+        return False
+    if all(isinstance(need, VirtualRequirement) for need in solver.dependencies.of(pin)):
+        return False
+    later = (release for release in solver.catalog.releases(pin.name, None) if release.version > pin.version)
+    series = {release.version.release[:2] for release in later if (release.uploaded or until) < until}
+    return len(series) >= _MANY_FEATURE_RELEASES

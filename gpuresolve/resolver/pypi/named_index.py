@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.suggestions import Suggestion
+from gpuresolve.resolver.refusal import Suggestion
 from gpuresolve.util.errors import Cause
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.wording import listed

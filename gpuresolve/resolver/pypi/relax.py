@@ -90,6 +90,8 @@ class _Relaxer:
         self._catalog, self._pool = catalog, pool
         self._roots = replace(root_requirements_of(catalog), order=catalog.order, max_attempts=None)
         self._failures: list[Failure] = []
+        #: By distribution: the pinned name that stands for it.
+        self._owners: dict[str, str] = {}
         self._pins: dict[str, SpecifierSet] = {}
         for root in (*self._roots.asked, *self._roots.constraints):
             if root.specifier and _name(root) not in catalog.request.direct:
@@ -114,7 +116,6 @@ class _Relaxer:
             raise refusal
         # Keras 3 cannot be expected to work with the releases of its own dependencies from TensorFlow 2.6's time.
         if catalog.follow_later_dependents(best.solution):
-            self._register_pins(best.solution.solver)
             best = self._if_cheaper(best, best.moved, wins_a_tie=True)
         return self._result(best, dropped)
 
@@ -164,20 +165,18 @@ class _Relaxer:
         reason = f"no release is for {catalog.platform.platform}"
         return [PinChange(_name(root), str(root), None, reason) for root in foreign]
 
-    def _unfit(self, solver: Solver) -> set[str]:
+    def _unfit(self, fork: RuntimeFork) -> set[str]:
         """The pins that cannot be met even alone."""
-        self._register_pins(solver)
+        self._register_pins(solver := Solver(self._catalog, fork, self._roots))
         return {_name(root) for root in self._ranged() if not _can_be_met(root, solver)}
 
     def _may_beat(self, fork: RuntimeFork, best: _Outcome) -> bool:
-        if not (any(best.cost) and best.solution.solver.depends_on_runtime):
-            return False
-        return Cost(0, len(self._unfit(Solver(self._catalog, fork, self._roots))), 0) <= best.cost
+        can_differ = any(best.cost) and best.solution.solver.depends_on_runtime
+        return can_differ and Cost(0, len(self._unfit(fork)), 0) <= best.cost
 
     def _within(self, fork: RuntimeFork) -> _Outcome | None:
         """The least change within one runtime."""
-        solver = Solver(self._catalog, fork, self._roots)
-        owners, unfit = self._register_pins(solver), self._unfit(solver)
+        unfit = self._unfit(fork)
         conflicts: dict[str, Failure] = {}
         while isinstance(result := self._solve(fork, {*unfit, *conflicts}), Failure):
             held = self._pins.keys() - unfit - conflicts.keys()
@@ -185,17 +184,15 @@ class _Relaxer:
                 self._failures.append(result)
                 return None
             # Only the first conflict is reported. If it holds no pin, the cause lies in a later one.
-            conflicts |= dict.fromkeys(_pins_in(result, owners, held) or held, result)
+            conflicts |= dict.fromkeys(_pins_in(result, self._owners, held) or held, result)
         return self._traded(self._outcome(result, conflicts), unfit)
 
-    def _register_pins(self, solver: Solver) -> dict[str, str]:
-        """Tell the catalog the pins. Returns the pinned name for each distribution that a pin stands for."""
-        owners: dict[str, str] = {}
+    def _register_pins(self, solver: Solver) -> None:
+        """Note which distributions the pins stand for in a runtime."""
         for root in (*self._roots.asked, *self._roots.constraints):
             mapped = solver.names.requirements(root, asked=True) if _name(root) in self._pins else []
-            owners |= {distribution.name: _name(root) for distribution in mapped}
+            self._owners |= {distribution.name: _name(root) for distribution in mapped}
             self._catalog.pinned |= {distribution.name: self._pins[_name(root)] for distribution in mapped[:1]}
-        return owners
 
     def _solve(self, fork: RuntimeFork, freed: Collection[str]) -> Solution | Failure:
         """A source distribution that fails to build is passed over."""
@@ -215,13 +212,18 @@ class _Relaxer:
         solver, moved = solution.solver, {}
         for name, pin in self._pins.items():
             for distribution in solver.names.requirements(PackagingRequirement(name), asked=True)[:1]:
-                chosen = solution.chosen.get(distribution.name)
+                # A constraint on one of conda's packages has to move even if no wheel needs that package.
+                chosen = solution.chosen.get(distribution.name) or self._from_conda(distribution.name)
                 if chosen and not pin.contains(chosen.version, prereleases=True):
                     moved[name] = chosen
         pinned = [chosen for chosen in moved.values() if chosen.name in self._catalog.pinned and chosen.file]
         steps = sum(self._catalog.pin(chosen.name, solver.fork.wanted).distance(chosen.public) for chosen in pinned)
         on_cpu = sum(_is_on_cpu(chosen, solver) for chosen in solution.chosen.values())
         return _Outcome(solution, moved, conflicts, Cost(on_cpu, len(moved), steps))
+
+    def _from_conda(self, name: str) -> Candidate | None:
+        installed = self._catalog.installed.get(name)
+        return self._catalog.installed_candidate(installed) if installed and installed.fixed else None
 
     def _traded(self, best: _Outcome, unfit: set[str]) -> _Outcome:
         """Where several pins gave way to one, see whether that one can move instead."""

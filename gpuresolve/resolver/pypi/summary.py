@@ -10,13 +10,13 @@ from gpuresolve.model.plan import Basis, Package, Plan
 from gpuresolve.resolver.notes import fit_warnings, gpu_build_on_cpu_warnings, inference_note, savings_notes
 from gpuresolve.resolver.pypi.candidates import title_of
 from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.eras import gap_warnings
 from gpuresolve.resolver.pypi.linkage_warnings import linkage_warnings
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.mpi import mpi_notes, mpi_warnings, replaced_mpis
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.notes import choice_notes
 from gpuresolve.resolver.pypi.overrides import override_warnings
-from gpuresolve.resolver.pypi.pin_gaps import gap_warnings
 from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.source_builds import build_notes, build_warnings
