@@ -38,11 +38,8 @@ class Outranked(Incompatibility):
     """A build that would run, but that the rest of the plan rules out."""
 
     code = "conflict"
-    verb: str = "conflict"
-    rest: str = "with the rest of the request"
-
-    def _predicate(self) -> tuple[str, str]:
-        return self.verb, self.rest
+    says = "{predicate}"
+    predicate: str = "conflict with the rest of the request"
 
 
 class Blocker(NamedTuple):
@@ -67,24 +64,27 @@ class Choice:
     #: Why each newer build was not chosen.
     exclusions: Sequence[Exclusion] = ()
 
-    def why_not(self, candidate: object, runtime: Runtime | None, blockers: Iterable[Blocker]) -> Outranked:
-        """Why a candidate that the targets could run was not chosen."""
+    def why_not(
+        self, candidate: object, runtime: Runtime | None, others: Iterable[Blocker | Incompatibility]
+    ) -> Incompatibility:
+        """Why a candidate that the targets could run was not chosen. `others` are the back end's own reasons."""
         chosen = self.package.build and self.package.build.runtime
         if runtime and chosen and not runtime.agrees(chosen.line):
             best = f"the request as a whole does best on {chosen.line.title}"
-            return Outranked("are", f"built for {runtime.line.title}, and {best}")
+            return Outranked(f"are built for {runtime.line.title}, and {best}")
         for requirer in self.requirers:
             if not requirer.accepts(candidate):
-                return Outranked("are", f"ruled out, as {requirer.who} asked for {requirer.requirement}")
+                return Outranked(f"are ruled out, as {requirer.who} asked for {requirer.requirement}")
         if self.package.local:
-            return Outranked("are", "passed over for the local library")
+            return Outranked("are passed over for the local library")
         if self.kept:
-            return Outranked("are", "not needed, since what is installed fits (--upgrade takes the newest)")
-        for blocker in blockers:
-            if blocker.cannot_run:
-                return Outranked("need", f"a build of {blocker.name} that does not fit the target")
-            return Outranked("need", f"another {blocker.name} than the plan's {blocker.planned}")
-        return Outranked()
+            return Outranked("are not needed, since what is installed fits (--upgrade takes the newest)")
+        cause = next(iter(others), Outranked())
+        if not isinstance(cause, Blocker):
+            return cause
+        if cause.cannot_run:
+            return Outranked(f"need a build of {cause.name} that does not fit the target")
+        return Outranked(f"need another {cause.name} than the plan's {cause.planned}")
 
     def explanation(self, plan: Plan) -> Explanation:
         why = [*dict.fromkeys(map(str, self.requirers)), *(["It is installed already."] if self.package.kept else [])]

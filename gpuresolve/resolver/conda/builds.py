@@ -1,6 +1,6 @@
 """The GPU facts of conda records: from the variant index, else from a recipe, else from the nearest release."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from packaging.version import Version
@@ -12,7 +12,7 @@ from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.request import Scan
 from gpuresolve.rules.conda import CONDA, library_keys
 from gpuresolve.rules.hardware import SM
-from gpuresolve.rules.index import VariantIndex
+from gpuresolve.rules.index import Record, VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.rules.loader import Rules
 
@@ -46,16 +46,16 @@ class Builds:
 
     def label(self, record: RepoDataRecord) -> str | None:
         """`cu129` where the build string says so, `cu12` where the build serves the line, or `cpu`."""
-        build, spelt = self.of(record), runtime_in_build(str(record.build))
+        build, labelled = self.of(record), runtime_in_build(str(record.build))
         if build is None or build.runtime is None or not (build.runtime.release or build.runtime == CPU):
             return None
-        return (build.runtime if spelt and len(spelt.release) > 1 else build.runtime.line).label
+        return (build.runtime if labelled and len(labelled.release) > 1 else build.runtime.line).label
 
     def learn(self, record: RepoDataRecord, build: Build) -> None:
         self._known[record.url] = build
 
     def gpu_is_optional(self, record: RepoDataRecord) -> bool:
-        scan = _nearest_scan(record, self.scans) if self.scans else None
+        scan = self._nearest_scan(record)
         return bool(scan and scan.gpu_is_optional)
 
     def library(self, name: str) -> Library | None:
@@ -68,7 +68,7 @@ class Builds:
 
     def _find(self, record: RepoDataRecord) -> Build | None:
         name, runtime, digest = name_of(record), declared_runtime(record), record.sha256
-        if self.scans and (scan := _nearest_scan(record, self.scans)):
+        if scan := self._nearest_scan(record):
             return scan.build if record.file_name in self.scans else replace(scan.build, origin="inferred")
         if runtime is None:
             return Build(CPU) if self.is_framework(name) else None
@@ -93,16 +93,13 @@ class Builds:
 
     def _of_holder(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         """The code of `pytorch` is in the `libtorch` of the same release and runtime."""
-        others = (holder for holder in self._holders(name_of(record)) if holder != name_of(record))
-        for indexed in (indexed for holder in others for indexed in self._index.records(holder, "conda")):
-            built = indexed.build.runtime
-            if (
-                (indexed.version, indexed.platform) == (version_of(record), self._platform)
-                and built
-                and built.agrees(runtime)
-            ):
-                return indexed.build
-        return None
+        name, version = name_of(record), version_of(record)
+        holders = (holder for holder in self._holders(name) if holder != name)
+        builds = (indexed.build for indexed in self._measured(holders) if indexed.version == version)
+        return next((build for build in builds if build.runtime and build.runtime.agrees(runtime)), None)
+
+    def _measured(self, names: Iterable[str]) -> list[Record]:
+        return [indexed for name in names for indexed in self._index.records(name, "conda", self._platform)]
 
     def _for_boards(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         """A Jetson build holds code for the boards and for no server GPU."""
@@ -113,8 +110,7 @@ class Builds:
 
     def _stated(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         name = name_of(record)
-        measured = (indexed for holder in self._holders(name) for indexed in self._index.records(holder, "conda"))
-        if name not in self.keys or any(indexed.platform == self._platform for indexed in measured):
+        if name not in self.keys or self._measured(self._holders(name)):
             return None
         for clause in self._rules[CONDA][self.keys[name]].coverage:
             if self._platform.endswith(f"-{clause.cpu}") and clause.covers(version_of(record), runtime):
@@ -139,10 +135,10 @@ class Builds:
         # glibc is left to the record's own `__glibc`, which is exact.
         return replace(build, sass=sass or build.sass, glibc=None)
 
-
-def _nearest_scan(record: RepoDataRecord, scans: Mapping[str, Scan]) -> Scan | None:
-    """The record's own scan, or that of another build for the same toolkit. `scans` is by file name."""
-    name, runtime = name_of(record), declared_runtime(record)
-    alike = [scan for scan in scans.values() if name_of(scan.record) == name]
-    alike = [scan for scan in alike if runtime and declared_runtime(scan.record) == runtime]
-    return scans.get(record.file_name) or min(alike, key=lambda scan: scan.record.version, default=None)
+    def _nearest_scan(self, record: RepoDataRecord) -> Scan | None:
+        """The record's own scan, or that of another build for the same toolkit."""
+        alike = [scan for scan in self.scans.values() if name_of(scan.record) == name_of(record)]
+        alike = [
+            scan for scan in alike if (built := declared_runtime(scan.record)) and built == declared_runtime(record)
+        ]
+        return self.scans.get(record.file_name) or min(alike, key=lambda scan: scan.record.version, default=None)

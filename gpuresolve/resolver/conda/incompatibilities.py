@@ -1,9 +1,9 @@
 """Finds what stands against a build, in itself or in anything that it needs, without asking the solver."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import field
 
-import rattler
 from packaging.version import Version
 from rattler import MatchSpec, RepoDataRecord
 
@@ -12,6 +12,7 @@ from gpuresolve.compat.unavailable import NotLocal, WrongPython
 from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.requirements.conda_specs import CondaSpec
+from gpuresolve.resolver.conda.preferences import admits
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
 from gpuresolve.resolver.wording import CONSTRAINT, YOU, Exclusion, Requirer, newest_first
@@ -25,11 +26,9 @@ class UnmetDependency(Incompatibility):
     """A dependency that cannot be had. Those on the same package are equal, so that they make one line."""
 
     code = "unmet-dependency"
+    says = "need {text}"
     package: str
     text: str = field(compare=False)
-
-    def _predicate(self) -> tuple[str, str]:
-        return "need", self.text
 
 
 class Incompatibilities:
@@ -54,7 +53,6 @@ class Incompatibilities:
         self.bounds: dict[str, list[tuple[MatchSpec, Requirer]]] = {}
         for bound in bounds:
             self.bounds.setdefault(name_in(str(bound[0])), []).append(bound)
-        self._by_record: dict[str, Sequence[Incompatibility]] = {}
         self._by_spec: dict[str, list[Exclusion] | Incompatibility] = {}
 
     def against(self, record: RepoDataRecord) -> list[Exclusion]:
@@ -92,13 +90,12 @@ class Incompatibilities:
         return next(((record, self._worst_dependency(record)) for record in newest), (None, ""))
 
     def _own(self, record: RepoDataRecord) -> Sequence[Incompatibility]:
-        if record.url not in self._by_record:
-            is_forbidden = self._candidates.stand_ins.forbids(record)
-            reasons = [NotLocal()] if is_forbidden else self._decisions.rejections(record, self.runtime)
-            # Another Python is no cure for a GPU build that the targets cannot run.
-            python = all(reason.code == "cpu-build" for reason in reasons) and self._wrong_python(record)
-            self._by_record[record.url] = [python] if python else reasons
-        return self._by_record[record.url]
+        if self._candidates.stand_ins.forbids(record):
+            return [NotLocal()]
+        reasons = self._decisions.rejections(record, self.runtime)
+        # Another Python is no cure for a GPU build that the targets cannot run.
+        python = all(reason.code == "cpu-build" for reason in reasons) and self._wrong_python(record)
+        return [python] if python else reasons
 
     def _wrong_python(self, record: RepoDataRecord) -> WrongPython | None:
         for text in record.depends if "python" in self.bounds else ():
@@ -144,12 +141,11 @@ class Incompatibilities:
         return self.against_all(records)
 
     def _unmet_virtual(self, text: str) -> list[Exclusion] | Incompatibility:
-        name, wanted = name_in(text), MatchSpec(text).version
-        present = self._virtual.get(name)
-        if name == "__archspec" or (present and (not wanted or _allows(wanted, present))):
+        name, present = name_in(text), self._virtual.get(name_in(text))
+        if name == "__archspec" or (present and admits(text, present)):
             return []
-        if name == "__glibc" and present and (floor := next(_floors(wanted or ""), None)):
-            return GlibcTooOld(floor, Version(present))
+        if name == "__glibc" and present and (floor := re.search(r">=([\d.]+\d)", text)):
+            return GlibcTooOld(Version(floor[1]), Version(present))
         if name == "__cuda" and not present:
             return UnmetDependency(name, "an NVIDIA GPU, and the target has none")
         return UnmetDependency(name, f"{brief(text)}; the target has {present or 'none'}")
@@ -161,24 +157,14 @@ def without_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     foreign = {exclusion.build for exclusion in for_gpus if _is_twin(exclusion.reason)}
     for_vendor = [exclusion for exclusion in for_gpus if exclusion.build not in foreign] or for_gpus
     newest = {exclusion.package: exclusion.version for exclusion in reversed(newest_first(for_vendor))}
-    cpu_only = (exclusion for exclusion in exclusions if exclusion.label == CPU.label)
-    return list(
-        dict.fromkeys([*for_vendor, *(cpu for cpu in cpu_only if cpu.version > newest.get(cpu.package, _NONE))])
-    )
+    cpu_only = (cpu for cpu in exclusions if cpu.label == CPU.label and cpu.version > newest.get(cpu.package, _NONE))
+    return list(dict.fromkeys([*for_vendor, *cpu_only]))
 
 
 def _is_twin(reason: Incompatibility) -> bool:
     return reason.code == "cpu-build" or (
         isinstance(reason, WrongRuntime) and reason.built_for.kind != reason.wanted.kind
     )
-
-
-def _allows(spec: str, version: str) -> bool:
-    return rattler.VersionSpec(spec).matches(rattler.Version(version))
-
-
-def _floors(spec: str) -> Iterator[Version]:
-    return (Version(clause[2:]) for clause in spec.split(",") if clause.startswith(">="))
 
 
 def brief(spec: str) -> str:

@@ -10,6 +10,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.explanation import Blocker, Choice, Outranked
 from gpuresolve.resolver.pypi.candidates import exclusions, survey
+from gpuresolve.resolver.pypi.holds import blockers, requirements_on
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.resolver.pypi.solver import Solution
@@ -30,7 +31,9 @@ def find_choice(word: str, solution: Solution, plan: Plan) -> Choice | None:
     # The same release for an older runtime is not worth mentioning.
     release = chosen.runtime.release[:1] if chosen.runtime else ()
     newer = [
-        build if build.incompatibilities else build.with_incompatibilities(_why_not(build, chosen, choice, solution))
+        build
+        if build.incompatibilities
+        else build.with_incompatibilities(choice.why_not(build, build.runtime, _other_reasons(build, chosen, solution)))
         for build in survey(PackagingRequirement(f"{family}>={chosen.public}"), solution.solver)
         if build.key != chosen.key
         if build.public > chosen.public or (build.runtime and build.runtime.release >= release)
@@ -50,37 +53,20 @@ def _meant_by(word: str, solution: Solution) -> Candidate | None:
 
 
 def _requirers(name: str, solution: Solution) -> Iterator[Requirer]:
-    solver = solution.solver
-    for root in solver.requirements:
-        if root.name == name and not root.extras:
-            yield Requirer(
-                YOU, f"{root.asked}, here {root}" if root.asked not in (None, name) else str(root), root.accepts
-            )
-    for parsed in solver.root_requirements.constraints:
-        for constraint in solver.names.requirements(parsed)[:1]:
+    for requirement, parent in requirements_on(name, solution):
+        if not requirement.extras:
+            typed = "" if parent or requirement.asked in (None, name) else f"{requirement.asked}, here "
+            yield Requirer(str(parent or YOU), f"{typed}{requirement}", requirement.accepts)
+    for parsed in solution.solver.root_requirements.constraints:
+        for constraint in solution.solver.names.requirements(parsed)[:1]:
             if constraint.name == name:
                 yield Requirer(CONSTRAINT, str(constraint), constraint.accepts)
-    for pin in solution.pins:
-        for dependency in solver.dependencies.of(pin) if pin.name != name else ():
-            if dependency.name == name and not dependency.extras:
-                yield Requirer(str(pin), str(dependency), dependency.accepts)
 
 
-def _why_not(newer: Candidate, chosen: Candidate, choice: Choice, solution: Solution) -> Incompatibility:
-    if (reason := choice.why_not(newer, newer.runtime, ())) != Outranked():
-        return reason
+def _other_reasons(newer: Candidate, chosen: Candidate, solution: Solution) -> Iterator[Blocker | Incompatibility]:
     if newer.public == chosen.public:
-        return Outranked("rank", "lower: native code goes first, then the default index, then the newer runtime")
-    solver = solution.solver
-    blockers: list[Blocker] = []
+        yield Outranked("rank lower: native code goes first, then the default index, then the newer runtime")
     extras = frozenset(extra for pin in solution.pins if pin.name == chosen.name for extra in pin.extras)
     for variant in (replace(newer, extras=extras), newer) if newer.is_wheel else ():
-        for dependency in solver.dependencies.of(variant):
-            if dependency.incompatibility:
-                return dependency.incompatibility
-            planned = solution.chosen.get(dependency.name)
-            if dependency.name != newer.name and not (blockers or (planned and dependency.accepts(planned))):
-                cannot_run = not dependency.candidate and solver.best(dependency) is None
-                if planned or cannot_run:
-                    blockers.append(Blocker(dependency.name, str(dependency), planned and planned.version, cannot_run))
-    return choice.why_not(newer, newer.runtime, blockers)
+        yield from filter(None, (needed.incompatibility for needed in solution.solver.dependencies.of(variant)))
+        yield from blockers(variant, solution, of_any_kind=True)

@@ -2,11 +2,15 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import takewhile
 
+from gpuresolve.resolver.explanation import Blocker
+from gpuresolve.resolver.notes import held_back_note
 from gpuresolve.resolver.pypi.model import Candidate, Requirement, VirtualRequirement
 from gpuresolve.resolver.pypi.releases import Release
 from gpuresolve.resolver.pypi.solver import Solution
+from gpuresolve.resolver.wording import Requirer
 from gpuresolve.util.errors import Fault
 
 #: The reasons for which pip and uv would pass a release over too.
@@ -34,7 +38,7 @@ def admitted_newer(chosen: Candidate, solution: Solution) -> list[Release]:
     newer = [release for release in later if not release.version.is_prerelease]
     if not newer:
         return []
-    specifiers = [requirement.specifier for requirement, _ in _requirements_on(chosen.name, solution)]
+    specifiers = [requirement.specifier for requirement, _ in requirements_on(chosen.name, solution)]
     specifiers += [parsed.specifier for parsed in solver.root_requirements.constraints if parsed.name == chosen.name]
     return [release for release in newer if all(release.version in specifier for specifier in specifiers)]
 
@@ -49,36 +53,33 @@ def held_for_target(solution: Solution) -> set[str]:
     }
     held = {name for name, build in newest.items() if solver.decisions.judged(build).incompatibilities}
     for name, build in newest.items():
-        unmet = () if name in held else _unmet(build, solution)
-        if any(requirement.name in held or _nothing_runs(requirement, solution) for requirement in unmet):
+        if name not in held and any(
+            blocker.name in held or blocker.cannot_run for blocker in blockers(build, solution)
+        ):
             held.add(name)
     return held
 
 
-def held_back_note(chosen: Candidate, wanted: Requirement, solution: Solution) -> str | None:
+def what_holds_back(chosen: Candidate, wanted: Requirement, solution: Solution) -> str | None:
     """Names the other package that keeps `chosen` from the newest release that would run on the target."""
-    solver = solution.solver
+    solver, name = solution.solver, chosen.name
     with contextlib.suppress(Fault):
         best = solver.best(wanted)
         if not (best and best.is_wheel and best.public > chosen.public):
             return None
-        held = f"{chosen.name} is held back at {chosen.public} by"
-        key = solver.catalog.library_key(chosen.name)
-        for requirement, parent in sorted(_requirements_on(chosen.name, solution), key=lambda link: not link[0].is_pin):
+        note, key = partial(held_back_note, name, chosen.public, best.public), solver.catalog.library_key(name)
+        for requirement, parent in sorted(requirements_on(name, solution), key=lambda link: not link[0].is_pin):
             if parent and not requirement.specifier.contains(best.version, prereleases=True):
                 # The parts of one library move together, which is no news.
                 is_sibling = key and key in (parent.name, solver.catalog.library_key(parent.name))
-                return None if is_sibling else f"{held} {parent}, which needs {chosen.name}{requirement.specifier}"
-        if any(partner.name in solver.root_requirements.partners for partner in solver.dependencies.partners(best)):
-            return None  # The solver has made its own note of that.
-        for requirement in _unmet(best, solution):
-            blocker = solution.chosen.get(requirement.name)
-            why = ", which the target cannot run" if _nothing_runs(requirement, solution) else ""
-            return f"{held} {blocker or requirement.name}: {best.public} needs {requirement}{why}"
+                return None if is_sibling else note(Requirer(str(parent), f"{name}{requirement.specifier}"))
+        # The solver makes its own note of a release that could not use a requested library.
+        if not any(partner.name in solver.root_requirements.partners for partner in solver.dependencies.partners(best)):
+            return next(map(note, blockers(best, solution)), None)
     return None
 
 
-def _requirements_on(name: str, solution: Solution) -> Iterator[tuple[Requirement, Candidate | None]]:
+def requirements_on(name: str, solution: Solution) -> Iterator[tuple[Requirement, Candidate | None]]:
     solver = solution.solver
     yield from ((root, None) for root in solver.requirements if root.name == name)
     for pin in solution.pins:
@@ -102,26 +103,29 @@ def _follows_a_pin(chosen: Candidate, solution: Solution) -> bool:
     return any(needed.has_upper_bound and needed.name in pinned for needed in requirements_of(chosen.name, solution))
 
 
-def _unmet(build: Candidate, solution: Solution) -> list[Requirement]:
-    """The requirements of a passed-over build that the solution does not meet and could not, GPU libraries first."""
-    solver, unmet = solution.solver, []
+def blockers(build: Candidate, solution: Solution, *, of_any_kind: bool = False) -> list[Blocker]:
+    """The requirements of a passed-over build that the solution does not meet and could not, GPU libraries first.
+
+    Only GPU packages are searched for a release that fits, unless `of_any_kind` allows the requests for the others.
+    """
+    solver, catalog, unmet = solution.solver, solution.solver.catalog, []
     with contextlib.suppress(Fault):
         for requirement in solver.dependencies.of(build):
-            if isinstance(requirement, VirtualRequirement) or requirement.name == build.name:
+            name, chosen = requirement.name, solution.chosen.get(requirement.name)
+            if (
+                isinstance(requirement, VirtualRequirement)
+                or name == build.name
+                or (chosen and requirement.accepts(chosen))
+            ):
                 continue
-            chosen = solution.chosen.get(requirement.name)
-            if not requirement.accepts(chosen) if chosen else _nothing_runs(requirement, solution):
-                unmet.append(requirement)
-    return sorted(unmet, key=lambda needed: (not _nothing_runs(needed, solution), _is_ordinary(needed, solution)))
-
-
-def _is_ordinary(requirement: Requirement, solution: Solution) -> bool:
-    catalog = solution.solver.catalog
-    return not (catalog.library(requirement.name) or catalog.session.index.records(requirement.name))
-
-
-def _nothing_runs(requirement: Requirement, solution: Solution) -> bool:
-    """Whether it is on a GPU package, of which no release in range fits."""
-    with contextlib.suppress(Fault):
-        return not _is_ordinary(requirement, solution) and solution.solver.best(requirement) is None
-    return False
+            is_for_gpu = bool(catalog.library(name) or catalog.session.index.records(name))
+            cannot_run = (is_for_gpu or of_any_kind) and solver.best(requirement) is None
+            if chosen or cannot_run:
+                unmet.append(
+                    (
+                        not cannot_run,
+                        not is_for_gpu,
+                        Blocker(name, str(requirement), chosen and chosen.version, cannot_run),
+                    )
+                )
+    return [entry[2] for entry in sorted(unmet, key=lambda entry: entry[:2])]

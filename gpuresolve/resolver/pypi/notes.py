@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.requirements import Requirement as PackagingRequirement
 
 from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, unfit_installed
-from gpuresolve.resolver.pypi.holds import held_back_note, held_for_target
+from gpuresolve.resolver.pypi.holds import held_for_target, what_holds_back
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.wording import Exclusion, passed_over_notes
@@ -35,7 +35,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
         if root:
             yield from _cpu_distribution(candidate, solution)
         wanted = root or Requirement(candidate.name)
-        note = held_back_note(candidate, wanted, solution) if root or is_framework else None
+        note = what_holds_back(candidate, wanted, solution) if root or is_framework else None
         yield from filter(None, [note])
         # The vendor's own libraries and a framework's companions only follow what brought them.
         stands_alone = not library or (library.runs_on_cpu and not library.follows)
