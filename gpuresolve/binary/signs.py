@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.binary.wheel_facts import is_listed, is_native
+from gpuresolve.binary.wheel_facts import is_binary_name, is_native
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.vendors import GPU_WORDS
 from gpuresolve.rules.libraries import library_of
@@ -49,7 +49,7 @@ def is_pure_tree(folder: Path) -> bool:
     for _, folders, names in os.walk(folder):
         if "pyvenv.cfg" in names or "conda-meta" in folders:
             folders.clear()
-        elif any(_COMPILED_SOURCE.search(name) or is_listed(name) for name in names):
+        elif any(_COMPILED_SOURCE.search(name) or is_binary_name(name) for name in names):
             return False
         folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
     return True

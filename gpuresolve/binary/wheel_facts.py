@@ -39,7 +39,7 @@ def is_native(path: str) -> bool:
     return bool(_NATIVE.search(path))
 
 
-def is_listed(path: str) -> bool:
+def is_binary_name(path: str) -> bool:
     """Whether a file is named like a shared library or a file of kernels."""
     return is_native(path) or _is_device_file(path)
 

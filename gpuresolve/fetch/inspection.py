@@ -17,7 +17,7 @@ from gpuresolve.binary.packages import file_member, report_on_members, zip_membe
 from gpuresolve.binary.region import open_region
 from gpuresolve.binary.signs import is_cpu_project, sign_in_files, sign_in_metadata
 from gpuresolve.binary.torch_symbols import read_symbols
-from gpuresolve.binary.wheel_facts import is_listed, linkage_from_names, own_libraries, wheel_facts
+from gpuresolve.binary.wheel_facts import is_binary_name, linkage_from_names, own_libraries, wheel_facts
 from gpuresolve.compat.gpu_use import has_gpu_name
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
 from gpuresolve.fetch.library_builds import LibraryBuild, completed, is_pure
@@ -175,12 +175,14 @@ class Inspector:
         if not listed and not subject.has_library_rule:
             sign = sign_in_metadata(subject.name, version, (), subject.rules)
             return _unchecked(subject, "it has no record of its files") if sign else Inspection("no-sign")
-        files = {path: info.parent / path for path in listed if is_listed(path) and os.path.isfile(info.parent / path)}
+        files = {
+            path: info.parent / path for path in listed if is_binary_name(path) and os.path.isfile(info.parent / path)
+        }
         try:
             linked = self._scan(subject, files, None)
             if not (by_rule and subject.has_library_rule):
                 return _inspection(linked)
-            pure = bool(listed) and not any(map(is_listed, listed))
+            pure = bool(listed) and not any(map(is_binary_name, listed))
             probed = None if pure else probe_installed(info, name, version, platform, self.rules, self.index)
         except (BadInput, OSError) as error:
             return _unchecked(subject, str(error))
@@ -206,7 +208,7 @@ class Inspector:
             return None
 
     def _scan(self, subject: Subject, files: Mapping[str, Path], sha256: str | None) -> BuildFacts:
-        paths = list(filter(is_listed, files))
+        paths = list(filter(is_binary_name, files))
         if not (paths and subject.reads_links):
             return BuildFacts(Build(), linkage_from_names(paths, subject.rules) if paths else Linkage())
         own = own_libraries(paths, subject)
@@ -326,14 +328,14 @@ def _unchecked(subject: Subject, reason: str) -> Inspection:
 def _of_library(library: LibraryBuild, linkage: Linkage | None, files: Iterable[str]) -> Inspection:
     if library.build:
         return Inspection(library.build.origin, BuildFacts(library.build, linkage), inferred_from=library.inferred_from)
-    if any(map(is_listed, files)):
+    if any(map(is_binary_name, files)):
         return Inspection("unchecked", reason="its files do not tell which runtime it is built for")
     return _NO_GPU_CODE
 
 
 def _by_rule(subject: Subject, files: Mapping[str, Path]) -> Build | None:
     method = subject.method
-    useful = (path for path in files if method.has_clue(path) or method.decisive(path) or is_listed(path))
+    useful = (path for path in files if method.has_clue(path) or method.decisive(path) or is_binary_name(path))
     members = [file_member(files[path], path) for path in useful]
     return subject.build_from_name() or subject.build_from(collect_evidence(members, method, deep=True))
 

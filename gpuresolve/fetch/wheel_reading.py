@@ -13,7 +13,7 @@ from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.evidence import require_readable
 from gpuresolve.binary.packages import Member, readable_archive, report_on_members, zip_members
 from gpuresolve.binary.report import FileReport
-from gpuresolve.binary.wheel_facts import is_listed, own_libraries, wheel_facts
+from gpuresolve.binary.wheel_facts import is_binary_name, own_libraries, wheel_facts
 from gpuresolve.fetch.facts_cache import FactsCache
 from gpuresolve.fetch.pypi.metadata import identity
 from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
@@ -67,7 +67,7 @@ class WheelReader:
     def contents(self) -> Contents:
         if kept := self._cache.scanned(Contents, self._key):
             return kept
-        entries = [entry for entry in self.archive.infolist() if is_listed(entry.filename)]
+        entries = [entry for entry in self.archive.infolist() if is_binary_name(entry.filename)]
         sizes = {entry.filename: entry.file_size for entry in entries}
         contents = Contents(sizes, {entry.filename: entry.compress_size for entry in entries})
         self._cache.keep_scanned(self._key, contents)

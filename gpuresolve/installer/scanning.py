@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from packaging.version import Version
 
-from gpuresolve.binary.wheel_facts import is_listed
+from gpuresolve.binary.wheel_facts import is_binary_name
 from gpuresolve.fetch.cache.unpacked import Unpacked
 from gpuresolve.fetch.inspection import Inspection, Inspector
 from gpuresolve.model.build import Runtime
@@ -22,7 +22,7 @@ def scan_wheel(package: Package, wheel: Unpacked, plan: Plan, inspector: Inspect
         file.path: wheel.folder / scheme / file.path
         for scheme in ("purelib", "platlib", "data")
         for file in wheel.files.get(scheme, ())
-        if not file.path.endswith(_MOST_FILES) and is_listed(file.path)
+        if not file.path.endswith(_MOST_FILES) and is_binary_name(file.path)
     }
     return inspector.of_unpacked(package.name, Version(package.version), plan.targets[0].platform, files, wheel.sha256)
 
