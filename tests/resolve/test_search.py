@@ -16,7 +16,7 @@ from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.resolver.pypi import backjumping, provider
 from gpuresolve.resolver.pypi.backjumping import decide
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
-from gpuresolve.resolver.pypi.releases import grouped, within_bounds
+from gpuresolve.resolver.pypi.releases import within_bounds
 from gpuresolve.util.reporter import Reporter
 
 WHEEL = RemoteFile("a.whl", "", "")
@@ -141,7 +141,7 @@ def test_the_binary_search_keeps_every_release_in_range():
         "2",
         "1!0",
     ]
-    releases = grouped(Listing.of(RemoteFile("", "", version) for version in versions))
+    releases = Listing.of(RemoteFile("", "", version) for version in versions).releases
     bounds = ["1", "1.0", "1.0.0", "1.2", "1.2.3", "1a1", "1.0.post1", "1!0"]
     clauses = [*map("".join, itertools.product(["<", "<=", "==", ">=", ">", "!=", "==="], bounds))]
     for clause in [*clauses, "==1.*", "==1.0.*", "==1.2.0.*", "~=1.0", "~=1.2.0", "~=1.0.post1"]:

@@ -1,24 +1,25 @@
 """Gets the list of a project's files from one place: an index, a page of links or a folder."""
 
-import json
 import os
 import re
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import msgpack
+
 from gpuresolve.fetch.http.client import Network, Reply
-from gpuresolve.fetch.pypi.listing import Listing
+from gpuresolve.fetch.pypi.listing import Listing, PackedRelease
 from gpuresolve.fetch.pypi.remote_file import RemoteFile, version_in
 from gpuresolve.fetch.pypi.simple import ACCEPT, parse_page
 from gpuresolve.util.errors import BadInput, Fault, Unreachable
 from gpuresolve.util.memo import Memo
 from gpuresolve.util.once import Once
-from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.redaction import redact, without_credentials
 from gpuresolve.util.urls import local_path
 
 MAX_PAGE_BYTES = 64 << 20
@@ -34,7 +35,9 @@ class _Page(NamedTuple):
     expires: float
     #: The headers with which to ask whether it has changed.
     validators: dict[str, str]
-    files: Listing
+    #: Whether its links are signed, so that other users must not read it.
+    is_private: bool = False
+    releases: Sequence[PackedRelease] = ()
 
 
 class Pages:
@@ -50,14 +53,15 @@ class Pages:
         folder = local_path(index) if index else None
         if folder is not None:
             return Listing.of(self._local(folder / name, name))
-        key = f"3 {without_credentials(index or 'default').rstrip('/')} {name}"
-        lines = self.memo.get_lines(key)
-        cached = _Page._make([*json.loads(bytes(lines[0])), Listing.decoded(lines[1:])]) if lines else None
+        key = f"4 {without_credentials(index or 'default').rstrip('/')} {name}"
+        body = self.memo.get_bytes(key)
+        cached = _Page(*msgpack.unpackb(body)) if body else None
+        files = Listing.unpacked(cached.releases if cached else ())
 
         def fetch() -> Listing:
             page = self._fetch(index, name, cached, vendor, forbids_missing)
-            self.memo.put_lines(key, [json.dumps([page.expires, page.validators]), *page.files.encoded()])
-            return page.files
+            self.memo.put_bytes(key, msgpack.packb(page), private=page.is_private)
+            return files if cached and page.releases is cached.releases else Listing.unpacked(page.releases)
 
         if self.network.offline:
             if not cached:
@@ -65,8 +69,8 @@ class Pages:
         elif not cached or self._refresh or time.time() >= cached.expires:
             return fetch()
         else:
-            self._unconfirmed[name, key] = cached.files, fetch
-        return cached.files
+            self._unconfirmed[name, key] = files, fetch
+        return files
 
     def are_current(self, names: Container[str], pool: Executor) -> bool:
         """Ask the servers whether the cached pages that were used for these projects still hold."""
@@ -108,7 +112,7 @@ class Pages:
         if reply.status == 304 and cached:
             return cached._replace(expires=expires)
         if reply.status in (404, 410) or (forbids_missing and reply.status == 403):
-            return _Page(expires, {}, Listing())
+            return _Page(expires, {})
         if reply.status in (401, 403):
             raise Denied(f"{reply.url} answered {reply.status}; check the credentials in its address or in .netrc")
         if reply.status != 200:
@@ -116,7 +120,8 @@ class Pages:
         pairs = (("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified"))
         validators = {ask: reply.headers[told] for ask, told in pairs if told in reply.headers}
         files = parse_page(name, reply.body, reply.headers.get("Content-Type", ""), reply.url)
-        return _Page(expires, validators, Listing.of(files))
+        links = "\n".join(file.url for file in files)
+        return _Page(expires, validators, redact(links) != links, Listing.of(files).packed())
 
     def _local(self, path: Path, name: str) -> list[RemoteFile]:
         page = path / "index.html" if path.name == name and path.is_dir() else path

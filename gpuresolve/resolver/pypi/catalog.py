@@ -16,7 +16,7 @@ from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.fetch.pypi.listing import Listing
+from gpuresolve.fetch.pypi.listing import Listing, Release
 from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info
 from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
 from gpuresolve.fetch.session import Session
@@ -31,7 +31,6 @@ from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.builds import Builds
 from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.releases import Release, grouped
 from gpuresolve.resolver.pypi.shared_work import shared_work
 from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
 from gpuresolve.rules.libraries import LIBRARIES, Library
@@ -74,9 +73,9 @@ class Catalog:
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
         """Newest first. Raises if an index that may have the project cannot be reached."""
         if name in self.replacements:
-            return grouped(Listing.of(self.replacements[name]))
+            return Listing.of(self.replacements[name]).releases
         runtime = runtime if self.indexes.has_vendor(name) else None
-        return self._releases((name, runtime), lambda: grouped(self.indexes.listing(name, runtime)))
+        return self._releases((name, runtime), lambda: self.indexes.listing(name, runtime).releases)
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
         """Return a release's builds, best first, with each file's incompatibilities. GPUs are not yet considered."""

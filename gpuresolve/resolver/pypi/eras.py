@@ -10,10 +10,11 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
+from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.holds import admitted_newer, held_for_target, requirements_of
 from gpuresolve.resolver.pypi.model import Candidate, VirtualRequirement
-from gpuresolve.resolver.pypi.releases import Release, current_at
+from gpuresolve.resolver.pypi.releases import current_at
 from gpuresolve.resolver.pypi.solver import Solution, Solver
 
 #: A package that is held back by less than this still counts as current.

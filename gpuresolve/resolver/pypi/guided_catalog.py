@@ -8,6 +8,7 @@ from itertools import chain
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
@@ -15,7 +16,7 @@ from gpuresolve.model.request import Request
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.releases import Release, current_at, put_off
+from gpuresolve.resolver.pypi.releases import current_at, put_off
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, Pin, nearest_first
 from gpuresolve.util.errors import Refusal

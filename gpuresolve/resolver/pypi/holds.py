@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
 
+from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.resolver.explanation import Blocker
 from gpuresolve.resolver.notes import held_back_note
 from gpuresolve.resolver.pypi.model import Candidate, Requirement, VirtualRequirement
-from gpuresolve.resolver.pypi.releases import Release
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.wording import Requirer
 from gpuresolve.util.errors import Fault

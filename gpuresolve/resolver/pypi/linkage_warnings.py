@@ -48,6 +48,8 @@ def _other_vendor(candidate: Candidate, solution: Solution) -> Iterator[str]:
 
 def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
     catalog, fork = solution.solver.catalog, solution.solver.fork
+    if not (required := required_sonames(candidate, catalog, fork)):
+        return
     # A dependency that was not read may hold anything, and has its own warning. So may a sibling of the same
     # metapackage: TensorRT's bindings do not depend on its libraries.
     siblings = (names for names in solution.edges.values() if candidate.name in names)
@@ -62,7 +64,7 @@ def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
             return TORCH in solution.chosen or all(target.get(kind) for target in catalog.request.targets)
         return bool(supplying(soname, catalog, fork.runtime)) or any(linkage.holds(soname) for linkage in linkages)
 
-    if missing := [soname for soname in required_sonames(candidate, catalog, fork) if not is_supplied(soname)]:
+    if missing := [soname for soname in required if not is_supplied(soname)]:
         yield MissingSoname(listed(missing)).about(str(candidate)) + "; it has to be on the machine's library path"
 
 

@@ -9,11 +9,11 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
+from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.model import Candidate, Identifier, Requirement, identify
-from gpuresolve.resolver.pypi.releases import Release
 from gpuresolve.util.errors import GpuresolveError
 
 # The metadata of older releases is fetched in batches once this many were tried. Batches double up to the second size.

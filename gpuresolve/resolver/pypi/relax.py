@@ -18,6 +18,7 @@ from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.pins import PinChange, chained
 from gpuresolve.model.plan import Plan
@@ -28,7 +29,7 @@ from gpuresolve.resolver.pypi.entry import fetchers, root_requirements_of
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 from gpuresolve.resolver.pypi.refusal import refuse
-from gpuresolve.resolver.pypi.releases import Release, within_bounds
+from gpuresolve.resolver.pypi.releases import within_bounds
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver
 from gpuresolve.resolver.ranking import ranked

@@ -1,45 +1,17 @@
-"""A project's files grouped into releases, and the releases that a specifier can admit. No I/O."""
+"""Finds and orders releases in a list that has the newest first. No I/O."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
-from gpuresolve.fetch.pypi.listing import FileReader, Listing
-from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import Runtime
-from gpuresolve.util.timestamps import parse_timestamp
 
 _Numbers = tuple[int, ...]
-
-
-class Release:
-    """All files of one version, whatever their labels."""
-
-    __slots__ = ("_files", "_readers", "version")
-
-    def __init__(self, version: Version, readers: Sequence[FileReader]) -> None:
-        self.version, self._readers = version, readers
-        self._files: tuple[RemoteFile, ...] | None = None
-
-    @property
-    def files(self) -> tuple[RemoteFile, ...]:
-        if self._files is None:
-            self._files = tuple(file for read in self._readers for file in read())
-        return self._files
-
-    @property
-    def uploaded(self) -> datetime | None:
-        """When its first file was uploaded. None if the index does not say, or the time is malformed."""
-        with suppress(ValueError):
-            return parse_timestamp(min(file.uploaded for file in self.files if file.uploaded))
-        return None
-
-
 #: Puts the releases of a package that a solve may take into the order in which to try them. They come newest first.
 ReleaseOrder = Callable[[str, Runtime, Iterable[Release]], Iterable[Release]]
 
@@ -59,18 +31,6 @@ def current_at(time: datetime, newest_first: Iterable[Release]) -> Version | Non
     """The newest final release that existed at that time."""
     finals = (release for release in newest_first if not release.version.is_prerelease)
     return next((release.version for release in finals if (uploaded := release.uploaded) and uploaded <= time), None)
-
-
-def grouped(listing: Listing) -> Sequence[Release]:
-    """Newest first."""
-    readers: dict[Version, list[FileReader]] = {}
-    for text, read in listing.groups:
-        try:
-            version = Version(text)
-        except InvalidVersion:
-            continue
-        readers.setdefault(Version(version.public) if "+" in text else version, []).append(read)
-    return [Release(version, readers[version]) for version in sorted(readers, reverse=True)]
 
 
 def within_bounds(releases: Sequence[Release], specifier: SpecifierSet) -> Sequence[Release]:
