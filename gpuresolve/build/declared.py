@@ -5,15 +5,15 @@ import configparser
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from packaging.markers import Marker
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuresolve.requirements.pyproject import PYPROJECT, Pyproject
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_toml, text_or_nothing
+from gpuresolve.util.files import text_or_nothing
 from gpuresolve.util.schema import decode
 
 _NEEDED = {"requires-dist", "requires-python", "provides-extra"}
@@ -25,26 +25,20 @@ def static_metadata(tree: Path, *, is_sdist: bool) -> str | None:
     """Metadata that every wheel of the project is bound to have, by PEP 643, by PEP 621, or because it is a stub."""
     text = text_or_nothing(tree / "PKG-INFO") if is_sdist else ""
     fields = parse_email(text)[0]
-    binding = fields.get("metadata_version", "1") not in ("1", "1.0", "1.1", "1.2", "2.0", "2.1")
-    if binding and not _NEEDED & {name.lower() for name in fields.get("dynamic", [])}:
+    is_reliable = fields.get("metadata_version", "1") not in ("1", "1.0", "1.1", "1.2", "2.0", "2.1")
+    if is_reliable and not _NEEDED & {name.lower() for name in fields.get("dynamic", [])}:
         return text
-    build_system = _pyproject(tree).get("build-system")
+    project = _pyproject(tree)
+    build_system = project.document.get("build-system")
     if text and isinstance(build_system, dict) and build_system.get("build-backend") in _STUB_BACKENDS:
         return text
-    file = tree / "pyproject.toml"
-    project = decode(dict[str, Any], _pyproject(tree).get("project", {}), file, "project")
-
-    def field(kind: Any, key: str, default: object) -> Any:
-        return decode(kind, project.get(key, default), file, f"project.{key}")
-
-    name, version = field(str, "name", ""), fields.get("version") or field(str, "version", "")
-    dynamic = set(field(tuple[str, ...], "dynamic", []))
-    if not (name and version) or dynamic & {"dependencies", "optional-dependencies", "requires-python"}:
+    name, version = project.field("name", str, ""), fields.get("version") or project.field("version", str, "")
+    if not (name and version) or project.dynamic & {"dependencies", "optional-dependencies", "requires-python"}:
         return None
-    by_extra = {"": field(tuple[str, ...], "dependencies", [])}
-    by_extra |= field(dict[str, tuple[str, ...]], "optional-dependencies", {})
+    by_extra = {"": project.field("dependencies", tuple[str, ...], ())}
+    by_extra |= project.field("optional-dependencies", dict[str, tuple[str, ...]], {})
     try:
-        return _text(name, version, field(str, "requires-python", ""), by_extra)
+        return _text(name, version, project.field("requires-python", str, ""), by_extra)
     except ValueError:
         # Back ends have syntax of their own, such as Hatch's {root:uri}.
         return None
@@ -61,7 +55,7 @@ def likely_metadata(tree: Path, *, is_sdist: bool) -> str | None:
         if infos := [*tree.glob("*.egg-info"), *tree.glob("*/*.egg-info")]:
             return with_requirements(text, PathDistribution(infos[0]).requires or [])
     arguments = _setup_arguments(tree)
-    if None in arguments or "project" in _pyproject(tree) or _setup_cfg(tree).has_section("options"):
+    if None in arguments or "project" in _pyproject(tree).document or _setup_cfg(tree).has_section("options"):
         return None
     try:
         name, version, python = (
@@ -75,7 +69,7 @@ def likely_metadata(tree: Path, *, is_sdist: bool) -> str | None:
 
 
 def declared_name(tree: Path) -> str | None:
-    document = _pyproject(tree)
+    document = _pyproject(tree).document
     tables = [document.get("project"), isinstance(tools := document.get("tool"), dict) and tools.get("poetry")]
     names = [table.get("name") for table in tables if isinstance(table, dict)]
     names += [_setup_arguments(tree).get("name"), _setup_cfg(tree).get("metadata", "name", fallback=None)]
@@ -103,8 +97,8 @@ def _text(name: str, version: str, python: str, by_extra: Mapping[str, Iterable[
     return "\n".join([*lines, ""])
 
 
-def _pyproject(tree: Path) -> dict[str, Any]:
-    return read_toml(tree / "pyproject.toml") if (tree / "pyproject.toml").is_file() else {}
+def _pyproject(tree: Path) -> Pyproject:
+    return Pyproject(tree / PYPROJECT, exists=(tree / PYPROJECT).is_file())
 
 
 def _setup_cfg(tree: Path) -> configparser.RawConfigParser:

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,9 @@ from packaging.utils import canonicalize_name
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.requirements.entries import Entry, blaming, parse_entry
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
+from gpuresolve.requirements.pyproject import Pyproject
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_toml
-from gpuresolve.util.schema import decode, did_you_mean, table_at
+from gpuresolve.util.schema import decode, did_you_mean
 
 MAX_DEPTH = 16
 MAX_EXTRAS = 1000
@@ -27,15 +26,9 @@ class ProjectFile:
 
     def __init__(self, path: Path, builder: MetadataBuilder) -> None:
         self._path, self._builder = path, builder
-        self._document = read_toml(path) if path.suffix.lower() == ".toml" else {}
-        self._table = partial(table_at, self._document, path)
-        self._project = self._table("project")
-        self._name = canonicalize_name(decode(str, self._project.get("name", ""), path, "project.name"))
-
-    @property
-    def is_package(self) -> bool:
-        """False for a file that holds only dependency groups and tools' settings."""
-        return bool(self._project or "build-system" in self._document or self._path.with_name("setup.py").is_file())
+        self._file = Pyproject(path, exists=path.suffix.lower() == ".toml")
+        self._name = self._file.name
+        self.is_package = self._file.is_package or path.with_name("setup.py").is_file()
 
     def dependencies(self, extras: Sequence[str], *, strict: bool = True) -> list[Entry]:
         """Unless `strict`, an extra that the project lacks is passed over."""
@@ -44,16 +37,10 @@ class ProjectFile:
         return self._without_self([entry for extra in ("", *extras) for entry in self._extra(by_extra, extra)])
 
     def group(self, name: str) -> list[Entry]:
-        groups = {str(canonicalize_name(key)): items for key, items in self._table("dependency-groups").items()}
-        uv = self._table("tool", "uv")
-        if "dev-dependencies" in uv:
-            listed = decode(tuple[Any, ...], groups.get("dev", ()), self._path, "dependency-groups.dev")
-            groups["dev"] = listed + decode(
-                tuple[str, ...], uv["dev-dependencies"], self._path, "tool.uv.dev-dependencies"
-            )
-        return self._without_self(list(self._group(groups, canonicalize_name(name), (), set())))
+        return self._without_self(list(self._group(canonicalize_name(name), (), set())))
 
-    def _group(self, groups: dict[Any, Any], name: str, including: tuple[str, ...], done: set[str]) -> Iterator[Entry]:
+    def _group(self, name: str, including: tuple[str, ...], done: set[str]) -> Iterator[Entry]:
+        groups = self._file.groups
         if name not in groups:
             raise self._unknown("dependency group", name, list(groups))
         if name in including:
@@ -66,7 +53,7 @@ class ProjectFile:
         key = f"dependency-groups.{name}"
         for item in decode(tuple[Any, ...], groups[name], self._path, key):
             if isinstance(item, dict) and isinstance(item.get("include-group"), str):
-                yield from self._group(groups, canonicalize_name(item["include-group"]), (*including, name), done)
+                yield from self._group(canonicalize_name(item["include-group"]), (*including, name), done)
             else:
                 yield from (
                     dataclasses.replace(entry, groups=(*including, name)) for entry in self._entries([item], key)
@@ -74,15 +61,15 @@ class ProjectFile:
 
     def _declared(self) -> dict[str, list[Entry]]:
         """The entries of each extra, with the plain dependencies under the empty name."""
-        dynamic = decode(tuple[str, ...], self._project.get("dynamic", []), self._path, "project.dynamic")
-        if not self._project or {"dependencies", "optional-dependencies"} & set(dynamic):
+        project = self._file.section("project")
+        if not project or {"dependencies", "optional-dependencies"} & self._file.dynamic:
             return self._from_back_end()
         key = "project.optional-dependencies"
-        extras = self._table("project", "optional-dependencies")
+        extras = self._file.section("project", "optional-dependencies")
         by_extra = {
             str(canonicalize_name(name)): self._entries(items, f"{key}.{name}") for name, items in extras.items()
         }
-        return by_extra | {"": self._entries(self._project.get("dependencies", []), "project.dependencies")}
+        return by_extra | {"": self._entries(project.get("dependencies", []), "project.dependencies")}
 
     def _from_back_end(self) -> dict[str, list[Entry]]:
         from packaging.metadata import parse_email

@@ -14,7 +14,8 @@ from gpuresolve.requirements.entries import Entry, Markers
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.pip_config import with_pip_config
 from gpuresolve.requirements.project_file import ProjectFile
-from gpuresolve.requirements.uv_project import PYPROJECT, UvProject
+from gpuresolve.requirements.pyproject import PYPROJECT
+from gpuresolve.requirements.uv_project import UvProject
 from gpuresolve.requirements.uv_settings import ignored_keys, ignored_outside_project, uv_settings, workspace_entries
 from gpuresolve.requirements.uv_sources import Sources
 from gpuresolve.util.errors import BadInput
@@ -97,10 +98,14 @@ def _configuration(
     for path, keys in ignored.items():
         if keys:
             reporter.warn(f"{path}: not obeyed, so uv may choose differently: {', '.join(keys)}")
-    if (project.table.values or project.settings_table.values) and (outside := ignored_outside_project()):
+    if project.is_configured and (outside := ignored_outside_project()):
         reporter.warn(f"uv's settings outside the project are not read: {', '.join(outside)}")
-    groups = {group for entry in selected for group in entry.groups}
-    if not groups and not any(entry.location for entry in selected) and (default := project.default_groups):
+    uses_uv = project.is_configured or (project.root.folder / "uv.lock").is_file()
+    if (
+        uses_uv
+        and not any(entry.groups or entry.location for entry in selected)
+        and (default := project.default_groups)
+    ):
         flags = " ".join(f"--group {group}" for group in default)
         reporter.note(f"{project.path}: as in `uv pip`, the default groups are left out; {flags} adds them")
 

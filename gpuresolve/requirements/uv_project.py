@@ -5,15 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from packaging.utils import canonicalize_name
-
+from gpuresolve.requirements.pyproject import PYPROJECT, Pyproject
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
-from gpuresolve.util.schema import decode, table_at
+from gpuresolve.util.schema import decode
 
 T = TypeVar("T")
-PYPROJECT = "pyproject.toml"
 
 
 @dataclass(frozen=True)
@@ -36,19 +34,12 @@ class UvTable:
         return self.get(name, tuple[str, ...], ())
 
 
-class UvProject:
+class UvProject(Pyproject):
     """A pyproject.toml as uv sees it. One that has never met uv simply has empty tables."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.folder = path, Path(os.path.abspath(path.parent))
-        self._document = read_toml(path)
-        self.table = UvTable(path, table_at(self._document, path, "tool", "uv"))
-
-    @property
-    def name(self) -> str:
-        """Empty for a workspace root that is no project itself."""
-        project = table_at(self._document, self.path, "project")
-        return canonicalize_name(decode(str, project.get("name", ""), self.path, "project.name"))
+        super().__init__(path)
+        self.folder, self.table = Path(os.path.abspath(path.parent)), UvTable(path, self.section("tool", "uv"))
 
     @cached_property
     def root(self) -> "UvProject":
@@ -81,15 +72,8 @@ class UvProject:
         return UvTable(path, read_toml(path)) if path.is_file() else self.root.table
 
     @property
-    def default_groups(self) -> tuple[str, ...]:
-        groups = table_at(self._document, self.path, "dependency-groups")
-        declared = tuple(dict.fromkeys([*groups, *["dev"] * ("dev-dependencies" in self.table.values)]))
-        if self.table.values.get("default-groups") == "all":
-            return declared
-        if "default-groups" in self.table.values:
-            return self.table.strings("default-groups")
-        uses_uv = self.table.values or self.settings_table.values or (self.root.folder / "uv.lock").is_file()
-        return ("dev",) if uses_uv and "dev" in declared else ()
+    def is_configured(self) -> bool:
+        return bool(self.table.values or self.settings_table.values)
 
     def _matching(self, patterns: tuple[str, ...]) -> set[Path]:
         import glob
@@ -98,8 +82,3 @@ class UvProject:
             raise BadInput(f"{self.table.where('workspace')}: write its folders relative to the project")
         matches = (match for pattern in patterns for match in glob.glob(pattern, root_dir=self.folder, recursive=True))
         return {Path(os.path.abspath(self.folder / match)) for match in matches}
-
-
-def default_groups(pyproject: Path) -> tuple[str, ...]:
-    """The dependency groups that `uv sync` installs unasked. A project that does not use uv has none."""
-    return UvProject(pyproject).default_groups

@@ -12,8 +12,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.requirements.entries import Entry, Markers, blaming, holds
+from gpuresolve.requirements.pyproject import PYPROJECT
 from gpuresolve.requirements.uv_indexes import UvIndex, anchored, indexes_in
-from gpuresolve.requirements.uv_project import PYPROJECT, UvProject
+from gpuresolve.requirements.uv_project import UvProject
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.model.request import Inputs
-from gpuresolve.requirements.uv_project import default_groups
+from gpuresolve.requirements.pyproject import Pyproject
 from gpuresolve.util.timestamps import parse_cutoff
 
 FILE = ("-r", "pyproject.toml")
@@ -68,9 +68,10 @@ def test_what_is_not_obeyed_is_named(site, project, cli):
 
 def test_groups(site, project, resolve):
     groups = '[dependency-groups]\ndev = ["alpha==1"]\ndocs = []\n'
-    assert default_groups(project([], groups)) == ()
-    assert default_groups(project([], groups + '[tool.uv]\ndefault-groups = "all"')) == ("dev", "docs")
-    assert default_groups(project([], groups + '[tool.uv]\ndev-dependencies = ["beta==2"]')) == ("dev",)
+    assert Pyproject(project([], groups)).default_groups == ("dev",)
+    assert Pyproject(project([], groups + '[tool.uv]\ndefault-groups = ["Docs", "absent"]')).default_groups == ("docs",)
+    assert Pyproject(project([], groups + '[tool.uv]\ndefault-groups = "all"')).default_groups == ("dev", "docs")
+    assert Pyproject(project([], groups + '[tool.uv]\ndev-dependencies = ["beta==2"]')).default_groups == ("dev",)
     assert resolve("--group", "dev") == {"alpha": "1", "beta": "2"}
 
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ from packaging.utils import InvalidName, canonicalize_name
 from gpuresolve.lock.universal import Selection
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.environment_file import is_environment_file
+from gpuresolve.requirements.pyproject import Pyproject
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_text, read_toml
-from gpuresolve.util.schema import decode, table_at
+from gpuresolve.util.files import read_text
+from gpuresolve.util.schema import decode
 
 LOCK = Path("pylock.toml")
 PYPROJECT = Path("pyproject.toml")
@@ -73,50 +73,37 @@ def pinned_python() -> str | None:
     return version[1] + version[2] if version else None
 
 
-class _Pyproject:
-    def __init__(self, path: Path) -> None:
-        self._path, self._document = path, read_toml(path)
-        self._table = partial(table_at, self._document, path)
-        self._project, self._groups = self._table("project"), self._table("dependency-groups")
-
+class _Pyproject(Pyproject):
     @property
     def is_project(self) -> bool:
         """False for a file that holds only tools' settings."""
-        is_workspace = "workspace" in self._table("tool", "uv")
-        return bool(self._project or self._groups or "build-system" in self._document or is_workspace)
+        return self.is_package or bool(self.section("dependency-groups")) or "workspace" in self.section("tool", "uv")
 
     @property
     def has_dependencies(self) -> bool:
-        dynamic = decode(tuple[str, ...], self._project.get("dynamic", []), self._path, "project.dynamic")
-        return bool(self._project.get("dependencies")) or "dependencies" in dynamic
+        return bool(self.section("project").get("dependencies")) or "dependencies" in self.dynamic
 
     @property
     def requires_python(self) -> SpecifierSet | None:
-        text = self._project.get("requires-python")
-        return None if text is None else decode(SpecifierSet, text, self._path, "project.requires-python")
+        return self.field("requires-python", SpecifierSet, None)
 
     def project(self, inputs: Inputs) -> Project:
         """As in uv, every extra and group is locked and `dev` is installed by default, unless `inputs` choose some."""
         if inputs.extras or inputs.groups:
             return Project(inputs, requires_python=self.requires_python)
         conflicting = self._conflicting()
-        declared = self._names(self._table("project", "optional-dependencies"))
+        declared = self._names(self.section("project", "optional-dependencies"))
         extras = tuple(name for name in declared if name not in conflicting.extras)
-        uv = self._table("tool", "uv")
-        declared = self._names([*self._groups, *["dev"] * ("dev-dependencies" in uv)])
-        groups = tuple(name for name in declared if name not in conflicting.groups)
-        if groups and not (self._project or "build-system" in self._document or "workspace" in uv):
+        groups = tuple(name for name in self._names(self.groups) if name not in conflicting.groups)
+        if groups and not (self.is_package or "workspace" in self.section("tool", "uv")):
             inputs = replace(inputs, files=())
-        defaults = uv.get("default-groups", ["dev"])
-        if defaults != "all":
-            defaults = self._names(decode(tuple[str, ...], defaults, self._path, "tool.uv.default-groups"))
-        default_groups = tuple(name for name in groups if defaults == "all" or name in defaults)
-        is_package = "build-system" in self._document
+        default_groups = tuple(name for name in groups if name in self.default_groups)
+        is_package = "build-system" in self.document
         return Project(inputs, Selection(extras, groups), default_groups, conflicting, self.requires_python, is_package)
 
     def _conflicting(self) -> Selection:
-        sets = self._table("tool", "uv").get("conflicts", [])
-        decoded = decode(tuple[tuple[dict[str, str], ...], ...], sets, self._path, "tool.uv.conflicts")
+        sets = self.section("tool", "uv").get("conflicts", [])
+        decoded = decode(tuple[tuple[dict[str, str], ...], ...], sets, self.path, "tool.uv.conflicts")
         members = [member for members in decoded for member in members]
         return Selection(
             *(self._names([member[kind] for member in members if kind in member]) for kind in ("extra", "group"))
@@ -126,4 +113,4 @@ class _Pyproject:
         try:
             return tuple(sorted({canonicalize_name(name, validate=True) for name in names}))
         except InvalidName as error:
-            raise BadInput(f"{self._path}: an extra's or a group's {error}") from error
+            raise BadInput(f"{self.path}: an extra's or a group's {error}") from error

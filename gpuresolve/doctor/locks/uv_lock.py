@@ -19,7 +19,7 @@ from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.pythons import allows_python
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import file_name
-from gpuresolve.requirements.uv_project import PYPROJECT, default_groups
+from gpuresolve.requirements.pyproject import PYPROJECT, Pyproject
 from gpuresolve.resolver.pypi.files import FileChooser
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -113,7 +113,7 @@ class UvLock:
             if len(both := sorted(part.name for part in conflict.intersection(parts))) > 1:
                 raise BadInput(f"{self._path} declares that {' and '.join(both)} conflict; check one at a time")
         displaced = {part for conflict in conflicts if conflict.intersection(parts) for part in conflict}
-        defaults = default_groups(pyproject) if pyproject.is_file() else ("dev",)
+        defaults = Pyproject(pyproject).default_groups if pyproject.is_file() else ("dev",)
         return parts + [part for name in defaults if (part := _Part("group", canonicalize_name(name))) not in displaced]
 
     def _reachable(self, target: Target, parts: list[_Part]) -> list[Table]:
