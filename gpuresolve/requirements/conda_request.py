@@ -169,12 +169,12 @@ def _settle_python(parsed: CondaRequest, request: Request, settings: Settings) -
         is_exact = settings.python and re.fullmatch(r"\d+\.\d+\.\d+t?", settings.python)
         release = str(target.python) if is_exact else target.python_minor.removesuffix("t")
         rest = f" {release}.*" + (" *t" if target.free_threaded else "")
-        asked = settings.python or any(root.name == "python" for root in parsed.roots)
+        is_requested = settings.python or any(root.name == "python" for root in parsed.roots)
         parsed.roots = [root for root in parsed.roots if root.name != "python"]
         parsed.python_pin = f"python{rest}"
-        parsed.roots += [CondaSpec("python", rest, typed=f"python+{target.python_minor}")] if asked else []
+        parsed.roots += [CondaSpec("python", rest, typed=f"python+{target.python_minor}")] if is_requested else []
     elif not any(root.name == "python" and root.version for root in parsed.roots):
-        installed = (record for record in request.conda_prefix.records if name_of(record) == "python")
-        parsed.python_pin = next((f"python {version_of(r).major}.{version_of(r).minor}.*" for r in installed), None)
+        installed = (version_of(record) for record in request.conda_prefix.records if name_of(record) == "python")
+        parsed.python_pin = next((f"python {version.major}.{version.minor}.*" for version in installed), None)
     if (parsed.pip_sections or parsed.has_pip_inputs) and not any(root.name == "python" for root in parsed.roots):
         parsed.roots.append(CondaSpec("python", typed="python"))

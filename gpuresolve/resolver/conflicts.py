@@ -37,7 +37,7 @@ class Conflict:
         return None
 
     def causes(self) -> list[Cause]:
-        return [*self._requirer_lines("constraint"), *sentences(self.exclusions, 1), *self.hints]
+        return [*sentences(self.exclusions, 1), *self.hints]
 
     @property
     def incompatibilities(self) -> list[Incompatibility]:

@@ -9,6 +9,7 @@ from gpuresolve.compat.incompatibilities import WrongRuntime
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.conda.incompatibilities import without_twins
 from gpuresolve.resolver.wording import Exclusion
+from support.conda import Channel
 
 CASES = {
     "cutensor==2.5.* --gpu H100 --driver 580 --cuda 12.1": (
@@ -121,3 +122,14 @@ def test_builds_for_another_vendor_are_a_cause_only_on_their_own():
     for_amd, too_new = wrong_runtime("rocm+7.2", "cuda+12"), wrong_runtime("cuda+13", "cuda+12")
     assert without_twins([for_amd, too_new]) == [too_new]
     assert without_twins([for_amd]) == [for_amd]
+
+
+def test_a_constrains_entry_on_a_requested_package_is_named(cli, tmp_path):
+    channel = Channel(tmp_path / "channel")
+    channel.add("frames", "3", constrains=["jit >=2"])
+    channel.add("jit", "1")
+    channel.add("jit", "2")
+    url = channel.publish().folder.as_uri()
+    refusal = cli("resolve", "frames", "jit=1", "--cpu", "--backend", "conda", "--channel", url, "--json").json
+    assert refusal["error"] == "frames and jit disagree about jit"
+    assert {reason["message"] for reason in refusal["reasons"]} == {"You asked for jit=1.", "frames 3 needs jit >=2."}

@@ -33,7 +33,7 @@ def check_backtracking(solution: Solution, solver: Solver) -> None:
             CondaSpec(name, f" =={newest[0].version}", typed=name),
             name if name in roots else next(brought_by, ""),
         )
-        unmet = FailedCondaSolve(solver).trace(spec, Incompatibilities(solver, solver.broad_runtime()), origin)
+        unmet = FailedCondaSolve(solver).trace(spec, Incompatibilities(solver), origin)
         if not isinstance(unmet, Unmet) or unmet.name == name:
             continue
         reasons = (exclusion.reason for exclusion in decisive(unmet.exclusions) if exclusion.package in absent)

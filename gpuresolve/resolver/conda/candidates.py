@@ -36,21 +36,27 @@ class Candidates:
             if root.channel:
                 catalog.load_from(root.channel, root.name)
         names = [root.name for root in conda_request.roots]
-        bundled = (
-            [BUNDLE, CUDA_VERSION] if any(root.library or root.name == BUNDLE for root in conda_request.roots) else []
-        )
+        may_be_bundled = BUNDLE in names or any(root.library for root in conda_request.roots)
         needs = (name_in(spec) for record in records for spec in record.depends if not spec.startswith("__"))
-        catalog.load([*names, *bundled, *self.kept, *self.installed, *needs])
+        catalog.load([*names, *[BUNDLE, CUDA_VERSION] * may_be_bundled, *self.kept, *self.installed, *needs])
         if catalog.records("python"):
             catalog.load(["pip"])
-        self.roots = [self._servable(root) for root in conda_request.roots]
-        plain, scans = frozenset(self._plain_packages()), {**request.conda_prefix.scans, **session.conda_scans}
-        # The ways out of a refusal, and the tries of `--relax`, mostly judge the same records for the same targets.
+        self.roots = [self._without_foreign_build(root) for root in conda_request.roots]
+        cpu_by_default, scans = frozenset(self._cpu_by_default()), {**request.conda_prefix.scans, **session.conda_scans}
+        # The ways out of a refusal, and the tries of `--relax`, mostly check the same records for the same targets.
         machines = repr([vars(target) | {"python": None} for target in request.targets])
         self.decisions = session.shared(
-            (catalog, machines, frozenset(names), plain, *self.installed, *scans),
+            (catalog, machines, frozenset(names), cpu_by_default, *self.installed, *scans),
             lambda: Decisions(
-                request.targets, catalog, session.settings, session.rules, session.index, names, records, plain, scans
+                request.targets,
+                catalog,
+                session.settings,
+                session.rules,
+                session.index,
+                names,
+                records,
+                cpu_by_default,
+                scans,
             ),
         )
         self.stand_ins = StandIns(request.targets, catalog, self.decisions, session.settings, session.rules)
@@ -63,27 +69,24 @@ class Candidates:
                 records = [record for record in records if not record.timestamp or record.timestamp <= self._cutoff]
             if own := self.installed.get(name):
                 # The channel's copy of the record has the corrections made since the package was installed.
-                twin = next((r for r in self.catalog.records(name) if is_same(r, own)), own)
+                twin = next((record for record in self.catalog.records(name) if is_same(record, own)), own)
                 records = [twin, *(record for record in records if record is not twin)]
             self._by_name[name] = records
         return self._by_name[name]
 
     def offered(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
         """The package's records, and the local libraries that can stand in."""
-        own = self.stand_ins.records(name, runtime)
-        return [
-            *own,
-            *(record for record in self.records(name) if not any(is_same(record, stand_in) for stand_in in own)),
-        ]
+        local = self.stand_ins.records(name, runtime)
+        return local + [record for record in self.records(name) if not any(is_same(record, twin) for twin in local)]
 
     def fitting(self, runtime: Runtime | None) -> list[RepoDataRecord]:
-        usable = list(self._unjudged)
+        usable = list(self._without_gpu_facts)
         for name in sorted(self.decisions.builds.names):
             allowed = (record for record in self.offered(name, runtime) if not self.stand_ins.forbids(record))
             usable += (record for record in allowed if not self.decisions.rejections(record, runtime))
         return usable
 
-    def favoured(self, fitting: Sequence[RepoDataRecord]) -> dict[str, RepoDataRecord]:
+    def preferred(self, fitting: Sequence[RepoDataRecord]) -> dict[str, RepoDataRecord]:
         """By name, the record that the solver should take wherever it can."""
         settings = self.session.settings
         by_name: dict[str, RepoDataRecord] = {}
@@ -92,7 +95,7 @@ class Candidates:
             if self.stand_ins.library(record) and (settings.local != "fallback" or settings.offline):
                 by_name.setdefault(name, record)
             elif name in self.installed and is_same(record, self.installed[name]):
-                renewed = (settings.upgrade and self.decisions.is_asked(name)) or name in self.upgrades
+                renewed = (settings.upgrade and self.decisions.is_requested(name)) or name in self.upgrades
                 by_name |= {} if renewed or name in by_name else {name: record}
         return by_name
 
@@ -106,7 +109,7 @@ class Candidates:
         matching = filter(spec.matches, self.offered(name, runtime))
         return any(not (is_judged and self.decisions.rejections(record, runtime)) for record in matching)
 
-    def _plain_packages(self) -> set[str]:
+    def _cpu_by_default(self) -> set[str]:
         """Those like `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""
         rules = self.session.rules
         pip_words = [*self.conda_request.pip_inputs.requirements, *chain(*self.conda_request.pip_sections.values())]
@@ -128,11 +131,11 @@ class Candidates:
         return self._needs[name]
 
     @cached_property
-    def _unjudged(self) -> list[RepoDataRecord]:
+    def _without_gpu_facts(self) -> list[RepoDataRecord]:
         names = [name for name in self.catalog.loaded if name not in self.decisions.builds.names]
         return [record for name in names for record in self.records(name)]
 
-    def _servable(self, root: CondaSpec) -> CondaSpec:
+    def _without_foreign_build(self, root: CondaSpec) -> CondaSpec:
         """A build string from a channel that was replaced means nothing in the one that replaces it."""
         if not (self.conda_request.foreign_builds and root.file and root.build):
             return root

@@ -38,19 +38,19 @@ class Decisions:
         settings: Settings,
         rules: Rules,
         index: VariantIndex,
-        asked: Collection[str],
+        requested: Collection[str],
         installed: Sequence[RepoDataRecord],
-        plain: Collection[str] = (),
+        cpu_by_default: Collection[str] = (),
         scans: Mapping[str, Scan] | None = None,
     ) -> None:
-        """`asked` names the packages of the request; `installed` holds those of the prefix.
+        """`requested` names the packages of the request; `installed` holds those of the prefix.
 
-        The CPU builds of the `plain` packages are compatible with every target.
+        The CPU builds of the `cpu_by_default` packages are compatible with every target.
         """
-        self.plain = plain
+        self.cpu_by_default = cpu_by_default
         self._targets, self._catalog, self._rules = targets, catalog, rules
         self.builds = Builds(targets[0].platform, rules, index, scans)
-        self._asked = set(map(self.key, asked))
+        self._requested = set(map(self.key, requested))
         self._policy = Policy(rules, settings.allow)
         self._installed = {record.file_name for record in installed}
         self._rejections: dict[tuple[str, Runtime | None], list[Incompatibility]] = {}
@@ -61,8 +61,8 @@ class Decisions:
         """The key of the package's library, or its own name if it belongs to none."""
         return self.builds.keys.get(name, name)
 
-    def is_asked(self, name: str) -> bool:
-        return self.key(name) in self._asked
+    def is_requested(self, name: str) -> bool:
+        return self.key(name) in self._requested
 
     def is_allowed(self, name: str) -> bool:
         """Whether `--allow` covers the package, or a package that depends on it."""
@@ -77,7 +77,7 @@ class Decisions:
         build, name = self.builds.of(record), name_of(record)
         if build is None or build.runtime is None or (runtime == CPU and not self._has_cpu_build(name)):
             return []
-        if build.runtime == CPU and name in self.plain:
+        if build.runtime == CPU and name in self.cpu_by_default:
             return []
         # A conda build takes any later release of its line. The fit rule checks the line, and `admits` the release.
         library, version, line = self.builds.library(name), version_of(record), runtime and runtime.line
@@ -95,10 +95,10 @@ class Decisions:
             name,
             self.key(name),
             self.incompatibilities_of(record, runtime),
-            requested=self.is_asked(name),
+            requested=self.is_requested(name),
             # rattler takes the newest record that it is given, so a waived dependency is offered only as a last resort.
             required_by_allowed=self.is_allowed(name) and not self._has_compatible_build(name, runtime),
-            unused=record.file_name in self._installed and not self.is_asked(name),
+            unused=record.file_name in self._installed and not self.is_requested(name),
             runs_on_cpu=self.builds.gpu_is_optional(record),
         )
 

@@ -14,7 +14,7 @@ from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, Unmet
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.explanation import Blocker, Choice
 from gpuresolve.resolver.notes import held_back_note
-from gpuresolve.resolver.wording import Exclusion, Requirer, decisive, passed_over_notes, sentences
+from gpuresolve.resolver.wording import Requirer, decisive, passed_over_notes, sentences
 
 _MAX_DEPENDENTS = 3
 
@@ -23,7 +23,7 @@ class NewerBuilds:
     def __init__(self, solution: Solution, solver: Solver) -> None:
         self._solution, self._solver, self._candidates = solution, solver, solver.candidates
         self._decisions = solver.decisions
-        self._incompatibilities = Incompatibilities(solver, solver.broad_runtime())
+        self._incompatibilities = Incompatibilities(solver)
 
     def choice(self, word: str, plan: Plan) -> Choice | None:
         """How the conda package that a user's word means was chosen."""
@@ -52,14 +52,14 @@ class NewerBuilds:
 
     def notes(self) -> Iterator[str]:
         """Why each requested package is not at its newest release."""
-        for chosen in self._solver.asked(self._solution):
+        exclusion = self._incompatibilities.exclusion
+        for chosen in self._solver.requested(self._solution):
             name, library = name_of(chosen), self._decisions.builds.library(name_of(chosen))
-            if name == "python" or (library and library.follows and self._decisions.is_asked(library.follows)):
+            if name == "python" or (library and library.follows and self._decisions.is_requested(library.follows)):
                 continue
-            newer = [record for record in self._newer(name) if all(b.accepts(record) for b in self._bounds(name))]
-            exclusions: list[Exclusion] = []
-            for record in newer:
-                exclusions += (self._incompatibilities.exclusion(record, reason) for reason in self._reasons(record))
+            bounds = self._bounds(name)
+            newer = [record for record in self._newer(name) if all(bound.accepts(record) for bound in bounds)]
+            exclusions = [exclusion(record, reason) for record in newer for reason in self._reasons(record)]
             yield from passed_over_notes(decisive(without_twins(exclusions)))
             yield from self._held_back(chosen, [record for record in newer if record.version > chosen.version])
 

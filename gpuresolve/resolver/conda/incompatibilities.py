@@ -35,19 +35,15 @@ class Incompatibilities:
     """Within one runtime, which may be just `cuda`. Each dependency is looked at alone, so a clash of two is missed."""
 
     def __init__(
-        self,
-        solver: Solver,
-        runtime: Runtime,
-        roots: Iterable[CondaSpec] | None = None,
-        without: CondaSpec | None = None,
+        self, solver: Solver, runtime: Runtime | None = None, roots: Iterable[CondaSpec] | None = None
     ) -> None:
         """The constraints bound every dependency, and so do the `roots`, by default those of the request."""
-        self._candidates, self._decisions, self.runtime = solver.candidates, solver.decisions, runtime
+        self._candidates, self._decisions = solver.candidates, solver.decisions
+        self.runtime = runtime = runtime or solver.known_runtime()
         self._virtual = virtual_versions(self._decisions.solver_targets(runtime), runtime)
         bounds = [
             (root.spec(runtime, self._candidates.session.rules), Requirer(YOU, root.typed))
             for root in (self._candidates.roots if roots is None else roots)
-            if root is not without
         ]
         bounds += ((MatchSpec(text), Requirer(CONSTRAINT, text)) for text in solver.constraints)
         self.bounds: dict[str, list[tuple[MatchSpec, Requirer]]] = {}
@@ -162,9 +158,8 @@ def without_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
 
 
 def _is_twin(reason: Incompatibility) -> bool:
-    return reason.code == "cpu-build" or (
-        isinstance(reason, WrongRuntime) and reason.built_for.kind != reason.wanted.kind
-    )
+    is_for_another_vendor = isinstance(reason, WrongRuntime) and reason.built_for.kind != reason.wanted.kind
+    return is_for_another_vendor or reason.code == "cpu-build"
 
 
 def brief(spec: str) -> str:

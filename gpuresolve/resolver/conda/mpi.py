@@ -22,9 +22,9 @@ def external_constraints(candidates: Candidates) -> list[str]:
     if not library or settings.local == "never" or _obstacle(library, candidates):
         return []
     if settings.local == "fallback":
-        is_asked = any(root.name in names for root in candidates.roots)
+        is_requested = any(root.name in names for root in candidates.roots)
         is_portable = candidates.request.for_lock and not settings.target
-        if is_asked or is_portable or names & candidates.installed.keys():
+        if is_requested or is_portable or names & candidates.installed.keys():
             return []
     name = rules[MPIS][library.name].distribution
     return [f"{name} {_series(Version(library.version))}.* {_EXTERNAL}*", f"{CONDA_MPI} * {name}"]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 
@@ -17,6 +16,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.preferences import as_constraint
 from gpuresolve.resolver.conda.solver import Solution
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
@@ -49,14 +49,8 @@ def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
     for requirement in (*parsed.requirements, *unstacked(parsed.constraints, rules)):
         record = owners.get(canonicalize_name(requirement.name))
         if record and not requirement.specifier.contains(version_of(record), prereleases=True):
-            bounds.append(as_constraint(record, requirement))
+            bounds.append(as_constraint(name_of(record), requirement))
     return bounds
-
-
-def as_constraint(record: RepoDataRecord, requirement: Requirement) -> str:
-    """The requirement's versions, as a constraint on the record's package."""
-    clauses = sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier)
-    return f"{name_of(record)} {','.join(clauses)}"
 
 
 def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Candidates) -> Request:

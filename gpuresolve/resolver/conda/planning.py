@@ -6,7 +6,6 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
@@ -18,8 +17,8 @@ from gpuresolve.resolver.conda import pip_part
 from gpuresolve.resolver.conda.backtrack_guard import check_backtracking
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import NewerBuilds
-from gpuresolve.resolver.conda.mpi import external_constraints, mpi_notes
-from gpuresolve.resolver.conda.preferences import admits, conda_constraints, still_possible
+from gpuresolve.resolver.conda.mpi import external_constraints
+from gpuresolve.resolver.conda.preferences import still_possible
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.sharing import resolve_beside
 from gpuresolve.resolver.conda.solver import Solution, Solver
@@ -68,23 +67,13 @@ class CondaBackend:
             yield from self._keeping(locked)
         # Some versions must move. A free solve shows how far, and the rest stay.
         if locked and (free := next(self._solver.solutions(), None)):
-            yield from self._keeping(self._unaffected(locked, free))
+            yield from self._keeping(still_possible(locked, free.records, free.runtime, self._candidates))
         if external := external_constraints(self._candidates):
             yield from Solver(self._candidates, external).solutions()
         yield from self._solver.solutions()
 
     def _keeping(self, locked: Mapping[str, str]) -> Iterator[Solution]:
         return Solver(self._candidates, [f"{name} =={version}" for name, version in locked.items()]).solutions()
-
-    def _unaffected(self, locked: Mapping[str, str], free: Solution) -> dict[str, str]:
-        candidates = self._candidates
-        specs = [str(root.spec(free.runtime, candidates.session.rules)) for root in candidates.roots]
-        moving = {
-            name_in(spec) for spec in specs if name_in(spec) not in locked or not admits(spec, locked[name_in(spec)])
-        }
-        moving |= {name for name in free.records if name in candidates.upgrades}
-        moving |= {name_in(spec) for spec in conda_constraints(candidates.request.constraints, free.records)}
-        return still_possible({name: locked[name] for name in locked.keys() - moving}, moving, free.records)
 
     def complete(self, solution: Solution) -> Answer:
         """Adds the pip part. If its wheels do not suit this solution's runtime, they may suit the next one's."""
@@ -100,16 +89,14 @@ class CondaBackend:
             solution, solver = self._bounded(solution, bounds)
             plan = plan_of(solution, solver)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
-        plan = replace(plan, notes=(*plan.notes, *mpi_notes(solution.records, candidates)))
         wheels = None
         if parsed.requirements or pip_part.unmet_bounds(parsed, solution, session.rules):
             request = pip_part.request_for(plan, solution, parsed, candidates)
             wheels = self._wheels(plan, request, for_pip, for_pip.metadata_builder)
             plan = pip_part.joined(plan, wheels.plan, request)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
-        return Answer(
-            plan, lambda word: NewerBuilds(solution, solver).choice(word, plan) or (wheels and wheels.choice(word))
-        )
+        builds = NewerBuilds(solution, solver)
+        return Answer(plan, lambda word: builds.choice(word, plan) or (wheels and wheels.choice(word)))
 
     def refusal(self) -> Refusal:
         return refuse(self._solver)

@@ -7,30 +7,39 @@ from packaging.utils import canonicalize_name
 from rattler import MatchSpec, RepoDataRecord, Version, VersionSpec
 
 from gpuresolve.fetch.conda.records import name_in
+from gpuresolve.model.build import Runtime
+from gpuresolve.resolver.conda.candidates import Candidates
 
 
 def conda_constraints(requirements: Iterable[Requirement], known: Iterable[str]) -> list[str]:
     """Those of the requirements that are about a known conda package, in conda's syntax."""
     names = {canonicalize_name(name): name for name in known}
-    return [
-        f"{name} {requirement.specifier}"
-        for requirement in requirements
-        if requirement.specifier and (name := names.get(canonicalize_name(requirement.name)))
-    ]
+    bounds = ((names.get(canonicalize_name(bound.name)), bound) for bound in requirements if bound.specifier)
+    return [as_constraint(name, bound) for name, bound in bounds if name]
+
+
+def as_constraint(name: str, requirement: Requirement) -> str:
+    """The requirement's versions, as a constraint on a conda package."""
+    clauses = sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier)
+    return f"{name} {','.join(clauses)}"
 
 
 def still_possible(
-    locked: Mapping[str, str], moving: Iterable[str], newest: Mapping[str, RepoDataRecord]
+    locked: Mapping[str, str], newest: Mapping[str, RepoDataRecord], runtime: Runtime, candidates: Candidates
 ) -> dict[str, str]:
-    """The locked versions that can stay when the `moving` packages take their records in `newest`, a free solution."""
-    staying, pending = dict(locked), list(moving)
+    """The locked versions that can stay when what has to move takes its record in `newest`, a solution without them."""
+    specs = {str(root.spec(runtime, candidates.session.rules)) for root in candidates.roots}
+    pending = [name for spec in specs if (name := name_in(spec)) not in locked or not admits(spec, locked[name])]
+    pending += (name for name in newest if name in candidates.upgrades)
+    pending += map(name_in, conda_constraints(candidates.request.constraints, newest))
+    staying = {name: version for name, version in sorted(locked.items()) if name not in pending}
     while pending:
         record = newest.get(pending.pop())
         for spec in (*record.depends, *record.constrains) if record else ():
             if (name := name_in(spec)) in staying and not admits(spec, staying[name]):
                 del staying[name]
                 pending.append(name)
-    return dict(sorted(staying.items()))
+    return staying
 
 
 def admits(spec: str, version: str) -> bool:

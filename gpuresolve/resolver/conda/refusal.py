@@ -18,6 +18,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, brief
+from gpuresolve.resolver.conda.preferences import admits
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.suggestions import add_suggestions
 from gpuresolve.resolver.conflicts import Conflict, Disagreement, Unmet
@@ -32,8 +33,8 @@ from gpuresolve.util.errors import Cause
 def refuse(solver: Solver) -> Unsolvable:
     if solver.candidates.request.is_trial and not solver.candidates.session.settings.relax:
         return Unsolvable("there is no solution", [])
-    for runtime, tree in solver.trees.items():
-        solver.candidates.session.reporter.detail(f"With {runtime.title}: {tree}")
+    for runtime, error in solver.errors.items():
+        solver.candidates.session.reporter.detail(f"With {runtime.title}: {error}")
     refusal = diagnose(FailedCondaSolve(solver))
     add_suggestions(refusal, solver)
     return refusal
@@ -58,7 +59,7 @@ class FailedCondaSolve:
         ]
 
     def unmet_alone(self) -> tuple[str | None, Unmet] | None:
-        runtime = self._solver.broad_runtime()
+        runtime = self._solver.known_runtime()
         requested = list(zip(self.roots, self._candidates.roots, strict=False))
         absent = [pair for pair in requested if not self._matching(pair[1], runtime)]
         if not absent and (unmet := self._absent_runtime(runtime)):
@@ -90,11 +91,9 @@ class FailedCondaSolve:
             return conflict
         held_back = (self._held_back(root, incompatibilities) for root in roots)
         exclusions = max(held_back, key=lambda held: len({exclusion.version for exclusion in held}))
-        unexplained = Conflict(
-            requirers=[Requirer(CONSTRAINT, text) for text in self._solver.constraints[:2]],
-            hints=[Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account.")],
-        )
-        return replace(self._propagate(roots, incompatibilities) or unexplained, exclusions=exclusions)
+        hints = [Cause("constraint", f"{text} must hold.") for text in self._solver.constraints[:2]]
+        hints.append(Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account."))
+        return replace(self._propagate(roots, incompatibilities) or Conflict(hints=hints), exclusions=exclusions)
 
     def trace(self, root: CondaSpec, incompatibilities: Incompatibilities, origin: str = "") -> Conflict | None:
         """Follows the newest release of a spec that cannot be installed down to the package that is to blame.
@@ -137,14 +136,13 @@ class FailedCondaSolve:
             if against and request.hint and request.runtime and request.hint != requirers[0].requirement:
                 hints.append(Cause("wish", f"{request.hint} asks for {request.runtime.title}."))
             return replace(unmet, exclusions=against, hints=hints)
-        if later := list(filter(spec.matches, catalog.records(name))):
-            return replace(unmet, exclusions=[Exclusion(title, name, version_of(r), None, TooRecent()) for r in later])
+        if later := list(map(version_of, filter(spec.matches, catalog.records(name)))):
+            return replace(unmet, exclusions=[Exclusion(title, name, version, None, TooRecent()) for version in later])
         if not records:
             hint = Cause("no-such-release", f"The {self._sources} do not have it.", name)
             return replace(unmet, exists=False, known_names=[*catalog.all_names(), *self.rules[STACKS]], hints=[hint])
-        in_any_build = MatchSpec(f"{name} {spec.version or '*'}")
-        builds = [str(record.build) for record in records if in_any_build.matches(record)]
-        return replace(unmet, releases=list(map(str, sorted({r.version for r in records}))), builds=builds[-3:])
+        builds = [str(record.build) for record in records if admits(str(spec), str(record.version))][-3:]
+        return replace(unmet, releases=list(map(str, sorted({record.version for record in records}))), builds=builds)
 
     def _propagate(self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities) -> Disagreement | None:
         """Narrows each package to the records that all its dependents could use, until one has none left.
@@ -167,7 +165,7 @@ class FailedCondaSolve:
             if not records:
                 return self._disagreement(name, requirers[name][::-1]) if len(requirers[name]) > 1 else None
             remaining[name] = records = sorted(records, key=lambda record: record.version, reverse=True)
-            needs = [{name_in(text): text for text in record.depends if text[:2] != "__"} for record in records]
+            needs = [_requirements_of(record, {root.name for root in roots}) for record in records]
             for dependency, text in needs[0].items():
                 if all(dependency in need for need in needs):
                     dependent = Requirer(f"{name} {records[0].version}", brief(text), root=root)
@@ -204,7 +202,7 @@ class FailedCondaSolve:
 
     def _missing_locally(self, name: str) -> list[Cause]:
         stand_ins, key, request = self._candidates.stand_ins, self._decisions.key(name), self._candidates.request
-        mode, runtime = self._candidates.session.settings.local, self._solver.broad_runtime()
+        mode, runtime = self._candidates.session.settings.local, self._solver.known_runtime()
         if mode == "never" or not stand_ins.is_library(name):
             return []
         if not stand_ins.is_replaceable(name):
@@ -214,6 +212,12 @@ class FailedCondaSolve:
             return []
         absence = request.explain_absence(key, runtime=runtime if runtime.release else None, targets=request.targets)
         return [Cause("no-local", absence, name)] if absence else []
+
+
+def _requirements_of(record: RepoDataRecord, requested: set[str]) -> dict[str, str]:
+    """By package. An entry of `constrains` binds only a package that is installed anyway."""
+    binding = (text for text in record.constrains if name_in(text) in requested)
+    return {name_in(text): text for text in (*binding, *record.depends) if not text.startswith("__")}
 
 
 def _requirer(root: CondaSpec) -> Requirer:

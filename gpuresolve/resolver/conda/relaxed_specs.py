@@ -19,7 +19,8 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
-from gpuresolve.resolver.conda.pip_part import as_constraint, distributions_in
+from gpuresolve.resolver.conda.pip_part import distributions_in
+from gpuresolve.resolver.conda.preferences import as_constraint
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.spec_changes import (
@@ -134,7 +135,7 @@ class RelaxedSpecs:
             for record in self._solution.records.values():
                 is_plain = name_of(record) not in self._given.decisions.builds.names
                 if is_plain and requirement.name in distributions_in(record, self._rules):
-                    bounds[as_constraint(record, requirement)] = f"{wheel} needs {text}"
+                    bounds[as_constraint(name_of(record), requirement)] = f"{wheel} needs {text}"
         return {bound: reason for bound, reason in bounds.items() if bound not in self._findings.bounds}
 
     def _narrowed_python(self) -> PinChange:

@@ -45,18 +45,18 @@ class Solver:
         self._pools: dict[Runtime, tuple[list[RepoDataRecord], list[RepoDataRecord]]] = {}
         self.strategy: Literal["highest", "lowest-direct"] = "highest"
         #: rattler's own account of each runtime that failed.
-        self.trees: dict[Runtime, str] = {}
+        self.errors: dict[Runtime, str] = {}
 
     def runtimes(self) -> list[Runtime]:
         """Newest first. If the targets can run none, one is tried all the same: the request may need no GPU."""
-        fixed, rules = self.broad_runtime(), self._session.rules
+        fixed, rules = self.known_runtime(), self._session.rules
         if fixed.release or fixed.kind != "cuda":
             return [fixed]
         lines = known_runtimes("cuda", rules)
         usable = runnable(lines, self.candidates.request, rules)
         return lines if self.decisions.is_allowed(CUDA_VERSION) else usable or lines[-1:]
 
-    def broad_runtime(self) -> Runtime:
+    def known_runtime(self) -> Runtime:
         """As much of the runtime as is settled before solving; often just `cuda`."""
         if fixed := self.candidates.conda_request.runtime:
             return fixed
@@ -83,7 +83,7 @@ class Solver:
             solution = self._run(runtime, specs, [])
         except SolverError as error:
             if roots is None:
-                self.trees[runtime] = redact(str(error))
+                self.errors[runtime] = redact(str(error))
             return None
         on_cpu = [f"{name} * *cpu*" for name in self._needlessly_for_gpu(solution)]
         if on_cpu:
@@ -98,13 +98,13 @@ class Solver:
                 return self._run(runtime, specs, [*caps, *on_cpu])
             except SolverError as error:
                 if any(decision.is_rejected for decision in compilers.values()):
-                    self.trees[runtime] = redact(str(error))
+                    self.errors[runtime] = redact(str(error))
                     return None
         return solution
 
     def _needlessly_for_gpu(self, solution: Solution) -> Iterator[str]:
-        """The plain packages that were given a GPU build which the prefix does not already have."""
-        for name in sorted(solution.records.keys() & set(self.decisions.plain)):
+        """The packages whose name means the CPU build, but that got a GPU build which the prefix lacks."""
+        for name in sorted(solution.records.keys() & set(self.decisions.cpu_by_default)):
             records = (solution.records[name], self.candidates.installed.get(name))
             chosen, installed = (
                 record is not None and declared_runtime(record) not in (None, CPU) for record in records
@@ -116,12 +116,12 @@ class Solver:
         constraints, archspec = (*_pins(runtime), *self.constraints, *caps), self.candidates.conda_request.archspec
 
         def solve() -> dict[str, RepoDataRecord]:
-            favoured, others = self._pool(runtime)
+            preferred, others = self._pool(runtime)
             solving = rattler.solve(
                 [],
                 specs,
                 gateway=self.candidates.catalog.gateway,
-                locked_packages=favoured,
+                locked_packages=preferred,
                 additional_packages=others,
                 virtual_packages=virtual_packages(self.decisions.solver_targets(runtime), runtime, archspec),
                 constraints=[*map(_constraint, constraints)],
@@ -148,12 +148,12 @@ class Solver:
     def _pool(self, runtime: Runtime) -> tuple[list[RepoDataRecord], list[RepoDataRecord]]:
         if runtime not in self._pools:
             fitting = self.candidates.fitting(runtime)
-            favoured = self.candidates.favoured(fitting)
-            chosen = set(map(id, favoured.values()))
-            self._pools[runtime] = [*favoured.values()], [record for record in fitting if id(record) not in chosen]
+            preferred = self.candidates.preferred(fitting)
+            chosen = set(map(id, preferred.values()))
+            self._pools[runtime] = [*preferred.values()], [record for record in fitting if id(record) not in chosen]
         return self._pools[runtime]
 
-    def asked(self, solution: Solution) -> list[RepoDataRecord]:
+    def requested(self, solution: Solution) -> list[RepoDataRecord]:
         """The records of the requested packages, dependents before their dependencies."""
         specs = (root.spec(solution.runtime, self._session.rules) for root in self._roots)
         return [solution.records[name_in(str(spec))] for spec in specs]
@@ -182,7 +182,7 @@ class Solver:
 
     def _ranked_roots(self, solution: Solution) -> list[RepoDataRecord]:
         """Nearly every file lists Python, and a newer one is no reason for an older CUDA."""
-        return [record for record in self.asked(solution) if name_of(record) != "python"]
+        return [record for record in self.requested(solution) if name_of(record) != "python"]
 
     def _frameworks(self, solution: Solution) -> list[RepoDataRecord]:
         roles = ((self.decisions.builds.library(name), record) for name, record in sorted(solution.records.items()))

@@ -13,6 +13,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.basis import UNCHECKED_REASON, bases
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.explain import NewerBuilds
+from gpuresolve.resolver.conda.mpi import mpi_notes
 from gpuresolve.resolver.conda.solver import Solution, Solver, marked_runtime
 from gpuresolve.resolver.notes import fit_warnings, gpu_build_on_cpu_warnings, inference_note, savings_notes
 from gpuresolve.util.redaction import redact
@@ -20,11 +21,12 @@ from gpuresolve.util.redaction import redact
 
 def plan_of(solution: Solution, solver: Solver) -> Plan:
     candidates = solver.candidates
-    asked = {name_of(record) for record in solver.asked(solution)}
+    requested = {name_of(record) for record in solver.requested(solution)}
     records = [solution.records[name] for name in sorted(solution.records)]
     basis = bases(solution.records, candidates.decisions.builds)
     packages = tuple(
-        _package(record, solution, candidates, name_of(record) in asked, basis[name_of(record)]) for record in records
+        _package(record, solution, candidates, name_of(record) in requested, basis[name_of(record)])
+        for record in records
     )
     runtime = _runtime(solution, candidates)
     decisions, request, rules = candidates.decisions, candidates.request, candidates.session.rules
@@ -38,7 +40,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
             notes.append(inference_note(subject(record, candidates), measured))
     if solution.runtime == CPU:
         warnings += gpu_build_on_cpu_warnings(packages, decisions.builds.library, decisions.title)
-    warnings += [*_doubts(solution, solver, runtime), *_unused_local(solution, candidates)]
+    warnings += [*_runtime_warnings(solution, solver, runtime), *_unused_local(solution, candidates)]
     titles = (decisions.title(name_of(record)) for record in libraries if candidates.stand_ins.library(record))
     sizes = [_download_size(package.name, solution.runtime, candidates) for package in packages if package.local]
     notes += savings_notes(titles, sizes)
@@ -52,7 +54,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
         allowed=candidates.decisions.waived(solution.records, solution.runtime),
         on_cpu=solution.runtime == CPU and runtime is not None,
         warnings=tuple(dict.fromkeys(warnings)),
-        notes=tuple(dict.fromkeys([*candidates.conda_request.notes, *notes])),
+        notes=tuple(dict.fromkeys([*candidates.conda_request.notes, *notes, *mpi_notes(solution.records, candidates)])),
         variables=candidates.conda_request.variables,
     )
 
@@ -86,7 +88,7 @@ def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
         return runtime
     decisions = candidates.decisions
     libraries = _one_of_each_library(solution, candidates)
-    builds = (decisions.builds.of(record) for record in libraries if name_of(record) not in decisions.plain)
+    builds = (decisions.builds.of(record) for record in libraries if name_of(record) not in decisions.cpu_by_default)
     built = {build.runtime for build in builds if build and build.runtime}
     return max(built, key=lambda runtime: (runtime != CPU, runtime.release), default=None)
 
@@ -112,7 +114,7 @@ def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[Rep
     return list(by_library.values())
 
 
-def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iterator[str]:
+def _runtime_warnings(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iterator[str]:
     candidates = solver.candidates
     on_gpu = any(target.kinds for target in candidates.request.targets)
     if runtime and runtime != CPU and not on_gpu and candidates.conda_request.hint:
@@ -124,12 +126,12 @@ def _doubts(solution: Solution, solver: Solver, runtime: Runtime | None) -> Iter
         yield f"{candidates.conda_request.hint} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
     for name, decision in candidates.decisions.too_new_compilers(solution.records).items():
         yield from decision.warnings(subject(solution.records[name], candidates))
-    for record in solver.asked(solution) if solution.runtime != CPU else ():
+    for record in solver.requested(solution) if solution.runtime != CPU else ():
         name = name_of(record)
         if name in candidates.decisions.builds.names - candidates.decisions.builds.listed:
             continue  # Its GPU builds were scanned, and `_ruled_out_by_scans` says what became of them.
-        runtimes = (declared_runtime(build) for build in candidates.records(name))
-        if not candidates.decisions.builds.of(record) and any(r and r.kind == solution.runtime.kind for r in runtimes):
+        kinds = (built.kind for built in map(declared_runtime, candidates.records(name)) if built)
+        if not candidates.decisions.builds.of(record) and solution.runtime.kind in kinds:
             yield f"{name} {record.version} is a CPU build; '{name}=*=*{solution.runtime.kind}*' asks for a GPU one"
 
 

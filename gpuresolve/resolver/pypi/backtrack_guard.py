@@ -20,6 +20,7 @@ from gpuresolve.resolver.pypi.model import (
     identify,
 )
 from gpuresolve.resolver.pypi.provider import Link
+from gpuresolve.resolver.ranking import is_hollow
 from gpuresolve.rules.libraries import LIBRARIES
 
 
@@ -78,7 +79,7 @@ class BacktrackGuard:
         if _is_gpu_build(choice) or any(map(self._framework, needed)):
             return False
         newer = {requirement.name for requirement in self._dependencies.of(failed) if not self._framework(requirement)}
-        return 2 * len(newer.intersection(requirement.name for requirement in needed)) < len(newer)
+        return is_hollow((requirement.name for requirement in needed), newer)
 
     def _below(self, choice: Candidate, choices: dict[Identifier, Candidate]) -> list[Requirement]:
         requirements, seen = list(self._dependencies.of(choice)), {identify(choice)}

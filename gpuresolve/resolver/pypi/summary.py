@@ -1,9 +1,12 @@
 """Turns a solution into a plan, with what the user should know about it."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
 
 from gpuresolve.binary.signs import sign_in_metadata
-from gpuresolve.compat import unavailable
 from gpuresolve.compat.policy import Decision
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Basis, Package, Plan
@@ -16,8 +19,6 @@ from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.mpi import mpi_notes, mpi_warnings, replaced_mpis
 from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folder_warnings
 from gpuresolve.resolver.pypi.notes import choice_notes
-from gpuresolve.resolver.pypi.overrides import override_warnings
-from gpuresolve.resolver.pypi.sizes import with_sizes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.source_builds import build_notes, build_warnings
 from gpuresolve.util.wording import listed, listing
@@ -27,25 +28,23 @@ _ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
 
 def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     solver = solution.solver
-    request, asked = solver.catalog.request, {root.name for root in solver.roots}
+    catalog, request, asked = solver.catalog, solver.catalog.request, {root.name for root in solver.roots}
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
     waived = [candidate for candidate in chosen if _decision(candidate, solution, candidate.name in asked).needs_allow]
-    notes = [*solution.notes, *fixed_build_notes(chosen, solver.catalog)]
+    notes = [*solution.notes, *fixed_build_notes(chosen, catalog)]
     notes += () if request.is_trial else choice_notes(solution, chosen)
-    notes += mpi_notes(solution.chosen, solver.catalog)
-    packages = with_sizes(
-        [_package(candidate, solution, candidate.name in asked) for candidate in chosen], solver.catalog
-    )
+    notes += mpi_notes(solution.chosen, catalog)
+    packages = _with_sizes([_package(candidate, solution, candidate.name in asked) for candidate in chosen], catalog)
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
         packages=packages,
         requirements=request.inputs.arguments,
-        removed=tuple(sorted(removed | replaced_mpis(solution.chosen, solver.catalog))),
+        removed=tuple(sorted(removed | replaced_mpis(solution.chosen, catalog))),
         allowed=tuple(candidate.name for candidate in waived),
         on_cpu=solver.fork.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen, packages))),
-        notes=tuple(dict.fromkeys([*notes, *build_notes(chosen, solver.catalog), *_savings(solution, chosen)])),
+        notes=tuple(dict.fromkeys([*notes, *build_notes(chosen, catalog), *_savings(solution, chosen)])),
     )
 
 
@@ -116,7 +115,7 @@ def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Pa
         yield from gpu_build_on_cpu_warnings(packages, catalog.library, lambda name: title_of(name, catalog))
     yield from unused_folder_warnings(chosen, catalog)
     yield from build_warnings(chosen, catalog, solver.fork)
-    yield from override_warnings(solution)
+    yield from _override_warnings(solution)
     yield from gap_warnings(solution)
     yield from mpi_warnings(solution.chosen, catalog)
     for title, fault in catalog.indexes.outages.items():
@@ -124,11 +123,7 @@ def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Pa
     for candidate in chosen:
         decision = _decision(candidate, solution)
         yield from fit_warnings(str(candidate), candidate.build, decision, catalog.request, catalog.session.rules)
-        yield from (
-            reason.about(str(candidate))
-            for reason in candidate.incompatibilities
-            if isinstance(reason, unavailable.Yanked)
-        )
+        yield from (reason.about(str(candidate)) for reason in candidate.incompatibilities if reason.code == "yanked")
         yield from _unusable_partners(candidate, solution)
         yield from linkage_warnings(candidate, solution)
         if (measured := candidate.inferred_from) and candidate.build:
@@ -170,3 +165,42 @@ def _download_size(candidate: Candidate, catalog: Catalog) -> int:
     records = tuple(record for record in records if record.platform == catalog.platform.platform and record.files)
     earlier = [record for record in records if record.version <= candidate.public] or records
     return max(max(earlier, key=lambda record: record.version).files.values()) if earlier else 0
+
+
+def _override_warnings(solution: Solution) -> Iterator[str]:
+    """Metadata may be all that says which release of a GPU library compiled code can use."""
+    catalog = solution.solver.catalog
+    for candidate in solution.chosen.values() if catalog.request.overrides else ():
+        if not catalog.library(candidate.name):
+            continue
+        for requirement in solution.solver.dependencies.declared(candidate, overridden=False):
+            name = canonicalize_name(requirement.name)
+            if name not in catalog.request.overrides or not catalog.library(name):
+                continue
+            chosen = solution.chosen.get(name)
+            if chosen is None or not requirement.specifier.contains(chosen.version, prereleases=True):
+                outcome = f"gives it {chosen.version}" if chosen else "leaves that out"
+                yield f"{candidate} asks for {name}{requirement.specifier}, and an override {outcome}"
+
+
+def _with_sizes(packages: list[Package], catalog: Catalog) -> tuple[Package, ...]:
+    """Fills in the sizes that an index left out, so that the plan's total and the check of free space mean something.
+
+    Only GPU packages and vendors' files are asked about: each costs a request, and the rest are small.
+    """
+
+    def is_wanted(package: Package) -> bool:
+        is_unsized = package.file and package.file.size is None and package.file.url.startswith("http")
+        return bool(is_unsized and (package.build or catalog.indexes.is_vendor_package(package.name)))
+
+    def sized(package: Package) -> Package:
+        if not (package.file and is_wanted(package)):
+            return package
+        session = catalog.session
+        size = session.remote_wheels.size(package.file, session.reporter)
+        return replace(package, file=replace(package.file, size=size))
+
+    if not any(map(is_wanted, packages)):
+        return tuple(packages)
+    with ThreadPoolExecutor(8) as pool:
+        return tuple(pool.map(sized, packages))
