@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from gpuresolve.resolver.pypi.relax import widened
 from gpuresolve.resolver.relaxing import nearest_first
+from support.projects import calls, make_sdist
 
 MACHINE = ("--target", "linux-x86_64-glibc+2.28-python+3.11-driver+580-sm+120")
 
@@ -111,3 +112,13 @@ def test_patches_come_first_and_then_later_releases():
     releases = map(Version, ["1.0", "1.1.0", "1.1.9", "1.2", "1.3", "1.4", "1.5", "1.6", "1.7"])
     order = [str(version) for version in nearest_first(releases, Version("1.1.0"))]
     assert order == ["1.1.0", "1.1.9", "1.2", "1.3", "1.0", "1.4", "1.5", "1.6", "1.7"]
+
+
+def test_a_failed_build_is_not_run_again_for_the_ways_out(cli, index):
+    index.add("a", "1")
+    index.add_file(make_sdist(index.root, "broken", "1", files={"setup.py": "raise SystemExit(1)"}), "broken")
+
+    result = cli("resolve", "a", "broken", *MACHINE, "--json")
+
+    assert [way["summary"] for way in result.json["ways_out"]] == ["leave broken out"]
+    assert calls().count("broken metadata") == 1

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from gpuresolve.binary.signs import is_cpu_project
@@ -117,8 +118,13 @@ class Catalog:
             return Metadata(candidate.name, str(candidate.version), None, candidate.installed.requires)
         if candidate.stand_in:
             return Metadata(candidate.name, str(candidate.version), None, candidate.stand_in.requires)
-        once = self._files if candidate.is_wheel and not candidate.direct else self._once
-        return once(("metadata", candidate.key), partial(self._metadata, candidate))
+        read = partial(self._metadata, candidate)
+        if candidate.is_wheel or candidate.direct:
+            return (self._once if candidate.direct else self._files)(("metadata", candidate.key), read)
+        # A build that failed is not run again for each way out, unless that changes the frameworks it may use.
+        roots = (*self.request.requirements, *self.request.constraints)
+        gpu_roots = (root for root in roots if canonicalize_name(root.name) in self._keys)
+        return self._for_targets(("metadata", candidate.key, self.request.runtime, *gpu_roots), read)
 
     def _metadata(self, candidate: Candidate) -> Metadata:
         file = candidate.file

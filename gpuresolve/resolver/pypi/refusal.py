@@ -1,6 +1,5 @@
 """States the failures of resolvelib as the facts that `resolver.diagnosis` asks for."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -28,6 +27,7 @@ from gpuresolve.resolver.wording import CONSTRAINT, GPU_SUPPORT, INSTALLED, YOU,
 from gpuresolve.rules.libraries import LIBRARIES, STACKS
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import Cause, Fault, Refusal
+from gpuresolve.util.lenient import bounds_in
 from gpuresolve.util.wording import listed
 
 #: A part of the request that takes more effort than this is not known to fail.
@@ -175,12 +175,8 @@ def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
 
 def _nearest(wanted: SpecifierSet, everything: Sequence[Candidate]) -> list[Version]:
     """The releases that fit and lie closest to the range asked for."""
-    bounds = []
-    for clause in wanted:
-        with contextlib.suppress(ValueError):
-            bounds.append(Version(Version(clause.version.removesuffix(".*")).public))
     usable = {candidate.public for candidate in everything if not candidate.incompatibilities}
-    return nearest_releases([candidate.public for candidate in everything], usable, bounds)
+    return nearest_releases([candidate.public for candidate in everything], usable, bounds_in(str(wanted)))
 
 
 def _conflict(failure: Failure) -> Conflict:
