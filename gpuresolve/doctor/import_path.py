@@ -10,6 +10,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.distributions import read_folder
+from gpuresolve.host.interpreter_files import sees_system_site, venv_config
 from gpuresolve.util.wording import listing
 
 CODE = "shadowed-package"
@@ -46,12 +47,8 @@ def shadowed_packages(inventory: Inventory) -> Iterator[Finding]:
 
 def _user_site(inventory: Inventory) -> Path | None:
     environment = inventory.environment
-    if os.environ.get("PYTHONNOUSERSITE"):
+    if os.environ.get("PYTHONNOUSERSITE") or not sees_system_site(venv_config(environment.prefix)):
         return None
-    if environment.is_venv:
-        config = (environment.prefix / "pyvenv.cfg").read_text("utf-8", "replace")
-        if re.search(r"(?im)^include-system-site-packages\s*=\s*false", config):
-            return None
     base = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
     return Path(base, "lib", environment.interpreter.paths["stdlib"].name, "site-packages")
 

@@ -46,8 +46,7 @@ def read_python(path: Path) -> Interpreter:
     path = Path(os.path.abspath(path))
     home = path.parent.parent if path.parent.name in ("bin", "Scripts") else path.parent
     is_venv = os.path.isfile(home / "pyvenv.cfg")
-    pairs = (line.partition("=") for line in _text(home / "pyvenv.cfg").splitlines())
-    config = {key.strip().lower(): value.strip() for key, _, value in pairs}
+    config = venv_config(home)
     real = Path(os.path.realpath(path))
     if real.name.startswith(("pypy", "graalpy")) or config.get("implementation", "CPython").lower() != "cpython":
         raise BadInput(f"{path} is not CPython, which GPU packages are built for")
@@ -65,7 +64,7 @@ def read_python(path: Path) -> Interpreter:
     stdlib = next((lib for lib in _libs(base, name) if os.path.isfile(lib / "os.py")), _libs(base, name)[0])
     include = base / "include" if os.name == "nt" else base / "include" / f"{name}{'m' * (minor in _PYMALLOC)}"
     own = _site_folders(prefix, name, is_venv)
-    sees_base = is_venv and config.get("include-system-site-packages", "true").lower() == "true"
+    sees_base = is_venv and sees_system_site(config)
     sites: dict[Path, None] = {}
     for folder in (*own, *(_site_folders(base, name, False) if sees_base else ())):
         _add_site(folder, sites)
@@ -83,6 +82,17 @@ def read_python(path: Path) -> Interpreter:
         paths=paths | {"scripts": prefix / ("Scripts" if os.name == "nt" else "bin")},
         sys_path=(stdlib, *sites),
     )
+
+
+def venv_config(prefix: Path) -> dict[str, str]:
+    """The keys of a virtual environment's pyvenv.cfg, as Python reads them. Empty if there is none."""
+    pairs = (line.partition("=") for line in _text(prefix / "pyvenv.cfg").splitlines())
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}
+
+
+def sees_system_site(config: dict[str, str]) -> bool:
+    """Whether an environment with this pyvenv.cfg also sees its base's packages and the user's."""
+    return config.get("include-system-site-packages", "true").lower() == "true"
 
 
 def _stated_version(prefix: Path, config: dict[str, str]) -> str:

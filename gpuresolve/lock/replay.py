@@ -93,31 +93,20 @@ class LockReader:
         """
         lock = path if isinstance(path, Lock) else Lock.load(path)
         groups = groups or (lock.default_groups if default_groups else ())
-        if lock.header is None:
-            lock.check_declared(extras, groups)
-            return self._read_foreign(lock, python, extras, groups, installed)
-        if (extras or groups) and not (lock.extras or lock.groups):
+        if lock.header and (extras or groups) and not (lock.extras or lock.groups):
             raise BadInput(f"{lock.path} declares no extras or dependency groups")
         lock.check_declared(extras, groups)
+        if lock.header is None:
+            from gpuresolve.lock.foreign import select_foreign, validate_foreign
+
+            targets = choose_targets(self.detector, python=python)
+            plan = select_foreign(lock, targets, extras, groups, any_python=not (python or names_python(self.settings)))
+            check_plan_builds(plan, self.settings)
+            return validate_foreign(self.relocate(plan, installed), lock, self.settings, self.inspector())
         checked = self._environment_for_node(lock, extras, groups, Node.find(self.detector, python))
         plan = self.accept(checked, str(lock.path))
         check_plan_builds(plan, self.settings)
         return self.relocate(plan, installed)
-
-    def _read_foreign(
-        self,
-        lock: Lock,
-        python: Path | None,
-        extras: Sequence[str],
-        groups: Sequence[str],
-        installed: Container[tuple[str, str]],
-    ) -> Plan:
-        from gpuresolve.lock.foreign import select_foreign, validate_foreign
-
-        targets = choose_targets(self.detector, python=python)
-        plan = select_foreign(lock, targets, extras, groups, any_python=not (python or names_python(self.settings)))
-        check_plan_builds(plan, self.settings)
-        return validate_foreign(self.relocate(plan, installed), lock, self.settings, self.inspector())
 
     def _environment_for_node(
         self, lock: Lock, extras: Sequence[str], groups: Sequence[str], node: Node
@@ -135,31 +124,28 @@ class LockReader:
                 additions = " ".join(f"--add-target {target}" for target in node.targets)
                 refusal.reasons += (Cause("no-target", f"To lock for {node.title} too: gpuresolve lock {additions}"),)
             raise refusal
-        if (
-            not (node.named or node.sees_gpu)
-            and len({bool(kinds_in(checked.locked.targets)) for checked in usable}) > 1
-        ):
+        mixes_cpu_and_gpu = len({bool(kinds_in(checked.locked.targets)) for checked in usable}) > 1
+        if mixes_cpu_and_gpu and not (node.named or node.sees_gpu):
             # On a login node either the CPU or a GPU environment may be meant, and this stops to ask which.
             choose_targets(self.detector.without_local())
         return usable[0]
 
     def accept(self, checked: CheckedLock, subject: str) -> Plan:
         """The plan to install. Says what it is installed for, and checks the local libraries that it relies on."""
-        plan = replace(
-            checked.locked, targets=checked.targets, warnings=tuple(dict.fromkeys(checked.validation.warnings))
-        )
+        node, warnings = checked.node, tuple(dict.fromkeys(checked.validation.warnings))
+        plan = replace(checked.locked, targets=checked.targets, warnings=warnings)
         plan = reporting_unchecked(replace(plan, on_cpu=is_on_cpu(plan)), self.settings)
         require_runtime(plan, subject, self.settings)
         made_for, note = gpus_of(checked.locked.targets), self.reporter.note
-        if checked.node.sees_gpu and plan.on_cpu and not self.settings.cpu:
+        if node.sees_gpu and plan.on_cpu and not self.settings.cpu:
             self.reporter.warn(f"{subject} was made for the CPU, so it was not checked against any GPU")
-        elif checked.node.named:
+        elif node.named:
             note(f"taking {subject} for {', '.join(map(str, checked.targets))}")
-        elif not checked.node.sees_gpu and gpus_in(checked.targets):
+        elif not node.sees_gpu and gpus_in(checked.targets):
             note(f"no GPU in sight: installing for {made_for}, which {subject} was made for")
-        elif checked.node.sees_gpu and plan.runtime and not plan.on_cpu and gpus_of(checked.targets) != made_for:
-            note(f"{subject} was made for {made_for}, and runs on this node's {gpus_of(checked.node.targets)}")
-        if (checked.node.sees_gpu or checked.node.named) and (
+        elif node.sees_gpu and plan.runtime and not plan.on_cpu and gpus_of(checked.targets) != made_for:
+            note(f"{subject} was made for {made_for}, and runs on this node's {gpus_of(node.targets)}")
+        if (node.sees_gpu or node.named) and (
             hint := newer_builds_hint(checked.locked, checked.targets, self.index, self.rules)
         ):
             note(hint)

@@ -135,3 +135,9 @@ def test_files_put_under_listed_names_are_not_deleted(run, cli):
     assert cli("prefetch", "extra", "-o", "out").code == 2
     assert "is not as gpuresolve wrote it" in run("prefetch", "python", "--backend", "conda", "-o", "out").err
     assert [file.read_text() for file in mine] == ["mine\n"] * 3
+
+
+def test_a_plans_warnings_are_given_with_json_too(run):
+    result = run("prefetch", "torch==2.10.0", "--allow", "torch", *on(PASCAL), "-o", "bundle", "--dry-run", "--json")
+    (warning,) = result.json["environments"][0]["warnings"]
+    assert warning in result.json["warnings"] and warning in result.err

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -34,15 +35,8 @@ class ImageOptions:
         uid, _, gid = ("0" if self.user == ROOT else self.user).partition(":")
         return (int(uid), int(gid or uid)) if int(uid) else None
 
-    def amended(
-        self, user: str | None, system_packages: Sequence[str] | None, cache_mounts: bool | None, pin_base: bool | None
-    ) -> "ImageOptions":
+    def amended(self, system_packages: Sequence[str] | None, **changes: Any) -> "ImageOptions":
         """What is None stays as it is."""
-        names = self.system_packages if system_packages is None else " ".join(system_packages).replace(",", " ").split()
-        return replace(
-            self,
-            user=self.user if user is None else user,
-            system_packages=tuple(dict.fromkeys(names)),
-            cache_mounts=self.cache_mounts if cache_mounts is None else cache_mounts,
-            pin_base=self.pin_base if pin_base is None else pin_base,
-        )
+        if system_packages is not None:
+            changes["system_packages"] = tuple(dict.fromkeys(" ".join(system_packages).replace(",", " ").split()))
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})

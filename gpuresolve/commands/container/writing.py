@@ -83,7 +83,8 @@ def write_context(
         raise BadInput("an image cannot use this machine's libraries, so container does not take --local only")
     recipes = _earlier_recipes(folder, format)
     options = recipes[0].record.options if recipes else ImageOptions()
-    options = options.amended(user, system_packages, cache_mounts, True if registry and pin_base is None else pin_base)
+    pins = True if registry and pin_base is None else pin_base
+    options = options.amended(system_packages, user=user, cache_mounts=cache_mounts, pin_base=pins)
     flags = [*["--with-python"] * with_python, *(["--base-image", settings.base_image] if settings.base_image else [])]
     flags += ["--user", user] if user else []
     flags += ["--system-package", ",".join(options.system_packages)] if system_packages else []

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.host.environment import Environment
+from gpuresolve.host.interpreter_files import sees_system_site, venv_config
 from gpuresolve.util.dataclass import dataclass
 
 #: Where a pack keeps it.
@@ -29,13 +30,11 @@ class BasePython:
 def base_python(environment: Environment) -> BasePython:
     """A distribution's Python is part of the system, and one whose packages the environment sees must stay whole."""
     assert environment.python
-    configuration = (environment.prefix / "pyvenv.cfg").read_text(errors="replace")
-    executable = environment.python.resolve()
-    if not environment.python.is_symlink() and (home := re.search(r"(?m)^home *= *(.+)", configuration)):
-        executable = Path(home[1].strip(), environment.site_packages.parent.name).resolve()
+    config, executable = venv_config(environment.prefix), environment.python.resolve()
+    if not environment.python.is_symlink() and config.get("home"):
+        executable = Path(config["home"], environment.site_packages.parent.name).resolve()
     prefix, library = executable.parents[1], f"lib/{environment.site_packages.parent.name}"
-    inherits = re.search(r"(?im)^include-system-site-packages *= *true", configuration)
-    if inherits or prefix in _SYSTEM_PREFIXES or not (prefix / library / "os.py").is_file():
+    if sees_system_site(config) or prefix in _SYSTEM_PREFIXES or not (prefix / library / "os.py").is_file():
         return BasePython(executable, ())
     if Environment(prefix).is_conda:
         files = list(_conda_files(prefix))
