@@ -58,8 +58,8 @@ class ToolkitFinder:
             if library.name != "cuda" or not (home / "bin" / "nvcc").is_file() or not release:
                 continue
             folders = [home / "include", *home.glob("targets/*/include")]
-            is_whole = all(any((folder / header).is_file() for folder in folders) for header in headers)
-            if is_whole and release.agrees(runtime.line) and _suits(release, targets, self.rules):
+            has_headers = all(any((folder / header).is_file() for folder in folders) for header in headers)
+            if has_headers and release.agrees(runtime.line) and _compiles_for(release, targets, self.rules):
                 return CudaToolkit(home, release)
         return None
 
@@ -125,13 +125,15 @@ def releases_to_fetch(runtime: Runtime, targets: Sequence[Target], rules: Rules)
     compatibility, and come last, oldest first.
     """
     limits = [limit for limit in (runtime, *(target.cuda for target in targets)) if limit and len(limit.release) > 1]
-    usable = [cuda for cuda in cuda_releases(rules) if cuda.agrees(runtime.line) and _suits(cuda, targets, rules)]
+    usable = [
+        cuda for cuda in cuda_releases(rules) if cuda.agrees(runtime.line) and _compiles_for(cuda, targets, rules)
+    ]
     usable.sort(key=lambda cuda: cuda.release)
     within = [cuda for cuda in usable if all(cuda.release <= limit.release for limit in limits)]
     return [*reversed(within), *(cuda for cuda in usable if cuda not in within)]
 
 
-def _suits(release: Runtime, targets: Sequence[Target], rules: Rules) -> bool:
+def _compiles_for(release: Runtime, targets: Sequence[Target], rules: Rules) -> bool:
     return not any(incompatibilities_of(Build(release, compilers=(release,)), target, rules) for target in targets)
 
 

@@ -31,10 +31,10 @@ class Repository:
         if _COMMIT.fullmatch(revision):
             return dataclasses.replace(self._source, commit=revision)
         key = ["revision", self._url, revision]
-        remembered = self._results.get(key)
+        cached = self._results.get(key)
         commit = None if self._offline else self._advertised(revision)
-        if commit is None and remembered and (self._offline or remembered.startswith(revision)):
-            commit = remembered
+        if commit is None and cached and (self._offline or cached.startswith(revision)):
+            commit = cached
         if commit is None and not self._offline and not re.fullmatch("[0-9a-f]{4,}", revision):
             raise self._no_such(revision)
         commit = commit or self._clone(revision)

@@ -30,11 +30,11 @@ class Project:
         """`gpu_variables` sets up the environment's GPU libraries. Its argument says whether to warn of compilers."""
         self._tree, self.backend, self.environment, self._targets = tree, backend, environment, environment.targets
         self._rules, self._toolkits, self._gpu_variables = rules, toolkits, gpu_variables
-        self._recipe = recipe_for(name, rules)
+        self.recipe = recipe_for(name, rules)
         self._compiler_for: tuple[Runtime, GpuBuild | None] | None = None
         #: The toolkit that `prepare` gave the build, if it needs one.
         self.toolkit: CudaToolkit | None = None
-        self._own_variables = self._recipe.variables(tree, self._targets)
+        self._own_variables = self.recipe.variables(tree, self._targets)
         #: The frameworks that its build uses, each with whether the build fails without it.
         self.frameworks = frameworks_of(tree, self.backend.requires, rules)
 
@@ -46,8 +46,11 @@ class Project:
         """Have `prepare` set the build up for a GPU runtime, with a compiler if it needs one."""
         if gpu_build:
             self._own_variables |= gpu_build.environment(self._targets)
-        if runtime.kind == "cuda" and (gpu_build or self._rules[COMPILERS]["nvcc"].is_used_by(self._tree)):
+        if self.needs_nvcc(runtime, gpu_build):
             self._compiler_for = runtime, gpu_build
+
+    def needs_nvcc(self, runtime: Runtime, gpu_build: GpuBuild | None) -> bool:
+        return runtime.kind == "cuda" and bool(gpu_build or self._rules[COMPILERS]["nvcc"].is_used_by(self._tree))
 
     def metadata(self, planned: PlannedPackages) -> str:
         """Ask the back end. A compiler is a large download, so it is supplied only if the back end fails without."""
@@ -83,7 +86,7 @@ class Project:
 
     def requirements(self, fixed: Sequence[str]) -> list[Requirement]:
         """What the build needs before its back end is asked, when built against the frameworks in `fixed`."""
-        tools = [*self._recipe.tools, *(tool for name in fixed for tool in self._rules[FRAMEWORKS][name].tools)]
+        tools = [*self.recipe.tools, *(tool for name in fixed for tool in self._rules[FRAMEWORKS][name].tools)]
         return [*self.backend.requires, *map(Requirement, tools)]
 
     def prepare(self, kind: Kind, planned: PlannedPackages) -> None:

@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+from gpuresolve.build.archives import unpack
 from gpuresolve.build.git import Repository
 from gpuresolve.build.results import Results, publish
 from gpuresolve.fetch.cache.store import Store
@@ -59,8 +60,6 @@ class Source:
     def tree(self, work: Path) -> Path:
         """The project's folder. A user's own is used in place; anything else is laid out under `work`."""
         if isinstance(self.origin, Artifact):
-            from gpuresolve.build.archives import unpack
-
             root = unpack(self._store.fetch(self.origin), self.title, work / "source")
         elif self.origin.kind == "git":
             root = shutil.copytree(
@@ -70,7 +69,7 @@ class Source:
             root = self._folder()
         return self._project_in(root)
 
-    def lasting_tree(self, name: str, work: Path) -> Path:
+    def editable_tree(self, name: str, work: Path) -> Path:
         """Return the folder for an editable install. It lies outside the cache, since it stays in use."""
         if isinstance(self.origin, Artifact) or self.origin.kind != "git":
             return self.tree(work)

@@ -1,19 +1,26 @@
 """Builds the wheels that a plan lacks."""
 
 import dataclasses
+import platform
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from gpuresolve.build.backend import Kind
+from gpuresolve.build.environments import PlannedPackages, python_like
 from gpuresolve.build.permission import check_plan_builds
+from gpuresolve.build.pinning import add_requirements
+from gpuresolve.build.project import Project, ProjectFactory
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
 from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
+from gpuresolve.host.environment import Environment
+from gpuresolve.host.interpreter import inspect_python
+from gpuresolve.host.interpreter_files import Interpreter
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.platform import marker_environment, wheel_tags
@@ -21,14 +28,8 @@ from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import gpus_in, kinds_in
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs, recipe_for, shaping_rules
+from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs, shaping_rules
 from gpuresolve.util.errors import Cause, Refusal
-
-if TYPE_CHECKING:
-    from gpuresolve.build.backend import Kind
-    from gpuresolve.build.environments import PlannedPackages
-    from gpuresolve.build.project import Project, ProjectFactory
-    from gpuresolve.host.interpreter_files import Interpreter
 
 _COMPILED = (".cu", ".hip", ".cpp", ".cc")
 
@@ -64,7 +65,7 @@ class WheelBuilder:
         settings: Settings,
         rules: Rules,
         wheels: RemoteWheels,
-        open_project: "ProjectFactory",
+        open_project: ProjectFactory,
     ) -> None:
         """`python` is the interpreter of the environment, or the one that it will be made from.
 
@@ -94,8 +95,6 @@ class WheelBuilder:
 
     def _from_conda(self) -> dict[str, Package]:
         """The conda part is installed by now, and the prefix knows its packages by their Python names."""
-        from gpuresolve.host.environment import Environment
-
         from_conda = (installed for installed in Environment(self._interpreter.prefix).installed() if installed.fixed)
         return {
             installed.name: Package(installed.name, str(installed.version), "conda", kept=True)
@@ -111,21 +110,16 @@ class WheelBuilder:
         source = Source(origin, direct.subdirectory if direct else None, self._store, self._settings)
         wheel = self._results.wheel(key) if (key := self._key(package, source, self._gpu_runtime)) else None
         wheel = wheel or self._build(package, source)
-        version = self._checked(package, wheel)
+        version = self._checked_version(package, wheel)
         direct = direct if isinstance(source.origin, Artifact) else source.origin
         return dataclasses.replace(package, version=version, file=wheel, direct=direct)
 
     @cached_property
-    def _interpreter(self) -> "Interpreter":
-        from gpuresolve.build.environments import python_like
-        from gpuresolve.host.interpreter import inspect_python
-
+    def _interpreter(self) -> Interpreter:
         return inspect_python(self._python or python_like(self._plan.targets))
 
     def _key(self, package: Package, source: Source, gpu_runtime: Runtime | None) -> list[object] | None:
         """Return the cache key. An editable wheel has none, since building it also compiles in the project's folder."""
-        import platform
-
         identity = None if source.editable else source.identity()
         python = self._interpreter
         machine = [python.version.release[:2], python.free_threaded, python.cpu, platform.system(), platform.libc_ver()]
@@ -143,24 +137,22 @@ class WheelBuilder:
         return gpu_runtime_of(self._plan, self._settings)
 
     def _build(self, package: Package, source: Source) -> Artifact:
-        from gpuresolve.build.pinning import add_requirements
-
         title, targets = f"{package.name} {package.version}", self._plan.targets
         kind: Kind = "editable" if source.editable else "wheel"
         with self._results.workspace() as work:
-            tree = source.lasting_tree(package.name, work) if source.editable else source.tree(work)
+            tree = source.editable_tree(package.name, work) if source.editable else source.tree(work)
             project = self._open_project(package.name, title, tree, work, self._interpreter.executable, targets)
             required = project.required_frameworks
             if self._python is None and required and any(path.suffix in _COMPILED for path in tree.rglob("*")):
                 raise _not_portable(package, f"is compiled against {' and '.join(required)}")
             chosen = [self.packages[name] for name in project.frameworks if name in self.packages]
-            recipe, runtime = recipe_for(package.name, self._rules), self._gpu_runtime
-            gpu_build = recipe.gpu_build(Version(package.version), runtime)
+            runtime = self._gpu_runtime
+            gpu_build = project.recipe.gpu_build(Version(package.version), runtime)
             if self._python is None and gpu_build:
                 raise _not_portable(package, "has GPU code to compile")
             if self._python and runtime:
                 project.build_for(runtime, gpu_build)
-            self._store.reporter.note(f"building {title}{self._against(chosen)}")
+            self._store.reporter.note(f"building {title}{self._describe_frameworks(chosen)}")
             project.prepare(kind, self._planned(package, project))
             wheel = project.backend.wheel(kind)
             if chosen and not wheel.name.endswith("-any.whl"):
@@ -172,17 +164,15 @@ class WheelBuilder:
                 self._results.put(key, [kept.filename, kept.sha256])
             return kept
 
-    def _against(self, chosen: list[Package]) -> str:
+    def _describe_frameworks(self, chosen: list[Package]) -> str:
         if not chosen:
             return ""
         gpus = [gpu.name for gpu in gpus_in(self._plan.targets)]
         names = " and ".join(f"{package.name} {package.version}" for package in chosen)
         return f" against {names}" + (f" for {', '.join(gpus)}" if gpus else "")
 
-    def _planned(self, package: Package, project: "Project") -> "PlannedPackages":
+    def _planned(self, package: Package, project: Project) -> PlannedPackages:
         """An extension expects to be built where it will run, so it also sees its own dependencies."""
-        from gpuresolve.build.environments import PlannedPackages
-
         frameworks = [name for name in project.frameworks if name in self.packages]
         if not frameworks or (self._python is None and not project.required_frameworks):
             return PlannedPackages()
@@ -196,7 +186,7 @@ class WheelBuilder:
             tuple(package for package in wanted if not package.needs_building), self._plan.runtime, folders
         )
 
-    def _checked(self, package: Package, wheel: Artifact) -> str:
+    def _checked_version(self, package: Package, wheel: Artifact) -> str:
         """Check that the wheel is this package's and suits the targets, and return its version."""
         try:
             name, version, _, tags = parse_wheel_filename(wheel.filename)
@@ -210,11 +200,11 @@ class WheelBuilder:
             raise _not_portable(package, "has compiled code")
         if self._python is None and tags.isdisjoint(wheel_tags(self._plan.targets[0])):
             raise _not_portable(package, f"builds only for the Python at hand ({wheel.filename})")
-        if missing := self._unplanned(package, wheel):
+        if missing := self._unmet_requirements(package, wheel):
             self._store.reporter.warn(f"once built, {name} also asks for {', '.join(missing)}; add that to the request")
         return str(version)
 
-    def _unplanned(self, package: Package, wheel: Artifact) -> list[str]:
+    def _unmet_requirements(self, package: Package, wheel: Artifact) -> list[str]:
         markers = marker_environment(self._plan.targets[0]) | {"extra": ""}
         requirements = map(Requirement, self._wheels.metadata(wheel).requires)
         unmet = (requirement for requirement in requirements if not self._is_met(requirement, package))

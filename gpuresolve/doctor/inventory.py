@@ -17,7 +17,7 @@ from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
 from gpuresolve.doctor.symbols import SymbolReader
 from gpuresolve.fetch.facts_cache import files_key
 from gpuresolve.fetch.inspection import Inspection, Inspector
-from gpuresolve.fetch.probes import probe_installed
+from gpuresolve.fetch.library_builds import probe_installed
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.local import versions
 from gpuresolve.host.local.find import LibraryFinder

@@ -20,8 +20,7 @@ from gpuresolve.binary.torch_symbols import read_symbols
 from gpuresolve.binary.wheel_facts import is_binary_name, linkage_from_names, own_libraries, wheel_facts
 from gpuresolve.compat.gpu_use import has_gpu_name
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
-from gpuresolve.fetch.library_builds import LibraryBuild, completed, is_pure
-from gpuresolve.fetch.probes import probe_installed
+from gpuresolve.fetch.library_builds import LibraryBuild, completed, is_pure, probe_installed
 from gpuresolve.fetch.pypi.metadata import Metadata, identity
 from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.fetch.wheel_reading import WheelReader
@@ -70,7 +69,7 @@ class _NotRead(Exception):
 
 
 class Inspector:
-    """Make one for each command, since it keeps the budget. It may be used from several threads at once."""
+    """It counts the bytes that it reads against `TOTAL_BUDGET`. It may be used from several threads at once."""
 
     def __init__(
         self,
@@ -100,8 +99,8 @@ class Inspector:
         is_readable = file and file.filename.endswith(".whl") and subject.holds_kernels
         probed = self._probe_library(subject, file) if file and is_readable else None
         # PyTorch's torchvision for aarch64 has no label up to 0.24, so only its folder tells that it is for CUDA.
-        is_filed = file and file.url.startswith("http") and subject.library.is_framework_or_extension
-        folder = folder_runtime(file.url.rpartition("/")[0]) if file and is_filed else None
+        may_be_in_folder = file and file.url.startswith("http") and subject.library.is_framework_or_extension
+        folder = folder_runtime(file.url.rpartition("/")[0]) if file and may_be_in_folder else None
         # An extension can drop its kernels, as xformers did. A framework's pure wheel only points to the real one.
         pure = is_pure(file) and subject.library.role == "extension"
         documented = record.build if record else None
@@ -110,7 +109,7 @@ class Inspector:
     def of_file(
         self, name: str, version: Version, file: Artifact | None, platform: str, requires: Iterable[str] = ()
     ) -> Inspection:
-        """A file on an index or on disk, while solving: from the index, else by a probe if it shows a sign.
+        """Inspect a file while solving. If the variant index lacks it, it is read only if something suggests GPU code.
 
         `requires` are its `Requires-Dist` lines. Without a file, the release is looked up by its version alone.
         """
@@ -127,7 +126,7 @@ class Inspector:
             sign = sign or "another of its releases has GPU code"
         if not (file and file.filename.endswith(".whl")):
             return _unchecked(subject, "it has no wheel to read") if sign else Inspection("no-sign")
-        metadata = self._description_of(subject, file)
+        metadata = self._cached_metadata(subject, file)
         is_advertised = metadata.gpu_in_summary or has_gpu_name(subject.name)
         is_mentioned = is_advertised or metadata.gpu_in_description
         least_size = _SMALL_PURE_WHEEL if is_advertised else _LARGE_PURE_WHEEL
@@ -138,18 +137,18 @@ class Inspector:
         try:
             facts = self._probe(subject, file, has_sign=bool(sign or is_advertised), is_mentioned=is_mentioned)
         except _NotRead as reason:
-            return self._by_nearest(subject, version, file, str(reason))
+            return self._from_earlier_release(subject, version, file, str(reason))
         return _inspection(facts) if facts else Inspection("no-sign")
 
     def of_unpacked(
         self, name: str, version: Version, platform: str, files: Mapping[str, Path], sha256: str | None = None
     ) -> Inspection:
-        """A wheel that is unpacked on disk. `files` maps each path in the wheel to where it is. Nothing is borrowed."""
+        """Inspect an unpacked wheel. `files` maps each path in the wheel to its place on disk."""
         subject = Subject.of_release(name, version, platform, self.rules)
         record = self.index.find(name, version, platform, sha256=sha256) if sha256 else None
-        if record and record.files and record.build.origin == "measured" and _is_exact(record.linkage):
+        if record and record.files and record.build.origin == "measured" and _is_measured(record.linkage):
             return _inspection(record.facts)
-        # What a vendor's library covers is as well known from its neighbours, and takes seconds to read.
+        # A vendor's library takes seconds to read, and the index infers its GPUs reliably from other releases.
         if record and record.files and subject.has_library_rule and not subject.reads_links:
             return _inspection(BuildFacts(record.build, linkage_from_names(files, subject.rules)))
         try:
@@ -166,7 +165,7 @@ class Inspector:
     def of_installed(
         self, name: str, version: Version, platform: str, info: Path, *, by_rule: bool = True
     ) -> Inspection:
-        """An installed distribution, by its `.dist-info` folder. It may be anyone's build, so its files decide.
+        """Inspect the distribution of this `.dist-info` folder. It may be anyone's build, so its files decide.
 
         Without `by_rule`, the build of a library that has a rule is not looked for, which leaves its linkage.
         """
@@ -255,16 +254,16 @@ class Inspector:
                 reason = str(error)
         return Inspection(library.build.origin, BuildFacts(library.build, linkage), reason, library.inferred_from)
 
-    def _description_of(self, subject: Subject, file: Artifact) -> Metadata:
-        """The solver has read the metadata by now. It is not worth a request of its own."""
+    def _cached_metadata(self, subject: Subject, file: Artifact) -> Metadata:
+        """The solver has usually read the metadata by now. If not, it is not worth a request of its own."""
         is_tiny = is_pure(file) and (file.size or 0) <= _SMALL_PURE_WHEEL
-        is_of_interest = not (is_tiny or is_cpu_project(subject.name, subject.rules))
-        return (self._wheels.cached_metadata(file) if is_of_interest else None) or Metadata(subject.name, "")
+        is_worth_reading = not (is_tiny or is_cpu_project(subject.name, subject.rules))
+        return (self._wheels.cached_metadata(file) if is_worth_reading else None) or Metadata(subject.name, "")
 
     def _probe(
         self, subject: Subject, file: Artifact, *, has_sign: bool, is_mentioned: bool = False
     ) -> BuildFacts | None:
-        """None if there is no sign in its list of files either."""
+        """Read a wheel's libraries. Returns None if they are large and nothing suggests that they hold GPU code."""
         is_local = file.url.startswith("file:")
 
         def read() -> BuildFacts | None:
@@ -293,8 +292,8 @@ class Inspector:
                 raise _NotRead(f"the {size(TOTAL_BUDGET)} that may be read while solving was spent on other wheels")
             self._budget -= cost
 
-    def _by_nearest(self, subject: Subject, version: Version, file: Artifact, reason: str) -> Inspection:
-        """Borrow from the last release before it, if that is a wheel of the same kind: platform, label and size."""
+    def _from_earlier_release(self, subject: Subject, version: Version, file: Artifact, reason: str) -> Inspection:
+        """Assume the facts of the previous release, if that has the same platform and label and a similar size."""
         earlier = [
             record
             for record in self.index.records(subject.name)
@@ -340,5 +339,5 @@ def _by_rule(subject: Subject, files: Mapping[str, Path]) -> Build | None:
     return subject.build_from_name() or subject.build_from(collect_evidence(members, method, deep=True))
 
 
-def _is_exact(linkage: Linkage | None) -> bool:
+def _is_measured(linkage: Linkage | None) -> bool:
     return bool(linkage and linkage.read_from == "binaries")

@@ -28,7 +28,7 @@ _LARGEST_SIDE_FILE = 8 << 20
 
 @dataclass(frozen=True)
 class Contents:
-    """What has been read of one wheel."""
+    """What has been read of one wheel so far. It is cached, so that no library is read twice."""
 
     #: The sizes of its libraries and kernel files by path, unpacked and packed.
     sizes: dict[str, int]
@@ -65,8 +65,8 @@ class WheelReader:
 
     @cached_property
     def contents(self) -> Contents:
-        if kept := self._cache.scanned(Contents, self._key):
-            return kept
+        if cached := self._cache.scanned(Contents, self._key):
+            return cached
         entries = [entry for entry in self.archive.infolist() if is_binary_name(entry.filename)]
         sizes = {entry.filename: entry.file_size for entry in entries}
         contents = Contents(sizes, {entry.filename: entry.compress_size for entry in entries})
@@ -91,14 +91,18 @@ class WheelReader:
         contents, wanted = self.contents, set(paths)
         if unread := wanted.difference(contents.scanned):
             self._reporter.detail(f"scanning {self._wheel.filename}")
-            fresh = report_on_members((m for m in zip_members(self.archive) if m.path in unread), opened=True)
+            fresh = report_on_members(
+                (member for member in zip_members(self.archive) if member.path in unread), opened=True
+            )
             self.bytes_read += sum(self.archive.getinfo(path).compress_size for path in unread)
             scanned = (*contents.scanned, *sorted(unread))
             self.contents = dataclasses.replace(contents, scanned=scanned, reports=(*contents.reports, *fresh))
             # A library that did not read may have been damaged on its way here.
             if not any(report.error for report in fresh):
                 self._cache.keep_scanned(self._key, self.contents)
-        return sorted((report for report in self.contents.reports if report.path in wanted), key=lambda r: r.path)
+        return sorted(
+            (report for report in self.contents.reports if report.path in wanted), key=lambda report: report.path
+        )
 
     def reports_on(self, members: Sequence[Member]) -> list[FileReport]:
         """Like `reports`, for members of `archive` that need not all be libraries."""

@@ -14,12 +14,12 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.request import Inputs
 from gpuresolve.requirements.environment_file import is_environment_file
+from gpuresolve.requirements.requirements_file import PASTED_CHARACTERS
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text, write_atomically
 
 #: What people paste from web pages, and what the reader therefore ignores.
 _BLANKS = " \t\xa0\u200b\ufeff"
-_CLEANED = {0xFEFF: None, 0x200B: None, 0xA0: " "}
 # A requirement runs to a comment or to the end of a line that does not end in a backslash.
 _LINE = re.compile(rf"(?:^|(?<=[\r\n]))[{_BLANKS}]*((?:\\[ \t]*(?:\r\n|\r|\n)|(?<=\S)#|[^#\r\n])*)")
 _TOML_TOKEN = re.compile(
@@ -93,7 +93,7 @@ def amend(text: str, path: Path, changes: Sequence[PinChange]) -> tuple[str, lis
 
 def _key(written: str, source: str) -> object:
     """What is equal for all spellings of one requirement."""
-    plain = written.translate(_CLEANED).strip()
+    plain = written.translate(PASTED_CHARACTERS).strip()
     try:
         return Requirement(re.sub(r"\\\s*[\r\n]", "", _OPTIONS.sub("", plain))) if source == "index" else plain
     except InvalidRequirement:
@@ -101,7 +101,7 @@ def _key(written: str, source: str) -> object:
 
 
 def _is_index_of_one_runtime(written: str) -> bool:
-    option = _INDEX_OPTION.fullmatch(written.translate(_CLEANED).strip())
+    option = _INDEX_OPTION.fullmatch(written.translate(PASTED_CHARACTERS).strip())
     return bool(option and Runtime.from_url(option[1]))
 
 
@@ -109,11 +109,11 @@ def _rewritten(written: str, before: str, after: str) -> str:
     """The marker stays as it is written, and so does all but the version if nothing else changed. Hashes go."""
     head, semicolon, marker = _OPTIONS.sub("", written).partition(";")
     old, new = Requirement(before), Requirement(after)
-    gone, come = set(old.specifier) - set(new.specifier), set(new.specifier) - set(old.specifier)
-    if len(gone) == len(come) == 1 and (old.name, old.extras) == (new.name, new.extras):
-        (was,), (now,) = gone, come
-        clause = rf"{re.escape(was.operator)}(\s*){re.escape(was.version)}(?![\w.+*])"
-        edited, count = re.subn(clause, lambda match: f"{now.operator}{match[1]}{now.version}", head)
+    removed, added = set(old.specifier) - set(new.specifier), set(new.specifier) - set(old.specifier)
+    if len(removed) == len(added) == 1 and (old.name, old.extras) == (new.name, new.extras):
+        (old_clause,), (new_clause,) = removed, added
+        clause = rf"{re.escape(old_clause.operator)}(\s*){re.escape(old_clause.version)}(?![\w.+*])"
+        edited, count = re.subn(clause, lambda match: f"{new_clause.operator}{match[1]}{new_clause.version}", head)
         if count == 1:
             return edited + semicolon + marker
     return after.partition(";")[0] + head[len(head.rstrip()) :] + semicolon + marker

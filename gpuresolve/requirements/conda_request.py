@@ -79,9 +79,9 @@ def read_conda_request(
     parsed.pip_inputs = replace(inputs, requirements=for_pip, files=others)
     parsed.roots = [item for item in items if isinstance(item, CondaSpec)]
     hints = [item for item in items if isinstance(item, RuntimeHint)]
-    _settle_channels(parsed, listed, hints, settings, rules, config)
-    _settle_runtime(parsed, hints, request, settings, rules, reporter)
-    _settle_python(parsed, request, settings)
+    _set_channels(parsed, listed, hints, settings, rules, config)
+    _set_runtime(parsed, hints, request, settings, rules, reporter)
+    _set_python(parsed, request, settings)
     if request.for_lock and (secrets := [name for name, value in parsed.variables.items() if is_secret(name, value)]):
         parsed.warnings.append(f"a lock holds no credentials, so it leaves out {', '.join(secrets)} of `variables:`")
     if parsed.pins:
@@ -93,7 +93,7 @@ def read_conda_request(
     return parsed
 
 
-def _settle_channels(
+def _set_channels(
     parsed: CondaRequest,
     listed: list[str],
     hints: list[RuntimeHint],
@@ -127,7 +127,7 @@ def _is_default(channel: str, settings: Settings, rules: Rules, config: CondaCon
     return bool(is_replaced or (channel == "conda-forge" and settings.channel))
 
 
-def _settle_runtime(
+def _set_runtime(
     parsed: CondaRequest,
     hints: list[RuntimeHint],
     request: Request,
@@ -162,7 +162,7 @@ def _without_hint(root: CondaSpec, flag: Runtime | None, rules: Rules) -> list[C
     return [root.without_build() if runtime_in_build(root.build or "") else root]
 
 
-def _settle_python(parsed: CondaRequest, request: Request, settings: Settings) -> None:
+def _set_python(parsed: CondaRequest, request: Request, settings: Settings) -> None:
     """--python or a tag decides, then a spec, then the prefix. With none of these, the solver is free."""
     target = request.targets[0]
     if settings.python or any("python+" in tag for tag in settings.target):

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable
 from fnmatch import fnmatch
 from typing import Any
 
@@ -25,29 +24,27 @@ from gpuresolve.util.urls import local_path
 
 def is_frozen_gpu_pin(requirement: Requirement, rules: Rules) -> bool:
     """Whether the requirement pins a build for one runtime, so that `--retarget` would change it."""
-    return _pinned(requirement) is not None and bool(retarget([requirement], rules, in_a_list=True)[1])
-
-
-def retarget(
-    requirements: Iterable[Requirement], rules: Rules, *, in_a_list: bool = False
-) -> tuple[tuple[Requirement, ...], tuple[str, ...]]:
-    """Return the requirements without their pins on one runtime, and a note for each change."""
-    given = [Entry(requirement) for requirement in requirements]
-    entries, notes, _ = retarget_entries(given, rules, in_a_list=in_a_list)
-    return tuple(entry.requirement for entry in entries), tuple(notes)
+    return _pinned(requirement) is not None and bool(
+        retarget_entries([Entry(requirement)], rules, beside_framework=True)[1]
+    )
 
 
 def retarget_entries(
-    entries: list[Entry], rules: Rules, *, in_a_list: bool = False
+    entries: list[Entry], rules: Rules, *, beside_framework: bool = False
 ) -> tuple[list[Entry], list[str], list[PinChange]]:
-    """Runtime libraries are dropped where a framework will bring its own. Alone, they are asked for by name."""
+    """Return the entries without their pins on one runtime, and each change as a note and as a `PinChange`.
+
+    Runtime libraries are dropped where a framework will bring its own. Alone, they are asked for by name.
+    """
     notes: list[str] = []
     kept, dropped, changes = [], [], []
     entries = [_by_name(entry, rules, notes) for entry in entries]
-    in_a_list = in_a_list or any(_is_framework(entry.name, rules) for entry in entries if not entry.constraint)
+    beside_framework = beside_framework or any(
+        _is_framework(entry.name, rules) for entry in entries if not entry.constraint
+    )
     for entry in entries:
         before = entry.requirement
-        after = before if entry.location else _retargeted(before, rules, in_a_list or entry.constraint)
+        after = before if entry.location else _retargeted(before, rules, beside_framework or entry.constraint)
         if after != before:
             reason = "it belongs to one runtime, which the target now decides"
             changes.append(PinChange(entry.name, str(before), str(after) if after else None, reason))
@@ -78,7 +75,7 @@ def retarget_settings(changes: dict[str, Any], settings: Settings) -> list[str]:
     return [f"dropped the index {without_credentials(url)}, which serves one runtime" for url in dropped]
 
 
-def _retargeted(requirement: Requirement, rules: Rules, in_a_list: bool) -> Requirement | None:
+def _retargeted(requirement: Requirement, rules: Rules, beside_framework: bool) -> Requirement | None:
     version = _pinned(requirement)
     if version is None:
         return requirement
@@ -89,7 +86,7 @@ def _retargeted(requirement: Requirement, rules: Rules, in_a_list: bool) -> Requ
         changed.specifier = SpecifierSet(f"=={version.public}")
     if library is None:
         patterns = (pattern for parts in rules[RUNTIME_PARTS].values() for pattern in parts.names)
-        return None if in_a_list and any(fnmatch(name, pattern) for pattern in patterns) else changed
+        return None if beside_framework and any(fnmatch(name, pattern) for pattern in patterns) else changed
     device = [library.device_extra.replace("{gfx}", "*")] if library.device_extra else []
     chosen = (*library.runtime_extras, *device)
     changed.extras = {extra for extra in requirement.extras if not any(fnmatch(extra, text) for text in chosen)}
@@ -99,8 +96,8 @@ def _retargeted(requirement: Requirement, rules: Rules, in_a_list: bool) -> Requ
         return _by_library_name(changed, key, library)
     if library.standalone:
         # A plug-in comes back through its package's extra for the new runtime.
-        return None if in_a_list and library.runtime_extras else changed
-    if in_a_list:
+        return None if beside_framework and library.runtime_extras else changed
+    if beside_framework:
         return None
     if library.request and library.distributions[name]:
         changed.name = key

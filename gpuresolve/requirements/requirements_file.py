@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 MAX_DEPTH = 16
 MAX_FILES = 1000
 MAX_LINE = 256 << 10
+#: Concatenating two files leaves a byte-order mark in mid-file, and pasting from a web page brings these spaces.
+PASTED_CHARACTERS = {0xFEFF: None, 0x200B: None, 0xA0: " "}
 
 _ALIASES = {
     "-r": "--requirement",
@@ -162,8 +164,7 @@ class RequirementsReader:
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Lines joined at backslashes and freed of comments, each with the number of its first part."""
     parts: list[str] = []
-    # A mark in mid-file is what concatenating two files leaves; the spaces come from pasting out of web pages.
-    plain = text.translate({0xFEFF: None, 0x200B: None, 0xA0: " "})
+    plain = text.translate(PASTED_CHARACTERS)
     for number, line in enumerate([*re.split(r"\r\n|\r|\n", plain), ""], 1):
         line = re.split(r"(?<!\S)#", line, maxsplit=1)[0].rstrip()
         parts.append(line.removesuffix("\\"))

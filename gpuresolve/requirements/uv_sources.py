@@ -63,7 +63,7 @@ class Sources:
                 owner = project if entry.name in _declared(project) else project.root
                 with blaming(owner.table.where(f"sources.{entry.name}")):
                     source = next(
-                        (source for source in _sources(owner, entry.name) if self._takes(source, entry)), None
+                        (source for source in _sources(owner, entry.name) if self._applies(source, entry)), None
                     )
                     folder = source and self._add(source, entry, owner)
                 if folder:
@@ -78,7 +78,7 @@ class Sources:
             if _declared(project) or _declared(project.root):
                 self.collect(project, self._dependencies_of(project.path, sorted(extras)))
 
-    def _takes(self, source: _Source, entry: Entry) -> bool:
+    def _applies(self, source: _Source, entry: Entry) -> bool:
         for wanted, actual in ((source.extra, [entry.extra]), (source.group, entry.groups)):
             if wanted and canonicalize_name(wanted) not in actual:
                 return False

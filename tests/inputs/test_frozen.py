@@ -4,7 +4,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.frozen import is_frozen_gpu_pin, retarget
+from gpuresolve.requirements.entries import Entry
+from gpuresolve.requirements.frozen import is_frozen_gpu_pin, retarget_entries
 
 RETARGET = Settings(retarget=True)
 
@@ -26,11 +27,12 @@ RETARGET = Settings(retarget=True)
     ],
 )
 def test_versions_stay_and_builds_go(rules, frozen, expected):
-    requirements, notes = retarget(map(Requirement, frozen.split()), rules)
+    entries, notes, _ = retarget_entries([Entry(Requirement(text)) for text in frozen.split()], rules)
+    requirements = [entry.requirement for entry in entries]
     assert list(dict.fromkeys(map(str, requirements))) == expected.split()
     for changed in set(frozen.split()) - set(expected.split()):
         assert changed in " ".join(notes)
-    assert retarget(requirements, rules)[1] == ()
+    assert retarget_entries(entries, rules)[1] == []
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import tomli
 from gpuresolve.binary.coverage import coverage
 from gpuresolve.binary.report import FileReport
 from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.fetch.probes import measure_files, measure_package
+from gpuresolve.fetch.library_builds import measure_files, measure_package
 from gpuresolve.rules.tags import parse_target
 from support import device_code as made
 

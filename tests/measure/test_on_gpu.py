@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.fetch.probes import measure_files
+from gpuresolve.fetch.library_builds import measure_files
 
 pytestmark = pytest.mark.gpu
 

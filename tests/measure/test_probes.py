@@ -8,7 +8,7 @@ from packaging.version import Version
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.evidence import collect_evidence
 from gpuresolve.binary.packages import zip_members
-from gpuresolve.fetch.probes import probe_installed
+from gpuresolve.fetch.library_builds import probe_installed
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import encode
 from support import device_code as made

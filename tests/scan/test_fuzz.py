@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuresolve.binary.packages import scan_path as scan
-from gpuresolve.fetch.probes import measure_reports
+from gpuresolve.fetch.library_builds import measure_reports
 from gpuresolve.util.errors import BadInput
 from support import device_code as made
 

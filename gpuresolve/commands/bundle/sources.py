@@ -18,7 +18,6 @@ from gpuresolve.build.wheels import gpu_runtime_of
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.request import Installed, Request
-from gpuresolve.rules.source_builds import COMPILERS, recipe_for
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal
 from gpuresolve.util.wording import listed
 
@@ -102,11 +101,8 @@ class _BundledSource:
         tools = self._for_the_node([*requirements, *self._dynamic_requirements()])
         needs = ["a compiler", "Python's headers", "the libraries that it links"]
         runtime = gpu_runtime_of(self._plan, self._session.settings)
-        gpu_build = recipe_for(self._package.name, self._session.rules).gpu_build(
-            Version(self._package.version), runtime
-        )
-        uses_nvcc = gpu_build or self._session.rules[COMPILERS]["nvcc"].is_used_by(self._tree)
-        if runtime and runtime.kind == "cuda" and uses_nvcc:
+        gpu_build = self._project.recipe.gpu_build(Version(self._package.version), runtime)
+        if runtime and self._project.needs_nvcc(runtime, gpu_build):
             links = gpu_build.links if gpu_build else ()
             toolkit: list[Package] = []
             for release, wanted in toolkit_wheels(runtime, links, self._plan.targets, self._session.rules):

@@ -11,7 +11,7 @@ from gpuresolve.commands.index.bisect import bisect
 from gpuresolve.commands.session import Session
 from gpuresolve.fetch.conda.channels import choose_channels
 from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, runtime_in_build, version_of
-from gpuresolve.fetch.probes import measure_package
+from gpuresolve.fetch.library_builds import measure_package
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.resolver.conda.virtual_packages import subdir_of
 from gpuresolve.rules.conda import CONDA, library_keys

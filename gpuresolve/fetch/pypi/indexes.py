@@ -44,9 +44,9 @@ class Indexes:
         addresses = [_address(index) for index in (*self._named, *for_gpu_builds) if index]
         #: The named indexes that hold one runtime's builds, by address.
         self.named_folders = {address: runtime for address in addresses if (runtime := folder_runtime(address))}
-        insisting = (*for_gpu_builds, *self._first, *self._named[:1])
+        binding = (*for_gpu_builds, *self._first, *self._named[:1])
         #: The address of such a folder that GPU builds have to come from, as they do from `--index-url`.
-        self.main_folder = next((_address(index) for index in insisting if index and folder_runtime(index)), None)
+        self.main_folder = next((_address(index) for index in binding if index and folder_runtime(index)), None)
         self._down: dict[str | None, Fault] = {}
         self._once = Once()
 
@@ -206,10 +206,10 @@ class Indexes:
         )
         # A vendor that has no mirror of its own has its files beside the mirrored page that lists them.
         unmirrored = [vendor for key, vendor in self._known.items() if is_mirror and key not in mirrors]
-        borrowed = tuple(f"{url}/" for vendor in unmirrored for url in vendor.other_urls)
+        foreign_urls = tuple(f"{url}/" for vendor in unmirrored for url in vendor.other_urls)
 
         def moved_link(link: str) -> str:
-            if link.startswith(borrowed):
+            if link.startswith(foreign_urls):
                 return f"{index}/{link.rpartition('/')[2]}"
             moved = (self._known[key].mirrored(link, mirror, index) for key, mirror in mirrors.items())
             return next((url for url in moved if url != link), link)

@@ -64,7 +64,7 @@ def _kernel_folders(library: LocalLibrary, layout: Layout, environ: Mapping[str,
 
 
 def _read(key: str, files: Sequence[Path], paths: Sequence[Path], rules: Rules) -> Build:
-    from gpuresolve.fetch.probes import measure_files
+    from gpuresolve.fetch.library_builds import measure_files
 
     layout = rules[LAYOUTS][key]
     # The other libraries of a whole toolkit are large, and stand in only beside the one that gives its coverage.

@@ -116,7 +116,7 @@ class _Setup:
         yield from (rule.implied_runtime(package.name, package.version) for package, rule in with_rules)
         for package, rule in with_rules:
             if rule.role == "framework" and package.info and self._targets:
-                from gpuresolve.fetch.probes import probe_installed
+                from gpuresolve.fetch.library_builds import probe_installed
 
                 platform = self._targets[0].platform
                 build = probe_installed(package.info, package.name, package.version, platform, self._rules, self._index)

@@ -8,8 +8,7 @@ from packaging.version import Version
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.signs import is_cpu_project, is_pure_tree
 from gpuresolve.fetch.inspection import Inspection, Inspector
-from gpuresolve.fetch.library_builds import LibraryBuild, completed
-from gpuresolve.fetch.probes import probe_installed
+from gpuresolve.fetch.library_builds import LibraryBuild, completed, probe_installed
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
