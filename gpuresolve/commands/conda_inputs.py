@@ -10,7 +10,6 @@ from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_request import CondaRequest, read_conda_request
-from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver.conda.pip_part import PipPart
 from gpuresolve.resolver.conda.planning import CondaBackend
@@ -49,5 +48,5 @@ def _read_pip_part(session: Session, conda_request: CondaRequest, target: Target
             require_hashes=whole.require_hashes or part.require_hashes,
         )
     if whole.requirements:
-        session = session.amended(**pip_settings(session.settings, session.reporter))
+        session = session.with_pip_config(session.reporter)
     return whole, session

@@ -72,9 +72,8 @@ def examine_lock(
     from gpuresolve.doctor.locks.examination import check_lock
     from gpuresolve.doctor.locks.selection import Choices
     from gpuresolve.lock.node import names_python
-    from gpuresolve.requirements.pip_config import pip_settings
 
-    session = session.amended(local="never", **pip_settings(session.settings))
+    session = session.with_pip_config().amended(local="never")
     extras = [name for text in extras for name in text.split(",")]
     choices = Choices(tuple(extras), tuple(groups), tuple(environments), names_python(session.settings))
     return check_lock(path, choices, session.settings, session.detector, session.inspector())

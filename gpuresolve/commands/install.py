@@ -10,7 +10,6 @@ from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.wording import listing
 
 if TYPE_CHECKING:
@@ -90,9 +89,7 @@ def _plan(
 
         return open_bundle(bundle, session, python=environment.python)
     if lock:
-        from gpuresolve.requirements.pip_config import pip_settings
-
-        session = session.amended(**pip_settings(session.settings, Reporter()))
+        session = session.with_pip_config()
         installed = {(distribution.name, str(distribution.version)) for distribution in environment.installed()}
         plan = session.lock_reader.read(
             lock, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed

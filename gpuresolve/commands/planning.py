@@ -15,7 +15,6 @@ from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
 from gpuresolve.model.vendors import INSTALLED_RUNTIMES
-from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.explanation import Explanation
 from gpuresolve.resolver.unchecked import reporting_unchecked
@@ -78,7 +77,7 @@ def make_request(
     if parsed.lock:
         raise BadInput(f"{parsed.lock} is a lock; install it with gpuresolve install --lock {parsed.lock}")
     session = session.amended(**parsed.settings)
-    return parsed.added_to(request), session.amended(**pip_settings(session.settings, session.reporter))
+    return parsed.added_to(request), session.with_pip_config(session.reporter)
 
 
 def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:

@@ -22,11 +22,9 @@ from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import has_conda_part
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
-from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def sync(
     # The lock's files may be in the places that it was made from. Its runtime flags are not recalled.
     recalled = memory.recall_settings(session, lock)[0]
     session = recalled.amended(**{name: getattr(session.settings, name) for name in memory.RUNTIME_SETTINGS})
-    session = session.amended(**pip_settings(session.settings, Reporter()))
+    session = session.with_pip_config()
     always = lock.project.inputs if lock.project else {}
     extras = lock.extras if all_extras else _without(extras, always.get("extras", ()))
     groups = lock.groups if all_groups else _without(groups, always.get("groups", ()))

@@ -15,7 +15,6 @@ from gpuresolve.lock.load import Lock, locked_versions
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.target import Target
-from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.util.errors import BadInput
 
 
@@ -30,7 +29,7 @@ def lock_among(inputs: Inputs) -> Path | None:
 def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Session]:
     """The targets that the settings name, else those the lock was made for, and the session to fetch it with."""
     lock = Lock.load(path)
-    session = session.amended(**pip_settings(session.settings, session.reporter))
+    session = session.with_pip_config(session.reporter)
     if lock.header is None:
         return choose_targets(session.detector), session
     environments, settings = lock.environments(), session.settings

@@ -28,7 +28,6 @@ from gpuresolve.host.targets import choose_targets
 from gpuresolve.installer.reinstall import with_reinstalls
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
-from gpuresolve.requirements.pip_config import pip_settings
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.dataclass import dataclass
@@ -219,7 +218,7 @@ class RepairSolver:
         environment = self._inventory.environment
         if not roots:
             targets = choose_targets(session.detector, python=environment.python)
-            return Plan(targets, self._inventory.runtime, ()), session.amended(**pip_settings(session.settings))
+            return Plan(targets, self._inventory.runtime, ()), session.with_pip_config()
         on_conda = any(root.conda for root in roots)
         inputs = Inputs(tuple(str(root) for root in roots if root.conda == on_conda))
         with tempfile.TemporaryDirectory() as folder:
