@@ -9,24 +9,23 @@ from gpuresolve.installer.conda.scanning import scan_installed
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
-from gpuresolve.requirements.conda_request import CondaRequest, read_conda_request
+from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.reading import Parsed
-from gpuresolve.resolver.conda.pip_part import PipPart
 from gpuresolve.resolver.conda.planning import CondaBackend
+from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 
 
 def conda_backend(request: Request, session: Session, backend: type[CondaBackend] = CondaBackend) -> CondaBackend:
-    if request.prefix:
-        prefix = read_prefix(request.prefix, session.rules)
-        scans = scan_installed(request.prefix, prefix.records, request.targets, session.inspector())
-        request = replace(request, conda_prefix=replace(prefix, scans=scans))
-    specs = read_conda_request(request, session.settings, session.rules, session.reporter, session.conda_config())
-    return backend(specs, request, session, PipPart(partial(_read_pip_part, session)))
+    prefix = read_prefix(request.prefix, session.rules) if request.prefix else request.conda_prefix
+    scans = scan_installed(request.prefix, prefix.records, request.targets, session.inspector())
+    request = replace(request, conda_prefix=replace(prefix, scans=scans | session.conda_scans))
+    specs = session.read_conda_request(request)
+    return backend(specs, partial(session.conda_candidates, specs, request), partial(_read_pip_part, session))
 
 
-def _read_pip_part(session: Session, conda_request: CondaRequest, target: Target) -> tuple[Parsed, Session]:
+def _read_pip_part(session: Session, conda_request: CondaRequest, target: Target) -> tuple[Parsed, CatalogFactory]:
     markers = marker_environment(target)
     # Without inputs, the reader would warn that no package is named.
     reading = session if conda_request.has_pip_inputs else session.reporting_to(Reporter())
@@ -49,4 +48,4 @@ def _read_pip_part(session: Session, conda_request: CondaRequest, target: Target
         )
     if whole.requirements:
         session = session.with_pip_config(session.reporter)
-    return whole, session
+    return whole, session.wheel_catalog

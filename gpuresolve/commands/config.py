@@ -5,8 +5,8 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.conda.condarc import read_config
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.saved_targets import saved_targets
 from gpuresolve.host.target_option import describe
 from gpuresolve.model.expansion import Expanded

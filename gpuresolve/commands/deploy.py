@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuresolve.commands.recheck import NewFacts, Recheck
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.overrides import record_overrides
 from gpuresolve.host.targets import names_a_target

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.distributions import recorded_files
 from gpuresolve.host.environment import Environment, locate
 from gpuresolve.installer.dependents import DependencyGraph, Node

@@ -117,7 +117,7 @@ def _answer(request: Request, session: Session, *, ways_out: bool = True) -> dri
             return conda_backend(request, session).answer()
         from gpuresolve.resolver.pypi.entry import PypiBackend
 
-        return driver.solve(PypiBackend(request, session, session.metadata_builder))
+        return driver.solve(PypiBackend(request, session.wheel_catalog))
     except Refusal as refusal:
         if ways_out:
             _add_ways_out(refusal, request, session)
@@ -145,7 +145,8 @@ def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:
         return _trial(suggestion, request, session)
 
     with session.reporter.working("no solution; looking for what would work"):
-        refusal.ways_out = tuple(find_ways_out(refusal, request, _as_given(request, session), attempt))
+        given = request.settings or session.settings
+        refusal.ways_out = tuple(find_ways_out(refusal, request, given, session.configured, session.rules, attempt))
 
 
 def _with_next_step(plan: Plan, request: Request, session: Session) -> Plan:

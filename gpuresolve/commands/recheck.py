@@ -6,12 +6,12 @@ from dataclasses import replace
 from packaging.version import Version
 
 from gpuresolve.binary.loader_path import LoaderPath
+from gpuresolve.commands.session import Session
 from gpuresolve.compat.gpu_use import gpu_is_optional, needs_torch
 from gpuresolve.compat.incompatibilities import Incompatibility, MissingSoname, MissingTorchSymbols
 from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.cache.unpacked import Unpacked
 from gpuresolve.fetch.inspection import Inspection, scan_key
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.scanning import loaded_facts, scan_wheel

@@ -52,15 +52,14 @@ def write_relaxed(plan: Plan, request: Request, session: Session) -> Plan:
 
 def _with_wheels(request: Request, session: Session) -> driver.Answer:
     """Move pins, and then Python if that is not enough."""
-    builder = session.metadata_builder
     try:
-        relaxed = relax(request, session, builder)
+        relaxed = relax(request, session.wheel_catalog)
     except Unsolvable as refusal:
         with_other_python = next(_with_other_pythons(request, session), None) if refusal.is_about_python else None
         if with_other_python is None:
             raise
         relaxed = with_other_python
-    answer = driver.solve(PypiBackend(relaxed.request, session, builder))
+    answer = driver.solve(PypiBackend(relaxed.request, session.wheel_catalog))
     return answer._replace(plan=relaxed.added_to(answer.plan))
 
 
@@ -79,7 +78,7 @@ def _with_other_pythons(request: Request, session: Session) -> Iterator[Relaxed]
         # Markers may select other lines for this Python.
         parsed = quiet.input_reader.read(request.inputs, marker_environment(targets[0]))
         with suppress(Refusal):
-            relaxed = relax(replace(parsed.added_to(request), targets=targets), session, session.metadata_builder)
+            relaxed = relax(replace(parsed.added_to(request), targets=targets), session.wheel_catalog)
             reason = f"no releases of these packages run on the target with Python {before}"
             change = python_change(before, python, reason)
             yield relaxed._replace(changes=(*relaxed.changes, change), notes=(*describe([change]), *relaxed.notes))

@@ -42,10 +42,14 @@ if TYPE_CHECKING:
     from gpuresolve.model.plan import Artifact, Plan
     from gpuresolve.model.request import Request, Scan
     from gpuresolve.model.target import Target
+    from gpuresolve.requirements.conda_request import CondaRequest
     from gpuresolve.requirements.reading import InputReader
+    from gpuresolve.resolver.conda.candidates import Candidates
+    from gpuresolve.resolver.pypi.catalog import Catalog as WheelCatalog
     from gpuresolve.rules.index import VariantIndex
 
 T = TypeVar("T")
+C = TypeVar("C", bound="WheelCatalog")
 
 
 class Session:
@@ -94,7 +98,7 @@ class Session:
         session._shared = {} if self._shared is None else self._shared
         return session
 
-    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+    def _shared_value(self, key: Hashable, make: Callable[[], T]) -> T:
         """The result of `make`, which is kept if the session came from `sharing_work`."""
         if self._shared is None:
             return make()
@@ -261,9 +265,8 @@ class Session:
     def install_conda_tools(self, request: "Request", environment: "Environment") -> None:
         """Solve and install conda packages that gpuresolve itself needs."""
         from gpuresolve.installer.conda.install import installing
-        from gpuresolve.installer.conda.tools import solve_tools
 
-        plan = solve_tools(request, self)
+        plan = self.resolve_conda(request)
         with installing(plan, environment, self.conda_store(plan.conda_files), self.rules):
             pass
 
@@ -278,9 +281,46 @@ class Session:
 
     def resolve_wheels(self, request: "Request") -> "Plan":
         """Solve a request that is complete as it stands. No way out is looked for."""
-        from gpuresolve.resolver.pypi.entry import resolve
+        from gpuresolve.resolver import driver
+        from gpuresolve.resolver.pypi.entry import PypiBackend
 
-        return resolve(request, self, self.metadata_builder)
+        return driver.solve(PypiBackend(request, self.wheel_catalog)).plan
+
+    def wheel_catalog(self, request: "Request", kind: type[C], *, refresh: bool = False) -> C:
+        from gpuresolve.model.platform import narrowest
+        from gpuresolve.resolver.pypi.shared_work import SharedWork, sharing_key
+        from gpuresolve.util.once import Once
+
+        platform = narrowest(request.targets).platform
+        work = self._shared_value(sharing_key(self.settings, platform), lambda: SharedWork(self.indexes(platform)))
+        if refresh:
+            work.indexes, work.releases = self.indexes(platform, refresh=True), Once()
+        inspector, wheels, builder = self.inspector(), self.remote_wheels, self.metadata_builder
+        return kind(request, self.settings, lambda: self.configured, inspector, wheels, builder, work)
+
+    def resolve_conda(self, request: "Request") -> "Plan":
+        """Solve conda specs alone: with no pip part, and no search for ways out."""
+        from gpuresolve.resolver.conda.planning import CondaBackend
+
+        specs = self.read_conda_request(request)
+        return CondaBackend(specs, partial(self.conda_candidates, specs, request)).answer().plan
+
+    def read_conda_request(self, request: "Request") -> "CondaRequest":
+        from gpuresolve.requirements.conda_request import read_conda_request
+
+        return read_conda_request(request, self.settings, self.rules, self.reporter, self.conda_config())
+
+    def conda_candidates(self, specs: "CondaRequest", request: "Request", pooled: bool) -> "Candidates":
+        from gpuresolve.resolver.conda.candidates import Candidates
+        from gpuresolve.resolver.conda.virtual_packages import subdir
+
+        platform = subdir(request.targets[0])
+        make = partial(self.conda_catalog, specs.channels, platform, refresh=request.may_refresh, pooled=pooled)
+        own_channels = frozenset((root.channel, root.name) for root in specs.roots if root.channel)
+        catalog = self._shared_value(("conda", *specs.channels, platform, pooled, own_channels), make)
+        return Candidates(
+            specs, request, catalog, self.settings, self.rules, self.index, self.reporter, self._shared_value
+        )
 
     @property
     def metadata_builder(self) -> "SourceMetadataBuilder":

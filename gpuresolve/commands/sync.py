@@ -12,7 +12,7 @@ from gpuresolve.commands.deploy import Installation, deploy
 from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK
 from gpuresolve.commands.project.locking import Locker, ProjectLock, earlier_lock
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.environment import Environment, locate
 from gpuresolve.installer.changes import compare
 from gpuresolve.installer.dependents import DependencyGraph, Node, editable_folder

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from gpuresolve.commands.listing import InstalledPackage, describe_node, existing_environment
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.dependents import DependencyGraph, Node, closure
 from gpuresolve.installer.locking import locked

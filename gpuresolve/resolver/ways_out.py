@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
@@ -17,6 +16,7 @@ from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.resolver.refusal import Suggestion, Unsolvable
 from gpuresolve.resolver.relaxing import summarize
 from gpuresolve.resolver.suggestions import last_resorts, suggestions
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import GpuresolveError, Refusal, WayOut
 from gpuresolve.util.redaction import redact
 from gpuresolve.util.wording import listed
@@ -37,21 +37,23 @@ _UNFLAGGED = (
 )
 
 
-def find_ways_out(refusal: Refusal, request: Request, session: Session, attempt: Attempt) -> list[WayOut]:
-    """`session` has the settings as the user gave them, before any file's options."""
+def find_ways_out(
+    refusal: Refusal, request: Request, settings: Settings, configured: Settings, rules: Rules, attempt: Attempt
+) -> list[WayOut]:
+    """`settings` are as the user gave them, before any file's options. `configured` are those that need no flag."""
     grounds = refusal if isinstance(refusal, Unsolvable) else Unsolvable(str(refusal), ())
-    general = suggestions(grounds, request, session.settings, session.rules)
-    search = _Search(request, session, attempt)
+    general = suggestions(grounds, request, settings, rules)
+    search = _Search(request, settings, configured, attempt)
     split, own = list(search.split()), list(islice(search.first_of_each(grounds.suggestions), MAX_WAYS_OUT))
     ways_out = [*split, *own, *islice(search.first_of_each(general), MAX_WAYS_OUT - len(own))]
     has_few, ways_out = len(ways_out) < 2, ways_out[:MAX_WAYS_OUT]
-    if not (session.settings.relax or session.settings.write_relaxed):
+    if not (settings.relax or settings.write_relaxed):
         relaxed = list(search.first_of_each([[Suggestion(_relaxed, request.inputs, {"relax": True})]]))
         # For a file it goes before the general ways out, which may leave the editing to the user.
         place = len(split) + len(own) if request.inputs.files else len(ways_out)
         ways_out[place:place] = relaxed
-        ways_out += islice(search.first_of_each(last_resorts(grounds, request, session.rules)), has_few)
-    if any(word != redact(word) for word in flags_for(session.settings, session.configured)):
+        ways_out += islice(search.first_of_each(last_resorts(grounds, request, rules)), has_few)
+    if any(word != redact(word) for word in flags_for(settings, configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
     return ways_out
 
@@ -61,9 +63,9 @@ def _relaxed(plan: Plan) -> str | None:
 
 
 class _Search:
-    def __init__(self, request: Request, session: Session, attempt: Attempt) -> None:
-        self._request, self._settings, self._attempt = request, session.settings, attempt
-        self._configured = session.configured
+    def __init__(self, request: Request, settings: Settings, configured: Settings, attempt: Attempt) -> None:
+        self._request, self._settings, self._attempt = request, settings, attempt
+        self._configured = configured
 
     def first_of_each(self, groups: Iterable[Iterable[Suggestion]]) -> Iterator[WayOut]:
         for group in groups:

@@ -47,7 +47,7 @@ def test_a_misleading_host_changes_nothing(backend, index, session, tmp_path, mo
     monkeypatch.setattr(platform, "machine", lambda: "s390x")
     monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.5"))
 
-    plan = driver.solve(conda or PypiBackend(request, session, session.metadata_builder)).plan
+    plan = driver.solve(conda or PypiBackend(request, session.wheel_catalog)).plan
 
     assert {("app", "1"), ("lib", "2")} <= {(package.name, package.version) for package in plan.packages}
     assert list(map(str, plan.targets)) == [TARGET]

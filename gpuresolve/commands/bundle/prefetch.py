@@ -32,8 +32,8 @@ from gpuresolve.commands.bundle.python import python_plan
 from gpuresolve.commands.bundle.sources import prepare_sources
 from gpuresolve.commands.bundle.split import fewest_environments
 from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
+from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import by_platform, for_each_gpu, require_target
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.node import has_conda_part

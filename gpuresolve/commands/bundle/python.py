@@ -22,7 +22,6 @@ def python_plan(
     target: Target, session: Session, preferred: Mapping[str, Version], *, instead: tuple[str, ...] = ()
 ) -> Plan:
     """Solve for the target's Python, or for the conda packages in `instead`."""
-    from gpuresolve.installer.conda.tools import solve_tools
 
     if target.musl:
         raise BadInput(f"conda has no Python for musl+{target.musl}, so none can be carried; use the system's")
@@ -30,4 +29,4 @@ def python_plan(
     request = Request(
         (), (target.without_gpus(),), preferred=preferred, for_lock=True, inputs=Inputs(instead or ("python",))
     )
-    return session.with_hashes(solve_tools(request, session))
+    return session.with_hashes(session.resolve_conda(request))

@@ -15,8 +15,8 @@ from gpuresolve.binary.elf import MAGIC, ElfFile, read_elf
 from gpuresolve.binary.region import Region
 from gpuresolve.commands.bundle.python import python_plan
 from gpuresolve.commands.bundle.tool import Tool, unpacked
+from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import by_platform
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.settings import NO_RUNTIME
 from gpuresolve.model.target import Target

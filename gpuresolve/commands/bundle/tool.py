@@ -19,7 +19,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.commands.bundle.python import UNSET, python_plan
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target

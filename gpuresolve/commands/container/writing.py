@@ -27,8 +27,8 @@ from gpuresolve.commands.container.images import Image, choose_image
 from gpuresolve.commands.container.layers import Layer, early_layers, plan_up_to
 from gpuresolve.commands.container.options import ImageOptions
 from gpuresolve.commands.container.recipes import Recipe, Step
+from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import require_target
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock

@@ -16,9 +16,9 @@ from gpuresolve.binary.build_facts import Subject
 from gpuresolve.commands.index.bisect import RuleBisection
 from gpuresolve.commands.index.releases import Release, releases_by_platform
 from gpuresolve.commands.index.scanning import ScanBisection
+from gpuresolve.commands.session import Session
 from gpuresolve.fetch.pypi.indexes import Indexes
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.settings import Settings

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from gpuresolve.binary.packages import readable_archive
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.rules.editions import (
     EDITION_FILE,
     describe_edition,

@@ -14,7 +14,7 @@ from typing import Any
 from gpuresolve.commands.pack.interpreter import BasePython, base_python
 from gpuresolve.commands.pack.relocation import Prefix
 from gpuresolve.commands.pack.tree import PackTree
-from gpuresolve.fetch.session import Session
+from gpuresolve.commands.session import Session
 from gpuresolve.host.environment import OWN, Environment, locate
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault

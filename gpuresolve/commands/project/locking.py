@@ -11,8 +11,8 @@ import tomli_w
 from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK, find_project
 from gpuresolve.commands.project.summary import summarize
+from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import for_targets
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.environment import locate
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.compare import Changes, Contents, compare

@@ -3,10 +3,10 @@
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
+from gpuresolve.commands.session import Session
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.findings import Diagnosis, Finding
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.fetch.session import Session
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import GpuresolveError, Refusal
 

@@ -18,11 +18,11 @@ from gpuresolve.commands.repair.requirements import (
     ceilings,
     is_users_own,
 )
+from gpuresolve.commands.session import Session
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.fetch.session import Session
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.installer.reinstall import with_reinstalls

@@ -48,7 +48,7 @@ def _newest(chosen: RepoDataRecord, solution: Solution, solver: Solver) -> list[
     name, candidates = name_of(chosen), solver.candidates
     texts = [spec for record in solution.records.values() for spec in (*record.depends, *record.constrains)]
     specs = [MatchSpec(text) for text in (*texts, *solver.constraints) if name_in(text) == name]
-    specs += (root.spec(solution.runtime, candidates.session.rules) for root in candidates.roots if root.name == name)
+    specs += (root.spec(solution.runtime, candidates.rules) for root in candidates.roots if root.name == name)
     version = max((record.version for record in candidates.records(name)), default=chosen.version)
     return [
         record

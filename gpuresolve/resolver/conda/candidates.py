@@ -1,35 +1,52 @@
 """All that one solve may choose from: the channels' records, the prefix's and those of local libraries."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import name_in, name_of
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
+from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.decisions import Decisions
 from gpuresolve.resolver.conda.stand_ins import StandIns
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, library_keys
+from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.loader import Rules
+from gpuresolve.util.once import Once
+from gpuresolve.util.reporter import Reporter
 
 
 class Candidates:
-    def __init__(self, conda_request: CondaRequest, request: Request, session: Session, catalog: Catalog) -> None:
-        self.conda_request, self.request, self.session, self.catalog = conda_request, request, session, catalog
+    def __init__(
+        self,
+        conda_request: CondaRequest,
+        request: Request,
+        catalog: Catalog,
+        settings: Settings,
+        rules: Rules,
+        index: VariantIndex,
+        reporter: Reporter,
+        shared: Callable[[Hashable, Callable[[], Any]], Any],
+    ) -> None:
+        """`shared(key, make)` keeps a value for the ways out of the same request."""
+        self.conda_request, self.request, self.catalog, self._shared = conda_request, request, catalog, shared
+        self.settings, self.rules, self.index, self.reporter = settings, rules, index, reporter
         records = request.conda_prefix.records
         self.installed: dict[str, RepoDataRecord] = {name_of(record): record for record in records}
         #: The prefix's other packages, which must still be there afterwards.
         self.kept = request.conda_prefix.kept
-        self.upgrades = Upgrades(session.settings, session.rules)
-        self._cutoff = session.settings.cutoff
+        self.upgrades = Upgrades(settings, rules)
+        self._cutoff = settings.cutoff
         self._by_name: dict[str, list[RepoDataRecord]] = {}
         self._needs: dict[str, set[str]] = {}
         for root in conda_request.roots:
@@ -42,24 +59,39 @@ class Candidates:
         if catalog.records("python"):
             catalog.load(["pip"])
         self.roots = [self._without_foreign_build(root) for root in conda_request.roots]
-        cpu_by_default, scans = frozenset(self._cpu_by_default()), {**request.conda_prefix.scans, **session.conda_scans}
+        cpu_by_default, scans = frozenset(self._cpu_by_default()), request.conda_prefix.scans
         # The ways out of a refusal, and the tries of `--relax`, mostly check the same records for the same targets.
         machines = repr([vars(target) | {"python": None} for target in request.targets])
-        self.decisions = session.shared(
+        self.decisions: Decisions = shared(
             (catalog, machines, frozenset(names), cpu_by_default, *self.installed, *scans),
             lambda: Decisions(
                 request.targets,
                 catalog,
-                session.settings,
-                session.rules,
-                session.index,
+                settings,
+                rules,
+                index,
                 names,
                 records,
                 cpu_by_default,
                 scans,
             ),
         )
-        self.stand_ins = StandIns(request.targets, catalog, self.decisions, session.settings, session.rules)
+        #: The solves that were made with these decisions.
+        self.solves: Once = shared(self.decisions, Once)
+        self.stand_ins = StandIns(request.targets, catalog, self.decisions, settings, rules)
+
+    def for_request(self, conda_request: CondaRequest) -> "Candidates":
+        """The candidates of other specs, from the same channels."""
+        return Candidates(
+            conda_request,
+            self.request,
+            self.catalog,
+            self.settings,
+            self.rules,
+            self.index,
+            self.reporter,
+            self._shared,
+        )
 
     def records(self, name: str) -> list[RepoDataRecord]:
         """The package's records in the channels and the prefix, whether or not they fit the targets."""
@@ -88,7 +120,7 @@ class Candidates:
 
     def preferred(self, fitting: Sequence[RepoDataRecord]) -> dict[str, RepoDataRecord]:
         """By name, the record that the solver should take wherever it can."""
-        settings = self.session.settings
+        settings = self.settings
         by_name: dict[str, RepoDataRecord] = {}
         for record in fitting:
             name = name_of(record)
@@ -111,7 +143,7 @@ class Candidates:
 
     def _cpu_by_default(self) -> set[str]:
         """Those like `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""
-        rules = self.session.rules
+        rules = self.rules
         pip_words = [*self.conda_request.pip_inputs.requirements, *chain(*self.conda_request.pip_sections.values())]
         for_gpu = {root.library for root in self.roots}
         for_gpu |= {re.split(r"[^\w.-]", word)[0].lower().replace("_", "-") for word in pip_words}
@@ -139,7 +171,7 @@ class Candidates:
         """A build string from a channel that was replaced means nothing in the one that replaces it."""
         if not (self.conda_request.foreign_builds and root.file and root.build):
             return root
-        spec = root.spec(self.conda_request.runtime, self.session.rules)
+        spec = root.spec(self.conda_request.runtime, self.rules)
         return root if any(map(spec.matches, self.records(root.name))) else root.without_build()
 
 

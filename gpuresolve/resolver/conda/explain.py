@@ -27,7 +27,7 @@ class NewerBuilds:
 
     def choice(self, word: str, plan: Plan) -> Choice | None:
         """How the conda package that a user's word means was chosen."""
-        candidates, decisions, rules = self._candidates, self._decisions, self._candidates.session.rules
+        candidates, decisions, rules = self._candidates, self._decisions, self._candidates.rules
         specs = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
         # `jax` is only Python, and `jaxlib` is what differs between builds.
         meant = [name_in(str(spec.spec(self._solution.runtime, rules))) for spec in specs]
@@ -37,7 +37,7 @@ class NewerBuilds:
         name = next(filter(packages.__contains__, meant), None)
         if name is None:
             return None
-        bounds, kept = self._bounds(name), name in candidates.installed and not candidates.session.settings.upgrade
+        bounds, kept = self._bounds(name), name in candidates.installed and not candidates.settings.upgrade
         choice = Choice(packages[name], [*bounds, *self._dependents(name)], kept)
 
         def reasons(record: RepoDataRecord) -> list[Incompatibility]:

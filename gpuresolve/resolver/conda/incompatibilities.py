@@ -42,7 +42,7 @@ class Incompatibilities:
         self.runtime = runtime = runtime or solver.known_runtime()
         self._virtual = virtual_versions(self._decisions.solver_targets(runtime), runtime)
         bounds = [
-            (root.spec(runtime, self._candidates.session.rules), Requirer(YOU, root.typed))
+            (root.spec(runtime, self._candidates.rules), Requirer(YOU, root.typed))
             for root in (self._candidates.roots if roots is None else roots)
         ]
         bounds += ((MatchSpec(text), Requirer(CONSTRAINT, text)) for text in solver.constraints)

@@ -16,7 +16,7 @@ _EXTERNAL = "external"
 
 def external_constraints(candidates: Candidates) -> list[str]:
     """Constraints under which a solution has the preferred local MPI. Empty if that cannot or should not be used."""
-    rules, settings = candidates.session.rules, candidates.session.settings
+    rules, settings = candidates.rules, candidates.settings
     names = set(mpi_distributions(rules))
     library = _preferred(candidates)
     if not library or settings.local == "never" or _obstacle(library, candidates):
@@ -31,7 +31,7 @@ def external_constraints(candidates: Candidates) -> list[str]:
 
 
 def mpi_notes(records: Mapping[str, RepoDataRecord], candidates: Candidates) -> Iterator[str]:
-    rules, targets = candidates.session.rules, candidates.request.targets
+    rules, targets = candidates.rules, candidates.request.targets
     library = _preferred(candidates)
     for name in (name for name in mpi_distributions(rules) if name in records):
         user = next((binding for binding in rules[MPI_BINDINGS] if binding in records), "the environment")
@@ -51,11 +51,11 @@ def mpi_notes(records: Mapping[str, RepoDataRecord], candidates: Candidates) -> 
 
 
 def _preferred(candidates: Candidates) -> LocalLibrary | None:
-    return next(iter(shared_mpis(candidates.request.targets, candidates.session.rules)), None)
+    return next(iter(shared_mpis(candidates.request.targets, candidates.rules)), None)
 
 
 def _obstacle(library: LocalLibrary, candidates: Candidates) -> str | None:
-    rule, series = candidates.session.rules[MPIS][library.name], _series(Version(library.version))
+    rule, series = candidates.rules[MPIS][library.name], _series(Version(library.version))
     if library.soname != rule.soname:
         return f"conda's packages ask for {rule.soname}"
     builds = filter(_is_external, candidates.records(rule.distribution))

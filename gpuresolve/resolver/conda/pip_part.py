@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in, name_of, version_of
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Installed, Request
@@ -18,6 +16,7 @@ from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.preferences import as_constraint
 from gpuresolve.resolver.conda.solver import Solution
+from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.names import unstacked
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
@@ -25,13 +24,9 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import CONDA_MPI
 from gpuresolve.util.errors import Cause, Refusal
 
-
-class PipPart(NamedTuple):
-    """What the caller supplies for the wheels of a conda environment."""
-
-    #: Reads the requirements once conda has chosen the target's Python, on which their markers depend. It also returns
-    #: the session under their index options.
-    read: Callable[[CondaRequest, Target], tuple[Parsed, Session]]
+#: Reads the pip part once conda has chosen the target's Python, on which its markers depend. The catalogs are those
+#: under its index options.
+Reader = Callable[[CondaRequest, Target], tuple[Parsed, CatalogFactory]]
 
 
 def distributions_in(record: RepoDataRecord, rules: Rules) -> tuple[str, ...]:
@@ -85,7 +80,7 @@ def joined(conda: Plan, wheels: Plan, request: Request) -> Plan:
 
 def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
     """Warnings for what pip installed and conda is about to write over. A second GPU framework is refused."""
-    rules = candidates.session.rules
+    rules = candidates.rules
     by_pip = _installed_by_pip(candidates.request)
     warnings = []
     for name in sorted(solution.records.keys() - candidates.installed.keys()):
@@ -123,13 +118,13 @@ def _still_there(solution: Solution, candidates: Candidates) -> list[Installed]:
 
 def _from_conda(solution: Solution, candidates: Candidates) -> Iterator[Installed]:
     for record in solution.records.values():
-        for name in distributions_in(record, candidates.session.rules):
+        for name in distributions_in(record, candidates.rules):
             yield Installed(name, version_of(record), fixed=True, build=candidates.decisions.builds.of(record))
 
 
 def _provided(solution: Solution, candidates: Candidates, distributions: set[str]) -> Iterator[str]:
     """The libraries whose wheels are not needed. Those that conda has as distributions are checked by version."""
-    rules = candidates.session.rules
+    rules = candidates.rules
     keys = {candidates.decisions.key(name) for name in solution.records if name in candidates.decisions.builds.keys}
     if BUNDLE in solution.records:
         keys |= {key for key, rule in rules[CONDA].items() if rule.bundled}

@@ -1,16 +1,13 @@
 """From a request to a plan: the conda part, and then the wheels on top of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.conda_request import CondaRequest
-from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.reading import Parsed
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.conda import pip_part
@@ -23,24 +20,24 @@ from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.sharing import resolve_beside
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.summary import plan_of
-from gpuresolve.resolver.conda.virtual_packages import subdir
 from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.util.errors import Refusal
 
 
 class CondaBackend:
     def __init__(
-        self, conda_request: CondaRequest, request: Request, session: Session, pip: pip_part.PipPart | None = None
+        self,
+        conda_request: CondaRequest,
+        new_candidates: Callable[[bool], Candidates],
+        read_pip_part: pip_part.Reader | None = None,
     ) -> None:
-        self._pip = pip
-        self._start(conda_request, request, session, pooled=conda_request.channel_priority == "disabled")
+        """The argument of `new_candidates` says whether the channels are pooled, so that none hides another."""
+        self._new_candidates, self._read_pip_part = new_candidates, read_pip_part
+        self._start(pooled=conda_request.channel_priority == "disabled")
 
-    def _start(self, parsed: CondaRequest, request: Request, session: Session, *, pooled: bool) -> None:
-        platform = subdir(request.targets[0])
-        make = partial(session.conda_catalog, parsed.channels, platform, refresh=request.may_refresh, pooled=pooled)
-        own_channels = frozenset((root.channel, root.name) for root in parsed.roots if root.channel)
-        catalog = session.shared(("conda", *parsed.channels, platform, pooled, own_channels), make)
-        self._candidates = Candidates(parsed, request, session, catalog)
+    def _start(self, *, pooled: bool) -> None:
+        self._candidates = self._new_candidates(pooled)
         self._solver = Solver(self._candidates)
 
     def answer(self) -> Answer:
@@ -51,11 +48,11 @@ class CondaBackend:
             parsed = candidates.conda_request
             if parsed.channel_priority == "flexible" and candidates.catalog.hides_records:
                 parsed.notes.append("strict channel priority has no solution, so packages may come from any channel")
-                self._start(parsed, candidates.request, candidates.session, pooled=True)
+                self._start(pooled=True)
                 return self.answer()
             # A plan would have carried these, and they may well be why there is none.
             for warning in parsed.warnings:
-                candidates.session.reporter.warn(warning)
+                candidates.reporter.warn(warning)
             raise
 
     def solutions(self) -> Iterator[Solution]:
@@ -77,22 +74,22 @@ class CondaBackend:
 
     def complete(self, solution: Solution) -> Answer:
         """Adds the pip part. If its wheels do not suit this solution's runtime, they may suit the next one's."""
-        solver, candidates, session = self._solver, self._candidates, self._candidates.session
+        solver, candidates = self._solver, self._candidates
         if not candidates.request.preferred:  # A lock's versions are kept on purpose.
             check_backtracking(solution, solver)
         plan = plan_of(solution, solver)
-        parsed, for_pip = (
-            self._pip.read(candidates.conda_request, plan.targets[0]) if self._pip else (Parsed(), session)
+        parsed, new_catalog = (
+            self._read_pip_part(candidates.conda_request, plan.targets[0]) if self._read_pip_part else (Parsed(), None)
         )
-        if bounds := pip_part.unmet_bounds(parsed, solution, session.rules):
+        if bounds := pip_part.unmet_bounds(parsed, solution, candidates.rules):
             # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
             solution, solver = self._bounded(solution, bounds)
             plan = plan_of(solution, solver)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
         wheels = None
-        if parsed.requirements or pip_part.unmet_bounds(parsed, solution, session.rules):
+        if new_catalog and (parsed.requirements or pip_part.unmet_bounds(parsed, solution, candidates.rules)):
             request = pip_part.request_for(plan, solution, parsed, candidates)
-            wheels = self._wheels(plan, request, for_pip, for_pip.metadata_builder)
+            wheels = self._wheels(plan, request, new_catalog)
             plan = pip_part.joined(plan, wheels.plan, request)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
         builds = NewerBuilds(solution, solver)
@@ -108,5 +105,5 @@ class CondaBackend:
             raise refuse(solver)
         return bounded, solver
 
-    def _wheels(self, conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> Answer:
-        return resolve_beside(conda, request, session, builder)
+    def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
+        return resolve_beside(conda, request, new_catalog)

@@ -28,7 +28,7 @@ def still_possible(
     locked: Mapping[str, str], newest: Mapping[str, RepoDataRecord], runtime: Runtime, candidates: Candidates
 ) -> dict[str, str]:
     """The locked versions that can stay when what has to move takes its record in `newest`, a solution without them."""
-    specs = {str(root.spec(runtime, candidates.session.rules)) for root in candidates.roots}
+    specs = {str(root.spec(runtime, candidates.rules)) for root in candidates.roots}
     pending = [name for spec in specs if (name := name_in(spec)) not in locked or not admits(spec, locked[name])]
     pending += (name for name in newest if name in candidates.upgrades)
     pending += map(name_in, conda_constraints(candidates.request.constraints, newest))

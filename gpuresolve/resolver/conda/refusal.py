@@ -31,10 +31,10 @@ from gpuresolve.util.errors import Cause
 
 
 def refuse(solver: Solver) -> Unsolvable:
-    if solver.candidates.request.is_trial and not solver.candidates.session.settings.relax:
+    if solver.candidates.request.is_trial and not solver.candidates.settings.relax:
         return Unsolvable("there is no solution", [])
     for runtime, error in solver.errors.items():
-        solver.candidates.session.reporter.detail(f"With {runtime.title}: {error}")
+        solver.candidates.reporter.detail(f"With {runtime.title}: {error}")
     refusal = diagnose(FailedCondaSolve(solver))
     add_suggestions(refusal, solver)
     return refusal
@@ -44,7 +44,7 @@ class FailedCondaSolve:
     def __init__(self, solver: Solver) -> None:
         self._solver, self._candidates, self._decisions = solver, solver.candidates, solver.decisions
         self.targets: Sequence[Target] = self._candidates.request.targets
-        self.rules = self._candidates.session.rules
+        self.rules = self._candidates.rules
         self._sources = f"channels ({self._candidates.catalog.title}; {self._candidates.catalog.subdir})"
         # The packages that the prefix must keep are requirements too. Only they have no typed text.
         self._specs = [*self._candidates.roots, *map(CondaSpec, self._candidates.kept)]
@@ -202,7 +202,7 @@ class FailedCondaSolve:
 
     def _missing_locally(self, name: str) -> list[Cause]:
         stand_ins, key, request = self._candidates.stand_ins, self._decisions.key(name), self._candidates.request
-        mode, runtime = self._candidates.session.settings.local, self._solver.known_runtime()
+        mode, runtime = self._candidates.settings.local, self._solver.known_runtime()
         if mode == "never" or not stand_ins.is_library(name):
             return []
         if not stand_ins.is_replaceable(name):

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 from rattler import MatchSpec
 
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
-from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.planning import CondaBackend
 from gpuresolve.resolver.conda.relaxed_specs import Findings, NoRelaxation, RelaxedSpecs, framework_roots
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.relax import relax
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.util.errors import Cause, Refusal
@@ -87,9 +86,9 @@ class RelaxingCondaBackend(CondaBackend):
             pending += [part[len(part) // 2 :], part[: len(part) // 2]] if len(part) > 1 else []
         return solution, solver
 
-    def _wheels(self, conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> Answer:
-        relaxed = relax(request, session, builder)
-        answer = super()._wheels(conda, relaxed.request, session, builder)
+    def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
+        relaxed = relax(request, new_catalog)
+        answer = super()._wheels(conda, relaxed.request, new_catalog)
         return answer._replace(plan=relaxed.added_to(answer.plan))
 
 

@@ -58,7 +58,7 @@ def framework_roots(candidates: Candidates) -> dict[CondaSpec, str]:
         if root.file and (library := candidates.decisions.builds.library(root.name))
         if library.role in ("framework", "extension")
         for record in candidates.records(root.name)[-1:]
-        for name in distributions_in(record, candidates.session.rules)[:1]
+        for name in distributions_in(record, candidates.rules)[:1]
     }
 
 
@@ -87,7 +87,7 @@ class RelaxedSpecs:
     def __init__(self, given: Candidates, findings: Findings, *, as_wheels: bool) -> None:
         """Raises NoRelaxation if no change of pins helps."""
         ruled_out = self._ruled_out = findings.ruled_out
-        self._given, self._rules, self._findings = given, given.session.rules, findings
+        self._given, self._rules, self._findings = given, given.rules, findings
         self._request = replace(given.conda_request, pins=(*given.conda_request.pins, *findings.bounds))
         self._as_wheels = as_wheels
         self._changes: list[PinChange] = []
@@ -150,7 +150,7 @@ class RelaxedSpecs:
 
     def _with(self, roots: Sequence[CondaSpec], python_pin: str | None) -> Candidates:
         amended = replace(self._request, roots=list(roots), python_pin=python_pin)
-        return Candidates(amended, self._given.request, self._given.session, self._given.catalog)
+        return self._given.for_request(amended)
 
     def _move_pins(self) -> Solution:
         self._changes = [*(self._leave_to_pip() if self._as_wheels else ()), *export_changes(self._given)]

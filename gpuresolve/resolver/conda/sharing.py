@@ -7,12 +7,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.compat.stand_in import version_for
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import LocalLibrary
-from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.entry import PypiBackend
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.solver import Solution
@@ -25,15 +24,15 @@ from gpuresolve.util.errors import Cause, Refusal
 MAX_STEPS_BACK = 30
 
 
-def resolve_beside(conda: Plan, request: Request, session: Session, builder: MetadataBuilder) -> Answer:
+def resolve_beside(conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
     """Solves the pip part, going back to older wheels until conda's libraries meet their pins."""
     first = None
     for _ in range(MAX_STEPS_BACK + 1):
-        backend = PypiBackend(request, session, builder)
+        backend = PypiBackend(request, new_catalog)
         solution = next(backend.solutions(), None)
         if solution is None:
             break
-        unserved = list(_unserved(solution, conda, session.rules))
+        unserved = list(_unserved(solution, conda, solution.solver.catalog.rules))
         if not unserved:
             wheels = backend.complete(solution)
             return wheels._replace(plan=replace(wheels.plan, notes=(*wheels.plan.notes, first[1]))) if first else wheels

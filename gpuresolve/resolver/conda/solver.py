@@ -21,7 +21,6 @@ from gpuresolve.resolver.ranking import Score, all_native, dependencies_of, rank
 from gpuresolve.rules.conda import CUDA_VERSION
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.once import Once
 from gpuresolve.util.redaction import redact
 
 
@@ -35,7 +34,7 @@ class Solution:
 class Solver:
     def __init__(self, candidates: Candidates, constraints: Sequence[str] = ()) -> None:
         self.candidates, self.decisions = candidates, candidates.decisions
-        self._targets, self._session = candidates.request.targets, candidates.session
+        self._targets, self._rules, self._settings = candidates.request.targets, candidates.rules, candidates.settings
         self.constraints = [*constraints, *candidates.request.conda_prefix.pins, *candidates.conda_request.pins]
         self.constraints += conda_constraints(candidates.request.constraints, candidates.catalog.loaded)
         self.constraints += filter(None, [candidates.conda_request.python_pin])
@@ -49,7 +48,7 @@ class Solver:
 
     def runtimes(self) -> list[Runtime]:
         """Newest first. If the targets can run none, one is tried all the same: the request may need no GPU."""
-        fixed, rules = self.known_runtime(), self._session.rules
+        fixed, rules = self.known_runtime(), self._rules
         if fixed.release or fixed.kind != "cuda":
             return [fixed]
         lines = known_runtimes("cuda", rules)
@@ -72,8 +71,8 @@ class Solver:
         self, runtime: Runtime, roots: Sequence[CondaSpec] | None = None, *, keep: bool = True
     ) -> Solution | None:
         """The solution within one runtime. With `roots`, only that part of the request is solved."""
-        self._session.reporter.activity(f"choosing conda packages for {runtime}")
-        specs = [root.spec(runtime, self._session.rules) for root in (self._roots if roots is None else roots)]
+        self.candidates.reporter.activity(f"choosing conda packages for {runtime}")
+        specs = [root.spec(runtime, self._rules) for root in (self._roots if roots is None else roots)]
         specs += map(MatchSpec, self.candidates.kept if keep else ())
         # Even a hopeless solve takes rattler a while, so it is spared unless its account of the failure is wanted.
         is_explained = roots is None and not self.candidates.request.is_trial
@@ -131,8 +130,8 @@ class Solver:
             return {name_of(record): record for record in event_loop.run(solving)}
 
         # Several ways out can come to the same problem. What is on offer follows from the decisions and `--local`.
-        problem = self._session.settings.local, runtime, tuple(map(str, specs)), constraints, self.strategy, archspec
-        records = self._session.shared(self.decisions, Once)(problem, solve)
+        problem = self._settings.local, runtime, tuple(map(str, specs)), constraints, self.strategy, archspec
+        records = self.candidates.solves(problem, solve)
         # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
         is_whole_request = len(specs) >= len(self._roots)
         if is_whole_request and "python" in records and "pip" not in records and self._may_add_pip():
@@ -155,20 +154,20 @@ class Solver:
 
     def requested(self, solution: Solution) -> list[RepoDataRecord]:
         """The records of the requested packages, dependents before their dependencies."""
-        specs = (root.spec(solution.runtime, self._session.rules) for root in self._roots)
+        specs = (root.spec(solution.runtime, self._rules) for root in self._roots)
         return [solution.records[name_in(str(spec))] for spec in specs]
 
     def _score(self, solution: Solution) -> Score:
         records, builds = solution.records, self.decisions.builds
         local = sum(bool(self.candidates.stand_ins.library(record)) for record in records.values())
         gpu_builds = (builds.of(records[name]) for name in builds.names & records.keys())
-        is_waived = self._session.settings.allow and self.decisions.waived(records, solution.runtime)
+        is_waived = self._settings.allow and self.decisions.waived(records, solution.runtime)
         return Score(
             changes=self._changes(solution),
             local=local if self._prefers_local() else 0,
             roots={position: record.version for position, record in enumerate(self._ranked_roots(solution))},
             frameworks={name_of(record): record.version for record in self._frameworks(solution)},
-            native=not is_waived and all_native(gpu_builds, self.candidates.request, self._session.rules),
+            native=not is_waived and all_native(gpu_builds, self.candidates.request, self._rules),
         )
 
     def _is_unbeatable(self, solution: Solution) -> bool:
@@ -189,10 +188,10 @@ class Solver:
         return [record for library, record in roles if library and library.role == "framework"]
 
     def _prefers_local(self) -> bool:
-        return any(target.local for target in self._targets) and self._session.settings.local == "prefer"
+        return any(target.local for target in self._targets) and self._settings.local == "prefer"
 
     def _changes(self, solution: Solution) -> int:
-        if self._session.settings.upgrade or self.candidates.upgrades.may_change_runtime:
+        if self._settings.upgrade or self.candidates.upgrades.may_change_runtime:
             return 0
         new = solution.records
         return sum(name not in new or not is_same(new[name], old) for name, old in self.candidates.installed.items())

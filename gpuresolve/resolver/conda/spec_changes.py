@@ -50,7 +50,7 @@ def runtime_changes(given: Candidates, runtime: Runtime | None, *, as_wheels: bo
     """For the specs like `cudatoolkit=11.1` and `cpuonly` that asked for another runtime than the plan's."""
     for hint in given.conda_request.set_aside:
         name = name_in(hint.typed.rpartition("::")[2])
-        rule = given.session.rules[RUNTIME_HINTS].get(name)
+        rule = given.rules[RUNTIME_HINTS].get(name)
         if not rule or not runtime or hint.runtime.agrees(runtime):
             continue
         after = hint.typed.replace(name, rule.becomes[0]) if rule.becomes else None
@@ -68,7 +68,7 @@ def build_changes(solved: Candidates, plan: Plan) -> Iterator[PinChange]:
     for root in solved.roots:
         if root.build or root.typed.startswith("python+"):
             continue
-        for typed in translate(root.typed, solved.session.rules):
+        for typed in translate(root.typed, solved.rules):
             if isinstance(typed, CondaSpec) and typed.name == root.name and typed.build:
                 after = re.sub(rf"[=\s]+{re.escape(typed.build)}$", "", root.typed).removesuffix("=*")
                 if after != root.typed and typed.build != builds.get(root.name):
@@ -77,7 +77,7 @@ def build_changes(solved: Candidates, plan: Plan) -> Iterator[PinChange]:
 
 def export_changes(candidates: Candidates) -> Iterator[PinChange]:
     """The lines of a `conda env export` to leave out: what the channels lack, and native packages that serve others."""
-    roots, rules = [root for root in candidates.roots if root.file], candidates.session.rules
+    roots, rules = [root for root in candidates.roots if root.file], candidates.rules
     # Nobody writes these by hand.
     if not any(root.name.startswith("_") or (root.name == "ca-certificates" and root.version) for root in roots):
         return

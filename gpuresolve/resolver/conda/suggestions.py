@@ -30,12 +30,12 @@ def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
     """Give a refusal its groups of alternatives, of each of which the first that solves is offered."""
     candidates, request = solver.candidates, solver.candidates.request
     inputs, groups = request.inputs, []
-    if candidates.session.settings.local == "only":
+    if candidates.settings.local == "only":
         groups.append([Suggestion("download what is not installed", inputs, {"local": "prefer"})])
     refused = candidates.conda_request.runtime
     if refused and candidates.conda_request.hint and not request.runtime:
         # A flag overrides a spec such as `cudatoolkit=11.1`.
-        runtimes = other_runtimes(request, candidates.session.rules, refused.line)
+        runtimes = other_runtimes(request, candidates.rules, refused.line)
         retarget = Suggestion("choose builds for this target", inputs, {"retarget": True})
         groups.append([*(runtimes if kinds_in(request.targets) else ()), retarget])
     for root in (root for root in candidates.roots if root.rest and root.typed in inputs.requirements):
@@ -46,7 +46,7 @@ def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
             name, title = name_in(root.typed), solver.decisions.title(root.name)
             groups.append([retyping(request, {root.typed: f"{name}={new}"}, f"use {title} {new}") for new in nearest])
     # A misspelt name must not be sent on to another registry.
-    is_library = all(root.library or root.name in candidates.session.rules[LIBRARIES] for root in candidates.roots)
+    is_library = all(root.library or root.name in candidates.rules[LIBRARIES] for root in candidates.roots)
     if not any(root.file for root in candidates.roots) and (refusal.incompatibilities or is_library):
         groups.append(list(_as_wheels(solver)))
     refusal.suggestions = tuple(map(tuple, groups))
@@ -62,7 +62,7 @@ def _solves_with_any_python(candidates: Candidates) -> bool:
 def _as_wheels(solver: Solver) -> Iterator[Suggestion]:
     """The same request in pip's names. PyPI's package of a conda name may be a placeholder, or a stranger's."""
     candidates = solver.candidates
-    inputs, rules = candidates.request.inputs, candidates.session.rules
+    inputs, rules = candidates.request.inputs, candidates.rules
     roots = {root.typed: root for root in reversed(candidates.roots)}
     words = []
     for typed in filter(roots.__contains__, inputs.requirements):
@@ -82,7 +82,7 @@ def _as_wheels(solver: Solver) -> Iterator[Suggestion]:
 
 def _distribution(root: CondaSpec, solver: Solver) -> str | None:
     """The name under which pip gets the same thing, if there is one."""
-    rules, typed = solver.candidates.session.rules, name_in(root.typed)
+    rules, typed = solver.candidates.rules, name_in(root.typed)
     if library_of(typed, rules):
         return typed
     key = root.library or library_keys(rules).get(root.name)

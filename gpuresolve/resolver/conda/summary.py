@@ -29,7 +29,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
         for record in records
     )
     runtime = _runtime(solution, candidates)
-    decisions, request, rules = candidates.decisions, candidates.request, candidates.session.rules
+    decisions, request, rules = candidates.decisions, candidates.request, candidates.rules
     warnings = [*candidates.conda_request.warnings]
     notes = [] if request.is_trial else list(NewerBuilds(solution, solver).notes())
     libraries = _one_of_each_library(solution, candidates)
@@ -155,12 +155,12 @@ def _download_size(name: str, runtime: Runtime, candidates: Candidates) -> int:
 
 
 def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:
-    if candidates.session.settings.local != "prefer":
+    if candidates.settings.local != "prefer":
         return
     stand_ins, decisions = candidates.stand_ins, candidates.decisions
     for record in _one_of_each_library(solution, candidates):
         name = name_of(record)
-        copies = shared_by(candidates.request.targets, decisions.key(name), candidates.session.rules)
+        copies = shared_by(candidates.request.targets, decisions.key(name), candidates.rules)
         if not copies or stand_ins.library(record) or not (stand_ins.is_library(name)):
             continue
         library = decisions.builds.library(name)

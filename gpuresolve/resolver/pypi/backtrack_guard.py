@@ -91,7 +91,7 @@ class BacktrackGuard:
 
     def _framework(self, requirement: Requirement) -> str | None:
         """Return the key of the required library, if it is a framework or is compiled against one."""
-        libraries = self._catalog.session.rules[LIBRARIES]
+        libraries = self._catalog.rules[LIBRARIES]
         name = requirement.library_key if isinstance(requirement, UnsupportedLibrary) else requirement.name
         key = self._catalog.library_key(requirement.name) or name
         role = libraries[key].rule_for(requirement.name).role if key in libraries else None
@@ -99,7 +99,7 @@ class BacktrackGuard:
 
     def _is_hopeless(self, requirement: Requirement, key: str) -> bool:
         """No release of the framework fits this runtime, so no release of what needs it can help."""
-        library, runtime = self._catalog.session.rules[LIBRARIES][key], self._finder.fork.runtime
+        library, runtime = self._catalog.rules[LIBRARIES][key], self._finder.fork.runtime
         names = [] if requirement.incompatibility else [requirement.name, *library.distributions_for(runtime)]
         return not any(self._finder.best(Requirement(name)) for name in names)
 

@@ -21,7 +21,7 @@ def survey(parsed: PackagingRequirement, solver: Solver, *, all_vendor_pages: bo
     kind = fork.runtime.kind
     loose = fork if catalog.request.runtime or fork.on_cpu else RuntimeFork(Runtime(kind))
     judge = Solver(catalog, loose, replace(solver.root_requirements, asked=(), installed=()))
-    forks = [fork] if fork.on_cpu else [RuntimeFork(runtime) for runtime in known_runtimes(kind, catalog.session.rules)]
+    forks = [fork] if fork.on_cpu else [RuntimeFork(runtime) for runtime in known_runtimes(kind, catalog.rules)]
     pages = [known.wanted for known in forks] if all_vendor_pages else [fork.wanted]
     by_name = {mapped.name: mapped for known in forks for mapped in _gpu_requirement(parsed, catalog, known)}
     builds = [build for name, mapped in by_name.items() for build in judge.finder.survey(name, [mapped], pages)]
@@ -42,7 +42,7 @@ def _gpu_requirement(parsed: PackagingRequirement, catalog: Catalog, fork: Runti
 
 def title_of(name: str, catalog: Catalog) -> str:
     """`cuTENSOR` for `cutensor` and for `cutensor-cu12`."""
-    library = catalog.session.rules[LIBRARIES].get(name) or catalog.library(name)
+    library = catalog.rules[LIBRARIES].get(name) or catalog.library(name)
     return library.title if library and library.distributions.get(name) != "none" else name
 
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -17,45 +17,56 @@ from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat import unavailable
 from gpuresolve.compat.fit import is_native
 from gpuresolve.compat.incompatibilities import Incompatibility
+from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.fetch.pypi.listing import Listing, Release
 from gpuresolve.fetch.pypi.metadata import MAX_METADATA_BYTES, Metadata, identity, read_info
 from gpuresolve.fetch.pypi.remote_file import VARIANTS_SUFFIX, RemoteFile
-from gpuresolve.fetch.session import Session
+from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.format_control import format_control
 from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.platform import marker_environment, narrowest
 from gpuresolve.model.request import Installed, Request
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import archive_of
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.builds import Builds
 from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.shared_work import shared_work
+from gpuresolve.resolver.pypi.shared_work import SharedWork
 from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
 from gpuresolve.util.hashes import file_hashes
-from gpuresolve.util.memo import Memo
 from gpuresolve.util.once import Once
 
 T = TypeVar("T")
 
 
 class Catalog:
-    def __init__(self, request: Request, session: Session, builder: MetadataBuilder, *, refresh: bool = False) -> None:
-        self._builder = builder
-        self.request, self.session, self.settings = request, session, session.settings
+    def __init__(
+        self,
+        request: Request,
+        settings: Settings,
+        configured: Callable[[], Settings],
+        inspector: Inspector,
+        wheels: RemoteWheels,
+        builder: MetadataBuilder,
+        shared: SharedWork,
+    ) -> None:
+        """`configured` returns the settings that a suggested command can count on without flags."""
+        self.wheels, self._builder, self.configured = wheels, builder, configured
+        self.request, self.settings = request, settings
+        self.rules, self.index, self.reporter = inspector.rules, inspector.index, inspector.reporter
         self.platform = narrowest(request.targets)
         self.markers = marker_environment(self.platform)
-        shared = shared_work(session, self.platform.platform, refresh=refresh)
         self.indexes, self._releases, self._files = shared.indexes, shared.releases, shared.files
         self._for_targets = shared.files(("targets", repr(request.targets)), Once)
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         self.chooser = FileChooser(self.platform, self.settings.cutoff, self.settings.package_cutoffs)
-        self._keys = {name: key for key, rule in session.rules[LIBRARIES].items() for name in rule.distributions}
-        self.builds = Builds(self.platform.platform, session.inspector())
+        self._keys = {name: key for key, rule in self.rules[LIBRARIES].items() for name in rule.distributions}
+        self.builds = Builds(self.platform.platform, inspector)
         #: By name: the only files on offer for a package. `prebuilt` changes this between solves.
         self.replacements: dict[str, tuple[RemoteFile, ...]] = {}
         self._once = Once()
@@ -69,7 +80,7 @@ class Catalog:
         return self._keys.get(name)
 
     def library(self, name: str) -> Library | None:
-        return self.session.rules[LIBRARIES][self._keys[name]].rule_for(name) if name in self._keys else None
+        return self.rules[LIBRARIES][self._keys[name]].rule_for(name) if name in self._keys else None
 
     def releases(self, name: str, runtime: Runtime | None) -> Sequence[Release]:
         """Newest first. Raises if an index that may have the project cannot be reached."""
@@ -104,7 +115,7 @@ class Catalog:
     def _inspect(self, offer: Candidate) -> Candidate:
         requires: Sequence[str] = ()
         # The metadata of a source distribution may take a build, so it is not asked for here.
-        if (offer.is_wheel or offer.direct) and not (offer.has_rule or is_cpu_project(offer.name, self.session.rules)):
+        if (offer.is_wheel or offer.direct) and not (offer.has_rule or is_cpu_project(offer.name, self.rules)):
             # If an error matters, the solver gets it again when it asks for the dependencies.
             with contextlib.suppress(GpuresolveError):
                 requires = self.metadata(offer).requires
@@ -130,7 +141,7 @@ class Catalog:
         file = candidate.file
         assert file
         if file.is_wheel:
-            return self.session.remote_wheels.metadata(file.artifact, sidecar=file.sidecar)
+            return self.wheels.metadata(file.artifact, sidecar=file.sidecar)
         text, _ = self._builder.source_metadata(candidate.name, file.artifact, self.request)
         return Metadata.parse(text)
 
@@ -206,7 +217,7 @@ class Catalog:
         if other_hashes and (not file.sha256 or isinstance(reason, unavailable.UnlistedHash)):
             return self._chosen_by_contents(files, hashes, other_hashes)
         if hashes and not file.sha256 and (not reason or isinstance(reason, unavailable.Yanked)):
-            (fetched,) = self.session.store.fetch_all([file.artifact])
+            (fetched,) = self.wheels.store().fetch_all([file.artifact])
             hashed = file._replace(sha256=fetched.sha256, size=fetched.size)
             return self._chosen(name, [hashed if listed is file else listed for listed in files])
         return file, reason
@@ -222,7 +233,7 @@ class Catalog:
                 if len(remaining) == len(files):
                     return file, reason
                 break
-            actual = file_hashes(self.session.store.fetch(file.artifact), ["sha256", *other_hashes])
+            actual = file_hashes(self.wheels.store().fetch(file.artifact), ["sha256", *other_hashes])
             if actual["sha256"] in hashes or any(":".join(pair) in other_hashes for pair in actual.items()):
                 return file._replace(sha256=actual["sha256"]), reason
             remaining.remove(file)
@@ -230,7 +241,7 @@ class Catalog:
 
     def _merit(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
         """Prefer native code, then the variants' order, a named folder, the default index and the newer runtime."""
-        build, rules = candidate.build, self.session.rules
+        build, rules = candidate.build, self.rules
         native = build is None or all(is_native(build, target, rules) for target in self.request.targets)
         order = tuple(tuple(-number for number in triple) for triple in variant.rank)
         from_vendor = bool(candidate.file and candidate.file.vendor)
@@ -254,19 +265,28 @@ class Catalog:
         return self._read_variants(candidate.file.artifact)
 
     def _read_variants(self, file: Artifact) -> Any:
-        memo, key = Memo(self.session.cache_dir / "metadata"), f"1 variants {identity(file)}"
+        memo, key = self.wheels.memo, f"1 variants {identity(file)}"
         if (document := memo.get(key)) is not None:
             return document
         try:
             if file.filename.endswith(".whl"):
-                with self.session.remote_wheels.open(file) as archive:
+                with self.wheels.open(file) as archive:
                     data = read_info(archive, "variant.json", file.filename)
             else:
-                with self.session.store.fetch(file).open("rb") as stream:
+                with self.wheels.store().fetch(file).open("rb") as stream:
                     data = stream.read(MAX_METADATA_BYTES)
             document = json.loads(data)
         except (ValueError, RecursionError, Fault) as error:
-            self.session.reporter.warn(f"cannot read the variants of {file.filename}: {error}")
+            self.reporter.warn(f"cannot read the variants of {file.filename}: {error}")
             return None
         memo.put(key, document)
         return document
+
+
+C = TypeVar("C", bound=Catalog)
+
+
+class CatalogFactory(Protocol):
+    """Makes catalogs under one set of settings. `refresh` asks the indexes again, for later catalogs too."""
+
+    def __call__(self, request: Request, kind: type[C], *, refresh: bool = False) -> C: ...

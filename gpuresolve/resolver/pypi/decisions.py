@@ -34,7 +34,7 @@ class Decisions:
         self._torch_runtime = torch_runtime
         self._asked = {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
         self._catalog, self.fork, self._capped = catalog, fork, capped
-        self._policy = Policy(catalog.session.rules, catalog.settings.allow)
+        self._policy = Policy(catalog.rules, catalog.settings.allow)
         self._judged: dict[tuple[Candidate, Runtime, bool], Candidate] = {}
         #: Whether anything so far has depended on the runtime.
         self.consulted = False
@@ -134,7 +134,7 @@ class Decisions:
                 runtime = build.runtime
         if build.runtime and build.runtime.kind == runtime.kind and not self.binds_runtime(candidate):
             runtime = build.runtime
-        rules = catalog.session.rules
+        rules = catalog.rules
         reasons = [
             reason
             for target in targets

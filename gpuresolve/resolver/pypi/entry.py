@@ -9,15 +9,11 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuresolve.fetch.session import Session
-from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
-from gpuresolve.requirements.metadata_builder import MetadataBuilder
-from gpuresolve.resolver import driver
 from gpuresolve.resolver.diagnosis import diagnose
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import missing_locally
-from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.catalog import Catalog, CatalogFactory
 from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.eras import within_eras
 from gpuresolve.resolver.pypi.explain import find_choice
@@ -37,14 +33,9 @@ _FETCHERS = 16
 _MAX_TRIAL_ATTEMPTS = 4_000
 
 
-def resolve(request: Request, session: Session, builder: MetadataBuilder) -> Plan:
-    """Chooses wheels for a request. Raises Refusal if none can work."""
-    return driver.solve(PypiBackend(request, session, builder)).plan
-
-
 class PypiBackend:
-    def __init__(self, request: Request, session: Session, builder: MetadataBuilder) -> None:
-        self._catalog, self._builder = Catalog(request, session, builder), builder
+    def __init__(self, request: Request, new_catalog: CatalogFactory) -> None:
+        self._catalog, self._new_catalog = new_catalog(request, Catalog), new_catalog
         self._failures: list[Failure] = []
 
     def solutions(self) -> Iterator[Solution]:
@@ -56,7 +47,7 @@ class PypiBackend:
             error.reasons += _absent_locally(catalog)
             raise
         if isinstance(result, list) and catalog.request.may_refresh and not _pages_are_current(result, catalog):
-            self._catalog = Catalog(catalog.request, catalog.session, self._builder, refresh=True)
+            self._catalog = self._new_catalog(catalog.request, Catalog, refresh=True)
             result = _solve(self._catalog)
         if isinstance(result, list):
             self._failures = result
@@ -111,8 +102,8 @@ def _absent_locally(catalog: Catalog) -> tuple[Cause, ...]:
 
 def root_requirements_of(catalog: Catalog) -> RootRequirements:
     request = catalog.request
-    asked = tuple(unstacked(_applicable(request.requirements, catalog), catalog.session.rules))
-    constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.session.rules))
+    asked = tuple(unstacked(_applicable(request.requirements, catalog), catalog.rules))
+    constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.rules))
     max_attempts = _MAX_TRIAL_ATTEMPTS if request.is_trial else None
     return RootRequirements(_applicable(asked, catalog), constraints, max_attempts=max_attempts)
 

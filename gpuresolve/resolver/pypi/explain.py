@@ -46,7 +46,7 @@ def _meant_by(word: str, solution: Solution) -> Candidate | None:
     if not is_normalized_name(word):
         raise BadInput("explain takes the name of a package, library or stack")
     parsed = PackagingRequirement(word)
-    key = canonicalize_name(next(unstacked([parsed], solver.catalog.session.rules), parsed).name)
+    key = canonicalize_name(next(unstacked([parsed], solver.catalog.rules), parsed).name)
     names = [name for name in solution.chosen if solver.catalog.library_key(name) == key]
     names += [requirement.name for requirement in solver.names.requirements(PackagingRequirement(key))]
     return next(filter(None, map(solution.chosen.get, names)), None)

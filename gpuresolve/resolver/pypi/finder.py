@@ -64,7 +64,7 @@ class Finder:
         self._order = order
         self._catalog, self._decisions, self._constraints = catalog, decisions, constraints
         self._settings = catalog.settings
-        self._upgrades = Upgrades(catalog.settings, catalog.session.rules)
+        self._upgrades = Upgrades(catalog.settings, catalog.rules)
         #: Among the builds of one version, those for this runtime go first.
         self.favoured: Runtime | None = None
         #: Told of the pre-releases of a library that are about to be tried. The variant index has none of them.
@@ -274,13 +274,13 @@ class Finder:
         key = self._catalog.library_key(query.name)
         if key is None or self._settings.local != "only":
             return False
-        return can_stand_in(key, self._catalog.session.rules)
+        return can_stand_in(key, self._catalog.rules)
 
     def _stand_ins(self, query: _Query) -> list[Candidate]:
         targets = self._catalog.request.targets
         if not query.library or self._settings.local == "never" or not all(target.local for target in targets):
             return []
-        available = stand_ins(query.name, query.specifier, self.fork.runtime, targets, self._catalog.session.rules)
+        available = stand_ins(query.name, query.specifier, self.fork.runtime, targets, self._catalog.rules)
         return [
             Candidate(query.name, local.version, local.library.path, stand_in=local, build=local.library.build)
             for local in available

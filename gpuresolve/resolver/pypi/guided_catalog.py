@@ -4,16 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.fetch.pypi.metadata import Metadata
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.build import Runtime
-from gpuresolve.model.request import Request
-from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.releases import current_at, put_off
@@ -25,8 +23,8 @@ _A_YEAR = timedelta(days=365)
 
 
 class GuidedCatalog(Catalog):
-    def __init__(self, request: Request, session: Session, builder: MetadataBuilder) -> None:
-        super().__init__(request, session, builder)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         #: By distribution: the versions that the user asked for.
         self.pinned: dict[str, SpecifierSet] = {}
         #: Unpinned packages are kept near this time.

@@ -118,7 +118,7 @@ def blockers(build: Candidate, solution: Solution, *, of_any_kind: bool = False)
                 or (chosen and requirement.accepts(chosen))
             ):
                 continue
-            is_for_gpu = bool(catalog.library(name) or catalog.session.index.records(name))
+            is_for_gpu = bool(catalog.library(name) or catalog.index.records(name))
             cannot_run = (is_for_gpu or of_any_kind) and solver.best(requirement) is None
             if chosen or cannot_run:
                 unmet.append(

@@ -82,7 +82,7 @@ class InstalledPackages:
 
     def _successor(self, name: str) -> str:
         key = self._catalog.library_key(name)
-        return key if key and self._catalog.session.rules[LIBRARIES][key].request else name
+        return key if key and self._catalog.rules[LIBRARIES][key].request else name
 
     def _is_orphan(self, name: str, gone: set[str]) -> bool:
         library = self._catalog.library(name)
@@ -157,7 +157,7 @@ class InstalledPackages:
 
     @functools.cached_property
     def _installed_substitutes(self) -> dict[str | None, str]:
-        return {provided_name(name, self._catalog.session.rules): name for name in self._catalog.installed}
+        return {provided_name(name, self._catalog.rules): name for name in self._catalog.installed}
 
     def _always_applies(self, requirement: Requirement) -> bool:
         try:

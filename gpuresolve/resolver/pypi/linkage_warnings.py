@@ -59,8 +59,8 @@ def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
     linkages = [package.linkage for package in solution.chosen.values() if package.linkage]
 
     def is_supplied(soname: str) -> bool:
-        parsed = parse_soname(soname, catalog.session.rules)
-        if parsed and is_whole_toolkit(kind := parsed.rule.runtime, catalog.session.rules):
+        parsed = parse_soname(soname, catalog.rules)
+        if parsed and is_whole_toolkit(kind := parsed.rule.runtime, catalog.rules):
             return TORCH in solution.chosen or all(target.get(kind) for target in catalog.request.targets)
         return bool(supplying(soname, catalog, fork.runtime)) or any(linkage.holds(soname) for linkage in linkages)
 
@@ -99,7 +99,7 @@ def _narrower_modules(candidate: Candidate, solution: Solution) -> Iterator[str]
     for module in candidate.linkage.narrower_modules:
         build = replace(candidate.build, sass=module.sass, ptx=module.ptx)
         for target in solver.catalog.request.targets:
-            for reason in incompatibilities_of(build, target, solver.catalog.session.rules):
+            for reason in incompatibilities_of(build, target, solver.catalog.rules):
                 if isinstance(reason, ArchUnsupported):
                     yield reason.about(f"{module.path} in {candidate}") + "; the features in that module will fail"
                     return

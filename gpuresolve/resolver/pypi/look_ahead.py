@@ -35,7 +35,7 @@ class LookAhead:
         self._jobs: dict[object, Callable[[], object]] = {}
         self._lock = threading.Lock()
         self._is_started = self._is_closed = False
-        catalog.session.network.on_request.add(self._start)
+        catalog.wheels.network.on_request.add(self._start)
 
     def prefetch(self, requirements: Iterable[Requirement], parent: Candidate | None = None) -> None:
         """Fetch each requirement's likeliest candidate and its dependencies, unless the parent keeps failing."""
@@ -60,7 +60,7 @@ class LookAhead:
             self._submit(release, partial(self._catalog.offers, name, release))
 
     def close(self) -> None:
-        self._catalog.session.network.on_request.discard(self._start)
+        self._catalog.wheels.network.on_request.discard(self._start)
         with self._lock:
             self._is_closed = True
 

@@ -28,7 +28,7 @@ def mpi_requirements(candidate: Candidate, catalog: Catalog) -> list[PackagingRe
 
 def mpi_stand_ins(name: str, catalog: Catalog) -> list[Candidate]:
     """The local MPIs with a distribution's ABI, if they are to go before its wheels."""
-    rules = catalog.session.rules
+    rules = catalog.rules
     libraries = [library for library in _local_mpis(catalog) if rules[MPIS][library.name].distribution == name]
     if not libraries or (not _prefers_local(catalog) and name in _wheels_chosen(catalog)):
         return []
@@ -38,15 +38,15 @@ def mpi_stand_ins(name: str, catalog: Catalog) -> list[Candidate]:
 
 def replaced_mpis(chosen: Mapping[str, Candidate], catalog: Catalog) -> set[str]:
     """Installed MPIs that a binding might load in place of the chosen one."""
-    names = set(mpi_distributions(catalog.session.rules))
-    if not (names & chosen.keys() and catalog.session.rules[MPI_BINDINGS].keys() & chosen.keys()):
+    names = set(mpi_distributions(catalog.rules))
+    if not (names & chosen.keys() and catalog.rules[MPI_BINDINGS].keys() & chosen.keys()):
         return set()
     others = (catalog.installed[name] for name in names & catalog.installed.keys() - chosen.keys())
     return {installed.name for installed in others if not (installed.fixed or installed.inherited)}
 
 
 def mpi_notes(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[str]:
-    rules, targets = catalog.session.rules, catalog.request.targets
+    rules, targets = catalog.rules, catalog.request.targets
     for binding, mpis in _bindings(chosen, catalog):
         if binding.is_sdist and (local := shared_mpis(targets, rules)):
             yield f"{binding} is built with the mpicc on PATH; the first local MPI is {describe_mpi(local[0], rules)}"
@@ -69,7 +69,7 @@ def mpi_warnings(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[
     for binding, mpis in _bindings(chosen, catalog):
         if len(mpis) > 1:
             yield f"{mpis[0]} and {mpis[1]} both bring an MPI and an mpiexec, and {binding.name} may get one of each"
-        elif mpis or _has_other_mpi(catalog) or shared_mpis(catalog.request.targets, catalog.session.rules):
+        elif mpis or _has_other_mpi(catalog) or shared_mpis(catalog.request.targets, catalog.rules):
             continue
         elif binding.is_sdist:
             yield f"{binding} must be built with an MPI's mpicc, and no local MPI is known on the target"
@@ -79,7 +79,7 @@ def mpi_warnings(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[
 
 def _bindings(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[tuple[Candidate, list[Candidate]]]:
     """Each chosen binding, with the chosen MPIs that it could load."""
-    rules = catalog.session.rules
+    rules = catalog.rules
     mpis = [chosen[name] for name in mpi_distributions(rules) if name in chosen]
     for name in sorted(rules[MPI_BINDINGS].keys() & chosen.keys()):
         yield chosen[name], mpis if _takes_any_mpi(chosen[name], catalog) else []
@@ -87,7 +87,7 @@ def _bindings(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[tup
 
 def _takes_any_mpi(candidate: Candidate, catalog: Catalog) -> bool:
     """A build from source, unlike the project's own wheels, is tied to the MPI that it was built with."""
-    binding = catalog.session.rules[MPI_BINDINGS].get(candidate.name)
+    binding = catalog.rules[MPI_BINDINGS].get(candidate.name)
     if not binding or candidate.version < binding.wheels_since or catalog.platform.os == "windows":
         return False
     if installed := candidate.installed:
@@ -99,7 +99,7 @@ def _takes_any_mpi(candidate: Candidate, catalog: Catalog) -> bool:
 
 
 def _distribution_for(binding: str, catalog: Catalog) -> str | None:
-    rules, request = catalog.session.rules, catalog.request
+    rules, request = catalog.rules, catalog.request
     if _has_other_mpi(catalog):
         return None
     local = [rules[MPIS][library.name].distribution for library in _local_mpis(catalog)]
@@ -128,7 +128,7 @@ def _local_mpis(catalog: Catalog) -> list[LocalLibrary]:
     settings, request = catalog.settings, catalog.request
     # A lock is meant for other machines too, which need not have this one's MPI.
     is_portable = request.for_lock and not settings.target and not _prefers_local(catalog)
-    return [] if settings.local == "never" or is_portable else shared_mpis(request.targets, catalog.session.rules)
+    return [] if settings.local == "never" or is_portable else shared_mpis(request.targets, catalog.rules)
 
 
 def _wheels_chosen(catalog: Catalog) -> list[str]:
@@ -136,7 +136,7 @@ def _wheels_chosen(catalog: Catalog) -> list[str]:
     versions = {**catalog.request.preferred, **{name: package.version for name, package in catalog.installed.items()}}
     return [
         name
-        for name in mpi_distributions(catalog.session.rules)
+        for name in mpi_distributions(catalog.rules)
         if name in _asked(catalog) or (name in versions and versions[name].local != "local")
     ]
 
@@ -147,8 +147,8 @@ def _has_other_mpi(catalog: Catalog) -> bool:
     if CONDA_MPI in request.provided or _OTHER_MPIS & {*_asked(catalog), *catalog.installed}:
         return True
     # As with a Python and an MPI that were both built into /usr/local.
-    prefixes = {Path(library.path).parent.parent for library in shared_mpis(request.targets, catalog.session.rules)}
-    return request.prefix in prefixes and not catalog.installed.keys() & mpi_distributions(catalog.session.rules)
+    prefixes = {Path(library.path).parent.parent for library in shared_mpis(request.targets, catalog.rules)}
+    return request.prefix in prefixes and not catalog.installed.keys() & mpi_distributions(catalog.rules)
 
 
 def _asked(catalog: Catalog) -> set[str]:

@@ -32,7 +32,7 @@ def without_the_index(catalog: Catalog) -> Iterator[Suggestion]:
         request.settings and request.settings.index_url and request.settings.index_url == catalog.settings.index_url
     )
     if by_flag and not (catalog.settings.package_index or catalog.settings.index_strategy):
-        configured = {"index_url": catalog.session.configured.index_url}
+        configured = {"index_url": catalog.configured().index_url}
         yield Suggestion(lambda plan: "leave --index-url out", request.inputs, configured)
     elif request.inputs.files or request.inputs.editables:
         yield Suggestion(lambda plan: "choose builds for this target", request.inputs, {"retarget": True})

@@ -59,7 +59,7 @@ def extras_of(requirement: PackagingRequirement) -> frozenset[str]:
 class Names:
     def __init__(self, catalog: Catalog, fork: RuntimeFork, asked: Sequence[PackagingRequirement]) -> None:
         self._catalog, self._fork = catalog, fork
-        self._libraries = catalog.session.rules[LIBRARIES]
+        self._libraries = catalog.rules[LIBRARIES]
         #: Names to take as they are: the user has said where they come from, or which runtime they use.
         self._literal = {
             *catalog.request.direct,

@@ -54,7 +54,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
 def _cpu_distribution(candidate: Candidate, solution: Solution) -> Iterator[str]:
     """Names the GPU build to someone with an NVIDIA GPU who asked for the CPU one, such as plain `onnxruntime`."""
     catalog, fork = solution.solver.catalog, solution.solver.fork
-    library = catalog.session.rules[LIBRARIES].get(catalog.library_key(candidate.name) or "")
+    library = catalog.rules[LIBRARIES].get(catalog.library_key(candidate.name) or "")
     if library and library.distributions[candidate.name] == "none" and fork.wanted.kind == "cuda":
         for name in [name for name, provided in library.provides.items() if provided == candidate.name][:1]:
             yield f"{candidate} runs on the CPU only; the GPU builds are named {name}"

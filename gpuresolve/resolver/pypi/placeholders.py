@@ -14,7 +14,6 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.rules.conda import PYTHON_NAMES
 from gpuresolve.util.errors import Fault
-from gpuresolve.util.memo import Memo
 
 #: No larger file is looked into, and no more than `_MAX_UNPACKED` bytes of it.
 _MAX_BYTES, _MAX_UNPACKED = 8 << 10, 256 << 10
@@ -33,10 +32,10 @@ def placeholder(candidate: Candidate, catalog: Catalog) -> Placeholder | None:
         return None
     if file.is_wheel and not _may_reserve_name(candidate, catalog):
         return None
-    memo, key = Memo(catalog.session.cache_dir / "metadata"), f"1 placeholder {identity(file.artifact)}"
+    memo, key = catalog.wheels.memo, f"1 placeholder {identity(file.artifact)}"
     if (answer := memo.get(key)) is None:
         try:
-            members = _members(catalog.session.store.fetch(file.artifact))
+            members = _members(catalog.wheels.store().fetch(file.artifact))
         except (Fault, tarfile.TarError, zipfile.BadZipFile, EOFError):
             return None  # Whatever reads the file next reports the fault.
         answer = [_is_empty_wheel(members), []] if file.is_wheel else _fails_on_purpose(members)
@@ -44,7 +43,7 @@ def placeholder(candidate: Candidate, catalog: Catalog) -> Placeholder | None:
     is_placeholder, advised = answer
     if not is_placeholder:
         return None
-    conda_name = catalog.session.rules[PYTHON_NAMES].get(candidate.name)
+    conda_name = catalog.rules[PYTHON_NAMES].get(candidate.name)
     others = (name for name in (*(conda_name.distributions if conda_name else ()), *advised) if name != candidate.name)
     return Placeholder(candidate.name, next(others, None))
 

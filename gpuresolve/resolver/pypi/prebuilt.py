@@ -109,7 +109,7 @@ class _Search:
     def _replace_cpu_wheel(self, wheel: Candidate) -> None:
         """A lock or a bundle keeps the wheel, since its machines may be unable to compile."""
         catalog = self._catalog
-        can_build = recipe_for(wheel.name, catalog.session.rules).gpu_build(wheel.version, self._fork.runtime)
+        can_build = recipe_for(wheel.name, catalog.rules).gpu_build(wheel.version, self._fork.runtime)
         if can_build and not catalog.request.for_lock:
             releases = (release for release in catalog.releases(wheel.name, None) if release.version == wheel.public)
             if self._try(wheel.name, tuple(file for release in releases for file in release.files if file.is_source)):
@@ -224,7 +224,7 @@ class _Search:
         return fields
 
     def _has_cxx11_abi(self, framework: Candidate) -> bool:
-        rule = self._catalog.session.rules[FRAMEWORKS].get(framework.name)
+        rule = self._catalog.rules[FRAMEWORKS].get(framework.name)
         if rule is None:
             return True
         if rule.abi_stated_in and framework.installed and framework.installed.info:

@@ -167,7 +167,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         return requirement.accepts(candidate)
 
     def _report(self, step: str) -> None:
-        self._catalog.session.reporter.activity(f"{step} ({self._runtime}; {self._tried} tried so far)")
+        self._catalog.reporter.activity(f"{step} ({self._runtime}; {self._tried} tried so far)")
 
     def get_dependencies(self, candidate: Candidate) -> Iterable[Requirement]:
         if not isinstance(candidate, FilesOwner):

@@ -40,7 +40,7 @@ class FailedWheelSolve:
     ) -> None:
         """`failures` has one for each runtime, or none if the solver gave up. Only `fails` needs the pool."""
         self.targets: Sequence[Target] = catalog.request.targets
-        self.rules = catalog.session.rules
+        self.rules = catalog.rules
         self._catalog, self._request, self._failures, self._pool = catalog, request, failures, pool
         self._by_part = {request.asked: failures}
 
@@ -144,7 +144,7 @@ def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver
         against = [Exclusion(requirement.display_name, requirement.asked or "", Version("0"), None, reason)]
     hints = [Cause("installed", f"T{line[1:]}.", name) for line in unfit_installed(name, solver)]
     hints += [Cause("no-local", line, name) for line in missing_locally(requirement, solver)]
-    unused = [vendor.title for vendor in catalog.session.rules[VENDORS].values() if vendor.serves(name)]
+    unused = [vendor.title for vendor in catalog.rules[VENDORS].values() if vendor.serves(name)]
     if catalog.settings.no_vendor_indexes and unused and not catalog.platform.musl:
         title = unused[-1] if solver.fork.runtime.kind == "rocm" and catalog.library_key(name) == "rocm" else unused[0]
         hints.append(Cause("vendor-off", f"{title} has other builds, but --no-vendor-indexes is set.", name))
@@ -156,7 +156,7 @@ def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver
         hints=hints,
         related=[reason for build in builds for reason in build.incompatibilities if reason.code == "wrong-python"],
         exists=bool(against) or any(catalog.releases(name, solver.fork.wanted)),
-        known_names=[*catalog.session.rules[STACKS], *catalog.session.rules[LIBRARIES]],
+        known_names=[*catalog.rules[STACKS], *catalog.rules[LIBRARIES]],
     )
 
 
@@ -277,7 +277,7 @@ def _requirer(link: Link, failure: Failure) -> Requirer:
 
 def _why_added(requirement: Requirement, parent: Candidate, solver: Solver) -> str:
     """A clause for a dependency that pip would not have met."""
-    library = solver.catalog.session.rules[LIBRARIES].get(parent.name)
+    library = solver.catalog.rules[LIBRARIES].get(parent.name)
     if library is None or requirement.name == parent.name:
         return ""
     typed = {extra for parsed in solver.root_requirements.asked for extra in extras_of(parsed)}

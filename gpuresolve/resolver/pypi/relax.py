@@ -19,12 +19,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.fetch.pypi.listing import Release
-from gpuresolve.fetch.session import Session
 from gpuresolve.model.pins import PinChange, chained
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
-from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.candidates import exclusions, survey
+from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.entry import fetchers, root_requirements_of
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
@@ -71,10 +70,10 @@ def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | N
     return None if after == before else replace(dropped, after=str(after), reason="the framework's build needs that")
 
 
-def relax(request: Request, session: Session, builder: MetadataBuilder) -> Relaxed:
+def relax(request: Request, new_catalog: CatalogFactory) -> Relaxed:
     """Raises Refusal if no change of pins helps."""
     with fetchers() as pool:
-        return _Relaxer(GuidedCatalog(request, session, builder), pool).relaxed()
+        return _Relaxer(new_catalog(request, GuidedCatalog), pool).relaxed()
 
 
 class _Outcome(NamedTuple):

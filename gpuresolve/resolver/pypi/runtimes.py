@@ -22,7 +22,7 @@ from gpuresolve.util.errors import Fault
 
 def forks_for(catalog: Catalog, root_requirements: RootRequirements) -> list[RuntimeFork]:
     """The runtimes worth solving in, best first. There is always one, if only to learn why it fails."""
-    request, rules = catalog.request, catalog.session.rules
+    request, rules = catalog.request, catalog.rules
     pins = (
         requirement
         for requirement in (*root_requirements.asked, *root_requirements.constraints)
@@ -70,7 +70,7 @@ def best_solution(catalog: Catalog, root_requirements: RootRequirements, pool: E
 
 def _changes(catalog: Catalog, fork: RuntimeFork) -> int:
     """How many installed or locked GPU packages belong to another runtime."""
-    if catalog.settings.upgrade or Upgrades(catalog.settings, catalog.session.rules).may_change_runtime:
+    if catalog.settings.upgrade or Upgrades(catalog.settings, catalog.rules).may_change_runtime:
         return 0
     runtimes = [
         catalog.installed_candidate(installed).runtime
@@ -94,7 +94,7 @@ def _score(solution: Solution) -> Score:
         local=sum(root.name in local for root in solver.roots),
         roots={position: _newness(chosen[root.name]) for position, root in roots},
         frameworks={catalog.library_key(name) or name: _newness(chosen[name]) for name in frameworks},
-        native=all_native((candidate.build for candidate in chosen.values()), catalog.request, catalog.session.rules),
+        native=all_native((candidate.build for candidate in chosen.values()), catalog.request, catalog.rules),
         local_dependency=bool(local),
         cpu_fallbacks=sum(candidate.falls_back_to_cpu for candidate in chosen.values()),
         released={
@@ -122,7 +122,7 @@ def _may_beat(solver: Solver, solution: Solution) -> bool:
             if prefers_local and not candidate.stand_in:
                 ceiling = replace(ceiling, local=ceiling.local - 1)
         for key in () if best.beats(ceiling) else best.frameworks:
-            names = catalog.session.rules[LIBRARIES][key].distributions_for(solver.fork.runtime)
+            names = catalog.rules[LIBRARIES][key].distributions_for(solver.fork.runtime)
             if names and (candidate := solver.best(Requirement(names[0]))):
                 frameworks[key] = _newness(candidate)
     except Fault:

@@ -1,10 +1,10 @@
 """What the catalogs of one request and of its ways out have in common, so that each page and file is read once."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from gpuresolve.fetch.pypi.indexes import Indexes
-from gpuresolve.fetch.session import Session
-from gpuresolve.model.settings import NO_RUNTIME
+from gpuresolve.model.settings import NO_RUNTIME, Settings
 from gpuresolve.util.once import Once
 
 
@@ -17,12 +17,9 @@ class SharedWork:
     files: Once = field(default_factory=Once)
 
 
-def shared_work(session: Session, platform: str, *, refresh: bool) -> SharedWork:
-    """`refresh` asks the indexes again, for the catalogs that are made later too."""
+def sharing_key(settings: Settings, platform: str) -> Hashable:
+    """Catalogs with equal keys can share their work."""
     # These settings act only through the request and its targets.
-    rest = replace(session.settings, target=(), gpu=(), driver=None, glibc=None, python=None, **NO_RUNTIME)
+    rest = replace(settings, target=(), gpu=(), driver=None, glibc=None, python=None, **NO_RUNTIME)
     rest = replace(rest, relax=False, retarget=False, write_relaxed=None)
-    work = session.shared(("wheels", platform, repr(rest)), lambda: SharedWork(session.indexes(platform)))
-    if refresh:
-        work.indexes, work.releases = session.indexes(platform, refresh=True), Once()
-    return work
+    return "wheels", platform, repr(rest)

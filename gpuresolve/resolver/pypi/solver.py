@@ -172,7 +172,7 @@ class Solver:
         if isinstance(result, Failure):
             return result
         keys = map(self.catalog.library_key, result.chosen)
-        capped = capped_compilers(keys, result.chosen, self.catalog.session.rules)
+        capped = capped_compilers(keys, result.chosen, self.catalog.rules)
         if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
             look_ahead.close()
             return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)

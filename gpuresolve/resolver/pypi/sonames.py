@@ -41,8 +41,7 @@ def supplying(soname: str, catalog: Catalog, runtime: Runtime) -> list[Packaging
 
 
 def _supplying(soname: str, catalog: Catalog, line: Runtime) -> list[PackagingRequirement]:
-    session = catalog.session
-    for name, versions in session.index.suppliers(soname, catalog.platform.platform, session.rules).items():
+    for name, versions in catalog.index.suppliers(soname, catalog.platform.platform, catalog.rules).items():
         library = catalog.library(name)
         runtime = (library and library.implied_runtime(name, versions[-1])) or Runtime.from_label(name)
         if runtime is None or runtime.agrees(line):
@@ -53,7 +52,7 @@ def _supplying(soname: str, catalog: Catalog, line: Runtime) -> list[PackagingRe
 
 def _bounds(name: str, versions: list[Version], catalog: Catalog) -> str:
     """The range of releases that have the soname. It is open at an end where no known release lacks it."""
-    records = catalog.session.index.records(name)
+    records = catalog.index.records(name)
     known = {record.version for record in records if record.platform == catalog.platform.platform and record.linkage}
     first, last = versions[0], versions[-1]
     earlier = max((version for version in known if version < first), default=None)
@@ -65,6 +64,6 @@ def _bounds(name: str, versions: list[Version], catalog: Catalog) -> str:
 
 def _companions(name: str, catalog: Catalog, line: Runtime) -> list[PackagingRequirement]:
     """What a request for the library by its own name would bring with it, as cuDNN brings NVRTC."""
-    library = catalog.session.rules[LIBRARIES].get(catalog.library_key(name) or "")
+    library = catalog.rules[LIBRARIES].get(catalog.library_key(name) or "")
     request = library.request.get(str(line), ()) if library else ()
     return [rule_requirement(text) for text in request[1:]] if request[:1] == (name,) else []

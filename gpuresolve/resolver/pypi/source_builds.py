@@ -28,7 +28,7 @@ def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candi
         return replace(candidate, basis="unchecked", unchecked_reason=reason)
     if fork.on_cpu:
         return candidate
-    gpu_build = recipe_for(candidate.name, catalog.session.rules).gpu_build(candidate.version, fork.runtime)
+    gpu_build = recipe_for(candidate.name, catalog.rules).gpu_build(candidate.version, fork.runtime)
     if gpu_build is None:
         return candidate
     floor = gpu_build.min_sm or 0
@@ -54,7 +54,7 @@ def _is_prebuilt(candidate: Candidate, catalog: Catalog) -> bool:
 
 def implied_requirements(candidate: Candidate, catalog: Catalog) -> list[PackagingRequirement]:
     """The libraries that its recipe says it links, and the framework that a prebuilt wheel was compiled against."""
-    is_prebuilt, rules = _is_prebuilt(candidate, catalog), catalog.session.rules
+    is_prebuilt, rules = _is_prebuilt(candidate, catalog), catalog.rules
     gpu_build = _gpu_build(candidate, catalog) if is_prebuilt or needs_building(candidate) else None
     names = [name for name in (gpu_build.links if gpu_build else ()) if name in rules[LIBRARIES]]
     for vendor in rules[VENDORS].values() if is_prebuilt else ():
@@ -64,7 +64,7 @@ def implied_requirements(candidate: Candidate, catalog: Catalog) -> list[Packagi
 
 def stub_vendor(candidate: Candidate, catalog: Catalog) -> Vendor | None:
     """The vendor from whose index this source distribution would only download a wheel."""
-    vendors = catalog.session.rules[VENDORS].values() if candidate.is_sdist else ()
+    vendors = catalog.rules[VENDORS].values() if candidate.is_sdist else ()
     return next((vendor for vendor in vendors if vendor.stubs and vendor.serves(candidate.name)), None)
 
 
@@ -75,7 +75,7 @@ def is_cpu_wheel(candidate: Candidate, catalog: Catalog) -> bool:
         return False
     assert candidate.file
     is_default = candidate.file.index_url not in catalog.indexes.named_folders and not candidate.version.local
-    return is_default and recipe_for(candidate.name, catalog.session.rules).cpu_by_default
+    return is_default and recipe_for(candidate.name, catalog.rules).cpu_by_default
 
 
 def build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
@@ -88,7 +88,7 @@ def build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
 
 def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeFork) -> Iterator[str]:
     for candidate in chosen:
-        recipe = recipe_for(candidate.name, catalog.session.rules)
+        recipe = recipe_for(candidate.name, catalog.rules)
         if fork.on_cpu or not recipe.cpu_by_default or (candidate.runtime and candidate.runtime.is_gpu):
             continue
         runtime = fork.runtime.line.title
@@ -101,4 +101,4 @@ def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeF
 
 
 def _gpu_build(candidate: Candidate, catalog: Catalog) -> GpuBuild | None:
-    return recipe_for(candidate.name, catalog.session.rules).gpu_build(candidate.version, candidate.runtime)
+    return recipe_for(candidate.name, catalog.rules).gpu_build(candidate.version, candidate.runtime)

@@ -75,7 +75,7 @@ def _basis(candidate: Candidate, catalog: Catalog) -> tuple[Basis, str | None]:
     if candidate.is_sdist and candidate.basis == "no-sign":
         metadata = catalog.metadata(candidate)
         requires = [line for line in metadata.requires if "extra" not in line.partition(";")[2]]
-        if sign := sign_in_metadata(candidate.name, candidate.version, requires, catalog.session.rules):
+        if sign := sign_in_metadata(candidate.name, candidate.version, requires, catalog.rules):
             return "unchecked", f"it has no wheel to read, and {sign}"
         if metadata.gpu_in_summary:
             return "unchecked", "it has no wheel to read, and it describes itself as a GPU package"
@@ -122,7 +122,7 @@ def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Pa
         yield f"{title} could not be reached, so its builds were left out ({fault})"
     for candidate in chosen:
         decision = _decision(candidate, solution)
-        yield from fit_warnings(str(candidate), candidate.build, decision, catalog.request, catalog.session.rules)
+        yield from fit_warnings(str(candidate), candidate.build, decision, catalog.request, catalog.rules)
         yield from (reason.about(str(candidate)) for reason in candidate.incompatibilities if reason.code == "yanked")
         yield from _unusable_partners(candidate, solution)
         yield from linkage_warnings(candidate, solution)
@@ -161,7 +161,7 @@ def _savings(solution: Solution, chosen: list[Candidate]) -> Iterator[str]:
 
 def _download_size(candidate: Candidate, catalog: Catalog) -> int:
     """The size of the wheel that a local library replaces, or of the nearest one that the variant index knows."""
-    records = catalog.session.index.records(candidate.name)
+    records = catalog.index.records(candidate.name)
     records = tuple(record for record in records if record.platform == catalog.platform.platform and record.files)
     earlier = [record for record in records if record.version <= candidate.public] or records
     return max(max(earlier, key=lambda record: record.version).files.values()) if earlier else 0
@@ -196,8 +196,7 @@ def _with_sizes(packages: list[Package], catalog: Catalog) -> tuple[Package, ...
     def sized(package: Package) -> Package:
         if not (package.file and is_wanted(package)):
             return package
-        session = catalog.session
-        size = session.remote_wheels.size(package.file, session.reporter)
+        size = catalog.wheels.size(package.file, catalog.reporter)
         return replace(package, file=replace(package.file, size=size))
 
     if not any(map(is_wanted, packages)):

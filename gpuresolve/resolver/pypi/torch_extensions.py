@@ -44,7 +44,7 @@ def torch_requirement(extension: Candidate, catalog: Catalog) -> Requirement:
     labelled = labelled_release(extension.version)
     if labelled and (not symbols or _has_wheels_for_other_releases(extension, catalog)):
         return TorchRequirement(TORCH, labelled, needed_for="which it was built for", symbols=symbols, catalog=catalog)
-    exports, platform = catalog.session.index.torch_exports, catalog.platform.platform
+    exports, platform = catalog.index.torch_exports, catalog.platform.platform
     known = [build.version for build in exports.builds if build.platform == platform and not build.version.local]
     loading = [version for version in exports.loading(symbols, platform) if not version.local]
     why = "for the symbols that it imports" if loading or not known else "as no known release exports all its symbols"
@@ -64,7 +64,7 @@ def _match(symbols: Sequence[str], torch: Candidate, catalog: Catalog) -> TorchM
         exported = catalog.once(("torch exports", info), lambda: catalog.builds.inspector.torch_exports(info))
         if exported:
             return match_exports(symbols, exported)
-    exports, platform = catalog.session.index.torch_exports, catalog.platform.platform
+    exports, platform = catalog.index.torch_exports, catalog.platform.platform
     is_from_conda = torch.installed and torch.installed.fixed
     match = exports.match(symbols, torch.version, platform)
     if match.loads is None or is_from_conda:
