@@ -64,14 +64,14 @@ def decisive(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     return [exclusion for exclusion in exclusions if _distance(exclusion) == closest]
 
 
-def _distance(exclusion: Exclusion) -> tuple[bool, ...]:
-    """A GPU build is closest, then a CPU build, then a release with no file for this Python or platform.
-
-    Nothing is known of what such a release holds, so another Python may not help. A yanked release or the like matters
-    least, as no change to the machine would help it.
-    """
+def _distance(exclusion: Exclusion) -> int:
     reason = exclusion.reason
-    return not reason.blocker, reason.code in ("wrong-python", "wrong-platform"), reason.code == "cpu-build"
+    if not reason.blocker:
+        return 4  # A yanked release or the like, which no change to the machine would help.
+    if reason.code in ("wrong-python", "wrong-platform"):
+        # Without a label nothing is known of what the release holds, so another Python may not help.
+        return 1 if exclusion.label else 3
+    return 2 if reason.code == "cpu-build" else 0
 
 
 def sentences(exclusions: Iterable[Exclusion], limit: int | None = None) -> list[Cause]:

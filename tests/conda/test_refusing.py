@@ -133,3 +133,24 @@ def test_a_constrains_entry_on_a_requested_package_is_named(cli, tmp_path):
     refusal = cli("resolve", "frames", "jit=1", "--cpu", "--backend", "conda", "--channel", url, "--json").json
     assert refusal["error"] == "frames and jit disagree about jit"
     assert {reason["message"] for reason in refusal["reasons"]} == {"You asked for jit=1.", "frames 3 needs jit >=2."}
+
+
+@pytest.mark.parametrize(
+    ("options", "release"), [("--gpu A100", "2.9.0 (cu129) has"), ("--cpu", "2.8.0 to 2.10.0 (cpu) have")]
+)
+def test_python_is_blamed_when_the_right_build_is_for_another(cli, tmp_path, options, release):
+    channel = Channel(tmp_path / "channel")
+    channel.add("cuda-version", "12.9", subdir="noarch")
+    for minor in (11, 12):
+        channel.add("python", f"3.{minor}.0")
+    gpu, cpu = ("3.11", "3.12") if "gpu" in options else ("3.12", "3.11")
+    channel.add(
+        "pytorch", "2.9.0", "cuda129_0", [f"python {gpu}.*", "cuda-version 12.9.*"], code=("cuda+12.9", ("80",))
+    )
+    channel.add("pytorch", "2.8.0", "cpu_0", [f"python {cpu}.*"])
+    channel.add("pytorch", "2.10.0", "cpu_0", [f"python {cpu}.*"])
+    url = channel.publish().folder.as_uri()
+    conda = ("--backend", "conda", "--channel", url, "--python", "3.12", "--json")
+    refusal = cli("resolve", "pytorch", *options.split(), *conda).json
+    assert refusal["error"] == "pytorch unsupported on python+3.12"
+    assert f"pytorch {release} no build for Python 3.12." in [reason["message"] for reason in refusal["reasons"]]

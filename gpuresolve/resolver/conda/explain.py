@@ -59,17 +59,15 @@ class NewerBuilds:
                 continue
             bounds = self._bounds(name)
             newer = [record for record in self._newer(name) if all(bound.accepts(record) for bound in bounds)]
-            exclusions = [exclusion(record, reason) for record in newer for reason in self._reasons(record)]
+            best = next(filter(self._incompatibilities.is_usable_alone, newer), chosen)
+            unusable = (record for record in newer if record.version > best.version or best.version == chosen.version)
+            exclusions = [exclusion(record, reason) for record in unusable for reason in self._reasons(record)]
             yield from passed_over_notes(decisive(without_twins(exclusions)))
-            yield from self._held_back(chosen, [record for record in newer if record.version > chosen.version])
-
-    def _held_back(self, chosen: RepoDataRecord, newer: list[RepoDataRecord]) -> Iterator[str]:
-        name, installed = name_of(chosen), self._candidates.installed
-        best = next((record for record in newer if self._incompatibilities.is_usable_alone(record)), None)
-        if best and name not in installed and not self._candidates.request.preferred:
-            dependents = (dependent for dependent in self._dependents(name) if not dependent.accepts(best))
-            if cause := next(dependents, None) or next(self._blockers(best), None):
-                yield held_back_note(name, chosen.version, best.version, cause)
+            is_kept = name in self._candidates.installed or self._candidates.request.preferred
+            if best.version > chosen.version and not is_kept:
+                dependents = (dependent for dependent in self._dependents(name) if not dependent.accepts(best))
+                if cause := next(dependents, None) or next(self._blockers(best), None):
+                    yield held_back_note(name, chosen.version, best.version, cause)
 
     def _newer(self, name: str) -> list[RepoDataRecord]:
         """The newer releases, and the same release for a newer runtime. The newest comes first."""

@@ -64,10 +64,11 @@ class Incompatibilities:
         return without_twins([exclusion for record in self.for_python(records) for exclusion in self.against(record)])
 
     def for_python(self, records: Sequence[RepoDataRecord]) -> list[RepoDataRecord]:
-        """Newest first, and without the builds for other Pythons of a release that has one for the target's."""
+        """Newest first. A build for another Python is left out if it is for the CPU or has a twin for this one."""
         keyed = [((str(record.version), self._decisions.builds.label(record)), record) for record in records]
         fitting = {key for key, record in keyed if not self._wrong_python(record)}
-        kept = (record for key, record in keyed if not (key in fitting and self._wrong_python(record)))
+        needless = fitting | {key for key, _ in keyed if key[1] == CPU.label != self.runtime.label}
+        kept = [record for key, record in keyed if not (key in needless and self._wrong_python(record))] or records
         return sorted(kept, key=lambda record: record.version, reverse=True)
 
     def is_usable_alone(self, record: RepoDataRecord) -> bool:
@@ -88,10 +89,8 @@ class Incompatibilities:
     def _own(self, record: RepoDataRecord) -> Sequence[Incompatibility]:
         if self._candidates.stand_ins.forbids(record):
             return [NotLocal()]
-        reasons = self._decisions.rejections(record, self.runtime)
-        # Another Python is no cure for a GPU build that the targets cannot run.
-        python = all(reason.code == "cpu-build" for reason in reasons) and self._wrong_python(record)
-        return [python] if python else reasons
+        # Another Python is no cure for a build that the targets cannot run.
+        return self._decisions.rejections(record, self.runtime) or list(filter(None, [self._wrong_python(record)]))
 
     def _wrong_python(self, record: RepoDataRecord) -> WrongPython | None:
         for text in record.depends if "python" in self.bounds else ():
@@ -149,12 +148,13 @@ class Incompatibilities:
 
 def without_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     """Leaves out the CPU builds of releases that have a GPU build, and other vendors' builds if this one has any."""
-    for_gpus = [exclusion for exclusion in exclusions if exclusion.label != CPU.label]
+    for_gpus = [exclusion for exclusion in exclusions if exclusion.reason.code != "cpu-build"]
     foreign = {exclusion.build for exclusion in for_gpus if _is_twin(exclusion.reason)}
     for_vendor = [exclusion for exclusion in for_gpus if exclusion.build not in foreign] or for_gpus
     newest = {exclusion.package: exclusion.version for exclusion in reversed(newest_first(for_vendor))}
-    cpu_only = (cpu for cpu in exclusions if cpu.label == CPU.label and cpu.version > newest.get(cpu.package, _NONE))
-    return list(dict.fromkeys([*for_vendor, *cpu_only]))
+    for_cpu = (exclusion for exclusion in exclusions if exclusion.reason.code == "cpu-build")
+    newer = (exclusion for exclusion in for_cpu if exclusion.version > newest.get(exclusion.package, _NONE))
+    return list(dict.fromkeys([*for_vendor, *newer]))
 
 
 def _is_twin(reason: Incompatibility) -> bool:
