@@ -138,7 +138,7 @@ def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Pa
     undated = [name for name, file in downloads.items() if not file.uploaded and file.url.startswith("http")]
     if catalog.settings.exclude_newer and undated:
         undated.sort(key=lambda name: _ROLE_ORDER.get(getattr(catalog.library(name), "role", ""), len(_ROLE_ORDER)))
-        yield f"--exclude-newer could not be applied to {listing(undated, limit=6)}: the index gives no upload times"
+        yield f"--exclude-newer could not be applied to {listing(undated, limit=5)}: the index gives no upload times"
 
 
 def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str]:
