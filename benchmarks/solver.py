@@ -86,7 +86,8 @@ class Bench:
             child = subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=subprocess.DEVNULL)
             timer = threading.Timer(self.limit, child.kill)
             timer.start()
-            _, child.returncode, used = os.wait4(child.pid, 0)
+            _, status, used = os.wait4(child.pid, 0)
+            child.returncode = os.waitstatus_to_exitcode(status)
             seconds = time.perf_counter() - began
             timer.cancel()
             output.seek(0)
