@@ -64,17 +64,7 @@ class Candidates:
         machines = repr([vars(target) | {"python": None} for target in request.targets])
         self.decisions: Decisions = shared(
             (catalog, machines, frozenset(names), cpu_by_default, *self.installed, *scans),
-            lambda: Decisions(
-                request.targets,
-                catalog,
-                settings,
-                rules,
-                index,
-                names,
-                records,
-                cpu_by_default,
-                scans,
-            ),
+            lambda: Decisions(request, catalog, settings, rules, index, names, cpu_by_default),
         )
         #: The solves that were made with these decisions.
         self.solves: Once = shared(self.decisions, Once)

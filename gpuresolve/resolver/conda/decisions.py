@@ -15,7 +15,7 @@ from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.fetch.conda.channels import Catalog
 from gpuresolve.fetch.conda.records import admits, declared_runtime, name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
-from gpuresolve.model.request import Scan
+from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.builds import Builds
@@ -33,26 +33,21 @@ class Decisions:
 
     def __init__(
         self,
-        targets: Sequence[Target],
+        request: Request,
         catalog: Catalog,
         settings: Settings,
         rules: Rules,
         index: VariantIndex,
         requested: Collection[str],
-        installed: Sequence[RepoDataRecord],
-        cpu_by_default: Collection[str] = (),
-        scans: Mapping[str, Scan] | None = None,
+        cpu_by_default: Collection[str],
     ) -> None:
-        """`requested` names the packages of the request; `installed` holds those of the prefix.
-
-        The CPU builds of the `cpu_by_default` packages are compatible with every target.
-        """
+        """The CPU builds of the `cpu_by_default` packages are compatible with every target."""
         self.cpu_by_default = cpu_by_default
-        self._targets, self._catalog, self._rules = targets, catalog, rules
-        self.builds = Builds(targets[0].platform, rules, index, scans)
+        self._targets, self._catalog, self._rules = request.targets, catalog, rules
+        self.builds = Builds(request.targets[0].platform, rules, index, request.conda_prefix.scans)
         self._requested = set(map(self.key, requested))
         self._policy = Policy(rules, settings.allow)
-        self._installed = {record.file_name for record in installed}
+        self._installed = {record.file_name for record in request.conda_prefix.records}
         self._rejections: dict[tuple[str, Runtime | None], list[Incompatibility]] = {}
         self._with_cpu_build: dict[str, bool] = {}
         self._with_compatible_build: dict[tuple[str, Runtime | None], bool] = {}

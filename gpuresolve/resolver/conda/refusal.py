@@ -111,7 +111,7 @@ class FailedCondaSolve:
             records = [record for record in matching if all(bound.matches(record) for bound, _ in bounds)]
             requirers = [requirer, *(source for bound, source in bounds if not all(map(bound.matches, matching)))]
             if not records and any(source.who == YOU for source in requirers[1:]):
-                return self._disagreement(name, requirers)
+                return self._disagreement(name, requirers[::-1])
             exclusions = incompatibilities.against_all(records)
             if records and not exclusions:
                 return None
@@ -163,7 +163,7 @@ class FailedCondaSolve:
             elif name in remaining:
                 continue
             if not records:
-                return self._disagreement(name, requirers[name][::-1]) if len(requirers[name]) > 1 else None
+                return self._disagreement(name, requirers[name]) if len(requirers[name]) > 1 else None
             remaining[name] = records = sorted(records, key=lambda record: record.version, reverse=True)
             needs = [_requirements_of(record, {root.name for root in roots}) for record in records]
             for dependency, text in needs[0].items():
@@ -175,7 +175,7 @@ class FailedCondaSolve:
     def _disagreement(self, name: str, requirers: Sequence[Requirer]) -> Disagreement:
         origins = {requirer.root or name for requirer in requirers if requirer.who != CONSTRAINT}
         roots = list(dict.fromkeys(spec.name for spec in self._specs if spec.name in origins))
-        return Disagreement(name=name, title=self._decisions.title(name), requirers=requirers[::-1], roots=roots)
+        return Disagreement(name=name, title=self._decisions.title(name), requirers=requirers, roots=roots)
 
     def _absent_runtime(self, runtime: Runtime) -> Unmet | None:
         """For `--cuda` with a release that the channels skip."""

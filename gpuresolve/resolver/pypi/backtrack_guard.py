@@ -29,8 +29,8 @@ class BacktrackGuard:
 
     def __init__(self, catalog: Catalog, finder: Finder, dependencies: Dependencies) -> None:
         self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
-        asked = (Requirement(canonicalize_name(parsed.name)) for parsed in catalog.request.requirements)
-        self._requested = set(map(self._framework, asked))
+        requested = (Requirement(canonicalize_name(parsed.name)) for parsed in catalog.request.requirements)
+        self._requested = set(map(self._framework, requested))
         #: For a package: its newest candidate that failed over a framework, that framework's key, and the conflict.
         self._failed: dict[Identifier, tuple[Candidate, str, Sequence[Link]]] = {}
         #: The same for a candidate that depends on a framework and failed over something else.

@@ -1,4 +1,4 @@
-"""Every build of something that was asked for, across runtimes, with what speaks against each."""
+"""Every build of something that was asked for, across runtimes, with the incompatibilities of each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,16 +15,16 @@ from gpuresolve.resolver.wording import Exclusion
 from gpuresolve.rules.libraries import LIBRARIES
 
 
-def survey(parsed: PackagingRequirement, solver: Solver, *, all_vendor_pages: bool = True) -> list[Candidate]:
-    """Newest first. The builds are judged against the targets, and against a runtime only if the user fixed one."""
+def all_builds(parsed: PackagingRequirement, solver: Solver, *, all_vendor_pages: bool = True) -> list[Candidate]:
+    """Newest first. The builds are checked against the targets, and against a runtime only if the user fixed one."""
     catalog, fork = solver.catalog, solver.fork
     kind = fork.runtime.kind
     loose = fork if catalog.request.runtime or fork.on_cpu else RuntimeFork(Runtime(kind))
-    judge = Solver(catalog, loose, replace(solver.root_requirements, asked=(), installed=()))
+    checker = Solver(catalog, loose, replace(solver.root_requirements, requested=(), installed=()))
     forks = [fork] if fork.on_cpu else [RuntimeFork(runtime) for runtime in known_runtimes(kind, catalog.rules)]
     pages = [known.wanted for known in forks] if all_vendor_pages else [fork.wanted]
     by_name = {mapped.name: mapped for known in forks for mapped in _gpu_requirement(parsed, catalog, known)}
-    builds = [build for name, mapped in by_name.items() for build in judge.finder.survey(name, [mapped], pages)]
+    builds = [build for name, mapped in by_name.items() for build in checker.finder.all_builds(name, [mapped], pages)]
     # Placeholders that reserve a name are pre-releases, and only distract from the real releases.
     if not (catalog.settings.pre or names_a_prerelease(parsed.specifier)):
         builds = [candidate for candidate in builds if not candidate.version.is_prerelease] or builds
@@ -33,7 +33,7 @@ def survey(parsed: PackagingRequirement, solver: Solver, *, all_vendor_pages: bo
 
 def _gpu_requirement(parsed: PackagingRequirement, catalog: Catalog, fork: RuntimeFork) -> Iterator[Requirement]:
     """Of the distributions that a name maps to, the one with the GPU code: JAX's plug-in, not jax."""
-    requirements = Solver(catalog, fork, RootRequirements((parsed,))).names.requirements(parsed, asked=True)
+    requirements = Solver(catalog, fork, RootRequirements((parsed,))).names.requirements(parsed, requested=True)
     if requirements and not requirements[0].incompatibility:
         key = canonicalize_name(parsed.name)
         own = next((mapped for mapped in requirements if catalog.library_key(mapped.name) == key), requirements[0])
@@ -66,10 +66,10 @@ def unfit_installed(name: str, solver: Solver) -> list[str]:
     installed = solver.catalog.installed.get(name)
     if installed is None:
         return []
-    judged = solver.decisions.judged(solver.catalog.installed_candidate(installed))
+    checked = solver.decisions.checked(solver.catalog.installed_candidate(installed))
     whose = "the site's" if installed.inherited else "the installed"
-    ordered = sorted(judged.incompatibilities, key=lambda reason: reason.code == "wrong-runtime")
-    return [reason.about(f"{whose} {judged}") for reason in ordered[:1]]
+    ordered = sorted(checked.incompatibilities, key=lambda reason: reason.code == "wrong-runtime")
+    return [reason.about(f"{whose} {checked}") for reason in ordered[:1]]
 
 
 def missing_locally(requirement: Requirement, solver: Solver) -> list[str]:

@@ -32,14 +32,14 @@ class Decisions:
         `torch_runtime` picks the library that a package like bitsandbytes loads, once a solve has shown it.
         """
         self._torch_runtime = torch_runtime
-        self._asked = {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
+        self._requested = {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
         self._catalog, self.fork, self._capped = catalog, fork, capped
         self._policy = Policy(catalog.rules, catalog.settings.allow)
-        self._judged: dict[tuple[Candidate, Runtime, bool], Candidate] = {}
+        self._checked: dict[tuple[Candidate, Runtime, bool], Candidate] = {}
         #: Whether anything so far has depended on the runtime.
         self.consulted = False
 
-    def judged(self, candidate: Candidate, *, any_minor: bool = False) -> Candidate:
+    def checked(self, candidate: Candidate, *, any_minor: bool = False) -> Candidate:
         """The candidate with the incompatibilities with the targets added."""
         candidate = as_built(candidate, self._catalog, self.fork)
         if candidate.build is None or (candidate.installed and candidate.installed.fixed):
@@ -54,14 +54,14 @@ class Decisions:
         self.consulted = True
         runtime = self.fork.runtime.line if any_minor else self.fork.runtime
         key = candidate, runtime, candidate.basis is None
-        if key not in self._judged:
+        if key not in self._checked:
             loaded = self._as_loaded(replace(candidate, gpu_is_optional=is_optional))
-            self._judged[key] = loaded.with_incompatibilities(*dict.fromkeys(self._incompatibilities(loaded, runtime)))
-        return self._judged[key]
+            self._checked[key] = loaded.with_incompatibilities(*dict.fromkeys(self._incompatibilities(loaded, runtime)))
+        return self._checked[key]
 
     def binds_runtime(self, candidate: Candidate) -> bool:
         """Whether the environment must be on the candidate's CUDA major. One that needs only the driver is free."""
-        is_named_for_it = candidate.name in self._asked and Runtime.from_label(candidate.name)
+        is_named_for_it = candidate.name in self._requested and Runtime.from_label(candidate.name)
         is_labelled = is_named_for_it or Runtime.from_label(candidate.version.local)
         return bool(self._catalog.library(candidate.name) and not candidate.gpu_is_optional) or bool(
             is_labelled or not is_self_contained(candidate.linkage)
@@ -86,7 +86,7 @@ class Decisions:
     def is_allowed(self, name: str) -> bool:
         return self._policy.allows(name, self._catalog.library_key(name))
 
-    def decide(self, candidate: Candidate, *, asked: bool, pinned: bool, lenient: bool) -> Decision:
+    def decide(self, candidate: Candidate, *, requested: bool, pinned: bool, lenient: bool) -> Decision:
         """As in pip, a yanked release is usable when it is pinned."""
         reasons = [
             reason for reason in candidate.incompatibilities if not (pinned and isinstance(reason, unavailable.Yanked))
@@ -96,7 +96,7 @@ class Decisions:
             candidate.name,
             key,
             reasons,
-            requested=asked,
+            requested=requested,
             required_by_allowed=lenient,
             runs_on_cpu=candidate.gpu_is_optional,
         )

@@ -78,7 +78,7 @@ class Dependencies:
                 lenient = bool(self._catalog.settings.allow)
                 requirements = [replace(requirement, lenient=lenient) for requirement in requirements]
             if (library := self._catalog.library(candidate.name)) and library.exact and library.role == "framework":
-                requirements = [replace(requirement, vouched=requirement.is_pin) for requirement in requirements]
+                requirements = [replace(requirement, may_borrow=requirement.is_pin) for requirement in requirements]
             self._known[candidate] = list(map(self._intern, requirements))
         return self._known[candidate]
 

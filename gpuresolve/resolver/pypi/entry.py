@@ -102,10 +102,10 @@ def _absent_locally(catalog: Catalog) -> tuple[Cause, ...]:
 
 def root_requirements_of(catalog: Catalog) -> RootRequirements:
     request = catalog.request
-    asked = tuple(unstacked(_applicable(request.requirements, catalog), catalog.rules))
+    requested = tuple(unstacked(_applicable(request.requirements, catalog), catalog.rules))
     constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.rules))
     max_attempts = _MAX_TRIAL_ATTEMPTS if request.is_trial else None
-    return RootRequirements(_applicable(asked, catalog), constraints, max_attempts=max_attempts)
+    return RootRequirements(_applicable(requested, catalog), constraints, max_attempts=max_attempts)
 
 
 def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:

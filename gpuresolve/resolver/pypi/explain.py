@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name, is_normalized_name
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.explanation import Blocker, Choice, Outranked
-from gpuresolve.resolver.pypi.candidates import exclusions, survey
+from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.holds import blockers, requirements_on
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.names import unstacked
@@ -34,7 +34,7 @@ def find_choice(word: str, solution: Solution, plan: Plan) -> Choice | None:
         build
         if build.incompatibilities
         else build.with_incompatibilities(choice.why_not(build, build.runtime, _other_reasons(build, chosen, solution)))
-        for build in survey(PackagingRequirement(f"{family}>={chosen.public}"), solution.solver)
+        for build in all_builds(PackagingRequirement(f"{family}>={chosen.public}"), solution.solver)
         if build.key != chosen.key
         if build.public > chosen.public or (build.runtime and build.runtime.release >= release)
     ]
@@ -55,7 +55,7 @@ def _meant_by(word: str, solution: Solution) -> Candidate | None:
 def _requirers(name: str, solution: Solution) -> Iterator[Requirer]:
     for requirement, parent in requirements_on(name, solution):
         if not requirement.extras:
-            typed = "" if parent or requirement.asked in (None, name) else f"{requirement.asked}, here "
+            typed = "" if parent or requirement.requested in (None, name) else f"{requirement.requested}, here "
             yield Requirer(str(parent or YOU), f"{typed}{requirement}", requirement.accepts)
     for parsed in solution.solver.root_requirements.constraints:
         for constraint in solution.solver.names.requirements(parsed)[:1]:

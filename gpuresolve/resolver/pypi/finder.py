@@ -39,8 +39,8 @@ class _Query:
     step_back: StepBack = field(default_factory=StepBack)
 
     @property
-    def asked(self) -> bool:
-        return any(requirement.asked and not requirement.incidental for requirement in self.requirements)
+    def requested(self) -> bool:
+        return any(requirement.requested and not requirement.incidental for requirement in self.requirements)
 
     @property
     def from_source(self) -> bool:
@@ -107,29 +107,29 @@ class Finder:
             is_alike = newer.version.is_prerelease or not release.version.is_prerelease
             if release.version < newer.public and is_alike and query.admits(release):
                 wheels = (offer for offer in self._catalog.offers(newer.name, release) if offer.is_wheel)
-                fitting = (wheel for wheel in wheels if not self._decisions.judged(wheel).incompatibilities)
+                fitting = (wheel for wheel in wheels if not self._decisions.checked(wheel).incompatibilities)
                 yield from itertools.islice(fitting, 1)
 
-    def survey(
+    def all_builds(
         self, name: str, requirements: Sequence[Requirement], runtimes: Iterable[Runtime] = ()
     ) -> list[Candidate]:
         """Return every build in range with its incompatibilities, newest first. Explanations use this."""
         query = self._query(name, requirements)
         if (sole := self._sole(query)) is not None:
-            return [self._decisions.judged(self._catalog.as_far_as_known(sole))]
+            return [self._decisions.checked(self._catalog.as_far_as_known(sole))]
         if self._local_only(query):
             fallback = Candidate(name, Version("0"), "local", incompatibilities=(unavailable.NotLocal(),))
-            return [self._decisions.judged(stand_in) for stand_in in self._stand_ins(query)] or [fallback]
-        judged: dict[Candidate, Candidate] = {}
+            return [self._decisions.checked(stand_in) for stand_in in self._stand_ins(query)] or [fallback]
+        checked: dict[Candidate, Candidate] = {}
         for runtime in runtimes or [self.fork.wanted]:
             for release in next(filter(None, map(list, self._tiers(query, runtime))), []):
                 offers = self._catalog.offers(name, release)
                 for offer in [offer for offer in offers if offer.is_wheel] or offers:
                     if query.specifier.contains(offer.version, prereleases=True):
                         known = self._with_source_policy(self._catalog.as_far_as_known(offer), query)
-                        judged[offer] = query.step_back.checked(self._decisions.judged(known))
-                        query.step_back.note(judged[offer])
-        return sorted(judged.values(), key=lambda candidate: candidate.public, reverse=True)
+                        checked[offer] = query.step_back.checked(self._decisions.checked(known))
+                        query.step_back.note(checked[offer])
+        return sorted(checked.values(), key=lambda candidate: candidate.public, reverse=True)
 
     def _query(self, name: str, requirements: Sequence[Requirement]) -> _Query:
         self.asked_vendors = self.asked_vendors or self._catalog.indexes.has_vendor(name)
@@ -151,7 +151,7 @@ class Finder:
         installed = self._catalog.installed.get(query.name)
         stands_in = bool(installed and installed.version.local == "local")
         already_installed = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
-        upgrading = (self._settings.upgrade and query.asked) or query.name in self._upgrades
+        upgrading = (self._settings.upgrade and query.requested) or query.name in self._upgrades
         local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query))) if query.library else list
         yield from self._fitting(mpi_stand_ins(query.name, self._catalog), query)
         if not upgrading or self._local_only(query):
@@ -233,14 +233,14 @@ class Finder:
     def _fitting(self, candidates: Iterable[Candidate], query: _Query) -> Iterator[Candidate]:
         pinned = any(requirement.is_pin for requirement in query.requirements)
         lenient = any(requirement.lenient for requirement in query.requirements)
-        vouched = any(requirement.vouched for requirement in query.requirements)
-        decide = functools.partial(self._decisions.decide, asked=query.asked, pinned=pinned, lenient=lenient)
+        may_borrow = any(requirement.may_borrow for requirement in query.requirements)
+        decide = functools.partial(self._decisions.decide, requested=query.requested, pinned=pinned, lenient=lenient)
         for offer in candidates:
             if all(requirement.accepts(offer) for requirement in query.requirements):
                 if query.reserves and query.step_back.has_gone_too_far(offer):
                     yield from query.reserves
                     query.reserves.clear()
-                candidate = self._judged(offer, query, decide, any_minor=vouched)
+                candidate = self._checked(offer, query, decide, any_minor=may_borrow)
                 query.step_back.note(candidate)
                 if (decision := decide(candidate)).is_rejected:
                     continue
@@ -249,7 +249,7 @@ class Finder:
                 elif all(requirement.accepts(candidate) for requirement in query.requirements):
                     yield candidate
 
-    def _judged(
+    def _checked(
         self, offer: Candidate, query: _Query, decide: Callable[[Candidate], Decision], *, any_minor: bool
     ) -> Candidate:
         """An offer's binaries are read only if what is already known of it leaves it a chance."""
@@ -257,11 +257,11 @@ class Finder:
             basis = offer.basis or (offer.build.origin if offer.build else "no-sign")
             return replace(offer, build=None, linkage=None, basis=basis, inferred_from=None)
         if offer.basis is None:
-            if decide(candidate := self._decisions.judged(offer, any_minor=any_minor)).is_rejected:
+            if decide(candidate := self._decisions.checked(offer, any_minor=any_minor)).is_rejected:
                 return candidate
             if not query.step_back.is_worth_probing(offer):
                 return offer.with_incompatibilities(unavailable.NotChecked())
-        return query.step_back.checked(self._decisions.judged(self._catalog.inspected(offer), any_minor=any_minor))
+        return query.step_back.checked(self._decisions.checked(self._catalog.inspected(offer), any_minor=any_minor))
 
     def _with_source_policy(self, offer: Candidate, query: _Query) -> Candidate:
         """A GPU library's source distribution is a placeholder, or a build of hours."""

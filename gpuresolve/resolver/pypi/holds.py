@@ -51,7 +51,7 @@ def held_for_target(solution: Solution) -> set[str]:
         for name, chosen in solution.chosen.items()
         if (build := _newest_build(chosen, solution)) and not _follows_a_pin(chosen, solution)
     }
-    held = {name for name, build in newest.items() if solver.decisions.judged(build).incompatibilities}
+    held = {name for name, build in newest.items() if solver.decisions.checked(build).incompatibilities}
     for name, build in newest.items():
         if name not in held and any(
             blocker.name in held or blocker.cannot_run for blocker in blockers(build, solution)

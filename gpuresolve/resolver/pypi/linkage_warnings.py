@@ -28,7 +28,7 @@ def linkage_warnings(candidate: Candidate, solution: Solution) -> Iterator[str]:
         yield from _narrower_modules(candidate, solution)
 
 
-def _is_asked(candidate: Candidate, solution: Solution) -> bool:
+def _is_requested(candidate: Candidate, solution: Solution) -> bool:
     return any(root.name == candidate.name for root in solution.solver.roots)
 
 
@@ -42,7 +42,7 @@ def _other_vendor(candidate: Candidate, solution: Solution) -> Iterator[str]:
     """Unless it is known to work on the CPU, the user probably wanted it for a GPU that it has no code for."""
     catalog, fork = solution.solver.catalog, solution.solver.fork
     is_known = gpu_is_optional(candidate.name, candidate.linkage, catalog.library(candidate.name))
-    if candidate.gpu_is_optional and not (is_known or fork.on_cpu) and _is_asked(candidate, solution):
+    if candidate.gpu_is_optional and not (is_known or fork.on_cpu) and _is_requested(candidate, solution):
         yield f"{candidate} has GPU code, but none for {Runtime(fork.runtime.kind).title}"
 
 
@@ -77,7 +77,7 @@ def _other_torch(candidate: Candidate, solution: Solution) -> Iterator[str]:
         is_side_module = candidate.linkage.torch_is_optional or candidate.linkage.is_plugin
         if not is_side_module:
             yield reason.about(str(candidate))
-        elif _is_asked(candidate, solution):
+        elif _is_requested(candidate, solution):
             yield reason.about(f"a module of {candidate}")
     elif (labelled := labelled_release(candidate.version)) and not labelled.contains(torch.version, prereleases=True):
         yield f"{candidate} was built for torch{labelled}; it loads with {torch}, but may still misbehave"
@@ -87,13 +87,13 @@ def _narrower_modules(candidate: Candidate, solution: Solution) -> Iterator[str]
     """Only where the package was asked for and has no rule, since most of such modules serve one kind of GPU."""
     assert candidate.linkage
     solver = solution.solver
-    is_asked = _is_asked(candidate, solution)
+    is_requested = _is_requested(candidate, solution)
     if (
         candidate.has_rule
         or candidate.build is None
         or candidate.incompatibilities
         or solver.fork.on_cpu
-        or not is_asked
+        or not is_requested
     ):
         return
     for module in candidate.linkage.narrower_modules:

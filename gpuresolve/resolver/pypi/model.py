@@ -124,13 +124,13 @@ class Requirement:
     #: Extras that bring the GPU support. A release without them is of no use.
     vital_extras: frozenset[str] = frozenset()
     #: For what the user asked for: the name that they gave it.
-    asked: str | None = None
+    requested: str | None = None
     #: It is a line of a frozen list, there only because a framework in that list brought it.
     incidental: bool = False
     #: It comes from a package named in `--allow`, whose waiver would be useless if its pins were still rejected.
     lenient: bool = False
     #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
-    vouched: bool = False
+    may_borrow: bool = False
     #: Its parent declares it and will not load it: a part for another CUDA major, or a GPU library on the CPU.
     spare: bool = False
     #: For one that comes from the parent's binaries: a clause that says why, such as "for libcublas.so.12".

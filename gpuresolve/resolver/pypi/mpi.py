@@ -103,9 +103,9 @@ def _distribution_for(binding: str, catalog: Catalog) -> str | None:
     if _has_other_mpi(catalog):
         return None
     local = [rules[MPIS][library.name].distribution for library in _local_mpis(catalog)]
-    asked = [name for name in mpi_distributions(rules) if name in _asked(catalog)]
+    requested = [name for name in mpi_distributions(rules) if name in _requested(catalog)]
     wheels = _wheels_chosen(catalog)
-    if preferred := asked or (local + wheels if _prefers_local(catalog) else wheels + local):
+    if preferred := requested or (local + wheels if _prefers_local(catalog) else wheels + local):
         return preferred[0]
     download = rules[MPI_BINDINGS][binding].download
     if request.require_hashes:
@@ -137,21 +137,21 @@ def _wheels_chosen(catalog: Catalog) -> list[str]:
     return [
         name
         for name in mpi_distributions(catalog.rules)
-        if name in _asked(catalog) or (name in versions and versions[name].local != "local")
+        if name in _requested(catalog) or (name in versions and versions[name].local != "local")
     ]
 
 
 def _has_other_mpi(catalog: Catalog) -> bool:
     """Whether the environment gets an MPI in another way, whose files a wheel or a stand-in would overwrite."""
     request = catalog.request
-    if CONDA_MPI in request.provided or _OTHER_MPIS & {*_asked(catalog), *catalog.installed}:
+    if CONDA_MPI in request.provided or _OTHER_MPIS & {*_requested(catalog), *catalog.installed}:
         return True
     # As with a Python and an MPI that were both built into /usr/local.
     prefixes = {Path(library.path).parent.parent for library in shared_mpis(request.targets, catalog.rules)}
     return request.prefix in prefixes and not catalog.installed.keys() & mpi_distributions(catalog.rules)
 
 
-def _asked(catalog: Catalog) -> set[str]:
+def _requested(catalog: Catalog) -> set[str]:
     return {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
 
 

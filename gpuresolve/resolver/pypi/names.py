@@ -57,7 +57,7 @@ def extras_of(requirement: PackagingRequirement) -> frozenset[str]:
 
 
 class Names:
-    def __init__(self, catalog: Catalog, fork: RuntimeFork, asked: Sequence[PackagingRequirement]) -> None:
+    def __init__(self, catalog: Catalog, fork: RuntimeFork, requested: Sequence[PackagingRequirement]) -> None:
         self._catalog, self._fork = catalog, fork
         self._libraries = catalog.rules[LIBRARIES]
         #: Names to take as they are: the user has said where they come from, or which runtime they use.
@@ -65,25 +65,25 @@ class Names:
             *catalog.request.direct,
             *(name for name, installed in catalog.installed.items() if installed.fixed),
         }
-        self._literal |= {canonicalize_name(parsed.name) for parsed in asked if self._runtime_extras(parsed)}
+        self._literal |= {canonicalize_name(parsed.name) for parsed in requested if self._runtime_extras(parsed)}
         self.gfx = tuple(dict.fromkeys(gfx for target in catalog.request.targets for gfx in target.gfx))
-        names = (canonicalize_name(parsed.name) for parsed in asked)
-        requested = {name: library for name in names if (library := catalog.library(name))}
-        self._has_framework = any(library.role == "framework" for library in requested.values())
+        names = (canonicalize_name(parsed.name) for parsed in requested)
+        libraries = {name: library for name in names if (library := catalog.library(name))}
+        self._has_framework = any(library.role == "framework" for library in libraries.values())
         #: For a distribution, the one that was asked for and provides it.
-        self._substitutes = {rule.provides[name]: name for name, rule in requested.items() if name in rule.provides}
+        self._substitutes = {rule.provides[name]: name for name, rule in libraries.items() if name in rule.provides}
         #: Whether anything so far has depended on the runtime.
         self.mapped = False
 
     def requirements(
-        self, parsed: PackagingRequirement, *, asked: bool = False, parent: str | None = None
+        self, parsed: PackagingRequirement, *, requested: bool = False, parent: str | None = None
     ) -> list[Requirement]:
         """Return what `parsed` stands for in this fork. The first of the result carries its version specifier."""
         name = canonicalize_name(parsed.name)
         library, provided = self._libraries.get(name), self._catalog.request.provided
         if name not in self._catalog.installed and (self._catalog.library_key(name) or name) in provided:
             return []
-        requirement = self._requirement(parsed, asked)
+        requirement = self._requirement(parsed, requested)
         if name in self._substitutes and not (name in self._literal or requirement.direct):
             return [replace(requirement, name=self._substitutes[name])]
         if library and (chosen := self._runtime_extras(parsed)):
@@ -96,7 +96,7 @@ class Names:
             served = ", ".join(Runtime.parse(runtime).title for runtime in library.request if runtime != "cpu")
             reason = unavailable.NotForRuntime(self._fork.wanted, f"only for {served}")
             unsupported = UnsupportedLibrary(f"<{library.title}>", library_key=name, title=library.title)
-            return [replace(unsupported, asked=requirement.asked, incompatibility=reason)]
+            return [replace(unsupported, requested=requirement.requested, incompatibility=reason)]
         first, *rest = (self._requirement(rule_requirement(self._filled(text)), False) for text in templates)
         if self._keeps_its_name(requirement, library, first):
             return [requirement]
@@ -106,7 +106,7 @@ class Names:
             extras=first.extras | requirement.extras,
             vital_extras=first.extras if library.role == "framework" else frozenset(),
             runtime=requirement.runtime,
-            asked=requirement.asked,
+            requested=requirement.requested,
         )
         return [main, *(companion for companion in rest if self._catalog.library_key(companion.name) not in provided)]
 
@@ -136,20 +136,20 @@ class Names:
         filled = re.sub(r"[\w-]*\{gfx\}[\w-]*", lambda match: ",".join(self.device_extras(match[0])), template)
         return filled.replace(",]", "]")
 
-    def _requirement(self, parsed: PackagingRequirement, asked: bool) -> Requirement:
+    def _requirement(self, parsed: PackagingRequirement, requested: bool) -> Requirement:
         name = canonicalize_name(parsed.name)
-        requirement = Requirement(name, parsed.specifier, extras_of(parsed), asked=name if asked else None)
+        requirement = Requirement(name, parsed.specifier, extras_of(parsed), requested=name if requested else None)
         if parsed.url and name not in self._catalog.request.direct:
             return replace(requirement, direct=direct_source(parsed.url))
         library = self._catalog.library(name)
-        if asked and library and library.optional and requirement.is_pin and self._has_framework:
+        if requested and library and library.optional and requirement.is_pin and self._has_framework:
             typed = (re.split(r"[^\w.-]", word)[0] for word in self._catalog.request.inputs.requirements)
             requirement = replace(requirement, incidental=name not in map(canonicalize_name, typed))
         if library and library.device_extra and self.gfx:
             # The targets' own device extras are added later, once the release is known to have them.
             all_devices = library.device_extra.replace("{gfx}", "all")
             requirement = replace(requirement, extras=requirement.extras - {all_devices})
-        runtime = pinned_runtime(parsed) if asked and library else None
+        runtime = pinned_runtime(parsed) if requested and library else None
         if runtime and any(clause.version.endswith(f"+{runtime.label}") for clause in parsed.specifier):
             # The default index has the same build without the label.
             clauses = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement as PackagingRequirement
 
-from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, unfit_installed
+from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_locally, unfit_installed
 from gpuresolve.resolver.pypi.holds import held_for_target, what_holds_back
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.solver import Solution
@@ -17,14 +17,14 @@ from gpuresolve.util.errors import Fault
 
 def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[str]:
     solver = solution.solver
-    catalog, asked = solver.catalog, {root.name: root for root in solver.roots}
+    catalog, requested = solver.catalog, {root.name: root for root in solver.roots}
     held = held_for_target(solution)
     # A library's distributions share its title, and get one note between them.
     passed_over: dict[str, list[Exclusion]] = {}
     for candidate in chosen:
         if candidate.file is None or candidate.direct:
             continue
-        library, root = catalog.library(candidate.name), asked.get(candidate.name)
+        library, root = catalog.library(candidate.name), requested.get(candidate.name)
         is_framework = bool(library and library.role == "framework")
         if library and (is_framework or root):
             yield from unfit_installed(candidate.name, solver)
@@ -40,9 +40,9 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
         # The vendor's own libraries and a framework's companions only follow what brought them.
         stands_alone = not library or (library.runs_on_cpu and not library.follows)
         matters = root or (not note and (is_framework or (stands_alone and candidate.name in held)))
-        if not matters or (library and library.follows in asked):
+        if not matters or (library and library.follows in requested):
             continue
-        requirement = PackagingRequirement(f"{root.asked}{root.specifier}" if root else candidate.name)
+        requirement = PackagingRequirement(f"{root.requested}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
             newer = map(_with_main_incompatibility, _newer(requirement, candidate, solution))
             for exclusion in exclusions(list(newer), catalog):
@@ -64,13 +64,13 @@ def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solut
     solver = solution.solver
     if not solver.catalog.library(chosen.name):
         newer = Requirement(chosen.name, requirement.specifier & f">{chosen.public}")
-        return solver.finder.survey(chosen.name, [newer])
+        return solver.finder.all_builds(chosen.name, [newer])
     same_or_newer = PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}")
     # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
     release = chosen.runtime.release if chosen.runtime else ()
     return [
         build
-        for build in survey(same_or_newer, solver, all_vendor_pages=False)
+        for build in all_builds(same_or_newer, solver, all_vendor_pages=False)
         if build.public > chosen.public
         or (build.name == chosen.name and build.runtime and build.runtime.release > release)
     ]

@@ -52,8 +52,8 @@ def _may_reserve_name(wheel: Candidate, catalog: Catalog) -> bool:
     """An empty wheel that is pinned, or is all that the project has, is installed as pip would install it."""
     if wheel.version.major or wheel.version.minor:
         return False
-    asked = (parsed for parsed in catalog.request.requirements if canonicalize_name(parsed.name) == wheel.name)
-    is_pinned = any(clause.operator == "==" for parsed in asked for clause in parsed.specifier)
+    requested = (parsed for parsed in catalog.request.requirements if canonicalize_name(parsed.name) == wheel.name)
+    is_pinned = any(clause.operator == "==" for parsed in requested for clause in parsed.specifier)
     return not is_pinned and any(release.version > wheel.public for release in catalog.releases(wheel.name, None))
 
 

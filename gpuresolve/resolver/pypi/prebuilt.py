@@ -32,11 +32,11 @@ _EARLIER_RELEASES = 10
 
 def solve_preferring_prebuilt(catalog: Catalog, roots: RootRequirements, pool: Executor) -> Solution | list[Failure]:
     catalog.replacements.clear()
-    sourceless = [root for root in roots.asked if _has_no_usable_source(canonicalize_name(root.name), catalog)]
+    sourceless = [root for root in roots.requested if _has_no_usable_source(canonicalize_name(root.name), catalog)]
     frameworks = {rule.framework for root in sourceless for _, rule in _rules(canonicalize_name(root.name), catalog)}
-    others = [root for root in roots.asked if root not in sourceless]
-    asked = (*others, *(PackagingRequirement(name) for name in frameworks if name))
-    result = best_solution(catalog, replace(roots, asked=asked) if sourceless else roots, pool)
+    others = [root for root in roots.requested if root not in sourceless]
+    requested = (*others, *(PackagingRequirement(name) for name in frameworks if name))
+    result = best_solution(catalog, replace(roots, requested=requested) if sourceless else roots, pool)
     if not isinstance(result, Solution):
         return result
     search = _Search(result, pool)
@@ -147,10 +147,10 @@ class _Search:
     def _why_not(self, name: str, files: tuple[RemoteFile, ...]) -> str:
         self._catalog.replacements[name] = files
         try:
-            judged = self.solution.solver.finder.survey(name, [Requirement(name)])
+            checked = self.solution.solver.finder.all_builds(name, [Requirement(name)])
         finally:
             del self._catalog.replacements[name]
-        reasons = (reason.about("it") for candidate in judged for reason in candidate.incompatibilities)
+        reasons = (reason.about("it") for candidate in checked for reason in candidate.incompatibilities)
         return next(reasons, "it conflicts with the rest of the plan")
 
     def _conditions(self, source: Candidate) -> str:

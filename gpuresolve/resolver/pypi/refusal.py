@@ -14,7 +14,7 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conflicts import Conflict, Disagreement, SameFiles, Unmet
 from gpuresolve.resolver.diagnosis import Root, blame, describe, roots_of, unmet_alone
-from gpuresolve.resolver.pypi.candidates import exclusions, missing_locally, survey, title_of, unfit_installed
+from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_locally, title_of, unfit_installed
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, FilesRequirement, Requirement, UnsupportedLibrary
 from gpuresolve.resolver.pypi.names import extras_of, rule_requirement
@@ -42,21 +42,21 @@ class FailedWheelSolve:
         self.targets: Sequence[Target] = catalog.request.targets
         self.rules = catalog.rules
         self._catalog, self._request, self._failures, self._pool = catalog, request, failures, pool
-        self._by_part = {request.asked: failures}
+        self._by_part = {request.requested: failures}
 
     @cached_property
     def roots(self) -> list[Root]:
         solvers = [Solver(self._catalog, fork, self._request) for fork in forks_for(self._catalog, self._request)]
         roots = []
-        for position, parsed in enumerate(self._request.asked):
+        for position, parsed in enumerate(self._request.requested):
             name = canonicalize_name(parsed.name)
-            names = {mapped.name for solver in solvers for mapped in solver.names.requirements(parsed, asked=True)}
+            names = {mapped.name for solver in solvers for mapped in solver.names.requirements(parsed, requested=True)}
             aliases = frozenset((*names, title_of(name, self._catalog)))
             roots.append(Root(position, name, f"{parsed.name}{parsed.specifier}", aliases))
         return roots
 
     def unmet_alone(self) -> tuple[str, Unmet] | None:
-        for parsed in self._request.asked if self._failures else ():
+        for parsed in self._request.requested if self._failures else ():
             if unmet := _unmet_in_every_runtime(parsed, [failure.solver for failure in self._failures]):
                 return canonicalize_name(parsed.name), unmet
         return None
@@ -90,11 +90,11 @@ class FailedWheelSolve:
         return gave_up
 
     def _failures_of(self, part: Sequence[Root]) -> Sequence[Failure]:
-        asked = tuple(self._request.asked[root.position] for root in part)
-        if asked not in self._by_part:
-            request = replace(self._request, asked=asked, torch_runtime=None, max_attempts=_MAX_ATTEMPTS)
-            self._by_part[asked] = self._solve(request)
-        return self._by_part[asked]
+        requested = tuple(self._request.requested[root.position] for root in part)
+        if requested not in self._by_part:
+            request = replace(self._request, requested=requested, torch_runtime=None, max_attempts=_MAX_ATTEMPTS)
+            self._by_part[requested] = self._solve(request)
+        return self._by_part[requested]
 
     def _solve(self, request: RootRequirements) -> list[Failure]:
         assert self._pool
@@ -121,15 +121,15 @@ def refuse(failures: Sequence[Failure]) -> Unsolvable:
 
 def _unmet_in_every_runtime(parsed: PackagingRequirement, solvers: Sequence[Solver]) -> Unmet | None:
     solver, name = solvers[0], canonicalize_name(parsed.name)
-    if any(all(map(fork.best, fork.names.requirements(parsed, asked=True))) for fork in solvers):
+    if any(all(map(fork.best, fork.names.requirements(parsed, requested=True))) for fork in solvers):
         return None
-    requirement, in_range = solver.names.requirements(parsed, asked=True)[0], survey(parsed, solver)
+    requirement, in_range = solver.names.requirements(parsed, requested=True)[0], all_builds(parsed, solver)
     runtime = requirement.runtime
     if any(not build.incompatibilities and (not runtime or requirement.accepts(build)) for build in in_range):
         return None
     builds = [build for build in in_range if not runtime or not build.runtime or runtime.agrees(build.runtime)]
     unmet = _unmet(requirement, builds, solver)
-    everything = survey(PackagingRequirement(name), solver) if parsed.specifier else in_range
+    everything = all_builds(PackagingRequirement(name), solver) if parsed.specifier else in_range
     if not builds and not requirement.incompatibility:
         releases = [str(version) for version in sorted({build.public for build in everything})]
         unmet = replace(unmet, releases=releases, builds=sorted({build.label for build in in_range if build.label}))
@@ -141,7 +141,7 @@ def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver
     catalog, name = solver.catalog, requirement.name
     against = exclusions([_in_any_python(build, solver) for build in builds], catalog)
     if (reason := requirement.incompatibility) and not against:
-        against = [Exclusion(requirement.display_name, requirement.asked or "", Version("0"), None, reason)]
+        against = [Exclusion(requirement.display_name, requirement.requested or "", Version("0"), None, reason)]
     hints = [Cause("installed", f"T{line[1:]}.", name) for line in unfit_installed(name, solver)]
     hints += [Cause("no-local", line, name) for line in missing_locally(requirement, solver)]
     unused = [vendor.title for vendor in catalog.rules[VENDORS].values() if vendor.serves(name)]
@@ -168,7 +168,7 @@ def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
     runtime = library.implied_runtime(candidate.name, candidate.version)
     if runtime is None:
         return candidate
-    checked = solver.decisions.judged(replace(candidate, build=Build(runtime), incompatibilities=()))
+    checked = solver.decisions.checked(replace(candidate, build=Build(runtime), incompatibilities=()))
     lasting = tuple(reason for reason in checked.incompatibilities if reason.code != "wrong-runtime")
     return replace(checked, incompatibilities=lasting) if lasting else candidate
 
@@ -197,7 +197,7 @@ def _conflict(failure: Failure) -> Conflict:
         name=name,
         title=title_of(name, catalog),
         requirers=[*requirers, *_constraints_on(name, solver)],
-        exclusions=exclusions(solver.finder.survey(name, [link.requirement for link in links]), catalog),
+        exclusions=exclusions(solver.finder.all_builds(name, [link.requirement for link in links]), catalog),
         hints=_missing_symbols(links, solver),
         roots=[root for root in dict.fromkeys([*requested, *sorted(origins)]) if root in origins],
     )
@@ -221,13 +221,13 @@ def _constraints_on(name: str, solver: Solver) -> list[Requirer]:
 
 def _blocked(link: Link, failure: Failure) -> Unmet:
     solver, requirement, name = failure.solver, link.requirement, link.requirement.name
-    builds = solver.finder.survey(name, [requirement])
+    builds = solver.finder.all_builds(name, [requirement])
     builds = [build for build in builds if requirement.accepts(build) or build.build is None]
     if solver.catalog.request.runtime is None:
         builds = list(map(_without_runtime, builds))
     unmet = _unmet(requirement, builds, solver)
     # Older dependents may accept older releases, so what stops those can be a way out too.
-    everything = solver.finder.survey(name, []) if solver.catalog.library(name) else []
+    everything = solver.finder.all_builds(name, []) if solver.catalog.library(name) else []
     related = [*unmet.related, *(reason for build in everything for reason in build.incompatibilities)]
     if requirement.runtime and not builds:
         unmet = replace(unmet, title=str(requirement), specifier="", exists=True)
@@ -251,7 +251,7 @@ def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Fail
         against = [Exclusion(title, name, Version("0"), None, reason)]
     else:
         assert parent
-        typed = next((root.asked for root in failure.solver.roots if root.name == parent.name), None)
+        typed = next((root.requested for root in failure.solver.roots if root.name == parent.name), None)
         name, title = parent.name, title_of(typed or parent.name, catalog)
         dependent = None if typed else _origin(parent, failure)
         against = exclusions([replace(parent, incompatibilities=(reason,))], catalog)
@@ -269,7 +269,7 @@ def _requirer(link: Link, failure: Failure) -> Requirer:
     if parent is None:
         if any(canonicalize_name(kept.name) == requirement.name for kept in solver.root_requirements.installed):
             return Requirer(INSTALLED, str(requirement))
-        is_added = requirement.asked is None and requirement in solver.requirements
+        is_added = requirement.requested is None and requirement in solver.requirements
         return Requirer(GPU_SUPPORT if is_added else YOU, str(requirement))
     text, root = f"{requirement}{_why_added(requirement, parent, solver)}", _origin(parent, failure)
     return Requirer(str(parent), text, root=root, is_installed=parent.installed is not None)
@@ -280,7 +280,7 @@ def _why_added(requirement: Requirement, parent: Candidate, solver: Solver) -> s
     library = solver.catalog.rules[LIBRARIES].get(parent.name)
     if library is None or requirement.name == parent.name:
         return ""
-    typed = {extra for parsed in solver.root_requirements.asked for extra in extras_of(parsed)}
+    typed = {extra for parsed in solver.root_requirements.requested for extra in extras_of(parsed)}
     templates = map(rule_requirement, (text for text in solver.names.templates(library) or () if "{" not in text))
     if added := (parent.extras - typed) & {extra for template in templates for extra in extras_of(template)}:
         return f", for the extra [{min(added)}] that gpuresolve adds for GPU support"

@@ -22,7 +22,7 @@ from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.pins import PinChange, chained
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
-from gpuresolve.resolver.pypi.candidates import exclusions, survey
+from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.entry import fetchers, root_requirements_of
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
@@ -93,7 +93,7 @@ class _Relaxer:
         #: By distribution: the pinned name that stands for it.
         self._owners: dict[str, str] = {}
         self._pins: dict[str, SpecifierSet] = {}
-        for root in (*self._roots.asked, *self._roots.constraints):
+        for root in (*self._roots.requested, *self._roots.constraints):
             if root.specifier and _name(root) not in catalog.request.direct:
                 self._pins[_name(root)] = self._pins.get(_name(root), SpecifierSet()) & root.specifier
 
@@ -129,7 +129,7 @@ class _Relaxer:
         return best
 
     def _ranged(self) -> list[PackagingRequirement]:
-        return [root for root in self._roots.asked if _name(root) in self._pins and root.specifier]
+        return [root for root in self._roots.requested if _name(root) in self._pins and root.specifier]
 
     def _admitted(self, root: PackagingRequirement, fork: RuntimeFork) -> list[Release]:
         """Newest first. If the index fails, the solve reports that."""
@@ -154,14 +154,16 @@ class _Relaxer:
         solvers = [Solver(catalog, fork, self._roots) for fork in forks]
         foreign = [
             root
-            for root in self._roots.asked
+            for root in self._roots.requested
             if (_is_exact(root) or str(root) in retargeted)
             and typed.isdisjoint((_name(root), retargeted.get(str(root))))
             and _is_for_another_system(root, solvers)
         ]
-        if len(foreign) == len(self._roots.asked):
+        if len(foreign) == len(self._roots.requested):
             return []
-        self._roots = replace(self._roots, asked=tuple(root for root in self._roots.asked if root not in foreign))
+        self._roots = replace(
+            self._roots, requested=tuple(root for root in self._roots.requested if root not in foreign)
+        )
         reason = f"no release is for {catalog.platform.platform}"
         return [PinChange(_name(root), str(root), None, reason) for root in foreign]
 
@@ -189,16 +191,16 @@ class _Relaxer:
 
     def _register_pins(self, solver: Solver) -> None:
         """Note which distributions the pins stand for in a runtime."""
-        for root in (*self._roots.asked, *self._roots.constraints):
-            mapped = solver.names.requirements(root, asked=True) if _name(root) in self._pins else []
+        for root in (*self._roots.requested, *self._roots.constraints):
+            mapped = solver.names.requirements(root, requested=True) if _name(root) in self._pins else []
             self._owners |= {distribution.name: _name(root) for distribution in mapped}
             self._catalog.pinned |= {distribution.name: self._pins[_name(root)] for distribution in mapped[:1]}
 
     def _solve(self, fork: RuntimeFork, freed: Collection[str]) -> Solution | Failure:
         """A source distribution that fails to build is passed over."""
-        asked, constraints = _freed(self._roots.asked, freed), _freed(self._roots.constraints, freed)
+        requested, constraints = _freed(self._roots.requested, freed), _freed(self._roots.constraints, freed)
         patience = _PATIENCE if self._pins.keys() - freed else None
-        roots = replace(self._roots, asked=asked, constraints=constraints, patience=patience)
+        roots = replace(self._roots, requested=requested, constraints=constraints, patience=patience)
         while True:
             known = len(self._catalog.unbuildable)
             try:
@@ -211,7 +213,7 @@ class _Relaxer:
     def _outcome(self, solution: Solution, conflicts: Mapping[str, Failure]) -> _Outcome:
         solver, moved = solution.solver, {}
         for name, pin in self._pins.items():
-            for distribution in solver.names.requirements(PackagingRequirement(name), asked=True)[:1]:
+            for distribution in solver.names.requirements(PackagingRequirement(name), requested=True)[:1]:
                 # A constraint on one of conda's packages has to move even if no wheel needs that package.
                 chosen = solution.chosen.get(distribution.name) or self._from_conda(distribution.name)
                 if chosen and not pin.contains(chosen.version, prereleases=True):
@@ -254,7 +256,7 @@ class _Relaxer:
         versions = {name: chosen.version for name, chosen in best.solution.chosen.items()}
         request = replace(
             request,
-            requirements=tuple(amended(self._roots.asked)),
+            requirements=tuple(amended(self._roots.requested)),
             constraints=tuple(amended(self._roots.constraints)),
             hashes={name: digests for name, digests in request.hashes.items() if name not in best.moved},
             preferred=versions,
@@ -277,7 +279,7 @@ class _Relaxer:
         if any(name == failed and version in root.specifier for failed, version in self._catalog.unbuildable):
             return "it has no wheel, and its source fails to build"
         if name not in best.conflicts:
-            builds = survey(root, solver)
+            builds = all_builds(root, solver)
             if not builds:
                 return "the indexes have no such release"
             if all(build.incompatibilities for build in builds):
@@ -330,7 +332,7 @@ def _freed(roots: Iterable[PackagingRequirement], names: Collection[str]) -> tup
 
 
 def _can_be_met(root: PackagingRequirement, solver: Solver) -> bool:
-    candidates = map(solver.best, solver.names.requirements(root, asked=True))
+    candidates = map(solver.best, solver.names.requirements(root, requested=True))
     return all(candidate and not _is_on_cpu(candidate, solver) for candidate in candidates)
 
 
@@ -344,7 +346,7 @@ def _is_for_another_system(root: PackagingRequirement, solvers: Iterable[Solver]
     """A framework or its extension is what a project is about, so it is never dropped."""
     is_foreign = False
     for solver in solvers:
-        for mapped in solver.names.requirements(root, asked=True)[:1]:
+        for mapped in solver.names.requirements(root, requested=True)[:1]:
             catalog, library = solver.catalog, solver.catalog.library(mapped.name)
             if (library and library.role in ("framework", "extension")) or mapped.name in catalog.installed:
                 return False

@@ -25,7 +25,7 @@ def forks_for(catalog: Catalog, root_requirements: RootRequirements) -> list[Run
     request, rules = catalog.request, catalog.rules
     pins = (
         requirement
-        for requirement in (*root_requirements.asked, *root_requirements.constraints)
+        for requirement in (*root_requirements.requested, *root_requirements.constraints)
         if catalog.library(canonicalize_name(requirement.name))
     )
     pinned = next(filter(None, map(pinned_runtime, pins)), None)

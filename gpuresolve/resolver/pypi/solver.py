@@ -33,7 +33,7 @@ from gpuresolve.util.errors import Fault
 class RootRequirements:
     """The requirements and constraints that a solve starts from."""
 
-    asked: tuple[PackagingRequirement, ...]
+    requested: tuple[PackagingRequirement, ...]
     constraints: tuple[PackagingRequirement, ...] = ()
     #: Installed packages that were not asked for, but must go on working.
     installed: tuple[PackagingRequirement, ...] = ()
@@ -85,21 +85,21 @@ class Solver:
         capped: frozenset[str] = frozenset(),
     ) -> None:
         self.catalog, self.fork, self.root_requirements, self._capped = catalog, fork, root_requirements, capped
-        self.names = Names(catalog, fork, root_requirements.asked)
+        self.names = Names(catalog, fork, root_requirements.requested)
         self.decisions = Decisions(catalog, fork, capped=capped, torch_runtime=root_requirements.torch_runtime)
         self.dependencies = Dependencies(
             catalog, self.names, self.decisions, root_requirements.partners, root_requirements.left_out
         )
         constraints: dict[str, list[Requirement]] = {}
         for parsed in root_requirements.constraints:
-            for requirement in self.names.requirements(parsed, asked=True)[:1]:
-                constraints.setdefault(requirement.name, []).append(replace(requirement, asked=None))
+            for requirement in self.names.requirements(parsed, requested=True)[:1]:
+                constraints.setdefault(requirement.name, []).append(replace(requirement, requested=None))
         self.names.mapped = False
         self.finder = Finder(catalog, self.decisions, constraints, root_requirements.order)
         self._matches: MatchCache = {}
-        mapped = [self.names.requirements(parsed, asked=True) for parsed in root_requirements.asked]
+        mapped = [self.names.requirements(parsed, requested=True) for parsed in root_requirements.requested]
         #: One requirement for each thing asked for, in the order asked.
-        self.roots = self._asked = [requirements[0] for requirements in mapped if requirements]
+        self.roots = self._requested = [requirements[0] for requirements in mapped if requirements]
         mapped += map(self._installed_requirements, root_requirements.installed)
         self.requirements = list(self.dependencies.with_bases(chain.from_iterable(mapped)))
 
@@ -148,12 +148,12 @@ class Solver:
 
     def _with_usable_partners(self, solution: Solution, pool: Executor) -> Solution:
         """An older CuPy that can use the cuTENSOR that was asked for is better than a newer one that cannot."""
-        asked = {self.catalog.library_key(root.name): solution.chosen[root.name] for root in self.roots}
+        roots = {self.catalog.library_key(root.name): solution.chosen[root.name] for root in self.roots}
         unusable = {
-            wanted.name: f"{candidate} was passed over: it takes only {wanted}, and could not use {asked[wanted.name]}"
+            wanted.name: f"{candidate} was passed over: it takes only {wanted}, and could not use {roots[wanted.name]}"
             for candidate in solution.chosen.values()
             for wanted in self.dependencies.partners(candidate)
-            if wanted.name in asked and asked[wanted.name].version not in wanted.specifier
+            if wanted.name in roots and roots[wanted.name].version not in wanted.specifier
         }
         if unusable.keys() <= self.root_requirements.partners:
             return solution
@@ -251,7 +251,7 @@ class Solver:
                 self, list(impossible.causes), watcher.parents, None, [*watcher.conflicts.values()], watcher.involved
             )
         aliases = {candidate.name: candidate.provided_by for candidate in decided if candidate.provided_by}
-        self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._asked]
+        self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._requested]
         pins = [candidate for candidate in decided if not (isinstance(candidate, FilesOwner) or candidate.provided_by)]
         edges: dict[str, frozenset[str]] = {}
         for candidate in pins:

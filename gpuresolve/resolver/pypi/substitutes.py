@@ -33,7 +33,7 @@ class Substitutes:
             if all(requirement.accepts(pin) for requirement in requirements):
                 yield _alias(name, pin)
         # Asking for the original by name, or for the CPU, replaces an installed substitute.
-        is_replaced = any(requirement.asked for requirement in requirements) or self._catalog.request.runtime == CPU
+        is_replaced = any(requirement.requested for requirement in requirements) or self._catalog.request.runtime == CPU
         staying = () if is_replaced else self._catalog.installed
         present = [substitute for substitute in substitutes if substitute in pinned or substitute in staying]
         yield from self._aliases(name, requirements, present)

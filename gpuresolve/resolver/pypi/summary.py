@@ -28,13 +28,17 @@ _ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
 
 def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     solver = solution.solver
-    catalog, request, asked = solver.catalog, solver.catalog.request, {root.name for root in solver.roots}
+    catalog, request, requested = solver.catalog, solver.catalog.request, {root.name for root in solver.roots}
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
-    waived = [candidate for candidate in chosen if _decision(candidate, solution, candidate.name in asked).needs_allow]
+    waived = [
+        candidate for candidate in chosen if _decision(candidate, solution, candidate.name in requested).needs_allow
+    ]
     notes = [*solution.notes, *fixed_build_notes(chosen, catalog)]
     notes += () if request.is_trial else choice_notes(solution, chosen)
     notes += mpi_notes(solution.chosen, catalog)
-    packages = _with_sizes([_package(candidate, solution, candidate.name in asked) for candidate in chosen], catalog)
+    packages = _with_sizes(
+        [_package(candidate, solution, candidate.name in requested) for candidate in chosen], catalog
+    )
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
@@ -103,9 +107,9 @@ def _runtime(solution: Solution) -> Runtime | None:
     return max(gpu, key=authority).runtime
 
 
-def _decision(candidate: Candidate, solution: Solution, asked: bool = False) -> Decision:
+def _decision(candidate: Candidate, solution: Solution, requested: bool = False) -> Decision:
     """The solver chose the candidate, so an incompatibility that nothing else waives was waived for a dependent."""
-    return solution.solver.decisions.decide(candidate, asked=asked, pinned=True, lenient=True)
+    return solution.solver.decisions.decide(candidate, requested=requested, pinned=True, lenient=True)
 
 
 def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Package]) -> Iterator[str]:
