@@ -55,12 +55,10 @@ def _with_wheels(request: Request, session: Session) -> driver.Answer:
     try:
         relaxed = relax(request, session.wheel_catalog)
     except Unsolvable as refusal:
-        with_other_python = next(_with_other_pythons(request, session), None) if refusal.is_about_python else None
-        if with_other_python is None:
+        if not (refusal.is_about_python and (moved := next(_with_other_pythons(request, session), None))):
             raise
-        relaxed = with_other_python
-    answer = driver.solve(PypiBackend(relaxed.request, session.wheel_catalog))
-    return answer._replace(plan=relaxed.added_to(answer.plan))
+        relaxed = moved
+    return relaxed.added_to(driver.solve(PypiBackend(relaxed.request, session.wheel_catalog)))
 
 
 def _with_other_pythons(request: Request, session: Session) -> Iterator[Relaxed]:

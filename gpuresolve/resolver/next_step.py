@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import DriverTooOld, GlibcTooOld
 from gpuresolve.model.plan import Plan
@@ -13,6 +13,7 @@ from gpuresolve.rules.conda import library_key
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import GpuresolveError
+from gpuresolve.util.lenient import version_or_none
 from gpuresolve.util.wording import listed
 
 _MAX_NAMED = 3
@@ -77,7 +78,6 @@ def _gains(before: Plan, after: Plan, held: set[str]) -> str:
 
 
 def _is_newer(version: str, old: str | None) -> bool:
-    try:
-        return old is not None and Version(Version(version).public) > Version(Version(old).public)
-    except InvalidVersion:
-        return False  # conda allows versions that cannot be compared this way.
+    """False where one of conda's versions cannot be compared this way."""
+    after, before = (version_or_none(text.partition("+")[0]) for text in (version, old or ""))
+    return bool(after and before and after > before)

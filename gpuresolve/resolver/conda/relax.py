@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from packaging.version import Version
 from rattler import MatchSpec
 
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.planning import CondaBackend
-from gpuresolve.resolver.conda.relaxed_specs import Findings, NoRelaxation, RelaxedSpecs, framework_roots
+from gpuresolve.resolver.conda.relaxed_specs import NoRelaxation, RelaxedSpecs, framework_roots
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
@@ -41,12 +42,13 @@ class RelaxingCondaBackend(CondaBackend):
 
     def _answers(self, given: Candidates, as_wheels: bool) -> Iterator[Answer]:
         """The conda part does not know what the wheels need of it, so each refusal of theirs narrows the next try."""
-        findings, is_answered = Findings(), False
-        of_wheels: Refusal | None = None
+        ruled_out: list[Version] = []
+        bounds: dict[str, str] = {}
+        of_wheels, is_answered = None, False
         while True:
             specs = None
             try:
-                specs = RelaxedSpecs(given, findings, as_wheels=as_wheels)
+                specs = RelaxedSpecs(given, ruled_out, bounds, as_wheels=as_wheels)
                 if is_answered and specs.moves_python:
                     return
                 self._candidates, self._solver = specs.candidates, Solver(specs.candidates)
@@ -56,9 +58,9 @@ class RelaxingCondaBackend(CondaBackend):
                     return
                 if specs is None and of_wheels:
                     raise of_wheels from None
-                if specs and (bounds := specs.bounds_for(refusal)):
-                    findings.bounds |= bounds
-                    causes = (Cause("conflict", f"{why}, which conda cannot bring.") for why in bounds.values())
+                if specs and (needed := specs.bounds_for(refusal)):
+                    bounds |= needed
+                    causes = (Cause("conflict", f"{why}, which conda cannot bring.") for why in needed.values())
                     of_wheels = Unsolvable("the wheels and the conda packages disagree", list(dict.fromkeys(causes)))
                     continue
                 if not (specs and specs.python and isinstance(refusal, Unsolvable) and refusal.is_about_python):
@@ -69,7 +71,7 @@ class RelaxingCondaBackend(CondaBackend):
                 moved_for_python = any(f"Python {specs.python}" in change.reason for change in answer.plan.relaxed)
                 if not (specs.python and specs.admits_other_pythons and moved_for_python):
                     return
-            findings.ruled_out.append(specs.python)
+            ruled_out.append(specs.python)
             of_wheels = None
 
     def _bounded(self, solution: Solution, bounds: list[str]) -> tuple[Solution, Solver]:
@@ -88,8 +90,7 @@ class RelaxingCondaBackend(CondaBackend):
 
     def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
         relaxed = relax(request, new_catalog)
-        answer = super()._wheels(conda, relaxed.request, new_catalog)
-        return answer._replace(plan=relaxed.added_to(answer.plan))
+        return relaxed.added_to(super()._wheels(conda, relaxed.request, new_catalog))
 
 
 def _moved_packages(answer: Answer) -> int:

@@ -5,7 +5,7 @@ for, and only then with the nearest others.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from packaging.requirements import Requirement
@@ -17,6 +17,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec
+from gpuresolve.resolver import relaxing
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import distributions_in
@@ -34,16 +35,7 @@ from gpuresolve.resolver.conda.spec_changes import (
 )
 from gpuresolve.resolver.ranking import ranked
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.resolver.relaxing import (
-    ALWAYS_NEWEST,
-    Cost,
-    Pin,
-    describe,
-    era_note,
-    era_of,
-    nearest_first,
-    python_change,
-)
+from gpuresolve.resolver.relaxing import Cost, Pin, nearest_first, python_change
 from gpuresolve.resolver.wording import decisive, sentences
 from gpuresolve.rules.conda import RUNTIME_HINTS
 from gpuresolve.rules.pythons import PYTHONS
@@ -73,22 +65,15 @@ class NoRelaxation(Refusal):
         return self if self._unpinned.request.is_trial else refuse(Solver(self._unpinned))
 
 
-@dataclass
-class Findings:
-    """What the earlier tries at one request have shown."""
-
-    #: The Pythons that the pip part does not suit.
-    ruled_out: list[Version] = field(default_factory=list)
-    #: What wheels need of conda's packages, as conda constraints, each with its reason.
-    bounds: dict[str, str] = field(default_factory=dict)
-
-
 class RelaxedSpecs:
-    def __init__(self, given: Candidates, findings: Findings, *, as_wheels: bool) -> None:
-        """Raises NoRelaxation if no change of pins helps."""
-        ruled_out = self._ruled_out = findings.ruled_out
-        self._given, self._rules, self._findings = given, given.rules, findings
-        self._request = replace(given.conda_request, pins=(*given.conda_request.pins, *findings.bounds))
+    def __init__(self, given: Candidates, ruled_out: list[Version], bounds: dict[str, str], *, as_wheels: bool) -> None:
+        """Raises NoRelaxation if no change of pins helps.
+
+        Earlier tries have shown that the pip part does not suit the `ruled_out` Pythons, and that it needs `bounds` on
+        conda's packages: constraints, each with its reason.
+        """
+        self._given, self._rules, self._ruled_out, self._bounds = given, given.rules, ruled_out, bounds
+        self._request = replace(given.conda_request, pins=(*given.conda_request.pins, *bounds))
         self._as_wheels = as_wheels
         self._changes: list[PinChange] = []
         self._notes: list[str] = []
@@ -97,7 +82,7 @@ class RelaxedSpecs:
             CondaSpec("python", (self._request.python_pin or "").removeprefix("python")),
         )
         #: What to solve in place of `given`.
-        self.candidates = self._with(given.roots, self._request.python_pin) if findings.bounds else given
+        self.candidates = self._with(given.roots, self._request.python_pin) if bounds else given
         solution = None
         if not as_wheels and all(
             root.library or self._is_toolkit(root) or self._matching(root) for root in given.roots
@@ -107,7 +92,7 @@ class RelaxedSpecs:
         python = solution.records.get("python")
         self.python = _minor(version_of(python)) if python else None
         self.moves_python = bool(_outside(self._python_spec, solution))
-        self.admits_other_pythons = len(set(map(_minor, map(version_of, self._matching(self._python_spec))))) > 1
+        self.admits_other_pythons = len(set(map(_minor, self._pin(self._python_spec).admitted))) > 1
         if python and self.admits_other_pythons and not self.moves_python:
             self.candidates = self._with(self.candidates.roots, f"python {self.python}.*")
             self._changes += [self._narrowed_python()] if ruled_out else []
@@ -124,7 +109,7 @@ class RelaxedSpecs:
             if change.source == "conda-to-pip" and (moved := of_wheels.pop(change.after or "", None)):
                 change = replace(change, after=moved.after)
             changes.setdefault(change.before, change)
-        notes = (*describe(changes.values()), *self._notes, *plan.notes)
+        notes = (*relaxing.describe(changes.values()), *self._notes, *plan.notes)
         return replace(plan, relaxed=(*changes.values(), *of_wheels.values()), notes=tuple(dict.fromkeys(notes)))
 
     def bounds_for(self, refusal: Refusal) -> dict[str, str]:
@@ -136,7 +121,7 @@ class RelaxedSpecs:
                 is_plain = name_of(record) not in self._given.decisions.builds.names
                 if is_plain and requirement.name in distributions_in(record, self._rules):
                     bounds[as_constraint(name_of(record), requirement)] = f"{wheel} needs {text}"
-        return {bound: reason for bound, reason in bounds.items() if bound not in self._findings.bounds}
+        return {bound: reason for bound, reason in bounds.items() if bound not in self._bounds}
 
     def _narrowed_python(self) -> PinChange:
         reason = f"the pip part has no wheels for Python {self._ruled_out[-1]}"
@@ -149,8 +134,7 @@ class RelaxedSpecs:
         return list(filter(root.in_any_build.matches, self._given.records(root.name)))
 
     def _with(self, roots: Sequence[CondaSpec], python_pin: str | None) -> Candidates:
-        amended = replace(self._request, roots=list(roots), python_pin=python_pin)
-        return self._given.for_request(amended)
+        return self._given.for_request(replace(self._request, roots=list(roots), python_pin=python_pin))
 
     def _move_pins(self) -> Solution:
         self._changes = [*(self._leave_to_pip() if self._as_wheels else ()), *export_changes(self._given)]
@@ -182,13 +166,13 @@ class RelaxedSpecs:
                 # A release is built for a run of Pythons, so once more pins move, later Pythons are no better.
                 if not any(cost(solution)) or cost(solution).moved > min(map(cost, solved.values())).moved:
                     break
-        if solved:
-            python = min(solved, key=lambda python: cost(solved[python]))
-            return self._adopt(solved[python], roots, python)
-        for python in self._other_pythons() if free.records("python") else ():
+        for python in self._other_pythons() if free.records("python") and not solved else ():
             if solution := nearest_with(python):
                 return self._adopt(solution, roots, python)
-        raise NoRelaxation(self._with(free.roots, self._request.python_pin))
+        if not solved:
+            raise NoRelaxation(self._with(free.roots, self._request.python_pin))
+        python = min(solved, key=lambda python: cost(solved[python]))
+        return self._adopt(solved[python], roots, python)
 
     def _leave_to_pip(self) -> list[PinChange]:
         """Ask for the frameworks as wheels, which bring their own CUDA."""
@@ -211,9 +195,8 @@ class RelaxedSpecs:
 
     def _python_versions(self) -> tuple[set[Version], set[Version], set[Version]]:
         """The releases still in question, those of them that the request admits, and the supported minor releases."""
-        versions = set(map(version_of, self._given.records("python")))
-        versions = {version for version in versions if not version.is_prerelease}
-        versions = {version for version in versions if _minor(version) not in self._ruled_out}
+        finals = (version for version in self._pin(self._python_spec).releases if not version.is_prerelease)
+        versions = {version for version in finals if _minor(version) not in self._ruled_out}
         admitted = versions & set(map(version_of, self._matching(self._python_spec)))
         return versions, admitted, {release.version for release in self._rules[PYTHONS].values()}
 
@@ -306,7 +289,7 @@ class RelaxedSpecs:
             return "no releases of the other packages run on the target with that Python"
         if not (matching := self._matching(root)):
             return f"{self._given.catalog.title} has no such release"
-        for bound, reason in self._findings.bounds.items():
+        for bound, reason in self._bounds.items():
             if name_in(bound) == root.name and not any(map(MatchSpec(bound).matches, matching)):
                 return reason
         if exclusions := reasons.against_all(matching):
@@ -321,10 +304,10 @@ class RelaxedSpecs:
             min((record.timestamp for record in self._matching(root) if record.timestamp), default=None)
             for root in filter(self._is_for_python, pins)
         )
-        era = era_of(filter(None, times), version_of(python)) if python else None
+        era = relaxing.era_of(filter(None, times), version_of(python)) if python else None
         if era is None:
             return
-        roots, exempt = [], {*ALWAYS_NEWEST, *candidates.decisions.builds.names, *candidates.installed}
+        roots, exempt = [], {*relaxing.ALWAYS_NEWEST, *candidates.decisions.builds.names, *candidates.installed}
         for root in candidates.roots:
             is_free = not root.rest and root.name not in exempt and self._is_for_python(root)
             records = candidates.records(root.name) if is_free else []
@@ -335,7 +318,7 @@ class RelaxedSpecs:
             capped = self._with(roots, candidates.conda_request.python_pin)
             if Solver(capped).solve(solution.runtime):
                 self.candidates = capped
-                self._notes.append(era_note(era))
+                self._notes.append(relaxing.era_note(era))
 
     def _is_toolkit(self, root: CondaSpec) -> bool:
         """Its version is the runtime's, which has been set aside for the target to decide."""

@@ -53,9 +53,8 @@ class GuidedCatalog(Catalog):
         latest = next((release.version for release in self.releases(name, runtime) if _has_wheels(release)), None)
 
         def is_needless_build(release: Release) -> bool:
-            return bool(latest and release.version < latest and {release.version} != within) and not _has_wheels(
-                release
-            )
+            is_older = latest is not None and release.version < latest
+            return is_older and within != {release.version} and not _has_wheels(release)
 
         return put_off(order, is_needless_build)
 
@@ -128,19 +127,15 @@ class GuidedCatalog(Catalog):
     def _current(self, name: str, runtime: Runtime, era: datetime) -> Version | None:
         """The newest final release at that time, or the first one after it. None if the index gives no dates."""
         releases = self.releases(name, runtime)
-        dated = (
-            release.version for release in releases[::-1] if not release.version.is_prerelease and release.uploaded
-        )
+        finals = (release for release in reversed(releases) if not release.version.is_prerelease)
+        dated = (release.version for release in finals if release.uploaded)
         return self.once(("current", name, runtime, era), lambda: current_at(era, releases) or next(dated, None))
 
     def _around(self, origin: Version, releases: Iterable[Release], name: str, runtime: Runtime) -> Iterable[Release]:
         """Nearest first, but every later release goes before one that is over a year older."""
-        by_version, wanted = self._by_version(name, runtime), set(releases)
-        nearest = self.once(
-            ("nearest", name, runtime, origin),
-            lambda: [*map(by_version.__getitem__, nearest_first(by_version, origin))],
-        )
-        return put_off(filter(wanted.__contains__, nearest), partial(_is_much_older, by_version.get(origin)))
+        by_version, wanted = self._by_version(name, runtime), {release.version: release for release in releases}
+        nearest = self.once(("nearest", name, runtime, origin), partial(nearest_first, by_version, origin))
+        return put_off(filter(None, map(wanted.get, nearest)), partial(_is_much_older, by_version.get(origin)))
 
 
 def _has_wheels(release: Release) -> bool:

@@ -20,9 +20,9 @@ from packaging.version import Version
 
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.pins import PinChange, chained
-from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
+from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.entry import fetchers, root_requirements_of
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
@@ -50,15 +50,15 @@ class Relaxed(NamedTuple):
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
 
-    def added_to(self, plan: Plan) -> Plan:
-        changes = chained(self.request.retargeted, self.changes)
+    def added_to(self, answer: Answer) -> Answer:
+        plan, changes = answer.plan, chained(self.request.retargeted, self.changes)
         versions = {package.name: package.version for package in plan.packages if package.source == "index"}
         # A pin like Triton's was dropped for its framework to decide. It follows to the release that was decided.
         followed = {change: _following(change, versions) for change in changes if change.after is None}
         moved = [change for change in followed.values() if change and change.after]
         changes = tuple(filter(None, (followed.get(change, change) for change in changes)))
         notes, warnings = (*self.notes, *describe(moved), *plan.notes), (*self.warnings, *plan.warnings)
-        return replace(plan, relaxed=changes, notes=notes, warnings=warnings)
+        return answer._replace(plan=replace(plan, relaxed=changes, notes=notes, warnings=warnings))
 
 
 def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | None:
