@@ -101,6 +101,10 @@ class Target:
     def without_gpus(self) -> "Target":
         return self.with_gpus_of(Target(self.os, self.cpu, self.python))
 
+    def per_gpu(self) -> list["Target"]:
+        """This machine once for each kind of GPU that it has."""
+        return list(map(self.with_only, self.gpus)) or [self]
+
     def with_only(self, gpu: GpuArch) -> "Target":
         """This machine with one GPU, and without the other vendors' drivers and runtimes."""
         kept = {name: self.get(name) for name in gpu_fields(gpu.kind)}

@@ -64,8 +64,7 @@ def _relaxed(plan: Plan) -> str | None:
 
 class _Search:
     def __init__(self, request: Request, settings: Settings, configured: Settings, attempt: Attempt) -> None:
-        self._request, self._settings, self._attempt = request, settings, attempt
-        self._configured = configured
+        self._request, self._settings, self._configured, self._attempt = request, settings, configured, attempt
 
     def first_of_each(self, groups: Iterable[Iterable[Suggestion]]) -> Iterator[WayOut]:
         for group in groups:
@@ -73,7 +72,7 @@ class _Search:
 
     def split(self) -> Iterator[WayOut]:
         """One environment for each group of targets that can share one."""
-        machines = [machine for target in self._request.targets for machine in _by_gpu(target)]
+        machines = [machine for target in self._request.targets for machine in target.per_gpu()]
         groups: list[list[Target]] = []
         for machine in machines if len(machines) > 1 else ():
             home = next((group for group in groups if self._solved(self._for([*group, machine]))), None)
@@ -121,10 +120,6 @@ class _Search:
             rest[-1] = str(place.with_name(f"{place.stem}.{suffix}{place.suffix}"))
         words = ["gpuresolve", command, *suggestion.inputs.arguments, *flags_for(settings, self._configured), *rest]
         return shlex.join(map(redact, words))
-
-
-def _by_gpu(target: Target) -> list[Target]:
-    return [target.with_only(gpu) for gpu in target.gpus] if len(target.gpus) > 1 else [target]
 
 
 def _distinct_names(groups: Sequence[Sequence[Target]]) -> list[str]:

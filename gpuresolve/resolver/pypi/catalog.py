@@ -28,7 +28,6 @@ from gpuresolve.model.plan import Artifact, DirectSource
 from gpuresolve.model.platform import marker_environment, narrowest
 from gpuresolve.model.request import Installed, Request
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import archive_of
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.resolver.pypi.builds import Builds
@@ -194,7 +193,8 @@ class Catalog:
             if not label or candidate.incompatibilities:
                 yield candidate, PLAIN
                 continue
-            variant = judge_variant(str(label), self._variants(str(label), candidate, release), self._single_gpus())
+            machines = [machine for target in self.request.targets for machine in target.per_gpu()]
+            variant = judge_variant(str(label), self._variants(str(label), candidate, release), machines)
             candidate = replace(
                 candidate, build=candidate.build or variant.build, variant=(str(label), variant.properties)
             )
@@ -248,11 +248,6 @@ class Catalog:
         named = bool(candidate.file and candidate.file.index_url in self.indexes.named_folders)
         release = candidate.runtime.release if candidate.runtime else ()
         return native, order, named, not from_vendor, release, candidate.version
-
-    def _single_gpus(self) -> list[Target]:
-        """Each target once for each of its GPUs."""
-        targets = self.request.targets
-        return [single for target in targets for single in list(map(target.with_only, target.gpus)) or [target]]
 
     def _variants(self, label: str, candidate: Candidate, release: Release) -> Any:
         """The release's variants file if it knows the label, else the wheel's own."""

@@ -21,8 +21,8 @@ from packaging.version import Version
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.pins import PinChange, chained
 from gpuresolve.model.request import Request
-from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.entry import fetchers, root_requirements_of
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
