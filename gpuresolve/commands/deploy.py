@@ -55,6 +55,7 @@ def deploy(
     """`solve_again` is called when a scan of the wheels brings new facts. Without it, an unfit plan is refused."""
     recheck = Recheck(environment, session, can_solve_again=solve_again is not None)
     with locked(environment, session.reporter):
+        is_new = not environment.exists
         while True:
             try:
                 changed = _install(plan, environment, session, recheck)
@@ -66,7 +67,11 @@ def deploy(
         plan = recheck.with_scanned_facts(plan)
         has_gpu_code = recheck.has_torch_extensions(plan) or any(package.build for package in plan.packages)
         record_overrides(environment.prefix, plan.overridden)
-        mark_requested(plan, environment)
+        if is_new:
+            # Its files say all about a new environment, so its Python need not be started.
+            environment = Environment(environment.prefix)
+        else:
+            mark_requested(plan, environment)
         if session.settings.compile_bytecode:
             compile_bytecode(environment, session.reporter)
         diagnosis = _check(plan, environment, session, changed) if check and has_gpu_code and not plan.partial else None
@@ -128,9 +133,9 @@ def _check(plan: Plan, environment: Environment, session: Session, changed: bool
 
     # The plan has warned of those that lose only their GPU code.
     waived = (*plan.allowed, *(package.name for package in plan.packages if package.gpu_is_optional))
-    judge = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *waived))
+    as_planned = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *waived))
     is_here = not names_a_target(session.settings) and _gpus_in_sight(plan, session.rules)
-    diagnosis = diagnose(environment, None if is_here else plan.targets, judge, run=is_here and changed)
+    diagnosis = diagnose(environment, None if is_here else plan.targets, as_planned, run=is_here and changed)
     return replace(diagnosis, findings=tuple(finding for finding in diagnosis.findings if not finding.quiet))
 
 
