@@ -13,9 +13,9 @@ from pathlib import Path
 
 from gpuresolve.host.conda_prefix import META
 from gpuresolve.host.environment import OWN, UNDO
-from gpuresolve.installer.flushing import flush_filesystem
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.files import check_format
+from gpuresolve.util.flushing import flush_filesystem
 from gpuresolve.util.reporter import Reporter
 
 FORMAT = 1

@@ -16,11 +16,11 @@ from pathlib import Path
 
 from gpuresolve.fetch.cache.disk import writing_to
 from gpuresolve.host.environment import OWN
-from gpuresolve.installer.flushing import flush_filesystem, flush_folders
 from gpuresolve.installer.signals import one_interrupt
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import check_format
+from gpuresolve.util.flushing import flush_filesystem, flush_folders
 
 FORMAT = 2
 REMEDY = "make room there, or name another folder with --prefix"

@@ -23,19 +23,6 @@ _SYSTEMS = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 #: What an otherwise empty folder may hold: a mount point has the first.
 _HARMLESS = ("lost+found", ".DS_Store", ".gitignore", ".gitkeep")
 
-# Prints where the pip wheel is that ensurepip would install. Distributions keep it outside the standard library.
-_MAKE = """
-import glob, os, sys, sysconfig, venv
-folder, prompt, sees_base = sys.argv[1:]
-class Builder(venv.EnvBuilder):
-    def replace_variables(self, text, context):
-        return super().replace_variables(text.replace("__VENV_DIR__", "__PREFIX__"), context)
-Builder(symlinks=os.name != "nt", prompt=prompt, system_site_packages=bool(sees_base)).create(folder)
-places = [sysconfig.get_path("stdlib") + "/ensurepip/_bundled", sysconfig.get_config_var("WHEEL_PKG_DIR")]
-wheels = [path for place in places if place for path in sorted(glob.glob(glob.escape(place) + "/pip-*.whl"))]
-sys.stdout.buffer.write(b"\\n" + os.fsencode(wheels[-1] if wheels else ""))
-"""
-
 
 def check_platform(plan: Plan) -> None:
     """Refuse a plan whose programs this machine cannot run."""
@@ -97,11 +84,7 @@ def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Sch
         raise BadInput(f"{str(prefix)!r} has a line break, which pyvenv.cfg cannot hold; name another with --prefix")
     # A shell expands its prompt each time that it shows it, so no quoting would keep `$(...)` from running there.
     prompt = re.sub(r"[^\w .+@-]", "_", prefix.name)
-    command = [str(python), "-I", "-B", "-c", _MAKE, str(staged), prompt, sees_base]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Fault(f"{python} could not make a virtual environment in {prefix}: {said:.300}")
+    pip = Path(_run_builder(python, staged, prompt, sees_base, prefix))
     configuration = staged / "pyvenv.cfg"
     configuration.write_bytes(configuration.read_bytes().replace(bytes(staged), bytes(prefix)))
     for script in (staged / SCRIPTS).glob("[aA]ctivate*"):
@@ -114,9 +97,21 @@ def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Sch
         (site / "_inherited.pth").write_text("".join(f"import site; site.addsitedir({name!a})\n" for name in folders))
     site = prefix / site.relative_to(staged)
     paths = {"purelib": site, "platlib": site, "scripts": prefix / SCRIPTS, "data": prefix}
-    pip = Path(os.fsdecode(done.stdout.rpartition(b"\n")[2]))
     scheme = Scheme(prefix, prefix / PYTHON, paths | {"headers": _venv_headers(prefix, site)})
     return scheme, Artifact(pip.name, pip.as_uri()) if pip.name else None
+
+
+def _run_builder(python: Path, staged: Path, prompt: str, sees_base: str, prefix: Path) -> str:
+    from gpuresolve.installer import venv_builder
+
+    if python == own_python():
+        return venv_builder.create(str(staged), prompt, sees_base)
+    command = [str(python), "-I", "-B", venv_builder.__file__, str(staged), prompt, sees_base]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Fault(f"{python} could not make a virtual environment in {prefix}: {said:.300}")
+    return os.fsdecode(done.stdout.rpartition(b"\n")[2])
 
 
 def _write_prefix(script: Path, prefix: Path) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.fetch.cache.unpack import unpack
+from gpuresolve.fetch.cache.unpack import Unpackers, unpack
 from gpuresolve.util import workers
 from gpuresolve.util.errors import Fault
 from support.wheels import make_wheel
@@ -18,7 +18,7 @@ def unpack_in_processes(data=b"contents"):
         archive.writestr("demo/data", b"contents")
     path.write_bytes(path.read_bytes().replace(b"contents", data))
     with workers.workers(2, use_processes=True) as pool:
-        unpacked = unpack(path, path.name, Path("out").absolute(), pool, lambda share: None)
+        unpacked = unpack(path, path.name, Path("out").absolute(), Unpackers(pool, set()), lambda share: None)
     assert unpacked.damaged_file(read_all=True) is None
     return (unpacked.folder / "purelib/demo/data").read_bytes()
 

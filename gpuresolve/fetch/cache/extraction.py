@@ -4,16 +4,13 @@ import base64
 import hashlib
 import os
 import struct
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
 # Small enough that a piece stays in the CPU's cache from inflating to checking to writing.
 _READ, _WRITE = 1 << 18, 1 << 19
-_WRITE_BACK = 16 << 20
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
 _STORED, _DEFLATED = 0, 8
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -56,7 +53,7 @@ def extract(wheel: str, entries: list[Entry]) -> list[Written]:
 
 def _write(pieces: Iterator[bytes], entry: Entry) -> str:
     hasher = None if entry.digest else hashlib.sha256()
-    crc, written, released = 0, 0, 0
+    crc, written = 0, 0
     descriptor = os.open(entry.target, _CREATE, 0o777 if entry.executable else 0o666)
     try:
         for piece in pieces:
@@ -68,25 +65,11 @@ def _write(pieces: Iterator[bytes], entry: Entry) -> str:
                 hasher.update(piece)
             while piece:
                 piece = piece[os.write(descriptor, piece) :]
-            if written - released >= _WRITE_BACK or written == entry.file_size >= _WRITE:
-                _write_back(descriptor)
-                released = written
     finally:
         os.close(descriptor)
     if written != entry.file_size or crc != entry.crc:
         raise ValueError(f"{entry.filename} fails its checksum")
     return "sha256=" + base64.urlsafe_b64encode(hasher.digest()).decode().rstrip("=") if hasher else entry.digest
-
-
-def _write_back(descriptor: int) -> None:
-    """Have Linux start writing the file to the disk, and free the pages that are there already.
-
-    An install ends by waiting for the disk, which would otherwise be idle until then. Reusing the same pages also costs
-    much less than filling the page cache with gigabytes.
-    """
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _pieces(source: BinaryIO, entry: Entry) -> Iterator[bytes]:

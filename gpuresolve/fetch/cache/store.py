@@ -7,9 +7,9 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuresolve.fetch.cache.archives import Advance, Archives, check
 from gpuresolve.fetch.cache.disk import holding, require_space, writing_to
@@ -21,7 +21,10 @@ from gpuresolve.util.errors import Cause, Fault
 from gpuresolve.util.files import make_folder
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.urls import local_path
-from gpuresolve.util.workers import Workers, usable_cores, workers
+from gpuresolve.util.workers import usable_cores
+
+if TYPE_CHECKING:
+    from gpuresolve.fetch.cache.unpack import Unpackers
 
 T = TypeVar("T")
 
@@ -29,9 +32,6 @@ _SMALL_FILES_AT_ONCE = 6
 #: The bytes from which a file is large. Few of those are fetched at once, so that each is unpacked and deleted while it
 #: is still in the page cache, and is never written to the disk.
 _LARGE = 32_000_000
-_MAX_UNPACKERS = 16
-#: Unpacking in processes repays their start from this many bytes of wheels on.
-_BYTES_FOR_PROCESSES = 50_000_000
 REMEDY = "make room (gpuresolve cache prune), or name another folder with --cache-dir"
 
 
@@ -98,10 +98,12 @@ class Store:
             ready = {wheel: self._ready(wheel) for wheel in wheels}
         if missing := [wheel for wheel, unpacked in ready.items() if unpacked is None]:
             self._check_first(missing, unpacking=True)
-            with _unpackers(missing) as unpackers:
+            from gpuresolve.fetch.cache.unpack import unpackers
+
+            with unpackers(self.folder, sum(wheel.size or 0 for wheel in missing)) as shared:
                 verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
                 results = self._each(
-                    missing, verb, lambda wheel, advance: self._fetch_and_unpack(wheel, unpackers, advance)
+                    missing, verb, lambda wheel, advance: self._fetch_and_unpack(wheel, shared, advance)
                 )
             ready |= zip(missing, results, strict=True)
         return [unpacked for wheel in wheels if (unpacked := ready[wheel])]
@@ -167,15 +169,15 @@ class Store:
             return None
         return unpacked
 
-    def _fetch_and_unpack(self, wheel: Artifact, unpackers: Workers, advance: Advance) -> Unpacked:
+    def _fetch_and_unpack(self, wheel: Artifact, shared: "Unpackers", advance: Advance) -> Unpacked:
         """A wheel that is downloaded only to be unpacked is not kept. One that `fetch` has stored before is."""
         was_stored = self._archives.path(wheel) is not None
-        unpacked = self._unpack(wheel, unpackers, advance)
+        unpacked = self._unpack(wheel, shared, advance)
         if not was_stored:
             self._archives.drop(wheel, self.job)
         return unpacked
 
-    def _unpack(self, wheel: Artifact, unpackers: Workers, advance: Advance) -> Unpacked:
+    def _unpack(self, wheel: Artifact, shared: "Unpackers", advance: Advance) -> Unpacked:
         """Fetching and unpacking each count as half of the wheel's progress."""
         from gpuresolve.fetch.cache.unpack import unpack
 
@@ -189,7 +191,7 @@ class Store:
                 return unpacked
             path = path or self._archives.fetch(wheel, job, lambda count: advance(count // 2))[0]
             half = (wheel.size or 0) / 2
-            unpacked = unpack(path, wheel.filename, job.scratch(), unpackers, lambda share: advance(int(share * half)))
+            unpacked = unpack(path, wheel.filename, job.scratch(), shared, lambda share: advance(int(share * half)))
             folder = make_folder(self.folder / "wheels") / digest
             job.discard(folder)
             self.reporter.detail(f"unpacked {wheel.filename}")
@@ -233,12 +235,6 @@ class Store:
             f"{verb} {what}", sum(artifact.size or 0 for artifact in artifacts) or None
         ) as report:
             yield report
-
-
-def _unpackers(wheels: Sequence[Artifact]) -> AbstractContextManager[Workers]:
-    cores, packed = usable_cores(), sum(wheel.size or 0 for wheel in wheels)
-    # One of them is always waiting for the disk.
-    return workers(min(cores + 1, _MAX_UNPACKERS), use_processes=cores > 1 and packed >= _BYTES_FOR_PROCESSES)
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuresolve.fetch.cache.disk import require_space
 from gpuresolve.fetch.cache.extraction import Entry, extract
@@ -10,16 +12,38 @@ from gpuresolve.fetch.cache.layout import MALFORMED, Layout, Member, read_layout
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.files import make_folder
-from gpuresolve.util.workers import Workers
+from gpuresolve.util.flushing import writing_back
+from gpuresolve.util.workers import Workers, usable_cores, workers
 
 #: The bytes in a batch, and as how many of them the making of one file counts.
 _BATCH, _FILE_COST = 8 << 20, 32 << 10
 _SMALL = 256 << 10
+_MAX_WORKERS = 16
+#: From this many bytes of wheels on, worker processes and early writing repay their start.
+_MUCH = 50_000_000
 
 Batch = list[tuple[tuple[str, str], Member]]
 
 
-def unpack(wheel: Path, filename: str, folder: Path, workers: Workers, advance: Callable[[float], None]) -> Unpacked:
+class Unpackers(NamedTuple):
+    """What the wheels of one install share."""
+
+    workers: Workers
+    #: The large files that are being written.
+    large_files: set[str]
+
+
+@contextmanager
+def unpackers(cache: Path, packed_size: int) -> Iterator[Unpackers]:
+    cores, is_much = usable_cores(), packed_size >= _MUCH
+    with (
+        writing_back(cache) if is_much else nullcontext(set[str]()) as large_files,
+        workers(min(cores + 1, _MAX_WORKERS), use_processes=is_much and cores > 1) as pool,
+    ):
+        yield Unpackers(pool, large_files)
+
+
+def unpack(wheel: Path, filename: str, folder: Path, shared: Unpackers, advance: Callable[[float], None]) -> Unpacked:
     """Fill the new `folder`. `advance` hears each finished share of the work, and may raise to stop it."""
     try:
         with zipfile.ZipFile(wheel) as archive:
@@ -29,12 +53,16 @@ def unpack(wheel: Path, filename: str, folder: Path, workers: Workers, advance: 
         for parent in sorted({f"{scheme}/{path}".rpartition("/")[0] for scheme, path in layout.members}):
             make_folder(folder / parent)
         batches = list(_batches(layout))
-        jobs = [workers.submit(extract, str(wheel), _entries(batch, folder)) for batch in batches]
+        entries = [_entries(batch, folder) for batch in batches]
+        large = {batch[0].target for batch in entries if batch and batch[0].file_size >= _BATCH}
+        shared.large_files.update(large)
+        jobs = [shared.workers.submit(extract, str(wheel), batch) for batch in entries]
         try:
             for batch, job in zip(batches, jobs, strict=True):
                 job.result()
                 advance(sum(member.entry.file_size for _, member in batch) / (total or 1))
         finally:
+            shared.large_files.difference_update(large)
             # All must be over before a failure lets the folder be removed.
             for running in [job for job in jobs if not job.cancel()]:
                 running.exception()

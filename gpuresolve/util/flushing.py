@@ -3,7 +3,9 @@
 import errno
 import os
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 #: What a filesystem or sandbox that cannot flush answers. An install there goes on without.
@@ -40,3 +42,35 @@ def flush_folders(folders: Iterable[Path]) -> None:
                 raise
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def writing_back(folder: Path) -> Iterator[set[str]]:
+    """Keep the disk busy with the large files in the set while they are written, and with the whole filesystem after.
+
+    An install ends by waiting for the disk, which would otherwise be idle until then. This work has its own thread, so
+    that a slow disk holds nothing up before that. A disk that keeps up also lets Linux reuse the same few pages, which
+    costs much less than filling the page cache with gigabytes.
+    """
+    paths: set[str] = set()
+    finished = threading.Event()
+
+    def write_back() -> None:
+        while not finished.wait(0.04):
+            for path in paths.copy():
+                with suppress(OSError), open(path, "rb", buffering=0) as stream:
+                    os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def flush() -> None:
+        with suppress(OSError):
+            flush_filesystem(folder)
+
+    if sys.platform != "linux":
+        yield paths
+        return
+    threading.Thread(target=write_back, daemon=True).start()
+    try:
+        yield paths
+    finally:
+        finished.set()
+    threading.Thread(target=flush, daemon=True).start()
