@@ -90,10 +90,8 @@ def real_pip():
 def seed_with_thin_pip(request, thin_pip, monkeypatch):
     is_live = any(request.node.get_closest_marker(mark) for mark in ("live", "heavy", "system", "gpu"))
     if thin_pip and not is_live and "real_pip" not in request.fixturenames:
-        # The script that makes a virtual environment ends by printing the path of the pip wheel to install.
-        last_line = b"\n" + bytes(thin_pip)
-        script = f"{venvs._MAKE}if wheels: sys.stdout.buffer.write({last_line!r})\n"
-        monkeypatch.setattr(venvs, "_MAKE", script)
+        build = venvs._run_builder
+        monkeypatch.setattr(venvs, "_run_builder", lambda *arguments: build(*arguments) and str(thin_pip))
 
 
 @pytest.fixture(scope="session")
