@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,10 +46,10 @@ class Results:
         path = self.place("wheel", digest) / filename
         return _artifact(path, digest) if path.is_file() and sha256_of(path) == digest else None
 
-    def keep_wheel(self, key: object | None, wheel: Path) -> Artifact:
+    def keep_wheel(self, wheel: Path, keys: Iterable[object] = ()) -> Artifact:
         digest = sha256_of(wheel)
         kept = wheel.replace(make_folder(self.place("wheel", digest)) / wheel.name)
-        if key:
+        for key in filter(None, keys):
             self.put(key, [wheel.name, digest])
         return _artifact(kept, digest)
 

@@ -73,7 +73,7 @@ class WheelBuilder:
         """
         self._plan, self._python, self._settings, self._rules = plan, python, settings, rules
         self._wheels, self._open_project, self._store = wheels, open_project, wheels.store()
-        self._results = Results(self._store)
+        self._results, self._gpu_runtime = Results(self._store), gpu_runtime_of(plan, settings)
         self.packages = {
             str(canonicalize_name(package.name)): package for package in plan.packages if package.record is None
         }
@@ -132,10 +132,6 @@ class WheelBuilder:
         inputs = [str(runtime), build_inputs(self._rules), shaping_rules(package.name, self._rules)]
         return identity and ["wheel", identity, machine, gpus, against, inputs]
 
-    @property
-    def _gpu_runtime(self) -> Runtime | None:
-        return gpu_runtime_of(self._plan, self._settings)
-
     def _build(self, package: Package, source: Source) -> Artifact:
         title, targets = f"{package.name} {package.version}", self._plan.targets
         kind: Kind = "editable" if source.editable else "wheel"
@@ -157,12 +153,10 @@ class WheelBuilder:
             wheel = project.backend.wheel(kind)
             if chosen and not wheel.name.endswith("-any.whl"):
                 add_requirements(wheel, [f"{package.name}=={package.version}" for package in chosen])
-            # A back end may write into the folder, so its state is taken again.
-            kept = self._results.keep_wheel(self._key(package, source, runtime), wheel)
             # What this wheel links may fix the runtime of the next solve, which must not compile it again.
-            if project.toolkit and (key := self._key(package, source, project.toolkit.release)):
-                self._results.put(key, [kept.filename, kept.sha256])
-            return kept
+            runtimes = [runtime, project.toolkit.release] if project.toolkit else [runtime]
+            # A back end may write into the folder, so the keys are made again.
+            return self._results.keep_wheel(wheel, [self._key(package, source, runtime) for runtime in runtimes])
 
     def _describe_frameworks(self, chosen: list[Package]) -> str:
         if not chosen:
@@ -193,8 +187,8 @@ class WheelBuilder:
         except InvalidWheelFilename as error:
             raise Refusal(f"the build of {package.name} made {wheel.filename}, which is not a wheel's name") from error
         # Only an archive's version is fixed, and even its build may add a label or a date.
-        same_release = package.file is None or _base(version) == _base(Version(package.version))
-        if name != canonicalize_name(package.name) or not same_release:
+        planned = Version(Version(package.version).base_version) if package.file else None
+        if name != canonicalize_name(package.name) or (planned and planned != Version(version.base_version)):
             raise Refusal(f"the source of {package.name} {package.version} built {name} {version} instead")
         if self._python is None and any(tag.platform != "any" for tag in tags):
             raise _not_portable(package, "has compiled code")
@@ -217,10 +211,6 @@ class WheelBuilder:
         if name not in self.packages:
             return name in dependent.dependencies
         return requirement.specifier.contains(self.packages[name].version, prereleases=True)
-
-
-def _base(version: Version) -> Version:
-    return Version(version.base_version)
 
 
 def _not_portable(package: Package, why: str) -> Refusal:

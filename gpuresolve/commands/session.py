@@ -346,9 +346,8 @@ class Session:
         from gpuresolve.host.environment import PYTHON
 
         results, prefix = Results(self.store), work / "env"
-        backend = Backend(
-            title, tree, prefix / PYTHON, work, self.reporter, None if self.settings.no_cache else results
-        )
+        logs = None if self.settings.no_cache else results
+        backend = Backend(title, tree, prefix / PYTHON, work, self.reporter, logs)
         isolated = BuildEnvironment(title, prefix, python, targets, self._tool_installer)
         toolkits = ToolkitFinder(self.rules, self.reporter, self.detector, results, self._tool_installer)
 

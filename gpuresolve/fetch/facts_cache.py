@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.memo import Memo
@@ -24,28 +24,22 @@ class FactsCache:
     def __init__(self, rules: Rules, cache_dir: Path) -> None:
         self._memo, self._rules = Memo(cache_dir / "facts"), rules
 
-    def remembered(self, kind: type[T], key: object, work_out: Callable[[], Answer]) -> Answer:
-        """The answer for this content under these rules, a `kind` or None. Errors are not kept."""
-        full_key = (FACTS_VERSION, self._rules.digest, key)
-        if (kept := self._get(kind, full_key)) is not None:
-            return cast(Answer, None if kept[0] is None else decode(kind, kept[0], "the cache"))
-        answer = work_out()
-        self._put(kind, full_key, answer)
+    def remembered(self, kind: type[T], key: object, compute: Callable[[], Answer]) -> Answer:
+        """The cached result of `compute` under these rules, a `kind` or None. Errors are not cached."""
+        full_key = _full_key(kind, (FACTS_VERSION, self._rules.digest, key))
+        if (cached := self._memo.get(full_key)) is not None:
+            return cast(Answer, None if cached[0] is None else decode(kind, cached[0], "the cache"))
+        answer = compute()
+        self._memo.put(full_key, [encode(answer)])
         return answer
 
     def scanned(self, kind: type[T], key: object) -> T | None:
         """What `keep_scanned` was given. No rule had a part in it, so it outlives a change to the rules."""
-        kept = self._get(kind, key)
-        return None if kept is None else decode(kind, kept[0], "the cache")
+        cached = self._memo.get(_full_key(kind, key))
+        return None if cached is None else decode(kind, cached[0], "the cache")
 
     def keep_scanned(self, key: object, value: object) -> None:
-        self._put(type(value), key, value)
-
-    def _get(self, kind: object, key: object) -> Any:
-        return self._memo.get(_full_key(kind, key))
-
-    def _put(self, kind: object, key: object, value: object) -> None:
-        self._memo.put(_full_key(kind, key), [encode(value)])
+        self._memo.put(_full_key(type(value), key), [encode(value)])
 
 
 def _full_key(kind: object, key: object) -> str:

@@ -93,7 +93,7 @@ class Inspector:
         assert subject.library
         if scanned := self._installer_scans.get(scan_key(subject.name, version, file)):
             return LibraryBuild(scanned.build)
-        record = self._record(subject, version, file)
+        record = self.record_of(subject, version, file)
         if record and record.build.origin != "vendor":
             return LibraryBuild(record.build)
         is_readable = file and file.filename.endswith(".whl") and subject.holds_kernels
@@ -116,7 +116,7 @@ class Inspector:
         if scanned := self._installer_scans.get(scan_key(name, version, file)):
             return _inspection(scanned)
         subject = Subject.of_release(name, version, platform, self.rules)
-        record = self._record(subject, version, file)
+        record = self.record_of(subject, version, file)
         if record and not (record.build.origin == "vendor" and subject.has_library_rule):
             return _inspection(record.facts)
         if subject.has_library_rule:
@@ -219,7 +219,8 @@ class Inspector:
         content = sha256 or (paths, files_key(files[path] for path in own))
         return self.cache.remembered(BuildFacts, (subject.name, subject.implied, content), read)
 
-    def _record(self, subject: Subject, version: Version, file: Artifact | None) -> Record | None:
+    def record_of(self, subject: Subject, version: Version, file: Artifact | None) -> Record | None:
+        """The variant index's record of this very file, or without a file, of the release."""
         sha256, length = (file.sha256, file.size) if file else (None, None)
         return self.index.find(subject.name, version, subject.platform, sha256=sha256, size=length, by_name=not file)
 

@@ -93,7 +93,7 @@ class _BundledSource:
                 f"{self._title} cannot be built ahead for another machine, nor packed as a source distribution",
                 [*error.reasons, Cause("needs-compiling", remedy, self._package.name)],
             ) from error
-        file = self._source.results.keep_wheel(None, archive)
+        file = self._source.results.keep_wheel(archive)
         return replace(self._package, file=file, direct=None)
 
     def build_tools(self) -> list[Package]:

@@ -8,7 +8,7 @@ from packaging.version import Version
 from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.signs import is_cpu_project, is_pure_tree
 from gpuresolve.fetch.inspection import Inspection, Inspector
-from gpuresolve.fetch.library_builds import LibraryBuild, completed, probe_installed
+from gpuresolve.fetch.library_builds import completed, probe_installed
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
@@ -16,9 +16,9 @@ from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.util.urls import local_path
 
 
-def _from_label(version: Version) -> LibraryBuild:
+def _from_label(version: Version) -> Build | None:
     runtime = Runtime.from_label(version.local)
-    return LibraryBuild(Build(runtime, origin="inferred") if runtime else None)
+    return Build(runtime, origin="inferred") if runtime else None
 
 
 class Builds:
@@ -35,10 +35,9 @@ class Builds:
         if subject.has_library_rule:
             facts = self.inspector.library_build(subject, version, file)
             return replace(candidate, build=facts.build, inferred_from=facts.inferred_from, has_rule=True)
-        sha256, size = (file.sha256, file.size) if file else (None, None)
-        if file and self._index.find(name, version, self._platform, sha256=sha256, size=size, by_name=False):
+        if file and self.inspector.record_of(subject, version, file):
             return self.inspected(candidate, file, ())
-        return replace(candidate, build=_from_label(version).build)
+        return replace(candidate, build=_from_label(version))
 
     def inspected(self, candidate: Candidate, file: Artifact | None, requires: Sequence[str]) -> Candidate:
         inspection = self.inspector.of_file(candidate.name, candidate.version, file, self._platform, requires)
@@ -48,16 +47,16 @@ class Builds:
 
     def of_installed(self, installed: Installed) -> Candidate:
         name, version, info = installed.name, installed.version, installed.info
-        has_rule = self._has_rule(name, version)
+        subject = Subject.of_release(name, version, self._platform, self._rules)
+        has_rule = subject.has_library_rule
         candidate = Candidate(name, version, "installed", installed=installed, has_rule=has_rule, basis="no-sign")
         if installed.build:
             return replace(candidate, build=installed.build, basis=installed.build.origin)
         if has_rule:
-            subject = Subject.of_release(name, version, self._platform, self._rules)
             probed = probe_installed(info, name, version, self._platform, self._rules, self._index) if info else None
             build = completed(probed, subject, version, self._index).build
             return replace(candidate, build=build, basis=build.origin if build else "no-sign")
-        candidate = replace(candidate, build=_from_label(version).build)
+        candidate = replace(candidate, build=_from_label(version))
         if info is None or installed.fixed or is_cpu_project(name, self._rules):
             return candidate
         return self._with(candidate, self.inspector.of_installed(name, version, self._platform, info))
@@ -67,9 +66,6 @@ class Builds:
         inspected = _with_inspection(candidate, inspection)
         is_unknown = self._platform.startswith("windows") and not (inspected.linkage and inspected.linkage.variants)
         return replace(inspected, linkage=None) if is_unknown else inspected
-
-    def _has_rule(self, name: str, version: Version) -> bool:
-        return Subject.of_release(name, version, self._platform, self._rules).has_library_rule
 
 
 def _is_pure_folder(candidate: Candidate) -> bool:
