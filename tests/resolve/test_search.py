@@ -48,7 +48,7 @@ def solve(roots, packages, max_attempts=None):
         admitted = [candidate for candidate in own if all(wanted.accepts(candidate) for wanted in requirements)]
         return iter([candidate for candidate in admitted if not candidate.version.is_prerelease] or admitted)
 
-    catalog = SimpleNamespace(library=lambda name: None, session=SimpleNamespace(reporter=Reporter()))
+    catalog = SimpleNamespace(library=lambda name: None, reporter=Reporter())
     finder = SimpleNamespace(matches=matches, fork=SimpleNamespace(wanted="cpu"), favoured=None)
     asked = list(map(requirement, roots))
     declared, names = SimpleNamespace(of=dependencies.get), [root.name for root in asked]

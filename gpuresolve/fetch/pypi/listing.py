@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
+from operator import attrgetter
 
 import zstandard
 from packaging.version import Version
 
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.util.lenient import version_or_none
-from gpuresolve.util.timestamps import parse_timestamp
 
 #: A release as it is cached: its version, and its files as compressed JSON.
 PackedRelease = tuple[str, bytes]
@@ -33,10 +32,9 @@ class Release:
 
     @property
     def uploaded(self) -> datetime | None:
-        """When its first file was uploaded. None if the index does not say, or the time is malformed."""
-        with suppress(ValueError):
-            return parse_timestamp(min(file.uploaded for file in self.files if file.uploaded))
-        return None
+        """When its first file was uploaded, if the index says."""
+        first = min((file for file in self.files if file.uploaded), key=attrgetter("uploaded"), default=None)
+        return first.upload_time if first else None
 
 
 class Listing:

@@ -1,9 +1,12 @@
 """A file as an index lists it."""
 
 import re
+from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from gpuresolve.model.plan import Artifact
+from gpuresolve.util.timestamps import parse_timestamp
 
 _SOURCE_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz")
 VARIANTS_SUFFIX = "-variants.json"
@@ -35,6 +38,13 @@ class RemoteFile(NamedTuple):
     @property
     def artifact(self) -> Artifact:
         return Artifact(self.filename, self.url, self.sha256, self.size, tuple(self.hashes.split()))
+
+    @property
+    def upload_time(self) -> datetime | None:
+        """None if the index does not say, or the time is malformed."""
+        with suppress(ValueError):
+            return parse_timestamp(self.uploaded) if self.uploaded else None
+        return None
 
     @property
     def is_wheel(self) -> bool:

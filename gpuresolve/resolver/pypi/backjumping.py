@@ -267,11 +267,9 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         dependencies = self._provider.dependencies_of(candidate)
         if blame is self._ruled_out.get(candidate) and all(pins.get(identify(c)) == c for c in blame.choices):
             return None if self._unlocks(nogood, ()) else blame
-        for position, dead_end in enumerate(nogood.dead_ends):
+        for dead_end in nogood.dead_ends:
             requirements = _requirements(self._links(dead_end.identifier))
             if not dead_end.narrowed(dependencies).is_reached(requirements, self._matches):
-                # It is the likeliest to differ next time too.
-                nogood.dead_ends.insert(0, nogood.dead_ends.pop(position))
                 return None
         if self._unlocks(nogood, dependencies):
             return None

@@ -43,7 +43,7 @@ class Builds:
         inspection = self.inspector.of_file(candidate.name, candidate.version, file, self._platform, requires)
         if inspection.basis == "unchecked" and _is_pure_folder(candidate):
             inspection = Inspection("no-sign")
-        return self._with(candidate, inspection)
+        return self._with_inspection(candidate, inspection)
 
     def of_installed(self, installed: Installed) -> Candidate:
         name, version, info = installed.name, installed.version, installed.info
@@ -59,30 +59,25 @@ class Builds:
         candidate = replace(candidate, build=_from_label(version))
         if info is None or installed.fixed or is_cpu_project(name, self._rules):
             return candidate
-        return self._with(candidate, self.inspector.of_installed(name, version, self._platform, info))
+        return self._with_inspection(candidate, self.inspector.of_installed(name, version, self._platform, info))
 
-    def _with(self, candidate: Candidate, inspection: Inspection) -> Candidate:
-        """Which package supplies a DLL is not known, so an empty list does not mean that it needs nothing."""
-        inspected = _with_inspection(candidate, inspection)
-        is_unknown = self._platform.startswith("windows") and not (inspected.linkage and inspected.linkage.variants)
-        return replace(inspected, linkage=None) if is_unknown else inspected
+    def _with_inspection(self, candidate: Candidate, inspection: Inspection) -> Candidate:
+        """Where the files name no runtime, the one from a label or from the properties of a wheel variant stays."""
+        facts = inspection.facts
+        linkage = facts.linkage if facts else None
+        # Which package supplies a DLL is not known, so an empty list does not mean that it needs nothing.
+        is_unknown = self._platform.startswith("windows") and not (linkage and linkage.variants)
+        return replace(
+            candidate,
+            build=facts.build if facts and (facts.build.runtime or facts.has_gpu_code) else candidate.build,
+            linkage=None if is_unknown else linkage,
+            basis=inspection.basis,
+            unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
+            inferred_from=inspection.inferred_from,
+        )
 
 
 def _is_pure_folder(candidate: Candidate) -> bool:
     """A project of one's own often depends on torch and has no GPU code. Its wheel is scanned once it is built."""
     folder = local_path(candidate.direct.url) if candidate.direct else None
     return bool(folder and folder.is_dir() and is_pure_tree(folder))
-
-
-def _with_inspection(candidate: Candidate, inspection: Inspection) -> Candidate:
-    """Where the files name no runtime, the one from a label or from the properties of a wheel variant stays."""
-    facts = inspection.facts
-    is_told = facts and (facts.build.runtime or facts.has_gpu_code)
-    return replace(
-        candidate,
-        build=facts.build if facts and is_told else candidate.build,
-        linkage=facts.linkage if facts else None,
-        basis=inspection.basis,
-        unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
-        inferred_from=inspection.inferred_from,
-    )

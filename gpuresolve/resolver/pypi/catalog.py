@@ -5,13 +5,14 @@ The solves of all runtimes and the look-ahead threads share one catalog, so all 
 
 import contextlib
 import json
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat import unavailable
@@ -38,12 +39,16 @@ from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
 from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
 from gpuresolve.util.hashes import file_hashes
+from gpuresolve.util.lenient import version_or_none
 from gpuresolve.util.once import Once
 
-T = TypeVar("T")
+_FETCHERS = 16
 
 
 class Catalog:
+    #: The look-ahead threads. Solves have to run inside `fetching`, which provides them.
+    pool: Executor
+
     def __init__(
         self,
         request: Request,
@@ -68,12 +73,21 @@ class Catalog:
         self.builds = Builds(self.platform.platform, inspector)
         #: By name: the only files on offer for a package. `prebuilt` changes this between solves.
         self.replacements: dict[str, tuple[RemoteFile, ...]] = {}
-        self._once = Once()
+        #: Shares the result of any work between all solves and threads.
+        self.once = Once()
         self._inspected: dict[str, Candidate] = {}
 
-    def once(self, key: Hashable, work: Callable[[], T]) -> T:
-        """Share the result of some work between all solves and threads."""
-        return self._once(key, work)
+    @contextlib.contextmanager
+    def fetching(self) -> Iterator[Executor]:
+        """Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server."""
+        self.pool, wait = ThreadPoolExecutor(_FETCHERS), True
+        try:
+            yield self.pool
+        except KeyboardInterrupt:
+            wait = False
+            raise
+        finally:
+            self.pool.shutdown(wait=wait, cancel_futures=True)
 
     def library_key(self, name: str) -> str | None:
         return self._keys.get(name)
@@ -94,13 +108,13 @@ class Catalog:
         return self._for_targets(key, partial(self._offers, name, release))
 
     def installed_candidate(self, installed: Installed) -> Candidate:
-        return self._once(("installed", installed.name), partial(self.builds.of_installed, installed))
+        return self.once(("installed", installed.name), partial(self.builds.of_installed, installed))
 
     def inspected(self, offer: Candidate) -> Candidate:
         """Return the offer with all its facts. This may read its binaries, so it is for offers that are tried."""
         if offer.basis or not (offer.file or offer.direct):
             return offer
-        once = self._once if offer.direct else self._for_targets
+        once = self.once if offer.direct else self._for_targets
         self._inspected[offer.key] = once(("inspected", offer.key), partial(self._inspect, offer))
         return self.as_far_as_known(offer)
 
@@ -121,16 +135,14 @@ class Catalog:
         return self.builds.inspected(offer, offer.file.artifact if offer.file else None, requires)
 
     def direct_candidate(self, name: str, source: DirectSource) -> Candidate:
-        return self._once(("direct", name, source), partial(self._direct, name, source))
+        return self.once(("direct", name, source), partial(self._direct, name, source))
 
     def metadata(self, candidate: Candidate) -> Metadata:
-        if candidate.installed:
-            return Metadata(candidate.name, str(candidate.version), None, candidate.installed.requires)
-        if candidate.stand_in:
-            return Metadata(candidate.name, str(candidate.version), None, candidate.stand_in.requires)
+        if local := candidate.installed or candidate.stand_in:
+            return Metadata(candidate.name, str(candidate.version), None, local.requires)
         read = partial(self._metadata, candidate)
         if candidate.is_wheel or candidate.direct:
-            return (self._once if candidate.direct else self._files)(("metadata", candidate.key), read)
+            return (self.once if candidate.direct else self._files)(("metadata", candidate.key), read)
         # A build that failed is not run again for each way out, unless that changes the frameworks it may use.
         roots = (*self.request.requirements, *self.request.constraints)
         gpu_roots = (root for root in roots if canonicalize_name(root.name) in self._keys)
@@ -153,11 +165,9 @@ class Catalog:
             text, archive = self._builder.source_metadata(name, archive, self.request, source.subdirectory)
         else:
             text, source = self._builder.source_metadata(name, source, self.request)
-        metadata = self._once(("metadata", f"direct {name} {source.url}"), partial(Metadata.parse, text))
-        try:
-            version = Version(metadata.version)
-        except InvalidVersion:
-            raise BadInput(f"{name} has the invalid version {metadata.version!r}") from None
+        metadata = self.once(("metadata", f"direct {name} {source.url}"), partial(Metadata.parse, text))
+        if (version := version_or_none(metadata.version)) is None:
+            raise BadInput(f"{name} has the invalid version {metadata.version!r}")
         candidate = Candidate(name, version, f"direct {name} {source.url}", direct=source)
         candidate = self.builds.with_known_facts(candidate, archive)
         if archive is None:
@@ -174,11 +184,8 @@ class Catalog:
         if binary_option == "no_binary":
             return sdists
         ranked = sorted(self._wheels(name, release), key=lambda pair: self._merit(*pair), reverse=True)
-        sdists = (
-            [candidate.with_incompatibilities(unavailable.SourceOnly()) for candidate in sdists]
-            if binary_option
-            else sdists
-        )
+        if binary_option:
+            sdists = [sdist.with_incompatibilities(unavailable.SourceOnly()) for sdist in sdists]
         return [candidate for candidate, _ in ranked] + sdists
 
     def _wheels(self, name: str, release: Release) -> Iterator[tuple[Candidate, Variant]]:
@@ -254,7 +261,7 @@ class Catalog:
         assert candidate.file
         for file in release.files:
             if file.filename.endswith(VARIANTS_SUFFIX):
-                document = self._once(("variants", file.url), partial(self._read_variants, file.artifact))
+                document = self.once(("variants", file.url), partial(self._read_variants, file.artifact))
                 if isinstance(document, dict) and label in document.get("variants", ()):
                     return document
         return self._read_variants(candidate.file.artifact)

@@ -37,7 +37,7 @@ class Decisions:
         self._policy = Policy(catalog.rules, catalog.settings.allow)
         self._checked: dict[tuple[Candidate, Runtime, bool], Candidate] = {}
         #: Whether anything so far has depended on the runtime.
-        self.consulted = False
+        self.used_runtime = False
 
     def checked(self, candidate: Candidate, *, any_minor: bool = False) -> Candidate:
         """The candidate with the incompatibilities with the targets added."""
@@ -51,7 +51,7 @@ class Decisions:
         is_optional = gpu_is_optional(*traits)
         if (is_optional or loads_without_gpu(*traits)) and not self._has_code_for_this_vendor(candidate):
             return replace(candidate, build=None, gpu_is_optional=True)
-        self.consulted = True
+        self.used_runtime = True
         runtime = self.fork.runtime.line if any_minor else self.fork.runtime
         key = candidate, runtime, candidate.basis is None
         if key not in self._checked:

@@ -24,7 +24,7 @@ from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequireme
 from gpuresolve.resolver.pypi.mpi import mpi_requirements
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
 from gpuresolve.resolver.pypi.placeholders import placeholder
-from gpuresolve.resolver.pypi.sonames import suppliers
+from gpuresolve.resolver.pypi.sonames import required_sonames, supplying
 from gpuresolve.resolver.pypi.source_builds import implied_requirements
 from gpuresolve.resolver.pypi.torch_extensions import TORCH, labelled_release, torch_requirement
 from gpuresolve.resolver.pypi.variants import settle_markers
@@ -171,13 +171,14 @@ class Dependencies:
         if self._is_torch_extension(candidate, on_torch):
             requirement = torch_requirement(candidate, self._catalog)
             yield Requirement(TORCH) if self._decisions.is_allowed(candidate.name) else requirement
-        sonames: defaultdict[PackagingRequirement, list[str]] = defaultdict(list)
-        for parsed, soname in suppliers(candidate, self._catalog, self._decisions.fork):
-            sonames[parsed].append(soname)
-        for parsed, needed in sonames.items():
+        suppliers: dict[PackagingRequirement, str] = {}
+        for soname in required_sonames(candidate, self._catalog, self._decisions.fork):
+            for parsed in supplying(soname, self._catalog, self._decisions.fork.runtime):
+                suppliers.setdefault(parsed, soname)
+        for parsed, soname in suppliers.items():
             for requirement in self._names.requirements(parsed, parent=candidate.name):
                 if requirement.name != candidate.name:
-                    yield replace(requirement, needed_for=f"for {needed[0]}")
+                    yield replace(requirement, needed_for=f"for {soname}")
 
     def _is_vendor_library(self, name: str) -> bool:
         library = self._catalog.library(name)

@@ -1,8 +1,6 @@
 """The wheel back end, as the driver sees it."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -28,7 +26,6 @@ from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution,
 from gpuresolve.resolver.pypi.summary import make_plan
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal, Unreachable
 
-_FETCHERS = 16
 #: A way out that takes more effort than this is not offered.
 _MAX_TRIAL_ATTEMPTS = 4_000
 
@@ -70,9 +67,9 @@ class PypiBackend:
         if self._catalog.request.is_trial:
             return Refusal("there is no solution")
         titles, causes = self._outages()
-        with fetchers() as pool:
-            solver = self._failures[0].solver
-            refusal = diagnose(FailedWheelSolve(solver.catalog, solver.root_requirements, self._failures, pool))
+        solver = self._failures[0].solver
+        with solver.catalog.fetching():
+            refusal = diagnose(FailedWheelSolve(solver.catalog, solver.root_requirements, self._failures))
         if fixed := fixed_build_causes((cause.package for cause in refusal.reasons), self._catalog):
             refusal.reasons += fixed
             refusal.suggestions = (tuple(without_the_index(self._catalog)), *refusal.suggestions)
@@ -89,7 +86,7 @@ class PypiBackend:
 def _pages_are_current(failures: list[Failure], catalog: Catalog) -> bool:
     """What is missing may have been published since. Only a package that had a part in a conflict can cure one."""
     names = {side.name for failure in failures for link in failure.conflict for side in link if side}
-    with fetchers() as pool:
+    with catalog.fetching() as pool:
         return catalog.indexes.pages.are_current(names.union(*(failure.involved for failure in failures)), pool)
 
 
@@ -122,57 +119,37 @@ def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
             )
 
 
-@contextmanager
-def fetchers() -> Iterator[ThreadPoolExecutor]:
-    """Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server."""
-    pool, wait = ThreadPoolExecutor(_FETCHERS), True
-    try:
-        yield pool
-    except KeyboardInterrupt:
-        wait = False
-        raise
-    finally:
-        pool.shutdown(wait=wait, cancel_futures=True)
-
-
 def _solve(catalog: Catalog) -> Solution | list[Failure]:
     root_requirements = root_requirements_of(catalog)
-    with fetchers() as pool:
+    with catalog.fetching():
         try:
-            return _solve_with_installed(catalog, root_requirements, pool)
+            return _solve_with_installed(catalog, root_requirements)
         except GaveUp as gave_up:
             if catalog.request.is_trial:
                 raise
-            raise FailedWheelSolve(catalog, root_requirements, (), pool).after_giving_up(gave_up) from None
+            raise FailedWheelSolve(catalog, root_requirements, ()).after_giving_up(gave_up) from None
 
 
-def _solve_with_installed(
-    catalog: Catalog, root_requirements: RootRequirements, pool: ThreadPoolExecutor
-) -> Solution | list[Failure]:
+def _solve_with_installed(catalog: Catalog, roots: RootRequirements) -> Solution | list[Failure]:
     """Solve, and then again with each installed package that the answer would break, until it breaks none."""
     result: Solution | list[Failure] = []
     if pins := _site_frameworks(catalog):
-        result = solve_preferring_prebuilt(
-            catalog, replace(root_requirements, constraints=root_requirements.constraints + pins), pool
-        )
+        result = solve_preferring_prebuilt(catalog, replace(roots, constraints=roots.constraints + pins))
     if not isinstance(result, Solution):
-        result = solve_preferring_prebuilt(catalog, root_requirements, pool)
+        result = solve_preferring_prebuilt(catalog, roots)
     disturbed: dict[str, tuple[Requirement, Requirement]] = {}
     while isinstance(result, Solution):
-        fresh = {
-            free.name: (kept, free)
-            for kept, free in InstalledPackages(result).disturbed()
-            if free.name not in disturbed
-        }
+        pairs = InstalledPackages(result).disturbed()
+        fresh = {free.name: (kept, free) for kept, free in pairs if free.name not in disturbed}
         if not fresh:
             break
         disturbed |= fresh
         # Holding the request back is better than changing what nobody asked to change.
         for installed in zip(*disturbed.values(), strict=True):
-            result = solve_preferring_prebuilt(catalog, replace(root_requirements, installed=installed), pool)
+            result = solve_preferring_prebuilt(catalog, replace(roots, installed=installed))
             if isinstance(result, Solution):
                 break
-    return within_eras(result, pool) if isinstance(result, Solution) else result
+    return within_eras(result) if isinstance(result, Solution) else result
 
 
 def _site_frameworks(catalog: Catalog) -> tuple[Requirement, ...]:

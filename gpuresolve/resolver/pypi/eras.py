@@ -4,7 +4,6 @@ vLLM 0.9.2 asks for `transformers>=4.51`, and cannot be imported beside transfor
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -39,7 +38,7 @@ class Gap(NamedTuple):
     major: int
 
 
-def within_eras(solution: Solution, pool: Executor) -> Solution:
+def within_eras(solution: Solution) -> Solution:
     """Solve again, preferring the majors that existed in the time of the packages which the target holds back.
 
     A newer major is still taken if something needs it.
@@ -53,7 +52,7 @@ def within_eras(solution: Solution, pool: Executor) -> Solution:
             break
         majors = majors | {name: gap.major for name, gap in fresh.items()}
         roots = replace(solver.root_requirements, order=partial(_older_majors_first, majors))
-        again = Solver(solver.catalog, solver.fork, roots).solve(pool)
+        again = Solver(solver.catalog, solver.fork, roots).solve()
         if not isinstance(again, Solution) or _costs_a_request(solution, again, majors):
             break
         notes = (*solution.notes, *again.notes, *_notes(fresh.values(), again))

@@ -17,7 +17,6 @@ from gpuresolve.model.platform import glibc_of_tag, wheel_tags
 from gpuresolve.model.pythons import allows_python
 from gpuresolve.model.target import Target
 from gpuresolve.util.lenient import lenient_specifiers
-from gpuresolve.util.timestamps import parse_timestamp
 
 
 class WheelName(NamedTuple):
@@ -83,13 +82,7 @@ class FileChooser:
     def _old_enough(self, file: RemoteFile) -> bool:
         own = (moment for name, moment in self._newest_by_name.items() if version_in(file.filename, name))
         newest = next(own, self._newest)
-        if not (newest and file.uploaded):
-            return True
-        try:
-            uploaded = parse_timestamp(file.uploaded)
-        except ValueError:
-            return True
-        return uploaded <= newest
+        return not (newest and (uploaded := file.upload_time)) or uploaded <= newest
 
     def _mismatch(self, wheels: Sequence[RemoteFile]) -> Incompatibility:
         """Return the reason why none of these wheels has a supported tag."""

@@ -70,14 +70,14 @@ class Finder:
         #: Told of the pre-releases of a library that are about to be tried. The variant index has none of them.
         self.on_prereleases: Callable[[str, Sequence[Release]], None] | None = None
         #: Whether a package was looked for whose files differ between runtimes.
-        self.asked_vendors = False
+        self.used_runtime = False
 
     @property
     def fork(self) -> RuntimeFork:
         return self._decisions.fork
 
     def matches(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
-        """Yield lazily: an index is asked only if nothing installed fits, and a release is judged when reached."""
+        """Yield lazily: an index is asked only if nothing installed fits, and a release is checked when reached."""
         query = self._query(name, requirements)
         if exact := next((requirement.candidate for requirement in requirements if requirement.candidate), None):
             if all(requirement.accepts(exact) for requirement in query.requirements):
@@ -132,7 +132,7 @@ class Finder:
         return sorted(checked.values(), key=lambda candidate: candidate.public, reverse=True)
 
     def _query(self, name: str, requirements: Sequence[Requirement]) -> _Query:
-        self.asked_vendors = self.asked_vendors or self._catalog.indexes.has_vendor(name)
+        self.used_runtime = self.used_runtime or self._catalog.indexes.has_vendor(name)
         requirements = [*requirements, *self._constraints.get(name, ())]
         specifiers = [requirement.specifier for requirement in requirements if requirement.specifier]
         specifier = functools.reduce(operator.and_, specifiers) if specifiers else ANY_VERSION
@@ -272,9 +272,7 @@ class Finder:
 
     def _local_only(self, query: _Query) -> bool:
         key = self._catalog.library_key(query.name)
-        if key is None or self._settings.local != "only":
-            return False
-        return can_stand_in(key, self._catalog.rules)
+        return bool(key and self._settings.local == "only" and can_stand_in(key, self._catalog.rules))
 
     def _stand_ins(self, query: _Query) -> list[Candidate]:
         targets = self._catalog.request.targets

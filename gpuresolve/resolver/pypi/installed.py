@@ -1,5 +1,6 @@
 """What a solution means for the installed packages that it does not mention."""
 
+import contextlib
 import functools
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -35,9 +36,9 @@ class InstalledPackages:
         for name, installed in sorted(self._unmentioned.items()):
             if name in self._clashing and self._is_wanted(name):
                 successor = Requirement(self._successor(name))
-                disturbed.append((successor if successor.name != name else self._pin(installed), successor))
+                disturbed.append((successor if successor.name != name else _pin(installed), successor))
             elif name not in self.removed and self._is_broken(installed):
-                disturbed.append((self._pin(installed), Requirement(name)))
+                disturbed.append((_pin(installed), Requirement(name)))
         return disturbed
 
     @functools.cached_property
@@ -78,7 +79,7 @@ class InstalledPackages:
         assert library
         if self._catalog.library_key(name) in map(self._catalog.library_key, self._solution.chosen):
             return False
-        return not library.is_runtime_part or (bool(library.request) and not self._users(name))
+        return not library.is_runtime_part or (bool(library.request) and name not in self._required_by)
 
     def _successor(self, name: str) -> str:
         key = self._catalog.library_key(name)
@@ -88,11 +89,8 @@ class InstalledPackages:
         library = self._catalog.library(name)
         if library is None or not library.is_runtime_part or library.distributions[name] == "none":
             return False
-        users = self._users(name)
+        users = self._required_by.get(name, set())
         return bool(users) and users <= self._replaced | gone
-
-    def _users(self, name: str) -> set[str]:
-        return self._required_by.get(name, set())
 
     @functools.cached_property
     def _required_by(self) -> dict[str, set[str]]:
@@ -112,10 +110,8 @@ class InstalledPackages:
             return True
         chosen, library = self._solution.chosen, self._catalog.library(installed.name)
         if library and library.follows in self._replaced:
-            runtime, framework_runtime = (
-                self._catalog.installed_candidate(installed).runtime,
-                chosen[library.follows].runtime,
-            )
+            runtime = self._catalog.installed_candidate(installed).runtime
+            framework_runtime = chosen[library.follows].runtime
             if runtime and framework_runtime and not runtime.agrees(framework_runtime):
                 return True
             pairing = library.framework_requirement(installed.version, runtime)
@@ -128,11 +124,8 @@ class InstalledPackages:
                 name = self._installed_substitutes.get(name, name)
             if name in self.removed:
                 return True
-            if (
-                name in self._replaced
-                and holds(self._catalog.installed[name].version)
-                and not holds(chosen[name].version)
-            ):
+            was_met = name in self._replaced and holds(self._catalog.installed[name].version)
+            if was_met and not holds(chosen[name].version):
                 return True
         return False
 
@@ -165,16 +158,15 @@ class InstalledPackages:
         except (UndefinedComparison, UndefinedEnvironmentName):
             return False
 
-    def _pin(self, installed: Installed) -> Requirement:
-        return Requirement(f"{installed.name}=={installed.version.public}")
+
+def _pin(installed: Installed) -> Requirement:
+    return Requirement(f"{installed.name}=={installed.version.public}")
 
 
 @functools.cache
 def _requirements(installed: Installed) -> list[Requirement]:
     requirements = []
     for line in installed.requires:
-        try:
+        with contextlib.suppress(InvalidRequirement):
             requirements.append(lenient_requirement(line))
-        except InvalidRequirement:
-            continue
     return requirements

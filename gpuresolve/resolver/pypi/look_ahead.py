@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
@@ -28,8 +27,8 @@ class LookAhead:
     the solver's work.
     """
 
-    def __init__(self, catalog: Catalog, finder: Finder, dependencies: Dependencies, pool: Executor) -> None:
-        self._catalog, self._finder, self._dependencies, self._pool = catalog, finder, dependencies, pool
+    def __init__(self, catalog: Catalog, finder: Finder, dependencies: Dependencies) -> None:
+        self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
         self._attempts: collections.defaultdict[Identifier, set[Candidate]] = collections.defaultdict(set)
         #: Every job so far, by what it fetches.
         self._jobs: dict[object, Callable[[], object]] = {}
@@ -67,12 +66,12 @@ class LookAhead:
     def _submit(self, key: object, job: Callable[[], object]) -> None:
         with self._lock:
             if self._jobs.setdefault(key, job) is job and self._is_started and not self._is_closed:
-                self._pool.submit(self._run, job)
+                self._catalog.pool.submit(self._run, job)
 
     def _start(self) -> None:
         with self._lock:
             for job in () if self._is_started or self._is_closed else self._jobs.values():
-                self._pool.submit(self._run, job)
+                self._catalog.pool.submit(self._run, job)
             self._is_started = True
 
     def _run(self, job: Callable[[], object]) -> None:

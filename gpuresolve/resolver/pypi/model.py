@@ -1,6 +1,5 @@
 """The values that the solver works with."""
 
-import contextlib
 from dataclasses import field, replace
 from datetime import datetime
 from functools import cached_property
@@ -17,7 +16,6 @@ from gpuresolve.model.linkage import Linkage
 from gpuresolve.model.plan import Basis, DirectSource
 from gpuresolve.model.request import Installed
 from gpuresolve.util.dataclass import dataclass
-from gpuresolve.util.timestamps import parse_timestamp
 
 ANY_VERSION = SpecifierSet()
 
@@ -80,9 +78,7 @@ class Candidate:
 
     @property
     def uploaded(self) -> datetime | None:
-        with contextlib.suppress(ValueError):
-            return parse_timestamp(self.file.uploaded) if self.file and self.file.uploaded else None
-        return None
+        return self.file.upload_time if self.file else None
 
     @property
     def falls_back_to_cpu(self) -> bool:

@@ -73,7 +73,7 @@ class Names:
         #: For a distribution, the one that was asked for and provides it.
         self._substitutes = {rule.provides[name]: name for name, rule in libraries.items() if name in rule.provides}
         #: Whether anything so far has depended on the runtime.
-        self.mapped = False
+        self.used_runtime = False
 
     def requirements(
         self, parsed: PackagingRequirement, *, requested: bool = False, parent: str | None = None
@@ -90,7 +90,7 @@ class Names:
             return [replace(requirement, vital_extras=chosen - {"cpu"}) if library.role == "framework" else requirement]
         if not (library and library.request) or name in (*self._literal, parent):
             return [requirement]
-        self.mapped = True
+        self.used_runtime = True
         templates = self.templates(library)
         if templates is None:
             served = ", ".join(Runtime.parse(runtime).title for runtime in library.request if runtime != "cpu")

@@ -6,7 +6,6 @@ wheel as the package's only file and its framework pinned. The wheel is judged t
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 
 from packaging.requirements import Requirement as PackagingRequirement
@@ -30,19 +29,19 @@ from gpuresolve.util.files import text_or_nothing
 _EARLIER_RELEASES = 10
 
 
-def solve_preferring_prebuilt(catalog: Catalog, roots: RootRequirements, pool: Executor) -> Solution | list[Failure]:
+def solve_preferring_prebuilt(catalog: Catalog, roots: RootRequirements) -> Solution | list[Failure]:
     catalog.replacements.clear()
     sourceless = [root for root in roots.requested if _has_no_usable_source(canonicalize_name(root.name), catalog)]
     frameworks = {rule.framework for root in sourceless for _, rule in _rules(canonicalize_name(root.name), catalog)}
     others = [root for root in roots.requested if root not in sourceless]
     requested = (*others, *(PackagingRequirement(name) for name in frameworks if name))
-    result = best_solution(catalog, replace(roots, requested=requested) if sourceless else roots, pool)
+    result = best_solution(catalog, replace(roots, requested=requested) if sourceless else roots)
     if not isinstance(result, Solution):
         return result
-    search = _Search(result, pool)
+    search = _Search(result)
     if sourceless and not search.add_missing(sourceless, roots):
         catalog.replacements.clear()
-        return best_solution(catalog, roots, pool)
+        return best_solution(catalog, roots)
     for name in sorted(result.chosen):
         search.improve(name)
     return replace(search.solution, notes=(*search.solution.notes, *search.notes))
@@ -64,8 +63,8 @@ def _has_no_usable_source(name: str, catalog: Catalog) -> bool:
 
 
 class _Search:
-    def __init__(self, solution: Solution, pool: Executor) -> None:
-        self.solution, self._pool = solution, pool
+    def __init__(self, solution: Solution) -> None:
+        self.solution = solution
         self._catalog, self._fork = solution.solver.catalog, solution.solver.fork
         self._wheels = PrebuiltWheels(self._catalog.indexes, refresh=self._catalog.settings.upgrade)
         self.notes: list[str] = []
@@ -93,16 +92,16 @@ class _Search:
 
     def _replace_source(self, source: Candidate) -> None:
         title = self._catalog.indexes.vendors[_rules(source.name, self._catalog)[0][0]].title
-        misfit = None
+        reason = None
         for files in self._builds(source.name, source.public):
             if self._try(source.name, files):
                 self.notes.append(f"{source} comes prebuilt from {title}, so nothing is compiled for it")
                 return
-            misfit = misfit or self._why_not(source.name, files)
+            reason = reason or self._why_not(source.name, files)
         if title in self._catalog.indexes.outages:
             return
-        if misfit:
-            self.notes.append(f"the prebuilt {source} from {title} was passed over: {misfit}")
+        if reason:
+            self.notes.append(f"the prebuilt {source} from {title} was passed over: {reason}")
         elif not self._fork.on_cpu:
             self.notes.append(f"{title} has no wheel of {source} for {self._conditions(source)}")
 
@@ -129,7 +128,7 @@ class _Search:
         frameworks = {rule.framework for name in names for _, rule in _rules(name, self._catalog)} & chosen.keys()
         pins = tuple(PackagingRequirement(f"{name}=={chosen[name].version}") for name in frameworks if name)
         solver = Solver(self._catalog, self._fork, replace(roots, constraints=roots.constraints + pins))
-        result = solver.solve(self._pool)
+        result = solver.solve()
         if isinstance(result, Failure):
             for key, _ in _rules(names[0], self._catalog) if result.fault else ():
                 assert result.fault

@@ -203,7 +203,6 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
         self._with_root: list[Link] = []
         self.parents: dict[str, Candidate | None] = {}
         self._attempts: list[Candidate] = []
-        self._first_conflict: list[Cause] = []
 
     @property
     def involved(self) -> list[str]:
@@ -218,10 +217,7 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
         links = [link for link in criterion.information if not link.requirement.is_open] or [*criterion.information]
         self._in_conflicts |= dict.fromkeys(side.name for link in links for side in link if side)
         self.conflicts.setdefault(links[-1].requirement.name, links)
-        if not self._first_conflict:
-            sentences = [f"{parent or 'The request'} needs {requirement}." for requirement, parent in links]
-            self._first_conflict = [Cause("conflict", sentence) for sentence in sentences[-4:]]
-        if self._patience and any(not parent and need.specifier for need, parent in criterion.information):
+        if self._patience and any(not link.parent and link.requirement.specifier for link in criterion.information):
             self._with_root = list(criterion.information)
         self.pinning(candidate)
 
@@ -232,8 +228,8 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
         if len(self._attempts) > self._limit:
             names = collections.Counter(tried.name for tried in self._attempts if not isinstance(tried, FilesOwner))
             busiest = ", ".join(name for name, _ in names.most_common(3))
-            gave_up = GaveUp(
-                f"gave up after trying {self._limit} candidates; give lower bounds for {busiest}", self._first_conflict
-            )
+            links = next(iter(self.conflicts.values()), [])[-4:]
+            causes = [Cause("conflict", f"{parent or 'The request'} needs {needed}.") for needed, parent in links]
+            gave_up = GaveUp(f"gave up after trying {self._limit} candidates; give lower bounds for {busiest}", causes)
             gave_up.culprits = tuple(self.involved)
             raise gave_up

@@ -1,7 +1,6 @@
 """States the failures of resolvelib as the facts that `resolver.diagnosis` asks for."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
 
@@ -35,13 +34,11 @@ _MAX_ATTEMPTS = 2_000
 
 
 class FailedWheelSolve:
-    def __init__(
-        self, catalog: Catalog, request: RootRequirements, failures: Sequence[Failure], pool: Executor | None = None
-    ) -> None:
-        """`failures` has one for each runtime, or none if the solver gave up. Only `fails` needs the pool."""
+    def __init__(self, catalog: Catalog, request: RootRequirements, failures: Sequence[Failure]) -> None:
+        """`failures` has one for each runtime, or none if the solver gave up."""
         self.targets: Sequence[Target] = catalog.request.targets
         self.rules = catalog.rules
-        self._catalog, self._request, self._failures, self._pool = catalog, request, failures, pool
+        self._catalog, self._request, self._failures = catalog, request, failures
         self._by_part = {request.requested: failures}
 
     @cached_property
@@ -97,12 +94,11 @@ class FailedWheelSolve:
         return self._by_part[requested]
 
     def _solve(self, request: RootRequirements) -> list[Failure]:
-        assert self._pool
         failures = []
         for fork in forks_for(self._catalog, request):
             solver = Solver(self._catalog, fork, request)
             try:
-                result = solver.solve(self._pool)
+                result = solver.solve()
             except Refusal:
                 return []
             if isinstance(result, Solution) or result.fault:

@@ -6,7 +6,6 @@ freed too. A freed pin still gets its own release if it can, and otherwise the n
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -24,7 +23,7 @@ from gpuresolve.model.request import Request
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
-from gpuresolve.resolver.pypi.entry import fetchers, root_requirements_of
+from gpuresolve.resolver.pypi.entry import root_requirements_of
 from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 from gpuresolve.resolver.pypi.refusal import refuse
@@ -72,8 +71,8 @@ def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | N
 
 def relax(request: Request, new_catalog: CatalogFactory) -> Relaxed:
     """Raises Refusal if no change of pins helps."""
-    with fetchers() as pool:
-        return _Relaxer(new_catalog(request, GuidedCatalog), pool).relaxed()
+    with (catalog := new_catalog(request, GuidedCatalog)).fetching():
+        return _Relaxer(catalog).relaxed()
 
 
 class _Outcome(NamedTuple):
@@ -86,8 +85,8 @@ class _Outcome(NamedTuple):
 
 
 class _Relaxer:
-    def __init__(self, catalog: GuidedCatalog, pool: Executor) -> None:
-        self._catalog, self._pool = catalog, pool
+    def __init__(self, catalog: GuidedCatalog) -> None:
+        self._catalog = catalog
         self._roots = replace(root_requirements_of(catalog), order=catalog.order, max_attempts=None)
         self._failures: list[Failure] = []
         #: By distribution: the pinned name that stands for it.
@@ -100,7 +99,7 @@ class _Relaxer:
     def relaxed(self) -> Relaxed:
         catalog, forks = self._catalog, forks_for(self._catalog, self._roots)
         ranged = self._ranged()
-        admitted = dict(zip(ranged, self._pool.map(partial(self._admitted, fork=forks[0]), ranged), strict=True))
+        admitted = dict(zip(ranged, catalog.pool.map(partial(self._admitted, fork=forks[0]), ranged), strict=True))
         dropped = self._set_aside(forks)
         if any(self._marks_an_era(root, admitted[root]) for root in self._ranged()):
             # The request cannot be older than the oldest release that a root admits.
@@ -204,7 +203,7 @@ class _Relaxer:
         while True:
             known = len(self._catalog.unbuildable)
             try:
-                return Solver(self._catalog, fork, roots).solve(self._pool)
+                return Solver(self._catalog, fork, roots).solve()
             except Refusal:
                 names = [name for name, _ in self._catalog.unbuildable]
                 if len(names) == known or max(map(names.count, names)) > _MAX_TRADES:

@@ -1,7 +1,6 @@
 """Lists the runtimes in which wheels are solved, and scores their solutions."""
 
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
@@ -43,7 +42,7 @@ def forks_for(catalog: Catalog, root_requirements: RootRequirements) -> list[Run
     return [RuntimeFork(runtime) for runtime in (every if catalog.settings.allow else usable or every[:1])]
 
 
-def best_solution(catalog: Catalog, root_requirements: RootRequirements, pool: Executor) -> Solution | list[Failure]:
+def best_solution(catalog: Catalog, root_requirements: RootRequirements) -> Solution | list[Failure]:
     forks = sorted(forks_for(catalog, root_requirements), key=lambda fork: _changes(catalog, fork))
     failures: list[Failure] = []
 
@@ -53,7 +52,7 @@ def best_solution(catalog: Catalog, root_requirements: RootRequirements, pool: E
             yield from (Solver(catalog, fork, root_requirements) for fork in forks[1:])
 
     def solve(solver: Solver) -> Solution | None:
-        result = solver.solve(pool)
+        result = solver.solve()
         if isinstance(result, Solution):
             return result
         failures.append(result)

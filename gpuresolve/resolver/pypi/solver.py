@@ -1,7 +1,6 @@
 """Solves a request within one runtime."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import field, replace
 from itertools import chain
@@ -94,7 +93,7 @@ class Solver:
         for parsed in root_requirements.constraints:
             for requirement in self.names.requirements(parsed, requested=True)[:1]:
                 constraints.setdefault(requirement.name, []).append(replace(requirement, requested=None))
-        self.names.mapped = False
+        self.names.used_runtime = False
         self.finder = Finder(catalog, self.decisions, constraints, root_requirements.order)
         self._matches: MatchCache = {}
         mapped = [self.names.requirements(parsed, requested=True) for parsed in root_requirements.requested]
@@ -111,28 +110,26 @@ class Solver:
 
     @property
     def depends_on_runtime(self) -> bool:
-        return self.names.mapped or self.decisions.consulted or self.finder.asked_vendors
+        return self.names.used_runtime or self.decisions.used_runtime or self.finder.used_runtime
 
     def best(self, requirement: Requirement) -> Candidate | None:
         return self.finder.best(requirement)
 
-    def solve(self, pool: Executor) -> Solution | Failure:
+    def solve(self) -> Solution | Failure:
         scratch = Solver(self.catalog, self.fork, self.root_requirements, self._capped)
         try:
-            with closing(LookAhead(self.catalog, scratch.finder, scratch.dependencies, pool)) as look_ahead:
-                result = self._refined(look_ahead, pool)
+            with closing(LookAhead(self.catalog, scratch.finder, scratch.dependencies)) as look_ahead:
+                result = self._refined(look_ahead)
         except Fault as fault:
             return Failure(self, fault=fault)
-        return (
-            self._with_usable_partners(result, pool)
-            if isinstance(result, Solution)
-            else self._without_optional_parts(result, pool)
-        )
+        if isinstance(result, Failure):
+            return self._without_optional_parts(result)
+        return self._with_usable_partners(result)
 
-    def _solve_with(self, pool: Executor, **changes: Any) -> Solution | Failure:
-        return Solver(self.catalog, self.fork, replace(self.root_requirements, **changes), self._capped).solve(pool)
+    def _solve_with(self, **changes: Any) -> Solution | Failure:
+        return Solver(self.catalog, self.fork, replace(self.root_requirements, **changes), self._capped).solve()
 
-    def _without_optional_parts(self, failure: Failure, pool: Executor) -> Solution | Failure:
+    def _without_optional_parts(self, failure: Failure) -> Solution | Failure:
         """TensorFlow 2.15's GPU extra asks for a TensorRT that few indexes have, and works without it."""
         contested = {*failure.involved, *(link.requirement.name for link in failure.conflict)}
         left_out = self.root_requirements.left_out
@@ -141,12 +138,12 @@ class Solver:
             library = self.catalog.library(parent.name) if parent else None
             for feature, parts in library.optional_parts.items() if library else ():
                 if name in parts:
-                    result = self._solve_with(pool, left_out=left_out.union(parts))
+                    result = self._solve_with(left_out=left_out.union(parts))
                     note = f"{feature} is left out: {parent} works without it, and its {name} cannot be installed"
                     return replace(result, notes=(*result.notes, note)) if isinstance(result, Solution) else result
         return failure
 
-    def _with_usable_partners(self, solution: Solution, pool: Executor) -> Solution:
+    def _with_usable_partners(self, solution: Solution) -> Solution:
         """An older CuPy that can use the cuTENSOR that was asked for is better than a newer one that cannot."""
         roots = {self.catalog.library_key(root.name): solution.chosen[root.name] for root in self.roots}
         unusable = {
@@ -157,10 +154,10 @@ class Solver:
         }
         if unusable.keys() <= self.root_requirements.partners:
             return solution
-        stricter = self._solve_with(pool, partners=self.root_requirements.partners.union(unusable))
+        stricter = self._solve_with(partners=self.root_requirements.partners.union(unusable))
         return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
 
-    def _refined(self, look_ahead: LookAhead, pool: Executor) -> Solution | Failure:
+    def _refined(self, look_ahead: LookAhead) -> Solution | Failure:
         """Solve, and solve again if the first solution shows a better order or a limit on the compilers."""
         if unfit := next(filter(self._is_unfit_pin, self.requirements), None):
             return Failure(self, [Link(unfit, None)], {unfit.name: None})
@@ -175,10 +172,10 @@ class Solver:
         capped = capped_compilers(keys, result.chosen, self.catalog.rules)
         if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
             look_ahead.close()
-            return Solver(self.catalog, self.fork, self.root_requirements, capped).solve(pool)
+            return Solver(self.catalog, self.fork, self.root_requirements, capped).solve()
         if torch_runtime := self._runtime_for_variants(result):
             look_ahead.close()
-            return self._solve_with(pool, torch_runtime=torch_runtime)
+            return self._solve_with(torch_runtime=torch_runtime)
         indirect = self.depended_on(result) - depended_on
         self.finder.favoured = self._leading_runtime(result)
         held_back = (self.best(root) != result.chosen[root.name] for root in self.roots)
@@ -196,7 +193,7 @@ class Solver:
         return not has_other_source and self.best(root) is None
 
     def _runtime_for_variants(self, solution: Solution) -> Runtime | None:
-        """Return torch's runtime if a package like bitsandbytes was judged by another library than it would load."""
+        """Return torch's runtime if a package like bitsandbytes was checked by another library than it would load."""
         torch = solution.chosen.get("torch")
         if self.root_requirements.torch_runtime or self.fork.on_cpu or not (torch and torch.runtime):
             return None
@@ -247,9 +244,8 @@ class Solver:
         try:
             decided = decide(self.requirements, provider, watcher, guard)
         except ResolutionImpossible as impossible:
-            return Failure(
-                self, list(impossible.causes), watcher.parents, None, [*watcher.conflicts.values()], watcher.involved
-            )
+            conflicts = list(watcher.conflicts.values())
+            return Failure(self, list(impossible.causes), watcher.parents, None, conflicts, watcher.involved)
         aliases = {candidate.name: candidate.provided_by for candidate in decided if candidate.provided_by}
         self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._requested]
         pins = [candidate for candidate in decided if not (isinstance(candidate, FilesOwner) or candidate.provided_by)]

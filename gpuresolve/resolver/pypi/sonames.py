@@ -1,8 +1,6 @@
 """Turns the sonames that a wheel links or opens into requirements on the distributions that supply them."""
 
-from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from packaging.requirements import Requirement as PackagingRequirement
 from packaging.version import Version
@@ -14,12 +12,6 @@ from gpuresolve.resolver.pypi.names import rule_requirement
 from gpuresolve.rules.libraries import LIBRARIES
 
 
-class Supplier(NamedTuple):
-    requirement: PackagingRequirement
-    #: The soname that it is needed for.
-    soname: str
-
-
 def required_sonames(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> tuple[str, ...]:
     """None where its GPU code will not run, and none for a library whose rule lists what it needs."""
     library = catalog.library(candidate.name)
@@ -27,12 +19,6 @@ def required_sonames(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) 
     if fork.on_cpu or candidate.falls_back_to_cpu or is_described or not (candidate.linkage and candidate.runtime):
         return ()
     return candidate.linkage.requires
-
-
-def suppliers(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Iterator[Supplier]:
-    for soname in required_sonames(candidate, catalog, fork):
-        for requirement in supplying(soname, catalog, fork.runtime):
-            yield Supplier(requirement, soname)
 
 
 def supplying(soname: str, catalog: Catalog, runtime: Runtime) -> list[PackagingRequirement]:

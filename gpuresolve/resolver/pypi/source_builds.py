@@ -21,7 +21,8 @@ def needs_building(candidate: Candidate) -> bool:
 
 def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candidate:
     """Give a source the facts that its build will have in this fork. So too a project's own wheel that was not read."""
-    if not _is_unread(candidate, catalog):
+    is_read = candidate.basis in ("measured", "no-gpu-code")
+    if is_read or not (needs_building(candidate) or _is_prebuilt(candidate, catalog)):
         return candidate
     if candidate.basis and (vendor := stub_vendor(candidate, catalog)):
         reason = f"it is a stub, whose build downloads a wheel from {vendor.title} that was not seen"
@@ -41,11 +42,6 @@ def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candi
     build = candidate.build or Build(fork.runtime.line, origin="inferred")
     new_reasons = (reason for reason in reasons if reason not in candidate.incompatibilities)
     return replace(candidate, build=build).with_incompatibilities(*new_reasons)
-
-
-def _is_unread(candidate: Candidate, catalog: Catalog) -> bool:
-    is_read = candidate.basis in ("measured", "no-gpu-code")
-    return not is_read and (needs_building(candidate) or _is_prebuilt(candidate, catalog))
 
 
 def _is_prebuilt(candidate: Candidate, catalog: Catalog) -> bool:
