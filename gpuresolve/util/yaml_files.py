@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import yaml
-
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
 
@@ -22,22 +20,23 @@ def read_yaml_text(path: Path, kind: str) -> str:
 
 def parse_yaml(text: str, path: Path) -> object:
     """Every scalar stays text, so that `3.10` is not 3.1 and a package called `on` is not true."""
+    import yaml
+
+    class Loader(yaml.BaseLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
+            """A second `dependencies:` would otherwise hide the first."""
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    if key.value in seen:
+                        raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+                    seen.add(key.value)
+            return dict(super().construct_mapping(node, deep).items())
+
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise BadInput(f"{path}{line}: not valid YAML: {error.problem}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise BadInput(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from error
-
-
-class _Loader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[object, object]:
-        """A second `dependencies:` would otherwise hide the first."""
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return dict(super().construct_mapping(node, deep).items())
