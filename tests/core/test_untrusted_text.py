@@ -101,8 +101,10 @@ def test_an_index_with_a_token_leaves_it_in_no_file_that_others_can_read(cli, ht
     results.append(cli("install", "--lock", "pylock.toml", *flags, "--no-cache"))
     assert [result.code for result in results] == [0, 0], results
     assert "hunter2" not in str(results)
-    holders = [path for path in Path().rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
-    assert [(path.parent.name, path.stat().st_mode & 0o077) for path in holders] == [("pages", 0)]
+    # The cached page has to keep the links whole. It is compressed, so a search may not find the token there.
+    (cached_page,) = Path("cache/pages").iterdir()
+    assert cached_page.stat().st_mode & 0o077 == 0
+    assert {path for path in Path().rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()} <= {cached_page}
 
 
 def test_an_installed_package_with_a_huge_version_does_not_block_an_install(cli, index):

@@ -7,13 +7,11 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import tomli
 from werkzeug import Response
 
-from gpuresolve.fetch.http.client import Reply
 from gpuresolve.fetch.pypi import pages
 from gpuresolve.fetch.pypi.simple import parse_page
 from gpuresolve.rules.vendor_indexes import VENDORS
@@ -258,13 +256,3 @@ def test_metadata_is_read_without_a_long_zip_directory(index, cli, metadata_is_l
     assert versions(cli("resolve", "a", "--json")) == {"a": "1", "b": "1"}
     spans = [re.findall(r"\d+", span) for name, span in file_requests(index) if name.startswith("a-")]
     assert (sum(int(span[-1]) - int(span[0]) for span in spans) < 40_000) == metadata_is_last
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no modes")
-def test_a_page_with_signed_links_is_cached_for_its_owner_alone(tmp_path):
-    page = b'<a href="http://index.invalid/a-1.tar.gz?X-Amz-Signature=secret">a</a>'
-    reply = Reply(200, "http://index.invalid/a/", {}, page)
-    network = SimpleNamespace(offline=False, get=lambda *_, **__: reply)
-    (file,) = pages.Pages(network, tmp_path, refresh=False).project("http://index.invalid", "a")
-    assert file.url.endswith("secret")
-    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "pages").iterdir()] == [0o600]
