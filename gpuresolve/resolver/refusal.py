@@ -50,8 +50,6 @@ class Unsolvable(Refusal):
         self.incompatibilities = tuple(incompatibilities)
         #: For a name that was asked for, the closest releases that fit.
         self.nearest = dict(nearest or {})
-        #: A back end that can tell with one solve that no Python would help spares a solve with each.
-        self.python_may_help: Callable[[], bool] = lambda: True
 
     @property
     def is_about_python(self) -> bool:

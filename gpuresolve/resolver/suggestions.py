@@ -60,7 +60,7 @@ def suggestions(
     for vendor in vendors().values():
         workarounds = vendor.workarounds(request.targets, rules, curable)
         yield (Suggestion(summary, request.inputs, changes) for summary, changes in workarounds)
-    if request.prefix is None and refusal.is_about_python and refusal.python_may_help():
+    if request.prefix is None and refusal.is_about_python:
         yield _other_pythons(request, rules)
     yield _newer_libc(request, reasons)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -12,7 +11,6 @@ from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import CPU
 from gpuresolve.model.target import kinds_in
 from gpuresolve.requirements.conda_specs import CondaSpec
-from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.solver import Solver
@@ -50,13 +48,6 @@ def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
     if not any(root.file for root in candidates.roots) and (refusal.incompatibilities or is_library):
         groups.append(list(_as_wheels(solver)))
     refusal.suggestions = tuple(map(tuple, groups))
-    refusal.python_may_help = partial(_solves_with_any_python, candidates)
-
-
-def _solves_with_any_python(candidates: Candidates) -> bool:
-    solver, roots = Solver(candidates), [root for root in candidates.roots if root.name != "python"]
-    solver.constraints = [constraint for constraint in solver.constraints if name_in(constraint) != "python"]
-    return any(solver.solve(runtime, roots) for runtime in solver.runtimes())
 
 
 def _as_wheels(solver: Solver) -> Iterator[Suggestion]:
