@@ -104,13 +104,17 @@ def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Sch
 def _run_builder(python: Path, staged: Path, prompt: str, sees_base: str, prefix: Path) -> str:
     from gpuresolve.installer import venv_builder
 
+    failure = f"{python} could not make a virtual environment in {prefix}"
     if python == own_python():
-        return venv_builder.create(str(staged), prompt, sees_base)
+        try:
+            return venv_builder.create(str(staged), prompt, sees_base)
+        except (OSError, ValueError) as error:
+            raise Fault(f"{failure}: {error}") from error
     command = [str(python), "-I", "-B", venv_builder.__file__, str(staged), prompt, sees_base]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Fault(f"{python} could not make a virtual environment in {prefix}: {said:.300}")
+        raise Fault(f"{failure}: {said:.300}")
     return os.fsdecode(done.stdout.rpartition(b"\n")[2])
 
 

@@ -247,6 +247,15 @@ def test_a_folder_of_other_things_is_not_made_an_environment(session, tmp_path):
         install(plan_of(), Environment(tmp_path), session)
 
 
+def test_an_error_of_the_venv_module_is_a_fault(session, tmp_path, monkeypatch):
+    def refuse(builder, folder):
+        raise ValueError("it contains the PATH separator")
+
+    monkeypatch.setattr("venv.EnvBuilder.create", refuse)
+    with pytest.raises(Fault, match=r"could not make a virtual environment in .*: it contains the PATH separator"):
+        install(plan_of(), Environment(tmp_path / "new"), session)
+
+
 def python_installation(prefix):
     """A prefix that is no venv: a copy of the interpreter over links to its standard library."""
     library = Path(prefix, "lib", f"python{HERE.python_minor}")
