@@ -65,7 +65,9 @@ class Workers:
         if thread not in self._processes:
             # An editable install of this package is not on sys.path.
             root = os.path.abspath(os.path.join(__file__, *[os.pardir] * __name__.count("."), os.pardir))
-            command = [sys.executable, "-I", "-S", "-B", "-c", _SERVE, *filter(None, sys.path), root]
+            # -I ignores PYTHONUTF8, and both processes must encode file names alike.
+            options = ["-I", "-S", "-B", f"-Xutf8={sys.flags.utf8_mode}"]
+            command = [sys.executable, *options, "-c", _SERVE, *filter(None, sys.path), root]
             self._processes[thread] = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
             )

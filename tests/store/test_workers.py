@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -38,3 +39,16 @@ def test_a_damaged_member_is_named():
 def test_threads_take_over_from_a_process_that_cannot_start_or_dies(monkeypatch, owner, name, value):
     monkeypatch.setattr(owner, name, value)
     assert unpack_in_processes() == b"contents"
+
+
+@pytest.mark.parametrize("utf8_mode", ["0", "1"])
+def test_a_process_encodes_file_names_as_its_parent_does(utf8_mode):
+    program = """
+import sys
+from gpuresolve.util.workers import workers
+with workers(1, use_processes=True) as pool:
+    assert pool.submit(sys.getfilesystemencoding).result() == sys.getfilesystemencoding()
+"""
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | {"PYTHONUTF8": utf8_mode, "LC_ALL": "C"}, check=True
+    )
