@@ -7,7 +7,7 @@ The result is an ordinary dataclass: `fields`, `replace`, `inspect.signature`, p
 
 import dataclasses
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 __all__ = ["dataclass"]
 
@@ -35,7 +35,18 @@ def _frozen_dataclass(cls: Any, eq: bool, kw_only: bool) -> Any:
     def equals(self: object, other: object) -> Any:
         return compared(self) == compared(other) if other.__class__ is self.__class__ else NotImplemented
 
-    methods = {"__init__": _LazyInit(cls), "__repr__": _repr, "__setattr__": _refuse, "__delattr__": _refuse}
+    def check_mutable(self: object, name: str) -> Any:
+        """A subclass may have attributes of its own."""
+        if type(self) is cls or name in cls.__dataclass_fields__:
+            raise dataclasses.FrozenInstanceError(f"cannot change field {name!r}")
+        return super(cls, self)
+
+    methods = {
+        "__init__": _LazyInit(cls),
+        "__repr__": _repr,
+        "__setattr__": lambda self, name, value: check_mutable(self, name).__setattr__(name, value),
+        "__delattr__": lambda self, name: check_mutable(self, name).__delattr__(name),
+    }
     if eq:
         methods |= {"__eq__": equals, "__hash__": lambda self: hash(hashed(self))}
     for name, method in methods.items():
@@ -89,7 +100,3 @@ def _compile_init(cls: Any) -> Any:
 def _repr(self: Any) -> str:
     shown = (f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self) if field.repr)
     return f"{type(self).__qualname__}({', '.join(shown)})"
-
-
-def _refuse(self: object, name: str, value: object = None) -> NoReturn:
-    raise dataclasses.FrozenInstanceError(f"cannot change field {name!r}")

@@ -82,3 +82,15 @@ def test_without_eq_values_are_compared_by_identity(dataclass):
         name: str
 
     assert len({Candidate("a"), Candidate("a")}) == 2
+
+
+def test_a_plain_subclass_may_set_attributes_of_its_own(dataclass):
+    class LabelledWheel(wheel_class(dataclass)):
+        pass
+
+    wheel = LabelledWheel("a")
+    wheel.label = "cu12"
+    assert wheel.label == "cu12"
+    del wheel.label
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        wheel.size = 1
