@@ -12,8 +12,10 @@ import pytest
 import tomli
 from werkzeug import Response
 
+from gpuresolve.fetch.http.client import Network
 from gpuresolve.fetch.pypi import pages
 from gpuresolve.fetch.pypi.simple import parse_page
+from gpuresolve.model.settings import Settings
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import Fault
 from support.wheels import make_wheel
@@ -121,6 +123,17 @@ def test_a_refusal_asks_again_only_for_the_pages_of_its_conflict(index, cli, mon
     assert sorted(fetched) == ["app", "core"]
     index.add("app", "2")
     assert versions(cli("resolve", "bystander", "app", "--json")) == {"app": "2", "bystander": "1"}
+
+
+@pytest.mark.parametrize("has_files", [True, False])
+def test_offline_reads_a_page_that_an_earlier_release_cached(tmp_path, has_files):
+    files = b'["1.0"]\n[["a-1.0.tar.gz","http://localhost/a","1.0",null,5,null,null,null,null,null,false,""]]'
+    body = b"[0, {}]\n" + (files if has_files else b"[]")
+    entry = tmp_path / "pages" / hashlib.sha256(b"3 default a").hexdigest()[:32]
+    entry.parent.mkdir()
+    entry.write_bytes(hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+    listing = pages.Pages(Network(Settings(offline=True)), tmp_path, refresh=False).project(None, "a")
+    assert [(file.filename, file.size) for file in listing] == [("a-1.0.tar.gz", 5)] * has_files
 
 
 def test_warm_resolve_imports_no_http_library(index, cli):

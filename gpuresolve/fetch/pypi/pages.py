@@ -1,5 +1,6 @@
 """Gets the list of a project's files from one place: an index, a page of links or a folder."""
 
+import json
 import os
 import re
 import time
@@ -53,7 +54,8 @@ class Pages:
         folder = local_path(index) if index else None
         if folder is not None:
             return Listing.of(self._local(folder / name, name))
-        key = f"4 {without_credentials(index or 'default').rstrip('/')} {name}"
+        page_id = f"{without_credentials(index or 'default').rstrip('/')} {name}"
+        key = f"4 {page_id}"
         body = self.memo.get_bytes(key)
         cached = _Page(*msgpack.unpackb(body)) if body else None
         files = Listing.unpacked(cached.releases if cached else ())
@@ -64,13 +66,18 @@ class Pages:
             return files if cached and page.releases is cached.releases else Listing.unpacked(page.releases)
 
         if self.network.offline:
-            if not cached:
-                raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
-        elif not cached or self._refresh or time.time() >= cached.expires:
+            return files if cached else self._in_earlier_format(page_id, name)
+        if not cached or self._refresh or time.time() >= cached.expires:
             return fetch()
-        else:
-            self._unconfirmed[name, key] = files, fetch
+        self._unconfirmed[name, key] = files, fetch
         return files
+
+    def _in_earlier_format(self, page_id: str, name: str) -> Listing:
+        """A machine with no network cannot fetch its pages again after an upgrade of gpuresolve."""
+        if not (body := self.memo.get_bytes(f"3 {page_id}")):
+            raise Unreachable(f"the list of {name}'s files is not in the cache, and --offline forbids fetching it")
+        # After two lines of headers, each line has the files of one version.
+        return Listing.of(RemoteFile(*row) for line in body.splitlines()[2:] for row in json.loads(line))
 
     def are_current(self, names: Container[str], pool: Executor) -> bool:
         """Ask the servers whether the cached pages that were used for these projects still hold."""
