@@ -12,9 +12,7 @@ from gpuresolve.util.reporter import size
 
 @click.command("standalone")
 @click.option("-o", "--output", required=True, type=options.FILE, help="The file to write.")
-@click.option(
-    "--target", multiple=True, metavar="TAG|options.FILE|NAME", help="The machine to run on. Default: this one."
-)
+@click.option("--target", multiple=True, metavar="TAG|FILE|NAME", help="The machine to run on. Default: this one.")
 @click.option("--python", metavar="VERSION", help="The Python to carry, and the default for new environments.")
 @options.index_options
 @options.json_option

@@ -11,7 +11,9 @@ from gpuresolve.cli.main import COMMANDS
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help(cli, command):
-    assert f"Usage: gpuresolve {command}" in cli(command, "--help").out
+    text = cli(command, "--help").out
+    assert f"Usage: gpuresolve {command}" in text
+    assert "--target" not in text.split("Options:")[1] or "--target TAG|FILE|NAME " in text
 
 
 def test_help_imports_nothing_heavy():
