@@ -13,7 +13,7 @@ from gpuresolve.cli.main import COMMANDS
 def test_help(cli, command):
     text = cli(command, "--help").out
     assert f"Usage: gpuresolve {command}" in text
-    assert "--target" not in text.split("Options:")[1] or "--target TAG|FILE|NAME " in text
+    assert "\n  --target " not in text or "--target TAG|FILE|NAME " in text
 
 
 def test_help_imports_nothing_heavy():
