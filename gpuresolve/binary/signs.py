@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.binary.wheel_facts import is_binary_name, is_native
@@ -17,6 +16,7 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.measure import CPU_PROJECTS, PROJECTS
 from gpuresolve.rules.sonames import parse_soname
 from gpuresolve.util.globs import matches_any
+from gpuresolve.util.requires_dist import is_for_extra, requirement_name
 
 #: Kernels for half a dozen GPUs make a library large. That is all that shows of CTranslate2's, at 81 MiB.
 LARGE_LIBRARY = 48 << 20
@@ -24,7 +24,6 @@ _GPU_WORD = re.compile(rf"{GPU_WORDS}|tensorrt|nccl|cutlass|(?<![a-z])(hip|sm_?\
 _GPU_FILE = re.compile(rf"{_GPU_WORD.pattern}|kernels?(?![a-z])|torch")
 _GPU_PROSE = re.compile(rf"\b({GPU_WORDS}|gpus)\b", re.IGNORECASE)
 _COMPILED_SOURCE = re.compile(r"\.(cuh?|hip|c|cc|cpp|cxx|pyx|rs|f|f90)$|^(CMakeLists\.txt|meson\.build)$")
-_REQUIREMENT_NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)")
 
 
 def sign_in_metadata(name: str, version: Version, requires: Iterable[str], rules: Rules) -> str | None:
@@ -34,8 +33,8 @@ def sign_in_metadata(name: str, version: Version, requires: Iterable[str], rules
     if Runtime.from_label(version.local) not in (None, CPU) or re.search(r"torch|pt\d", version.local or ""):
         return f"its version has the label +{version.local}"
     # Many CPU packages offer torch or CuPy as an extra.
-    lines = (line for line in requires if not (is_cpu_project(name, rules) and "extra" in line.partition(";")[2]))
-    names = (canonicalize_name(match[1]) for line in lines if (match := _REQUIREMENT_NAME.match(line)))
+    lines = (line for line in requires if not (is_cpu_project(name, rules) and is_for_extra(line)))
+    names = map(requirement_name, lines)
     return next((f"it depends on {dependency}" for dependency in names if _is_gpu_name(dependency, rules)), None)
 
 

@@ -30,6 +30,7 @@ from gpuresolve.model.target import gpus_in, kinds_in
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.source_builds import FRAMEWORKS, build_inputs, shaping_rules
 from gpuresolve.util.errors import Cause, Refusal
+from gpuresolve.util.requires_dist import applicable_requirements
 
 _COMPILED = (".cu", ".hip", ".cpp", ".cc")
 
@@ -199,12 +200,9 @@ class WheelBuilder:
         return str(version)
 
     def _unmet_requirements(self, package: Package, wheel: Artifact) -> list[str]:
-        markers = marker_environment(self._plan.targets[0]) | {"extra": ""}
-        requirements = map(Requirement, self._wheels.metadata(wheel).requires)
-        unmet = (requirement for requirement in requirements if not self._is_met(requirement, package))
-        return [
-            str(requirement) for requirement in unmet if not requirement.marker or requirement.marker.evaluate(markers)
-        ]
+        requires, markers = self._wheels.metadata(wheel).requires, marker_environment(self._plan.targets[0])
+        requirements = applicable_requirements(requires, markers)
+        return [str(requirement) for requirement in requirements if not self._is_met(requirement, package)]
 
     def _is_met(self, requirement: Requirement, dependent: Package) -> bool:
         name = canonicalize_name(requirement.name)

@@ -3,12 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
@@ -16,8 +16,8 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.dataclass import dataclass
-from gpuresolve.util.lenient import lenient_requirement
 from gpuresolve.util.record_file import RecordFile
+from gpuresolve.util.requires_dist import applicable_requirements, requirement_name
 
 SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 
@@ -36,6 +36,8 @@ class Distribution:
     key: str | None = None
     library: Library | None = None
     requires: tuple[str, ...] = ()
+    #: The values that the markers in `requires` are evaluated with.
+    markers: Mapping[str, str] = field(default_factory=dict)
     #: Whether conda owns it.
     conda: bool = False
     #: The shared objects and the build of a package that is known by its conda record, and not by a dist-info.
@@ -125,13 +127,5 @@ class Distribution:
 
     def requirement_on(self, name: str) -> Requirement | None:
         """Its requirement on another distribution, not counting those of extras."""
-        for line in self.requires:
-            try:
-                requirement = lenient_requirement(line) if canonicalize_name(line).startswith(name) else None
-            except InvalidRequirement:
-                continue
-            if requirement is None or canonicalize_name(requirement.name) != name:
-                continue
-            if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
-                return requirement
-        return None
+        lines = (line for line in self.requires if requirement_name(line) == name)
+        return next(applicable_requirements(lines, self.markers), None)

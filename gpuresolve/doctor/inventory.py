@@ -25,6 +25,7 @@ from gpuresolve.host.overrides import without_overridden
 from gpuresolve.host.preloads import active_preloads, info_stem
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage
+from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.doctor import JITS, STARTUPS, Families, startups
@@ -276,6 +277,7 @@ class Inventory:
     def _read(self) -> Iterator[Distribution]:
         from_conda = list(self._conda_packages()) if self.environment.is_conda else []
         replaced, described = set(), {*self.rules[STARTUPS], *self.rules[LAYOUTS], *self.rules[JITS]}
+        markers = marker_environment(self.targets[0])
         for installed in without_overridden(self.environment.installed(), self.environment.prefix):
             assert installed.info
             key, library = library_of(installed.name, self.rules) or (None, None)
@@ -290,7 +292,7 @@ class Inventory:
             # Frameworks and the libraries that a local install can supply are described by other rules.
             has_rule = subject.has_library_rule or key in described
             fields = installed.name, installed.version, installed.info, installed.info.parent, key, library
-            yield Distribution(*fields, installed.requires, conda=installed.fixed, is_scanned=not has_rule)
+            yield Distribution(*fields, installed.requires, markers, conda=installed.fixed, is_scanned=not has_rule)
         yield from (package for package in from_conda if package.key not in replaced)
 
     def _conda_packages(self) -> Iterator[Distribution]:

@@ -15,6 +15,7 @@ from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.doctor import STARTUPS, Startup, Step
 from gpuresolve.rules.local import stem_of
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.requires_dist import is_for_extra
 
 _LOADS_WHEELS = re.compile(
     rb"""import nvidia|from nvidia|["'/]nvidia["'/.]|pathfinder|load_library\(\)|^import (torch|cupy)""", re.MULTILINE
@@ -83,7 +84,7 @@ def _finds_wheels(distribution: Distribution, inventory: Inventory) -> bool:
     # Variants list their needs themselves. Such a package chooses among them by a framework that it imports first.
     if not (distribution.is_scanned and facts and facts.linkage and facts.linkage.requires):
         return True
-    required = [line for line in distribution.requires if "extra" not in line.partition(";")[2]]
+    required = [line for line in distribution.requires if not is_for_extra(line)]
     if sign_in_metadata("", distribution.version, required, inventory.rules):
         return True
     for path in distribution.record.paths(".py"):

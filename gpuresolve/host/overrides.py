@@ -1,14 +1,12 @@
 """An environment's record of the releases that overrides chose, so that `doctor` does not take them for mistakes."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from gpuresolve.model.request import Installed
 from gpuresolve.util.files import read_text, write_atomically
+from gpuresolve.util.requires_dist import requirement_name
 
 #: One `name==version` a line. Readers skip what they do not know, so that a later format can add to it.
 FILE_NAME = ".gpuresolve-overrides"
@@ -29,8 +27,8 @@ def without_overridden(distributions: Iterable[Installed], prefix: Path) -> list
         return distributions
 
     def relaxed(line: str) -> str:
-        name = re.split(r"[^\w.-]", line)[0]
-        return name + "".join(line.partition(";")[1:]) if canonicalize_name(name) in names else line
+        name = requirement_name(line)
+        return name + "".join(line.partition(";")[1:]) if name in names else line
 
     return [replace(installed, requires=tuple(map(relaxed, installed.requires))) for installed in distributions]
 

@@ -6,7 +6,6 @@ from what an environment holds, so no plan or lock lists them.
 """
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.utils import canonicalize_name
@@ -17,6 +16,7 @@ from gpuresolve.model.plan import Package
 from gpuresolve.model.request import Installed
 from gpuresolve.rules.libraries import provided_name
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.requires_dist import requirement_name
 
 FORMAT = 1
 
@@ -45,7 +45,7 @@ def missing_aliases(distributions: Sequence[Installed], rules: Rules) -> Iterato
 
 def _requires(distribution: Installed, name: str) -> bool:
     """Extras count, since nothing records which of them a package was installed with."""
-    return any(canonicalize_name(re.split(r"[^\w.-]", line)[0]) == name for line in distribution.requires)
+    return any(requirement_name(line) == name for line in distribution.requires)
 
 
 def _pin(distribution: Installed) -> str:

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName, default_environment
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.markers import default_environment
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.host.environment import Environment
@@ -19,6 +19,7 @@ from gpuresolve.model.request import Installed
 from gpuresolve.rules.libraries import LIBRARIES, library_of, provided_name
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.graphs import reachable
+from gpuresolve.util.requires_dist import applicable_requirements, extras_in, is_for_extra, requirement_name
 
 if TYPE_CHECKING:
     from rattler import PrefixRecord
@@ -38,6 +39,10 @@ class Node:
     needs: list["Node"] = field(default_factory=list)
     #: It may have been installed with these: through an extra, or beside it by a rule.
     may_need: list["Node"] = field(default_factory=list)
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        return self.wheel.requires if self.wheel else ()
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -122,7 +127,7 @@ class DependencyGraph:
         """A dependency has the extras that its dependents ask for. Those of a requested package were not recorded."""
         wheels = [node for node in self.nodes if node.wheel]
         pending = [(node, "", True) for node in wheels]
-        pending += [(node, extra, False) for node in wheels if node.requested for extra in _extras(node)]
+        pending += [(node, extra, False) for node in wheels if node.requested for extra in extras_in(node.requires)]
         seen = set(pending)
         while pending:
             node, extra, is_certain = pending.pop()
@@ -144,19 +149,15 @@ class DependencyGraph:
         return [node for name, node in self._conda.items() if known and library_keys(self._rules).get(name) == known[0]]
 
     def _requirements(self, node: Node, extra: str) -> Iterator[Requirement]:
-        for line in node.wheel.requires if node.wheel else ():
-            if ("extra" in line.partition(";")[2]) == bool(extra):
-                with suppress(InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
-                    requirement = Requirement(line)
-                    if not requirement.marker or requirement.marker.evaluate({**self._markers, "extra": extra}):
-                        yield requirement
+        lines = (line for line in node.requires if is_for_extra(line) == bool(extra))
+        return applicable_requirements(lines, self._markers, extra)
 
     def _added_by_rules(self, node: Node) -> Iterator[str]:
         """What gpuresolve installs beside a library although its metadata does not ask for it."""
         if node.wheel and (known := library_of(node.name, self._rules)):
             library, version = known[1], node.wheel.version
             texts = [text for rule in library.adds if version in rule.versions for text in rule.requires]
-            yield from (re.split(r"[^\w.-]", text)[0] for text in texts)
+            yield from map(requirement_name, texts)
 
     @cached_property
     def _markers(self) -> Mapping[str, str]:
@@ -180,11 +181,6 @@ def editable_folder(installed: Installed) -> str | None:
         record = json.loads((installed.info / "direct_url.json").read_bytes()) if installed.info else {}
         return str(record["url"]) if record["dir_info"].get("editable") else None
     return None
-
-
-def _extras(node: Node) -> set[str]:
-    names = re.findall(r"""extra\s*==\s*['"]([^'"]+)""", "\n".join(node.wheel.requires if node.wheel else ()))
-    return set(map(canonicalize_name, names))
 
 
 def _installer(installed: Installed) -> str:

@@ -19,6 +19,7 @@ from gpuresolve.requirements.locations import file_name
 from gpuresolve.rules.libraries import LIBRARIES, RUNTIME_PARTS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.redaction import without_credentials
+from gpuresolve.util.requires_dist import requirement_name
 from gpuresolve.util.urls import local_path
 
 
@@ -111,7 +112,7 @@ def _by_library_name(requirement: Requirement, key: str, library: Library) -> Re
     name = canonicalize_name(requirement.name)
     if not library.distributions[name]:
         return requirement
-    requested = {Requirement(text.replace("{gfx}", "all")).name for texts in library.request.values() for text in texts}
+    requested = {requirement_name(text) for texts in library.request.values() for text in texts}
     if name not in requested:
         return None
     requirement.name, requirement.extras = key, set()

@@ -1,7 +1,6 @@
 """Changes that might make a refused request work, the least drastic first. None is offered until it is solved."""
 
 import fnmatch
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +25,7 @@ from gpuresolve.rules.conda import library_key
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
+from gpuresolve.util.requires_dist import requirement_name
 
 #: How many requirements are changed or left out, one at a time, in search of a way out.
 _MAX_CHANGED = 6
@@ -86,7 +86,7 @@ def _on_cpu(rules: Rules, plan: Plan) -> str | None:
 
 def _may_be_to_blame(word: str, culprits: Sequence[str], rules: Rules) -> bool:
     """A change to any other requirement would leave the culprits failing as they do."""
-    name = canonicalize_name(re.split(r"[^\w.-]", word)[0])
+    name = requirement_name(word)
     return not culprits or name in culprits or name in rules[STACKS]
 
 
@@ -165,7 +165,7 @@ def _other_releases(
 ) -> Iterator[Suggestion]:
     name = canonicalize_name(requirement.name)
     stack = rules[STACKS].get(name)
-    main = canonicalize_name(re.split(r"[^\w.-]", stack.requires[0])[0]) if stack and stack.requires else name
+    main = requirement_name(stack.requires[0]) if stack and stack.requires else name
     library = rules[LIBRARIES].get(main)
 
     def pinned(version: object) -> Suggestion:

@@ -14,6 +14,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.requires_dist import requirement_name
 
 
 def fill_version(template: str, version: Version) -> str:
@@ -199,5 +200,5 @@ def provided_name(distribution: str, rules: Rules) -> str | None:
     key, library = library_of(distribution, rules) or ("", None)
     if library is None:
         return None
-    requested = {re.split(r"[^\w.-]", text)[0] for texts in library.request.values() for text in texts[:1]}
+    requested = {requirement_name(text) for texts in library.request.values() for text in texts[:1]}
     return library.provides.get(distribution) or (key if distribution in requested - {key} else None)

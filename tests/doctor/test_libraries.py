@@ -224,3 +224,10 @@ def test_two_folders_at_fault_get_one_fix(site, doctor, tmp_path, monkeypatch):
     system_library(tmp_path / "b", "libcublasLt.so.12", "12.1.3.1")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/a:/kept:{tmp_path}/b")
     assert [finding["fix"] for finding in doctor().findings] == ["export LD_LIBRARY_PATH=/kept"] * 2
+
+
+def test_a_pin_counts_only_where_its_marker_holds(site, doctor):
+    requires = ["torch==2.1.0; python_version ~= 'x'", "torch==2.2.0; platform_machine == 'aarch64'", "torch==2.9.1"]
+    add_companion(add_torch(site, "2.10.0", "12.8"), "torchvision", "0.25.0", "cu128", requires=requires)
+    assert "built against torch==2.9.1" in doctor("linux-x86_64-driver+580-sm+90").only("mixed-builds")[0]
+    assert "built against torch==2.2.0" in str(doctor("linux-aarch64-driver+580-sm+90").findings)

@@ -108,3 +108,9 @@ def test_explain_speaks_of_the_installed_release(ok, index):
     explanation = ok("explain", "tool", "--json", "--no-cache").json
     assert explanation["package"]["version"] == "1.0" and "It is installed already." in explanation["why"]
     assert "tool 1.0 is installed in" in ok("explain", "tool>=2", "--no-cache").out
+
+
+def test_uninstall_reads_the_invalid_specifiers_that_install_accepts(cli, ok, index):
+    index.add("old", "1.0", requires=["shared>=0.9.*"])
+    ok("install", "old")
+    assert cli("uninstall", "shared").code == 1

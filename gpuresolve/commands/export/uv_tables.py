@@ -6,7 +6,6 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 import tomli_w
-from packaging.utils import canonicalize_name
 
 from gpuresolve.commands import planning
 from gpuresolve.commands.export.origins import installable, local_warnings, own_indexes
@@ -17,6 +16,7 @@ from gpuresolve.model.request import Inputs
 from gpuresolve.rules.libraries import library_of
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.requires_dist import is_for_extra, requirement_name
 
 
 def resolve_for_uv(inputs: Inputs, session: Session) -> tuple[Plan, str]:
@@ -83,5 +83,5 @@ def _declared(package: Package, session: Session) -> Iterator[str]:
         return
     for line in session.remote_wheels.metadata(package.file).requires:
         # The extras of a requested package may have been added by a rule.
-        if not (package.requested and "extra" in line.partition(";")[2]):
-            yield canonicalize_name(re.split(r"[^\w.-]", line)[0])
+        if not (package.requested and is_for_extra(line)):
+            yield requirement_name(line)

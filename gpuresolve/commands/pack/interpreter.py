@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.interpreter_files import sees_system_site, venv_config
@@ -60,5 +61,4 @@ def _conda_files(prefix: Path) -> Iterator[str]:
     for name in names:
         if record := records.pop(name, None):
             yield from map(str, record.files)
-            needs = (re.split(r"[^\w.-]", spec)[0] for spec in record.depends)
-            names += (needed for needed in needs if needed != "pip")
+            names += (needed for needed in map(name_in, record.depends) if needed != "pip")

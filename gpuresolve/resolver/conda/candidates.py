@@ -1,6 +1,5 @@
 """All that one solve may choose from: the channels' records, the prefix's and those of local libraries."""
 
-import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -24,6 +23,7 @@ from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.once import Once
 from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.requires_dist import requirement_name
 
 
 class Candidates:
@@ -136,7 +136,7 @@ class Candidates:
         rules = self.rules
         pip_words = [*self.conda_request.pip_inputs.requirements, *chain(*self.conda_request.pip_sections.values())]
         for_gpu = {root.library for root in self.roots}
-        for_gpu |= {re.split(r"[^\w.-]", word)[0].lower().replace("_", "-") for word in pip_words}
+        for_gpu |= set(map(requirement_name, pip_words))
         with_build = {root.name for root in self.roots if root.build}
         return {
             name

@@ -31,15 +31,11 @@ from gpuresolve.resolver.pypi.variants import settle_markers
 from gpuresolve.rules.libraries import Library
 from gpuresolve.util.errors import Unreachable
 from gpuresolve.util.lenient import lenient_requirement
+from gpuresolve.util.requires_dist import EXTRA_TEST, applies, extras_in, requirement_name
 
 _INVALID = (InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName)
-_EXTRA = r"""extra\s*==\s*["']([^"']+)"""
 # Many releases have the same lines. The results are shared, so nobody may change them.
 _parse = functools.lru_cache(maxsize=10_000)(lenient_requirement)
-
-
-def applies(requirement: PackagingRequirement, catalog: Catalog, extra: str = "") -> bool:
-    return requirement.marker is None or requirement.marker.evaluate({**catalog.markers, "extra": extra})
 
 
 class Dependencies:
@@ -103,7 +99,7 @@ class Dependencies:
             overrides = self._catalog.request.overrides.get(canonicalize_name(requirement.name)) if overridden else None
             # As in uv, an override replaces the marker too, except for what that says of extras.
             is_replaced = overrides is not None and "extra" not in str(requirement.marker)
-            if is_replaced or applies(requirement, self._catalog, extra):
+            if is_replaced or applies(requirement, self._catalog.markers, extra):
                 requirements += [requirement] if overrides is None else overrides
         return requirements
 
@@ -152,7 +148,7 @@ class Dependencies:
                 stated = {declared.name for declared in requirements if declared.specifier} & {library.follows}
                 stated -= self._catalog.request.overrides.keys()
                 from_rules = (rule for rule in map(rule_requirement, added) if rule.name not in stated)
-                requirements += [rule for rule in from_rules if applies(rule, self._catalog)]
+                requirements += [rule for rule in from_rules if applies(rule, self._catalog.markers)]
                 requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
             yield from self._from_binaries(candidate, requirements)
         spare = _spare_parts(requirements, self._decisions.fork.runtime)
@@ -190,7 +186,7 @@ class Dependencies:
         if candidate.linkage is None or candidate.linkage.read_from != "binaries":
             return needs_torch(candidate.linkage) or labelled_release(candidate.version) is not None
         # A package that offers torch only as an extra works without it.
-        offered = (line for line in self._catalog.metadata(candidate).requires if re.match(r"torch\b(?![-_.])", line))
+        offered = (line for line in self._catalog.metadata(candidate).requires if requirement_name(line) == TORCH)
         return needs_torch(candidate.linkage) and (bool(on_torch) or not any(map(_only_for, offered)))
 
     def with_bases(self, requirements: Iterable[Requirement]) -> Iterator[Requirement]:
@@ -262,11 +258,10 @@ def _with_extras(candidate: Candidate, extras: frozenset[str]) -> Requirement:
 def _only_for(line: str) -> str | None:
     """The extra without which the line cannot apply, where that is plain without parsing it."""
     outer = re.sub(r"\([^()]*\)", "", line.partition(";")[2])
-    match = None if re.search(r"[()]|\bor\b", outer) else re.search(_EXTRA, outer)
+    match = None if re.search(r"[()]|\bor\b", outer) else re.search(EXTRA_TEST, outer)
     return canonicalize_name(match[1]) if match else None
 
 
 def _extras(metadata: Metadata) -> set[str]:
     """Old wheels and installed packages may use an extra without declaring it."""
-    used = re.findall(_EXTRA, "\n".join(metadata.requires))
-    return {canonicalize_name(extra) for extra in (*metadata.extras, *used)}
+    return {*map(canonicalize_name, metadata.extras), *extras_in(metadata.requires)}

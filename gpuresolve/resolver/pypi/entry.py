@@ -12,7 +12,6 @@ from gpuresolve.resolver.diagnosis import diagnose
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import missing_locally
 from gpuresolve.resolver.pypi.catalog import Catalog, CatalogFactory
-from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.eras import within_eras
 from gpuresolve.resolver.pypi.explain import find_choice
 from gpuresolve.resolver.pypi.installed import InstalledPackages
@@ -25,6 +24,7 @@ from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.summary import make_plan
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal, Unreachable
+from gpuresolve.util.requires_dist import applies
 
 #: A way out that takes more effort than this is not offered.
 _MAX_TRIAL_ATTEMPTS = 4_000
@@ -165,6 +165,6 @@ def _site_frameworks(catalog: Catalog) -> tuple[Requirement, ...]:
 
 def _applicable(requirements: tuple[Requirement, ...], catalog: Catalog) -> tuple[Requirement, ...]:
     try:
-        return tuple(requirement for requirement in requirements if applies(requirement, catalog))
+        return tuple(requirement for requirement in requirements if applies(requirement, catalog.markers))
     except (UndefinedComparison, UndefinedEnvironmentName) as error:
         raise BadInput(f"a requirement's marker cannot be evaluated: {error}") from error

@@ -1,21 +1,18 @@
 """What a solution means for the installed packages that it does not mention."""
 
-import contextlib
 import functools
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.model.build import CPU
 from gpuresolve.model.request import Installed
-from gpuresolve.resolver.pypi.dependencies import applies
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.sonames import supplying
 from gpuresolve.resolver.pypi.torch_extensions import TORCH, mismatch
 from gpuresolve.rules.libraries import LIBRARIES, provided_name
-from gpuresolve.util.lenient import lenient_requirement
+from gpuresolve.util.requires_dist import applicable_requirements, requirement_name
 
 
 class InstalledPackages:
@@ -94,12 +91,15 @@ class InstalledPackages:
 
     @functools.cached_property
     def _required_by(self) -> dict[str, set[str]]:
-        """Extras count, since nothing records which of them a package was installed with."""
+        """A GPU library's extras count, since nothing records which of them a package was installed with."""
         users: dict[str, set[str]] = {}
         for installed in self._catalog.installed.values():
-            for requirement in _requirements(installed):
-                if self._catalog.library(installed.name) or self._always_applies(requirement):
-                    users.setdefault(canonicalize_name(requirement.name), set()).add(installed.name)
+            if self._catalog.library(installed.name):
+                names = map(requirement_name, installed.requires)
+            else:
+                names = map(canonicalize_name, (requirement.name for requirement in self._requirements(installed)))
+            for name in names:
+                users.setdefault(name, set()).add(installed.name)
         return users
 
     def _is_broken(self, installed: Installed) -> bool:
@@ -117,7 +117,7 @@ class InstalledPackages:
             pairing = library.framework_requirement(installed.version, runtime)
             if pairing and not pairing.specifier.contains(chosen[library.follows].version, prereleases=True):
                 return True
-        for requirement in filter(self._always_applies, _requirements(installed)):
+        for requirement in self._requirements(installed):
             name: str = canonicalize_name(requirement.name)
             holds = functools.partial(requirement.specifier.contains, prereleases=True)
             if name not in self._catalog.installed:
@@ -152,21 +152,11 @@ class InstalledPackages:
     def _installed_substitutes(self) -> dict[str | None, str]:
         return {provided_name(name, self._catalog.rules): name for name in self._catalog.installed}
 
-    def _always_applies(self, requirement: Requirement) -> bool:
-        try:
-            return applies(requirement, self._catalog)
-        except (UndefinedComparison, UndefinedEnvironmentName):
-            return False
+    def _requirements(self, installed: Installed) -> list[Requirement]:
+        """Its requirements on the target, without those of extras."""
+        lines, markers = installed.requires, self._catalog.markers
+        return self._catalog.once(("requires", lines), lambda: list(applicable_requirements(lines, markers)))
 
 
 def _pin(installed: Installed) -> Requirement:
     return Requirement(f"{installed.name}=={installed.version.public}")
-
-
-@functools.cache
-def _requirements(installed: Installed) -> list[Requirement]:
-    requirements = []
-    for line in installed.requires:
-        with contextlib.suppress(InvalidRequirement):
-            requirements.append(lenient_requirement(line))
-    return requirements

@@ -21,6 +21,7 @@ from gpuresolve.resolver.pypi.named_index import fixed_build_notes, unused_folde
 from gpuresolve.resolver.pypi.notes import choice_notes
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.pypi.source_builds import build_notes, build_warnings
+from gpuresolve.util.requires_dist import is_for_extra
 from gpuresolve.util.wording import listed, listing
 
 _ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
@@ -78,7 +79,7 @@ def _basis(candidate: Candidate, catalog: Catalog) -> tuple[Basis, str | None]:
     """The dependencies of a source distribution are a sign that is known only once it has been chosen."""
     if candidate.is_sdist and candidate.basis == "no-sign":
         metadata = catalog.metadata(candidate)
-        requires = [line for line in metadata.requires if "extra" not in line.partition(";")[2]]
+        requires = [line for line in metadata.requires if not is_for_extra(line)]
         if sign := sign_in_metadata(candidate.name, candidate.version, requires, catalog.rules):
             return "unchecked", f"it has no wheel to read, and {sign}"
         if metadata.gpu_in_summary:

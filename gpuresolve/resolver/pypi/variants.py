@@ -10,6 +10,7 @@ from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.requires_dist import requirement_name
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _rankers(namespace: str, document: Any) -> Mapping[str, Ranker]:
     static = provider.get("static-properties") or document.get("static-properties", {}).get(namespace)
     if static:
         return {feature: _listed(static[feature]) for feature in provider.get("feature-order") or static}
-    names = (re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in provider.get("requires", ()))
+    names = map(requirement_name, provider.get("requires", ()))
     providers = (vendor for name in names for vendor in vendors().values() if name in vendor.variant_providers)
     return next((vendor.variant_features for vendor in providers), {})
 
