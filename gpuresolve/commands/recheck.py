@@ -8,8 +8,9 @@ from packaging.version import Version
 from gpuresolve.binary.loader_path import LoaderPath
 from gpuresolve.commands.session import Session
 from gpuresolve.compat.gpu_use import gpu_is_optional, needs_torch
-from gpuresolve.compat.incompatibilities import Incompatibility, MissingSoname, MissingTorchSymbols
+from gpuresolve.compat.incompatibilities import Incompatibility, MissingSoname
 from gpuresolve.compat.policy import Policy
+from gpuresolve.compat.torch_symbols import comparable_symbols, incompatibility_in, match_indexed
 from gpuresolve.fetch.cache.unpacked import Unpacked
 from gpuresolve.fetch.inspection import Inspection, scan_key
 from gpuresolve.host.environment import Environment
@@ -106,7 +107,7 @@ class Recheck:
             if self._inspection_of(package) and package.name in facts and (linkage := facts[package.name].linkage):
                 key, _ = library_of(package.name, rules) or (None, None)
                 subject = f"{package.name} {package.version}"
-                for reason in (*self._unsupplied(linkage, plan, facts), *self._torch_mismatch(linkage, plan)):
+                for reason in (*self._unsupplied(linkage, plan, facts), *self._torch_mismatch(package, linkage, plan)):
                     decision = policy.decide(package.name, key, [reason], runs_on_cpu=package.gpu_is_optional)
                     warnings += decision.warnings(subject)
                     causes += [Cause(reason.code, f"{reason.about(subject)}.", package.name)] * decision.is_rejected
@@ -132,13 +133,13 @@ class Recheck:
             if suppliers and not (is_held or LoaderPath().find(soname)):
                 yield _NotLocked(soname, min(suppliers))
 
-    def _torch_mismatch(self, linkage: Linkage, plan: Plan) -> Iterator[Incompatibility]:
+    def _torch_mismatch(self, extension: Package, linkage: Linkage, plan: Plan) -> Iterator[Incompatibility]:
         torch = next((package for package in plan.packages if package.name == "torch"), None)
         if needs_torch(linkage) and torch and torch.file and not torch.direct:
+            symbols, version = comparable_symbols(linkage, extension.runtime), Version(torch.version)
             exports, platform = self._session.index.torch_exports, plan.targets[0].platform
-            match = exports.match(linkage.torch_symbols, Version(torch.version), platform)
-            if match.loads is False:
-                yield MissingTorchSymbols(f"torch {torch.version}", match.missing, match.abi_differs)
+            match = match_indexed(symbols, version, platform, exports)
+            yield from filter(None, [incompatibility_in(match, version)])
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,11 @@ class Package:
     gpu_is_optional: bool = False
 
     @property
+    def runtime(self) -> Runtime | None:
+        """The runtime that it is built for, if that is known."""
+        return self.build.runtime if self.build else None
+
+    @property
     def needs_building(self) -> bool:
         if self.kept or self.source != "index":
             return False

@@ -211,6 +211,14 @@ def test_an_extension_that_declares_no_torch_gets_one_that_it_loads_with(add, re
     assert "torch 2.10.0 lacks" in resolve(H100, "demo", "torch==2.10.0", "--allow", "demo")["warnings"][0]
 
 
+def test_a_rocm_extension_is_matched_by_the_symbols_that_all_builds_of_torch_share(add, resolve, index):
+    for version in ("2.5.1", "2.10.0"):
+        index.add_torch(f"{version}+rocm6.2", "rocm6.2", ["90a"], folder="simple")
+    imports = [OLD_ABI, "_ZN3c103hip19getCurrentHIPStreamEa"]
+    add("demo", "1", library("demo/_C.so", needs=["libc10_hip.so"], uses=imports, defines=["PyInit__C"]))
+    assert resolve("rocm+6.2-gfx+90a", "demo")["versions"]["torch"] == "2.5.1+rocm6.2"
+
+
 def test_the_torch_in_a_label_is_preferred(add, resolve, torches):
     add("demo", "1+pt26cu124", kernels(toolkit="12.4", path="demo/_C.so", uses=["_ZN2at13globalContextEv"]))
     assert resolve(H100, "demo")["versions"]["torch"] == "2.6.0"

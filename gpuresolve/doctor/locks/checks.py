@@ -9,8 +9,9 @@ from operator import attrgetter
 from packaging.version import Version
 
 from gpuresolve.compat.gpu_use import has_gpu_name, needs_torch
-from gpuresolve.compat.incompatibilities import Incompatibility, MissingTorchSymbols
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.policy import Policy
+from gpuresolve.compat.torch_symbols import comparable_symbols, incompatibility_in, match_indexed
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.locks.selection import Selection
 from gpuresolve.lock.facts import Facts
@@ -95,14 +96,11 @@ class Checks:
         wheels = {package.name: package for package in self._packages if package.record is None}
         if "torch" not in wheels:
             return
-        torch, policy = wheels["torch"], Policy(self._rules, self._settings.allow)
+        torch, policy = Version(wheels["torch"].version), Policy(self._rules, self._settings.allow)
+        exports, platform = self._index.torch_exports, self._selection.target.platform
         for name, linkage in self._facts.linkages.items():
-            if not linkage.torch_symbols:
-                continue
-            exports, platform = self._index.torch_exports, self._selection.target.platform
-            match = exports.match(linkage.torch_symbols, Version(torch.version), platform)
-            if match.loads is False:
-                reason = MissingTorchSymbols(f"torch {torch.version}", match.missing, match.abi_differs)
+            symbols = comparable_symbols(linkage, wheels[name].runtime)
+            if reason := incompatibility_in(match_indexed(symbols, torch, platform, exports), torch):
                 key = (library_of(name, self._rules) or [None])[0]
                 severity = error_if(policy.decide(name, key, [reason], unused=not needs_torch(linkage)).is_rejected)
                 message = f"{reason.about(f'{name} {wheels[name].version}')}."

@@ -6,6 +6,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.compat.gpu_use import needs_torch
+from gpuresolve.compat.torch_symbols import comparable_symbols
 from gpuresolve.model.build import CPU
 from gpuresolve.model.request import Installed
 from gpuresolve.resolver.pypi.solver import Solution
@@ -139,7 +140,8 @@ class InstalledPackages:
             return False
         if TORCH in self._replaced and needs_torch(candidate.linkage):
             torches = catalog.installed_candidate(catalog.installed[TORCH]), self._solution.chosen[TORCH]
-            before, after = (mismatch(candidate.linkage.torch_symbols, torch, catalog) for torch in torches)
+            symbols = comparable_symbols(candidate.linkage, candidate.runtime)
+            before, after = (mismatch(symbols, torch, catalog) for torch in torches)
             if after and not before:
                 return True
         return candidate.runtime is not None and any(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.gpu_use import gpu_is_optional
 from gpuresolve.compat.incompatibilities import ArchUnsupported, MissingSoname
+from gpuresolve.compat.torch_symbols import comparable_symbols
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.solver import Solution
@@ -70,7 +71,7 @@ def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
 
 def _other_torch(candidate: Candidate, solution: Solution) -> Iterator[str]:
     assert candidate.linkage
-    torch, symbols = solution.chosen.get(TORCH), candidate.linkage.torch_symbols
+    torch, symbols = solution.chosen.get(TORCH), comparable_symbols(candidate.linkage, candidate.runtime)
     if torch is None or not symbols:
         return
     if reason := mismatch(symbols, torch, solution.solver.catalog):

@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import MissingTorchSymbols
+from gpuresolve.compat.torch_symbols import comparable_symbols, incompatibility_in, match_indexed
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.rules.torch_exports import TorchMatch, match_exports
@@ -40,7 +41,7 @@ class TorchRequirement(Requirement):
 
 def torch_requirement(extension: Candidate, catalog: Catalog) -> Requirement:
     """The release in its label is preferred. It is required if there are no symbols to go by, or other wheels."""
-    symbols = extension.linkage.torch_symbols if extension.linkage else ()
+    symbols = comparable_symbols(extension.linkage, extension.runtime)
     labelled = labelled_release(extension.version)
     if labelled and (not symbols or _has_wheels_for_other_releases(extension, catalog)):
         return TorchRequirement(TORCH, labelled, needed_for="which it was built for", symbols=symbols, catalog=catalog)
@@ -56,7 +57,7 @@ def torch_requirement(extension: Candidate, catalog: Catalog) -> Requirement:
 def mismatch(symbols: Sequence[str], torch: Candidate, catalog: Catalog) -> MissingTorchSymbols | None:
     """None if the extension loads with this torch, or if nothing is known of what that exports."""
     match = catalog.once(("torch match", symbols, torch.version, torch.key), lambda: _match(symbols, torch, catalog))
-    return MissingTorchSymbols(str(torch), match.missing, match.abi_differs) if match.loads is False else None
+    return incompatibility_in(match, torch.version)
 
 
 def _match(symbols: Sequence[str], torch: Candidate, catalog: Catalog) -> TorchMatch:
@@ -65,13 +66,8 @@ def _match(symbols: Sequence[str], torch: Candidate, catalog: Catalog) -> TorchM
         if exported:
             return match_exports(symbols, exported)
     exports, platform = catalog.index.torch_exports, catalog.platform.platform
-    is_from_conda = torch.installed and torch.installed.fixed
-    match = exports.match(symbols, torch.version, platform)
-    if match.loads is None or is_from_conda:
-        # Another build of a release has the same functions, but perhaps the other C++ string ABI.
-        match = exports.match(symbols, torch.public, platform)
-        return TorchMatch(None) if match.abi_differs else match
-    return match
+    from_conda = bool(torch.installed and torch.installed.fixed)
+    return match_indexed(symbols, torch.version, platform, exports, from_conda=from_conda)
 
 
 def _range(loading: Sequence[Version], known: Sequence[Version]) -> SpecifierSet:
