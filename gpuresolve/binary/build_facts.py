@@ -57,7 +57,7 @@ class Subject:
     @property
     def has_library_rule(self) -> bool:
         """Whether a library's rule says how to find its build, which often spares reading any binary."""
-        return bool(self.library and self.library.distributions.get(self.name) != "none" and not self.project_list)
+        return bool(self.library and not self.library.is_neutral(self.name) and not self.project_list)
 
     @property
     def reads_links(self) -> bool:
@@ -66,7 +66,7 @@ class Subject:
         if method.read_links or not (self.library and self.has_library_rule):
             return True
         is_vendors = without_runtime_suffix(self.name) in {rule.distribution for rule in self.rules[SONAMES].values()}
-        is_described = method.files or method.clues or self.library.role == "framework"
+        is_described = method.files or method.clues or self.library.is_framework
         return self.holds_kernels and not (is_vendors or is_described)
 
     def build_from_name(self) -> Build | None:

@@ -20,7 +20,7 @@ from gpuresolve.installer.wheels import fetch_ahead
 from gpuresolve.lock.validate import validate
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.plan import Artifact, Package, Plan
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.libraries import key_of, rule_of
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause
 
@@ -86,7 +86,7 @@ class Recheck:
             package = replace(package, basis=inspection.basis, unchecked_reason=None)
             if not loaded.has_gpu_code:
                 return package
-            _, library = library_of(package.name, self._session.rules) or (None, None)
+            library = rule_of(package.name, self._session.rules)
             is_optional = package.gpu_is_optional or gpu_is_optional(package.name, loaded.linkage, library)
             return replace(package, build=loaded.build, gpu_is_optional=is_optional)
 
@@ -105,7 +105,7 @@ class Recheck:
         causes, warnings = validation.causes, validation.warnings
         for package in plan.packages:
             if self._inspection_of(package) and package.name in facts and (linkage := facts[package.name].linkage):
-                key, _ = library_of(package.name, rules) or (None, None)
+                key = key_of(package.name, rules)
                 subject = f"{package.name} {package.version}"
                 for reason in (*self._unsupplied(linkage, plan, facts), *self._torch_mismatch(package, linkage, plan)):
                     decision = policy.decide(package.name, key, [reason], runs_on_cpu=package.gpu_is_optional)

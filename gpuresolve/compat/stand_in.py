@@ -12,7 +12,7 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.model.vendors import VENDOR_NAMES
-from gpuresolve.rules.libraries import LIBRARIES, library_of
+from gpuresolve.rules.libraries import LIBRARIES, key_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout, distribution_for, is_whole_toolkit, layouts_of, title_of
 from gpuresolve.util.dataclass import dataclass
@@ -36,7 +36,7 @@ def stand_ins(
     distribution: str, wanted: SpecifierSet, runtime: Runtime | None, targets: Sequence[Target], rules: Rules
 ) -> list[StandIn]:
     """The stand-ins for a distribution that every target has at the same path, in the order of preference."""
-    key, _ = library_of(distribution, rules) or ("", None)
+    key = key_of(distribution, rules) or ""
     if not can_stand_in(key, rules):
         return []
     name, offers = canonicalize_name(distribution), []

@@ -67,8 +67,7 @@ class Distribution:
 
     @property
     def is_neutral(self) -> bool:
-        """Whether it is tied to no runtime, like the `onnxruntime` beside which `onnxruntime-gpu` exists."""
-        return bool(self.library and self.library.distributions.get(self.name) == "none")
+        return bool(self.library and self.library.is_neutral(self.name))
 
     @property
     def implied_runtime(self) -> Runtime | None:

@@ -30,9 +30,9 @@ def _runtime_mismatch(distribution: Distribution, framework: Distribution, inven
     own, wanted = inventory.runtime_of(distribution), inventory.runtime_of(framework)
     if not (own and wanted and distribution.library):
         return None
+    suits = distribution.library.suits_framework(distribution.version, own, wanted)
     # conda's own metadata keeps its packages compatible, and they skip the check at import.
-    needed = own.line if distribution.conda else distribution.library.framework_runtime(distribution.version, own)
-    if needed.agrees(wanted):
+    if suits or (distribution.conda and own.line.agrees(wanted)):
         return None
     return f"is built for {_title(own)}, and {framework} for {_title(wanted)}"
 

@@ -10,7 +10,7 @@ from gpuresolve.host.interpreter import find_python, inspect_python, is_version
 from gpuresolve.host.interpreter_files import Interpreter, read_python
 from gpuresolve.model.request import Installed
 from gpuresolve.model.settings import Settings
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.libraries import rule_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 
@@ -132,10 +132,8 @@ def _site_python(settings: Settings) -> Interpreter | None:
     if (python := find_python(settings.python)) is None:
         return None
     interpreter, rules = inspect_python(python), Rules(settings.rules)
-    libraries = (
-        library_of(installed.name, rules) for installed in _distributions((), interpreter.sys_path, frozenset())
-    )
-    return interpreter if any(library and library[1].role == "framework" for library in libraries) else None
+    libraries = (rule_of(installed.name, rules) for installed in _distributions((), interpreter.sys_path, frozenset()))
+    return interpreter if any(library and library.is_framework for library in libraries) else None
 
 
 def _distributions(own: tuple[Path, ...], path: tuple[Path, ...], conda: frozenset[str]) -> tuple[Installed, ...]:

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.host.environment import Environment
 from gpuresolve.model.request import Installed
-from gpuresolve.rules.libraries import LIBRARIES, library_of, provided_name
+from gpuresolve.rules.libraries import LIBRARIES, is_runtime_part, key_of, provided_name, rule_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.graphs import reachable
 from gpuresolve.util.requires_dist import applicable_requirements, extras_in, is_for_extra, requirement_name
@@ -119,9 +119,9 @@ class DependencyGraph:
 
     def _is_requested(self, installed: Installed) -> bool:
         """uv marks everything that it installs as requested, which must not keep a framework's runtime."""
-        library = library_of(installed.name, self._rules)
-        is_runtime = library[1].is_runtime_part if library else installed.name.startswith("nvidia-")
-        return installed.requested and not (is_runtime and _installer(installed) == "uv")
+        return installed.requested and not (
+            is_runtime_part(installed.name, self._rules) and _installer(installed) == "uv"
+        )
 
     def _link_wheels(self) -> None:
         """A dependency has the extras that its dependents ask for. Those of a requested package were not recorded."""
@@ -145,8 +145,8 @@ class DependencyGraph:
         """The conda packages that a wheel uses in place of a GPU library's wheel."""
         from gpuresolve.rules.conda import library_keys
 
-        known = library_of(distribution, self._rules) if self._conda else None
-        return [node for name, node in self._conda.items() if known and library_keys(self._rules).get(name) == known[0]]
+        key = key_of(distribution, self._rules) if self._conda else None
+        return [node for name, node in self._conda.items() if key and library_keys(self._rules).get(name) == key]
 
     def _requirements(self, node: Node, extra: str) -> Iterator[Requirement]:
         lines = (line for line in node.requires if is_for_extra(line) == bool(extra))
@@ -154,8 +154,8 @@ class DependencyGraph:
 
     def _added_by_rules(self, node: Node) -> Iterator[str]:
         """What gpuresolve installs beside a library although its metadata does not ask for it."""
-        if node.wheel and (known := library_of(node.name, self._rules)):
-            library, version = known[1], node.wheel.version
+        if node.wheel and (library := rule_of(node.name, self._rules)):
+            version = node.wheel.version
             texts = [text for rule in library.adds if version in rule.versions for text in rule.requires]
             yield from map(requirement_name, texts)
 

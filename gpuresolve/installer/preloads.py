@@ -29,7 +29,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.request import Installed
 from gpuresolve.rules.doctor import Families, matches
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.libraries import rule_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.rules.sonames import parse_soname, without_runtime_suffix
@@ -123,14 +123,14 @@ def _copies(
     for distribution in sorted(distributions, key=lambda distribution: distribution.name):
         if distribution.info is None:
             continue
-        _, library = library_of(distribution.name, rules) or (None, None)
+        library = rule_of(distribution.name, rules)
         runtime = library.implied_runtime(distribution.name, distribution.version) if library else None
         folder = distribution.info.parent
         for path in RecordFile(distribution.info).paths(".so."):
             name = posixpath.basename(path)
             if ".so." in name and (soname := parse_soname(name, rules)) and not soname.is_renamed:
                 is_vendors = soname.rule.distribution == without_runtime_suffix(distribution.name)
-                rank = 0 if library and library.role == "framework" else 1 if is_vendors else 3
+                rank = 0 if library and library.is_framework else 1 if is_vendors else 3
                 location = str(folder / path) if distribution.inherited else path
                 copies.setdefault(name, []).append(_Copy(location, folder / path, runtime, rank))
     for file in sorted(conda_libraries.glob("lib*.so.*")) if conda_libraries else ():

@@ -108,7 +108,7 @@ def file_of(
         if package.name == installed.name:
             if package.file and package.file.filename.endswith(".whl"):
                 return package.file
-            runtime = (package.build and package.build.runtime) or runtime
+            runtime = package.runtime or runtime
     if origin:
         known = Artifact(origin[0], origin[0], origin[1])
         if store.has(known) or store.has_unpacked(known):

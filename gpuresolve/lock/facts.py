@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from gpuresolve.compat.gpu_use import gpu_is_optional
+from gpuresolve.compat.gpu_use import gpu_is_optional, loads_without_gpu
 from gpuresolve.fetch.inspection import Inspection, Inspector
+from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.linkage import Linkage
 from gpuresolve.model.plan import Package
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.model.target import Target, kinds_in
+from gpuresolve.rules.libraries import rule_of
 
 _FETCHERS = 16
 
@@ -22,7 +24,8 @@ class Facts(NamedTuple):
     linkages: dict[str, Linkage]
 
 
-def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector) -> Facts:
+def facts_of(locked: Sequence[Package], targets: Sequence[Target], inspector: Inspector) -> Facts:
+    platform, kinds = targets[0].platform, kinds_in(targets)
     wheels = [package for package in locked if package.record is None]
 
     def inspect(package: Package) -> Inspection:
@@ -43,16 +46,22 @@ def facts_of(locked: Sequence[Package], platform: str, inspector: Inspector) -> 
             facts = facts.for_runtime(torch.build.runtime) or facts
         if facts and facts.linkage:
             linkages[wheel.name] = facts.linkage
-        library = (library_of(wheel.name, inspector.rules) or (None, None))[1]
-        packages.append(
-            replace(
-                wheel,
-                build=facts.build if facts and (facts.build.runtime or facts.has_gpu_code) else None,
-                basis=inspection.basis,
-                unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
-                gpu_is_optional=gpu_is_optional(wheel.name, linkages.get(wheel.name), library),
-            )
+        traits = wheel.name, linkages.get(wheel.name), rule_of(wheel.name, inspector.rules)
+        label = Runtime.from_label(Version(wheel.version).local)
+        build = facts.build if facts and facts.build.runtime else Build(label, origin="inferred") if label else None
+        package = replace(
+            wheel,
+            build=build,
+            variant=build.runtime.label if build and build.runtime else None,
+            basis=inspection.basis,
+            unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
+            gpu_is_optional=gpu_is_optional(*traits),
         )
+        # A package that also works without a GPU is not checked against another vendor's GPUs.
+        needs_no_gpu = package.gpu_is_optional or loads_without_gpu(*traits)
+        if package.runtime and package.runtime.kind not in kinds and needs_no_gpu:
+            package = replace(package, build=None, variant=None, gpu_is_optional=True)
+        packages.append(package)
     return Facts(tuple(packages), linkages)
 
 

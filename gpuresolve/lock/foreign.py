@@ -1,24 +1,23 @@
 """Other tools' locks. They may serve many platforms, and say nothing about GPUs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.pylock import PylockSelectError
 from packaging.version import Version
 
-from gpuresolve.compat.gpu_use import loads_without_gpu
 from gpuresolve.compat.policy import Policy
 from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.lock.facts import facts_of
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import with_python_of
-from gpuresolve.lock.validate import is_on_cpu, library_in, require_runtime, validate, with_allowed
-from gpuresolve.model.build import CPU, Build, Runtime
+from gpuresolve.lock.validate import Validation, is_on_cpu, library_in, require_runtime, rule_in, validate, with_allowed
+from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.pythons import with_nearest_pythons
 from gpuresolve.model.settings import Settings
-from gpuresolve.model.target import Target, kinds_in
+from gpuresolve.model.target import Target
 from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Cause, Refusal
@@ -42,50 +41,63 @@ def select_foreign(
 def validate_foreign(plan: Plan, lock: Lock, settings: Settings, inspector: Inspector) -> Plan:
     """Add the GPU facts that another tool's lock lacks, and refuse the plan unless they show that it runs."""
     rules = inspector.rules
-    packages = list(_with_facts(plan, settings, inspector))
-    roles = {package.name: known[1].role for package in packages if (known := library_in(package, rules))}
-    # Frameworks lead a refusal and decide the runtime: a CPU torch makes a CPU plan, even beside a GPU library.
-    ordered = sorted(
-        packages,
-        key=lambda package: (
-            roles.get(package.name) != "framework",
-            package.variant == "cpu",
-            package.name not in roles,
-        ),
-    )
-    runtime = next((package.build.runtime for package in ordered if package.build and package.build.runtime), None)
     targets = tuple(map(Target.without_gpus, plan.targets)) if settings.cpu else plan.targets
-    plan = with_allowed(Plan(targets, runtime, tuple(ordered)), settings)
+    packages = frameworks_first(facts_of(plan.packages, targets, inspector).packages, rules)
+    plan = with_allowed(Plan(targets, next(iter(runtimes_of(packages, rules)), None), packages), settings)
     require_runtime(plan, str(lock.path), settings)
-    validation = validate(plan, targets, rules)
-    if validation.mismatch:
-        raise validation.refusal(f"{lock.path} does not run on {validation.mismatch[1]}")
     if causes := list(clashes(plan, rules)):
         raise Refusal(f"{lock.path} holds GPU builds that do not work together", causes)
+    validation = validate_each_runtime(plan, rules)
+    if validation.mismatch:
+        raise validation.refusal(f"{lock.path} does not run on {validation.mismatch[1]}")
     plan = replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(validation.warnings)))
     return reporting_unchecked(plan, settings)
 
 
-def _with_facts(plan: Plan, settings: Settings, inspector: Inspector) -> Iterator[Package]:
-    """A package that also works without a GPU loses its build facts where the targets lack its vendor's GPUs."""
-    facts = facts_of(plan.packages, plan.targets[0].platform, inspector)
-    kinds = () if settings.cpu else kinds_in(plan.targets)
-    for package in facts.packages:
-        label = Runtime.from_label(Version(package.version).local)
-        labelled = Build(label, origin="inferred") if label else None
-        build = package.build if package.build and package.build.runtime else labelled
-        runtime, linkage = build.runtime if build else None, facts.linkages.get(package.name)
-        _, library = library_in(package, inspector.rules) or (None, None)
-        needs_no_gpu = package.gpu_is_optional or loads_without_gpu(package.name, linkage, library)
-        if runtime and runtime.kind not in kinds and needs_no_gpu:
-            yield replace(package, build=None, variant=None, gpu_is_optional=True)
-        else:
-            yield replace(package, build=build, variant=runtime.label if runtime else None)
+def frameworks_first(packages: Iterable[Package], rules: Rules) -> tuple[Package, ...]:
+    """The order in which packages decide the plan's runtime, and in which a refusal names them."""
+
+    def rank(package: Package) -> tuple[bool, ...]:
+        library = rule_in(package, rules)
+        is_framework = library and library.is_framework
+        return not is_framework, not _brings_runtime(package, rules), package.runtime == CPU, library is None
+
+    return tuple(sorted(packages, key=rank))
+
+
+def runtimes_of(packages: Sequence[Package], rules: Rules) -> list[Runtime]:
+    """One runtime for each major release in use. Another tool may well have locked frameworks for several."""
+    runtimes = [package.runtime for package in packages if package.runtime]
+    of_frameworks = [package.runtime for package in packages if package.runtime and _brings_runtime(package, rules)]
+    by_line: dict[Runtime, Runtime] = {}
+    for runtime in of_frameworks or [runtime for runtime in runtimes if runtime != CPU] or runtimes:
+        by_line.setdefault(runtime.line, runtime)
+    return list(by_line.values())
+
+
+def _brings_runtime(package: Package, rules: Rules) -> bool:
+    """Frameworks, extensions and GPU bindings do. A library that is built for another runtime is never loaded."""
+    library = rule_in(package, rules)
+    if library is None:
+        return False
+    return library.is_framework_or_extension or (library.role == "binding" and package.runtime != CPU)
+
+
+def validate_each_runtime(plan: Plan, rules: Rules) -> Validation:
+    """`validate` skips the libraries of other runtimes than the plan's, so it is asked once for each."""
+    merged = Validation()
+    runtimes: list[Runtime | None] = [*runtimes_of(plan.packages, rules)] or [None]
+    for runtime in runtimes:
+        validation = validate(replace(plan, runtime=runtime), plan.targets, rules)
+        merged.mismatch = merged.mismatch or validation.mismatch
+        merged.causes += validation.causes
+        merged.warnings += validation.warnings
+    return merged
 
 
 def clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
     """The pairs of packages that overwrite each other, or that are built for different runtimes or frameworks."""
-    runtimes = {package.name: package.build.runtime for package in plan.packages if package.build}
+    runtimes = {package.name: package.runtime for package in plan.packages}
     versions = {package.name: Version(package.version) for package in plan.packages}
     first_of: dict[str, str] = {}
     policy = Policy(rules, plan.allowed)
@@ -96,7 +108,7 @@ def clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
         if library.exclusive and first_of.setdefault(key, name) != name:
             yield Cause("overwritten-files", f"{first_of[key]} and {name} write the same files.", name)
         own, followed = runtimes.get(name), runtimes.get(library.follows or "")
-        if own and followed and own != CPU and not library.framework_runtime(versions[name], own).agrees(followed):
+        if own and followed and not library.suits_framework(versions[name], own, followed):
             built = f"{name} is built for {own.title}, and {library.follows} for {followed.title}."
             yield Cause("mixed-builds", built, name)
             continue

@@ -83,7 +83,13 @@ class Lock:
     def default_groups(self) -> tuple[str, ...]:
         return tuple(self.standard.default_groups or ())
 
+    def selected_groups(self, named: Sequence[str]) -> Sequence[str]:
+        """As the standard says, the groups that the user names replace the default ones."""
+        return named or self.default_groups
+
     def check_declared(self, extras: Sequence[str], groups: Sequence[str]) -> None:
+        if self.header and (extras or groups) and not (self.extras or self.groups):
+            raise BadInput(f"{self.path} declares no extras or dependency groups")
         for kind, wanted, declared in (("extra", extras, self.extras), ("group", groups, self.groups)):
             for name in wanted:
                 if canonicalize_name(name) not in map(canonicalize_name, declared):
@@ -144,7 +150,7 @@ class Lock:
         return with_side_tables(plan, self.standard.tool or {}, self.path)
 
     def select(
-        self, target: Target, extras: Sequence[str], groups: Sequence[str] | None
+        self, target: Target, extras: Sequence[str], groups: Sequence[str]
     ) -> list[tuple[pylock.Package, Source]]:
         """What the standard installs on a target. Raises `PylockSelectError` if the lock does not support it."""
         markers: Any = marker_environment(target)

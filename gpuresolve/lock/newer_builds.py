@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from packaging.version import Version
 
 from gpuresolve.compat.fit import incompatibilities_of
-from gpuresolve.lock.validate import library_in
+from gpuresolve.lock.validate import rule_in
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.rules.index import Record, VariantIndex
@@ -21,8 +21,8 @@ def newer_builds_hint(locked: Plan, node: Sequence[Target], index: VariantIndex,
         return None
     newer = []
     for package in locked.packages:
-        _, library = library_in(package, rules) or (None, None)
-        if library and library.role == "framework":
+        library = rule_in(package, rules)
+        if library and library.is_framework:
             records = _newer_records(package, node[0].platform, index)
             here, there = (_newest_that_fits(records, targets, library, rules) for targets in (node, locked.targets))
             if here and (there is None or here > there):
@@ -33,7 +33,7 @@ def newer_builds_hint(locked: Plan, node: Sequence[Target], index: VariantIndex,
 
 def _newer_records(package: Package, platform: str, index: VariantIndex) -> list[Record]:
     """The records of later final releases that are built for the same vendor's GPUs."""
-    version, own = version_or_none(package.version), package.build and package.build.runtime
+    version, own = version_or_none(package.version), package.runtime
     if not (version and own and own.is_gpu):
         return []
     return [

@@ -20,7 +20,7 @@ from gpuresolve.resolver.unchecked import reporting_unchecked
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
-from gpuresolve.util.errors import BadInput, Cause, Refusal
+from gpuresolve.util.errors import Cause, Refusal
 from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -92,9 +92,7 @@ class LockReader:
         that need no file.
         """
         lock = path if isinstance(path, Lock) else Lock.load(path)
-        groups = groups or (lock.default_groups if default_groups else ())
-        if lock.header and (extras or groups) and not (lock.extras or lock.groups):
-            raise BadInput(f"{lock.path} declares no extras or dependency groups")
+        groups = lock.selected_groups(groups) if default_groups else groups
         lock.check_declared(extras, groups)
         if lock.header is None:
             from gpuresolve.lock.foreign import select_foreign, validate_foreign

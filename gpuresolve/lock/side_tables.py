@@ -96,7 +96,7 @@ def _key(package: Package) -> str:
 
 
 def _implied(package: Package) -> _Check:
-    if package.build and package.build.runtime:
+    if package.build and package.runtime:
         return _Check(package.build.origin)
     is_pure = _key(package).endswith("-none-any.whl") or (package.record or {}).get("subdir") == "noarch"
     return _Check("no-gpu-code" if is_pure else "no-sign")

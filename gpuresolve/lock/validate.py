@@ -73,6 +73,11 @@ def library_in(package: Package, rules: Rules) -> tuple[str, Library] | None:
     return (key, rules[LIBRARIES][key]) if key and key in rules[LIBRARIES] else None
 
 
+def rule_in(package: Package, rules: Rules) -> Library | None:
+    known = library_in(package, rules)
+    return known[1] if known else None
+
+
 def gpus_of(targets: Iterable[Target]) -> str:
     """`sm+70,80`, `gfx+90a` or `no GPU`."""
     targets = list(targets)
@@ -113,8 +118,8 @@ def _incompatibilities(
     for package in packages:
         key, library = libraries[package.source, package.name] or (None, None)
         reasons = list(_gpu_incompatibilities(package, library, plan, target, rules))
-        if key in compilers and not reasons and package.build and package.build.runtime:
-            reasons += jit_incompatibilities(package.build.runtime, target, rules)
+        if key in compilers and not reasons and package.runtime:
+            reasons += jit_incompatibilities(package.runtime, target, rules)
         yield from ((package, key, reason) for reason in reasons)
 
 

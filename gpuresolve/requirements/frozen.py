@@ -16,7 +16,7 @@ from gpuresolve.model.pins import PinChange
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import Entry
 from gpuresolve.requirements.locations import file_name
-from gpuresolve.rules.libraries import LIBRARIES, RUNTIME_PARTS, Library, library_of
+from gpuresolve.rules.libraries import LIBRARIES, Library, is_runtime_part, library_of, rule_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.requires_dist import requirement_name
@@ -86,8 +86,7 @@ def _retargeted(requirement: Requirement, rules: Rules, beside_framework: bool) 
     if Runtime.from_label(version.local):
         changed.specifier = SpecifierSet(f"=={version.public}")
     if library is None:
-        patterns = (pattern for parts in rules[RUNTIME_PARTS].values() for pattern in parts.names)
-        return None if beside_framework and any(fnmatch(name, pattern) for pattern in patterns) else changed
+        return None if beside_framework and is_runtime_part(name, rules) else changed
     device = [library.device_extra.replace("{gfx}", "*")] if library.device_extra else []
     chosen = (*library.runtime_extras, *device)
     changed.extras = {extra for extra in requirement.extras if not any(fnmatch(extra, text) for text in chosen)}
@@ -137,7 +136,7 @@ def _by_name(entry: Entry, rules: Rules, notes: list[str]) -> Entry:
 
 
 def _is_framework(name: str, rules: Rules) -> bool:
-    library = (library_of(name, rules) or (name, rules[LIBRARIES].get(name)))[1]
+    library = rule_of(name, rules) or rules[LIBRARIES].get(name)
     return library is not None and library.is_framework_or_extension
 
 

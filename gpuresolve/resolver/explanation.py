@@ -68,7 +68,7 @@ class Choice:
         self, candidate: object, runtime: Runtime | None, others: Iterable[Blocker | Incompatibility]
     ) -> Incompatibility:
         """Why a candidate that the targets could run was not chosen. `others` are the back end's own reasons."""
-        chosen = self.package.build and self.package.build.runtime
+        chosen = self.package.runtime
         if runtime and chosen and not runtime.agrees(chosen.line):
             best = f"the request as a whole does best on {chosen.line.title}"
             return Outranked(f"are built for {runtime.line.title}, and {best}")

@@ -44,10 +44,10 @@ def gpu_build_on_cpu_warnings(
 ) -> Iterator[str]:
     """For a plan that was to hold CPU builds, and downloads GPU builds all the same."""
     downloads = (package for package in packages if package.file and not package.kept)
-    for_gpu = [package for package in downloads if package.build and package.build.runtime not in (None, CPU)]
+    for_gpu = [package for package in downloads if package.runtime not in (None, CPU)]
     libraries = [(package, library) for package in for_gpu if (library := library_of(package.name))]
     unable = [package for package, library in libraries if package.requested and not library.runs_on_cpu]
-    able = [package for package, library in libraries if library.runs_on_cpu and library.role == "framework"]
+    able = [package for package, library in libraries if library.runs_on_cpu and library.is_framework]
     # XGBoost brings NCCL, and is what the user should hear about.
     able = able or [package for package in packages if package.gpu_is_optional]
     if for_gpu:

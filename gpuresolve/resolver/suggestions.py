@@ -75,12 +75,12 @@ def last_resorts(refusal: Unsolvable, request: Request, rules: Rules) -> Iterato
 
 def _on_cpu(rules: Rules, plan: Plan) -> str | None:
     """None if the plan has GPU builds that cannot work without a GPU."""
-    heavy = [package for package in plan.packages if package.build and package.build.runtime not in (None, CPU)]
+    heavy = [package for package in plan.packages if package.runtime not in (None, CPU)]
     if any(package.requested and not (package.record or library_of(package.name, rules)) for package in heavy):
         return None
     keys = (library_key(package.name, rules) for package in heavy)
     libraries = [rules[LIBRARIES][key] for key in keys if key and key in rules[LIBRARIES]]
-    leading = [library for library in libraries if library.role in ("framework", "extension")] or libraries
+    leading = [library for library in libraries if library.is_framework_or_extension] or libraries
     return "run on the CPU" if all(library.runs_on_cpu for library in leading) else None
 
 

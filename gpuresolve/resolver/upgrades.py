@@ -49,8 +49,7 @@ class Upgrades:
         if library.follows:
             return library.follows in self
         upgraded = (self._rules[LIBRARIES].get(key) for key in self._names)
-        is_runtime_part = library.role not in ("framework", "extension")
-        return is_runtime_part and any(rule and rule.role in ("framework", "extension") for rule in upgraded)
+        return library.is_runtime_part and any(rule and rule.is_framework_or_extension for rule in upgraded)
 
     def _members(self, requirement: Requirement) -> Iterator[str]:
         stack = self._rules[STACKS].get(canonicalize_name(requirement.name))

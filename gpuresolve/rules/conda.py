@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
-from gpuresolve.rules.libraries import LIBRARIES, Clause, Library, library_of
+from gpuresolve.rules.libraries import LIBRARIES, Clause, Library, key_of, library_of
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
 
@@ -115,8 +115,7 @@ def jit_keys(names: Iterable[str], rules: Rules) -> set[str]:
 
 def library_key(name: str, rules: Rules) -> str | None:
     """The key of the library that a wheel or a conda package belongs to."""
-    owner = library_of(name, rules)
-    return owner[0] if owner else library_keys(rules).get(name)
+    return key_of(name, rules) or library_keys(rules).get(name)
 
 
 def library_keys(rules: Rules) -> dict[str, str]:

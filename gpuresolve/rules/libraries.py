@@ -14,6 +14,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.globs import matches_any
 from gpuresolve.util.requires_dist import requirement_name
 
 
@@ -110,6 +111,10 @@ class Library:
             raise ValueError(f"provides names {unlisted[0]}, which is not among the distributions")
 
     @property
+    def is_framework(self) -> bool:
+        return self.role == "framework"
+
+    @property
     def is_framework_or_extension(self) -> bool:
         """Whether it is built for a runtime, like torch and torchvision, rather than being a part of one."""
         return self.role in ("framework", "extension")
@@ -124,9 +129,13 @@ class Library:
         """Whether, like XGBoost, it has no say in the runtime of an environment that already holds it."""
         return self.standalone and self.runs_on_cpu
 
+    def is_neutral(self, distribution: str) -> bool:
+        """Whether the distribution is tied to no runtime, like the `onnxruntime` beside `onnxruntime-gpu`."""
+        return self.distributions.get(distribution) == "none"
+
     def rule_for(self, distribution: str) -> "Library":
         """The rule for one distribution. A CPU-only one keeps just the fields about the files that it shares."""
-        if self.distributions.get(distribution) != "none" or set(self.distributions.values()) == {"none"}:
+        if not self.is_neutral(distribution) or set(self.distributions.values()) == {"none"}:
             return self
         return Library(
             self.title, self.source, self.distributions, "binding", exclusive=self.exclusive, provides=self.provides
@@ -147,6 +156,10 @@ class Library:
         """The runtime that the framework must be built for, beside this library's build for `runtime`."""
         is_loose = self.follows_loosely is not None and self.follows_loosely.contains(version, prereleases=True)
         return runtime.line if is_loose else runtime
+
+    def suits_framework(self, version: Version, runtime: Runtime | None, framework: Runtime | None) -> bool:
+        """Whether its build for `runtime` works beside its framework's build for `framework`. True if not known."""
+        return not (runtime and framework) or self.framework_runtime(version, runtime).agrees(framework)
 
     def framework_requirement(self, version: Version, runtime: Runtime | None) -> Requirement | None:
         """The requirement that `adds` puts on the framework which this library follows, if there is one."""
@@ -186,13 +199,30 @@ STACKS = Section("stack", Stack)
 
 def library_of(distribution: str, rules: Rules) -> tuple[str, Library] | None:
     """The key and rule of the library that a distribution belongs to."""
-    return _by_distribution(rules).get(canonicalize_name(distribution))
+    return by_distribution(rules).get(canonicalize_name(distribution))
+
+
+def key_of(distribution: str, rules: Rules) -> str | None:
+    known = library_of(distribution, rules)
+    return known[0] if known else None
+
+
+def rule_of(distribution: str, rules: Rules) -> Library | None:
+    known = library_of(distribution, rules)
+    return known[1] if known else None
+
+
+def is_runtime_part(distribution: str, rules: Rules) -> bool:
+    """Whether a distribution comes and goes with a framework's runtime, by its library's rule or else by its name."""
+    if library := rule_of(distribution, rules):
+        return library.is_runtime_part
+    return any(matches_any(distribution, parts.names) for parts in rules[RUNTIME_PARTS].values())
 
 
 @functools.lru_cache(maxsize=1)
-def _by_distribution(rules: Rules) -> dict[str, tuple[str, Library]]:
-    """If two rules list a distribution, the first one has it."""
-    return {name: (key, rule) for key, rule in reversed([*rules[LIBRARIES].items()]) for name in rule.distributions}
+def by_distribution(rules: Rules) -> dict[str, tuple[str, Library]]:
+    """Maps canonical names to keys and rules. If two rules list a distribution, the later one has it."""
+    return {name: (key, rule) for key, rule in rules[LIBRARIES].items() for name in rule.distributions}
 
 
 def provided_name(distribution: str, rules: Rules) -> str | None:

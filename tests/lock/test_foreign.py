@@ -91,3 +91,19 @@ def test_an_extension_for_another_cuda_minor_is_refused_as_doctor_would(install,
     torch = entry(index.add_torch("2.10.0", "cu128", [120]))
     vision = entry(index.add_torch("0.25.0", "cu126", [120], name="torchvision"))
     assert "torchvision is built for CUDA 12.6, and torch for CUDA 12.8" in install([torch, vision], *on(BLACKWELL)).err
+
+
+@pytest.mark.parametrize(
+    ("second", "code"),
+    [
+        (("0.25.0", "cpu", (), "torchvision"), "mixed-builds"),
+        (("13.6.0", "cu130", (), "cupy-cuda13x"), "driver-too-old"),
+    ],
+)
+def test_install_refuses_what_doctor_rejects(install, index, cli, second, code):
+    *build, name = second
+    packages = [entry(index.add_torch("2.10.0", "cu128", [90])), entry(index.add_torch(*build, name=name))]
+    target = on("linux-x86_64-driver+570-sm+90")
+    assert code in [reason["code"] for reason in install(packages, "--dry-run", *target).json["reasons"]]
+    findings = cli("doctor", "--lock", "pylock.toml", "--json", *target).json["findings"]
+    assert code in [finding["code"] for finding in findings]

@@ -169,3 +169,11 @@ def test_aligning_a_new_dependency_moves_nothing_that_was_locked(index, project,
     project("app", "both")
     changes = ok("lock", "--json", "--no-cache").json["changes"]
     assert (changes["changed"], changes["added"][0]["new"]) == ([], [{"version": "1.0", "build": None}])
+
+
+def test_doctor_and_install_select_the_same_groups(world, project, cli, ok):
+    project("numpy", rest='[dependency-groups]\ndev = ["torch"]\ndocs = ["matplotlib"]')
+    ok("lock", *on(H100))
+    for command in (["doctor"], ["install", "--dry-run"]):
+        assert cli(*command, "--lock", "pylock.toml", *on(V100)).code == 1
+        assert cli(*command, "--lock", "pylock.toml", "--group", "docs", *on(V100)).code == 0

@@ -56,7 +56,7 @@ def _size(package: Package) -> int:
 
 def _role(package: Package, rules: Rules) -> str | None:
     library = library_in(package, rules)
-    return library[1].role if library else "library" if package.build and package.build.runtime else None
+    return library[1].role if library else "library" if package.runtime else None
 
 
 def _stands_alone(package: Package) -> bool:

@@ -14,7 +14,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.hardware import driver_floor, driver_for
 from gpuresolve.rules.index import Kind, Record, VariantIndex
-from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
+from gpuresolve.rules.libraries import LIBRARIES, Library, rule_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -52,7 +52,7 @@ def rows_for(name: str, kind: Kind, index: VariantIndex, rules: Rules) -> list[R
         libraries = [rules[LIBRARIES].get(keys.get(project, "")) for project in projects]
     else:
         projects = distributions_of(name, rules)
-        libraries = [(library_of(project, rules) or (None, None))[1] for project in projects]
+        libraries = [rule_of(project, rules) for project in projects]
     pairs = zip(projects, libraries, strict=True)
     rows = [row for project, library in pairs for row in _rows(project, library, index.records(project, kind), rules)]
     if not rows:

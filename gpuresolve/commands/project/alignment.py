@@ -13,6 +13,7 @@ from packaging.version import Version
 from gpuresolve.lock.load import versions_of
 from gpuresolve.lock.validate import library_in
 from gpuresolve.model.plan import Package, Plan
+from gpuresolve.rules.libraries import is_runtime_part
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Refusal
 
@@ -52,7 +53,7 @@ def _is_shared(package: Package, rules: Rules) -> bool:
         return known[1].is_framework_or_extension or "none" in known[1].distributions.values()
     if package.record is not None:
         return package.requested or "python" in package.dependencies
-    return not package.name.startswith("nvidia-")
+    return not is_runtime_part(package.name, rules)
 
 
 def _requested(plans: Sequence[Plan]) -> set[str]:

@@ -91,7 +91,7 @@ class Remedies:
 
 def is_imported(package: Distribution) -> bool:
     """Whether people ask for it in its own right, rather than get it as a library of something else."""
-    return package.role in (None, "framework", "extension") or package.is_scanned
+    return package.library is None or package.is_framework_or_extension or package.is_scanned
 
 
 def is_users_own(package: Distribution) -> bool:

@@ -28,7 +28,7 @@ from gpuresolve.host.targets import choose_targets
 from gpuresolve.installer.reinstall import with_reinstalls
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Inputs
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.libraries import key_of
 from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault, GpuresolveError, Refusal, Unreachable
@@ -134,7 +134,7 @@ class RepairSolver:
 
     def _version_in(self, plan: Plan, installed: Distribution) -> Version | None:
         for package in plan.packages:
-            key, _ = library_of(package.name, self._session.rules) or (None, None)
+            key = key_of(package.name, self._session.rules)
             if package.name == installed.name or (key and key == installed.key):
                 return version_or_none(package.version)
         return None
@@ -165,7 +165,7 @@ class RepairSolver:
         return any(incompatibilities_of(package.build, target, rules) for target in targets)
 
     def _is_same_wheel(self, package: Package, installed: Distribution) -> bool:
-        runtime = package.build.runtime if package.build else None
+        runtime = package.runtime
         own = self._inventory.runtime_of(installed) if installed.key else None
         return package.version == str(installed.version) and (not runtime or not own or runtime.agrees(own))
 

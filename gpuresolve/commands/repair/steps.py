@@ -42,7 +42,7 @@ def steps_of(plan: Plan, preload: Collection[str], inventory: Inventory) -> tupl
 def _wheel_step(package: Package, old: str | None, inventory: Inventory) -> RepairStep:
     installed = inventory.named(package.name)
     runtime = inventory.runtime_of(installed) if installed and installed.key and package.variant else None
-    is_same_build = not (runtime and package.build and package.build.runtime) or runtime.agrees(package.build.runtime)
+    is_same_build = not (runtime and package.runtime) or runtime.agrees(package.runtime)
     new = _labelled(package.version, package.variant)
     if old == package.version and is_same_build:
         return _step(package, new, new)

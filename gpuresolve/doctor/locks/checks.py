@@ -15,18 +15,16 @@ from gpuresolve.compat.torch_symbols import comparable_symbols, incompatibility_
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.locks.selection import Selection
 from gpuresolve.lock.facts import Facts
-from gpuresolve.lock.foreign import clashes
+from gpuresolve.lock.foreign import clashes, frameworks_first, runtimes_of, validate_each_runtime
 from gpuresolve.lock.validate import library_in, validate, with_allowed
-from gpuresolve.model.build import CPU, Runtime
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.build import CPU
+from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.index import VariantIndex
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.libraries import key_of, library_of
 from gpuresolve.rules.loader import Rules
-from gpuresolve.util.errors import Cause
 from gpuresolve.util.wording import listing
 
-_LEADING_ROLES = ("framework", "extension", "binding")
 _MAX_NAMES = 6
 
 
@@ -45,11 +43,8 @@ class Checks:
         """`fix_options` make `resolve` answer in the terms of the tool that wrote the lock."""
         self._selection, self._facts, self._fix_options = selection, facts, fix_options
         self._settings, self._rules, self._index = settings, rules, index
-        self._packages = tuple(sorted(facts.packages, key=self._precedence))
-        leaders = [package for package in self._packages if self._role(package) in _LEADING_ROLES] or self._packages
-        runtimes = [package.build.runtime for package in leaders if package.build and package.build.runtime]
-        #: Those of its frameworks and the like. Another tool may well have locked one for each CUDA major.
-        self.runtimes: list[Runtime] = list({runtime.line: runtime for runtime in runtimes}.values())
+        self._packages = frameworks_first(facts.packages, rules)
+        self.runtimes = runtimes_of(self._packages, rules)
 
     @property
     def uses_gpu(self) -> bool:
@@ -70,16 +65,11 @@ class Checks:
 
     def _incompatible_builds(self) -> Iterator[Finding]:
         target, rules, own = self._selection.target, self._rules, self._selection.plan
-        runtimes: list[Runtime | None] = [*self.runtimes] or [None]
-        plans = [own] if own else [Plan((target,), runtime, self._packages) for runtime in runtimes]
-        causes: list[Cause] = []
-        warnings: list[str] = []
-        for plan in (with_allowed(plan, self._settings) for plan in plans):
-            validation = validate(plan, [target], rules)
-            causes += validation.causes
-            warnings += validation.warnings
-            wheels = tuple(package for package in plan.packages if package.record is None)
-            causes += () if own else clashes(replace(plan, packages=wheels), rules)
+        plan = with_allowed(own or Plan((target,), None, self._packages), self._settings)
+        validation = validate(plan, [target], rules) if own else validate_each_runtime(plan, rules)
+        causes, warnings = validation.causes, validation.warnings
+        wheels = tuple(package for package in plan.packages if package.record is None)
+        causes += () if own else clashes(replace(plan, packages=wheels), rules)
         # What is wrong with an optional library can wait until the rest runs.
         yield from (Finding("limited-gpu-support", "warning", f"{text}.", "") for text in warnings if not causes)
         codes = _doctor_codes(Incompatibility)
@@ -101,7 +91,7 @@ class Checks:
         for name, linkage in self._facts.linkages.items():
             symbols = comparable_symbols(linkage, wheels[name].runtime)
             if reason := incompatibility_in(match_indexed(symbols, torch, platform, exports), torch):
-                key = (library_of(name, self._rules) or [None])[0]
+                key = key_of(name, self._rules)
                 severity = error_if(policy.decide(name, key, [reason], unused=not needs_torch(linkage)).is_rejected)
                 message = f"{reason.about(f'{name} {wheels[name].version}')}."
                 yield Finding("mixed-builds", severity, message, self._fix((name,)), (name,))
@@ -122,7 +112,7 @@ class Checks:
         names: list[str] = []
         for package in self._packages:
             key, library = library_in(package, rules) or (package.name, None)
-            is_framework = package.build and library and library.role == "framework"
+            is_framework = package.build and library and library.is_framework
             if is_framework or (package.name in at_fault and not (library and library.role != "extension" and names)):
                 # A library's name lets the solver choose among its distributions.
                 names.append(key if package.record or (library and library.request) else package.name)
@@ -130,13 +120,6 @@ class Checks:
         is_conda = any(package.record and package.name in at_fault for package in self._packages)
         options = ("--backend", "conda") if is_conda else self._fix_options
         return shlex.join(["gpuresolve", "resolve", *wanted, "--target", str(self._selection.target), *options])
-
-    def _role(self, package: Package) -> str | None:
-        known = library_in(package, self._rules)
-        return known[1].role if known else None
-
-    def _precedence(self, package: Package) -> tuple[bool, bool]:
-        return self._role(package) != "framework", self._role(package) not in _LEADING_ROLES
 
 
 def _doctor_codes(kind: type[Incompatibility]) -> dict[str, str]:

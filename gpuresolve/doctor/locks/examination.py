@@ -39,7 +39,7 @@ def check_lock(
     def facts_for(selection: Selection) -> Facts:
         if selection.plan:
             return Facts(selection.packages, {})
-        return facts_of(selection.packages, selection.target.platform, inspector)
+        return facts_of(selection.packages, [selection.target], inspector)
 
     findings: list[Finding] = []
     checked: list[str] = []

@@ -24,7 +24,7 @@ class Pylock:
         yield from (self._own if self._lock.header else self._foreign)(target, choices)
 
     def _own(self, target: Target, choices: Choices) -> Iterator[Selection]:
-        environments = self._lock.environments(choices.extras, (*self._lock.default_groups, *choices.groups))
+        environments = self._lock.environments(choices.extras, self._lock.selected_groups(choices.groups))
         plans = [environment.plan(self._rules) for environment in environments]
         suitable = [
             Selection(with_python_of(plan.targets[0], target), plan.packages, plan=plan)
@@ -48,7 +48,7 @@ class Pylock:
         yield Selection(target, unsupported=errors[0][0].lower() + errors[0][1:])
 
     def _packages(self, target: Target, extras: tuple[str, ...], groups: tuple[str, ...]) -> tuple[Package, ...]:
-        selected = self._lock.select(target, extras, groups or None)
+        selected = self._lock.select(target, extras, self._lock.selected_groups(groups))
         return tuple(Package(entry.name, str(entry.version or "0"), file=self._wheel(file)) for entry, file in selected)
 
     def _unselected(self, target: Target, packages: tuple[Package, ...]) -> Iterator[tuple[str, frozenset[str]]]:

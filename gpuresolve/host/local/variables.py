@@ -17,7 +17,7 @@ from gpuresolve.host.local.places import expand
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import LocalLibrary, Target, gpus_in, kinds_in
 from gpuresolve.rules.index import VariantIndex
-from gpuresolve.rules.libraries import library_of
+from gpuresolve.rules.libraries import rule_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, stem_of
 from gpuresolve.util.errors import BadInput
@@ -111,11 +111,10 @@ class _Setup:
 
     def _package_runtimes(self) -> Iterator[Runtime | None]:
         """Names tell it for most. A site's own torch has to be asked."""
-        entries = ((package, library_of(package.name, self._rules)) for package in self._packages)
-        with_rules = [(package, entry[1]) for package, entry in entries if entry]
+        with_rules = [(package, rule) for package in self._packages if (rule := rule_of(package.name, self._rules))]
         yield from (rule.implied_runtime(package.name, package.version) for package, rule in with_rules)
         for package, rule in with_rules:
-            if rule.role == "framework" and package.info and self._targets:
+            if rule.is_framework and package.info and self._targets:
                 from gpuresolve.fetch.library_builds import probe_installed
 
                 platform = self._targets[0].platform

@@ -16,7 +16,7 @@ from gpuresolve.resolver.wording import decisive
 def check_backtracking(solution: Solution, solver: Solver) -> None:
     candidates, decisions = solver.candidates, solver.decisions
     libraries = ((name, decisions.builds.library(name)) for name in decisions.builds.names)
-    frameworks = {name for name, library in libraries if library and library.role == "framework"}
+    frameworks = {name for name, library in libraries if library and library.is_framework}
     present = {decisions.key(name) for name in frameworks & solution.records.keys()}
     absent = {name for name in frameworks if decisions.key(name) not in present and candidates.records(name)}
     for name, chosen in sorted(solution.records.items()) if absent else ():

@@ -64,7 +64,7 @@ class Builds:
     def is_framework(self, name: str) -> bool:
         """Whether the package comes in CPU and GPU builds, or could."""
         library = self.library(name)
-        return bool(library and library.role in ("framework", "extension"))
+        return bool(library and library.is_framework_or_extension)
 
     def _find(self, record: RepoDataRecord) -> Build | None:
         name, runtime, digest = name_of(record), declared_runtime(record), record.sha256

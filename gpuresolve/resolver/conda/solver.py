@@ -185,7 +185,7 @@ class Solver:
 
     def _frameworks(self, solution: Solution) -> list[RepoDataRecord]:
         roles = ((self.decisions.builds.library(name), record) for name, record in sorted(solution.records.items()))
-        return [record for library, record in roles if library and library.role == "framework"]
+        return [record for library, record in roles if library and library.is_framework]
 
     def _prefers_local(self) -> bool:
         return any(target.local for target in self._targets) and self._settings.local == "prefer"

@@ -94,8 +94,8 @@ class BacktrackGuard:
         libraries = self._catalog.rules[LIBRARIES]
         name = requirement.library_key if isinstance(requirement, UnsupportedLibrary) else requirement.name
         key = self._catalog.library_key(requirement.name) or name
-        role = libraries[key].rule_for(requirement.name).role if key in libraries else None
-        return key if role in ("framework", "extension") else None
+        library = libraries.get(key)
+        return key if library and library.rule_for(requirement.name).is_framework_or_extension else None
 
     def _is_hopeless(self, requirement: Requirement, key: str) -> bool:
         """No release of the framework fits this runtime, so no release of what needs it can help."""

@@ -73,7 +73,7 @@ class Dependencies:
             if self._decisions.is_allowed(candidate.name) or candidate.incompatibilities:
                 lenient = bool(self._catalog.settings.allow)
                 requirements = [replace(requirement, lenient=lenient) for requirement in requirements]
-            if (library := self._catalog.library(candidate.name)) and library.exact and library.role == "framework":
+            if (library := self._catalog.library(candidate.name)) and library.exact and library.is_framework:
                 requirements = [replace(requirement, may_borrow=requirement.is_pin) for requirement in requirements]
             self._known[candidate] = list(map(self._intern, requirements))
         return self._known[candidate]

@@ -159,7 +159,7 @@ def _site_frameworks(catalog: Catalog) -> tuple[Requirement, ...]:
     inherited = (
         (installed, catalog.library(installed.name)) for installed in catalog.installed.values() if installed.inherited
     )
-    frameworks = (installed for installed, library in inherited if library and library.role == "framework")
+    frameworks = (installed for installed, library in inherited if library and library.is_framework)
     return tuple(Requirement(f"{installed.name}=={installed.version.public}") for installed in frameworks)
 
 

@@ -85,7 +85,7 @@ class InstalledPackages:
 
     def _is_orphan(self, name: str, gone: set[str]) -> bool:
         library = self._catalog.library(name)
-        if library is None or not library.is_runtime_part or library.distributions[name] == "none":
+        if library is None or not library.is_runtime_part or library.is_neutral(name):
             return False
         users = self._required_by.get(name, set())
         return bool(users) and users <= self._replaced | gone
@@ -112,8 +112,7 @@ class InstalledPackages:
         chosen, library = self._solution.chosen, self._catalog.library(installed.name)
         if library and library.follows in self._replaced:
             runtime = self._catalog.installed_candidate(installed).runtime
-            framework_runtime = chosen[library.follows].runtime
-            if runtime and framework_runtime and not runtime.agrees(framework_runtime):
+            if not library.suits_framework(installed.version, runtime, chosen[library.follows].runtime):
                 return True
             pairing = library.framework_requirement(installed.version, runtime)
             if pairing and not pairing.specifier.contains(chosen[library.follows].version, prereleases=True):

@@ -50,7 +50,7 @@ def unused_folder_warnings(chosen: Iterable[Candidate], catalog: Catalog) -> Ite
     folders = catalog.indexes.named_folders
     for candidate in chosen if folders else ():
         library, runtime = catalog.library(candidate.name), candidate.runtime
-        is_framework = library and library.role == "framework" and catalog.indexes.is_vendor_package(candidate.name)
+        is_framework = library and library.is_framework and catalog.indexes.is_vendor_package(candidate.name)
         if is_framework and runtime and not any(map(runtime.agrees, folders.values())):
             built = f"{candidate} is built for {runtime.title}"
             yield f"{built}, and does not come from {listed(list(folders))}; only --index-url insists on a folder"

@@ -135,4 +135,4 @@ def _newness(candidate: Candidate) -> tuple[bool, Version]:
 
 def _is_framework(catalog: Catalog, name: str) -> bool:
     library = catalog.library(name)
-    return library is not None and library.is_framework_or_extension and library.distributions[name] != "none"
+    return library is not None and library.is_framework_or_extension

@@ -103,7 +103,7 @@ def _runtime(solution: Solution) -> Runtime | None:
     def authority(candidate: Candidate) -> tuple[object, ...]:
         assert candidate.runtime
         library, release = catalog.library(candidate.name), candidate.runtime.release
-        return len(release), bool(library and library.exact), bool(library and library.role == "framework"), release
+        return len(release), bool(library and library.exact), bool(library and library.is_framework), release
 
     return max(gpu, key=authority).runtime
 
@@ -151,7 +151,7 @@ def _unusable_partners(candidate: Candidate, solution: Solution) -> Iterator[str
     for wanted in solution.solver.dependencies.partners(candidate):
         for partner in solution.chosen.values():
             if catalog.library_key(partner.name) == wanted.name and partner.version not in wanted.specifier:
-                if getattr(catalog.library(partner.name), "role", None) == "framework":
+                if (library := catalog.library(partner.name)) and library.is_framework:
                     yield f"{candidate} is made for {wanted}, so parts of it may not work with {partner}"
                 else:
                     yield f"{candidate} will not use {partner}, as it takes only {wanted}"
