@@ -15,11 +15,8 @@ from gpuresolve.model.build import CPU, Build, Runtime, most_precise
 from gpuresolve.rules.libraries import LIBRARIES, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.measure import METHODS, PROJECTS, WHOLE, MeasureRule, Projects, method_of
-from gpuresolve.rules.sonames import SONAMES, without_runtime_suffix
+from gpuresolve.rules.sonames import SONAMES, linked_major, without_runtime_suffix
 from gpuresolve.util.dataclass import dataclass
-
-# An auditwheel copy has a hash in its name. HIP's soname stopped following ROCm's major with ROCm 10.
-_CUDART = re.compile(r"(?:libcudart[\w.-]*\.so\.(?=\d\d\b)|cudart64_(?=1\d))(\d\d)")
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,8 @@ class Subject:
         if not decisive and not self.method.files_only:
             decisive = list(reports)
         covered = declared if evidence.declares_coverage or not self.holds_kernels else coverage(decisive, self.rules)
-        runtime = most_precise(self.implied, declared.runtime, _linked_runtime(decisive) or _linked_runtime(reports))
+        read = _runtime_of(decisive, self.rules) or _runtime_of(reports, self.rules)
+        runtime = most_precise(self.implied, declared.runtime, read)
         if runtime is None and evidence.scanned and self.library and self.library.is_framework_or_extension:
             runtime = CPU
         if runtime == self.implied and covered == Build(covered.runtime) and not (evidence.scanned and reports):
@@ -98,11 +96,11 @@ class Subject:
         return self.method.glibc if self.platform.startswith("linux") else None
 
 
-def _linked_runtime(reports: Sequence[FileReport]) -> Runtime | None:
+def _runtime_of(reports: Sequence[FileReport], rules: Rules) -> Runtime | None:
     """The compiler of the file that has the most machine code, within the major that the files link."""
     links = [name for report in reports for name in (*report.needed, report.soname or "")]
     compiled = max((r for r in reports if r.toolkit), key=lambda report: sum(report.sass.values()), default=None)
-    major = next((Runtime("cuda", (int(match[1]),)) for name in links if (match := _CUDART.match(name))), None)
+    major = linked_major(links, rules)
     if major or compiled:
         return most_precise(major, compiled.toolkit if compiled else None)
     for kind, scanner in reversed(scanners().items()):

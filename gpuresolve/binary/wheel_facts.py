@@ -17,7 +17,7 @@ from gpuresolve.model.build import Build, Runtime, most_precise
 from gpuresolve.model.linkage import BuildFacts, Linkage, Module
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.measure import MeasureRule, matches
-from gpuresolve.rules.sonames import Soname, parse_soname, without_runtime_suffix
+from gpuresolve.rules.sonames import Soname, linked_major, parse_soname, without_runtime_suffix
 from gpuresolve.rules.torch_exports import symbol_hash
 
 #: A library with less than this share of the kernels of the largest is a side module, unless it has `_MANY_KERNELS`.
@@ -218,9 +218,7 @@ class _Wheel:
             return named if self._reports else None
         kind = named.kind if named and named.kind in kinds else min(kinds)
         largest = max(filter(_compiler_of, self._main or self._with_kernels), key=_kernel_count, default=None)
-        majors = [soname.runtimes for soname in linked if soname.runtimes]
-        common = set.intersection(*majors) if majors else set()
-        major = common.pop() if len(common) == 1 else None
+        major = linked_major((name for report in files for name in report.needed), self._rules)
         return most_precise(Runtime(kind), major, _compiler_of(largest) if largest else None, named)
 
     def _required(self, links: set[str], runtime: Runtime | None) -> set[str]:

@@ -11,10 +11,10 @@ from packaging.requirements import Requirement
 
 from gpuresolve.build.environments import ToolInstallerFactory
 from gpuresolve.build.results import Results
-from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.environment import Environment
-from gpuresolve.model.build import Build, Runtime
+from gpuresolve.host.local.toolkits import compiler_incompatibilities, usable_toolkits
+from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
 from gpuresolve.rules.hardware import cuda_releases
@@ -53,13 +53,10 @@ class ToolkitFinder:
         libraries = self.detector.library_finder().find_with((), *([prefix] if Environment(prefix).is_conda else []))
         layouts = self.rules[LAYOUTS]
         headers = [header for name in links if name in layouts and (header := layouts[name].header)]
-        for library in libraries:
-            home, release = Path(library.path), library.build.runtime
-            if library.name != "cuda" or not (home / "bin" / "nvcc").is_file() or not release:
-                continue
+        for toolkit in usable_toolkits(runtime, libraries, targets, self.rules):
+            home, release = Path(toolkit.path), toolkit.build.runtime
             folders = [home / "include", *home.glob("targets/*/include")]
-            has_headers = all(any((folder / header).is_file() for folder in folders) for header in headers)
-            if has_headers and release.agrees(runtime.line) and _compiles_for(release, targets, self.rules):
+            if release and all(any((folder / header).is_file() for folder in folders) for header in headers):
                 return CudaToolkit(home, release)
         return None
 
@@ -125,16 +122,11 @@ def releases_to_fetch(runtime: Runtime, targets: Sequence[Target], rules: Rules)
     compatibility, and come last, oldest first.
     """
     limits = [limit for limit in (runtime, *(target.cuda for target in targets)) if limit and len(limit.release) > 1]
-    usable = [
-        cuda for cuda in cuda_releases(rules) if cuda.agrees(runtime.line) and _compiles_for(cuda, targets, rules)
-    ]
+    in_line = (cuda for cuda in cuda_releases(rules) if cuda.agrees(runtime.line))
+    usable = [cuda for cuda in in_line if not compiler_incompatibilities(cuda, targets, rules)]
     usable.sort(key=lambda cuda: cuda.release)
     within = [cuda for cuda in usable if all(cuda.release <= limit.release for limit in limits)]
     return [*reversed(within), *(cuda for cuda in usable if cuda not in within)]
-
-
-def _compiles_for(release: Runtime, targets: Sequence[Target], rules: Rules) -> bool:
-    return not any(incompatibilities_of(Build(release, compilers=(release,)), target, rules) for target in targets)
 
 
 def _attempts(

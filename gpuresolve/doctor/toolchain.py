@@ -12,6 +12,7 @@ from gpuresolve.doctor import fixes
 from gpuresolve.doctor.compiler_versions import host_compiler, nvcc_release
 from gpuresolve.doctor.findings import Finding
 from gpuresolve.doctor.inventory import Inventory
+from gpuresolve.host.local.toolkits import usable_toolkits
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.doctor import CLANG_CUDA, NVCC_HOSTS
 from gpuresolve.rules.hardware import SM
@@ -64,11 +65,9 @@ def _nvcc_release(nvcc: _Nvcc, runtime: Runtime, inventory: Inventory) -> Iterat
 def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
     """A command that selects a compatible installed toolkit, or else installs the nvcc of conda-forge."""
 
-    for library in inventory.library_finder.find(coverage=False):
-        release = library.build.runtime
-        is_compatible = release and release.agrees(runtime.line) and not _unknown_gpus(release, inventory)
-        if is_compatible and library.name == "cuda" and os.path.isfile(f"{library.path}/bin/nvcc"):
-            return f"export CUDA_HOME={shlex.quote(library.path)}"
+    libraries = inventory.library_finder.find(coverage=False)
+    if usable := usable_toolkits(runtime, libraries, inventory.targets, inventory.rules):
+        return f"export CUDA_HOME={shlex.quote(usable[0].path)}"
     prefix = f"{inventory.environment.prefix}-nvcc"
     cuda = None if _unknown_gpus(runtime.line, inventory) else runtime.line.number
     command = fixes.install(inventory, ["nvcc"], prefix=prefix, backend="conda", cuda=cuda)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import field
 from typing import Literal, NamedTuple
 
@@ -42,6 +43,12 @@ class SonameRule:
         for runtime in self.versions:
             Runtime.parse(runtime)
 
+    @property
+    def is_numbered_by_release(self) -> bool:
+        """Whether its soname always has the runtime's major, as cuBLAS's has and cuFFT's has not."""
+        majors = ((Runtime.parse(line).number, known.partition(".")[0]) for line, known in self.versions.items())
+        return bool(self.versions) and all(ours == theirs for ours, theirs in majors)
+
 
 SONAMES = Section("soname", SonameRule)
 
@@ -62,6 +69,8 @@ class Soname(NamedTuple):
     def runtimes(self) -> set[Runtime]:
         """The major releases that have this version of the library; none if the version does not tell."""
         major = (self.version or "").partition(".")[0]
+        if self.rule.is_numbered_by_release and re.fullmatch(r"[12]\d", major):
+            return {Runtime(self.rule.runtime, (int(major),))}
         return {Runtime.parse(line) for line, known in self.rule.versions.items() if known.partition(".")[0] == major}
 
     def name_in(self, runtime: Runtime) -> str | None:
@@ -78,6 +87,17 @@ def parse_soname(name: str, rules: Rules) -> Soname | None:
             if matches_any(match["stem"], rule.stems):
                 return Soname(rule, match["stem"], match["version"], bool(match["hash"]))
     return _parse_dll(name, rules)
+
+
+def linked_major(names: Iterable[str], rules: Rules) -> Runtime | None:
+    """The major release of a runtime that these library names belong to. None if they do not tell, or disagree.
+
+    Those that are numbered by release decide, since the others may change within one, as cuSOLVER did in CUDA 11.1.
+    """
+    sonames = [soname for name in names if (soname := parse_soname(name, rules)) and soname.runtimes]
+    deciding = [soname for soname in sonames if soname.rule.is_numbered_by_release] or sonames
+    common = set.intersection(*(soname.runtimes for soname in deciding)) if deciding else set()
+    return common.pop() if len(common) == 1 else None
 
 
 def _parse_dll(name: str, rules: Rules) -> Soname | None:

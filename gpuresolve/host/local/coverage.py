@@ -14,6 +14,7 @@ from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout
+from gpuresolve.rules.sonames import linked_major
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter
 
@@ -74,18 +75,18 @@ def _read(key: str, files: Sequence[Path], paths: Sequence[Path], rules: Rules) 
         raise BadInput("it has no Tensile kernels")
     if build.runtime and build.runtime.release:
         return build
-    return dataclasses.replace(build, runtime=_linked_runtime(files, layout.toolkit, rules))
+    return dataclasses.replace(build, runtime=_major_of(files, layout.toolkit, rules))
 
 
-def _linked_runtime(files: Sequence[Path], toolkit: str, rules: Rules) -> Runtime | None:
-    """The major in the name of a toolkit library that the files link or open."""
-    layouts = rules[LAYOUTS]
-    numbered = [layout for layout in layouts.values() if layout.so.get(toolkit) == "{major}"]
-    numbered.append(layouts[rules[TOOLKITS][toolkit].anchor])
-    stems = [stem for layout in numbered for stem in (*layout.stems, *layout.complete_with)]
-    pattern = re.compile(rf"(?:{'|'.join(map(re.escape, stems))})\.so\.([0-9]+)")
+def _major_of(files: Sequence[Path], toolkit: str, rules: Rules) -> Runtime | None:
+    """The major release of the toolkit whose libraries the files link, or else open."""
+    # HIP's soname does not always follow ROCm's major, so no `soname` rule lists it. Here nothing else would tell.
+    anchor = rules[LAYOUTS][rules[TOOLKITS][toolkit].anchor]
+    numbered = re.compile(rf"(?:{'|'.join(map(re.escape, (*anchor.stems, *anchor.complete_with)))})\.so\.([0-9]+)")
     for names_in in (lambda file: read_elf(file).needed, opened_by_name):
-        for file in files:
-            if match := next(filter(None, map(pattern.match, names_in(file))), None):
+        for names in map(list, map(names_in, files)):
+            if major := linked_major(names, rules):
+                return major
+            if match := next(filter(None, map(numbered.match, names)), None):
                 return Runtime(toolkit, (int(match[1]),))
     return None

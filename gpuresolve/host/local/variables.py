@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.compat.stand_in import describe, local_incompatibilities, serves
@@ -14,6 +13,7 @@ from gpuresolve.host.local.chosen_compiler import flags_for_compiler
 from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.local.links import recorded_library
 from gpuresolve.host.local.places import expand
+from gpuresolve.host.local.toolkits import compiler_incompatibilities, has_compiler, toolkits_for
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import LocalLibrary, Target, gpus_in, kinds_in
 from gpuresolve.rules.index import VariantIndex
@@ -145,16 +145,14 @@ class _Setup:
             self.values |= flags_for_compiler(compiler, home, includes, libraries, self._compiler_reporter)
 
     def _local_toolkit(self, runtime: Runtime) -> LocalLibrary | None:
-        """The first of the right major, unless a later one has a compiler, or one that suits the GPUs and driver."""
-        compiler = self._rules[TOOLKITS][runtime.kind].compiler
-        toolkits = (library for library in self._here if library.name == runtime.kind and serves(library, runtime))
+        """A toolkit of the right major. Those with a compiler go first, and then those that suit the targets."""
         reasons = {
-            toolkit: local_incompatibilities(replace(toolkit, name=compiler), self._targets, self._rules)
-            for toolkit in toolkits
+            toolkit: compiler_incompatibilities(toolkit.build.runtime, self._targets, self._rules)
+            for toolkit in toolkits_for(runtime, self._here)
         }
 
         def rank(toolkit: LocalLibrary) -> tuple[bool, bool]:
-            return not Path(toolkit.path, "bin", compiler).is_file(), bool(reasons[toolkit])
+            return not has_compiler(toolkit, self._rules), bool(reasons[toolkit])
 
         best = min(reasons, key=rank, default=None)
         if best and reasons[best]:

@@ -1,4 +1,4 @@
-"""Questions about a distribution's library, which every command must answer alike."""
+"""Questions about distributions and sonames, which every command must answer alike."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.libraries import is_runtime_part, key_of
 from gpuresolve.rules.loader import Rules
+from gpuresolve.rules.sonames import linked_major
 
 
 def test_a_sites_rule_takes_over_a_distribution():
@@ -29,3 +30,19 @@ def test_upgrading_a_framework_leaves_a_standalone_library_locked(rules):
     locked = dict.fromkeys(["torch", "torchvision", "nvidia-cublas-cu12", "xgboost"], Version("1"))
     request = Upgrades(Settings(upgrade_package=("torch",)), rules).applied_to(Request((), (), preferred=locked))
     assert list(request.preferred) == ["xgboost"]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("libcudart.so.11.0 libcusolver.so.10", "cuda+11"),
+        ("libcufft.so.11 libcusparse.so.12", "cuda+12"),
+        ("libcudart-5a077122.so.12.0.107", "cuda+12"),
+        ("cudart64_110.dll", "cuda+11"),
+        ("libcublas.so.29", "cuda+29"),
+        ("libcudart.so.12 libcublas.so.13", "None"),
+        ("libcurand.so.10 libcudnn.so.9 libc.so.6", "None"),
+    ],
+)
+def test_the_major_that_sonames_tell(rules, names, expected):
+    assert str(linked_major(names.split(), rules)) == expected
