@@ -63,7 +63,7 @@ class Audit:
 
 @dataclass(frozen=True)
 class _Examiner:
-    """What is the same for every environment."""
+    """Examines one environment at a time, with the session and targets that all of them share."""
 
     session: Session
     targets: Sequence[Target]

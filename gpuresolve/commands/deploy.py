@@ -84,10 +84,10 @@ def _install(plan: Plan, environment: Environment, session: Session, recheck: Re
 
         verify(plan, session.detector)
     has_conda = any(package.record is not None for package in plan.packages)
-    return (_both_parts if has_conda else _wheels)(plan, environment, session, recheck)
+    return (_install_conda_and_wheels if has_conda else _wheels)(plan, environment, session, recheck)
 
 
-def _both_parts(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
+def _install_conda_and_wheels(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     """Wheels are verified before the conda part changes. Builds need that part, so it is undone if one fails."""
     from gpuresolve.installer.conda.install import installing as installing_conda
 
@@ -134,13 +134,13 @@ def _check(plan: Plan, environment: Environment, session: Session, changed: bool
     # The plan has warned of those that lose only their GPU code.
     waived = (*plan.allowed, *(package.name for package in plan.packages if package.gpu_is_optional))
     as_planned = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *waived))
-    is_here = not names_a_target(session.settings) and _gpus_in_sight(plan, session.rules)
+    is_here = not names_a_target(session.settings) and _has_local_gpus(plan, session.rules)
     diagnosis = diagnose(environment, None if is_here else plan.targets, as_planned, run=is_here and changed)
     return replace(diagnosis, findings=tuple(finding for finding in diagnosis.findings if not finding.quiet))
 
 
-def _gpus_in_sight(plan: Plan, rules: Rules) -> bool:
-    """A lock's targets may be the machines that it was made for, when this one has no GPU."""
+def _has_local_gpus(plan: Plan, rules: Rules) -> bool:
+    """Whether this machine has the GPUs. If it has none, a lock's targets are the machines that it was made for."""
     from gpuresolve.host.detect.machine import detect_platform
     from gpuresolve.host.interpreter import python_fields
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuresolve.commands.examination import examine
-from gpuresolve.commands.repair.proposal import Repair, propose
+from gpuresolve.commands.repair.proposal import Repair, plan_repair
 from gpuresolve.commands.session import Session
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.host.environment import Environment
@@ -24,7 +24,7 @@ def doctor(session: Session, *, run: bool = False, verify: bool = False) -> Diag
     diagnosis, inventory, guarded = examine(session, run=run, verify=verify)
     impatient = guarded.amended(retries=0, timeout=min(session.settings.timeout, NETWORK_TIMEOUT))
     try:
-        return propose(diagnosis, inventory, impatient, time_limit=TIME_LIMIT)[0].before
+        return plan_repair(diagnosis, inventory, impatient, time_limit=TIME_LIMIT)[0].before
     except GpuresolveError as error:
         session.reporter.warn(f"the fixes that change packages could not be checked: {error}")
         return diagnosis
@@ -36,7 +36,7 @@ def repair(
     """`approve` is shown the repair before anything is downloaded, also when there is nothing to do."""
     diagnosis, inventory, guarded = examine(session, run=run, verify=verify)
     contents = _contents(inventory.environment)
-    proposal, solved = propose(diagnosis, inventory, guarded)
+    proposal, solved = plan_repair(diagnosis, inventory, guarded)
     if not approve(proposal) or not proposal.mends or session.settings.dry_run:
         return proposal
     _apply(solved, inventory.environment, contents, session)

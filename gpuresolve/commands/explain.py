@@ -1,6 +1,5 @@
 """`explain`: says why a package gets the build that it does."""
 
-import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from gpuresolve.host.targets import names_a_target
 from gpuresolve.installer.dependents import DependencyGraph
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings
+from gpuresolve.util.requires_dist import requirement_name
 
 if TYPE_CHECKING:
     from gpuresolve.resolver.explanation import Explanation
@@ -24,7 +24,7 @@ def explain(name: str, inputs: Inputs, session: Session) -> "Explanation":
 
     if not (inputs.requirements or inputs.files or inputs.editables):
         inputs = replace(inputs, requirements=(name,))
-    project = re.split(r"[^\w.-]", name.strip())[0]
+    project = requirement_name(name)
     environment = locate(session.settings)
     is_relevant = environment.exists and (session.settings.prefix or not _is_elsewhere(session.settings))
     installed = DependencyGraph(environment, session.rules).find(project) if is_relevant else []

@@ -40,13 +40,13 @@ def install(
         raise BadInput("give requirements, a lock or a bundle, but only one of these")
     environment = locate(session.settings)
     if session.settings.dry_run:
-        with _cache_for(bundle, None, session) as session:
+        with _with_cache_for(bundle, None, session) as session:
             plan, session = _plan(inputs, lock, bundle, environment, session)
             plan = with_reinstalls(plan, environment, session.settings, session.installer)
         on_plan(plan)
         return Installation(plan, environment.prefix)
-    # A plan rests on what the environment holds, so it is made under the lock too.
-    with locked(environment, session.reporter), _cache_for(bundle, environment.prefix, session) as session:
+    # The plan depends on what is installed, so the environment is locked while planning too.
+    with locked(environment, session.reporter), _with_cache_for(bundle, environment.prefix, session) as session:
         repair_interpreter(environment, session.settings, session.store)
         plan, amended = _plan(inputs, lock, bundle, environment, session)
         plan = with_reinstalls(plan, environment, amended.settings, amended.installer)
@@ -72,7 +72,7 @@ def _files(plan: Plan) -> set[tuple[str, str, str | None]]:
     }
 
 
-def _cache_for(bundle: Path | None, prefix: Path | None, session: Session) -> AbstractContextManager[Session]:
+def _with_cache_for(bundle: Path | None, prefix: Path | None, session: Session) -> AbstractContextManager[Session]:
     """A bundle has every file already, and a second copy in the home folder would only use up a quota."""
     if bundle is None or session.settings.cache_dir:
         return nullcontext(session)
@@ -94,7 +94,7 @@ def _plan(
         plan = session.lock_reader.read(
             lock, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
         )
-        return _noting_the_rest(plan, environment, session), session
+        return _with_extraneous_note(plan, environment, session), session
     from gpuresolve.commands import planning
 
     request, session = planning.make_request(inputs, session, command="install", environment=environment)
@@ -105,15 +105,17 @@ def _plan(
     return planning.solve(request, session), session
 
 
-def _noting_the_rest(plan: Plan, environment: "Environment", session: Session) -> Plan:
-    """A lock is added to what the environment holds, so the user is told what else that is."""
+def _with_extraneous_note(plan: Plan, environment: "Environment", session: Session) -> Plan:
+    """Adds a note on the installed packages that are not in the lock, since `install` leaves them in place."""
     if plan.partial or not environment.exists:
         return plan
-    from gpuresolve.commands.sync import surplus
+    from gpuresolve.commands.sync import extraneous_packages
     from gpuresolve.installer.dependents import DependencyGraph
 
     names = sorted(
-        node.name for node in surplus(plan, DependencyGraph(environment, session.rules)) if node.wheel or node.requested
+        node.name
+        for node in extraneous_packages(plan, DependencyGraph(environment, session.rules))
+        if node.wheel or node.requested
     )
     if not names:
         return plan

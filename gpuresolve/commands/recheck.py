@@ -1,4 +1,4 @@
-"""Holds a plan against what its packages turn out to contain, once they are unpacked and before they are installed."""
+"""Checks a plan against the contents of its packages, after they are unpacked and before they are installed."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -30,7 +30,7 @@ class NewFacts(Exception):
 
 
 class Recheck:
-    """One for each install."""
+    """Scans the packages of one install, and keeps the results for the steps after it."""
 
     def __init__(self, environment: Environment, session: Session, *, can_solve_again: bool) -> None:
         self._environment, self._session, self._can_solve_again = environment, session, can_solve_again
@@ -48,16 +48,16 @@ class Recheck:
             package.name: scan_wheel(package, wheel, plan, self._inspector) for package, wheel in wheels
         }
         if not self._can_solve_again:
-            self._refuse_if_unfit(self.with_scanned_facts(plan))
+            self._refuse_if_incompatible(self.with_scanned_facts(plan))
             return
-        # A file is news only once, so solving again comes to an end.
-        news = {
+        # Each file's facts are added to the session only once, so solving again cannot loop.
+        new_facts = {
             scan_key(package.name, Version(package.version), package.file): inspection.facts
             for package in plan.packages
-            if (inspection := self._inspection_of(package)) and inspection.facts and _is_news(inspection, package)
+            if (inspection := self._inspection_of(package)) and inspection.facts and _has_new_facts(inspection, package)
         }
-        if news.keys() - session.scanned.keys():
-            session.scanned.update(news)
+        if new_facts.keys() - session.scanned.keys():
+            session.scanned.update(new_facts)
             raise NewFacts
 
     def check_conda(self, plan: Plan) -> None:
@@ -69,7 +69,7 @@ class Recheck:
             return
         if self._can_solve_again:
             raise NewFacts
-        self._refuse_if_unfit(self.with_scanned_facts(plan), "packages")
+        self._refuse_if_incompatible(self.with_scanned_facts(plan), "packages")
 
     def with_scanned_facts(self, plan: Plan) -> Plan:
         """The plan with the basis and the build that the last scan gave each of its packages."""
@@ -98,7 +98,7 @@ class Recheck:
     def _inspection_of(self, package: Package) -> Inspection | None:
         return self._inspections.get(package.name) if package.record is None else None
 
-    def _refuse_if_unfit(self, plan: Plan, kind: str = "wheels") -> None:
+    def _refuse_if_incompatible(self, plan: Plan, kind: str = "wheels") -> None:
         """Packages that were not scanned have been validated already, and pass again."""
         rules, facts = self._session.rules, loaded_facts(self._inspections, plan)
         validation, policy = validate(plan, plan.targets, rules), Policy(rules, plan.allowed)
@@ -107,7 +107,10 @@ class Recheck:
             if self._inspection_of(package) and package.name in facts and (linkage := facts[package.name].linkage):
                 key = key_of(package.name, rules)
                 subject = f"{package.name} {package.version}"
-                for reason in (*self._unsupplied(linkage, plan, facts), *self._torch_mismatch(package, linkage, plan)):
+                for reason in (
+                    *self._missing_libraries(linkage, plan, facts),
+                    *self._torch_mismatch(package, linkage, plan),
+                ):
                     decision = policy.decide(package.name, key, [reason], runs_on_cpu=package.gpu_is_optional)
                     warnings += decision.warnings(subject)
                     causes += [Cause(reason.code, f"{reason.about(subject)}.", package.name)] * decision.is_rejected
@@ -116,7 +119,9 @@ class Recheck:
         for warning in dict.fromkeys(warning for warning in warnings if warning not in plan.warnings):
             self._session.reporter.warn(warning)
 
-    def _unsupplied(self, linkage: Linkage, plan: Plan, facts: Mapping[str, BuildFacts]) -> Iterator[Incompatibility]:
+    def _missing_libraries(
+        self, linkage: Linkage, plan: Plan, facts: Mapping[str, BuildFacts]
+    ) -> Iterator[Incompatibility]:
         """Sonames that a wheel could supply, and that neither the plan, the environment nor this machine has."""
         has_conda = self._environment.is_conda or any(package.record is not None for package in plan.packages)
         if not linkage.requires or plan.partial or has_conda or not any(target.gpus for target in plan.targets):
@@ -150,7 +155,7 @@ class _NotLocked(MissingSoname):
         return "need", f"{self.soname}, and the lock lacks {self.supplier}, which supplies it"
 
 
-def _is_news(inspection: Inspection, package: Package) -> bool:
+def _has_new_facts(inspection: Inspection, package: Package) -> bool:
     facts = inspection.facts
     if facts is None or inspection.basis == "unchecked" or (package.basis == "measured" and not package.needs_building):
         return False

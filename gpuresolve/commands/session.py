@@ -187,7 +187,7 @@ class Session:
         return RemoteWheels(self.network, lambda: self.store, self.cache_dir)
 
     def inspector(self) -> "Inspector":
-        """A new one, with its own budget of bytes to read."""
+        """A new inspector, with its own budget of bytes to read."""
         from gpuresolve.fetch.facts_cache import FactsCache
         from gpuresolve.fetch.inspection import Inspector
 

@@ -73,8 +73,8 @@ def sync(
     session = recalled.amended(**{name: getattr(session.settings, name) for name in memory.RUNTIME_SETTINGS})
     session = session.with_pip_config()
     always = lock.project.inputs if lock.project else {}
-    extras = lock.extras if all_extras else _without(extras, always.get("extras", ()))
-    groups = lock.groups if all_groups else _without(groups, always.get("groups", ()))
+    extras = lock.extras if all_extras else _not_always_installed(extras, always.get("extras", ()))
+    groups = lock.groups if all_groups else _not_always_installed(groups, always.get("groups", ()))
     with nullcontext() if dry_run else locked(environment, session.reporter):
         if not dry_run:
             repair_interpreter(environment, session.settings, session.store)
@@ -95,8 +95,8 @@ def sync(
     return Synchronization(installation, relocked)
 
 
-def surplus(plan: Plan, graph: DependencyGraph) -> Iterator[Node]:
-    """What is installed and not in the plan. A lock of wheels has no say in a prefix's conda packages."""
+def extraneous_packages(plan: Plan, graph: DependencyGraph) -> Iterator[Node]:
+    """The installed packages that are not in the plan. Conda packages count only if the plan has some."""
     planned = {(canonicalize_name(package.name), package.record is None) for package in plan.packages}
     for node in graph.nodes:
         is_planned = (canonicalize_name(node.name), bool(node.wheel)) in planned
@@ -132,7 +132,7 @@ def _current_lock(
     return lock, relocked
 
 
-def _without(names: Sequence[str], always: Sequence[str]) -> tuple[str, ...]:
+def _not_always_installed(names: Sequence[str], always: Sequence[str]) -> tuple[str, ...]:
     """An extra or a group that `lock` was given by name is always installed, so asking for it changes nothing."""
     return tuple(name for name in names if canonicalize_name(name) not in map(canonicalize_name, always))
 
@@ -140,11 +140,13 @@ def _without(names: Sequence[str], always: Sequence[str]) -> tuple[str, ...]:
 def _removing_extraneous(plan: Plan, graph: DependencyGraph, environment: Environment) -> Plan:
     """The plan, which now removes every other package. An editable install of the project itself stays."""
     here = Path.cwd().resolve().as_uri()
-    leaving = [node for node in surplus(plan, graph) if not (node.wheel and editable_folder(node.wheel) == here)]
+    removed = [
+        node for node in extraneous_packages(plan, graph) if not (node.wheel and editable_folder(node.wheel) == here)
+    ]
     notes = plan.notes
     if environment.is_conda and not has_conda_part(plan):
         notes += (f"{LOCK} holds only wheels, so the conda packages of {environment.prefix} stay",)
-    return replace(plan, removed=tuple(sorted({node.name for node in leaving})), notes=notes)
+    return replace(plan, removed=tuple(sorted({node.name for node in removed})), notes=notes)
 
 
 def _marking_kept(plan: Plan, nodes: Sequence[Node], rules: Rules) -> Plan:

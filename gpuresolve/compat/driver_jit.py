@@ -1,4 +1,4 @@
-"""Finds the compilers that may not be newer than the driver, because a package hands the driver their PTX."""
+"""Finds the compilers that must not be newer than the driver, because the driver has to compile their PTX."""
 
 from collections.abc import Container, Iterable
 

@@ -29,12 +29,12 @@ def incompatibilities_of(
     `library` and `version` bring in the vendor's support statements. `runtime` is the one that the environment
     uses; without it, any runtime that drives the target's GPUs will do.
     """
-    reasons = list(_libc(build, target))
+    reasons = list(_check_libc(build, target))
     if build.runtime is None:
         return reasons
     limits = [limit for limit in library.limits if limit.covers(version, build.runtime)] if library and version else []
     wanted = runtime if runtime == CPU else _other_vendors_runtime(build, target) or runtime
-    if wrong := _runtime(build.runtime, wanted, bool(library and library.exact)):
+    if wrong := _check_runtime(build.runtime, wanted, bool(library and library.exact)):
         reasons.append(wrong)
     if library and library.role == "compiler" and not build.compilers:
         build = replace(build, compilers=(build.runtime,))
@@ -54,7 +54,7 @@ def _other_vendors_runtime(build: Build, target: Target) -> Runtime | None:
     return Runtime(kinds[0]) if kinds and build.runtime and build.runtime.kind not in kinds else None
 
 
-def _runtime(built: Runtime, wanted: Runtime | None, exact: bool) -> Incompatibility | None:
+def _check_runtime(built: Runtime, wanted: Runtime | None, exact: bool) -> Incompatibility | None:
     if wanted is None or built.agrees(wanted if exact else wanted.line):
         return None
     if built == CPU:
@@ -62,7 +62,7 @@ def _runtime(built: Runtime, wanted: Runtime | None, exact: bool) -> Incompatibi
     return incompatibilities.WrongRuntime(built if built.agrees(wanted.line) else built.line, wanted)
 
 
-def _libc(build: Build, target: Target) -> Iterator[Incompatibility]:
+def _check_libc(build: Build, target: Target) -> Iterator[Incompatibility]:
     if target.musl and (build.glibc or build.has_device_code):
         yield incompatibilities.NeedsGlibc(target.musl)
     elif build.glibc and target.glibc and build.glibc > target.glibc:

@@ -21,7 +21,7 @@ def needs_torch(linkage: Linkage | None) -> bool:
 
 
 def gpu_is_optional(name: str, linkage: Linkage | None, library: Library | None) -> bool:
-    """Whether the package still works, on the CPU, where its GPU code cannot run. Then that is a warning.
+    """Whether the package falls back to the CPU if its GPU code cannot run. That gives a warning, not a rejection.
 
     Frameworks are left out: they have CPU builds, and a GPU target is never given one unasked.
     """
@@ -35,7 +35,7 @@ def gpu_is_optional(name: str, linkage: Linkage | None, library: Library | None)
 
 
 def loads_without_gpu(name: str, linkage: Linkage | None, library: Library | None) -> bool:
-    """Whether it links no GPU library and may have a CPU path. That is enough where there is no GPU to lose."""
+    """Whether the package links no GPU library, so that it can be imported on a machine without its kind of GPU."""
     is_read = linkage is not None and linkage.read_from != "names" and not linkage.links
     return is_read and not (library or has_gpu_name(name) or needs_torch(linkage))
 

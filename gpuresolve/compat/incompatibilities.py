@@ -44,7 +44,7 @@ class Incompatibility:
 
     @property
     def blocker(self) -> str:
-        """The part of the platform tag that stands in the way. Empty if the platform is not to blame."""
+        """The part of the platform tag that causes the incompatibility. Empty if the platform is not the cause."""
         return self.blames.format_map(vars(self))
 
     def _predicate(self) -> tuple[str, str]:
@@ -143,7 +143,7 @@ class GlibcTooOld(Incompatibility):
 
 
 class DeclaredGlibcTooOld(GlibcTooOld):
-    """The package itself states the glibc that it needs, so this is no guess of ours that `--allow` could correct."""
+    """The package's own tag or metadata requires the newer glibc, so `--allow` cannot waive it."""
 
     waivable = Waivable.NEVER
 

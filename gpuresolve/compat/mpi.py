@@ -1,4 +1,4 @@
-"""Which local MPI a set of targets share, and how to speak of one."""
+"""Finds the local MPIs that a set of targets share, and describes them in messages."""
 
 import os
 from collections.abc import Sequence

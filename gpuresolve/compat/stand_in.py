@@ -39,16 +39,16 @@ def stand_ins(
     key = key_of(distribution, rules) or ""
     if not can_stand_in(key, rules):
         return []
-    name, offers = canonicalize_name(distribution), []
+    name, result = canonicalize_name(distribution), []
     for library in shared_by(targets, key, rules):
         version = version_for(library, wanted, rules[LAYOUTS][key])
-        if version and serves(library, runtime) and _is_named(name, library, rules):
-            offers.append(StandIn(version, library, requirements(name, version, library, rules)))
-    return offers
+        if version and serves(library, runtime) and _is_its_distribution(name, library, rules):
+            result.append(StandIn(version, library, stand_in_requirements(name, version, library, rules)))
+    return result
 
 
 def shared_by(targets: Sequence[Target], key: str, rules: Rules) -> list[LocalLibrary]:
-    first, *rest = [list(installed(target.local, key, rules)) for target in targets] or [[]]
+    first, *rest = [list(installs_of(target.local, key, rules)) for target in targets] or [[]]
     return [library for library in first if all(_identity(library) in map(_identity, libraries) for libraries in rest)]
 
 
@@ -56,8 +56,8 @@ def _identity(library: LocalLibrary) -> tuple[object, ...]:
     return library.path, library.version, library.files, library.build.runtime
 
 
-def installed(libraries: Sequence[LocalLibrary], key: str, rules: Rules) -> Iterator[LocalLibrary]:
-    """A machine's installs of one library. A whole toolkit counts once for each coverage: ROCm, for each rocBLAS."""
+def installs_of(libraries: Sequence[LocalLibrary], key: str, rules: Rules) -> Iterator[LocalLibrary]:
+    """A machine's installs of one library. A toolkit such as ROCm is listed once for each rocBLAS build in it."""
     for library in (library for library in libraries if library.name == key):
         yield from _with_each_coverage(library, libraries, rules) if is_whole_toolkit(key, rules) else [library]
 
@@ -65,11 +65,13 @@ def installed(libraries: Sequence[LocalLibrary], key: str, rules: Rules) -> Iter
 def _with_each_coverage(
     toolkit: LocalLibrary, libraries: Sequence[LocalLibrary], rules: Rules
 ) -> Iterator[LocalLibrary]:
-    """The library that gives the coverage also gives the path. The others come from its folder where they can."""
+    """One copy of the toolkit for each build of its kernels. Its other libraries come from that folder if possible."""
     keys = [key for key, layout in layouts_of(toolkit.name, rules).items() if not layout.part]
     runtime = toolkit.build.runtime
     members = [
-        m for m in libraries if m.name in keys and runtime and m.build.runtime and m.build.runtime.agrees(runtime)
+        member
+        for member in libraries
+        if member.name in keys and runtime and member.build.runtime and member.build.runtime.agrees(runtime)
     ]
     for main in (member for member in members if member.name == rules[TOOLKITS][toolkit.name].coverage_from):
         folder = main.path.rpartition("/")[0]
@@ -90,13 +92,14 @@ def local_incompatibilities(
     """Why a local library would not run on the targets, judged by its real version."""
     rule, version = rules[LIBRARIES].get(library.name), Version(library.version)
     per_target = (
-        incompatibilities_of(library.build, t, rules, library=rule, version=version, runtime=runtime) for t in targets
+        incompatibilities_of(library.build, target, rules, library=rule, version=version, runtime=runtime)
+        for target in targets
     )
     return [reason for reasons in per_target for reason in reasons]
 
 
 def coverage_gap(kind: str, target: Target, rules: Rules) -> str | None:
-    """A warning if a machine has a whole toolkit's kernels, and no one build of them covers all its GPUs."""
+    """A warning if a machine has builds of a toolkit's kernels, and none of them supports all of its GPUs."""
     key, archs = rules[TOOLKITS][kind].coverage_from or "", VENDOR_NAMES[kind].arch_field
     builds = (library for library in target.local if library.name == key and library.build.has_device_code)
     reasons = {library.path: local_incompatibilities(library, [target], rules) for library in builds}
@@ -112,14 +115,14 @@ def serves(library: LocalLibrary, runtime: Runtime | None) -> bool:
     return bool(built and built.release) and (runtime is None or bool(built and built.agrees(runtime.line)))
 
 
-def _is_named(distribution: str, library: LocalLibrary, rules: Rules) -> bool:
+def _is_its_distribution(distribution: str, library: LocalLibrary, rules: Rules) -> bool:
     assert library.build.runtime
     major = library.build.runtime.release[0]
     return is_whole_toolkit(library.name, rules) or distribution == distribution_for(library.name, major, rules)
 
 
 def version_for(library: LocalLibrary, wanted: SpecifierSet, layout: Layout) -> Version | None:
-    """The version under which a library meets `wanted`: its own, or a pin with its soname that is not newer."""
+    """The version to record for a local library so that it meets `wanted`: its own, or an older pin of its soname."""
     real = Version(library.version)
     options = [real]
     for specifier in sorted(wanted, key=str):
@@ -127,32 +130,32 @@ def version_for(library: LocalLibrary, wanted: SpecifierSet, layout: Layout) -> 
             bound = Version(specifier.version.removesuffix(".*"))
         except InvalidVersion:
             continue
-        if _may_be(real, bound) or (specifier.operator == "==" and _replaces(real, bound, layout)):
+        if _is_same_release(real, bound) or (specifier.operator == "==" and _can_replace(real, bound, layout)):
             options.append(bound)
     labelled = (Version(f"{option.public}+local") for option in options)
     return next((version for version in labelled if wanted.contains(version, prereleases=True)), None)
 
 
-def _may_be(real: Version, bound: Version) -> bool:
-    """Files state fewer numbers than wheels do: cuDNN 9.10.2 is the wheel 9.10.2.21. A bare major says too little."""
+def _is_same_release(real: Version, bound: Version) -> bool:
+    """Wheels have longer versions than files: cuDNN 9.10.2 is the wheel 9.10.2.21. A bare major is not enough."""
     return len(real.release) > 1 and bound.release[: len(real.release)] == real.release
 
 
-def _replaces(real: Version, pin: Version, layout: Layout) -> bool:
+def _can_replace(real: Version, pin: Version, layout: Layout) -> bool:
     return real.major == pin.major and real >= pin and not any(pin < release <= real for release in layout.renamed_at)
 
 
-def requirements(distribution: str, version: Version, library: LocalLibrary, rules: Rules) -> tuple[str, ...]:
+def stand_in_requirements(distribution: str, version: Version, library: LocalLibrary, rules: Rules) -> tuple[str, ...]:
     if is_whole_toolkit(library.name, rules):
         return () if distribution == library.name else (library.name,)
     layout, runtime = rules[LAYOUTS][library.name], library.build.runtime
     assert runtime
     # A toolkit's part may use symbols of its own release's nvJitLink. One that meets a pin cannot ask for that, since
     # the same pins hold nvJitLink back; there the local nvJitLink stands in too, and `verify` makes sure of it.
-    is_itself = _may_be(Version(library.version), version)
+    is_own_version = _is_same_release(Version(library.version), version)
     lines = []
     for key in layout.needs:
         if name := distribution_for(key, runtime.release[0], rules):
-            floor = layout.part and is_itself and rules[LIBRARIES][key].role == "compiler"
+            floor = layout.part and is_own_version and rules[LIBRARIES][key].role == "compiler"
             lines.append(f"{name}>={runtime.number}" if floor else name)
     return tuple(lines)

@@ -34,7 +34,7 @@ class WrongWheelTags(WrongPlatform):
 
 @dataclass(frozen=True)
 class NotForRuntime(Incompatibility):
-    """A library's name means nothing on this runtime."""
+    """The library has no distribution for this runtime."""
 
     code = "wrong-runtime"
     blames = "{wanted}"
@@ -128,6 +128,6 @@ class NotChecked(Incompatibility):
 
 
 class NotProbed(NotChecked):
-    """The solve gave up before it came to this release, which may well fit."""
+    """The limit on probes was reached before this release, so it may or may not be compatible."""
 
     says = "are unchecked, as only the newest releases are read; pin an older one to have it checked"

@@ -52,14 +52,14 @@ class Component:
     is_scanned: bool = False
 
     @property
-    def is_framework(self) -> bool:
+    def uses_gpu_libraries(self) -> bool:
         """Whether it uses GPU libraries rather than being one. Extensions and packages without a rule count."""
         return self.is_scanned or not self.library or self.library.is_framework_or_extension
 
     @property
     def group(self) -> str | None:
         """Components of one group that have the same incompatibility share a finding."""
-        if self.essential and not self.is_framework:
+        if self.essential and not self.uses_gpu_libraries:
             return None
         return (self.library.follows if self.library else None) or self.key or self.name
 
@@ -73,11 +73,11 @@ def incompatible_builds(
     groups: dict[tuple[str | None, str, str], list[tuple[Component, Incompatibility]]] = defaultdict(list)
     for component in (*_packages(reported, inventory), *_other_libraries(programs, inventory)):
         for reason in dict.fromkeys(
-            r for target in inventory.targets for r in _incompatibilities(component, target, inventory)
+            reason for target in inventory.targets for reason in _incompatibilities(component, target, inventory)
         ):
             groups[component.group, reason.code, reason.blocker].append((component, reason))
-    blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].is_framework}
-    for key, group in sorted(groups.items(), key=lambda item: not item[1][0][0].is_framework):
+    blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].uses_gpu_libraries}
+    for key, group in sorted(groups.items(), key=lambda item: not item[1][0][0].uses_gpu_libraries):
         group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
         # The loss of one feature is no news where the same cause stops a framework.
         if group[0][0].essential or key[1:] not in blocked:
@@ -166,7 +166,7 @@ def _incompatibilities(component: Component, target: Target, inventory: Inventor
     target = dataclasses.replace(_as_overridden(target, inventory), musl=None)
     reasons = incompatibilities_of(build, target, inventory.rules, library=component.library, version=component.version)
     # Another vendor's libraries are never used. The finding belongs to the framework that was built for them.
-    has_framework = not component.is_framework and inventory.frameworks
+    has_framework = not component.uses_gpu_libraries and inventory.frameworks
     return [reason for reason in reasons if not (has_framework and isinstance(reason, incompatibilities.WrongRuntime))]
 
 

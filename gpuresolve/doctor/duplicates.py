@@ -23,7 +23,9 @@ def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Findin
         for file in [loaded.file for loaded in process.loaded.values()]:
             owner = inventory.owner(file)
             is_gpu_library = inventory.families.key(file.name) or (owner and owner.key)
-            if is_gpu_library and (twins := _twins(file, libraries_in(os.path.dirname(file.path)), inventory)):
+            if is_gpu_library and (
+                twins := _identical_files(file, libraries_in(os.path.dirname(file.path)), inventory)
+            ):
                 group = frozenset(library.path for library in (file, *twins))
                 both = _loads_twice(file, twins, process, inventory) or (group in groups and groups[group][2])
                 groups[group] = (file, twins, both)
@@ -31,7 +33,7 @@ def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Findin
         yield _finding(file, twins, both, inventory)
 
 
-def _twins(file: SharedObject, neighbours: list[str], inventory: Inventory) -> list[SharedObject]:
+def _identical_files(file: SharedObject, neighbours: list[str], inventory: Inventory) -> list[SharedObject]:
     """The files in its folder that have the same stem and the same contents, but are not links to it."""
     folder, prefix = os.path.dirname(file.path), f"{stem_of(file.name)}.so"
     return [

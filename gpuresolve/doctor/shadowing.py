@@ -88,9 +88,9 @@ def _check(binding: _Binding) -> Finding | None:
     if not binding.key:
         return _lacks_versions(binding)
     if binding.owner:
-        return _too_old_within(binding) or _mixed_parts(binding)
+        return _lacks_symbols(binding) or _mixed_parts(binding)
     own = next(filter(binding.inventory.owner, binding.alternatives()), None)
-    return _hides(binding, own) if own else _too_old_within(binding) or _mixed_parts(binding)
+    return _hides(binding, own) if own else _lacks_symbols(binding) or _mixed_parts(binding)
 
 
 def _hides(binding: _Binding, own: SharedObject) -> Finding | None:
@@ -146,7 +146,7 @@ def _mixed_parts(binding: _Binding) -> Finding | None:
     return binding.finding(f"{cause}.", remedy=Remedy(replace=(owner.name,), add=(f"{owner.name}>={since}",)))
 
 
-def _too_old_within(binding: _Binding) -> Finding | None:
+def _lacks_symbols(binding: _Binding) -> Finding | None:
     """The only copy in reach lacks symbols that its user needs."""
     prefix, inventory = binding.family.symbols, binding.inventory
     if not prefix or binding.name not in binding.by.file.elf.needed:

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from gpuresolve.compat.mpi import describe_mpi
 from gpuresolve.compat.policy import Policy
-from gpuresolve.compat.stand_in import describe, installed, local_incompatibilities, serves, version_for
+from gpuresolve.compat.stand_in import describe, installs_of, local_incompatibilities, serves, version_for
 from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.plan import Package, Plan
@@ -75,7 +75,7 @@ def _stems(library: LocalLibrary) -> set[str]:
 
 def _current_state(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Rules) -> LocalLibrary | None:
     is_known = recorded.name in rules[LAYOUTS] or recorded.name in rules[MPIS]
-    libraries = installed(here, recorded.name, rules) if is_known else ()
+    libraries = installs_of(here, recorded.name, rules) if is_known else ()
     return next(
         (library for library in libraries if os.path.realpath(library.path) == os.path.realpath(recorded.path)), None
     )
@@ -85,7 +85,7 @@ def _saved_targets_have(recorded: LocalLibrary, detector: HostDetector) -> bool:
     """A login node installs for nodes whose libraries it does not have."""
     if not detector.settings.target:
         return False
-    per_target = [installed(target.local, recorded.name, detector.rules) for target in choose_targets(detector)]
+    per_target = [installs_of(target.local, recorded.name, detector.rules) for target in choose_targets(detector)]
     return all(
         (recorded.path, recorded.version) in ((library.path, library.version) for library in libraries)
         for libraries in per_target

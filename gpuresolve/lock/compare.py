@@ -34,7 +34,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class Contents:
-    """A name has several pins where there are several environments; `|` joins them."""
+    """What a plan or a lock holds. A package may have a pin for each environment, and `|` merges environments."""
 
     pins: frozenset[Pin] = frozenset()
     #: The names that were asked for. Where a file does not tell, all of them.
@@ -92,7 +92,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Changes:
-    """False if there are none."""
+    """The differences between two locks. It is false in a condition if there are none."""
 
     added: tuple[Change, ...] = ()
     removed: tuple[Change, ...] = ()
@@ -117,7 +117,7 @@ class Changes:
         yield from (f"added {name}" for name in self.added_carried)
 
     def warning(self, place: Path, *, dry_run: bool) -> str | None:
-        """The losses that the user may not have meant, if there are any."""
+        """A warning that names the requested packages, targets and tools that were removed, if there are any."""
         names = [*self.removed_carried, *self.removed_requested]
         if len(names) > _NAMES_IN_A_WARNING:
             names[_NAMES_IN_A_WARNING:] = [f"{len(names) - _NAMES_IN_A_WARNING} more"]

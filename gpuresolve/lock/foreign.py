@@ -1,4 +1,4 @@
-"""Other tools' locks. They may serve many platforms, and say nothing about GPUs."""
+"""Selects packages from another tool's lock and validates them. Such a lock holds no facts about GPUs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -45,7 +45,7 @@ def validate_foreign(plan: Plan, lock: Lock, settings: Settings, inspector: Insp
     packages = frameworks_first(facts_of(plan.packages, targets, inspector).packages, rules)
     plan = with_allowed(Plan(targets, next(iter(runtimes_of(packages, rules)), None), packages), settings)
     require_runtime(plan, str(lock.path), settings)
-    if causes := list(clashes(plan, rules)):
+    if causes := list(conflicting_builds(plan, rules)):
         raise Refusal(f"{lock.path} holds GPU builds that do not work together", causes)
     validation = validate_each_runtime(plan, rules)
     if validation.mismatch:
@@ -95,7 +95,7 @@ def validate_each_runtime(plan: Plan, rules: Rules) -> Validation:
     return merged
 
 
-def clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
+def conflicting_builds(plan: Plan, rules: Rules) -> Iterator[Cause]:
     """The pairs of packages that overwrite each other, or that are built for different runtimes or frameworks."""
     runtimes = {package.name: package.runtime for package in plan.packages}
     versions = {package.name: Version(package.version) for package in plan.packages}
@@ -119,6 +119,6 @@ def clashes(plan: Plan, rules: Rules) -> Iterator[Cause]:
 
 
 def _with_each_python(targets: tuple[Target, ...]) -> Iterator[tuple[Target, ...]]:
-    """For a lock whose Python shows only in its wheel tags."""
+    """The targets with each Python, nearest first, for a lock that states its Python only in its wheel tags."""
     for nearest in with_nearest_pythons(targets[0]):
         yield tuple(with_python_of(nearest, target) for target in targets)

@@ -67,7 +67,7 @@ class Lock:
 
     @property
     def project(self) -> ProjectTable | None:
-        """What `gpuresolve lock` remembered, if it wrote this lock."""
+        """The inputs and options that `gpuresolve lock` stored, if it wrote this lock."""
         table, key = (self.standard.tool or {}).get(PROJECT_TOOL), f"tool.{PROJECT_TOOL}"
         return None if table is None else decode_stored(ProjectTable, table, PROJECT_FORMAT, self.path, key)
 
@@ -152,7 +152,7 @@ class Lock:
     def select(
         self, target: Target, extras: Sequence[str], groups: Sequence[str]
     ) -> list[tuple[pylock.Package, Source]]:
-        """What the standard installs on a target. Raises `PylockSelectError` if the lock does not support it."""
+        """The packages that PEP 751 selects for a target. Raises `PylockSelectError` for an unsupported target."""
         markers: Any = marker_environment(target)
         tags = wheel_tags(target)
         try:

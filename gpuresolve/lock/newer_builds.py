@@ -16,7 +16,7 @@ from gpuresolve.util.wording import listed
 
 
 def newer_builds_hint(locked: Plan, node: Sequence[Target], index: VariantIndex, rules: Rules) -> str | None:
-    """A release that fits the lock's own targets too is not mentioned: whoever made the lock may have pinned it."""
+    """A note on newer releases that run on this node only. Others are left out: the lock may avoid them on purpose."""
     if tuple(node) == tuple(locked.targets) or not kinds_in(locked.targets):
         return None
     newer = []

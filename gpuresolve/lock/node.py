@@ -37,11 +37,11 @@ class Node:
 
     @property
     def sees_gpu(self) -> bool:
-        """A login node or an image may well have a driver or ROCm and no GPU."""
+        """Whether there is a GPU to check against. A login node or an image may have only a driver or ROCm."""
         return any(target.gpus or (self.named and target.runtimes) for target in self.targets)
 
     def targets_for(self, plan: Plan, *, cpu: bool) -> tuple[Target, ...]:
-        """What to check a locked plan against. Whatever this node leaves open is taken from the lock."""
+        """The targets to check a locked plan against. The lock supplies a Python or GPUs that the node leaves open."""
         targets = self.targets
         if not (self.has_python_flag if has_conda_part(plan) else self.fixes_python):
             targets = tuple(with_python_of(plan.targets[0], target) for target in targets)

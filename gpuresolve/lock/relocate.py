@@ -1,4 +1,4 @@
-"""Finds a lock's files in the places that the user named. The locked hashes stay, so only the same bytes will do."""
+"""Finds a lock's files on the mirrors, indexes and folders that the user named. The locked hashes still apply."""
 
 from collections.abc import Callable, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +69,7 @@ class Relocator:
         return replace(plan, packages=tuple(replace(package, file=file or package.file) for package, file in pairs))
 
     def _find(self, package: Package) -> Artifact | None:
-        """None if no place but the locked address may have the file."""
+        """The file at one of the named places, or None if it has to come from its locked address."""
         locked = package.file
         if locked is None or self._store.has(locked):
             return locked

@@ -11,7 +11,7 @@ from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.newer_builds import newer_builds_hint
 from gpuresolve.lock.node import Node, gpu_tag, names_python
-from gpuresolve.lock.validate import gpus_of, is_on_cpu, require_runtime, validate, with_allowed
+from gpuresolve.lock.validate import describe_gpus, is_on_cpu, require_runtime, validate, with_allowed
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
@@ -134,15 +134,15 @@ class LockReader:
         plan = replace(checked.locked, targets=checked.targets, warnings=warnings)
         plan = reporting_unchecked(replace(plan, on_cpu=is_on_cpu(plan)), self.settings)
         require_runtime(plan, subject, self.settings)
-        made_for, note = gpus_of(checked.locked.targets), self.reporter.note
+        made_for, note = describe_gpus(checked.locked.targets), self.reporter.note
         if node.sees_gpu and plan.on_cpu and not self.settings.cpu:
             self.reporter.warn(f"{subject} was made for the CPU, so it was not checked against any GPU")
         elif node.named:
             note(f"taking {subject} for {', '.join(map(str, checked.targets))}")
         elif not node.sees_gpu and gpus_in(checked.targets):
             note(f"no GPU in sight: installing for {made_for}, which {subject} was made for")
-        elif node.sees_gpu and plan.runtime and not plan.on_cpu and gpus_of(checked.targets) != made_for:
-            note(f"{subject} was made for {made_for}, and runs on this node's {gpus_of(node.targets)}")
+        elif node.sees_gpu and plan.runtime and not plan.on_cpu and describe_gpus(checked.targets) != made_for:
+            note(f"{subject} was made for {made_for}, and runs on this node's {describe_gpus(node.targets)}")
         if (node.sees_gpu or node.named) and (
             hint := newer_builds_hint(checked.locked, checked.targets, self.index, self.rules)
         ):

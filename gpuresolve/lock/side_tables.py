@@ -1,4 +1,4 @@
-"""What a lock says of its checks and of `variables:`.
+"""The lock's extra tables: how each package was checked, and the `variables:` of an environment file.
 
 Readers of format 1 refuse a key that they do not know in `[tool.gpuresolve]`, so each has a table beside that one.
 """
@@ -29,7 +29,7 @@ class _Check:
 
 @dataclass(frozen=True)
 class _Checks:
-    """What the checks of the packages rest on, where the rest of the lock does not imply it."""
+    """How each package was checked, where that cannot be derived from the rest of the lock."""
 
     format: int
     #: The releases that overrides chose, as `name==version`.

@@ -66,7 +66,7 @@ def universal_document(
     markers = [environment_marker(plan.targets[0]) for plan in plans]
     visible = {markers.index(marker): marker for marker in markers}
     packages, alternatives = [], []
-    for table, selection, positions in _distinct_packages(environments, folder):
+    for table, selection, positions in _merged_packages(environments, folder):
         tool_table = table.pop("tool", {}).get(TOOL, {}) | {"environments": positions} | encode(selection)
         own_markers = [visible[position] for position in positions if position in visible]
         conditions = [_any_of(own_markers) if len(own_markers) < len(visible) else "", _selection_marker(selection)]
@@ -95,11 +95,11 @@ def universal_document(
 
 
 def environment_marker(target: Target) -> str:
-    """All that a marker can say of a target."""
+    """A marker for the target's system, CPU and Python. Markers cannot express GPUs."""
     return f"{platform_marker(target)} and python_version == '3.{target.python.minor}'"
 
 
-def _distinct_packages(
+def _merged_packages(
     environments: Sequence[LockedEnvironment], folder: Path
 ) -> list[tuple[dict[str, Any], Selection, list[int]]]:
     """Each package's table once, with what selects it and the positions of the environments that hold it."""

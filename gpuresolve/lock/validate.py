@@ -61,7 +61,7 @@ def validate(plan: Plan, targets: Sequence[Target], rules: Rules) -> Validation:
             validation.warnings += decision.warnings(subject)
             if decision.is_rejected:
                 validation.causes.append(Cause(reason.code, f"{reason.about(subject)}.", package.name))
-                validation.mismatch = validation.mismatch or _mismatch(reason, plan.targets, target)
+                validation.mismatch = validation.mismatch or _mismatched_tag_part(reason, plan.targets, target)
     return validation
 
 
@@ -78,7 +78,7 @@ def rule_in(package: Package, rules: Rules) -> Library | None:
     return known[1] if known else None
 
 
-def gpus_of(targets: Iterable[Target]) -> str:
+def describe_gpus(targets: Iterable[Target]) -> str:
     """`sm+70,80`, `gfx+90a` or `no GPU`."""
     targets = list(targets)
     by_vendor = groupby(sorted(gpus_in(targets)), key=lambda gpu: gpu.kind)
@@ -98,7 +98,7 @@ def _platform_mismatch(locked: Target, target: Target) -> tuple[str, str] | None
 def _incompatibilities(
     plan: Plan, target: Target, rules: Rules
 ) -> Iterator[tuple[Package, str | None, Incompatibility]]:
-    """Each with its package and that package's library key.
+    """Yields each incompatibility with its package and that package's library key.
 
     The first becomes the headline, so the operating system comes before the GPU, and requested packages first.
     """
@@ -146,9 +146,9 @@ def _gpu_incompatibilities(
     locked_gfx = {gfx for locked in plan.targets for gfx in locked.gfx}
     if any(re.search(rf"-gfx{re.escape(gfx)}\b", package.name) for gfx in locked_gfx):
         # One of a set of packages that each hold the code for one AMD GPU: only the set can cover a node.
-        held = f"the lock has device packages for {gpus_of(plan.targets)}"
+        detail = f"the lock has device packages for {describe_gpus(plan.targets)}"
         yield from (
-            incompatibilities.ArchUnsupported(f"gfx+{gfx}", held) for gfx in target.gfx if gfx not in locked_gfx
+            incompatibilities.ArchUnsupported(f"gfx+{gfx}", detail) for gfx in target.gfx if gfx not in locked_gfx
         )
         return
     build = package.build or (package.local.build if package.local and package.local.name not in rules[MPIS] else None)
@@ -170,17 +170,17 @@ def _libc(target: Target) -> str:
     return next((f"{name}+{version}" for name, version in fields.items() if version), target.platform)
 
 
-def _mismatch(reason: Incompatibility, locked: Sequence[Target], target: Target) -> tuple[str, str]:
-    def named(values: Iterable[object]) -> str:
-        return " and ".join(dict.fromkeys(str(value) for value in values if value)) or gpus_of(locked)
+def _mismatched_tag_part(reason: Incompatibility, locked: Sequence[Target], target: Target) -> tuple[str, str]:
+    def joined(values: Iterable[object]) -> str:
+        return " and ".join(dict.fromkeys(str(value) for value in values if value)) or describe_gpus(locked)
 
     if isinstance(reason, WrongWheelTags | incompatibilities.GlibcTooOld | incompatibilities.NeedsGlibc):
-        return named(map(_libc, locked)), _libc(target)
+        return joined(map(_libc, locked)), _libc(target)
     if isinstance(reason, incompatibilities.DriverTooOld):
-        return named(f"driver+{target.driver}" if target.driver else target.cuda for target in locked), reason.blocker
+        return joined(f"driver+{target.driver}" if target.driver else target.cuda for target in locked), reason.blocker
     if isinstance(reason, incompatibilities.NeedsSystemRocm):
         return str(reason.needed), str(target.rocm or "no ROCm")
-    return gpus_of(locked), gpus_of([target])
+    return describe_gpus(locked), describe_gpus([target])
 
 
 def is_on_cpu(plan: Plan) -> bool:

@@ -45,7 +45,7 @@ def write_lock(plan: Plan, path: Path, settings: Settings, reporter: Reporter) -
 
 
 def report_limits(packages: Sequence[Package], path: Path, reporter: Reporter) -> None:
-    """Say what will keep somebody from installing the lock that was just written."""
+    """Report anything that may stop other people or tools from installing the lock that was just written."""
     if guarded := sorted({package.name for package in packages if package.file and has_token(package.file.url)}):
         reporter.warn(
             f"{path} leaves out the token in the address of {', '.join(guarded)}; "
@@ -129,7 +129,7 @@ def _conda_entry(package: Package, folder: Path) -> CondaEntry:
         filename=file.filename,
         sha256=file.sha256,
         size=file.size,
-        channel=_remote(package.index),
+        channel=_remote_index(package.index),
         record=_record(package) or {},
     )
 
@@ -138,7 +138,7 @@ def _record(package: Package) -> dict[str, Any] | None:
     return None if package.record is None else dict(sorted(package.record.items()))
 
 
-def _remote(index: str | None) -> str | None:
+def _remote_index(index: str | None) -> str | None:
     """The index's URL, unless it is a local folder, whose absolute path would tie the lock to one machine."""
     return index if index and "://" in index and not local_path(index) else None
 
@@ -151,7 +151,7 @@ def package_table(package: Package, folder: Path) -> dict[str, Any]:
     return {
         "name": canonicalize_name(package.name),
         "version": package.version if package.file else None,
-        "index": None if package.direct else _remote(package.index),
+        "index": None if package.direct else _remote_index(package.index),
         "dependencies": [{"name": name} for name in sorted(set(package.dependencies))] or None,
         **_source(package, folder),
         "tool": {TOOL: notes} if notes else None,
@@ -186,7 +186,7 @@ def is_variant_wheel(package: Package) -> bool:
 
 
 def publishable(value: Any) -> Any:
-    """Without credentials, and without None, which TOML cannot spell."""
+    """The value with credentials removed, and without None values, which TOML cannot represent."""
     if isinstance(value, Mapping):
         return {key: publishable(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

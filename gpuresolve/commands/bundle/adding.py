@@ -87,11 +87,11 @@ class Addition:
         if lost:
             requirements = (*request.requirements, *map(Requirement, sorted(lost)))
             plan = planning.solve(replace(request, requirements=requirements), session, ways_out=ways_out)
-        packages = (_as_before(package, wheels.get(package.name)) for package in plan.packages)
+        packages = (_with_earlier_entry(package, wheels.get(package.name)) for package in plan.packages)
         return replace(plan, packages=tuple(packages), requirements=self._recorded)
 
     def _requirement_for(self, package: Package) -> str:
-        """Under conda a bare name would be a conda package's."""
+        """The requirement that keeps a package. Under conda, a wheel's bare name would mean a conda package."""
         if package.source == "index" and package.file and self.session.settings.backend == "conda":
             return f"{package.name} @ {package.file.url}"
         return package.name
@@ -131,7 +131,7 @@ def _shares_a_target(plan: Plan, targets: Sequence[Target]) -> bool:
     return not set(map(str, plan.targets)).isdisjoint(map(str, targets))
 
 
-def _as_before(package: Package, earlier: Package | None) -> Package:
+def _with_earlier_entry(package: Package, earlier: Package | None) -> Package:
     """A wheel that stays keeps its entry, with the index that it first came from."""
     if earlier and earlier.file and package.file and package.file.url == earlier.file.url:
         return replace(earlier, requested=package.requested, dependencies=package.dependencies)

@@ -11,7 +11,7 @@ from gpuresolve.host.interpreter import find_python, is_version
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, gpu_tag, has_conda_part
 from gpuresolve.lock.replay import CheckedLock
-from gpuresolve.lock.validate import gpus_of
+from gpuresolve.lock.validate import describe_gpus
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Fault, Refusal, WayOut
@@ -87,11 +87,11 @@ def _choose(locks: Sequence[CheckedLock], node: Node, path: Path, *, cpu: bool) 
         raise locks[0].refusal(str(path)) if len(locks) == 1 else _refusal(locks, node, path)
     best = min(usable, key=CheckedLock.distance)
     is_for_cpu = cpu or not all(target.gpus for target in best.locked.targets)
-    if node.sees_gpu or is_for_cpu or len({gpus_of(checked.locked.targets) for checked in usable}) == 1:
+    if node.sees_gpu or is_for_cpu or len({describe_gpus(checked.locked.targets) for checked in usable}) == 1:
         return best
     install = ("gpuresolve", "install", "--from", str(path), "--target")
     ways = [
-        WayOut(f"for {gpus_of([target])}", shlex.join([*install, gpu_tag(target)]))
+        WayOut(f"for {describe_gpus([target])}", shlex.join([*install, gpu_tag(target)]))
         for checked in usable
         for target in checked.locked.targets
     ]

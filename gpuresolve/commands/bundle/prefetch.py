@@ -37,7 +37,7 @@ from gpuresolve.commands.targets import by_platform, for_each_gpu, require_targe
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.node import has_conda_part
-from gpuresolve.lock.validate import gpus_of
+from gpuresolve.lock.validate import describe_gpus
 from gpuresolve.lock.write import lock_text
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.platform import narrowest
@@ -179,7 +179,8 @@ def _plans(
 def _lock_names(plans: Sequence[Plan]) -> list[str]:
     if len(plans) == 1:
         return ["pylock.toml"]
-    words = [re.sub(r"\W+", "-", gpus_of(plan.targets).replace("+", "").replace("no GPU", "cpu")) for plan in plans]
+    gpus = (describe_gpus(plan.targets) for plan in plans)
+    words = [re.sub(r"\W+", "-", text.replace("+", "").replace("no GPU", "cpu")) for text in gpus]
     numbered = (
         f"{word}-{words[: n + 1].count(word)}" if words.count(word) > 1 else word for n, word in enumerate(words)
     )
@@ -217,7 +218,7 @@ def _tools(plans: Sequence[Plan], session: Session, pythons: dict[str, Version],
 
 
 def _names(targets: Sequence[Target], settings: Settings) -> dict[str, str]:
-    """So that `--target NAME` works on a node that does not see the login node's configuration."""
+    """The named targets, so that `--target NAME` works on a node without the login node's configuration."""
     given = settings.target
     if len(given) != len(targets):
         return {}

@@ -98,7 +98,7 @@ class _BundledSource:
 
     def build_tools(self) -> list[Package]:
         requirements = self._project.requirements(list(self._frameworks))
-        tools = self._for_the_node([*requirements, *self._dynamic_requirements()])
+        tools = self._with_planned_frameworks([*requirements, *self._dynamic_requirements()])
         needs = ["a compiler", "Python's headers", "the libraries that it links"]
         runtime = gpu_runtime_of(self._plan, self._session.settings)
         gpu_build = self._project.recipe.gpu_build(Version(self._package.version), runtime)
@@ -133,7 +133,7 @@ class _BundledSource:
             requirements += project.backend.further_requires("wheel")
         return requirements
 
-    def _for_the_node(self, requirements: Sequence[Requirement]) -> list[Package]:
+    def _with_planned_frameworks(self, requirements: Sequence[Requirement]) -> list[Package]:
         """The frameworks that it is built against are the plan's own, as they will be in the node's build."""
         fixed = self._frameworks
         wanted = tuple(tool for tool in requirements if canonicalize_name(tool.name) not in fixed)

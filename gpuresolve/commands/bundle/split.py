@@ -48,7 +48,7 @@ class _Search:
         return None
 
     def _can_share(self, group: frozenset[Target]) -> bool:
-        """More targets only ever narrow the choice, so a group that holds a refused one needs no solve."""
+        """Whether one environment serves the group. A superset of a refused group is refused without a solve."""
         if group not in self._plans and not any(refused <= group for refused in self._refused):
             try:
                 self._plans[group] = self._solve(tuple(target for target in self._targets if target in group))

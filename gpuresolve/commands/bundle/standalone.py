@@ -90,7 +90,7 @@ def _target(session: Session) -> Target:
 
 
 def _plan(target: Target, session: Session) -> Tool:
-    """For the oldest glibc. Some processors have no wheels for that, and then the target's own will do."""
+    """Solve for the oldest supported glibc, or for the target's own if its processor has no wheels for that."""
     try:
         return Tool.plan(replace(target, glibc=OLDEST_GLIBC), session, {}, with_python=True)
     except Refusal as refusal:

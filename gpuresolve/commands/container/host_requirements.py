@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuresolve.lock.validate import gpus_of, validate
+from gpuresolve.lock.validate import describe_gpus, validate
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.rules.hardware import cuda_releases, driver_floor, driver_for
@@ -14,11 +14,11 @@ def host_needs(plan: Plan, rules: Rules) -> tuple[dict[str, str], dict[str, str]
     labels = {
         "gpuresolve.targets": " ".join(map(str, plan.targets)),
         "gpuresolve.runtime": str(plan.runtime or "cpu"),
-        "gpuresolve.gpus": gpus_of(plan.targets),
+        "gpuresolve.gpus": describe_gpus(plan.targets),
     }
     if plan.runtime is None or plan.runtime.kind != "cuda":
         return {}, labels
-    cuda = oldest_ceiling(plan, plan.runtime, rules)
+    cuda = minimum_driver_cuda(plan, plan.runtime, rules)
     variables = {
         "NVIDIA_REQUIRE_CUDA": f"cuda>={cuda.number}",
         "NVIDIA_VISIBLE_DEVICES": "all",
@@ -33,8 +33,8 @@ def host_needs(plan: Plan, rules: Rules) -> tuple[dict[str, str], dict[str, str]
     return variables, labels | ({"gpuresolve.driver": f">={driver}"} if driver else {})
 
 
-def oldest_ceiling(plan: Plan, runtime: Runtime, rules: Rules) -> Runtime:
-    """The oldest CUDA that a driver may stop at and still run the plan on one of its targets' GPUs."""
+def minimum_driver_cuda(plan: Plan, runtime: Runtime, rules: Rules) -> Runtime:
+    """The oldest CUDA release that a driver must support to run the plan on one of its targets' GPUs."""
     gpus = [replace(target, sm=(sm,)) for target in plan.targets for sm in target.sm]
     for release in cuda_releases(rules):
         if release.line == runtime.line:

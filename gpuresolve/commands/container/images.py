@@ -29,8 +29,8 @@ class Image:
     #: The GPU runtimes that are installed in it, by kind.
     runtimes: dict[str, Runtime] = field(default_factory=dict, hash=False)
 
-    def around(self, target: Target, *, keep_python: bool) -> Target:
-        """What a program sees in this image on the target. The host's own libraries, ROCm included, are not in it."""
+    def target_inside(self, target: Target, *, keep_python: bool) -> Target:
+        """The target as seen from inside this image, which lacks the host's own libraries, ROCm included."""
         python = self.python if self.python and not keep_python else Version(target.python_minor.removesuffix("t"))
         kinds = {gpu.kind for gpu in target.gpus if gpu.kind in INSTALLED_RUNTIMES}
         return replace(
@@ -47,7 +47,7 @@ class Image:
 
 
 def choose_image(target: Target, settings: Settings, rules: Rules, reporter: Reporter, *, needs_python: bool) -> Image:
-    """The configured base image, else a default. What its name does not tell is taken from `target`, with a warning."""
+    """The configured base image, else a default. Facts that its name lacks come from `target`, with a warning."""
     if target.os != "linux":
         raise BadInput(f"a container runs Linux, not {target.os}; name a linux target")
     keys = (*target.kinds, "python" if needs_python and not target.free_threaded else "bare")

@@ -26,7 +26,7 @@ class Layer:
 def early_layers(plan: Plan, rules: Rules) -> list[Layer]:
     """The layers before the last one, which completes the environment."""
     roles = {package.name: _role(package, rules) for package in plan.packages}
-    movable = [package for package in plan.packages if _stands_alone(package)]
+    movable = [package for package in plan.packages if _can_precede_dependencies(package)]
     large = [package for package in movable if _size(package) >= OWN_LAYER_BYTES]
     large = sorted(large, key=_size, reverse=True)[:MAX_OWN_LAYERS]
     small = [package for package in movable if package not in large and roles[package.name] in _LIBRARY_ROLES]
@@ -59,7 +59,7 @@ def _role(package: Package, rules: Rules) -> str | None:
     return library[1].role if library else "library" if package.runtime else None
 
 
-def _stands_alone(package: Package) -> bool:
+def _can_precede_dependencies(package: Package) -> bool:
     """Whether it can be installed before its dependencies: conda needs Python in order to place a noarch package."""
     if package.source == "conda":
         return not (package.record or {}).get("noarch")

@@ -36,7 +36,7 @@ class ImageOptions:
         return (int(uid), int(gid or uid)) if int(uid) else None
 
     def amended(self, system_packages: Sequence[str] | None, **changes: Any) -> "ImageOptions":
-        """What is None stays as it is."""
+        """A copy with these options changed. An option that is None keeps its value."""
         if system_packages is not None:
             changes["system_packages"] = tuple(dict.fromkeys(" ".join(system_packages).replace(",", " ").split()))
         return replace(self, **{name: value for name, value in changes.items() if value is not None})

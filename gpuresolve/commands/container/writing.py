@@ -153,7 +153,7 @@ def _in_image(targets: tuple[Target, ...], session: Session, *, from_conda: bool
     # The nodes' own Pythons may differ, and none of them matters.
     hosts = (with_python_of(targets[0], target.without_gpus() if settings.cpu else target) for target in targets)
     keep_python = from_conda or bool(settings.python) or image.python is None
-    return image, tuple(dict.fromkeys(image.around(host, keep_python=keep_python) for host in hosts))
+    return image, tuple(dict.fromkeys(image.target_inside(host, keep_python=keep_python) for host in hosts))
 
 
 def _built_ahead(plan: Plan, session: Session) -> Plan:

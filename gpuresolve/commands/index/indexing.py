@@ -29,6 +29,7 @@ from gpuresolve.rules.measure import PROJECTS, STATEMENTS
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.requires_dist import requirement_name
 from gpuresolve.util.schema import did_you_mean
 
 # Inflating releases the GIL, and a third thread keeps two cores busy while one waits for a server.
@@ -59,7 +60,7 @@ def build_index(names: Sequence[str], folder: Path, platforms: Sequence[str], se
     work = partial(_index_project, folder=folder, platforms=platforms, indexes=session.indexes(), session=session)
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        yield from pool.map(work, dict.fromkeys(wanted or _everything(session.settings, session.rules)))
+        yield from pool.map(work, dict.fromkeys(wanted or _all_projects(session.settings, session.rules)))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -73,12 +74,12 @@ def distributions_of(name: str, rules: Rules) -> list[str]:
     library = rules[LIBRARIES].get(name)
     if library is None:
         return [name]
-    own = [distribution for distribution, runtime in library.distributions.items() if runtime != "none"]
-    requested = (Requirement(line.replace("{gfx}", "")).name for lines in library.request.values() for line in lines)
+    own = [distribution for distribution in library.distributions if not library.is_neutral(distribution)]
+    requested = (requirement_name(line) for lines in library.request.values() for line in lines)
     return own or list(dict.fromkeys(requested))
 
 
-def _everything(settings: Settings, rules: Rules) -> list[str]:
+def _all_projects(settings: Settings, rules: Rules) -> list[str]:
     folders = [Path(place) for place in settings.find_links if Path(place).is_dir()]
     if folders:
         wheels = [wheel for folder in folders for wheel in folder.glob("*.whl")]
@@ -127,7 +128,7 @@ def _index_project(name: str, folder: Path, platforms: Sequence[str], indexes: I
 
 
 def _files(name: str, indexes: Indexes, settings: Settings, rules: Rules) -> Sequence[RemoteFile]:
-    """What the default index has under a name that only a vendor publishes is somebody else's."""
+    """The project's files. If only a vendor publishes it, the default index's project of that name is ignored."""
     elsewhere = any(vendor.is_sole_source(name) for vendor in rules[VENDORS].values())
     if elsewhere and not (settings.index_url or settings.no_index):
         return ()

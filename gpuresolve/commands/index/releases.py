@@ -27,7 +27,7 @@ class Release:
 
     @property
     def sample(self) -> RemoteFile:
-        """The one that is read. The largest is never a stub that fetches the real thing."""
+        """The wheel to scan: the largest, since that is never a stub which downloads the real one."""
         return max(self.files, key=lambda file: (file.size or 0, file.filename))
 
     @property
@@ -55,11 +55,11 @@ def releases_by_platform(files: Iterable[RemoteFile]) -> dict[str, list[Release]
             groups.setdefault((version, platform, file.url if path else ""), []).append(file)
     by_platform: dict[str, list[Release]] = {}
     for (version, platform, _), group in sorted(groups.items()):
-        by_platform.setdefault(platform, []).append(Release(version, platform, _of_one_kind(group)))
+        by_platform.setdefault(platform, []).append(Release(version, platform, _of_main_build(group)))
     return by_platform
 
 
-def _of_one_kind(files: list[RemoteFile]) -> tuple[RemoteFile, ...]:
+def _of_main_build(files: list[RemoteFile]) -> tuple[RemoteFile, ...]:
     """A much smaller wheel is another build, as XGBoost's for an old glibc is its CPU one. It gets no record."""
     largest = max(file.size or 0 for file in files)
     return tuple(file for file in files if not file.size or file.size * 2 >= largest)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class ScanBisection(Bisection):
-    """Needs no rule for the project."""
+    """Finds the facts of a project's releases by scanning their wheels, so it needs no rule for the project."""
 
     _names_only = False
     bytes_read = 0
@@ -81,7 +81,7 @@ class ScanBisection(Bisection):
             self.bytes_read += wheel.bytes_read
 
     def _common(self, old: BuildFacts, new: BuildFacts, first: int, last: int) -> BuildFacts | None:
-        if not (old.linkage and new.linkage) or self._outline(old) != self._outline(new):
+        if not (old.linkage and new.linkage) or self._deciding_facts(old) != self._deciding_facts(new):
             return None
         if not (self._names_only or self._sizes_agree(first, last)):
             return None
@@ -95,14 +95,14 @@ class ScanBisection(Bisection):
             linkage = replace(linkage, read_from="neighbours")
         return BuildFacts(old.build, linkage)
 
-    def _outline(self, facts: BuildFacts) -> object:
-        """What a decision can depend on, torch's symbols aside."""
+    def _deciding_facts(self, facts: BuildFacts) -> object:
+        """The facts that a decision can depend on, other than torch's symbols."""
         linkage = facts.linkage or Linkage()
         if self._names_only:
             return linkage.supplies
         modules = [(module.sass, module.ptx) for module in linkage.narrower_modules]
         sonames = linkage.links, linkage.requires, linkage.supplies
-        variants = list(map(self._outline, linkage.variants))
+        variants = list(map(self._deciding_facts, linkage.variants))
         flags = linkage.is_plugin, linkage.torch_is_optional
         return facts.build.runtime, self._served_gpus(facts.build), modules, sonames, variants, flags
 

@@ -115,10 +115,12 @@ class Alignment:
         return {position: version for position, version in versions if version}
 
     def _cost(self, plans: Sequence[Plan]) -> tuple[int, int]:
-        surplus = {name: len(versions) - 1 for name, versions in differences(plans, self._rules).items()}
-        return sum(count for name, count in surplus.items() if name in self._requested), sum(surplus.values())
+        extra_versions = {name: len(versions) - 1 for name, versions in differences(plans, self._rules).items()}
+        return sum(count for name, count in extra_versions.items() if name in self._requested), sum(
+            extra_versions.values()
+        )
 
 
 def _builds(plans: Sequence[Plan]) -> int:
-    """The same version is not worth a build from source."""
+    """Counts the source builds, since a shared version is not worth building from source."""
     return sum(package.needs_building for plan in plans for package in plan.packages)

@@ -109,7 +109,7 @@ def _portable(text: str) -> str:
 
 
 def _metadata_digest(folder: Path) -> str:
-    """Stands for the dependencies of a project that is required by its path."""
+    """A digest of the dependencies of a project that is required by its path."""
     pyproject = folder / "pyproject.toml"
     table = read_toml(pyproject).get("project") if pyproject.is_file() else None
     keys = ("version", "dependencies", "optional-dependencies", "requires-python")

@@ -46,7 +46,7 @@ class Repair:
         return (self.after or self.before).to_json() | {"repair": repair}
 
 
-def propose(
+def plan_repair(
     diagnosis: Diagnosis, inventory: Inventory, session: Session, *, time_limit: float | None = None
 ) -> tuple[Repair, "Solved | None"]:
     """Nothing is solved, and no index is asked, unless a finding has a remedy."""

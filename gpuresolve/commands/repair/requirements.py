@@ -57,7 +57,7 @@ class Remedies:
             self.runtime = runtimes[0] if len(set(runtimes)) == 1 else runtimes[0].line
 
     def requests(self) -> Iterator[tuple[Root, ...]]:
-        """Other builds of the same releases; then other releases of what is at fault; then of what uses that too."""
+        """In the order to try: other builds, then other releases of the faulty packages, then of their dependents."""
         top_level = [dependent for package in (*self.replace, *self._keep) for dependent in self._top_level(package)]
         top_level = sorted(dict.fromkeys(top_level), key=lambda package: package.role != "framework")
         movable = [set(), set(self.replace), *([set(top_level)] if self._has_error else [])]

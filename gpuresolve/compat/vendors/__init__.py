@@ -30,7 +30,7 @@ class Vendor:
     def workarounds(
         self, targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
     ) -> Iterator[Workaround]:
-        """Changes to the machines that may lift a refusal."""
+        """Changes to the machines, such as a newer driver, that may make a refused request work."""
         yield from ()
 
     def virtual_packages(self, targets: Sequence[Target], runtime: Runtime) -> dict[str, str]:

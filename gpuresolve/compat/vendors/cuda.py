@@ -51,8 +51,8 @@ class Cuda(Vendor):
 
     def check(self, build: Build, target: Target, rules: Rules, limits: Sequence[Limit]) -> Iterator[Incompatibility]:
         assert build.runtime
-        yield from _driver(build.runtime, limits, target, rules)
-        yield from filter(None, (_gpu(build, limits, sm, target, rules) for sm in target.sm))
+        yield from _check_driver(build.runtime, limits, target, rules)
+        yield from filter(None, (_check_gpu(build, limits, sm, target, rules) for sm in target.sm))
 
     def workarounds(
         self, targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
@@ -88,20 +88,20 @@ def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> li
     return [CompilerNewerThanDriver("the PTX that it writes", needed, target.driver, target.cuda)]
 
 
-def _driver(built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Incompatibility]:
+def _check_driver(built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Incompatibility]:
     if target.cuda is None:
         return
     floor = driver_floor(built, rules)
     if built.release[:1] > target.cuda.release[:1]:
         yield DriverTooOld(built.line.title, _branch(floor), target.driver, target.cuda)
-    elif built.release > target.cuda.release and floor and _below(target, floor):
+    elif built.release > target.cuda.release and floor and _is_older_in_branch(target, floor):
         yield DriverTooOld(built.title, floor, target.driver, target.cuda)
     for needed in (limit.driver_cuda for limit in limits):
         if needed and needed.release > target.cuda.release:
             yield DriverTooOld(needed.title, _branch(driver_for(needed, rules)), target.driver, target.cuda)
 
 
-def _below(target: Target, floor: str) -> bool:
+def _is_older_in_branch(target: Target, floor: str) -> bool:
     """Compares only within one driver branch. Across branches `target.cuda` decides, as compat packages raise it."""
     installed, needed = Version(target.driver or "0"), Version(floor)
     return (
@@ -117,14 +117,14 @@ def has_sass(build: Build, sm: int, rules: Rules) -> bool:
     return any(sass_runs(code, sm, build.runtime, rules) for code in build.sass)
 
 
-def _covered(codes: Sequence[str]) -> str:
+def _describe_coverage(codes: Sequence[str]) -> str:
     """`80,90,100a`. The suffix stays where a GPU has only that code, as `100` would also serve sm+103."""
     targets = sorted(map(split_sm, codes))
     general = {number for number, suffix in targets if suffix != "a"}
     return ",".join(dict.fromkeys(str(number) if number in general else f"{number}a" for number, _ in targets))
 
 
-def _gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, rules: Rules) -> Incompatibility | None:
+def _check_gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, rules: Rules) -> Incompatibility | None:
     assert build.runtime
     arch, device = f"sm+{sm}", rules[SM].get(str(sm))
     if (lowest := max((limit.min_sm or 0 for limit in limits), default=0)) > sm:
@@ -133,7 +133,7 @@ def _gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, rules: 
         return CompilerLacksArch(arch, ", ".join(compiler.title for compiler in build.compilers))
     needs_jit = bool(build.sass or build.ptx) and not has_sass(build, sm, rules)
     if needs_jit and not any(ptx_compiles(code, sm) for code in build.ptx):
-        return ArchUnsupported(arch, f"only sm+{_covered(build.sass or build.ptx)}")
+        return ArchUnsupported(arch, f"only sm+{_describe_coverage(build.sass or build.ptx)}")
     if device and device.last and build.runtime.release[:1] > device.last.release:
         return VendorDropped(arch, f"{device.last.title} is the last for {device.generation}")
     if target.cuda is None:

@@ -15,7 +15,7 @@ from gpuresolve.compat.torch_symbols import comparable_symbols, incompatibility_
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.locks.selection import Selection
 from gpuresolve.lock.facts import Facts
-from gpuresolve.lock.foreign import clashes, frameworks_first, runtimes_of, validate_each_runtime
+from gpuresolve.lock.foreign import conflicting_builds, frameworks_first, runtimes_of, validate_each_runtime
 from gpuresolve.lock.validate import library_in, validate, with_allowed
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
@@ -69,7 +69,7 @@ class Checks:
         validation = validate(plan, [target], rules) if own else validate_each_runtime(plan, rules)
         causes, warnings = validation.causes, validation.warnings
         wheels = tuple(package for package in plan.packages if package.record is None)
-        causes += () if own else clashes(replace(plan, packages=wheels), rules)
+        causes += () if own else conflicting_builds(replace(plan, packages=wheels), rules)
         # What is wrong with an optional library can wait until the rest runs.
         yield from (Finding("limited-gpu-support", "warning", f"{text}.", "") for text in warnings if not causes)
         codes = _doctor_codes(Incompatibility)

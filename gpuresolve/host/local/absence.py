@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from gpuresolve.compat.stand_in import (
     can_stand_in,
     describe,
-    installed,
+    installs_of,
     local_incompatibilities,
     serves,
     shared_by,
@@ -48,7 +48,8 @@ class _Requirement:
 
     def first_usable(self, libraries: Sequence[LocalLibrary]) -> LocalLibrary | None:
         return next(
-            (library for library in installed(libraries, self.key, self.rules) if not self.why_unusable(library)), None
+            (library for library in installs_of(libraries, self.key, self.rules) if not self.why_unusable(library)),
+            None,
         )
 
 
@@ -69,7 +70,7 @@ def explain_absence(
     requirement = _Requirement(key, wanted, runtime, targets, rules)
     here = finder.find()
     per_target = [target.local for target in targets if target.local] or [here]
-    known = dict.fromkeys(library for libraries in per_target for library in installed(libraries, key, rules))
+    known = dict.fromkeys(library for libraries in per_target for library in installs_of(libraries, key, rules))
     fitting = [library for library in known if not requirement.why_unusable(library)]
     if fitting:
         return _unused(fitting, requirement, finder.settings)

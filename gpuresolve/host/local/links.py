@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from gpuresolve.binary.forwarder import forwarder
 from gpuresolve.compat.mpi import launcher_of
-from gpuresolve.compat.stand_in import requirements
+from gpuresolve.compat.stand_in import stand_in_requirements
 from gpuresolve.model.plan import Package
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.loader import Rules
@@ -99,7 +99,7 @@ def _dist_info(package: Package, library: LocalLibrary, rules: Rules) -> dict[st
     version = Version(package.version)
     metadata = ["Metadata-Version: 2.2", f"Name: {package.name}", f"Version: {version}"]
     metadata += [f"Summary: Links to the installed {library.name} {Version(library.version)}"]
-    requires = () if library.name in rules[MPIS] else requirements(package.name, version, library, rules)
+    requires = () if library.name in rules[MPIS] else stand_in_requirements(package.name, version, library, rules)
     metadata += [f"Requires-Dist: {line}" for line in requires]
     metadata += ["Provides-Extra: libraries"] if package.name == "rocm" else []
     texts = {
