@@ -227,8 +227,8 @@ class Finder:
                     yield from itertools.islice(self._fitting(unbuilt, query), 1)
                 has_candidates = True
                 yield candidate
-        if not has_candidates and not (self._settings.target or self._settings.glibc):
-            yield from list(self._fitting(unbuilt, query))[:1]
+        if not has_candidates:
+            yield from itertools.islice(self._fitting(unbuilt, query), 1)
 
     def _fitting(self, candidates: Iterable[Candidate], query: _Query) -> Iterator[Candidate]:
         pinned = any(requirement.is_pin for requirement in query.requirements)
