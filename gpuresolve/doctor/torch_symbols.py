@@ -10,6 +10,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.rules.torch_exports import match_exports
+from gpuresolve.util.wording import ranges
 
 
 def undefined_torch_symbols(reported: Collection[str], inventory: Inventory) -> Iterator[Finding]:
@@ -47,9 +48,10 @@ def _not_defined_elsewhere(symbols: tuple[str, ...], dependent: Distribution, in
 
 
 def _advice(symbols: tuple[str, ...], inventory: Inventory) -> str:
-    releases = inventory.index.torch_exports.loading(symbols, inventory.platform)
+    exports = inventory.index.torch_exports
+    releases = exports.loading(symbols, inventory.platform)
     advice = "Build it again against this torch, or take another release of it"
     if not releases:
         return f"{advice}."
-    span = f"{releases[0]} to {releases[-1]}" if len(releases) > 1 else str(releases[0])
-    return f"{advice}; of PyPI's torch, {span} has the symbols."
+    known = [build.version for build in exports.builds if build.platform == inventory.platform]
+    return f"{advice}; of PyPI's torch, {ranges(releases, known, ' to ')} has the symbols."

@@ -11,8 +11,9 @@ from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable
 from gpuresolve.resolver.wording import Exclusion, Requirer, decisive, newest_first, sentences
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause
+from gpuresolve.util.lenient import bounds_in, version_or_none
 from gpuresolve.util.schema import did_you_mean
-from gpuresolve.util.wording import listed
+from gpuresolve.util.wording import listed, spans
 
 SAME_FILES = "write the same files, so an environment can hold only one"
 _MAX_LISTED_RELEASES = 10
@@ -90,8 +91,12 @@ class Unmet(Conflict):
         if self.builds:
             return f"That release of {self.title} is on offer only as {listed(self.builds)}."
         releases = self.releases
-        span = listed(releases) if len(releases) <= _MAX_LISTED_RELEASES else f"{releases[0]} to {releases[-1]}"
-        return f"The {self.sources} have {self.title} {span}." if releases else None
+        if len(releases) > _MAX_LISTED_RELEASES:
+            # One span would seem to include the release that was asked for.
+            asked = min(bounds_in(self.specifier), default=Version("0"))
+            gap = sum((version_or_none(release) or Version("0")) < asked for release in releases)
+            releases = spans(releases, [*releases[:gap], "", *releases[gap:]], " to ")
+        return f"The {self.sources} have {self.title} {listed(releases)}." if releases else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,15 @@
 """Words who requires a package and why builds were excluded, for refusals, explanations and notes alike."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from gpuresolve.compat.incompatibilities import ArchUnsupported, Incompatibility
+from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.util.errors import Cause
+from gpuresolve.util.wording import counted, listed, spans
 
+_MAX_SPANS = 3
 #: The requirers that are not packages, and the sentence for each.
 YOU, CONSTRAINT, INSTALLED, GPU_SUPPORT = "you", "a constraint", "the environment", "gpuresolve"
 _REQUIRES = {
@@ -48,6 +49,8 @@ class Exclusion(NamedTuple):
     #: Its build, such as "cu130".
     label: str | None
     reason: Incompatibility
+    #: Lists a package's releases, so that a span of them can leave out those of which it is not true.
+    releases: Callable[[str], Iterable[Version]] = lambda package: ()
 
     @property
     def build(self) -> tuple[str, Version, str | None]:
@@ -90,18 +93,32 @@ def _grouped(exclusions: Iterable[Exclusion], limit: int | None) -> list[list[Ex
 
 
 def _sentence(group: Sequence[Exclusion]) -> Cause:
-    newest, oldest = group[0], group[-1]
-    span = str(newest.version) if oldest.version == newest.version else f"{oldest.version} to {newest.version}"
-    labels = sorted({exclusion.label or "" for exclusion in group}, key=lambda label: (len(label), label))
+    """Equal reasons may differ in their details, of which only the newest release's are given."""
+    newest, reason = group[0], group[0].reason
+    texts = [exclusion.reason.about("") for exclusion in group]
+    alike = [each for each, text in zip(group, texts, strict=True) if text.split(" (")[0] == texts[0].split(" (")[0]]
+    versions = {exclusion.version for exclusion in alike}
+    text = reason.about("", plural=len(versions) > 1)
+    if len(alike) == len(group) and len(set(texts)) > 1:
+        text = text.replace(" (", f" ({newest.version}: ", 1)
+    elif others := {exclusion.version for exclusion in group} - versions:
+        text += f"; much the same holds for {counted(len(others), 'older release')}"
+    labels = sorted({exclusion.label or "" for exclusion in alike}, key=lambda label: (len(label), label))
     # A reason that names the runtime would only repeat the labels.
-    reason = newest.reason
     shown = f" ({', '.join(labels)})" if all(labels) and reason.code not in ("wrong-runtime", "cpu-build") else ""
-    subject = newest.title if newest.version == Version("0") else f"{newest.title} {span}{shown}"
-    supported = {getattr(exclusion.reason, "instead", "") for exclusion in group}
-    if isinstance(reason, ArchUnsupported) and len(supported) > 1:
-        reason = replace(reason, instead=f"{newest.version}: {reason.instead}")
-    text = reason.about(subject, plural=oldest.version != newest.version)
-    return Cause(newest.reason.code, f"{text}.", newest.package)
+    subject = newest.title if newest.version == Version("0") else f"{_spans(alike)}{shown}"
+    return Cause(reason.code, f"{subject}{text}.", newest.package)
+
+
+def _spans(group: Sequence[Exclusion]) -> str:
+    """`torch 2.1.0 to 2.4.1 and 2.9.0`. A final release that is not in the group ends a span."""
+    title, versions = group[0].title, {exclusion.version for exclusion in group}
+    sources = {(exclusion.releases, exclusion.package) for exclusion in group} if len(versions) > 1 else ()
+    finals = (version for releases, package in sources for version in releases(package) if not version.is_prerelease)
+    parts = spans(versions, sorted(versions.union(finals)), " to ")
+    if len(parts) > _MAX_SPANS:
+        return f"{len(versions)} releases of {title} between {min(versions)} and {max(versions)}"
+    return f"{title} {listed(parts)}"
 
 
 class PassedOver(str):

@@ -23,6 +23,11 @@ def listing(words: Sequence[str], *, limit: int = 3) -> str:
 
 
 def ranges(chosen: Container[T], known: Sequence[T], through: str) -> str:
-    """`50-70, 90`: values that are neighbours in `known` are joined with `through`."""
+    """`50-70, 90`."""
+    return ", ".join(spans(chosen, known, through))
+
+
+def spans(chosen: Container[T], known: Sequence[T], through: str) -> list[str]:
+    """`50-70` and `90`: values that are neighbours in `known` are joined with `through`."""
     runs = [list(run) for is_chosen, run in groupby(known, chosen.__contains__) if is_chosen]
-    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}{through}{run[-1]}" for run in runs)
+    return [str(run[0]) if len(run) == 1 else f"{run[0]}{through}{run[-1]}" for run in runs]

@@ -136,7 +136,7 @@ def test_a_constrains_entry_on_a_requested_package_is_named(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "release"), [("--gpu A100", "2.9.0 (cu129) has"), ("--cpu", "2.8.0 to 2.10.0 (cpu) have")]
+    ("options", "release"), [("--gpu A100", "2.9.0 (cu129) has"), ("--cpu", "2.8.0 and 2.10.0 (cpu) have")]
 )
 def test_python_is_blamed_when_the_right_build_is_for_another(cli, tmp_path, options, release):
     channel = Channel(tmp_path / "channel")

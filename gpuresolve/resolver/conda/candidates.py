@@ -5,10 +5,11 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from packaging.version import Version
 from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.fetch.conda.channels import Catalog
-from gpuresolve.fetch.conda.records import name_in, name_of
+from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
@@ -95,6 +96,9 @@ class Candidates:
                 records = [twin, *(record for record in records if record is not twin)]
             self._by_name[name] = records
         return self._by_name[name]
+
+    def releases(self, name: str) -> set[Version]:
+        return set(map(version_of, self.records(name)))
 
     def offered(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
         """The package's records, and the local libraries that can stand in."""

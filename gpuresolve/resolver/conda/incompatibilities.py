@@ -113,7 +113,8 @@ class Incompatibilities:
     def exclusion(self, record: RepoDataRecord, reason: Incompatibility) -> Exclusion:
         name, label = name_of(record), self._decisions.builds.label(record)
         local = "The local " if self._candidates.stand_ins.library(record) else ""
-        return Exclusion(local + self._decisions.title(name), name, version_of(record), label, reason)
+        title, releases = local + self._decisions.title(name), self._candidates.releases
+        return Exclusion(title, name, version_of(record), label, reason, releases)
 
     def _unmet(self, text: str) -> list[Exclusion] | Incompatibility:
         """A reason against whoever has this dependency, or the exclusions of all that could meet it."""

@@ -137,7 +137,8 @@ class FailedCondaSolve:
                 hints.append(Cause("wish", f"{request.hint} asks for {request.runtime.title}."))
             return replace(unmet, exclusions=against, hints=hints)
         if later := list(map(version_of, filter(spec.matches, catalog.records(name)))):
-            return replace(unmet, exclusions=[Exclusion(title, name, version, None, TooRecent()) for version in later])
+            exclusions = [Exclusion(title, name, new, None, TooRecent(), self._candidates.releases) for new in later]
+            return replace(unmet, exclusions=exclusions)
         if not records:
             hint = Cause("no-such-release", f"The {self._sources} do not have it.", name)
             return replace(unmet, exists=False, known_names=[*catalog.all_names(), *self.rules[STACKS]], hints=[hint])

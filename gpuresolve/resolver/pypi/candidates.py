@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement as PackagingRequirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from gpuresolve.compat.vendors import known_runtimes
 from gpuresolve.model.build import Runtime
@@ -46,18 +47,25 @@ def title_of(name: str, catalog: Catalog) -> str:
     return library.title if library and library.distributions.get(name) != "none" else name
 
 
-def exclusions(candidates: Sequence[Candidate], catalog: Catalog) -> list[Exclusion]:
+def exclusions(candidates: Sequence[Candidate], solver: Solver) -> list[Exclusion]:
     """Why the candidates cannot be used. A missing wheel for the platform is left out if another index has one."""
     present = {
         candidate.public
         for candidate in candidates
         if all(reason.code != "wrong-platform" for reason in candidate.incompatibilities)
     }
+    catalog, from_indexes = solver.catalog, {build.name for build in candidates if build.file and not build.direct}
+
+    def releases(name: str) -> list[Version]:
+        return (
+            [release.version for release in catalog.releases(name, solver.fork.wanted)] if name in from_indexes else []
+        )
+
     return [
-        Exclusion(title_of(candidate.name, catalog), candidate.name, candidate.public, candidate.label, reason)
-        for candidate in candidates
-        for reason in candidate.incompatibilities
-        if reason.code != "wrong-platform" or candidate.public not in present
+        Exclusion(title_of(build.name, catalog), build.name, build.public, build.label, reason, releases)
+        for build in candidates
+        for reason in build.incompatibilities
+        if reason.code != "wrong-platform" or build.public not in present
     ]
 
 

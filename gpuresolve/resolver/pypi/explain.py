@@ -38,7 +38,7 @@ def find_choice(word: str, solution: Solution, plan: Plan) -> Choice | None:
         if build.key != chosen.key
         if build.public > chosen.public or (build.runtime and build.runtime.release >= release)
     ]
-    return replace(choice, exclusions=exclusions(newer, catalog))
+    return replace(choice, exclusions=exclusions(newer, solution.solver))
 
 
 def _meant_by(word: str, solution: Solution) -> Candidate | None:

@@ -45,7 +45,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
         requirement = PackagingRequirement(f"{root.requested}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
             newer = map(_with_main_incompatibility, _newer(requirement, candidate, solution))
-            for exclusion in exclusions(list(newer), catalog):
+            for exclusion in exclusions(list(newer), solver):
                 passed_over.setdefault(exclusion.title, []).append(exclusion)
     for group in passed_over.values():
         yield from passed_over_notes(group)

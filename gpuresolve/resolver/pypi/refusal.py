@@ -135,7 +135,7 @@ def _unmet_in_every_runtime(parsed: PackagingRequirement, solvers: Sequence[Solv
 
 def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver) -> Unmet:
     catalog, name = solver.catalog, requirement.name
-    against = exclusions([_in_any_python(build, solver) for build in builds], catalog)
+    against = exclusions([_in_any_python(build, solver) for build in builds], solver)
     if (reason := requirement.incompatibility) and not against:
         against = [Exclusion(requirement.display_name, requirement.requested or "", Version("0"), None, reason)]
     hints = [Cause("installed", f"T{line[1:]}.", name) for line in unfit_installed(name, solver)]
@@ -193,7 +193,7 @@ def _conflict(failure: Failure) -> Conflict:
         name=name,
         title=title_of(name, catalog),
         requirers=[*requirers, *_constraints_on(name, solver)],
-        exclusions=exclusions(solver.finder.all_builds(name, [link.requirement for link in links]), catalog),
+        exclusions=exclusions(solver.finder.all_builds(name, [link.requirement for link in links]), solver),
         hints=_missing_symbols(links, solver),
         roots=[root for root in dict.fromkeys([*requested, *sorted(origins)]) if root in origins],
     )
@@ -250,7 +250,7 @@ def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Fail
         typed = next((root.requested for root in failure.solver.roots if root.name == parent.name), None)
         name, title = parent.name, title_of(typed or parent.name, catalog)
         dependent = None if typed else _origin(parent, failure)
-        against = exclusions([replace(parent, incompatibilities=(reason,))], catalog)
+        against = exclusions([replace(parent, incompatibilities=(reason,))], failure.solver)
     return Unmet(
         name=name, title=title, exclusions=against, requirers=[Requirer(dependent, title)] if dependent else []
     )

@@ -282,7 +282,7 @@ class _Relaxer:
             if not builds:
                 return "the indexes have no such release"
             if all(build.incompatibilities for build in builds):
-                return sentences(exclusions(builds, self._catalog), 1)[0].message.removesuffix(".")
+                return sentences(exclusions(builds, solver), 1)[0].message.removesuffix(".")
         for sentence in _excluders(chosen, root.specifier, best).values():
             return sentence
         if name not in best.conflicts:
