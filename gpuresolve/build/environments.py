@@ -111,7 +111,7 @@ class BuildEnvironment:
             if package.name in fixed
         ]
         direct = {
-            str(canonicalize_name(requirement.name)): direct_source(requirement.url)
+            str(canonicalize_name(requirement.name)): direct_source(requirement.url, Path.cwd())
             for requirement in tools
             if requirement.url
         }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
@@ -64,6 +65,7 @@ def make_request(
         command=command,
         inputs=inputs,
         settings=given,
+        folder=Path.cwd(),
     )
     is_conda_input = any(file.suffix.lower() in (".yml", ".yaml") for file in inputs.files)
     if is_conda_input and given.backend == "pip":
@@ -185,4 +187,4 @@ def _trial(suggestion: "Suggestion", request: Request, session: Session) -> Plan
     )
     hashes = {name: digests for name, digests in changed.hashes.items() if name not in suggestion.edits}
     changed = replace(changed, requirements=tuple(filter(None, edited)), hashes=hashes)
-    return solve(replace(changed, may_refresh=False, is_trial=True), amended, ways_out=False)
+    return solve(replace(changed, may_refresh=False, is_trial=True, now=request.now), amended, ways_out=False)

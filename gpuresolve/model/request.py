@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import field
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -135,3 +136,6 @@ class Request:
     notes: tuple[str, ...] = ()
     #: The requirements that `--retarget` changed while they were read.
     retargeted: tuple[PinChange, ...] = ()
+    #: Where and when the request was made, for a dependency with a relative URL and for durations.
+    folder: Path = Path()
+    now: datetime = field(default_factory=lambda: datetime.now(timezone.utc))

@@ -136,13 +136,16 @@ class Settings:
     @property
     def cutoff(self) -> datetime | None:
         """`exclude_newer` as a moment."""
-        return _cutoff(self.exclude_newer, "--exclude-newer")
+        return self.cutoff_at(None)
 
     @property
     def package_cutoffs(self) -> dict[str, datetime | None]:
-        return {
-            name: _cutoff(text, f"exclude-newer-package.{name}") for name, text in self.exclude_newer_package.items()
-        }
+        return {name: self.cutoff_at(None, name) for name in self.exclude_newer_package}
+
+    def cutoff_at(self, now: datetime | None, package: str | None = None) -> datetime | None:
+        """The general cutoff, or a package's own. A duration counts back from `now`, by default the present."""
+        text = self.exclude_newer_package[package] if package else self.exclude_newer
+        return _cutoff(text, f"exclude-newer-package.{package}" if package else "--exclude-newer", now)
 
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
@@ -188,9 +191,9 @@ def effective_values(flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
     return values, origins
 
 
-def _cutoff(text: str | None, option: str) -> datetime | None:
+def _cutoff(text: str | None, option: str, now: datetime | None) -> datetime | None:
     try:
-        return parse_cutoff(text) if text else None
+        return parse_cutoff(text, now) if text else None
     except ValueError:
         expected = "a date such as 2026-12-24, or a time, or a duration such as '7 days'"
         raise BadInput(f"{option} should be {expected}, not {text!r}") from None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
@@ -25,9 +26,9 @@ class Location:
     sha256: str | None = None
 
 
-def direct_source(url: str) -> DirectSource:
-    """Where the URL of a `name @ url` requirement points."""
-    return locate(url, Path.cwd()).source
+def direct_source(url: str, folder: Path) -> DirectSource:
+    """Where the URL of a `name @ url` requirement points. A relative one starts from `folder`."""
+    return _locate(url, [folder]).source
 
 
 def is_location(text: str) -> bool:
@@ -37,18 +38,22 @@ def is_location(text: str) -> bool:
 
 def locate(text: str, folder: Path) -> Location:
     """A relative path is looked for in the current folder, as pip does, and then in `folder`."""
+    return _locate(text, [Path(), folder])
+
+
+def _locate(text: str, folders: Sequence[Path]) -> Location:
     if not URL.match(text):
         if re.match(r"[\w.-]+@[\w.-]+:", text):
             raise BadInput(f"write {text} as git+ssh://{text.replace(':', '/', 1)}")
         path, _, fragment = text.partition("#egg=")
-        return Location(_local(Path(os.path.expanduser(path)), folder), fragment or None)
+        return Location(_local(Path(os.path.expanduser(path)), folders), fragment or None)
     address, _, fragment = text.partition("#")
     options = {key: values[0] for key, values in parse_qs(fragment.replace("+", "%2B")).items()}
     subdirectory = options.get("subdirectory")
     if subdirectory and (os.path.isabs(subdirectory) or ".." in Path(subdirectory).parts):
         raise BadInput(f"the subdirectory {subdirectory} lies outside its project")
     try:
-        source = _from_url(address, subdirectory, folder)
+        source = _from_url(address, subdirectory, folders)
     except ValueError as error:
         raise BadInput(f"{address} is not a valid URL: {error}") from error
     if source.kind == "archive":
@@ -67,7 +72,7 @@ def file_name(url: str) -> str:
     return unquote(urlsplit(url).path.rstrip("/").rpartition("/")[2])
 
 
-def _from_url(url: str, subdirectory: str | None, folder: Path) -> DirectSource:
+def _from_url(url: str, subdirectory: str | None, folders: Sequence[Path]) -> DirectSource:
     parts = urlsplit(url.removeprefix("git+"))
     if url.startswith(("git+", "git:")):
         if parts.scheme not in _GIT_SCHEMES:
@@ -81,7 +86,7 @@ def _from_url(url: str, subdirectory: str | None, folder: Path) -> DirectSource:
     if path := local_path(url):
         if parts.netloc not in ("", "localhost", "."):
             raise BadInput(f"{url} names a host; write file:///absolute/path, or a plain path")
-        return _local(Path(f".{path}") if parts.netloc == "." else path, folder, subdirectory)
+        return _local(Path(f".{path}") if parts.netloc == "." else path, folders, subdirectory)
     if parts.scheme not in ("http", "https"):
         raise BadInput(f"{parts.scheme} URLs are not supported; use https, file or git+, or name a local checkout")
     if parts.path.endswith(".git"):
@@ -93,8 +98,9 @@ class MissingPath(BadInput):
     """A requirement names a file or folder that is not on this machine."""
 
 
-def _local(path: Path, folder: Path, subdirectory: str | None = None) -> DirectSource:
-    existing = next((Path(os.path.abspath(place)) for place in (path, folder / path) if os.path.exists(place)), None)
+def _local(path: Path, folders: Sequence[Path], subdirectory: str | None = None) -> DirectSource:
+    places = (folder / path for folder in folders)
+    existing = next((Path(os.path.abspath(place)) for place in places if os.path.exists(place)), None)
     if existing is None:
         raise MissingPath(f"{path} does not exist")
     if existing.is_dir():

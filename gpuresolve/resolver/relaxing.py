@@ -76,7 +76,7 @@ def with_specifier(requirement: Requirement, specifier: SpecifierSet) -> Require
     return changed
 
 
-def era_of(pinned: Iterable[datetime], python: Version) -> datetime | None:
+def era_of(pinned: Iterable[datetime], python: Version, now: datetime) -> datetime | None:
     """The time that unpinned packages are kept near: that of the newest pin, if that is in the past.
 
     It is never before packages had caught up with the Python in use, which came out in the autumn before (PEP 602).
@@ -85,7 +85,7 @@ def era_of(pinned: Iterable[datetime], python: Version) -> datetime | None:
     if newest is None:
         return None
     era = max(newest + _GRACE, datetime(2012 + python.minor, 3, 1, tzinfo=timezone.utc))
-    return era if era < datetime.now(timezone.utc) else None
+    return era if era < now else None
 
 
 def era_note(era: datetime) -> str:

@@ -30,7 +30,7 @@ def parse_timestamp(text: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
-def parse_cutoff(text: str) -> datetime:
+def parse_cutoff(text: str, now: datetime | None = None) -> datetime:
     """A date means the end of that day, in UTC. Raises `ValueError` for an invalid value.
 
     A duration is written `7 days` or `P7D`. As in uv it has no months or years, whose length varies.
@@ -39,7 +39,7 @@ def parse_cutoff(text: str) -> datetime:
     match = re.fullmatch(_IN_WORDS, words) or re.fullmatch(_ISO_8601, words)
     if match and (amounts := {unit: float(amount) for unit, amount in match.groupdict().items() if amount}):
         try:
-            return datetime.now(timezone.utc) - timedelta(**amounts)
+            return (now or datetime.now(timezone.utc)) - timedelta(**amounts)
         except OverflowError as error:
             raise ValueError(text) from error
     return parse_timestamp(text if len(text) > 10 else f"{text}T23:59:59.999999")

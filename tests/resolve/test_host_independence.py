@@ -3,16 +3,19 @@
 import ast
 import os
 import platform
+from dataclasses import replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
 
 import gpuresolve.resolver
 from gpuresolve.commands.conda_inputs import conda_backend
-from gpuresolve.commands.planning import make_request
+from gpuresolve.commands.planning import make_request, solve
 from gpuresolve.model.request import Inputs
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.pypi.entry import PypiBackend
+from support.projects import make_project
 from support.scenario_channel import publish_channel
 
 TARGET = "linux-x86_64-glibc+2.28-python+3.12"
@@ -53,6 +56,31 @@ def test_a_misleading_host_changes_nothing(backend, index, session, tmp_path, mo
     assert list(map(str, plan.targets)) == [TARGET]
 
 
+@pytest.mark.parametrize("backend", ["pip", "conda"])
+def test_a_duration_counts_back_from_the_time_of_the_request(backend, index, session, tmp_path):
+    packages = {f"lib {year}": {"uploaded": f"{year}-01-01T00:00:00Z"} for year in (2025, 2026)}
+    for key, fields in packages.items():
+        index.add(*key.split(), **fields)
+    channel = publish_channel(tmp_path / "channel", packages)
+    session = session.amended(target=(TARGET,), index_url=index.url, channel=(channel,), backend=backend)
+    request, session = make_request(Inputs(("lib",)), session.amended(exclude_newer="7 days"), command="resolve")
+
+    plan = solve(replace(request, now=datetime(2026, 1, 5, tzinfo=timezone.utc)), session)
+
+    assert ("lib", "2025") in {(package.name, package.version) for package in plan.packages}
+
+
+def test_a_dependencys_relative_url_starts_from_the_folder_of_the_request(index, session, tmp_path, monkeypatch):
+    index.add("app", "1", requires=["lib @ file:lib"])
+    make_project(Path("lib"), "lib", "1")
+    make_project(tmp_path / "elsewhere" / "lib", "lib", "2")
+    session = session.amended(target=(TARGET,), index_url=index.url)
+    request, session = make_request(Inputs(("app",)), session, command="resolve")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+
+    assert ("lib", "1") in {(package.name, package.version) for package in solve(request, session).packages}
+
+
 def test_the_resolver_imports_nothing_that_reads_the_host():
     host_modules = {"os", "sys", "platform", "sysconfig", "site", "shutil", "subprocess", "importlib"}
     for file in Path(gpuresolve.resolver.__file__).parent.rglob("*.py"):
@@ -62,3 +90,5 @@ def test_the_resolver_imports_nothing_that_reads_the_host():
                 modules = {node.module} if isinstance(node, ast.ImportFrom) else names
                 assert not {module.partition(".")[0] for module in modules} & host_modules, file
                 assert not names & READERS, file
+            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+                assert node.func.attr not in ("now", "today", "cwd", "home", "absolute", "expanduser"), file

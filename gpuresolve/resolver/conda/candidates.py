@@ -47,7 +47,7 @@ class Candidates:
         #: The prefix's other packages, which must still be there afterwards.
         self.kept = request.conda_prefix.kept
         self.upgrades = Upgrades(settings, rules)
-        self._cutoff = settings.cutoff
+        self._cutoff = settings.cutoff_at(request.now)
         self._by_name: dict[str, list[RepoDataRecord]] = {}
         self._needs: dict[str, set[str]] = {}
         for root in conda_request.roots:

@@ -304,7 +304,7 @@ class RelaxedSpecs:
             min((record.timestamp for record in self._matching(root) if record.timestamp), default=None)
             for root in filter(self._is_for_python, pins)
         )
-        era = relaxing.era_of(filter(None, times), version_of(python)) if python else None
+        era = relaxing.era_of(filter(None, times), version_of(python), candidates.request.now) if python else None
         if era is None:
             return
         roots, exempt = [], {*relaxing.ALWAYS_NEWEST, *candidates.decisions.builds.names, *candidates.installed}

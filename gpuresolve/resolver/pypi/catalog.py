@@ -68,7 +68,8 @@ class Catalog:
         self.indexes, self._releases, self._files = shared.indexes, shared.releases, shared.files
         self._for_targets = shared.files(("targets", repr(request.targets)), Once)
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
-        self.chooser = FileChooser(self.platform, self.settings.cutoff, self.settings.package_cutoffs)
+        cutoffs = {name: settings.cutoff_at(request.now, name) for name in settings.exclude_newer_package}
+        self.chooser = FileChooser(self.platform, settings.cutoff_at(request.now), cutoffs)
         self._keys = {name: key for key, rule in self.rules[LIBRARIES].items() for name in rule.distributions}
         self.builds = Builds(self.platform.platform, inspector)
         #: By name: the only files on offer for a package. `prebuilt` changes this between solves.

@@ -140,7 +140,7 @@ class Names:
         name = canonicalize_name(parsed.name)
         requirement = Requirement(name, parsed.specifier, extras_of(parsed), requested=name if requested else None)
         if parsed.url and name not in self._catalog.request.direct:
-            return replace(requirement, direct=direct_source(parsed.url))
+            return replace(requirement, direct=direct_source(parsed.url, self._catalog.request.folder))
         library = self._catalog.library(name)
         if requested and library and library.optional and requirement.is_pin and self._has_framework:
             typed = (re.split(r"[^\w.-]", word)[0] for word in self._catalog.request.inputs.requirements)

@@ -104,7 +104,7 @@ class _Relaxer:
         if any(self._marks_an_era(root, admitted[root]) for root in self._ranged()):
             # The request cannot be older than the oldest release that a root admits.
             times = (releases[-1].uploaded for releases in admitted.values() if releases)
-            catalog.era = era_of(filter(None, times), catalog.platform.python)
+            catalog.era = era_of(filter(None, times), catalog.platform.python, catalog.request.now)
         best = next(ranked(forks, self._within, lambda outcome: outcome.cost, self._may_beat), None)
         faults = [failure.fault for failure in self._failures if failure.fault]
         if faults and not (best and catalog.settings.offline):
