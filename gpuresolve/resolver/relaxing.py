@@ -17,6 +17,8 @@ from gpuresolve.model.pins import PinChange
 from gpuresolve.util.lenient import bounds_in
 from gpuresolve.util.wording import counted, listed
 
+#: How many further solves may look for one pin to move in place of several.
+MAX_TRADES = 3
 #: An older release may lack what the project uses, so a step back counts as this many steps forward.
 _BACKWARD_COST = 3
 #: The fixes that follow a pinned release within this time still belong to its era.

@@ -69,6 +69,19 @@ class NewerBuilds:
                 if cause := next(dependents, None) or next(self._blockers(best), None):
                     yield held_back_note(name, chosen.version, best.version, cause)
 
+    def admitted(self, name: str) -> list[RepoDataRecord]:
+        """The package's records that the request and the other chosen packages accept."""
+        records = self._candidates.records(name)
+        for requirer in (*self._bounds(name), *self._dependents(name)):
+            records = list(filter(requirer.accepts, records))
+        return records
+
+    def cannot_run(self, release: RepoDataRecord) -> bool:
+        """Whether the targets' GPUs, driver or glibc rule out every build of this record's release."""
+        builds = [record for record in self._candidates.records(name_of(release)) if record.version == release.version]
+        reasons = (exclusion.reason for exclusion in self._incompatibilities.against_all(builds))
+        return any(reason.blocker and reason.code != "wrong-python" for reason in reasons)
+
     def _newer(self, name: str) -> list[RepoDataRecord]:
         """The newer releases, and the same release for a newer runtime. The newest comes first."""
 

@@ -1,9 +1,11 @@
 """From a request to a plan: the conda part, and then the wheels on top of it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
+from rattler import Version
 
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
@@ -13,6 +15,7 @@ from gpuresolve.resolver import driver
 from gpuresolve.resolver.conda import pip_part
 from gpuresolve.resolver.conda.backtrack_guard import check_backtracking
 from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.eras import within_eras
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.mpi import external_constraints
 from gpuresolve.resolver.conda.preferences import still_possible
@@ -73,10 +76,23 @@ class CondaBackend:
         return Solver(self._candidates, [f"{name} =={version}" for name, version in locked.items()]).solutions()
 
     def complete(self, solution: Solution) -> Answer:
-        """Adds the pip part. If its wheels do not suit this solution's runtime, they may suit the next one's."""
+        """Dependencies of a held-back package's time are preferred, unless they cost something that was asked for."""
+        request = self._candidates.request
+        if request.preferred:  # A lock's versions are kept on purpose.
+            return self._with_pip_part(solution)
+        check_backtracking(solution, self._solver)
+        answer = self._with_pip_part(solution)
+        if request.is_trial or self._candidates.settings.relax:
+            return answer
+        older, notes, capped = within_eras(solution, self._solver)
+        with suppress(Refusal):
+            if notes and not _costs_a_request(answer.plan, (again := self._with_pip_part(older)).plan, capped):
+                return again._replace(plan=replace(again.plan, notes=(*again.plan.notes, *notes)))
+        return answer
+
+    def _with_pip_part(self, solution: Solution) -> Answer:
+        """If the wheels do not suit this solution's runtime, they may suit the next one's."""
         solver, candidates = self._solver, self._candidates
-        if not candidates.request.preferred:  # A lock's versions are kept on purpose.
-            check_backtracking(solution, solver)
         plan = plan_of(solution, solver)
         parsed, new_catalog = (
             self._read_pip_part(candidates.conda_request, plan.targets[0]) if self._read_pip_part else (Parsed(), None)
@@ -107,3 +123,10 @@ class CondaBackend:
 
     def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
         return resolve_beside(conda, request, new_catalog)
+
+
+def _costs_a_request(before: Plan, after: Plan, capped: Collection[str]) -> bool:
+    """Whether the older dependencies took a requested package back with them, or one for the GPU."""
+    new = {package.name: package.version for package in after.packages if package.name not in capped}
+    watched = (package for package in before.packages if package.name in new and (package.requested or package.build))
+    return any(Version(new[package.name]) < Version(package.version) for package in watched)

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from packaging.version import Version
 from rattler import MatchSpec
 
+from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
+from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.explain import NewerBuilds
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.planning import CondaBackend
 from gpuresolve.resolver.conda.relaxed_specs import NoRelaxation, RelaxedSpecs, framework_roots
 from gpuresolve.resolver.conda.solver import Solution, Solver
@@ -15,6 +19,7 @@ from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.relax import relax
 from gpuresolve.resolver.refusal import Unsolvable
+from gpuresolve.resolver.relaxing import Pin, nearest_first
 from gpuresolve.util.errors import Cause, Refusal
 
 
@@ -75,22 +80,32 @@ class RelaxingCondaBackend(CondaBackend):
             of_wheels = None
 
     def _bounded(self, solution: Solution, bounds: list[str]) -> tuple[Solution, Solver]:
-        """Keep as many of the pip part's bounds as can hold. The pins of the others move with the pip part."""
+        """Keep as many of the pip part's bounds as can hold, and stay as near to the others as the rest allows."""
         offered = [bound for bound in bounds if self._candidates.matching(MatchSpec(bound), solution.runtime)]
-        solver, pending = Solver(self._candidates), [offered] if offered else []
-        while pending:
-            part, held = pending.pop(), solver.constraints
-            solver.constraints = [*held, *part]
-            if bounded := solver.solve(solution.runtime):
-                solution = bounded
-                continue
-            solver.constraints = held
-            pending += [part[len(part) // 2 :], part[: len(part) // 2]] if len(part) > 1 else []
-        return solution, solver
+        solver = Solver(self._candidates)
+        solution = solver.with_most_of(offered, solution)
+        nearest = list(_nearest([bound for bound in bounds if bound not in solver.constraints], solution, solver))
+        return Solver(self._candidates, solver.constraints).with_most_of(nearest, solution), solver
 
     def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
         relaxed = relax(request, new_catalog)
         return relaxed.added_to(super()._wheels(conda, relaxed.request, new_catalog))
+
+
+def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> Iterator[str]:
+    """For each bound that cannot hold, a pin of the nearest release that the solution's other packages accept."""
+    builds, pythons = NewerBuilds(solution, solver), []
+    if python := solution.records.get("python"):
+        pythons = [CondaSpec("python", f" =={python.version}")]
+    incompatibilities = Incompatibilities(solver, solution.runtime, [*pythons, *solver.candidates.roots])
+    for spec in map(MatchSpec, bounds):
+        name = name_in(str(spec))
+        if name in solution.records and name not in solver.decisions.builds.names:
+            within = set(map(version_of, solver.candidates.matching(spec, solution.runtime)))
+            origin = Pin(spec.version or "", solver.candidates.releases(name), within).origin
+            usable = filter(incompatibilities.is_usable_alone, builds.admitted(name))
+            by_version = {version_of(record): record for record in usable if not version_of(record).is_prerelease}
+            yield from (f"{name} =={by_version[version].version}" for version in nearest_first(by_version, origin)[:1])
 
 
 def _moved_packages(answer: Answer) -> int:

@@ -4,9 +4,10 @@ Each pin becomes a lower bound, and one solve takes the lowest release of each. 
 for, and only then with the nearest others.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -35,7 +36,7 @@ from gpuresolve.resolver.conda.spec_changes import (
 )
 from gpuresolve.resolver.ranking import ranked
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.resolver.relaxing import Cost, Pin, nearest_first, python_change
+from gpuresolve.resolver.relaxing import MAX_TRADES, Cost, Pin, nearest_first, python_change
 from gpuresolve.resolver.wording import decisive, sentences
 from gpuresolve.rules.conda import RUNTIME_HINTS
 from gpuresolve.rules.pythons import PYTHONS
@@ -235,11 +236,24 @@ class RelaxedSpecs:
         lowered = {name: min(floors[name], newest.records[name].version) for name in floors.keys() & newest.records}
         # Of Python and the toolkit, the lowest is not wanted.
         others = [root for root in free if root.name != "python" and not self._is_toolkit(root)]
-        solver.strategy = "lowest-direct"
-        for bounds in (floors, lowered):
+
+        def from_floors(bounds: Mapping[str, object]) -> Solution | None:
+            solver.strategy = "lowest-direct"
             roots = [replace(root, rest=f" >={bounds[root.name]}") if root.name in bounds else root for root in others]
-            if solution := solver.solve(runtime, roots):
-                return Solution(runtime, newest.records | solution.records)
+            solution = solver.solve(runtime, roots)
+            return solution and Solution(runtime, newest.records | solution.records)
+
+        for bounds in (floors, lowered):
+            if best := from_floors(bounds):
+                # Where several pins gave way to one, see whether that one can move back instead.
+                for kept, gave_way in islice(_trades(best, pins), MAX_TRADES):
+                    solver.strategy = "highest"
+                    if back := solver.solve(runtime, [replace(kept, rest=""), *gave_way]):
+                        held = {root.name: back.records[root.name].version for root in (kept, *gave_way)}
+                        traded = from_floors(bounds | held)
+                        if traded and self._cost(traded, pins) < self._cost(best, pins):
+                            best, bounds = traded, bounds | held
+                return best
         return None
 
     def _floor(self, root: CondaSpec, solver: Solver, runtime: Runtime) -> RepoDataRecord | None:
@@ -254,8 +268,7 @@ class RelaxedSpecs:
         return next((by_version[version] for version in order if version in finals), None)
 
     def _pin(self, root: CondaSpec) -> Pin:
-        releases = set(map(version_of, self._given.records(root.name)))
-        return Pin(root.version or "", releases, set(map(version_of, self._matching(root))))
+        return Pin(root.version or "", self._given.releases(root.name), set(map(version_of, self._matching(root))))
 
     def _cost(self, solution: Solution, pins: Sequence[CondaSpec]) -> Cost:
         steps = [self._pin(root).distance(version_of(record)) for root in pins if (record := _outside(root, solution))]
@@ -331,6 +344,16 @@ class RelaxedSpecs:
 
 def _gpu_roots(solver: Solver) -> list[CondaSpec]:
     return [root for root in solver.candidates.roots if root.name in solver.decisions.builds.names]
+
+
+def _trades(solution: Solution, pins: Sequence[CondaSpec]) -> Iterator[tuple[CondaSpec, list[CondaSpec]]]:
+    """Each pin that was kept and that depends on several which moved, with those."""
+    moved = [root.without_build() for root in pins if _outside(root, solution)]
+    for root in pins:
+        if (record := solution.records.get(root.name)) and not _outside(root, solution):
+            required = set(map(name_in, (*record.depends, *record.constrains)))
+            if len(gave_way := [pin for pin in moved if pin.name in required]) > 1:
+                yield root, gave_way
 
 
 def _outside(root: CondaSpec, solution: Solution) -> RepoDataRecord | None:

@@ -29,6 +29,8 @@ class Solution:
     #: The runtime that was tried, which the records need not use.
     runtime: Runtime
     records: dict[str, RepoDataRecord]
+    #: The constraints that it was solved under.
+    constraints: tuple[str, ...] = ()
 
 
 class Solver:
@@ -101,6 +103,19 @@ class Solver:
                     return None
         return solution
 
+    def with_most_of(self, wishes: Sequence[str], solution: Solution) -> Solution:
+        """Adds those of these constraints that can hold, trying halves. `solution` is the one without any."""
+        pending = [wishes] if wishes else []
+        while pending:
+            part, held = pending.pop(), self.constraints
+            self.constraints = [*held, *part]
+            if narrowed := self.solve(solution.runtime):
+                solution = narrowed
+                continue
+            self.constraints = held
+            pending += [part[len(part) // 2 :], part[: len(part) // 2]] if len(part) > 1 else []
+        return solution
+
     def _needlessly_for_gpu(self, solution: Solution) -> Iterator[str]:
         """The packages whose name means the CPU build, but that got a GPU build which the prefix lacks."""
         for name in sorted(solution.records.keys() & set(self.decisions.cpu_by_default)):
@@ -139,7 +154,7 @@ class Solver:
                 return self._run(runtime, [*specs, MatchSpec("pip")], caps)
             except SolverError:
                 pass
-        return Solution(runtime, records)
+        return Solution(runtime, records, tuple(self.constraints))
 
     def _may_add_pip(self) -> bool:
         return "python" not in self.candidates.installed and bool(self.candidates.records("pip"))

@@ -1,41 +1,25 @@
-"""Keeps an old release's dependencies near its own time, and warns of pins that the rest has left behind.
-
-vLLM 0.9.2 asks for `transformers>=4.51`, and cannot be imported beside transformers 5, which came out later.
-"""
+"""Keeps an old release's dependencies near its own time, and warns of pins that the rest has left behind."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import NamedTuple
+
+from packaging.version import Version
 
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import Runtime
+from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, closed_notes, gaps_below, widest
 from gpuresolve.resolver.pypi.holds import admitted_newer, held_for_target, requirements_of
 from gpuresolve.resolver.pypi.model import Candidate, VirtualRequirement
 from gpuresolve.resolver.pypi.releases import current_at
 from gpuresolve.resolver.pypi.solver import Solution, Solver
 
-#: A package that is held back by less than this still counts as current.
-GRACE = timedelta(days=120)
-#: A major from here on is a year, as with certifi, and says nothing of compatibility.
-_FIRST_YEAR = 1990
-#: Older dependencies can bring other dependencies, so one more solve may not be enough.
-_MAX_SOLVES = 3
 #: A gap is worth a warning only if it is this long, and the pinned package had this many feature releases in it.
 _LONG_GAP = timedelta(days=540)
 _MANY_FEATURE_RELEASES = 15
 #: A first number as high as this is a year, and says nothing of features.
 _CALENDAR_MAJOR = 20
-
-
-class Gap(NamedTuple):
-    """A dependency with no upper bound, at a major release that its dependent cannot have known."""
-
-    dependent: Candidate
-    dependency: Candidate
-    #: The dependency's newest major release in the dependent's time.
-    major: int
 
 
 def within_eras(solution: Solution) -> Solution:
@@ -44,10 +28,9 @@ def within_eras(solution: Solution) -> Solution:
     A newer major is still taken if something needs it.
     """
     majors: dict[str, int] = {}
-    for _ in range(_MAX_SOLVES):
+    for _ in range(MAX_SOLVES):
         solver = solution.solver
-        open_gaps = sorted(gaps(solution, _long_held(solution)), key=lambda gap: gap.major, reverse=True)
-        fresh = {gap.dependency.name: gap for gap in open_gaps if gap.dependency.name not in majors}
+        fresh = widest(gap for gap in _gaps(solution) if gap.name not in majors)
         if not fresh:
             break
         majors = majors | {name: gap.major for name, gap in fresh.items()}
@@ -55,7 +38,7 @@ def within_eras(solution: Solution) -> Solution:
         again = Solver(solver.catalog, solver.fork, roots).solve()
         if not isinstance(again, Solution) or _costs_a_request(solution, again, majors):
             break
-        notes = (*solution.notes, *again.notes, *_notes(fresh.values(), again))
+        notes = (*solution.notes, *again.notes, *closed_notes(fresh.values(), _versions(again)))
         solution = replace(again, notes=tuple(dict.fromkeys(notes)))
     return solution
 
@@ -66,30 +49,23 @@ def _older_majors_first(
     return sorted(releases, key=lambda release: release.version.major > majors[name]) if name in majors else releases
 
 
-def gaps(solution: Solution, names: Iterable[str]) -> list[Gap]:
-    """The gaps below these packages, and below those that they hold back in turn with an upper bound."""
-    solver, chosen, result = solution.solver, solution.chosen, []
-    for name in sorted(names):
-        if name not in chosen or not (time := _time_of(chosen[name], solver)):
-            continue
-        held = [name]
-        for dependent in held:
-            requirements = requirements_of(dependent, solution)
-            bounded = {requirement.name for requirement in requirements if requirement.has_upper_bound}
-            for dependency in dict.fromkeys(chosen[requirement.name] for requirement in requirements):
-                if dependency.name in bounded:
-                    held += [] if dependency.name in held else [dependency.name]
-                elif (major := _major_at(time, dependency, solver)) is not None and major < dependency.version.major:
-                    result.append(Gap(chosen[name], dependency, major))
-    return list(dict.fromkeys(result))
+def _gaps(solution: Solution) -> Iterator[Gap]:
+    solver, chosen = solution.solver, solution.chosen
+
+    def requirements(name: str) -> list[tuple[str, bool]]:
+        return [(requirement.name, requirement.has_upper_bound) for requirement in requirements_of(name, solution)]
+
+    def current(time: datetime, name: str) -> Version | None:
+        return current_at(time, _releases(chosen[name], solver))
+
+    for name in sorted(held_for_target(solution)):
+        newest = admitted_newer(chosen[name], solution)[0].uploaded
+        if (time := _time_of(chosen[name], solver)) and newest and newest - time > GRACE:
+            yield from gaps_below(name, _versions(solution), requirements, partial(current, time))
 
 
-def _long_held(solution: Solution) -> Iterator[str]:
-    solver = solution.solver
-    for name in held_for_target(solution):
-        newest = admitted_newer(solution.chosen[name], solution)[0].uploaded
-        if (time := _time_of(solution.chosen[name], solver)) and newest and newest - time > GRACE:
-            yield name
+def _versions(solution: Solution) -> dict[str, Version]:
+    return {name: candidate.version for name, candidate in solution.chosen.items()}
 
 
 def _releases(candidate: Candidate, solver: Solver) -> Iterable[Release]:
@@ -104,25 +80,10 @@ def _time_of(candidate: Candidate, solver: Solver) -> datetime | None:
     return next((release.uploaded for release in same), None)
 
 
-def _major_at(time: datetime, dependency: Candidate, solver: Solver) -> int | None:
-    current = current_at(time, _releases(dependency, solver)) if dependency.version.major < _FIRST_YEAR else None
-    return current.major if current else None
-
-
 def _costs_a_request(before: Solution, after: Solution, majors: Collection[str]) -> bool:
     """Whether the older dependencies took a requested package back with them."""
     names = {root.name for root in before.solver.roots}.intersection(after.chosen).difference(majors)
     return any(after.chosen[name].public < before.chosen[name].public for name in names)
-
-
-def _notes(closed: Iterable[Gap], solution: Solution) -> Iterator[str]:
-    kept: dict[Candidate, list[str]] = {}
-    for gap in sorted(closed, key=lambda gap: gap.dependency.name):
-        now = solution.chosen.get(gap.dependency.name)
-        if now and now.version.major <= gap.major:
-            kept.setdefault(gap.dependent, []).append(f"{now.name}<{gap.major + 1}")
-    for dependent, bounds in kept.items():
-        yield f"{dependent} gets dependencies of its own time: {', '.join(bounds)}"
 
 
 def gap_warnings(solution: Solution) -> Iterator[str]:

@@ -31,12 +31,10 @@ from gpuresolve.resolver.pypi.releases import within_bounds
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver
 from gpuresolve.resolver.ranking import ranked
-from gpuresolve.resolver.relaxing import Cost, describe, era_note, era_of, with_specifier
+from gpuresolve.resolver.relaxing import MAX_TRADES, Cost, describe, era_note, era_of, with_specifier
 from gpuresolve.resolver.wording import sentences
 from gpuresolve.util.errors import GpuresolveError, Refusal
 
-#: How many further solves may look for one pin to move in place of several.
-_MAX_TRADES = 3
 #: A pin is freed rather than kept at the price of trying more candidates than this.
 _PATIENCE = 1000
 
@@ -206,7 +204,7 @@ class _Relaxer:
                 return Solver(self._catalog, fork, roots).solve()
             except Refusal:
                 names = [name for name, _ in self._catalog.unbuildable]
-                if len(names) == known or max(map(names.count, names)) > _MAX_TRADES:
+                if len(names) == known or max(map(names.count, names)) > MAX_TRADES:
                     raise
 
     def _outcome(self, solution: Solution, conflicts: Mapping[str, Failure]) -> _Outcome:
@@ -229,7 +227,7 @@ class _Relaxer:
     def _traded(self, best: _Outcome, unfit: set[str]) -> _Outcome:
         """Where several pins gave way to one, see whether that one can move instead."""
         kept = [name for name in best.conflicts if name not in best.moved]
-        for name in kept[:_MAX_TRADES]:
+        for name in kept[:MAX_TRADES]:
             gave_way = {
                 moved for moved, chosen in best.moved.items() if name in _excluders(chosen, self._pins[moved], best)
             }

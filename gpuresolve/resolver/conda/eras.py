@@ -1,0 +1,72 @@
+"""Solves again so that the packages which the target holds back get dependencies of their own time."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+
+from packaging.version import Version
+from rattler import RepoDataRecord
+
+from gpuresolve.fetch.conda.records import name_in, name_of, version_of
+from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.explain import NewerBuilds
+from gpuresolve.resolver.conda.pip_part import distributions_in
+from gpuresolve.resolver.conda.preferences import admits
+from gpuresolve.resolver.conda.solver import Solution, Solver
+from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, closed_notes, gaps_below, widest
+from gpuresolve.resolver.ranking import dependencies_of
+
+_FAR_FUTURE = "999999"
+
+
+def within_eras(solution: Solution, solver: Solver) -> tuple[Solution, list[str], set[str]]:
+    """The solution with older majors wherever nothing needs the newer ones, notes that say so, and those packages."""
+    gaps: dict[str, Gap] = {}
+    for _ in range(MAX_SOLVES):
+        fresh = widest(gap for gap in _gaps(solution, solver) if gap.name not in gaps)
+        if not fresh:
+            break
+        gaps |= fresh
+        caps = [f"{name} <{gap.major + 1}.0a0" for name, gap in fresh.items()]
+        solution = Solver(solver.candidates, solution.constraints).with_most_of(caps, solution)
+    return solution, list(closed_notes(gaps.values(), _versions(solution))), set(gaps)
+
+
+def _gaps(solution: Solution, solver: Solver) -> Iterator[Gap]:
+    """Only between Python packages, since a native library's builds state the releases that they can link."""
+    candidates, builds, records = solver.candidates, NewerBuilds(solution, solver), solution.records
+    versions, for_gpu = _versions(solution), solver.decisions.builds.names
+    names = {
+        name for name in records.keys() - candidates.installed if distributions_in(records[name], candidates.rules)
+    }
+
+    def requirements(name: str) -> list[tuple[str, bool]]:
+        return [
+            (name_in(text), not admits(text, _FAR_FUTURE)) for text in records[name].depends if name_in(text) in names
+        ]
+
+    for name in sorted(names):
+        if for_gpu.isdisjoint({name, *dependencies_of(name, candidates.dependencies)}):
+            continue
+        newest = max(builds.admitted(name), key=lambda record: record.version, default=records[name])
+        then, latest = _released(records[name], candidates), _released(newest, candidates)
+        if then and latest and latest - then > GRACE and builds.cannot_run(newest):
+            gaps = gaps_below(name, versions, requirements, partial(_current_at, then, candidates))
+            yield from (
+                gap for gap in gaps if any(version_of(old).major <= gap.major for old in builds.admitted(gap.name))
+            )
+
+
+def _versions(solution: Solution) -> dict[str, Version]:
+    return {name: version_of(record) for name, record in solution.records.items()}
+
+
+def _released(record: RepoDataRecord, candidates: Candidates) -> datetime | None:
+    """A release is built again for years, and only its first build tells its age."""
+    same = (build for build in candidates.records(name_of(record)) if build.version == record.version)
+    return min(filter(None, (build.timestamp for build in same)), default=None)
+
+
+def _current_at(time: datetime, candidates: Candidates, name: str) -> Version | None:
+    existing = (record for record in candidates.records(name) if (built := record.timestamp) and built <= time)
+    return max((version for version in map(version_of, existing) if not version.is_prerelease), default=None)

@@ -1,0 +1,66 @@
+"""What both back ends need to keep an old release's dependencies near its own time.
+
+vLLM 0.9.2 asks for `transformers>=4.51`, and cannot be imported beside transformers 5, which came out later.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import timedelta
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from gpuresolve.util.graphs import reachable
+
+#: A package that is held back by less than this still counts as current.
+GRACE = timedelta(days=120)
+#: Older dependencies can bring other dependencies, so one more solve may not be enough.
+MAX_SOLVES = 3
+#: A major from here on is a year, as with certifi, and says nothing of compatibility.
+_FIRST_YEAR = 1990
+
+
+class Gap(NamedTuple):
+    """A dependency with no upper bound, at a major release that its dependent cannot have known."""
+
+    #: The dependent's name and version.
+    dependent: str
+    name: str
+    #: The dependency's newest major release in the dependent's time.
+    major: int
+
+
+def gaps_below(
+    name: str,
+    versions: Mapping[str, Version],
+    requirements: Callable[[str], Iterable[tuple[str, bool]]],
+    current: Callable[[str], Version | None],
+) -> Iterator[Gap]:
+    """The gaps below a package, and below those that it holds back in turn with an upper bound.
+
+    `requirements` gives the names that a package requires, each with whether it has an upper bound. `current` gives a
+    package's newest release in the time of `name`.
+    """
+
+    def bounded(dependent: str) -> list[str]:
+        return [dependency for dependency, has_upper_bound in requirements(dependent) if has_upper_bound]
+
+    for dependent in reachable([name], bounded):
+        for dependency in sorted(dict(requirements(dependent)).keys() - bounded(dependent)):
+            major = versions[dependency].major
+            if major < _FIRST_YEAR and (then := current(dependency)) and then.major < major:
+                yield Gap(f"{name} {versions[name]}", dependency, then.major)
+
+
+def widest(gaps: Iterable[Gap]) -> dict[str, Gap]:
+    """By dependency: the gap that takes it furthest back."""
+    return {gap.name: gap for gap in sorted(gaps, key=lambda gap: gap.major, reverse=True)}
+
+
+def closed_notes(gaps: Iterable[Gap], versions: Mapping[str, Version]) -> Iterator[str]:
+    """Notes on the gaps that a solution with these versions has closed."""
+    kept: dict[str, list[str]] = {}
+    for gap in sorted(gaps, key=lambda gap: gap.name):
+        if gap.name in versions and versions[gap.name].major <= gap.major:
+            kept.setdefault(gap.dependent, []).append(f"{gap.name}<{gap.major + 1}")
+    for dependent, bounds in kept.items():
+        yield f"{dependent} gets dependencies of its own time: {', '.join(bounds)}"
