@@ -16,7 +16,7 @@ from gpuresolve.fetch.inspection import Inspection, scan_key
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.scanning import loaded_facts, scan_wheel
-from gpuresolve.installer.wheels import fetch_ahead
+from gpuresolve.installer.wheels import wheels_to_add
 from gpuresolve.lock.validate import validate
 from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.model.plan import Artifact, Package, Plan
@@ -42,11 +42,13 @@ class Recheck:
     def check(self, plan: Plan, built: Plan | None = None) -> None:
         """Raises NewFacts, or a Refusal if the plan cannot be made again. `built` has wheels for its sources."""
         session, reinstall = self._session, names_to_reinstall(plan, self._session.settings)
-        wheels = fetch_ahead(built or plan, self._environment, session.store, session.rules, reinstall=reinstall)
-        self.fetched = {package.file: wheel for package, wheel in wheels if package.file}
-        self._inspections = {
-            package.name: scan_wheel(package, wheel, plan, self._inspector) for package, wheel in wheels
-        }
+        packages = wheels_to_add(built or plan, self._environment, session.rules, reinstall=reinstall)
+        self._inspections = {}
+
+        def scan(file: Artifact, wheel: Unpacked) -> None:
+            self._inspections[packages[file].name] = scan_wheel(packages[file], wheel, plan, self._inspector)
+
+        self.fetched = dict(zip(packages, session.store.unpack_all(list(packages), scan), strict=True))
         if not self._can_solve_again:
             self._refuse_if_incompatible(self.with_scanned_facts(plan))
             return

@@ -48,7 +48,7 @@ class Installer:
     ) -> Changes:
         """Install the plan's wheels and local stand-ins. A missing environment is made, from `python` if that is given.
 
-        `fetched` holds what `fetch_ahead` has just verified, which is not verified again.
+        `fetched` holds wheels that the caller has just unpacked, which are not verified again.
         """
         with locked(environment, self.store.reporter):
             python = self.choose_python(plan, environment, python)
@@ -161,10 +161,10 @@ class Installer:
         return present != self._hook_files([], [], staying, plan, site, environment)
 
 
-def fetch_ahead(
-    plan: Plan, environment: Environment, store: "Store", rules: Rules, *, reinstall: Collection[str] = ()
-) -> list[tuple[Package, "Unpacked"]]:
-    """Verify and unpack the wheels that `install` will need, also if the plan's conda part is not yet in place."""
+def wheels_to_add(
+    plan: Plan, environment: Environment, rules: Rules, *, reinstall: Collection[str] = ()
+) -> dict[Artifact, Package]:
+    """The wheels that `install` will need, also if the plan's conda part is not yet in place."""
     keeps_site = (
         environment.python and environment.interpreter.version.release[:2] == plan.targets[0].python.release[:2]
     )
@@ -174,8 +174,7 @@ def fetch_ahead(
         if keeps_site and not (installed.inherited or installed.fixed)
     }
     added = compare(plan, own, rules, reinstall).added
-    ready = [package for package in added if package.source != "local" and not package.needs_building]
-    return list(zip(ready, store.unpack_all(list(map(_wheel, ready))), strict=True))
+    return {_wheel(package): package for package in added if package.source != "local" and not package.needs_building}
 
 
 def _seed(pip: Artifact | None, added: list[Package], python: Path, reporter: Reporter) -> list[Package]:

@@ -136,6 +136,32 @@ def test_a_damaged_entry_is_unpacked_again(harm):
     assert (module.read_bytes(), module.stat().st_mode) == before
 
 
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize("replacement", ["another wheel", "no archive"])
+def test_a_local_wheel_with_the_wrong_hash_is_named_and_never_cached(replacement, is_cached):
+    path, session = wheel_with(), context_with()
+    file, original = artifact_of(path), path.read_bytes()
+    if is_cached:
+        unpack(file)
+    if replacement == "another wheel":
+        wheel_with(("demo/added.py", "x"))
+    else:
+        path.write_bytes(original[:100])
+    with pytest.raises(Fault, match="is damaged or was replaced: its SHA-256 hash is"):
+        unpack(file, session)
+    assert (session.store.folder / "wheels" / file.sha256).exists() == is_cached
+    path.write_bytes(original)
+    assert not list(unpack(file).folder.rglob("added.py"))
+
+
+def test_the_caller_hears_of_each_wheel_once_whether_or_not_it_was_cached():
+    cached, new, heard = package("cached").file, package("new").file, []
+    unpack(cached)
+    wheels = context_with().store.unpack_all([new, cached, new], lambda *pair: heard.append(pair))
+    assert [wheel.info for wheel in wheels] == ["new-1.0.dist-info", "cached-1.0.dist-info", "new-1.0.dist-info"]
+    assert heard == [(cached, wheels[1]), (new, wheels[0])]
+
+
 def test_changed_times_alone_are_no_damage():
     file, session = package("demo").file, context_with()
     module = unpack(file).folder / "purelib/demo/__init__.py"

@@ -1,13 +1,14 @@
 """Fetches and unpacks many files at once."""
 
 import dataclasses
+import functools
 import os
 import re
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -92,21 +93,31 @@ class Store:
                 finally:
                     partial.unlink(missing_ok=True)
 
-    def unpack_all(self, wheels: Sequence[Artifact]) -> list[Unpacked]:
-        """Each wheel, verified and unpacked. One is unpacked while others still download."""
+    def unpack_all(
+        self, wheels: Sequence[Artifact], on_unpacked: Callable[[Artifact, Unpacked], object] = lambda *_: None
+    ) -> list[Unpacked]:
+        """Each wheel, verified and unpacked. One is unpacked while others still download.
+
+        `on_unpacked` is called for each wheel as soon as it is ready, possibly from several threads at once.
+        """
+
+        def make_ready(wheel: Artifact, advance: Advance) -> Unpacked:
+            unpacked = self._fetch_and_unpack(wheel, shared, advance)
+            on_unpacked(wheel, unpacked)
+            return unpacked
+
         with writing_to(self.folder, REMEDY):
-            ready = {wheel: self._ready(wheel) for wheel in wheels}
-        if missing := [wheel for wheel, unpacked in ready.items() if unpacked is None]:
+            ready = {wheel: unpacked for wheel in wheels if (unpacked := self._ready(wheel))}
+        for wheel, unpacked in ready.items():
+            on_unpacked(wheel, unpacked)
+        if missing := [wheel for wheel in dict.fromkeys(wheels) if wheel not in ready]:
             self._check_first(missing, unpacking=True)
             from gpuresolve.fetch.cache.unpack import unpackers
 
             with unpackers(self.folder, sum(wheel.size or 0 for wheel in missing)) as shared:
                 verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
-                results = self._each(
-                    missing, verb, lambda wheel, advance: self._fetch_and_unpack(wheel, shared, advance)
-                )
-            ready |= zip(missing, results, strict=True)
-        return [unpacked for wheel in wheels if (unpacked := ready[wheel])]
+                ready |= zip(missing, self._each(missing, verb, make_ready), strict=True)
+        return [ready[wheel] for wheel in wheels]
 
     def hold(self, key: str) -> None:
         """Keep `cache prune` away from an entry, or from a whole folder of the cache such as "conda"."""
@@ -182,16 +193,21 @@ class Store:
         from gpuresolve.fetch.cache.unpack import unpack
 
         job, path, digest = self.job, None, self._archives.verified_digest(wheel)
-        if digest is None:
-            path, digest = self._archives.fetch(wheel, job, lambda count: advance(count // 2))
+        fetch = functools.partial(self._archives.fetch, wheel, job, lambda count: advance(count // 2))
+        verifying: AbstractContextManager[None] = nullcontext()
+        if digest is None and wheel.sha256 and (path := local_path(wheel.url)):
+            # A local file is unpacked while it is hashed. The result stays out of the cache unless the hash is right.
+            digest, verifying = wheel.sha256.lower(), _in_background(fetch)
+        elif digest is None:
+            path, digest = fetch()
         job.pin(digest)
         with holding(job.lock_path(digest), lambda: advance(0)):
-            if unpacked := self._intact(digest, wheel):
-                advance((wheel.size or 0) // (2 if path else 1))
-                return unpacked
-            path = path or self._archives.fetch(wheel, job, lambda count: advance(count // 2))[0]
-            half = (wheel.size or 0) / 2
-            unpacked = unpack(path, wheel.filename, job.scratch(), shared, lambda share: advance(int(share * half)))
+            with verifying:
+                if unpacked := self._intact(digest, wheel):
+                    advance((wheel.size or 0) // (2 if path else 1))
+                    return unpacked
+                path, half = path or fetch()[0], (wheel.size or 0) / 2
+                unpacked = unpack(path, wheel.filename, job.scratch(), shared, lambda share: advance(int(share * half)))
             folder = make_folder(self.folder / "wheels") / digest
             job.discard(folder)
             self.reporter.detail(f"unpacked {wheel.filename}")
@@ -248,3 +264,14 @@ def _threads(count: int) -> Iterator[Executor]:
         raise
     finally:
         pool.shutdown(wait=not interrupted, cancel_futures=True)
+
+
+@contextmanager
+def _in_background(work: Callable[[], object]) -> Iterator[None]:
+    """Run `work` beside the block and wait for it. If both fail, the error of `work` is raised."""
+    with _threads(1) as pool:
+        running = pool.submit(work)
+        try:
+            yield
+        finally:
+            running.result()
