@@ -120,6 +120,14 @@ def test_the_toolkit_has_the_environments_major_and_comes_after_its_wheels(cli, 
     assert found["LD_LIBRARY_PATH"] == f"{site}/nvidia/cuda_runtime/lib:{old}/lib64"
 
 
+def test_the_framework_decides_between_libraries_of_two_majors(env, site, tmp_path, monkeypatch):
+    for name, version in [("torch", "2.11.0+cu130"), ("nvidia_nccl_cu12", "2.27.5")]:
+        installs.write(site / f"{name}-{version}.dist-info/METADATA", metadata(name, version))
+    new, old = installs.toolkit(tmp_path / "new", "13.0"), installs.toolkit(tmp_path / "old")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{old}/lib64:{new}/lib64")
+    assert env("--gpu", "H100")["CUDA_HOME"] == str(new)
+
+
 def test_conda_keeps_its_lib_off_the_loaders_path(env, tmp_path):
     prefix = installs.toolkit(tmp_path / "conda", lib="lib")
     (prefix / "conda-meta").mkdir()

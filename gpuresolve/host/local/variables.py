@@ -110,16 +110,20 @@ class _Setup:
         return [Runtime(kind) for kind in kinds if kind in present or not present]
 
     def _package_runtimes(self) -> Iterator[Runtime | None]:
-        """Names tell it for most. A site's own torch has to be asked."""
+        """Names usually tell. If they do not, or if they disagree, the frameworks' own files decide."""
         with_rules = [(package, rule) for package in self._packages if (rule := rule_of(package.name, self._rules))]
-        yield from (rule.implied_runtime(package.name, package.version) for package, rule in with_rules)
+        implied = (rule.implied_runtime(package.name, package.version) for package, rule in with_rules)
+        named = list(filter(None, implied))
+        if len({runtime.line for runtime in named}) == 1:
+            yield from named
         for package, rule in with_rules:
             if rule.is_framework and package.info and self._targets:
                 from gpuresolve.fetch.library_builds import probe_installed
 
                 platform = self._targets[0].platform
                 build = probe_installed(package.info, package.name, package.version, platform, self._rules, self._index)
-                yield build.runtime if build else None
+                yield (build and build.runtime) or rule.implied_runtime(package.name, package.version)
+        yield from named
 
     def add(self, runtime: Runtime) -> None:
         toolkit = self._rules[TOOLKITS][runtime.kind]
