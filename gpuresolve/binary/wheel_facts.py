@@ -119,7 +119,7 @@ def _kernel_count(report: FileReport) -> int:
     return sorted(counts.values())[len(counts) // 2] if counts else 0
 
 
-def _families(reports: Iterable[FileReport]) -> list[list[FileReport]]:
+def _alternative_groups(reports: Iterable[FileReport]) -> list[list[FileReport]]:
     """Files whose paths differ only in numbers are alternatives: `sm90/ops.so` and `sm100/ops.so`."""
     families: dict[str, list[FileReport]] = {}
     for report in reports:
@@ -152,7 +152,7 @@ class _Wheel:
         covered, narrower = self._coverage()
         links = {name for report in self._reports for name in self._vendors(report.needed) if name not in self._held}
         opens = {name for report in self._reports for name in self._opened(report, runtime)} - links
-        fronts = set(self._fronts_alone())
+        fronts = set(self._bundled_without_backends())
         linkage = dataclasses.replace(
             linkage_from_names(self._paths, self._rules),
             links=tuple(sorted(links)),
@@ -192,7 +192,7 @@ class _Wheel:
         is_vendors = all(self._vendors([posixpath.basename(report.path)]) for report in self._main)
         if is_vendors or any(self._method.decisive(report.path) for report in self._main):
             return coverage(self._main, self._rules), ()
-        parts = {family[0].path: self._union(family) for family in _families(self._main)}
+        parts = {family[0].path: self._union(family) for family in _alternative_groups(self._main)}
         whole = self._union(self._main)
         served = served_sm(whole, self._rules)
         narrower = {
@@ -235,10 +235,10 @@ class _Wheel:
             # Where Windows would find a DLL is not modelled, so none is asked for.
             if not soname.is_dll
             if (name in links and (soname.rule.role != "add-on" or name in beside_kernels))
-            or (soname.rule.role == "core" and soname.version and self._is_only_way(soname))
+            or (soname.rule.role == "core" and soname.version and self._has_no_own_copy(soname))
         }
 
-    def _is_only_way(self, soname: Soname) -> bool:
+    def _has_no_own_copy(self, soname: Soname) -> bool:
         """A wheel that has its own copy of a library, or links the runtime statically, only looks for another."""
         return soname.stem != "libcudart" and not any(
             held.stem == soname.stem for held in self._vendors(self._held).values()
@@ -259,7 +259,7 @@ class _Wheel:
         }
         return {name for name in names if name and name not in self._held}
 
-    def _fronts_alone(self) -> Iterable[str]:
+    def _bundled_without_backends(self) -> Iterable[str]:
         """auditwheel copies libcudnn into a wheel, and misses the libraries that it opens to do its work."""
         linked = {name for report in self._reports for name in report.needed}
         for soname in self._vendors(linked & self._held).values():
@@ -281,7 +281,7 @@ class _Wheel:
     def _torch_symbols(self) -> tuple[str, ...]:
         """Of alternatives, such as one library for each release of torch, only what they all import is certain."""
         defined = {value for report in self._reports for value in report.torch_exports}
-        importers = _families(report for report in self._reports if report.torch_imports)
+        importers = _alternative_groups(report for report in self._reports if report.torch_imports)
         needed = (set.intersection(*(set(report.torch_imports) for report in family)) for family in importers)
         return tuple(sorted({name for names in needed for name in names if symbol_hash(name) not in defined}))
 

@@ -15,7 +15,7 @@ from gpuresolve.installer.bytecode import compile_bytecode
 from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.installer.requested import mark_requested
-from gpuresolve.model.plan import Plan
+from gpuresolve.model.plan import Plan, has_conda_part
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 
@@ -83,8 +83,7 @@ def _install(plan: Plan, environment: Environment, session: Session, recheck: Re
         from gpuresolve.host.verification import verify
 
         verify(plan, session.detector)
-    has_conda = any(package.record is not None for package in plan.packages)
-    return (_install_conda_and_wheels if has_conda else _wheels)(plan, environment, session, recheck)
+    return (_install_conda_and_wheels if has_conda_part(plan) else _install_wheels)(plan, environment, session, recheck)
 
 
 def _install_conda_and_wheels(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
@@ -107,7 +106,7 @@ def _install_conda_and_wheels(plan: Plan, environment: Environment, session: Ses
     return bool(session.installer.install(plan, environment, reinstall=reinstall, fetched=recheck.fetched)) or changed
 
 
-def _wheels(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
+def _install_wheels(plan: Plan, environment: Environment, session: Session, recheck: Recheck) -> bool:
     python = session.choose_python(plan, environment)
     reinstall = names_to_reinstall(plan, session.settings)
     # Before any build, since a build may take an hour and be against a torch that the scan rules out.

@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from gpuresolve.model.plan import has_conda_part
 from gpuresolve.model.settings import ProjectPython, Settings
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
@@ -393,7 +394,7 @@ class Session:
         from gpuresolve.lock.replay import LockReader
 
         def relocate(plan: "Plan", installed: Container[tuple[str, str]]) -> "Plan":
-            config = self.conda_config() if any(package.record for package in plan.packages) else CondaConfig()
+            config = self.conda_config() if has_conda_part(plan) else CondaConfig()
             relocator = Relocator(self.settings, self.rules, self.store, self.pages(), config, self.network_for)
             return relocator.relocate(plan, installed)
 

@@ -19,8 +19,7 @@ from gpuresolve.installer.dependents import DependencyGraph, Node, editable_fold
 from gpuresolve.installer.locking import locked
 from gpuresolve.installer.reinstall import repair_interpreter, with_reinstalls
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import has_conda_part
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Package, Plan, has_conda_part
 from gpuresolve.model.request import Inputs
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass

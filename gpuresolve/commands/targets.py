@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from gpuresolve.commands.session import Session
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.model.plan import Plan
+from gpuresolve.model.platform import platform_kind
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target, gpus_in
 from gpuresolve.model.vendors import arch_kind
@@ -26,9 +27,9 @@ def for_each_gpu(session: Session) -> list[Session]:
 
 def by_platform(targets: Iterable[Target]) -> list[list[Target]]:
     """Groups that share a system, a CPU, a kind of libc and a Python."""
-    kinds: dict[object, list[Target]] = {}
+    kinds: dict[str, list[Target]] = {}
     for target in dict.fromkeys(targets):
-        kinds.setdefault((target.platform, bool(target.musl), target.python_minor), []).append(target)
+        kinds.setdefault(platform_kind(target), []).append(target)
     return list(kinds.values())
 
 

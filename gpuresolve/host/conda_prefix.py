@@ -54,7 +54,7 @@ def requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
     return names & {name_of(record) for record in records}
 
 
-def own_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[str]:
+def top_level_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[str]:
     """The packages that the user asked for, or that no other package depends on."""
     needed = {name_in(spec) for record in records for spec in record.depends}
     names = requested_names(prefix, records) | ({name_of(record) for record in records} - needed)
@@ -64,13 +64,15 @@ def own_names(prefix: Path, records: list[PrefixRecord], rules: Rules) -> set[st
 
 
 def names_to_keep(prefix: Path, records: list[PrefixRecord], rules: Rules) -> list[str]:
-    """The packages that a new solve must keep: `own_names`, and all that can be imported from Python."""
+    """The packages that a new solve must keep: `top_level_names`, and all that can be imported from Python."""
     importable = {name_of(record) for record in records if "python" in map(name_in, record.depends)}
     importable |= {"python"} & set(map(name_of, records))
-    return sorted(own_names(prefix, records, rules) | (importable - rules[RUNTIME_HINTS].keys()))
+    return sorted(top_level_names(prefix, records, rules) | (importable - rules[RUNTIME_HINTS].keys()))
 
 
-def bystanders(prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules, removed: Container[str] = ()) -> set[str]:
+def unlisted_packages(
+    prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules, removed: Container[str] = ()
+) -> set[str]:
     """The installed packages that stay although a plan does not list them, as a lock's plan does not."""
     records = [record for record in installed_records(prefix) if name_of(record) not in removed]
     final = {name_of(record): record for record in (*records, *planned)}
@@ -82,7 +84,7 @@ def bystanders(prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules, re
     while broken := {name for name in staying if _clashes(final[name], final)}:
         staying -= broken
         final = {name: record for name, record in final.items() if name not in broken}
-    if lost := sorted(unplanned & own_names(prefix, records, rules) - staying):
+    if lost := sorted(unplanned & top_level_names(prefix, records, rules) - staying):
         raise Refusal(f"the lock would break {', '.join(lost)} in {prefix}; install it into a new prefix")
     return staying
 

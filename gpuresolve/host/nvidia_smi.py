@@ -30,14 +30,14 @@ _FORMS = {
 
 
 @dataclass(frozen=True)
-class Pasted:
+class SmiOutput:
     #: The driver's fields, and the system where the output shows it.
     fields: Fields
     #: A product name or a compute capability for each GPU.
     gpus: tuple[str, ...]
 
 
-def read_pasted(text: str, file: object) -> Pasted:
+def parse_smi_output(text: str, file: object) -> SmiOutput:
     if len(text.splitlines()) > MAX_LINES:
         raise BadInput(f"{file} is longer than the limit of {MAX_LINES} lines for the output of nvidia-smi")
     # Chat programs and web pages turn runs of spaces into no-break spaces.
@@ -51,7 +51,7 @@ def read_pasted(text: str, file: object) -> Pasted:
     raise BadInput(f"{file} is not a tag, nor the output of `gpuresolve detect --json` or of nvidia-smi")
 
 
-def pasted_products(pasted: Pasted, file: object, rules: Rules) -> list[Product]:
+def products_in_smi_output(pasted: SmiOutput, file: object, rules: Rules) -> list[Product]:
     advice = f"Name the GPU with --gpu, or paste the output of `{QUERY}`"
     if not pasted.gpus:
         raise BadInput(f"{file} names no GPU. {advice}")
@@ -61,7 +61,7 @@ def pasted_products(pasted: Pasted, file: object, rules: Rules) -> list[Product]
         raise BadInput(f"{file}: {str(error).partition(';')[0]}. {advice}") from error
 
 
-def _from_report(text: str, file: object) -> Pasted | None:
+def _from_report(text: str, file: object) -> SmiOutput | None:
     gpus = [_MODE.sub("", cell).strip() for cell in _ROW.findall(text)]
     gpus += [(short or long).strip() for short, long in _LISTED.findall(text)]
     fields: Fields = {"os": "windows"} if re.search(r"\b(WDDM|TCC|MCDM) *\||Current +: (WDDM|TCC)", text) else {}
@@ -72,10 +72,10 @@ def _from_report(text: str, file: object) -> Pasted | None:
         fields |= _one_value(name, readable or (values if name == "driver" else []), file)
     if "NVIDIA-SMI" in text and gpus and not fields.keys() & _LABELS:
         raise BadInput(f"{file}: the header's driver version cannot be read; paste the output of `{QUERY}`")
-    return Pasted(fields, tuple(gpus)) if gpus or fields.keys() & _LABELS else None
+    return SmiOutput(fields, tuple(gpus)) if gpus or fields.keys() & _LABELS else None
 
 
-def _from_query(lines: list[str], file: object) -> Pasted | None:
+def _from_query(lines: list[str], file: object) -> SmiOutput | None:
     rows = [row for row in map(_cells, lines) if any(row)]
     start = next((n for n, row in enumerate(rows) if _header(row)), None)
     if start is None:
@@ -85,7 +85,7 @@ def _from_query(lines: list[str], file: object) -> Pasted | None:
     if not records:
         return None
     drivers = [record["driver"] for record in records if record.get("driver")]
-    return Pasted(_one_value("driver", drivers, file), tuple(filter(None, map(_gpu_of, records))))
+    return SmiOutput(_one_value("driver", drivers, file), tuple(filter(None, map(_gpu_of, records))))
 
 
 def _cells(line: str) -> list[str]:

@@ -19,7 +19,7 @@ from gpuresolve.util.schema import decode
 
 
 @dataclass(frozen=True)
-class Described:
+class TargetDescription:
     """A target as the user described it, which may leave fields out."""
 
     fields: Fields
@@ -47,7 +47,7 @@ def save(name: str, detection: Detection) -> Path:
     return file
 
 
-def read_saved(text: str, file: Path) -> Described:
+def read_saved(text: str, file: Path) -> TargetDescription:
     """Later releases may add keys within a format, so those that are not known are passed over."""
     try:
         document = decode(dict[str, Any], json.loads(text), file)
@@ -61,7 +61,7 @@ def read_saved(text: str, file: Path) -> Described:
         fields = parse_fields(tag)
     except BadInput as error:
         raise BadInput(f"{file}: {error}") from error
-    return Described(
+    return TargetDescription(
         fields, _records(LocalLibrary, document, "local", file), _records(Problem, document, "problems", file)
     )
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.host.nvidia_smi import pasted_products, read_pasted
-from gpuresolve.host.saved_targets import Described, read_saved, saved_targets
+from gpuresolve.host.nvidia_smi import parse_smi_output, products_in_smi_output
+from gpuresolve.host.saved_targets import TargetDescription, read_saved, saved_targets
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.drivers import ceiling_of
 from gpuresolve.rules.hardware import driver_for
@@ -21,7 +21,7 @@ from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import did_you_mean
 
 
-def describe(text: str, settings: Settings, rules: Rules, reporter: Reporter) -> Described:
+def describe(text: str, settings: Settings, rules: Rules, reporter: Reporter) -> TargetDescription:
     if not _is_file(text) and text in settings.targets:
         name, text = text, settings.targets[text]
         if not (_is_file(text) or looks_like_tag(text)):
@@ -29,7 +29,7 @@ def describe(text: str, settings: Settings, rules: Rules, reporter: Reporter) ->
     if _is_file(text):
         return _from_file(Path(os.path.expanduser(text)), settings, rules, reporter)
     if looks_like_tag(text) and os.sep not in text:
-        return Described(parse_fields(text))
+        return TargetDescription(parse_fields(text))
     saved = saved_targets()
     if text in saved:
         return _from_file(saved[text], settings, rules, reporter)
@@ -52,17 +52,17 @@ def _is_file(text: str) -> bool:
     return os.path.exists(path) and not os.path.isdir(path)
 
 
-def _from_file(file: Path, settings: Settings, rules: Rules, reporter: Reporter) -> Described:
+def _from_file(file: Path, settings: Settings, rules: Rules, reporter: Reporter) -> TargetDescription:
     text = re.sub(r"(?m)^```.*$", "", read_text(file)).strip()
     if text.startswith("{"):
         return read_saved(text, file)
     if len(text.split()) == 1 and looks_like_tag(text):
-        return Described(parse_fields(text))
-    pasted = read_pasted(text, file)
+        return TargetDescription(parse_fields(text))
+    pasted = parse_smi_output(text, file)
     fields = _without_forward_compatibility(pasted.fields, file, rules, reporter)
     if settings.gpu:
-        return Described(fields)
-    return Described(product_fields(pasted_products(pasted, file, rules)) | fields)
+        return TargetDescription(fields)
+    return TargetDescription(product_fields(products_in_smi_output(pasted, file, rules)) | fields)
 
 
 def _without_forward_compatibility(fields: Fields, file: Path, rules: Rules, reporter: Reporter) -> Fields:

@@ -12,7 +12,7 @@ from packaging.version import Version
 from gpuresolve.host.detect.machine import HostDetector, detect_platform, with_local
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.interpreter import find_python, is_version, python_fields
-from gpuresolve.host.saved_targets import Described
+from gpuresolve.host.saved_targets import TargetDescription
 from gpuresolve.host.target_option import describe, product_fields
 from gpuresolve.model.detection import Problem
 from gpuresolve.model.pythons import OLDEST_PYTHON
@@ -50,15 +50,15 @@ class _Chooser:
         self.detector, self.settings, self.note = detector, detector.settings, detector.reporter.note
         self.rules, self.python = detector.rules, python
 
-    def bases(self) -> list[Described]:
+    def bases(self) -> list[TargetDescription]:
         if not self.settings.target:
-            return [Described({}) if self.settings.gpu else self._this_machine()]
+            return [TargetDescription({}) if self.settings.gpu else self._this_machine()]
         described = [describe(text, self.settings, self.rules, self.detector.reporter) for text in self.settings.target]
         for text, description in zip(self.settings.target, described, strict=True):
             self._report_problems(description, text)
         return described
 
-    def amended(self, base: Described) -> Iterator[Described]:
+    def amended(self, base: TargetDescription) -> Iterator[TargetDescription]:
         """A description under `--gpu`, `--driver` and `--glibc`. GPUs of two vendors make two machines."""
         fields = dict(base.fields)
         if glibc := self.settings.glibc:
@@ -81,7 +81,7 @@ class _Chooser:
         if not products:
             yield replace(base, fields=fields)
 
-    def complete(self, described: Described) -> Target:
+    def complete(self, described: TargetDescription) -> Target:
         """Fill in what a description leaves out. GPU fields never come from the host."""
         fields = self._with_system(described.fields) | self._python_of(described.fields)
         target = make_target(fields | {"local": self._local_of(described)}, self.rules)
@@ -94,13 +94,13 @@ class _Chooser:
             self.note("the target names no GPU, so builds are checked against the driver alone; --gpu names one")
         return target
 
-    def _this_machine(self) -> Described:
+    def _this_machine(self) -> TargetDescription:
         detection = detect_platform(self.rules, self._requested_python, environ=self.detector.child_variables)
         is_unchanged = not names_a_target(self.settings)
         detection = with_local(detection, self._host_libraries if is_unchanged else (), self.rules)
         target = detection.target
         fields = vars(target) | {name: target.get(name) for name in gpu_fields()}
-        described = Described(fields, target.local if is_unchanged else None, detection.problems)
+        described = TargetDescription(fields, target.local if is_unchanged else None, detection.problems)
         self._report_problems(described, "this machine")
         if self.settings.driver and target.sm:
             self.note(f"the GPUs are this machine's ({', '.join(f'sm+{sm}' for sm in target.sm)}); --gpu names others")
@@ -117,7 +117,7 @@ class _Chooser:
         settings = self.settings
         return bool(settings.runtime or settings.driver or settings.gpu)
 
-    def _report_problems(self, described: Described, machine: str) -> None:
+    def _report_problems(self, described: TargetDescription, machine: str) -> None:
         """Stop rather than take a GPU machine with a broken driver for one with no GPU."""
         problems = described.problems
         has_gpus = any(described.fields.get(names.arch_field) for names in VENDOR_NAMES.values())
@@ -167,7 +167,7 @@ class _Chooser:
     def _environment_python(self) -> tuple[Fields, str]:
         return python_fields(None, self.python)
 
-    def _local_of(self, described: Described) -> tuple[LocalLibrary, ...]:
+    def _local_of(self, described: TargetDescription) -> tuple[LocalLibrary, ...]:
         if self.settings.local == "never":
             return ()
         if described.local is not None:

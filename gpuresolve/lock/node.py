@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets, names_a_target
-from gpuresolve.model.plan import Plan
+from gpuresolve.model.plan import Plan, has_conda_part
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
@@ -61,10 +61,6 @@ def _this_machine(detector: HostDetector, python: Path | None) -> Target:
 
 def names_python(settings: Settings) -> bool:
     return bool(settings.python) or any("python+" in text.lower() for text in settings.target)
-
-
-def has_conda_part(plan: Plan) -> bool:
-    return any(package.record is not None for package in plan.packages)
 
 
 def gpu_tag(target: Target) -> str:

@@ -135,3 +135,7 @@ class Plan:
                 for package in self.packages
             ],
         }
+
+
+def has_conda_part(plan: Plan) -> bool:
+    return any(package.record is not None for package in plan.packages)

@@ -67,9 +67,8 @@ def marker_environment(target: Target) -> dict[str, str]:
 def narrowest(targets: Sequence[Target]) -> Target:
     """The first target with the oldest libc, macOS and Python of them all, so that its wheels run on all."""
     first = targets[0]
-    for target in targets[1:]:
-        if _kind(target) != _kind(first):
-            raise BadInput(f"one environment cannot serve both {_kind(first)} and {_kind(target)}; make one for each")
+    if len(kinds := list(dict.fromkeys(map(platform_kind, targets)))) > 1:
+        raise BadInput(f"one environment cannot serve both {kinds[0]} and {kinds[1]}; make one for each")
     return replace(
         first,
         python=min(target.python for target in targets),
@@ -79,7 +78,8 @@ def narrowest(targets: Sequence[Target]) -> Target:
     )
 
 
-def _kind(target: Target) -> str:
+def platform_kind(target: Target) -> str:
+    """The system, CPU, kind of libc and Python. Targets can share an environment only if these are equal."""
     return f"{target.platform}{'-musl' if target.musl else ''}-python+{target.python_minor}"
 
 

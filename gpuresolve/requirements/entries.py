@@ -121,7 +121,7 @@ def parse_requirement(text: str) -> Requirement:
     return requirement
 
 
-def holds(marker: Marker | None, markers: Markers | None) -> bool:
+def marker_holds(marker: Marker | None, markers: Markers | None) -> bool:
     """Without a target's values, every marker is taken to hold."""
     try:
         return markers is None or marker is None or marker.evaluate({**markers, "extra": ""})
@@ -135,7 +135,7 @@ def refuse_command(line: str) -> None:
 
 
 @contextmanager
-def blaming(where: str) -> Iterator[None]:
+def errors_prefixed_with(where: str) -> Iterator[None]:
     """Put a file and line before the message of any bad input."""
     try:
         yield

@@ -11,7 +11,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from gpuresolve.model.plan import DirectSource
-from gpuresolve.requirements.entries import Entry, blaming, parse_entry
+from gpuresolve.requirements.entries import Entry, errors_prefixed_with, parse_entry
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
 from gpuresolve.requirements.pyproject import Pyproject
 from gpuresolve.util.errors import BadInput
@@ -112,7 +112,7 @@ class ProjectFile:
     def _entries(self, items: object, key: str) -> list[Entry]:
         where = f"{self._path}: {key}"
         texts = decode(tuple[str, ...], items, self._path, key)
-        with blaming(where):
+        with errors_prefixed_with(where):
             return [parse_entry(text, where, self._path.parent) for text in texts]
 
     def _unknown(self, kind: str, name: str, known: list[str]) -> BadInput:

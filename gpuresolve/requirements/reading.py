@@ -14,7 +14,7 @@ from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.entries import Entry, Markers, blaming, holds, parse_entry
+from gpuresolve.requirements.entries import Entry, Markers, errors_prefixed_with, marker_holds, parse_entry
 from gpuresolve.requirements.frozen import retarget_entries, retarget_settings
 from gpuresolve.requirements.locations import MissingPath
 from gpuresolve.requirements.metadata_builder import MetadataBuilder
@@ -128,7 +128,7 @@ class InputReader:
         direct: dict[str, DirectSource] = {}
         hashes: dict[str, frozenset[str]] = {}
         for entry in entries:
-            with blaming(entry.where):
+            with errors_prefixed_with(entry.where):
                 if entry.location is not None:
                     entry, source = _located(entry, self.builder_for(reader.current_settings))
                     direct[entry.name] = _one_source(entry.name, direct.get(entry.name, source), source)
@@ -182,8 +182,8 @@ def _applies(entry: Entry, markers: Markers | None, reporter: Reporter) -> bool:
     if entry.name == "pkg-resources" and str(entry.requirement.specifier) == "==0.0.0":
         reporter.note(f"{entry.where}: left out pkg-resources==0.0.0, which old Debian pips froze by mistake")
         return False
-    with blaming(entry.where):
-        return holds(entry.requirement.marker, markers)
+    with errors_prefixed_with(entry.where):
+        return marker_holds(entry.requirement.marker, markers)
 
 
 def _located(entry: Entry, builder: MetadataBuilder) -> tuple[Entry, DirectSource]:

@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 from packaging.utils import canonicalize_name
 
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.entries import Entry, blaming, parse_entry, refuse_command
+from gpuresolve.requirements.entries import Entry, errors_prefixed_with, parse_entry, refuse_command
 from gpuresolve.requirements.locations import URL
 from gpuresolve.requirements.pip_config import with_pip_config
 from gpuresolve.util.errors import BadInput
@@ -78,7 +78,7 @@ class RequirementsReader:
     def read_file(self, place: str, *, constraint: bool, named_at: str = "") -> None:
         """`place` is a path or an HTTP URL."""
         identity = place if URL.match(place) else os.path.realpath(place)
-        with blaming(named_at):
+        with errors_prefixed_with(named_at):
             if identity in self._open:
                 raise BadInput(f"{place} includes itself")
             if (identity, constraint) in self._done:
@@ -105,7 +105,7 @@ class RequirementsReader:
             raise BadInput(f"{place} holds zero bytes: save it as UTF-8, or as UTF-16 with a byte-order mark")
         for number, line in _logical_lines(text):
             where = f"{place}:{number}" if numbered else place
-            with blaming(where):
+            with errors_prefixed_with(where):
                 includes = self._read_line(_expanded(line), place, where, constraint)
             for option, value in includes:
                 inner = constraint or option == "--constraint"

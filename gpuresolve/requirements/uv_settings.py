@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.entries import Entry, blaming, parse_entry
+from gpuresolve.requirements.entries import Entry, errors_prefixed_with, parse_entry
 from gpuresolve.requirements.uv_indexes import UvIndex, anchored, indexes_in
 from gpuresolve.requirements.uv_project import UvProject, UvTable
 from gpuresolve.rules.vendor_indexes import folder_runtime
@@ -46,7 +46,7 @@ def workspace_entries(project: UvProject) -> Iterator[Entry]:
             for text in table.get(key, tuple[Any, ...], ()):
                 if isinstance(text, dict):
                     continue  # It is limited to one package's dependencies, and `ignored_keys` names it.
-                with blaming(table.where(key)):
+                with errors_prefixed_with(table.where(key)):
                     line = f"{text}; os_name == 'never'" if key == "exclude-dependencies" else str(text)
                     entry = parse_entry(line, table.where(key), table.path.parent)
                 yield replace(entry, constraint=True, override=key != "constraint-dependencies")

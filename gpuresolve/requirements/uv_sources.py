@@ -11,7 +11,7 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuresolve.requirements.entries import Entry, Markers, blaming, holds
+from gpuresolve.requirements.entries import Entry, Markers, errors_prefixed_with, marker_holds
 from gpuresolve.requirements.pyproject import PYPROJECT
 from gpuresolve.requirements.uv_indexes import UvIndex, anchored, indexes_in
 from gpuresolve.requirements.uv_project import UvProject
@@ -58,10 +58,10 @@ class Sources:
 
     def collect(self, project: UvProject, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if entry.location is None and holds(entry.requirement.marker, self._markers):
+            if entry.location is None and marker_holds(entry.requirement.marker, self._markers):
                 # A member's own table goes before that of its workspace.
                 owner = project if entry.name in _declared(project) else project.root
-                with blaming(owner.table.where(f"sources.{entry.name}")):
+                with errors_prefixed_with(owner.table.where(f"sources.{entry.name}")):
                     source = next(
                         (source for source in _sources(owner, entry.name) if self._applies(source, entry)), None
                     )
@@ -83,7 +83,7 @@ class Sources:
             if wanted and canonicalize_name(wanted) not in actual:
                 return False
         try:
-            return holds(Marker(source.marker) if source.marker else None, self._markers)
+            return marker_holds(Marker(source.marker) if source.marker else None, self._markers)
         except InvalidMarker as error:
             raise BadInput(f"{source.marker!r} is not a marker: {str(error).splitlines()[0]}") from None
 

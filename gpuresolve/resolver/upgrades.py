@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
-from gpuresolve.requirements.entries import blaming, parse_requirement
+from gpuresolve.requirements.entries import errors_prefixed_with, parse_requirement
 from gpuresolve.rules.conda import CUDA_VERSION, library_key
 from gpuresolve.rules.libraries import LIBRARIES, STACKS
 from gpuresolve.rules.loader import Rules
@@ -19,7 +19,7 @@ class Upgrades:
 
     def __init__(self, settings: Settings, rules: Rules) -> None:
         self._rules = rules
-        with blaming("--upgrade-package"):
+        with errors_prefixed_with("--upgrade-package"):
             self.requirements = tuple(map(parse_requirement, settings.upgrade_package))
         self._names = {self._key(name) for requirement in self.requirements for name in self._members(requirement)}
 

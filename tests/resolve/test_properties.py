@@ -83,13 +83,13 @@ def test_effort_is_limited(index, cli, monkeypatch):
 def test_unrelated_packages_are_not_retried(index, cli, monkeypatch):
     """As in RAPIDS: many extras hold a package at a release, and one that is met late has no use for that release."""
     monkeypatch.setattr(provider, "MAX_ATTEMPTS", 100)
-    bystanders = [f"m{number}" for number in range(6)]
+    unlisted_packages = [f"m{number}" for number in range(6)]
     for version in "123456":
-        for name in bystanders:
+        for name in unlisted_packages:
             index.add(name, version, requires=["kit"])
     index.add("kit", "1", extras=["x", "y"])
     index.add("kit", "2", requires=["gone; extra == 'y'"], extras=["x", "y"])
     index.add("zebra", "1", requires=["kit[y]"])
-    index.add("app", "1", requires=["kit[x]<3", *bystanders, "zebra"])
+    index.add("app", "1", requires=["kit[x]<3", *unlisted_packages, "zebra"])
     chosen = {one["name"]: one["version"] for one in cli("resolve", "app", "--json").json["packages"]}
     assert (chosen["kit"], chosen["m5"]) == ("1", "6")

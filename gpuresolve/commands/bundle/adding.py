@@ -12,9 +12,8 @@ from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.manifest import Manifest
 from gpuresolve.commands.session import Session
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import has_conda_part
 from gpuresolve.model.build import CPU
-from gpuresolve.model.plan import DirectSource, Package, Plan
+from gpuresolve.model.plan import DirectSource, Package, Plan, has_conda_part
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
 from gpuresolve.util.errors import BadInput, Fault, Refusal

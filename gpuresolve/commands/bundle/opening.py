@@ -9,10 +9,10 @@ from gpuresolve.commands.bundle.manifest import BUNDLE, BundledEnvironment, Mani
 from gpuresolve.commands.session import Session
 from gpuresolve.host.interpreter import find_python, is_version
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import Node, gpu_tag, has_conda_part
+from gpuresolve.lock.node import Node, gpu_tag
 from gpuresolve.lock.replay import CheckedLock
 from gpuresolve.lock.validate import describe_gpus
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Package, Plan, has_conda_part
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Cause, Fault, Refusal, WayOut
 from gpuresolve.util.hashes import sha256_of

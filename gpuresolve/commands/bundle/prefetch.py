@@ -36,10 +36,9 @@ from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import by_platform, for_each_gpu, require_target
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
-from gpuresolve.lock.node import has_conda_part
 from gpuresolve.lock.validate import describe_gpus
 from gpuresolve.lock.write import lock_text
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Package, Plan, has_conda_part
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.settings import Settings

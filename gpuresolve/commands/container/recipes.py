@@ -10,8 +10,8 @@ from gpuresolve.commands.container import shell_steps
 from gpuresolve.commands.container.digests import DIGEST, split_tag
 from gpuresolve.commands.container.edits import place_for_steps
 from gpuresolve.commands.container.options import ImageOptions
-from gpuresolve.lock.node import gpu_tag, has_conda_part
-from gpuresolve.model.plan import Plan
+from gpuresolve.lock.node import gpu_tag
+from gpuresolve.model.plan import Plan, has_conda_part
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.variable_names import is_secret, is_variable_name

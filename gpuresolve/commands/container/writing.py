@@ -32,9 +32,9 @@ from gpuresolve.commands.targets import require_target
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import has_conda_part, with_python_of
+from gpuresolve.lock.node import with_python_of
 from gpuresolve.lock.write import lock_text
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Package, Plan, has_conda_part
 from gpuresolve.model.platform import narrowest
 from gpuresolve.model.request import Inputs
 from gpuresolve.model.target import Target

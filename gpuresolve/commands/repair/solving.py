@@ -26,7 +26,7 @@ from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.installer.reinstall import with_reinstalls
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Package, Plan, has_conda_part
 from gpuresolve.model.request import Inputs
 from gpuresolve.rules.libraries import key_of
 from gpuresolve.rules.local import LAYOUTS
@@ -141,7 +141,7 @@ class RepairSolver:
 
     def _not_replaced(self, plan: Plan, remedies: Remedies) -> list[Distribution]:
         planned = {package.name: package for package in plan.packages}
-        is_conda_plan = any(package.record is not None for package in plan.packages)
+        is_conda_plan = has_conda_part(plan)
         return [
             installed
             for installed in remedies.replace

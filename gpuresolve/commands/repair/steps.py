@@ -5,7 +5,7 @@ from typing import Literal
 
 from gpuresolve.commands.repair.requirements import dependents_of
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.model.plan import Package, Plan, has_conda_part
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -30,7 +30,7 @@ def steps_of(plan: Plan, preload: Collection[str], inventory: Inventory) -> tupl
     for name in plan.removed:
         dependents = tuple(map(str, dependents_of(name, inventory)))
         steps.append(RepairStep("remove", name, wheels.get(name), dependents=dependents))
-    if any(package.record for package in plan.packages):
+    if has_conda_part(plan):
         steps += _conda_steps(plan, inventory)
     changed = {step.name for step in steps}
     steps += [RepairStep("preload", name, wheels.get(name)) for name in preload if name not in changed]
@@ -60,7 +60,7 @@ def _step(package: Package, old: str | None, new: str) -> RepairStep:
 
 def _conda_steps(plan: Plan, inventory: Inventory) -> Iterator[RepairStep]:
     from gpuresolve.fetch.conda.records import name_in, name_of, restore
-    from gpuresolve.host.conda_prefix import bystanders, installed_records
+    from gpuresolve.host.conda_prefix import installed_records, unlisted_packages
 
     prefix, planned = inventory.environment.prefix, [package for package in plan.packages if package.record]
     records = {name_of(record): record for record in installed_records(prefix)}
@@ -68,7 +68,7 @@ def _conda_steps(plan: Plan, inventory: Inventory) -> Iterator[RepairStep]:
     for package in planned:
         if package.record and not package.kept:
             yield _step(package, versions.get(package.name), f"{package.version} ({package.record['build']})")
-    staying = {package.name for package in planned} | bystanders(prefix, restore(planned), inventory.rules)
+    staying = {package.name for package in planned} | unlisted_packages(prefix, restore(planned), inventory.rules)
     for name in records.keys() - staying:
         users = (user for user, record in records.items() if name in map(name_in, record.depends))
         dependents = tuple(f"{user} {records[user].version}" for user in users)

@@ -82,7 +82,7 @@ class Indexes:
     def fixed_by(self, name: str) -> str | None:
         """The address of `--index-url`, if naming it chose the build of this vendor's package."""
         index = next(iter(self._named), None)
-        vendor = self._lookalike(index) if index else None
+        vendor = self._vendor_of_named_index(index) if index else None
         if index and vendor and vendor.serves(name) and (folder_runtime(index) or not vendor.backends):
             return _address(index)
         return None
@@ -95,7 +95,7 @@ class Indexes:
         owners = (vendor for key, vendor in self._known.items() if vendor.owns(_address(index), self._mirror(key)))
         return next(owners, None)
 
-    def _lookalike(self, index: str) -> Vendor | None:
+    def _vendor_of_named_index(self, index: str) -> Vendor | None:
         """The vendor that a named index belongs to, or may be a proxy of because it is named for a runtime."""
         with_folders = (vendor for vendor in self._known.values() if vendor.backends and folder_runtime(index))
         return self._owner(index) or next(with_folders, None)
@@ -128,14 +128,14 @@ class Indexes:
         listed = self._once(("page", index, name), partial(self._project, index, name))
         if index and self._owner(index):
             listed = listed.mapped(partial(self.redirected, index=_address(index)))
-        address = index and (_address(index) if self._lookalike(index) else without_credentials(index))
+        address = index and (_address(index) if self._vendor_of_named_index(index) else without_credentials(index))
         return listed.mapped(partial(_listed_by, address)) if address else listed
 
     def _project(self, index: str | None, name: str) -> Listing:
         if index in self._down:
             raise self._down[index]
         try:
-            vendor = self._lookalike(index) if index else None
+            vendor = self._vendor_of_named_index(index) if index else None
             if not (index and vendor and vendor.health_check):
                 return self.pages.project(index, name)
             health_check_files = self._once(

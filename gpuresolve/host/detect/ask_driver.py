@@ -12,20 +12,20 @@ _NVML_NO_PERMISSION = 4
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
-def tell(**facts: object) -> None:
+def emit(**facts: object) -> None:
     os.write(1, ("\n" + ascii(facts) + "\n").encode())
 
 
 class Library:
     def __init__(self, name: str) -> None:
-        tell(busy="loading " + name)
+        emit(busy="loading " + name)
         self.handle = ctypes.CDLL(name)
 
     def call(self, names: str, *arguments: object) -> int:
         """The status from the first of these functions that the library has."""
         for name in names.split():
             if hasattr(self.handle, name):
-                tell(busy=name)
+                emit(busy=name)
                 return int(getattr(self.handle, name)(*arguments))
         return -1
 
@@ -38,13 +38,13 @@ def ask_nvml(name: str) -> "tuple[str, list[int | None]]":
     """Returns the driver's version and each GPU's architecture."""
     nvml = Library(name)
     status = nvml.call("nvmlInit_v2 nvmlInitWithFlags nvmlInit", 0)
-    tell(nvml_status=status)
+    emit(nvml_status=status)
     if status:
         return "", []
     driver = ctypes.create_string_buffer(_STRING)
     nvml.call("nvmlSystemGetDriverVersion", driver, _STRING)
     ceiling = nvml.number("nvmlSystemGetCudaDriverVersion_v2 nvmlSystemGetCudaDriverVersion")
-    tell(nvml_driver=decoded(driver.value), nvml_cuda=ceiling)
+    emit(nvml_driver=decoded(driver.value), nvml_cuda=ceiling)
     count = nvml.number("nvmlDeviceGetCount_v2 nvmlDeviceGetCount") or 0
     nvml_gpus = [nvml_gpu(nvml, index) for index in range(count)]
     return decoded(driver.value), [sm for sm in nvml_gpus if sm != 0]
@@ -57,7 +57,7 @@ def nvml_gpu(nvml: Library, index: int) -> "int | None":
     if status:
         # A scheduler denies access to the GPUs of other jobs.
         if status != _NVML_NO_PERMISSION:
-            tell(nvml_lost=status)
+            emit(nvml_lost=status)
         return 0
     name, uuid = ctypes.create_string_buffer(_STRING), ctypes.create_string_buffer(_STRING)
     major, minor = ctypes.c_int(), ctypes.c_int()
@@ -65,14 +65,14 @@ def nvml_gpu(nvml: Library, index: int) -> "int | None":
     nvml.call("nvmlDeviceGetUUID", device, uuid, _STRING)
     nvml.call("nvmlDeviceGetCudaComputeCapability", device, ctypes.byref(major), ctypes.byref(minor))
     sm = major.value * 10 + minor.value or None
-    tell(nvml_gpus=[{"name": decoded(name.value), "uuid": decoded(uuid.value), "sm": sm}])
+    emit(nvml_gpus=[{"name": decoded(name.value), "uuid": decoded(uuid.value), "sm": sm}])
     return sm
 
 
 def ask_cuda(name: str, driver: str, archs: "list[int | None]") -> None:
     cuda = Library(name)
     file = mapped_file("libcuda.so")
-    tell(cuda_file=file, cuda_version=cuda.number("cuDriverGetVersion"))
+    emit(cuda_file=file, cuda_version=cuda.number("cuDriverGetVersion"))
     # cuInit takes ten times as long as all the rest, so it is called only when it can change the answer: NVML fell
     # short, this libcuda is not the kernel module's own, or only CUDA's order tells which of unlike GPUs are visible.
     own_library = os.name == "nt" or (file or "").endswith(".so." + driver)
@@ -80,14 +80,14 @@ def ask_cuda(name: str, driver: str, archs: "list[int | None]") -> None:
     if archs and all(archs) and own_library and not order_matters:
         return
     status = cuda.call("cuInit", 0)
-    tell(cuda_status=status)
+    emit(cuda_status=status)
     for index in range(0 if status else cuda.number("cuDeviceGetCount") or 0):
         device = cuda.number("cuDeviceGet", index)
         product = ctypes.create_string_buffer(_STRING)
         cuda.call("cuDeviceGetName", product, _STRING, device)
         major = cuda.number("cuDeviceGetAttribute", _CAPABILITY_MAJOR, device) or 0
         minor = cuda.number("cuDeviceGetAttribute", _CAPABILITY_MINOR, device) or 0
-        tell(cuda_gpus=[{"name": decoded(product.value), "sm": major * 10 + minor or None}])
+        emit(cuda_gpus=[{"name": decoded(product.value), "sm": major * 10 + minor or None}])
 
 
 def mapped_file(prefix: str) -> "str | None":
@@ -109,12 +109,12 @@ def main(nvml: str, cuda: str) -> None:
         driver, archs = ask_nvml(nvml)
     except OSError as error:
         driver, archs = "", []
-        tell(nvml_error=str(error))
+        emit(nvml_error=str(error))
     try:
         ask_cuda(cuda, driver, archs)
     except OSError as error:
-        tell(cuda_error=str(error))
-    tell(busy=None)
+        emit(cuda_error=str(error))
+    emit(busy=None)
     # The libraries' exit handlers can take longer than everything above.
     os._exit(0)
 

@@ -108,7 +108,7 @@ class Identifier:
             numbered = sorted((name for name in spellings if not name.endswith(".so")), key=len) or spellings
             objects.append(_SharedObject(numbered[0], numbered[-1]))
         sonames = [item.soname for item in objects]
-        kept = [item for item in objects if not any(_is_spare(item.soname, soname) for soname in sonames)]
+        kept = [item for item in objects if not any(_is_superseded(item.soname, soname) for soname in sonames)]
         return sorted(kept, key=lambda item: (-(item.major or 0), item.soname))
 
     def _companions(self, folder: Path, layout: Layout, main: _SharedObject) -> list[_SharedObject]:
@@ -183,7 +183,7 @@ class Identifier:
             yield from ((include / name, include) for name in sorted(glob.glob(layout.header or "", root_dir=include)))
 
 
-def _is_spare(name: str, sibling: str) -> bool:
+def _is_superseded(name: str, sibling: str) -> bool:
     """Whether `name` is an older or unnumbered copy that lies beside `sibling`."""
     return sibling.startswith(f"{name}.") if name.endswith(".so") else name.startswith(f"{sibling}.")
 

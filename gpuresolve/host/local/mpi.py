@@ -103,12 +103,12 @@ class MpiSearch:
                     f"module {module}" if module else via,
                     elf.soname,
                     Build(_gpu_runtime(folder, include, elf, rule)),
-                    tuple(map(str, (path, *self._neighbours(folder, elf), *_launcher(folder, rule)))),
+                    tuple(map(str, (path, *self._linked_from_same_folder(folder, elf), *_launcher(folder, rule)))),
                     str(include) if include else None,
                 )
         return None
 
-    def _neighbours(self, folder: Path, elf: Elf) -> list[Path]:
+    def _linked_from_same_folder(self, folder: Path, elf: Elf) -> list[Path]:
         """What it links from its own folder, which the loader may find only while the module is loaded."""
         if str(folder) in map(os.path.realpath, self._loader.default_folders):
             return []

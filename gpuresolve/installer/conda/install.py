@@ -13,7 +13,7 @@ from gpuresolve.fetch.cache.disk import writing_to
 from gpuresolve.fetch.cache.store import Store
 from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import artifact_of, name_of, restore, stored_form, version_of
-from gpuresolve.host.conda_prefix import META, bystanders, installed_records, record_stem
+from gpuresolve.host.conda_prefix import META, installed_records, record_stem, unlisted_packages
 from gpuresolve.host.environment import OWN, Environment
 from gpuresolve.installer.conda import stage
 from gpuresolve.installer.conda.contents import Contents, check_links, check_record, is_contained, read_contents
@@ -55,7 +55,7 @@ def installing(
         planned = {package.name: package for package in plan.packages if package.record is not None}
         present = {name_of(record): record for record in installed_records(prefix)}
         staying = {name for name in planned if name not in reinstall and _is_present(planned[name], present)}
-        staying |= bystanders(prefix, restore(planned.values()), rules, plan.removed)
+        staying |= unlisted_packages(prefix, restore(planned.values()), rules, plan.removed)
         if staying == present.keys() and staying >= planned.keys():
             with _setting_variables(prefix, plan.variables) as changed:
                 yield changed
