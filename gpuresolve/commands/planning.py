@@ -12,7 +12,7 @@ from gpuresolve.commands.session import Session
 from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.plan import Plan
-from gpuresolve.model.platform import marker_environment
+from gpuresolve.model.platform import marker_environment, platform_kind
 from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.target import Target
 from gpuresolve.model.vendors import INSTALLED_RUNTIMES
@@ -127,9 +127,7 @@ def _answer(request: Request, session: Session, *, ways_out: bool = True) -> dri
 
 
 def _check_one_platform(targets: tuple[Target, ...]) -> None:
-    kinds = dict.fromkeys(
-        f"{target.platform}{'-musl' * bool(target.musl)}-python+{target.python_minor}" for target in targets
-    )
+    kinds = dict.fromkeys(map(platform_kind, targets))
     if len(kinds) > 1:
         advice = Cause("several-platforms", "`gpuresolve lock` writes one lock with an environment for each.")
         raise Refusal(f"one environment cannot serve both {' and '.join(list(kinds)[:2])}", [advice])

@@ -19,7 +19,7 @@ from gpuresolve.installer.scanning import loaded_facts, scan_wheel
 from gpuresolve.installer.wheels import wheels_to_add
 from gpuresolve.lock.validate import validate
 from gpuresolve.model.linkage import BuildFacts, Linkage
-from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.model.plan import Artifact, Package, Plan, has_conda_part
 from gpuresolve.rules.libraries import key_of, rule_of
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Cause
@@ -125,7 +125,7 @@ class Recheck:
         self, linkage: Linkage, plan: Plan, facts: Mapping[str, BuildFacts]
     ) -> Iterator[Incompatibility]:
         """Sonames that a wheel could supply, and that neither the plan, the environment nor this machine has."""
-        has_conda = self._environment.is_conda or any(package.record is not None for package in plan.packages)
+        has_conda = self._environment.is_conda or has_conda_part(plan)
         if not linkage.requires or plan.partial or has_conda or not any(target.gpus for target in plan.targets):
             return
         present = {package.name for package in plan.packages}

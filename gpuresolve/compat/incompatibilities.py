@@ -70,6 +70,10 @@ class WrongRuntime(Incompatibility):
     #: A library that it needs, and that ties it to its runtime.
     soname: str | None = field(default=None, compare=False)
 
+    @property
+    def is_other_vendor(self) -> bool:
+        return self.built_for.kind != self.wanted.kind
+
     def _predicate(self) -> tuple[str, str]:
         return "are", f"built for {self.built_for.title} only" + (f" (needing {self.soname})" if self.soname else "")
 

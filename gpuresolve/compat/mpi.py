@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 
 from gpuresolve.model.build import CPU, Runtime
+from gpuresolve.model.request import Request
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary, Target, kinds_in
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import MPIS, UNKNOWN_VERSION
@@ -17,6 +19,12 @@ def shared_mpis(targets: Sequence[Target], rules: Rules) -> list[LocalLibrary]:
         if library.name in rules[MPIS]
         if all(any(library.files == local.files for local in target.local) for target in targets)
     ]
+
+
+def may_use_local_mpi(request: Request, settings: Settings) -> bool:
+    """A lock for no named target is meant for other machines too, so it relies on this one's MPI only if asked to."""
+    is_portable = request.for_lock and not settings.target
+    return settings.prefers_local or (settings.local != "never" and not is_portable)
 
 
 def describe_mpi(library: LocalLibrary, rules: Rules) -> str:

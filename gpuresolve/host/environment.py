@@ -127,7 +127,7 @@ def _active() -> Path | None:
 
 def _site_python(settings: Settings) -> Interpreter | None:
     """The interpreter that `--python` names, if local installs are preferred and it has a GPU framework."""
-    if settings.local not in ("prefer", "only") or not settings.python or is_version(settings.python):
+    if not settings.prefers_local or not settings.python or is_version(settings.python):
         return None
     if (python := find_python(settings.python)) is None:
         return None

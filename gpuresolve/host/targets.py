@@ -172,7 +172,7 @@ class _Chooser:
             return ()
         if described.local is not None:
             return described.local
-        return self._host_libraries if self.settings.local in ("prefer", "only") else ()
+        return self._host_libraries if self.settings.prefers_local else ()
 
     @cached_property
     def _host_libraries(self) -> tuple[LocalLibrary, ...]:

@@ -134,6 +134,11 @@ class Settings:
         return Runtime.parse(f"{kind}+{number}")
 
     @property
+    def prefers_local(self) -> bool:
+        """Whether a local install that fits goes before a download."""
+        return self.local in ("prefer", "only")
+
+    @property
     def cutoff(self) -> datetime | None:
         """`exclude_newer` as a moment."""
         return self.cutoff_at(None)

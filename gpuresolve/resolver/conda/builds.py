@@ -61,8 +61,7 @@ class Builds:
     def library(self, name: str) -> Library | None:
         return self._rules[LIBRARIES].get(self.keys.get(name, ""))
 
-    def is_framework(self, name: str) -> bool:
-        """Whether the package comes in CPU and GPU builds, or could."""
+    def is_framework_or_extension(self, name: str) -> bool:
         library = self.library(name)
         return bool(library and library.is_framework_or_extension)
 
@@ -71,7 +70,7 @@ class Builds:
         if scan := self._nearest_scan(record):
             return scan.build if record.file_name in self.scans else replace(scan.build, origin="inferred")
         if runtime is None:
-            return Build(CPU) if self.is_framework(name) else None
+            return Build(CPU) if self.is_framework_or_extension(name) else None
         if name not in self.listed:
             return Build(runtime, origin="inferred")
         library = self.library(name)

@@ -164,7 +164,7 @@ class Decisions:
     def _on_boards(self, name: str, build: Build) -> list[Incompatibility]:
         """With nothing known of a build, a server GPU gets the benefit of the doubt, and a Jetson does not."""
         assert build.runtime
-        if build.sass or not self.builds.is_framework(name):
+        if build.sass or not self.builds.is_framework_or_extension(name):
             return []
         if build.runtime.kind != "cuda" or build.runtime.release >= _UNIFIED_ARM:
             return []
@@ -174,6 +174,6 @@ class Decisions:
 
 def _restated(reason: Incompatibility, runtime: Runtime) -> Incompatibility:
     """Rewords an incompatibility to name the requested release, or only the vendor where that is what differs."""
-    if isinstance(reason, WrongRuntime) and reason.built_for.kind != reason.wanted.kind:
+    if isinstance(reason, WrongRuntime) and reason.is_other_vendor:
         return replace(reason, built_for=Runtime(reason.built_for.kind))
     return replace(reason, wanted=runtime) if isinstance(reason, WrongRuntime | CpuBuild) else reason

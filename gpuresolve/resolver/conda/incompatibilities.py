@@ -159,7 +159,7 @@ def without_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
 
 
 def _is_twin(reason: Incompatibility) -> bool:
-    is_for_another_vendor = isinstance(reason, WrongRuntime) and reason.built_for.kind != reason.wanted.kind
+    is_for_another_vendor = isinstance(reason, WrongRuntime) and reason.is_other_vendor
     return is_for_another_vendor or reason.code == "cpu-build"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from packaging.version import Version
 from rattler import RepoDataRecord
 
-from gpuresolve.compat.mpi import describe_mpi, local_mpi_note, shared_mpis
+from gpuresolve.compat.mpi import describe_mpi, local_mpi_note, may_use_local_mpi, shared_mpis
 from gpuresolve.fetch.conda.records import version_of
 from gpuresolve.model.target import LocalLibrary, kinds_in
 from gpuresolve.resolver.conda.candidates import Candidates
@@ -19,13 +19,11 @@ def external_constraints(candidates: Candidates) -> list[str]:
     rules, settings = candidates.rules, candidates.settings
     names = set(mpi_distributions(rules))
     library = _preferred(candidates)
-    if not library or settings.local == "never" or _obstacle(library, candidates):
+    if not library or not may_use_local_mpi(candidates.request, settings) or _obstacle(library, candidates):
         return []
-    if settings.local == "fallback":
-        is_requested = any(root.name in names for root in candidates.roots)
-        is_portable = candidates.request.for_lock and not settings.target
-        if is_requested or is_portable or names & candidates.installed.keys():
-            return []
+    is_chosen = names & {*candidates.installed, *(root.name for root in candidates.roots)}
+    if is_chosen and not settings.prefers_local:
+        return []
     name = rules[MPIS][library.name].distribution
     return [f"{name} {_series(Version(library.version))}.* {_EXTERNAL}*", f"{CONDA_MPI} * {name}"]
 

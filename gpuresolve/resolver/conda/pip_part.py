@@ -85,7 +85,7 @@ def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
     warnings = []
     for name in sorted(solution.records.keys() - candidates.installed.keys()):
         for wheel in filter(None, map(by_pip.get, distributions_in(solution.records[name], rules))):
-            if library_of(wheel.name, rules) and candidates.decisions.builds.is_framework(name):
+            if library_of(wheel.name, rules) and candidates.decisions.builds.is_framework_or_extension(name):
                 advice = f"Keep to wheels here, or remove it first: pip uninstall {wheel.name}"
                 raise Refusal(
                     f"conda's {name} would be a second {wheel.name} beside the {wheel.version} that pip installed",
@@ -140,5 +140,5 @@ def _runtime(plan: Plan, solution: Solution, candidates: Candidates) -> Runtime 
         return fixed if fixed == CPU or (fixed and fixed.release) else None
     assert plan.runtime
     # A wheel of a framework is built for one release; conda's takes any later one, and so fixes only the line.
-    has_framework = any(map(candidates.decisions.builds.is_framework, solution.records))
+    has_framework = any(map(candidates.decisions.builds.is_framework_or_extension, solution.records))
     return fixed if fixed and len(fixed.release) > 1 and not has_framework else plan.runtime.line

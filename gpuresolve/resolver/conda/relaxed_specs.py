@@ -49,7 +49,7 @@ def framework_roots(candidates: Candidates) -> dict[CondaSpec, str]:
         root: name
         for root in candidates.roots
         if root.file and (library := candidates.decisions.builds.library(root.name))
-        if library.role in ("framework", "extension")
+        if library.is_framework_or_extension
         for record in candidates.records(root.name)[-1:]
         for name in distributions_in(record, candidates.rules)[:1]
     }

@@ -199,8 +199,8 @@ class Solver:
         return [record for record in self.requested(solution) if name_of(record) != "python"]
 
     def _frameworks(self, solution: Solution) -> list[RepoDataRecord]:
-        roles = ((self.decisions.builds.library(name), record) for name, record in sorted(solution.records.items()))
-        return [record for library, record in roles if library and library.is_framework]
+        records = sorted(solution.records.items())
+        return [record for name, record in records if self.decisions.builds.is_framework_or_extension(name)]
 
     def _prefers_local(self) -> bool:
         return any(target.local for target in self._targets) and self._settings.local == "prefer"

@@ -87,7 +87,7 @@ def export_changes(candidates: Candidates) -> Iterator[PinChange]:
         if (
             root.name == "python"
             or root.name in rules[RUNTIME_HINTS]
-            or candidates.decisions.builds.is_framework(root.name)
+            or candidates.decisions.builds.is_framework_or_extension(root.name)
         ):
             continue
         records = candidates.records(root.name)

@@ -44,7 +44,7 @@ def _gpu_requirement(parsed: PackagingRequirement, catalog: Catalog, fork: Runti
 def title_of(name: str, catalog: Catalog) -> str:
     """`cuTENSOR` for `cutensor` and for `cutensor-cu12`."""
     library = catalog.rules[LIBRARIES].get(name) or catalog.library(name)
-    return library.title if library and library.distributions.get(name) != "none" else name
+    return library.title if library and not library.is_neutral(name) else name
 
 
 def exclusions(candidates: Sequence[Candidate], solver: Solver) -> list[Exclusion]:

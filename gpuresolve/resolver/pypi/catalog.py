@@ -36,7 +36,7 @@ from gpuresolve.resolver.pypi.files import FileChooser, wheel_name
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.shared_work import SharedWork
 from gpuresolve.resolver.pypi.variants import PLAIN, Variant, judge_variant
-from gpuresolve.rules.libraries import LIBRARIES, Library
+from gpuresolve.rules.libraries import LIBRARIES, Library, by_distribution
 from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
 from gpuresolve.util.hashes import file_hashes
 from gpuresolve.util.lenient import version_or_none
@@ -70,7 +70,7 @@ class Catalog:
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         cutoffs = {name: settings.cutoff_at(request.now, name) for name in settings.exclude_newer_package}
         self.chooser = FileChooser(self.platform, settings.cutoff_at(request.now), cutoffs)
-        self._keys = {name: key for key, rule in self.rules[LIBRARIES].items() for name in rule.distributions}
+        self._keys = {name: key for name, (key, _) in by_distribution(self.rules).items()}
         self.builds = Builds(self.platform.platform, inspector)
         #: By name: the only files on offer for a package. `prebuilt` changes this between solves.
         self.replacements: dict[str, tuple[RemoteFile, ...]] = {}

@@ -154,7 +154,7 @@ def _solve_with_installed(catalog: Catalog, roots: RootRequirements) -> Solution
 
 def _site_frameworks(catalog: Catalog) -> tuple[Requirement, ...]:
     """Pins that keep a site's or base image's frameworks, so that others are chosen to suit them."""
-    if catalog.settings.local not in ("prefer", "only") or catalog.settings.upgrade:
+    if not catalog.settings.prefers_local or catalog.settings.upgrade:
         return ()
     inherited = (
         (installed, catalog.library(installed.name)) for installed in catalog.installed.values() if installed.inherited

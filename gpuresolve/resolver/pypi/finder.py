@@ -156,7 +156,7 @@ class Finder:
         yield from self._fitting(mpi_stand_ins(query.name, self._catalog), query)
         if not upgrading or self._local_only(query):
             yield from self._fitting(already_installed, query)
-        if stands_in or self._settings.local in ("prefer", "only"):
+        if stands_in or self._settings.prefers_local:
             yield from local()
         if self._local_only(query):
             return
@@ -265,7 +265,7 @@ class Finder:
 
     def _with_source_policy(self, offer: Candidate, query: _Query) -> Candidate:
         """A GPU library's source distribution is a placeholder, or a build of hours."""
-        is_gpu = query.library and query.library.distributions[query.name] != "none"
+        is_gpu = query.library and not query.library.is_neutral(query.name)
         if offer.is_sdist and is_gpu and not query.from_source:
             return offer.with_incompatibilities(unavailable.SourceOnly())
         return offer

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement as PackagingRequirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.compat.mpi import describe_mpi, local_mpi_note, shared_mpis
+from gpuresolve.compat.mpi import describe_mpi, local_mpi_note, may_use_local_mpi, shared_mpis
 from gpuresolve.compat.stand_in import StandIn
 from gpuresolve.model.target import LocalLibrary, kinds_in
 from gpuresolve.resolver.pypi.catalog import Catalog
@@ -30,7 +30,7 @@ def mpi_stand_ins(name: str, catalog: Catalog) -> list[Candidate]:
     """The local MPIs with a distribution's ABI, if they are to go before its wheels."""
     rules = catalog.rules
     libraries = [library for library in _local_mpis(catalog) if rules[MPIS][library.name].distribution == name]
-    if not libraries or (not _prefers_local(catalog) and name in _wheels_chosen(catalog)):
+    if not libraries or (not catalog.settings.prefers_local and name in _wheels_chosen(catalog)):
         return []
     stand_ins = (StandIn(Version(f"{library.version}+local"), library) for library in libraries)
     return [Candidate(name, local.version, local.library.path, stand_in=local, basis="no-sign") for local in stand_ins]
@@ -105,7 +105,7 @@ def _distribution_for(binding: str, catalog: Catalog) -> str | None:
     local = [rules[MPIS][library.name].distribution for library in _local_mpis(catalog)]
     requested = [name for name in mpi_distributions(rules) if name in _requested(catalog)]
     wheels = _wheels_chosen(catalog)
-    if preferred := requested or (local + wheels if _prefers_local(catalog) else wheels + local):
+    if preferred := requested or (local + wheels if catalog.settings.prefers_local else wheels + local):
         return preferred[0]
     download = rules[MPI_BINDINGS][binding].download
     if request.require_hashes:
@@ -125,10 +125,8 @@ def _has_wheels(name: str, catalog: Catalog) -> bool:
 
 
 def _local_mpis(catalog: Catalog) -> list[LocalLibrary]:
-    settings, request = catalog.settings, catalog.request
-    # A lock is meant for other machines too, which need not have this one's MPI.
-    is_portable = request.for_lock and not settings.target and not _prefers_local(catalog)
-    return [] if settings.local == "never" or is_portable else shared_mpis(request.targets, catalog.rules)
+    request = catalog.request
+    return shared_mpis(request.targets, catalog.rules) if may_use_local_mpi(request, catalog.settings) else []
 
 
 def _wheels_chosen(catalog: Catalog) -> list[str]:
@@ -153,7 +151,3 @@ def _has_other_mpi(catalog: Catalog) -> bool:
 
 def _requested(catalog: Catalog) -> set[str]:
     return {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
-
-
-def _prefers_local(catalog: Catalog) -> bool:
-    return catalog.settings.local in ("prefer", "only")

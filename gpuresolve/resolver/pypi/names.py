@@ -19,6 +19,7 @@ from gpuresolve.resolver.pypi.model import Requirement, RuntimeFork, Unsupported
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.requires_dist import requirement_name
 
 
 def rule_requirement(text: str) -> PackagingRequirement:
@@ -69,7 +70,7 @@ class Names:
         self.gfx = tuple(dict.fromkeys(gfx for target in catalog.request.targets for gfx in target.gfx))
         names = (canonicalize_name(parsed.name) for parsed in requested)
         libraries = {name: library for name in names if (library := catalog.library(name))}
-        self._has_framework = any(library.role == "framework" for library in libraries.values())
+        self._has_framework = any(library.is_framework for library in libraries.values())
         #: For a distribution, the one that was asked for and provides it.
         self._substitutes = {rule.provides[name]: name for name, rule in libraries.items() if name in rule.provides}
         #: Whether anything so far has depended on the runtime.
@@ -87,7 +88,7 @@ class Names:
         if name in self._substitutes and not (name in self._literal or requirement.direct):
             return [replace(requirement, name=self._substitutes[name])]
         if library and (chosen := self._runtime_extras(parsed)):
-            return [replace(requirement, vital_extras=chosen - {"cpu"}) if library.role == "framework" else requirement]
+            return [replace(requirement, vital_extras=chosen - {"cpu"}) if library.is_framework else requirement]
         if not (library and library.request) or name in (*self._literal, parent):
             return [requirement]
         self.used_runtime = True
@@ -104,7 +105,7 @@ class Names:
             first,
             specifier=first.specifier & requirement.specifier,
             extras=first.extras | requirement.extras,
-            vital_extras=first.extras if library.role == "framework" else frozenset(),
+            vital_extras=first.extras if library.is_framework else frozenset(),
             runtime=requirement.runtime,
             requested=requirement.requested,
         )
@@ -143,8 +144,8 @@ class Names:
             return replace(requirement, direct=direct_source(parsed.url, self._catalog.request.folder))
         library = self._catalog.library(name)
         if requested and library and library.optional and requirement.is_pin and self._has_framework:
-            typed = (re.split(r"[^\w.-]", word)[0] for word in self._catalog.request.inputs.requirements)
-            requirement = replace(requirement, incidental=name not in map(canonicalize_name, typed))
+            typed = map(requirement_name, self._catalog.request.inputs.requirements)
+            requirement = replace(requirement, incidental=name not in typed)
         if library and library.device_extra and self.gfx:
             # The targets' own device extras are added later, once the release is known to have them.
             all_devices = library.device_extra.replace("{gfx}", "all")

@@ -25,7 +25,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
         if candidate.file is None or candidate.direct:
             continue
         library, root = catalog.library(candidate.name), requested.get(candidate.name)
-        is_framework = bool(library and library.role == "framework")
+        is_framework = bool(library and library.is_framework)
         if library and (is_framework or root):
             yield from unfit_installed(candidate.name, solver)
         if catalog.settings.local == "prefer" and root:
@@ -55,7 +55,7 @@ def _cpu_distribution(candidate: Candidate, solution: Solution) -> Iterator[str]
     """Names the GPU build to someone with an NVIDIA GPU who asked for the CPU one, such as plain `onnxruntime`."""
     catalog, fork = solution.solver.catalog, solution.solver.fork
     library = catalog.rules[LIBRARIES].get(catalog.library_key(candidate.name) or "")
-    if library and library.distributions[candidate.name] == "none" and fork.wanted.kind == "cuda":
+    if library and library.is_neutral(candidate.name) and fork.wanted.kind == "cuda":
         for name in [name for name, provided in library.provides.items() if provided == candidate.name][:1]:
             yield f"{candidate} runs on the CPU only; the GPU builds are named {name}"
 

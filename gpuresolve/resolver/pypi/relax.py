@@ -4,7 +4,6 @@ Pins that cannot be met even alone are freed first. Each solve that then fails n
 freed too. A freed pin still gets its own release if it can, and otherwise the nearest: see `GuidedCatalog`.
 """
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -34,6 +33,7 @@ from gpuresolve.resolver.ranking import ranked
 from gpuresolve.resolver.relaxing import MAX_TRADES, Cost, describe, era_note, era_of, with_specifier
 from gpuresolve.resolver.wording import sentences
 from gpuresolve.util.errors import GpuresolveError, Refusal
+from gpuresolve.util.requires_dist import is_for_extra, requirement_name
 
 #: A pin is freed rather than kept at the price of trying more candidates than this.
 _PATIENCE = 1000
@@ -140,13 +140,13 @@ class _Relaxer:
         with suppress(GpuresolveError):
             offers = self._catalog.offers(_name(root), admitted[0]) if admitted and _is_exact(root) else ()
             if wheel := next((offer for offer in offers if offer.is_wheel), None):
-                return any("extra" not in line.partition(";")[2] for line in self._catalog.metadata(wheel).requires)
+                return any(not is_for_extra(line) for line in self._catalog.metadata(wheel).requires)
         return False
 
     def _set_aside(self, forks: list[RuntimeFork]) -> list[PinChange]:
         """Drop what a file has only because it was frozen on another system, like NCCL for Windows."""
         catalog = self._catalog
-        typed = {canonicalize_name(re.split(r"[^\w.-]", word)[0]) for word in catalog.request.inputs.requirements}
+        typed = set(map(requirement_name, catalog.request.inputs.requirements))
         retargeted = {change.after: change.name for change in catalog.request.retargeted}
         solvers = [Solver(catalog, fork, self._roots) for fork in forks]
         foreign = [
@@ -345,7 +345,7 @@ def _is_for_another_system(root: PackagingRequirement, solvers: Iterable[Solver]
     for solver in solvers:
         for mapped in solver.names.requirements(root, requested=True)[:1]:
             catalog, library = solver.catalog, solver.catalog.library(mapped.name)
-            if (library and library.role in ("framework", "extension")) or mapped.name in catalog.installed:
+            if (library and library.is_framework_or_extension) or mapped.name in catalog.installed:
                 return False
             releases = () if mapped.incompatibility else catalog.releases(mapped.name, solver.fork.wanted)
             for release in releases:

@@ -67,5 +67,5 @@ class StepBack:
 
 def _wants_newer_runtime(reason: Incompatibility) -> bool:
     return isinstance(reason, WrongRuntime) and (
-        reason.built_for.kind != reason.wanted.kind or reason.built_for.release[:1] < reason.wanted.release[:1]
+        reason.is_other_vendor or reason.built_for.release[:1] < reason.wanted.release[:1]
     )
