@@ -154,3 +154,8 @@ def test_python_is_blamed_when_the_right_build_is_for_another(cli, tmp_path, opt
     refusal = cli("resolve", "pytorch", *options.split(), *conda).json
     assert refusal["error"] == "pytorch unsupported on python+3.12"
     assert f"pytorch {release} no build for Python 3.12." in [reason["message"] for reason in refusal["reasons"]]
+
+
+def test_a_missing_build_is_told_by_every_runtime_on_offer(cli, channel):
+    refused = cli("resolve", "pytorch=*=cuda99*", "--backend", "conda", "--gpu", "H100", "--driver", "580")
+    assert "is on offer only as cpu, cu111, cu121 and cu130." in refused.err

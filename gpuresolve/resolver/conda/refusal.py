@@ -29,6 +29,8 @@ from gpuresolve.rules.conda import CONDA, CUDA_VERSION
 from gpuresolve.rules.libraries import STACKS
 from gpuresolve.util.errors import Cause
 
+_MAX_BUILDS = 3
+
 
 def refuse(solver: Solver) -> Unsolvable:
     if solver.candidates.request.is_trial and not solver.candidates.settings.relax:
@@ -142,8 +144,18 @@ class FailedCondaSolve:
         if not records:
             hint = Cause("no-such-release", f"The {self._sources} do not have it.", name)
             return replace(unmet, exists=False, known_names=[*catalog.all_names(), *self.rules[STACKS]], hints=[hint])
-        builds = [str(record.build) for record in records if admits(str(spec), str(record.version))][-3:]
+        builds = self._describe_builds([record for record in records if admits(str(spec), str(record.version))])
         return replace(unmet, releases=list(map(str, sorted({record.version for record in records}))), builds=builds)
+
+    def _describe_builds(self, records: Sequence[RepoDataRecord]) -> list[str]:
+        """Their build strings. If there are many, their runtimes, or else a few of them and a count."""
+        builds = list(dict.fromkeys(str(record.build) for record in records))
+        if len(builds) <= _MAX_BUILDS:
+            return builds
+        labels = {self._decisions.builds.label(record) or "other" for record in records}
+        if labels != {"other"}:
+            return sorted(labels, key=lambda label: (len(label), label))
+        return [*builds[-_MAX_BUILDS:], f"{len(builds) - _MAX_BUILDS} more"]
 
     def _propagate(self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities) -> Disagreement | None:
         """Narrows each package to the records that all its dependents could use, until one has none left.
