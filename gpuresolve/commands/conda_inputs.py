@@ -11,7 +11,7 @@ from gpuresolve.model.request import Request
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.reading import Parsed
-from gpuresolve.resolver.conda.planning import CondaBackend
+from gpuresolve.resolver.conda.backend import CondaBackend
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.reporter import Reporter

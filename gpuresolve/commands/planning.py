@@ -1,4 +1,4 @@
-"""From what the user typed to a plan: reads the inputs and the host, then asks a back end."""
+"""Turns a command's inputs into a plan: reads the files and the host, and then runs a back end."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from gpuresolve.model.target import Target
 from gpuresolve.model.vendors import INSTALLED_RUNTIMES
 from gpuresolve.resolver import driver
 from gpuresolve.resolver.explanation import Explanation
-from gpuresolve.resolver.unchecked import reporting_unchecked
+from gpuresolve.resolver.unchecked import with_unchecked_warnings
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.resolver.wording import PassedOver
 from gpuresolve.util.errors import BadInput, Cause, Refusal
@@ -83,14 +83,14 @@ def make_request(
 
 
 def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
-    """Raises Refusal, with ways out that have themselves been solved, if nothing can work."""
+    """Return the plan for a request. If there is none, raise Refusal with ways out that were themselves solved."""
     session = session.sharing_work()
     with session.reporter.working("resolving"):
-        plan = reporting_unchecked(_answer(request, session, ways_out=ways_out).plan, session.settings)
+        plan = with_unchecked_warnings(_solve_with_backend(request, session, ways_out=ways_out).plan, session.settings)
         # Locked and relaxed versions would stay as they are on a newer platform too.
-        is_free = not (request.preferred or session.settings.relax)
-        if ways_out and is_free and any(isinstance(note, PassedOver) for note in plan.notes):
-            plan = _with_next_step(plan, request, session)
+        may_gain = not (request.preferred or session.settings.relax)
+        if ways_out and may_gain and any(isinstance(note, PassedOver) for note in plan.notes):
+            plan = _with_upgrade_note(plan, request, session)
     if session.settings.write_relaxed:
         from gpuresolve.commands.relax import write_relaxed
 
@@ -101,10 +101,10 @@ def solve(request: Request, session: Session, *, ways_out: bool = True) -> Plan:
 
 def explain(name: str, request: Request, session: Session) -> Explanation:
     with session.reporter.working("resolving"):
-        return driver.explain(name, _answer(replace(request, require_hashes=False), session.sharing_work()))
+        return driver.explain(name, _solve_with_backend(replace(request, require_hashes=False), session.sharing_work()))
 
 
-def _answer(request: Request, session: Session, *, ways_out: bool = True) -> driver.Answer:
+def _solve_with_backend(request: Request, session: Session, *, ways_out: bool = True) -> driver.Answer:
     try:
         _check_one_platform(request.targets)
         request = Upgrades(session.settings, session.rules).applied_to(request)
@@ -117,7 +117,7 @@ def _answer(request: Request, session: Session, *, ways_out: bool = True) -> dri
             from gpuresolve.commands.conda_inputs import conda_backend
 
             return conda_backend(request, session).answer()
-        from gpuresolve.resolver.pypi.entry import PypiBackend
+        from gpuresolve.resolver.pypi.backend import PypiBackend
 
         return driver.solve(PypiBackend(request, session.wheel_catalog))
     except Refusal as refusal:
@@ -142,43 +142,51 @@ def _add_ways_out(refusal: Refusal, request: Request, session: Session) -> None:
 
     def attempt(suggestion: "Suggestion") -> Plan:
         session.reporter.activity(f"trying way out {next(attempts)}")
-        return _trial(suggestion, request, session)
+        return _plan_suggestion(suggestion, request, session)
 
     with session.reporter.working("no solution; looking for what would work"):
         given = request.settings or session.settings
         refusal.ways_out = tuple(find_ways_out(refusal, request, given, session.configured, session.rules, attempt))
 
 
-def _with_next_step(plan: Plan, request: Request, session: Session) -> Plan:
-    from gpuresolve.resolver.next_step import with_next_step
+def _with_upgrade_note(plan: Plan, request: Request, session: Session) -> Plan:
     from gpuresolve.resolver.refusal import Suggestion
+    from gpuresolve.resolver.upgrade_note import with_upgrade_note
 
     def solve_with(settings: dict[str, str]) -> Plan:
         session.reporter.activity(f"checking what a newer {next(iter(settings))} would bring")
-        return _trial(Suggestion("", request.inputs, settings), request, session)
+        return _plan_suggestion(Suggestion("", request.inputs, settings), request, session)
 
-    return with_next_step(plan, request, session.rules, solve_with)
+    return with_upgrade_note(plan, request, session.rules, solve_with)
 
 
-def _as_given(request: Request, session: Session) -> Session:
+def _with_given_settings(request: Request, session: Session) -> Session:
     """A silent session with the settings as the user gave them."""
     return session.with_settings(request.settings or session.settings).reporting_to(Reporter())
 
 
-def _trial(suggestion: "Suggestion", request: Request, session: Session) -> Plan:
+def _plan_suggestion(suggestion: "Suggestion", request: Request, session: Session) -> Plan:
     """Plan a changed request from the start, as its command would."""
     from gpuresolve.host.environment import Environment
 
-    # The parts of a split go into new environments.
+    # If the targets are split, each group gets a new environment.
     environment = Environment(request.prefix) if request.prefix and "target" not in suggestion.settings else None
-    retargets = suggestion.settings.keys() & {"target", "gpu", "driver", "glibc", "python", "cpu", *INSTALLED_RUNTIMES}
-    quiet = _as_given(request, session).amended(relax=session.settings.relax, write_relaxed=None)
+    changes_target = suggestion.settings.keys() & {
+        "target",
+        "gpu",
+        "driver",
+        "glibc",
+        "python",
+        "cpu",
+        *INSTALLED_RUNTIMES,
+    }
+    quiet = _with_given_settings(request, session).amended(relax=session.settings.relax, write_relaxed=None)
     changed, amended = make_request(
         suggestion.inputs,
         quiet.amended(**suggestion.settings),
         command=request.command,
         environment=environment,
-        targets=None if retargets else request.targets,
+        targets=None if changes_target else request.targets,
     )
     edited = (
         suggestion.edits.get(canonicalize_name(requirement.name), requirement) for requirement in changed.requirements

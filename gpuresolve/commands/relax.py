@@ -14,7 +14,7 @@ from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import kinds_in
 from gpuresolve.resolver import driver
-from gpuresolve.resolver.pypi.entry import PypiBackend
+from gpuresolve.resolver.pypi.backend import PypiBackend
 from gpuresolve.resolver.pypi.relax import Relaxed, relax
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.resolver.relaxing import describe, nearest_first, python_change

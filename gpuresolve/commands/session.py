@@ -283,7 +283,7 @@ class Session:
     def resolve_wheels(self, request: "Request") -> "Plan":
         """Solve a request that is complete as it stands. No way out is looked for."""
         from gpuresolve.resolver import driver
-        from gpuresolve.resolver.pypi.entry import PypiBackend
+        from gpuresolve.resolver.pypi.backend import PypiBackend
 
         return driver.solve(PypiBackend(request, self.wheel_catalog)).plan
 
@@ -301,7 +301,7 @@ class Session:
 
     def resolve_conda(self, request: "Request") -> "Plan":
         """Solve conda specs alone: with no pip part, and no search for ways out."""
-        from gpuresolve.resolver.conda.planning import CondaBackend
+        from gpuresolve.resolver.conda.backend import CondaBackend
 
         specs = self.read_conda_request(request)
         return CondaBackend(specs, partial(self.conda_candidates, specs, request)).answer().plan

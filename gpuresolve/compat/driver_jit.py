@@ -7,7 +7,7 @@ from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 
 
-def capped_compilers(keys: Iterable[str | None], names: Container[str], rules: Rules) -> frozenset[str]:
+def driver_jit_compilers(keys: Iterable[str | None], names: Container[str], rules: Rules) -> frozenset[str]:
     """The library keys of those compilers, in an environment with the libraries `keys` and the packages `names`.
 
     A library does not count beside the package that takes over its GPU work, as numba-cuda does for Numba.

@@ -38,20 +38,20 @@ class Incompatibility:
     is_about_gpu: ClassVar[bool] = False
     #: Format strings over the fields: the `blocker`, the sentence after a plural subject, and a remark to put in
     #: parentheses unless it is empty. A kind that needs more than these overrides `blocker` or `_predicate`.
-    blames: ClassVar[str] = ""
-    says: ClassVar[str]
-    aside: ClassVar[str] = ""
+    blocker_template: ClassVar[str] = ""
+    predicate_template: ClassVar[str]
+    remark_template: ClassVar[str] = ""
 
     @property
     def blocker(self) -> str:
         """The part of the platform tag that causes the incompatibility. Empty if the platform is not the cause."""
-        return self.blames.format_map(vars(self))
+        return self.blocker_template.format_map(vars(self))
 
     def _predicate(self) -> tuple[str, str]:
         """A verb in the plural, and the rest of the sentence."""
-        verb, _, rest = self.says.format_map(vars(self)).partition(" ")
-        aside = self.aside.format_map(vars(self))
-        return verb, f"{rest} ({aside})" if aside else rest
+        verb, _, rest = self.predicate_template.format_map(vars(self)).partition(" ")
+        remark = self.remark_template.format_map(vars(self))
+        return verb, f"{rest} ({remark})" if remark else rest
 
     def about(self, subject: str, *, plural: bool = False) -> str:
         """A sentence without its full stop: `torch 2.11.0 has no code for sm+70`."""
@@ -64,7 +64,7 @@ class WrongRuntime(Incompatibility):
     code = "wrong-runtime"
     doctor_code = "arch-unsupported"
     is_about_gpu = True
-    blames = "{wanted}"
+    blocker_template = "{wanted}"
     built_for: Runtime
     wanted: Runtime
     #: A library that it needs, and that ties it to its runtime.
@@ -82,8 +82,8 @@ class WrongRuntime(Incompatibility):
 class CpuBuild(Incompatibility):
     code = "cpu-build"
     waivable = Waivable.WITH_ALLOW
-    blames = "{wanted}"
-    says = "are built for the CPU only"
+    blocker_template = "{wanted}"
+    predicate_template = "are built for the CPU only"
     wanted: Runtime = field(compare=False)
 
 
@@ -119,9 +119,9 @@ class ArchUnsupported(Incompatibility):
     code = "arch-unsupported"
     is_about_gpu = True
     waivable = Waivable.IF_OPTIONAL
-    blames = "{arch}"
-    says = "have no code for {arch}"
-    aside = "{instead}"
+    blocker_template = "{arch}"
+    predicate_template = "have no code for {arch}"
+    remark_template = "{instead}"
     #: "sm+70" or "gfx+803".
     arch: str
     #: What the build covers instead, or the vendor's limit. Reasons that differ only in this are equal.
@@ -129,19 +129,19 @@ class ArchUnsupported(Incompatibility):
 
 
 class VendorDropped(ArchUnsupported):
-    says = "are not supported on {arch}"
+    predicate_template = "are not supported on {arch}"
 
 
 class CompilerLacksArch(ArchUnsupported):
-    says = "have no compiler that knows {arch}"
+    predicate_template = "have no compiler that knows {arch}"
 
 
 @dataclass(frozen=True)
 class GlibcTooOld(Incompatibility):
     code = "glibc-too-old"
     waivable = Waivable.WITH_ALLOW
-    blames = "glibc+{installed}"
-    says = "need glibc {needed}; the target has {installed}"
+    blocker_template = "glibc+{installed}"
+    predicate_template = "need glibc {needed}; the target has {installed}"
     needed: Version
     installed: Version
 
@@ -156,8 +156,8 @@ class DeclaredGlibcTooOld(GlibcTooOld):
 class NeedsGlibc(Incompatibility):
     code = "needs-glibc"
     doctor_code = "glibc-too-old"
-    blames = "musl+{musl}"
-    says = "need glibc; the target has musl"
+    blocker_template = "musl+{musl}"
+    predicate_template = "need glibc; the target has musl"
     musl: Version
 
 
@@ -185,7 +185,7 @@ class MissingSoname(Incompatibility):
     code = "missing-library"
     waivable = Waivable.WITH_ALLOW
     is_about_gpu = True
-    says = "need {soname}, which no package supplies"
+    predicate_template = "need {soname}, which no package supplies"
     soname: str
 
 

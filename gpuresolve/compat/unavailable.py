@@ -11,16 +11,16 @@ from gpuresolve.util.dataclass import dataclass
 @dataclass(frozen=True)
 class WrongPython(Incompatibility):
     code = "wrong-python"
-    blames = "python+{python}"
-    says = "have no build for Python {python}"
+    blocker_template = "python+{python}"
+    predicate_template = "have no build for Python {python}"
     python: str
 
 
 @dataclass(frozen=True)
 class WrongPlatform(Incompatibility):
     code = "wrong-platform"
-    blames = "{platform}"
-    says = "have no wheel for {platform}"
+    blocker_template = "{platform}"
+    predicate_template = "have no wheel for {platform}"
     platform: str
 
 
@@ -28,7 +28,7 @@ class WrongPlatform(Incompatibility):
 class WrongWheelTags(WrongPlatform):
     """The target does not support the tags of the wheel in a lock."""
 
-    says = "are locked as a wheel for {tags}"
+    predicate_template = "are locked as a wheel for {tags}"
     tags: str
 
 
@@ -37,9 +37,9 @@ class NotForRuntime(Incompatibility):
     """The library has no distribution for this runtime."""
 
     code = "wrong-runtime"
-    blames = "{wanted}"
-    says = "have no build for {wanted.title}"
-    aside = "{detail}"
+    blocker_template = "{wanted}"
+    predicate_template = "have no build for {wanted.title}"
+    remark_template = "{detail}"
     wanted: Runtime
     detail: str = field(default="", compare=False)
 
@@ -47,31 +47,31 @@ class NotForRuntime(Incompatibility):
 @dataclass(frozen=True)
 class MissingExtra(Incompatibility):
     code = "missing-extra"
-    says = "lack the extra {extra}, which brings its GPU libraries; --allow takes it without them"
+    predicate_template = "lack the extra {extra}, which brings its GPU libraries; --allow takes it without them"
     extra: str
 
 
 @dataclass(frozen=True)
 class Yanked(Incompatibility):
     code = "yanked"
-    says = "are yanked"
-    aside = "{why}"
+    predicate_template = "are yanked"
+    remark_template = "{why}"
     why: str = field(compare=False)
 
 
 class TooRecent(Incompatibility):
     code = "excluded-newer"
-    says = "are later than --exclude-newer"
+    predicate_template = "are later than --exclude-newer"
 
 
 class UnlistedHash(Incompatibility):
     code = "unlisted-hash"
-    says = "have no usable file among the hashes given"
+    predicate_template = "have no usable file among the hashes given"
 
 
 class SourceOnly(Incompatibility):
     code = "source-only"
-    says = "have only a source distribution"
+    predicate_template = "have only a source distribution"
 
 
 @dataclass(frozen=True)
@@ -88,24 +88,24 @@ class Placeholder(Incompatibility):
 @dataclass(frozen=True)
 class BadMetadata(Incompatibility):
     code = "bad-metadata"
-    says = "have invalid metadata ({fault})"
+    predicate_template = "have invalid metadata ({fault})"
     fault: str = field(compare=False)
 
 
 class NotCached(Incompatibility):
     code = "not-cached"
-    says = "are not in the cache, and --offline is set"
+    predicate_template = "are not in the cache, and --offline is set"
 
 
 class NotLocal(Incompatibility):
     code = "not-local"
-    says = "are not installed on the target, and --local only forbids a download"
+    predicate_template = "are not installed on the target, and --local only forbids a download"
 
 
 @dataclass(frozen=True)
 class VariantUnsupported(Incompatibility):
     code = "variant-unsupported"
-    says = "need a value of the variant property {feature} that the target lacks"
+    predicate_template = "need a value of the variant property {feature} that the target lacks"
     feature: str
 
     @property
@@ -117,17 +117,17 @@ class NoGpuCode(Incompatibility):
     """Said of an older release, when the newer ones have GPU code that does not fit."""
 
     code = "no-gpu-code"
-    says = "have no GPU code"
+    predicate_template = "have no GPU code"
 
 
 class NotChecked(Incompatibility):
     """Said of an older release, when the newer ones have GPU code that does not fit."""
 
     code = "unchecked"
-    says = "are unchecked, and no more likely to fit than the newer releases"
+    predicate_template = "are unchecked, and no more likely to fit than the newer releases"
 
 
 class NotProbed(NotChecked):
     """The limit on probes was reached before this release, so it may or may not be compatible."""
 
-    says = "are unchecked, as only the newest releases are read; pin an older one to have it checked"
+    predicate_template = "are unchecked, as only the newest releases are read; pin an older one to have it checked"

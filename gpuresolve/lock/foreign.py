@@ -18,7 +18,7 @@ from gpuresolve.model.platform import narrowest
 from gpuresolve.model.pythons import with_nearest_pythons
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.resolver.unchecked import reporting_unchecked
+from gpuresolve.resolver.unchecked import with_unchecked_warnings
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import Cause, Refusal
 
@@ -51,7 +51,7 @@ def validate_foreign(plan: Plan, lock: Lock, settings: Settings, inspector: Insp
     if validation.mismatch:
         raise validation.refusal(f"{lock.path} does not run on {validation.mismatch[1]}")
     plan = replace(plan, on_cpu=is_on_cpu(plan), warnings=tuple(dict.fromkeys(validation.warnings)))
-    return reporting_unchecked(plan, settings)
+    return with_unchecked_warnings(plan, settings)
 
 
 def frameworks_first(packages: Iterable[Package], rules: Rules) -> tuple[Package, ...]:

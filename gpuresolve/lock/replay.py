@@ -16,7 +16,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import gpus_in, kinds_in
-from gpuresolve.resolver.unchecked import reporting_unchecked
+from gpuresolve.resolver.unchecked import with_unchecked_warnings
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
@@ -132,7 +132,7 @@ class LockReader:
         """The plan to install. Says what it is installed for, and checks the local libraries that it relies on."""
         node, warnings = checked.node, tuple(dict.fromkeys(checked.validation.warnings))
         plan = replace(checked.locked, targets=checked.targets, warnings=warnings)
-        plan = reporting_unchecked(replace(plan, on_cpu=is_on_cpu(plan)), self.settings)
+        plan = with_unchecked_warnings(replace(plan, on_cpu=is_on_cpu(plan)), self.settings)
         require_runtime(plan, subject, self.settings)
         made_for, note = describe_gpus(checked.locked.targets), self.reporter.note
         if node.sees_gpu and plan.on_cpu and not self.settings.cpu:

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat import incompatibilities
-from gpuresolve.compat.driver_jit import capped_compilers
+from gpuresolve.compat.driver_jit import driver_jit_compilers
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.compat.policy import Policy
@@ -114,7 +114,7 @@ def _incompatibilities(
     libraries = {(package.source, package.name): library_in(package, rules) for package in packages}
     keys = {key for key, _ in filter(None, libraries.values())}
     keys |= jit_keys((package.name for package in packages if package.record is not None), rules)
-    compilers = capped_compilers(keys, {package.name for package in packages}, rules)
+    compilers = driver_jit_compilers(keys, {package.name for package in packages}, rules)
     for package in packages:
         key, library = libraries[package.source, package.name] or (None, None)
         reasons = list(_gpu_incompatibilities(package, library, plan, target, rules))

@@ -1,4 +1,4 @@
-"""The facts in which a back end states why a solve failed, and the words for them."""
+"""The kinds of conflict that a back end reports when a solve fails, and their messages."""
 
 from collections.abc import Collection, Sequence
 
@@ -31,7 +31,7 @@ class Conflict:
     exclusions: Sequence[Exclusion] = ()
     #: Further lines from the back end, such as the sources that it did not use.
     hints: Sequence[Cause] = ()
-    #: Incompatibilities that no line shows, but whose cure may be a way out.
+    #: Incompatibilities that the message leaves out, but from which a way out may be derived.
     related: Sequence[Incompatibility] = ()
 
     def headline(self, targets: Sequence[Target]) -> str | None:
@@ -42,7 +42,7 @@ class Conflict:
 
     @property
     def incompatibilities(self) -> list[Incompatibility]:
-        """The decisive ones come first."""
+        """All its incompatibilities. Those of the builds that came closest to running are first."""
         exclusions = [*newest_first(decisive(self.exclusions)), *self.exclusions]
         return [*(exclusion.reason for exclusion in exclusions), *self.related]
 
@@ -125,7 +125,7 @@ class SameFiles(Conflict):
 
 
 def _blockers(exclusions: Sequence[Exclusion], targets: Sequence[Target]) -> str:
-    """The part of the platform that stops the best release, and every GPU that stops any. It may be empty."""
+    """The tag fields for the headline: the one that rules out the best release, and each GPU that rules out any."""
     reasons = [exclusion.reason for exclusion in newest_first(decisive(exclusions)) if exclusion.reason.blocker]
     named = reasons[:1] + [reason for reason in reasons if reason.code == "arch-unsupported"]
     blockers = listed(list(dict.fromkeys(reason.blocker for reason in named)))

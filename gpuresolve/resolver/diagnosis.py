@@ -34,7 +34,7 @@ class Root(NamedTuple):
 
 
 class FailedSolve(Protocol):
-    """What a back end can tell of a request that it could not solve."""
+    """The questions that the diagnosis asks a back end about a request that it could not solve."""
 
     targets: Sequence[Target]
     rules: Rules
@@ -74,7 +74,7 @@ def unmet_alone(solve: FailedSolve) -> Unsolvable | None:
     otherwise_unfit = {exclusion.build for exclusion in unmet.exclusions if exclusion.reason.code != "wrong-runtime"}
     for_one_vendor = [exclusion for exclusion in unmet.exclusions if exclusion.build not in otherwise_unfit]
     if len(kinds_in(solve.targets)) > 1 and for_one_vendor:
-        # If a build suits one vendor's GPUs, what stops the other builds on those GPUs is beside the point.
+        # If a build runs on one vendor's GPUs, the real cause is that the targets have two vendors.
         refusal = replace(unmet, exclusions=for_one_vendor).refusal(solve.targets)
         refusal.reasons = (
             Cause("wrong-runtime", "A build is for CUDA or for ROCm, and these targets need both.", name),
@@ -104,7 +104,7 @@ def blame(failing: Sequence[Root], solve: FailedSolve) -> Unsolvable:
 
 
 def describe(part: Sequence[Root], solve: FailedSolve) -> Unsolvable:
-    """One refusal for the conflicts of all runtimes. A package that is only built for another runtime says least."""
+    """One refusal for the conflicts of all runtimes. It leads with one that is more than a runtime mismatch."""
     conflicts, targets = solve.conflicts(part), solve.targets
     reasons = [reason for _, conflict in conflicts for reason in conflict.incompatibilities]
     place = next((place for place, pair in enumerate(conflicts) if not _is_wrong_runtime(pair[1])), None)

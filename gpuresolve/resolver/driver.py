@@ -13,7 +13,7 @@ SolutionT = TypeVar("SolutionT")
 
 class Answer(NamedTuple):
     plan: Plan
-    #: Finds how the package that a user's word means was chosen. None if the plan has no such package.
+    #: Given a package, library or stack name, says how its package was chosen. None if the plan lacks it.
     choice: Callable[[str], Choice | None]
 
 

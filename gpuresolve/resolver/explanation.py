@@ -35,10 +35,10 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Outranked(Incompatibility):
-    """A build that would run, but that the rest of the plan rules out."""
+    """Marks a build that would run on the targets, but that the rest of the plan rules out."""
 
     code = "conflict"
-    says = "{predicate}"
+    predicate_template = "{predicate}"
     predicate: str = "conflict with the rest of the request"
 
 

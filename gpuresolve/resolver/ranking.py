@@ -45,7 +45,7 @@ class Score:
     released: Mapping[str, datetime] = field(default_factory=dict)
 
     def beats(self, best: "Score") -> bool:
-        """Only packages that both have are compared: doing without a framework is neither better nor worse."""
+        """Whether this score is better. Only the packages that both solutions have are compared."""
 
         def parts(score: Score) -> tuple[object, ...]:
             roots = [score.roots[position] for position in best.roots if position in self.roots]
@@ -76,17 +76,17 @@ def ranked(
     """
     solutions: list[SolutionT] = []
     while True:
-        put_off = []
+        deferred = []
         for fork in forks:
             if solutions and not may_beat(fork, solutions[0]):
-                put_off.append(fork)
+                deferred.append(fork)
             elif solution := solve(fork):
                 beaten = (place for place, earlier in enumerate(solutions) if score(solution).beats(score(earlier)))
                 solutions.insert(next(beaten, len(solutions)), solution)
         if not solutions:
             return
         yield solutions.pop(0)
-        forks = put_off
+        forks = deferred
 
 
 def runnable(runtimes: Iterable[Runtime], request: Request, rules: Rules) -> list[Runtime]:
@@ -103,8 +103,8 @@ def dependencies_of(name: str, direct: Callable[[str], Iterable[str]]) -> set[st
     return set(reachable([name], direct)[1:])
 
 
-def is_hollow(dependencies: Iterable[str], of_newest: set[str]) -> bool:
-    """Whether an old release has under half of the newest one's dependencies, and so is no substitute for it."""
+def lacks_most_dependencies(dependencies: Iterable[str], of_newest: set[str]) -> bool:
+    """Whether an old release has under half of the newest one's dependencies. It is then hardly the same package."""
     return 2 * len(of_newest.intersection(dependencies)) < len(of_newest)
 
 

@@ -1,4 +1,4 @@
-"""What the refusals of both back ends are made of."""
+"""The data that both back ends put into a refusal: its incompatibilities, and changes to suggest."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import field
@@ -25,18 +25,18 @@ class Suggestion:
     settings: dict[str, Any] = field(default_factory=dict)
     #: Requirements to change where they are written in a file. None takes one out.
     edits: dict[str, Requirement | None] = field(default_factory=dict)
-    #: A stricter form to offer instead, if it also solves: the release that an open range came to.
-    sharpen: Callable[[Plan], "Suggestion | None"] = lambda plan: None
+    #: Gives a more exact suggestion from the plan, such as a pin for an open range. It is used if it solves too.
+    refine: Callable[[Plan], "Suggestion | None"] = lambda plan: None
 
 
 class Unsolvable(Refusal):
-    """A refusal that keeps its grounds as data, so that ways out can be looked for."""
+    """A refusal that keeps its incompatibilities as data, so that ways out can be derived from them."""
 
     #: Groups of changes to try first, from a back end that knows better than the general search.
     suggestions: tuple[tuple[Suggestion, ...], ...] = ()
     #: The names of the requirements that fail even without the others. Empty if that is not known.
     culprits: tuple[str, ...] = ()
-    #: What wheels require of conda's packages and do not get, each with the wheel that requires it.
+    #: Maps each unmet requirement of a wheel on a conda package to the wheel that has it.
     unmet_by_conda: Mapping[str, str] = MappingProxyType({})
 
     def __init__(

@@ -23,7 +23,7 @@ MAX_TRADES = 3
 _BACKWARD_COST = 3
 #: The fixes that follow a pinned release within this time still belong to its era.
 _GRACE = timedelta(days=30)
-#: These hold data that goes out of date, so they are never kept to an era.
+#: These hold data that goes out of date, so they always get their newest release.
 ALWAYS_NEWEST = frozenset({"certifi", "pytz", "tzdata"})
 
 

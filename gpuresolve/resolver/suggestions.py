@@ -31,8 +31,10 @@ from gpuresolve.util.requires_dist import requirement_name
 _MAX_CHANGED = 6
 
 
-def retyping(request: Request, changes: Mapping[str, str], summary: str | Callable[[Plan], str]) -> Suggestion:
-    """Suggests typing other words in place of some, in either back end's syntax. An empty word is left out."""
+def replacing_arguments(
+    request: Request, changes: Mapping[str, str], summary: str | Callable[[Plan], str]
+) -> Suggestion:
+    """A suggestion that replaces some arguments, in either back end's syntax. An empty replacement drops one."""
     words = (changes.get(word, word) for word in request.inputs.requirements)
     return Suggestion(summary, replace(request.inputs, requirements=tuple(filter(None, words))))
 
@@ -42,11 +44,11 @@ def suggestions(
 ) -> Iterator[Iterable[Suggestion]]:
     """Groups of alternatives. The first of each group that solves is offered."""
     reasons, nearest, culprits = refusal.incompatibilities, refusal.nearest, refusal.culprits
-    yield _real_packages(request, reasons)
+    yield _instead_of_placeholders(request, reasons)
     yield _retargeted(request, settings, rules)
     if request.runtime:
         yield other_runtimes(request, rules, request.runtime)
-    yield _own_runtime_extras(request, rules)
+    yield _without_runtime_extras(request, rules)
     ranged = [
         requirement
         for requirement in _requirements(request)
@@ -74,18 +76,18 @@ def last_resorts(refusal: Unsolvable, request: Request, rules: Rules) -> Iterato
 
 
 def _on_cpu(rules: Rules, plan: Plan) -> str | None:
-    """None if the plan has GPU builds that cannot work without a GPU."""
-    heavy = [package for package in plan.packages if package.runtime not in (None, CPU)]
-    if any(package.requested and not (package.record or library_of(package.name, rules)) for package in heavy):
+    """The summary of the `--cpu` suggestion, or None if the plan has GPU builds that need a GPU."""
+    gpu_packages = [package for package in plan.packages if package.runtime not in (None, CPU)]
+    if any(package.requested and not (package.record or library_of(package.name, rules)) for package in gpu_packages):
         return None
-    keys = (library_key(package.name, rules) for package in heavy)
+    keys = (library_key(package.name, rules) for package in gpu_packages)
     libraries = [rules[LIBRARIES][key] for key in keys if key and key in rules[LIBRARIES]]
-    leading = [library for library in libraries if library.is_framework_or_extension] or libraries
-    return "run on the CPU" if all(library.runs_on_cpu for library in leading) else None
+    deciding = [library for library in libraries if library.is_framework_or_extension] or libraries
+    return "run on the CPU" if all(library.runs_on_cpu for library in deciding) else None
 
 
 def _may_be_to_blame(word: str, culprits: Sequence[str], rules: Rules) -> bool:
-    """A change to any other requirement would leave the culprits failing as they do."""
+    """Whether the argument may be one of the culprits. Changing any other would not help."""
     name = requirement_name(word)
     return not culprits or name in culprits or name in rules[STACKS]
 
@@ -94,7 +96,7 @@ def _left_out(request: Request, culprits: Sequence[str], rules: Rules) -> Iterat
     words = request.inputs.requirements
     for word in reversed(words) if len(words) > 1 or request.inputs.files else ():
         if _parsed(word) is None or _may_be_to_blame(word, culprits, rules):
-            yield retyping(request, {word: ""}, f"leave {word} out")
+            yield replacing_arguments(request, {word: ""}, f"leave {word} out")
     typed = list(map(_parsed, words))
     for requirement in reversed(request.requirements) if request.inputs.files and len(request.requirements) > 1 else ():
         if (name := canonicalize_name(requirement.name)) in culprits and requirement not in typed:
@@ -109,7 +111,7 @@ def _parsed(word: str) -> Requirement | None:
 
 
 def _requirements(request: Request) -> list[Requirement]:
-    """The conda back end reads its own inputs, so its request has only the words typed."""
+    """The request's requirements. For conda, which reads its own inputs, those of the arguments that parse."""
     return list(request.requirements or filter(None, map(_parsed, request.inputs.requirements)))
 
 
@@ -121,7 +123,7 @@ def _retargeted(request: Request, settings: Settings, rules: Rules) -> Iterator[
         yield Suggestion("choose builds for this target", request.inputs, {"retarget": True})
 
 
-def _own_runtime_extras(request: Request, rules: Rules) -> Iterator[Suggestion]:
+def _without_runtime_extras(request: Request, rules: Rules) -> Iterator[Suggestion]:
     for word in request.inputs.requirements:
         old = _parsed(word)
         library = old and rules[LIBRARIES].get(canonicalize_name(old.name))
@@ -129,10 +131,10 @@ def _own_runtime_extras(request: Request, rules: Rules) -> Iterator[Suggestion]:
             chosen = {extra for glob in library.runtime_extras for extra in fnmatch.filter(old.extras, glob)}
             old.extras -= chosen
             if chosen:
-                yield retyping(request, {word: str(old)}, partial(_decided_extra, library))
+                yield replacing_arguments(request, {word: str(old)}, partial(_describe_chosen_extra, library))
 
 
-def _decided_extra(library: Library, plan: Plan) -> str:
+def _describe_chosen_extra(library: Library, plan: Plan) -> str:
     agreeing = (
         texts for key, texts in library.request.items() if plan.runtime and plan.runtime.agrees(Runtime.parse(key))
     )
@@ -140,8 +142,8 @@ def _decided_extra(library: Library, plan: Plan) -> str:
     return f"let the target decide {library.title}'s runtime" + (f" ({min(extras)})" if extras else "")
 
 
-def _real_packages(request: Request, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:
-    """The package that was meant, for a placeholder that was asked for."""
+def _instead_of_placeholders(request: Request, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:
+    """Suggests the real package in place of a requested placeholder."""
     meant = {reason.name: reason.meant for reason in reasons if isinstance(reason, Placeholder) and reason.meant}
     for old in _requirements(request):
         if real := meant.get(canonicalize_name(old.name)):
@@ -154,7 +156,7 @@ def other_runtimes(request: Request, rules: Rules, refused: Runtime) -> Iterator
             return suggest(plan.runtime) if plan.runtime and plan.runtime.release else None
 
         summary = f"use {(runtime if runtime.line == refused.line else runtime.line).title}"
-        return Suggestion(summary, request.inputs, NO_RUNTIME | {runtime.kind: runtime.number}, sharpen=exact_release)
+        return Suggestion(summary, request.inputs, NO_RUNTIME | {runtime.kind: runtime.number}, refine=exact_release)
 
     for kind in kinds_in(request.targets) or ["cuda"]:
         yield from (suggest(runtime) for runtime in known_runtimes(kind, rules) if runtime != refused)
@@ -179,12 +181,12 @@ def _other_releases(
 
     yield from map(pinned, nearest)
     unpinned = with_specifier(requirement, SpecifierSet())
-    yield replace(_rewritten(request, requirement, unpinned, f"use another release of {main}"), sharpen=exact_release)
+    yield replace(_rewritten(request, requirement, unpinned, f"use another release of {main}"), refine=exact_release)
 
 
 def _rewritten(request: Request, old: Requirement, new: Requirement, summary: str) -> Suggestion:
     if changes := {word: str(new) for word in request.inputs.requirements if _parsed(word) == old}:
-        return retyping(request, changes, summary)
+        return replacing_arguments(request, changes, summary)
     return Suggestion(f"write {new} for {old}, then", request.inputs, edits={canonicalize_name(old.name): new})
 
 

@@ -7,7 +7,7 @@ from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import Cause, Refusal
 
 
-def reporting_unchecked(plan: Plan, settings: Settings) -> Plan:
+def with_unchecked_warnings(plan: Plan, settings: Settings) -> Plan:
     """The plan with a warning for each unchecked package. A plan for the CPU runs no GPU code, so it gets none."""
     if plan.on_cpu or settings.cpu or not any(target.kinds for target in plan.targets):
         return plan

@@ -28,7 +28,7 @@ class Upgrades:
 
     @property
     def may_change_runtime(self) -> bool:
-        """A GPU package's newest release may be built for another runtime."""
+        """Whether a GPU library is being upgraded, whose newest release may be built for another runtime."""
         return not self._names.isdisjoint(self._rules[LIBRARIES])
 
     def applied_to(self, request: Request) -> Request:
@@ -40,7 +40,7 @@ class Upgrades:
         return replace(request, preferred=preferred, constraints=(*request.constraints, *bounds))
 
     def _is_released(self, name: str) -> bool:
-        """A framework takes along what is compiled against it, and the runtime's libraries."""
+        """Whether a package loses its locked version. Upgrading a framework frees its extensions and runtime too."""
         if name in self:
             return True
         library = self._rules[LIBRARIES].get(self._key(name))

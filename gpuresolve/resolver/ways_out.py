@@ -1,4 +1,4 @@
-"""Solves the changes that might make a refused request work, and words those that do as commands."""
+"""Solves the suggested changes to a refused request, and turns those that work into commands."""
 
 import dataclasses
 import re
@@ -25,7 +25,7 @@ from gpuresolve.util.wording import listed
 Attempt = Callable[[Suggestion], Plan]
 
 MAX_WAYS_OUT = 3
-_UNFLAGGED = (
+_SETTINGS_WITHOUT_FLAGS = (
     "site_cache",
     "targets",
     "mirrors",
@@ -41,10 +41,10 @@ def find_ways_out(
     refusal: Refusal, request: Request, settings: Settings, configured: Settings, rules: Rules, attempt: Attempt
 ) -> list[WayOut]:
     """`settings` are as the user gave them, before any file's options. `configured` are those that need no flag."""
-    grounds = refusal if isinstance(refusal, Unsolvable) else Unsolvable(str(refusal), ())
-    general = suggestions(grounds, request, settings, rules)
+    unsolvable = refusal if isinstance(refusal, Unsolvable) else Unsolvable(str(refusal), ())
+    general = suggestions(unsolvable, request, settings, rules)
     search = _Search(request, settings, configured, attempt)
-    split, own = list(search.split()), list(islice(search.first_of_each(grounds.suggestions), MAX_WAYS_OUT))
+    split, own = list(search.split()), list(islice(search.first_of_each(unsolvable.suggestions), MAX_WAYS_OUT))
     ways_out = [*split, *own, *islice(search.first_of_each(general), MAX_WAYS_OUT - len(own))]
     has_few, ways_out = len(ways_out) < 2, ways_out[:MAX_WAYS_OUT]
     if not (settings.relax or settings.write_relaxed):
@@ -52,7 +52,7 @@ def find_ways_out(
         # For a file it goes before the general ways out, which may leave the editing to the user.
         place = len(split) + len(own) if request.inputs.files else len(ways_out)
         ways_out[place:place] = relaxed
-        ways_out += islice(search.first_of_each(last_resorts(grounds, request, rules)), has_few)
+        ways_out += islice(search.first_of_each(last_resorts(unsolvable, request, rules)), has_few)
     if any(word != redact(word) for word in flags_for(settings, configured)):
         ways_out = [replace(way, summary=f"{way.summary} (put your login back in the address)") for way in ways_out]
     return ways_out
@@ -75,9 +75,9 @@ class _Search:
         machines = [machine for target in self._request.targets for machine in target.per_gpu()]
         groups: list[list[Target]] = []
         for machine in machines if len(machines) > 1 else ():
-            home = next((group for group in groups if self._solved(self._for([*group, machine]))), None)
-            if home is not None:
-                home.append(machine)
+            shared_group = next((group for group in groups if self._solved(self._for([*group, machine]))), None)
+            if shared_group is not None:
+                shared_group.append(machine)
             elif self._solved(self._for([machine])):
                 groups.append([machine])
             else:
@@ -91,9 +91,9 @@ class _Search:
         plan = self._solved(suggestion)
         if plan is None:
             return None
-        sharper = suggestion.sharpen(plan)
-        if sharper and (sharper_plan := self._solved(sharper)):
-            suggestion, plan = sharper, sharper_plan
+        refined = suggestion.refine(plan)
+        if refined and (refined_plan := self._solved(refined)):
+            suggestion, plan = refined, refined_plan
         summary = suggestion.summary(plan) if callable(suggestion.summary) else suggestion.summary
         return WayOut(summary, self._command(suggestion)) if summary else None
 
@@ -139,7 +139,12 @@ def flags_for(settings: Settings, configured: Settings) -> Iterator[str]:
     """The flags that turn the configured settings into these."""
     for field in dataclasses.fields(settings):
         value, flag = getattr(settings, field.name), "--" + field.name.replace("_", "-")
-        if field.name in _UNFLAGGED or value == getattr(configured, field.name) or value is None or value is False:
+        if (
+            field.name in _SETTINGS_WITHOUT_FLAGS
+            or value == getattr(configured, field.name)
+            or value is None
+            or value is False
+        ):
             continue
         if field.name == "cache_dir" and settings.no_cache:
             continue

@@ -1,4 +1,4 @@
-"""Words who requires a package and why builds were excluded, for refusals, explanations and notes alike."""
+"""Builds the sentences on who requires a package and why builds were excluded, for all kinds of message."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -122,7 +122,7 @@ def _spans(group: Sequence[Exclusion]) -> str:
 
 
 class PassedOver(str):
-    """A note on newer builds that the targets cannot run. It keeps its grounds for `next_step`."""
+    """A note on newer builds that the targets cannot run. It keeps the reason as data, for `upgrade_note`."""
 
     package: str
     reason: Incompatibility

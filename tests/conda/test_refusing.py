@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import WrongRuntime
 from gpuresolve.model.build import Runtime
-from gpuresolve.resolver.conda.incompatibilities import without_twins
+from gpuresolve.resolver.conda.incompatibilities import without_redundant
 from gpuresolve.resolver.wording import Exclusion
 from support.conda import Channel
 
@@ -120,8 +120,8 @@ def test_builds_for_another_vendor_are_a_cause_only_on_their_own():
         )
 
     for_amd, too_new = wrong_runtime("rocm+7.2", "cuda+12"), wrong_runtime("cuda+13", "cuda+12")
-    assert without_twins([for_amd, too_new]) == [too_new]
-    assert without_twins([for_amd]) == [for_amd]
+    assert without_redundant([for_amd, too_new]) == [too_new]
+    assert without_redundant([for_amd]) == [for_amd]
 
 
 def test_a_constrains_entry_on_a_requested_package_is_named(cli, tmp_path):

@@ -68,7 +68,7 @@ def test_a_new_kind_needs_only_its_class(rules):
     class TooLittleMemory(kinds.Incompatibility):
         code = "too-little-memory"
         waivable = kinds.Waivable.WITH_ALLOW
-        says = "need more memory"
+        predicate_template = "need more memory"
 
     assert Policy(rules).decide("torch", "torch", [TooLittleMemory()]).is_rejected
     decision = Policy(rules, ["torch"]).decide("torch", "torch", [TooLittleMemory()])
@@ -80,5 +80,5 @@ def test_every_kind_words_itself_from_fields_that_it_has():
     with_templates = [kind for kind in defined if hasattr(kind, "says") or getattr(kind, "blames", "")]
     assert len(with_templates) > 20
     for kind in with_templates:
-        templates = " ".join([kind.blames, getattr(kind, "says", ""), kind.aside])
+        templates = " ".join([kind.blocker_template, getattr(kind, "says", ""), kind.remark_template])
         assert set(re.findall(r"\{(\w+)", templates)) <= {field.name for field in dataclasses.fields(kind)}, kind

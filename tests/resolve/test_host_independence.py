@@ -14,7 +14,7 @@ from gpuresolve.commands.conda_inputs import conda_backend
 from gpuresolve.commands.planning import make_request, solve
 from gpuresolve.model.request import Inputs
 from gpuresolve.resolver import driver
-from gpuresolve.resolver.pypi.entry import PypiBackend
+from gpuresolve.resolver.pypi.backend import PypiBackend
 from support.projects import make_project
 from support.scenario_channel import publish_channel
 

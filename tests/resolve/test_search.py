@@ -14,7 +14,7 @@ from resolvelib import ResolutionImpossible
 from gpuresolve.fetch.pypi.listing import Listing
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.resolver.pypi import backjumping, provider
-from gpuresolve.resolver.pypi.backjumping import decide
+from gpuresolve.resolver.pypi.backjumping import resolve_candidates
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.releases import within_bounds
 from gpuresolve.util.reporter import Reporter
@@ -49,12 +49,12 @@ def solve(roots, packages, max_attempts=None):
         return iter([candidate for candidate in admitted if not candidate.version.is_prerelease] or admitted)
 
     catalog = SimpleNamespace(library=lambda name: None, reporter=Reporter())
-    finder = SimpleNamespace(matches=matches, fork=SimpleNamespace(wanted="cpu"), favoured=None)
+    finder = SimpleNamespace(matches=matches, fork=SimpleNamespace(wanted="cpu"), preferred_runtime=None)
     asked = list(map(requirement, roots))
     declared, names = SimpleNamespace(of=dependencies.get), [root.name for root in asked]
     chooser = provider.Provider(catalog, finder, declared, names, Idle(), {})
     try:
-        chosen = decide(asked, chooser, provider.Watcher(max_attempts=max_attempts), Idle())
+        chosen = resolve_candidates(asked, chooser, provider.ConflictReporter(max_attempts=max_attempts), Idle())
     except ResolutionImpossible:
         return None
     return {candidate.name: str(candidate.version) for candidate in chosen}
@@ -75,7 +75,7 @@ def test_learning_loses_no_solution(reorders_at_once, monkeypatch, cases=100):
     if reorders_at_once:
         monkeypatch.setattr(provider, "_COSTLY_BACKJUMPS", 1)
         monkeypatch.setattr(provider, "_COSTLY_REJECTIONS", 0)
-        monkeypatch.setattr(backjumping, "_LONGEST_WALK", 2)
+        monkeypatch.setattr(backjumping, "_MAX_REJECTIONS_IN_A_ROW", 2)
     names, versions = "abcdefg", "1234"
     clauses = ["", "==1", "==2", "==3", "==4", ">=2", ">=3", "<3", "<4", "!=2"]
     admitted = {clause: list(SpecifierSet(clause).filter(versions)) for clause in clauses}

@@ -10,7 +10,9 @@ from gpuresolve.resolver.pypi.dependencies import Dependencies
 
 
 def test_overridden_private_methods_keep_their_parameters():
-    overridden = {name for name in vars(backjumping._Search) if not name.startswith("__") and name in vars(Resolution)}
+    overridden = {
+        name for name in vars(backjumping._Resolution) if not name.startswith("__") and name in vars(Resolution)
+    }
     assert overridden == {
         "_attempt_to_pin_criterion",
         "_backjump",
@@ -20,7 +22,7 @@ def test_overridden_private_methods_keep_their_parameters():
         "_push_new_state",
     }
     for name in overridden:
-        ours, theirs = (inspect.signature(getattr(owner, name)) for owner in (backjumping._Search, Resolution))
+        ours, theirs = (inspect.signature(getattr(owner, name)) for owner in (backjumping._Resolution, Resolution))
         assert len(ours.parameters) == len(theirs.parameters)
 
 

@@ -13,7 +13,7 @@ from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.request import Scan
 from gpuresolve.model.target import Target
-from gpuresolve.resolver.conda.basis import bases
+from gpuresolve.resolver.conda.basis import basis_by_name
 from gpuresolve.resolver.conda.builds import Builds
 from gpuresolve.rules.conda import wheel_library
 from gpuresolve.rules.loader import Rules
@@ -49,7 +49,7 @@ def scan_installed(
     if not (records and prefix and any(target.kinds for target in targets)):
         return {}
     platform, scans = targets[0].platform, {}
-    for name, basis in bases(records, Builds(platform, inspector.rules, inspector.index)).items():
+    for name, basis in basis_by_name(records, Builds(platform, inspector.rules, inspector.index)).items():
         if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
             paths = map(str, record.files)
             if scan := scan_package(record, prefix, paths, platform, inspector, inspector.rules):

@@ -9,7 +9,7 @@ from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.refusal import FailedCondaSolve
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conflicts import Unmet
-from gpuresolve.resolver.ranking import dependencies_of, is_hollow
+from gpuresolve.resolver.ranking import dependencies_of, lacks_most_dependencies
 from gpuresolve.resolver.wording import decisive
 
 
@@ -39,7 +39,9 @@ def check_backtracking(solution: Solution, solver: Solver) -> None:
         reasons = (exclusion.reason for exclusion in decisive(unmet.exclusions) if exclusion.package in absent)
         avoids_framework = any(reason.blocker and reason.code != "wrong-python" for reason in reasons)
         needed = candidates.dependencies(name) - {"python"}
-        if avoids_framework or (needed & absent and is_hollow(map(name_in, chosen.depends), needed - absent)):
+        if avoids_framework or (
+            needed & absent and lacks_most_dependencies(map(name_in, chosen.depends), needed - absent)
+        ):
             raise unmet.refusal(candidates.request.targets)
 
 

@@ -1,4 +1,4 @@
-"""Says what the verdict on each conda package rests on. Their archives are not read while solving."""
+"""Works out each conda package's `basis`: how its GPU code was checked. No archive is read while solving."""
 
 from collections.abc import Iterable, Mapping
 
@@ -20,8 +20,8 @@ _GPU_DEPENDENCIES |= {f"__{kind}" for kind in VENDOR_NAMES}
 _METAPACKAGE_BYTES = 64 << 10
 
 
-def bases(records: Mapping[str, RepoDataRecord], builds: Builds) -> dict[str, Basis]:
-    """What a known library depends on, such as pytorch's MAGMA, is taken to serve the same GPUs."""
+def basis_by_name(records: Mapping[str, RepoDataRecord], builds: Builds) -> dict[str, Basis]:
+    """The basis of each package. A known library's dependencies, such as MAGMA, are taken to serve its GPUs."""
 
     def direct(name: str) -> Iterable[str]:
         return (dependency for dependency in map(name_in, records[name].depends) if dependency in records)

@@ -83,33 +83,33 @@ class Builds:
         )
         if indexed and indexed.build.runtime and indexed.build.runtime.agrees(runtime.line):
             return indexed.build
-        stated = self._for_boards(record, runtime) or self._of_holder(record, runtime)
-        return stated or self._stated(record, runtime) or self._inferred(record, runtime)
+        stated = self._jetson_build(record, runtime) or self._of_code_package(record, runtime)
+        return stated or self._from_recipe(record, runtime) or self._inferred(record, runtime)
 
-    def _holders(self, name: str) -> tuple[str, ...]:
+    def _code_packages(self, name: str) -> tuple[str, ...]:
         rule = self._rules[CONDA].get(self.keys.get(name, ""))
         return rule.code_in if rule and rule.code_in else (name,)
 
-    def _of_holder(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
+    def _of_code_package(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         """The code of `pytorch` is in the `libtorch` of the same release and runtime."""
         name, version = name_of(record), version_of(record)
-        holders = (holder for holder in self._holders(name) if holder != name)
+        holders = (holder for holder in self._code_packages(name) if holder != name)
         builds = (indexed.build for indexed in self._measured(holders) if indexed.version == version)
         return next((build for build in builds if build.runtime and build.runtime.agrees(runtime)), None)
 
     def _measured(self, names: Iterable[str]) -> list[Record]:
         return [indexed for name in names for indexed in self._index.records(name, "conda", self._platform)]
 
-    def _for_boards(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
+    def _jetson_build(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         """A Jetson build holds code for the boards and for no server GPU."""
         if not any(name_in(spec) == _ARM_VARIANT and "tegra" in spec for spec in record.depends):
             return None
         boards = (sm for sm, rule in self._rules[SM].items() if rule.tegra and rule.first.release <= runtime.release)
         return Build(runtime, tuple(boards), origin="vendor")
 
-    def _stated(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
+    def _from_recipe(self, record: RepoDataRecord, runtime: Runtime) -> Build | None:
         name = name_of(record)
-        if name not in self.keys or self._measured(self._holders(name)):
+        if name not in self.keys or self._measured(self._code_packages(name)):
             return None
         for clause in self._rules[CONDA][self.keys[name]].coverage:
             if self._platform.endswith(f"-{clause.cpu}") and clause.covers(version_of(record), runtime):
@@ -117,7 +117,7 @@ class Builds:
         return None
 
     def _inferred(self, record: RepoDataRecord, runtime: Runtime) -> Build:
-        version, holders = version_of(record), self._holders(name_of(record))
+        version, holders = version_of(record), self._code_packages(name_of(record))
         near = [
             nearest
             for holder in holders

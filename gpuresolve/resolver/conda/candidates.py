@@ -92,8 +92,8 @@ class Candidates:
                 records = [record for record in records if not record.timestamp or record.timestamp <= self._cutoff]
             if own := self.installed.get(name):
                 # The channel's copy of the record has the corrections made since the package was installed.
-                twin = next((record for record in self.catalog.records(name) if is_same(record, own)), own)
-                records = [twin, *(record for record in records if record is not twin)]
+                same_build = next((record for record in self.catalog.records(name) if is_same(record, own)), own)
+                records = [same_build, *(record for record in records if record is not same_build)]
             self._by_name[name] = records
         return self._by_name[name]
 
@@ -103,7 +103,9 @@ class Candidates:
     def offered(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
         """The package's records, and the local libraries that can stand in."""
         local = self.stand_ins.records(name, runtime)
-        return local + [record for record in self.records(name) if not any(is_same(record, twin) for twin in local)]
+        return local + [
+            record for record in self.records(name) if not any(is_same(record, same_build) for same_build in local)
+        ]
 
     def fitting(self, runtime: Runtime | None) -> list[RepoDataRecord]:
         usable = list(self._without_gpu_facts)
@@ -136,7 +138,7 @@ class Candidates:
         return any(not (is_judged and self.decisions.rejections(record, runtime)) for record in matching)
 
     def _cpu_by_default(self) -> set[str]:
-        """Those like `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""
+        """The packages, such as `onnxruntime`, whose name means the CPU build unless the GPU one was asked for."""
         rules = self.rules
         pip_words = [*self.conda_request.pip_inputs.requirements, *chain(*self.conda_request.pip_sections.values())]
         for_gpu = {root.library for root in self.roots}

@@ -7,7 +7,7 @@ from itertools import chain
 
 from rattler import RepoDataRecord
 
-from gpuresolve.compat.driver_jit import capped_compilers
+from gpuresolve.compat.driver_jit import driver_jit_compilers
 from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.incompatibilities import ArchUnsupported, CpuBuild, Incompatibility, WrongRuntime
 from gpuresolve.compat.policy import Decision, Policy, Waiver
@@ -81,8 +81,8 @@ class Decisions:
         if runtime:
             if runtime.kind == "cuda" and runtime != runtime.line and not reasons and not admits(record, runtime):
                 reasons.append(WrongRuntime(build.runtime, runtime))
-            reasons = [_restated(reason, runtime) for reason in reasons]
-        return list(dict.fromkeys(reasons or self._on_boards(name, build)))
+            reasons = [_with_wanted_runtime(reason, runtime) for reason in reasons]
+        return list(dict.fromkeys(reasons or self._jetson_incompatibilities(name, build)))
 
     def decide(self, record: RepoDataRecord, runtime: Runtime | None) -> Decision:
         name = name_of(record)
@@ -99,8 +99,8 @@ class Decisions:
 
     def too_new_compilers(self, records: Mapping[str, RepoDataRecord]) -> dict[str, Decision]:
         """The compilers in a solution that are newer than the driver, where another package hands it their PTX."""
-        capped = capped_compilers(jit_keys(records, self._rules), records, self._rules)
-        rules = [self._rules[CONDA].get(key) for key in capped]
+        jit_compilers = driver_jit_compilers(jit_keys(records, self._rules), records, self._rules)
+        rules = [self._rules[CONDA].get(key) for key in jit_compilers]
         names = {name for rule in rules if rule for name in (*rule.packages, *([BUNDLE] if rule.bundled else []))}
         decisions = {}
         for name in sorted(names & records.keys()):
@@ -161,8 +161,8 @@ class Decisions:
             self._with_cpu_build[name] = any(build and build.runtime == CPU for build in builds)
         return self._with_cpu_build[name]
 
-    def _on_boards(self, name: str, build: Build) -> list[Incompatibility]:
-        """With nothing known of a build, a server GPU gets the benefit of the doubt, and a Jetson does not."""
+    def _jetson_incompatibilities(self, name: str, build: Build) -> list[Incompatibility]:
+        """An unmeasured build is assumed to run on server GPUs. It is rejected for a Jetson, which needs its own."""
         assert build.runtime
         if build.sass or not self.builds.is_framework_or_extension(name):
             return []
@@ -172,7 +172,7 @@ class Decisions:
         return [ArchUnsupported(f"sm+{sm}", "built for server GPUs") for sm, rule in devices if rule and rule.tegra]
 
 
-def _restated(reason: Incompatibility, runtime: Runtime) -> Incompatibility:
+def _with_wanted_runtime(reason: Incompatibility, runtime: Runtime) -> Incompatibility:
     """Rewords an incompatibility to name the requested release, or only the vendor where that is what differs."""
     if isinstance(reason, WrongRuntime) and reason.is_other_vendor:
         return replace(reason, built_for=Runtime(reason.built_for.kind))

@@ -11,7 +11,7 @@ from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.pip_part import distributions_in
-from gpuresolve.resolver.conda.preferences import admits
+from gpuresolve.resolver.conda.preferences import admits_version
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, closed_notes, gaps_below, widest
 from gpuresolve.resolver.ranking import dependencies_of
@@ -42,7 +42,9 @@ def _gaps(solution: Solution, solver: Solver) -> Iterator[Gap]:
 
     def requirements(name: str) -> list[tuple[str, bool]]:
         return [
-            (name_in(text), not admits(text, _FAR_FUTURE)) for text in records[name].depends if name_in(text) in names
+            (name_in(text), not admits_version(text, _FAR_FUTURE))
+            for text in records[name].depends
+            if name_in(text) in names
         ]
 
     for name in sorted(names):

@@ -1,4 +1,4 @@
-"""Finds what stands against the newer builds of a solution's packages, for explanations and notes."""
+"""Finds why the newer builds of a solution's packages were not chosen, for explanations and notes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +10,7 @@ from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec, translate
-from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, brief, without_twins
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, brief, without_redundant
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.explanation import Blocker, Choice
 from gpuresolve.resolver.notes import held_back_note
@@ -26,7 +26,7 @@ class NewerBuilds:
         self._incompatibilities = Incompatibilities(solver)
 
     def choice(self, word: str, plan: Plan) -> Choice | None:
-        """How the conda package that a user's word means was chosen."""
+        """How the conda package behind a package, library or stack name was chosen."""
         candidates, decisions, rules = self._candidates, self._decisions, self._candidates.rules
         specs = (item for item in translate(word, rules) if isinstance(item, CondaSpec))
         # `jax` is only Python, and `jaxlib` is what differs between builds.
@@ -46,7 +46,9 @@ class NewerBuilds:
             return self._reasons(record) or [choice.why_not(record, self._runtime(record), self._blockers(record))]
 
         exclusion = self._incompatibilities.exclusion
-        exclusions = without_twins([exclusion(record, why) for record in self._newer(name) for why in reasons(record)])
+        exclusions = without_redundant(
+            [exclusion(record, why) for record in self._newer(name) for why in reasons(record)]
+        )
         shown = self._dependents(name, with_siblings=True)[:_MAX_DEPENDENTS]
         return replace(choice, requirers=[*bounds, *shown], exclusions=exclusions)
 
@@ -62,7 +64,7 @@ class NewerBuilds:
             best = next(filter(self._incompatibilities.is_usable_alone, newer), chosen)
             unusable = (record for record in newer if record.version > best.version or best.version == chosen.version)
             exclusions = [exclusion(record, reason) for record in unusable for reason in self._reasons(record)]
-            yield from passed_over_notes(decisive(without_twins(exclusions)))
+            yield from passed_over_notes(decisive(without_redundant(exclusions)))
             is_kept = name in self._candidates.installed or self._candidates.request.preferred
             if best.version > chosen.version and not is_kept:
                 dependents = (dependent for dependent in self._dependents(name) if not dependent.accepts(best))
@@ -109,7 +111,7 @@ class NewerBuilds:
         return [requirer._replace(accepts=spec.matches) for spec, requirer in bounds]
 
     def _dependents(self, name: str, *, with_siblings: bool = False) -> list[Requirer]:
-        """The parts of one library pin each other, which says nothing of why the library was held back."""
+        """The packages that require this one. Other parts of its own library count only `with_siblings`."""
         return [
             Requirer(f"{dependent} {record.version}", brief(text), MatchSpec(text).matches)
             for dependent, record in sorted(self._solution.records.items())

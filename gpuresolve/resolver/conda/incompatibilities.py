@@ -1,4 +1,4 @@
-"""Finds what stands against a build, in itself or in anything that it needs, without asking the solver."""
+"""Finds why a build or one of its dependencies cannot be installed, without asking the solver."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from gpuresolve.compat.unavailable import NotLocal, WrongPython
 from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.requirements.conda_specs import CondaSpec
-from gpuresolve.resolver.conda.preferences import admits
+from gpuresolve.resolver.conda.preferences import admits_version
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
 from gpuresolve.resolver.wording import CONSTRAINT, YOU, Exclusion, Requirer, newest_first
@@ -26,7 +26,7 @@ class UnmetDependency(Incompatibility):
     """A dependency that cannot be had. Those on the same package are equal, so that they make one line."""
 
     code = "unmet-dependency"
-    says = "need {text}"
+    predicate_template = "need {text}"
     package: str
     text: str = field(compare=False)
 
@@ -52,16 +52,18 @@ class Incompatibilities:
         self._by_spec: dict[str, list[Exclusion] | Incompatibility] = {}
 
     def against(self, record: RepoDataRecord) -> list[Exclusion]:
-        """Nothing, if the record could be installed."""
+        """Why the record cannot be installed. Empty if it can."""
         unmet = self._own(record) or (self._unmet(text) if (text := self._worst_dependency(record)) else [])
         reasons = [unmet] if isinstance(unmet, Incompatibility) else unmet
         return [reason if isinstance(reason, Exclusion) else self.exclusion(record, reason) for reason in reasons]
 
     def against_all(self, records: Sequence[RepoDataRecord]) -> list[Exclusion]:
-        """Nothing, if one of them could be installed."""
+        """Why none of the records can be installed. Empty if one can."""
         if not all(map(self.against, sorted(records, key=lambda record: record.version, reverse=True))):
             return []
-        return without_twins([exclusion for record in self.for_python(records) for exclusion in self.against(record)])
+        return without_redundant(
+            [exclusion for record in self.for_python(records) for exclusion in self.against(record)]
+        )
 
     def for_python(self, records: Sequence[RepoDataRecord]) -> list[RepoDataRecord]:
         """Newest first. A build for another Python is left out if it is for the CPU or has a twin for this one."""
@@ -82,14 +84,16 @@ class Incompatibilities:
 
     def blocking_dependency(self, records: Sequence[RepoDataRecord]) -> tuple[RepoDataRecord | None, str]:
         """A build of the newest release that only a dependency rules out, and that dependency."""
-        for_gpu = [record for record in self.for_python(records) if not any(map(_is_twin, self._own(record)))]
+        for_gpu = [
+            record for record in self.for_python(records) if not any(map(_is_for_other_hardware, self._own(record)))
+        ]
         newest = (record for record in for_gpu if record.version == for_gpu[0].version and self.is_usable_alone(record))
         return next(((record, self._worst_dependency(record)) for record in newest), (None, ""))
 
     def _own(self, record: RepoDataRecord) -> Sequence[Incompatibility]:
         if self._candidates.stand_ins.forbids(record):
             return [NotLocal()]
-        # Another Python is no cure for a build that the targets cannot run.
+        # GPU incompatibilities go first, since another Python would not remove them.
         return self._decisions.rejections(record, self.runtime) or list(filter(None, [self._wrong_python(record)]))
 
     def _wrong_python(self, record: RepoDataRecord) -> WrongPython | None:
@@ -101,7 +105,7 @@ class Incompatibilities:
         return None
 
     def _worst_dependency(self, record: RepoDataRecord) -> str:
-        """A dependency that cannot be had, or an empty string. What is wrong close by is easiest to act on."""
+        """An unmet dependency, or an empty string. A direct cause is preferred, as it is the easiest to act on."""
 
         def closeness(text: str) -> tuple[bool, bool, bool]:
             unmet = self._unmet(text)
@@ -117,7 +121,7 @@ class Incompatibilities:
         return Exclusion(title, name, version_of(record), label, reason, releases)
 
     def _unmet(self, text: str) -> list[Exclusion] | Incompatibility:
-        """A reason against whoever has this dependency, or the exclusions of all that could meet it."""
+        """Why a dependency is unmet: one incompatibility of its dependent, or the exclusions of all its records."""
         if text not in self._by_spec:
             self._by_spec[text] = []  # A cycle proves nothing.
             self._by_spec[text] = self._unmet_virtual(text) if text.startswith("__") else self._unmet_package(text)
@@ -138,7 +142,7 @@ class Incompatibilities:
 
     def _unmet_virtual(self, text: str) -> list[Exclusion] | Incompatibility:
         name, present = name_in(text), self._virtual.get(name_in(text))
-        if name == "__archspec" or (present and admits(text, present)):
+        if name == "__archspec" or (present and admits_version(text, present)):
             return []
         if name == "__glibc" and present and (floor := re.search(r">=([\d.]+\d)", text)):
             return GlibcTooOld(Version(floor[1]), Version(present))
@@ -147,10 +151,10 @@ class Incompatibilities:
         return UnmetDependency(name, f"{brief(text)}; the target has {present or 'none'}")
 
 
-def without_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
+def without_redundant(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     """Leaves out the CPU builds of releases that have a GPU build, and other vendors' builds if this one has any."""
     for_gpus = [exclusion for exclusion in exclusions if exclusion.reason.code != "cpu-build"]
-    foreign = {exclusion.build for exclusion in for_gpus if _is_twin(exclusion.reason)}
+    foreign = {exclusion.build for exclusion in for_gpus if _is_for_other_hardware(exclusion.reason)}
     for_vendor = [exclusion for exclusion in for_gpus if exclusion.build not in foreign] or for_gpus
     newest = {exclusion.package: exclusion.version for exclusion in reversed(newest_first(for_vendor))}
     for_cpu = (exclusion for exclusion in exclusions if exclusion.reason.code == "cpu-build")
@@ -158,7 +162,7 @@ def without_twins(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
     return list(dict.fromkeys([*for_vendor, *newer]))
 
 
-def _is_twin(reason: Incompatibility) -> bool:
+def _is_for_other_hardware(reason: Incompatibility) -> bool:
     is_for_another_vendor = isinstance(reason, WrongRuntime) and reason.is_other_vendor
     return is_for_another_vendor or reason.code == "cpu-build"
 

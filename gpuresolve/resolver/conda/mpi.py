@@ -19,7 +19,7 @@ def external_constraints(candidates: Candidates) -> list[str]:
     rules, settings = candidates.rules, candidates.settings
     names = set(mpi_distributions(rules))
     library = _preferred(candidates)
-    if not library or not may_use_local_mpi(candidates.request, settings) or _obstacle(library, candidates):
+    if not library or not may_use_local_mpi(candidates.request, settings) or _why_unusable(library, candidates):
         return []
     is_chosen = names & {*candidates.installed, *(root.name for root in candidates.roots)}
     if is_chosen and not settings.prefers_local:
@@ -38,7 +38,7 @@ def mpi_notes(records: Mapping[str, RepoDataRecord], candidates: Candidates) -> 
             note = f"{user} uses conda's {package}"
             note += "; whether that takes GPU buffers was not checked" if kinds_in(targets) else ""
             if library:
-                why = _obstacle(library, candidates) or "--local prefer takes it where the other packages allow"
+                why = _why_unusable(library, candidates) or "--local prefer takes it where the other packages allow"
                 note += f"; the local {describe_mpi(library, rules)} is not used: {why}"
             yield note
         elif library and rules[MPIS][library.name].distribution == name:
@@ -52,7 +52,7 @@ def _preferred(candidates: Candidates) -> LocalLibrary | None:
     return next(iter(shared_mpis(candidates.request.targets, candidates.rules)), None)
 
 
-def _obstacle(library: LocalLibrary, candidates: Candidates) -> str | None:
+def _why_unusable(library: LocalLibrary, candidates: Candidates) -> str | None:
     rule, series = candidates.rules[MPIS][library.name], _series(Version(library.version))
     if library.soname != rule.soname:
         return f"conda's packages ask for {rule.soname}"

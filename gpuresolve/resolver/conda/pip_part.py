@@ -17,7 +17,7 @@ from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.preferences import as_constraint
 from gpuresolve.resolver.conda.solver import Solution
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
-from gpuresolve.resolver.pypi.names import unstacked
+from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules
@@ -41,7 +41,7 @@ def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
     """As conda constraints: what the pip part demands of packages that conda brings, and has not got."""
     owners = {name: record for record in solution.records.values() for name in distributions_in(record, rules)}
     bounds = []
-    for requirement in (*parsed.requirements, *unstacked(parsed.constraints, rules)):
+    for requirement in (*parsed.requirements, *expand_stacks(parsed.constraints, rules)):
         record = owners.get(canonicalize_name(requirement.name))
         if record and not requirement.specifier.contains(version_of(record), prereleases=True):
             bounds.append(as_constraint(name_of(record), requirement))

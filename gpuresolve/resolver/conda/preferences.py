@@ -24,24 +24,26 @@ def as_constraint(name: str, requirement: Requirement) -> str:
     return f"{name} {','.join(clauses)}"
 
 
-def still_possible(
+def keepable_versions(
     locked: Mapping[str, str], newest: Mapping[str, RepoDataRecord], runtime: Runtime, candidates: Candidates
 ) -> dict[str, str]:
     """The locked versions that can stay when what has to move takes its record in `newest`, a solution without them."""
     specs = {str(root.spec(runtime, candidates.rules)) for root in candidates.roots}
-    pending = [name for spec in specs if (name := name_in(spec)) not in locked or not admits(spec, locked[name])]
+    pending = [
+        name for spec in specs if (name := name_in(spec)) not in locked or not admits_version(spec, locked[name])
+    ]
     pending += (name for name in newest if name in candidates.upgrades)
     pending += map(name_in, conda_constraints(candidates.request.constraints, newest))
     staying = {name: version for name, version in sorted(locked.items()) if name not in pending}
     while pending:
         record = newest.get(pending.pop())
         for spec in (*record.depends, *record.constrains) if record else ():
-            if (name := name_in(spec)) in staying and not admits(spec, staying[name]):
+            if (name := name_in(spec)) in staying and not admits_version(spec, staying[name]):
                 del staying[name]
                 pending.append(name)
     return staying
 
 
-def admits(spec: str, version: str) -> bool:
+def admits_version(spec: str, version: str) -> bool:
     bound = MatchSpec(spec).version
     return bound is None or VersionSpec(str(bound)).matches(Version(version))

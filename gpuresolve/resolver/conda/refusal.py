@@ -18,7 +18,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, brief
-from gpuresolve.resolver.conda.preferences import admits
+from gpuresolve.resolver.conda.preferences import admits_version
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.suggestions import add_suggestions
 from gpuresolve.resolver.conflicts import Conflict, Disagreement, Unmet
@@ -117,7 +117,7 @@ class FailedCondaSolve:
             exclusions = incompatibilities.against_all(records)
             if records and not exclusions:
                 return None
-            # The parts of one library, such as pytorch and libtorch, are told of as one.
+            # The parts of one library, such as pytorch and libtorch, are reported as one.
             parent, dependency = incompatibilities.blocking_dependency(records)
             if not parent or key(name_in(dependency)) in {"python", *visited}:
                 unmet = self._unmet(spec, specifier, requirers, exclusions, is_in_range=bool(matching))
@@ -144,7 +144,7 @@ class FailedCondaSolve:
         if not records:
             hint = Cause("no-such-release", f"The {self._sources} do not have it.", name)
             return replace(unmet, exists=False, known_names=[*catalog.all_names(), *self.rules[STACKS]], hints=[hint])
-        builds = self._describe_builds([record for record in records if admits(str(spec), str(record.version))])
+        builds = self._describe_builds([record for record in records if admits_version(str(spec), str(record.version))])
         return replace(unmet, releases=list(map(str, sorted({record.version for record in records}))), builds=builds)
 
     def _describe_builds(self, records: Sequence[RepoDataRecord]) -> list[str]:

@@ -9,10 +9,10 @@ from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.conda_specs import CondaSpec
+from gpuresolve.resolver.conda.backend import CondaBackend
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
-from gpuresolve.resolver.conda.planning import CondaBackend
 from gpuresolve.resolver.conda.relaxed_specs import NoRelaxation, RelaxedSpecs, framework_roots
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
@@ -46,7 +46,7 @@ class RelaxingCondaBackend(CondaBackend):
                 yield solution
 
     def _answers(self, given: Candidates, as_wheels: bool) -> Iterator[Answer]:
-        """The conda part does not know what the wheels need of it, so each refusal of theirs narrows the next try."""
+        """The answers for each Python worth trying. Each refusal of the pip part adds bounds for the next try."""
         ruled_out: list[Version] = []
         bounds: dict[str, str] = {}
         of_wheels, is_answered = None, False
@@ -109,7 +109,7 @@ def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> Iterator[
 
 
 def _moved_packages(answer: Answer) -> int:
-    """To choose among the Pythons that the request admits changes no pin.
+    """How many pins an answer moves. Choosing among the Pythons that the request admits moves none.
 
     A package that must be built counts too: a Python for which no release has a wheel keeps the pin only that way.
     """

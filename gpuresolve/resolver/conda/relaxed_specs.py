@@ -138,7 +138,7 @@ class RelaxedSpecs:
         return self._given.for_request(replace(self._request, roots=list(roots), python_pin=python_pin))
 
     def _move_pins(self) -> Solution:
-        self._changes = [*(self._leave_to_pip() if self._as_wheels else ()), *export_changes(self._given)]
+        self._changes = [*(self._move_frameworks_to_pip() if self._as_wheels else ()), *export_changes(self._given)]
         dropped = {change.before for change in self._changes}
         roots = [root for root in self._given.roots if root.typed not in dropped]
         if self._as_wheels and not any(root.name == "python" for root in roots):
@@ -169,13 +169,13 @@ class RelaxedSpecs:
                     break
         for python in self._other_pythons() if free.records("python") and not solved else ():
             if solution := nearest_with(python):
-                return self._adopt(solution, roots, python)
+                return self._apply_solution(solution, roots, python)
         if not solved:
             raise NoRelaxation(self._with(free.roots, self._request.python_pin))
         python = min(solved, key=lambda python: cost(solved[python]))
-        return self._adopt(solved[python], roots, python)
+        return self._apply_solution(solved[python], roots, python)
 
-    def _leave_to_pip(self) -> list[PinChange]:
+    def _move_frameworks_to_pip(self) -> list[PinChange]:
         """Ask for the frameworks as wheels, which bring their own CUDA."""
         wheels = {root: as_requirement(name, root) for root, name in framework_roots(self._given).items()}
         inputs = self._request.pip_inputs
@@ -212,8 +212,8 @@ class RelaxedSpecs:
     def _other_pythons(self) -> Iterator[str]:
         """Constraints for the Pythons outside the request, nearest first."""
         asked, (versions, admitted, known) = self._python_spec, self._python_versions()
-        is_the_prefixs = self._given.request.prefix and asked not in self._given.roots
-        if not asked.version or is_the_prefixs:
+        is_from_prefix = self._given.request.prefix and asked not in self._given.roots
+        if not asked.version or is_from_prefix:
             return
         origin = self._pin(asked).origin
         patches = [version for version in versions - admitted if _minor(version) == _minor(origin)]
@@ -274,7 +274,7 @@ class RelaxedSpecs:
         steps = [self._pin(root).distance(version_of(record)) for root in pins if (record := _outside(root, solution))]
         return Cost(0, len(steps), sum(steps))
 
-    def _adopt(self, solution: Solution, roots: Sequence[CondaSpec], python: str | None) -> Solution:
+    def _apply_solution(self, solution: Solution, roots: Sequence[CondaSpec], python: str | None) -> Solution:
         """Make specs of the solution's releases, for the pins that it leaves."""
         pin, amended, moved = self._request.python_pin, [], {}
         new_python = _number(python) if python and _outside(self._python_spec, solution) else None
@@ -328,9 +328,9 @@ class RelaxedSpecs:
             current = max(existing, default=None)
             roots.append(replace(root, rest=f" <={current}") if current else root)
         if roots != candidates.roots:
-            capped = self._with(roots, candidates.conda_request.python_pin)
-            if Solver(capped).solve(solution.runtime):
-                self.candidates = capped
+            jit_compilers = self._with(roots, candidates.conda_request.python_pin)
+            if Solver(jit_compilers).solve(solution.runtime):
+                self.candidates = jit_compilers
                 self._notes.append(relaxing.era_note(era))
 
     def _is_toolkit(self, root: CondaSpec) -> bool:

@@ -67,7 +67,7 @@ class Solver:
         return (marked_runtime(self.candidates.installed) or CPU).line
 
     def solutions(self) -> Iterator[Solution]:
-        return ranked(self.runtimes(), self.solve, self._score, lambda _, best: not self._is_unbeatable(best))
+        return ranked(self.runtimes(), self.solve, self._score, lambda _, best: not self._cannot_be_beaten(best))
 
     def solve(
         self, runtime: Runtime, roots: Sequence[CondaSpec] | None = None, *, keep: bool = True
@@ -86,7 +86,7 @@ class Solver:
             if roots is None:
                 self.errors[runtime] = redact(str(error))
             return None
-        on_cpu = [f"{name} * *cpu*" for name in self._needlessly_for_gpu(solution)]
+        on_cpu = [f"{name} * *cpu*" for name in self._unwanted_gpu_builds(solution)]
         if on_cpu:
             try:
                 solution = self._run(runtime, specs, on_cpu)
@@ -116,7 +116,7 @@ class Solver:
             pending += [part[len(part) // 2 :], part[: len(part) // 2]] if len(part) > 1 else []
         return solution
 
-    def _needlessly_for_gpu(self, solution: Solution) -> Iterator[str]:
+    def _unwanted_gpu_builds(self, solution: Solution) -> Iterator[str]:
         """The packages whose name means the CPU build, but that got a GPU build which the prefix lacks."""
         for name in sorted(solution.records.keys() & set(self.decisions.cpu_by_default)):
             records = (solution.records[name], self.candidates.installed.get(name))
@@ -185,7 +185,7 @@ class Solver:
             native=not is_waived and all_native(gpu_builds, self.candidates.request, self._rules),
         )
 
-    def _is_unbeatable(self, solution: Solution) -> bool:
+    def _cannot_be_beaten(self, solution: Solution) -> bool:
         is_newest = all(
             record.version >= alternative.version
             for record in (*self._ranked_roots(solution), *self._frameworks(solution))
@@ -195,7 +195,7 @@ class Solver:
         return is_newest and score.native and not score.changes and not self._prefers_local()
 
     def _ranked_roots(self, solution: Solution) -> list[RepoDataRecord]:
-        """Nearly every file lists Python, and a newer one is no reason for an older CUDA."""
+        """The requested records without Python, since a newer Python is no reason for an older CUDA."""
         return [record for record in self.requested(solution) if name_of(record) != "python"]
 
     def _frameworks(self, solution: Solution) -> list[RepoDataRecord]:

@@ -78,7 +78,7 @@ def build_changes(solved: Candidates, plan: Plan) -> Iterator[PinChange]:
 def export_changes(candidates: Candidates) -> Iterator[PinChange]:
     """The lines of a `conda env export` to leave out: what the channels lack, and native packages that serve others."""
     roots, rules = [root for root in candidates.roots if root.file], candidates.rules
-    # Nobody writes these by hand.
+    # Only an export lists these packages.
     if not any(root.name.startswith("_") or (root.name == "ca-certificates" and root.version) for root in roots):
         return
     depends = {spec for root in roots for record in candidates.records(root.name) for spec in record.depends}

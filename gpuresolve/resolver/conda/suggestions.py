@@ -16,7 +16,7 @@ from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.spec_changes import as_requirement
 from gpuresolve.resolver.refusal import Suggestion, Unsolvable, nearest_releases
-from gpuresolve.resolver.suggestions import other_runtimes, retyping
+from gpuresolve.resolver.suggestions import other_runtimes, replacing_arguments
 from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, library_of
 from gpuresolve.util.lenient import bounds_in
@@ -42,7 +42,9 @@ def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
             refusal.nearest[canonicalize_name(name_in(root.typed))] = nearest
         else:
             name, title = name_in(root.typed), solver.decisions.title(root.name)
-            groups.append([retyping(request, {root.typed: f"{name}={new}"}, f"use {title} {new}") for new in nearest])
+            groups.append(
+                [replacing_arguments(request, {root.typed: f"{name}={new}"}, f"use {title} {new}") for new in nearest]
+            )
     # A misspelt name must not be sent on to another registry.
     is_library = all(root.library or root.name in candidates.rules[LIBRARIES] for root in candidates.roots)
     if not any(root.file for root in candidates.roots) and (refusal.incompatibilities or is_library):

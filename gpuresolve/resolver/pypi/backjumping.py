@@ -31,18 +31,18 @@ from resolvelib.structs import build_iter_view
 from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.model import Candidate, Identifier, Requirement, identify
 from gpuresolve.resolver.pypi.nogoods import DeadEnd, Nogood, is_opt_in, joined
-from gpuresolve.resolver.pypi.provider import MAX_ATTEMPTS, Link, Provider, Watcher
+from gpuresolve.resolver.pypi.provider import MAX_ATTEMPTS, ConflictReporter, Edge, Provider
 
 _Criterion = Criterion[Requirement, Candidate]
-# After this many rejections in a row, the choice that causes them is put off instead of reading all older releases.
-_LONGEST_WALK = 1000
+# After this many, the choice that causes them is postponed instead of reading all older releases.
+_MAX_REJECTIONS_IN_A_ROW = 1000
 
 
-def decide(
-    requirements: Sequence[Requirement], provider: Provider, watcher: Watcher, guard: BacktrackGuard
+def resolve_candidates(
+    requirements: Sequence[Requirement], provider: Provider, reporter: ConflictReporter, guard: BacktrackGuard
 ) -> list[Candidate]:
     """Return candidates that meet all requirements, or raise ResolutionImpossible with the conflict to report."""
-    state = _Search(provider, watcher, guard).resolve(requirements, max_rounds=10 * MAX_ATTEMPTS)
+    state = _Resolution(provider, reporter, guard).resolve(requirements, max_rounds=10 * MAX_ATTEMPTS)
     # What only a displaced choice needed is still in the state.
     used: dict[Identifier, Candidate] = {}
     pending = list(requirements)
@@ -58,7 +58,7 @@ class _Blame(NamedTuple):
     #: Choices that no solution can hold together.
     choices: frozenset[Candidate]
     #: The first conflict on the way to that finding. It concerns the newest releases.
-    conflict: Sequence[Link]
+    conflict: Sequence[Edge]
     #: The same finding in terms of requirements. There is none if it rests on the order of the choices.
     nogood: Nogood | None = None
 
@@ -76,9 +76,9 @@ class _Step(NamedTuple):
     untried: Iterator[Candidate]
 
 
-class _Search(Resolution[Requirement, Candidate, Identifier]):
-    def __init__(self, provider: Provider, watcher: Watcher, guard: BacktrackGuard) -> None:
-        super().__init__(provider, watcher)
+class _Resolution(Resolution[Requirement, Candidate, Identifier]):
+    def __init__(self, provider: Provider, reporter: ConflictReporter, guard: BacktrackGuard) -> None:
+        super().__init__(provider, reporter)
         self._optimistic_backjumping_ratio = 0
         self._provider, self._guard, self._matches = provider, guard, provider.matches
         self._criteria: dict[Identifier, _Criterion] = {}
@@ -107,7 +107,7 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
             self._provider.note_pins(self.state.mapping)
 
     def _is_current_pin_satisfying(self, identifier: Identifier, criterion: _Criterion) -> bool:
-        """Invariant 1."""
+        """Always false: resolvelib's state holds the criteria of unpinned packages only (invariant 1)."""
         return False
 
     def _get_preference(self, identifier: Identifier) -> Any:
@@ -116,13 +116,13 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         return preference
 
     def _attempt_to_pin_criterion(self, identifier: Identifier) -> list[_Criterion]:
-        criterion, links = self._criteria[identifier], self._links(identifier)
-        requirements, excluded = _requirements(links), criterion.incompatibilities
+        criterion, edges = self._criteria[identifier], self._edges_to(identifier)
+        requirements, excluded = _requirements(edges), criterion.incompatibilities
         # A choice that was displaced is not made again, or two packages could displace each other for ever.
         earlier = self._trail if identifier in self._displaced else ()
-        displaced = [choice for choice in earlier if identify(choice) == identifier and _admits(links, choice)]
+        displaced = [choice for choice in earlier if identify(choice) == identifier and _admits(edges, choice)]
         self._rejected, self._to_postpone = {}, None
-        untried = self._resumable.get(identifier) or self._promising(requirements, {*excluded, *displaced})
+        untried = self._resumable.get(identifier) or self._viable_candidates(requirements, {*excluded, *displaced})
         self._resumable = {}
         self.state.criteria[identifier] = Criterion(build_iter_view(lambda: untried), criterion.information, excluded)
         super()._attempt_to_pin_criterion(identifier)
@@ -133,10 +133,10 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
             return []
         if self._to_postpone:
             return [criterion]
-        # Invariant 4.
+        # No candidate could be pinned. Work out the blame, which must account for all of them (invariant 4).
         self._exclude(identifier, self._rejected)
         excluded = self._criteria[identifier].incompatibilities
-        essential = self._essential(links, {*excluded, *displaced})
+        essential = self._minimal_edges(edges, {*excluded, *displaced})
         failed = [candidate for candidate in excluded if _admits(essential, candidate)]
         blames = [self._ruled_out[candidate] for candidate in sorted(failed, key=lambda c: c not in self._undone)]
         blames += [_Blame(self._since(candidate), ()) for candidate in displaced]
@@ -157,7 +157,7 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
             raise
         return self._updated
 
-    def _backjump(self, causes: list[Link]) -> bool:
+    def _backjump(self, causes: list[Edge]) -> bool:
         """Return to just before the latest choice that is to blame, and rule that choice out (invariant 5)."""
         blame = self._failure
         while self._trail:
@@ -222,70 +222,70 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         self._set(identify(pin), self._criteria[identify(pin)], None)
         for identifier in dict.fromkeys(map(identify, self._provider.dependencies_of(pin))):
             old = self._criteria[identifier]
-            kept = [link for link in old.information if link.parent != pin]
+            kept = [edge for edge in old.information if edge.parent != pin]
             criterion = Criterion(old.candidates, kept, old.incompatibilities)
             self._set(identifier, criterion, self.state.mapping.get(identifier))
 
     def _exclude(self, identifier: Identifier, rejected: _Rejected) -> None:
-        """Invariant 3."""
+        """Record why each rejected candidate failed, and exclude it from the package's criterion (invariant 3)."""
         for candidate, reason in rejected.items():
             self._ruled_out[candidate] = self._blame_for(candidate, reason)
         old = self._criteria[identifier]
         self._set(identifier, Criterion(old.candidates, old.information, [*old.incompatibilities, *rejected]), None)
 
-    def _links(self, identifier: Identifier, criterion: _Criterion | None = None) -> list[Link]:
-        """`name[extra]` is also bound by the requirements on `name`."""
+    def _edges_to(self, identifier: Identifier, criterion: _Criterion | None = None) -> list[Edge]:
+        """The requirements on a package, with their parents. Those on `name` also apply to `name[extra]`."""
         own = criterion or self._criteria.get(identifier)
         base = self._criteria.get(Identifier(identifier.name)) if identifier.extras else None
         return [*(own.information if own else ()), *(base.information if base else ())]
 
     # Learning.
 
-    def _promising(self, requirements: Sequence[Requirement], excluded: set[Candidate]) -> Iterator[Candidate]:
+    def _viable_candidates(self, requirements: Sequence[Requirement], excluded: set[Candidate]) -> Iterator[Candidate]:
         """Yield the candidates that no earlier failure rules out."""
         for candidate in self._provider.candidates_to_try(requirements, excluded):
-            if len(self._rejected) == _LONGEST_WALK:
+            if len(self._rejected) == _MAX_REJECTIONS_IN_A_ROW:
                 culprit = self._latest_culprit()
                 if culprit and self._provider.postpone(culprit.name):
                     self._to_postpone = culprit
                     return
             own = self._ruled_out.get(candidate)
-            blame = self._recurring(own, candidate) if own else None
+            blame = self._repeated_failure(own, candidate) if own else None
             if not blame and (latest := self._last_failure.get(identify(candidate))):
-                blame = self._recurring(latest, candidate)
+                blame = self._repeated_failure(latest, candidate)
             if blame:
                 self._rejected[candidate] = blame
                 self._guard.note_failure(candidate, blame.conflict)
             else:
                 yield candidate
 
-    def _recurring(self, blame: _Blame, candidate: Candidate) -> _Blame | None:
+    def _repeated_failure(self, blame: _Blame, candidate: Candidate) -> _Blame | None:
         """If choosing the candidate would end in an earlier failure again, return the choices to blame this time."""
         nogood, pins = blame.nogood, self.state.mapping
         if nogood is None:
             return None
         dependencies = self._provider.dependencies_of(candidate)
         if blame is self._ruled_out.get(candidate) and all(pins.get(identify(c)) == c for c in blame.choices):
-            return None if self._unlocks(nogood, ()) else blame
+            return None if self._admits_new_release(nogood, ()) else blame
         for dead_end in nogood.dead_ends:
-            requirements = _requirements(self._links(dead_end.identifier))
+            requirements = _requirements(self._edges_to(dead_end.identifier))
             if not dead_end.narrowed(dependencies).is_reached(requirements, self._matches):
                 return None
-        if self._unlocks(nogood, dependencies):
+        if self._admits_new_release(nogood, dependencies):
             return None
         nogood = nogood.given(dependencies, self._matches)
-        blamed: dict[Identifier, list[Link]] = {}
+        blamed: dict[Identifier, list[Edge]] = {}
         for dead_end in nogood.dead_ends:
             known = blamed.setdefault(dead_end.identifier, [])
             if not dead_end.is_reached(_requirements(known), self._matches):
                 known += self._leading_to(dead_end)
-        return _Blame(_parents(link for links in blamed.values() for link in links), blame.conflict, nogood)
+        return _Blame(_parents(edge for edges in blamed.values() for edge in edges), blame.conflict, nogood)
 
-    def _unlocks(self, nogood: Nogood, dependencies: Sequence[Requirement]) -> bool:
+    def _admits_new_release(self, nogood: Nogood, dependencies: Sequence[Requirement]) -> bool:
         """Whether a requirement now gets a release, such as a pre-release, that the failed branch was never offered."""
         for identifier in nogood.exhausted:
             added = DeadEnd(identifier, (), frozenset()).narrowed(dependencies).requirements
-            if requirements := [*_requirements(self._links(identifier)), *added]:
+            if requirements := [*_requirements(self._edges_to(identifier)), *added]:
                 best = next(self._matches(requirements, ()), None)
                 if best and is_opt_in(best) and best not in self._ruled_out:
                     return True
@@ -304,29 +304,29 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         """`criterion` has no candidate left, now that its last requirement, which is the candidate's, was added."""
         *_, newest = criterion.information
         identifier = identify(newest.requirement)
-        others = [link for link in self._links(identifier, criterion) if link is not newest]
-        essential = self._essential([newest, *others], set(criterion.incompatibilities), keep_first=True)
+        others = [edge for edge in self._edges_to(identifier, criterion) if edge is not newest]
+        essential = self._minimal_edges([newest, *others], set(criterion.incompatibilities), keep_first=True)
         failed = [excluded for excluded in criterion.incompatibilities if _admits(essential, excluded)]
         nogood = Nogood([DeadEnd(identifier, (), frozenset(failed))])
         nogood = nogood.given(self._provider.dependencies_of(candidate), self._matches)
         own = _Blame(_parents(essential) - {candidate}, [*essential[1:], newest], nogood)
         return _joined([*(self._ruled_out[excluded] for excluded in failed), own]) if failed else own
 
-    def _essential(self, links: list[Link], known: set[Candidate], *, keep_first: bool = False) -> list[Link]:
+    def _minimal_edges(self, edges: list[Edge], known: set[Candidate], *, keep_first: bool = False) -> list[Edge]:
         """Drop requirements, latest first, for as long as the rest admit only `known` candidates."""
-        kept, identifier = list(links), identify(links[0].requirement)
-        for link in reversed(links[1:] if keep_first else links):
-            rest = [kept_link for kept_link in kept if kept_link is not link]
-            if rest and identify(rest[0].requirement) == identifier and not link.requirement.direct:
-                admits_more = not link.requirement.is_open and any(self._matches(_requirements(rest), known))
+        kept, identifier = list(edges), identify(edges[0].requirement)
+        for edge in reversed(edges[1:] if keep_first else edges):
+            rest = [other for other in kept if other is not edge]
+            if rest and identify(rest[0].requirement) == identifier and not edge.requirement.direct:
+                admits_more = not edge.requirement.is_open and any(self._matches(_requirements(rest), known))
                 kept = kept if admits_more else rest
         return kept
 
-    def _leading_to(self, dead_end: DeadEnd) -> list[Link]:
+    def _leading_to(self, dead_end: DeadEnd) -> list[Edge]:
         """Return the earliest requirements that suffice to reach a dead end."""
-        kept = self._links(dead_end.identifier)
-        for link in reversed(kept):
-            rest = [kept_link for kept_link in kept if kept_link is not link]
+        kept = self._edges_to(dead_end.identifier)
+        for edge in reversed(kept):
+            rest = [other for other in kept if other is not edge]
             kept = rest if dead_end.is_reached(_requirements(rest), self._matches) else kept
         return kept
 
@@ -335,16 +335,16 @@ class _Search(Resolution[Requirement, Candidate, Identifier]):
         return frozenset(choices[choices.index(choice) :])
 
 
-def _requirements(links: Iterable[Link]) -> list[Requirement]:
-    return [link.requirement for link in links]
+def _requirements(edges: Iterable[Edge]) -> list[Requirement]:
+    return [edge.requirement for edge in edges]
 
 
-def _parents(links: Iterable[Link]) -> frozenset[Candidate]:
-    return frozenset(link.parent for link in links if link.parent)
+def _parents(edges: Iterable[Edge]) -> frozenset[Candidate]:
+    return frozenset(edge.parent for edge in edges if edge.parent)
 
 
-def _admits(links: Iterable[Link], candidate: Candidate) -> bool:
-    return all(link.requirement.accepts(candidate) for link in links)
+def _admits(edges: Iterable[Edge], candidate: Candidate) -> bool:
+    return all(edge.requirement.accepts(candidate) for edge in edges)
 
 
 def _joined(blames: Sequence[_Blame]) -> _Blame:

@@ -19,24 +19,24 @@ from gpuresolve.resolver.pypi.model import (
     UnsupportedLibrary,
     identify,
 )
-from gpuresolve.resolver.pypi.provider import Link
-from gpuresolve.resolver.ranking import is_hollow
+from gpuresolve.resolver.pypi.provider import Edge
+from gpuresolve.resolver.ranking import lacks_most_dependencies
 from gpuresolve.rules.libraries import LIBRARIES
 
 
 class BacktrackGuard:
-    """Its methods raise ResolutionImpossible, with the conflict that the backtracking would have hidden."""
+    """Watches one search. Its methods raise ResolutionImpossible with the conflict that backtracking would hide."""
 
     def __init__(self, catalog: Catalog, finder: Finder, dependencies: Dependencies) -> None:
         self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
         requested = (Requirement(canonicalize_name(parsed.name)) for parsed in catalog.request.requirements)
         self._requested = set(map(self._framework, requested))
         #: For a package: its newest candidate that failed over a framework, that framework's key, and the conflict.
-        self._failed: dict[Identifier, tuple[Candidate, str, Sequence[Link]]] = {}
+        self._failed: dict[Identifier, tuple[Candidate, str, Sequence[Edge]]] = {}
         #: The same for a candidate that depends on a framework and failed over something else.
-        self._failed_otherwise: dict[Identifier, tuple[Candidate, Sequence[Link]]] = {}
+        self._failed_otherwise: dict[Identifier, tuple[Candidate, Sequence[Edge]]] = {}
 
-    def note_failure(self, candidate: Candidate, conflict: Sequence[Link]) -> None:
+    def note_failure(self, candidate: Candidate, conflict: Sequence[Edge]) -> None:
         requirement, parent = conflict[-1]
         required = self._framework(requirement)
         key = required or (parent and requirement.candidate and self._framework(Requirement(parent.name)))
@@ -44,7 +44,7 @@ class BacktrackGuard:
             if any(map(self._framework, self._dependencies.of(candidate))):
                 self._failed_otherwise.setdefault(identify(candidate), (candidate, conflict))
             return
-        if required and identify(candidate) not in self._failed and self._is_hopeless(requirement, key):
+        if required and identify(candidate) not in self._failed and self._has_no_usable_release(requirement, key):
             raise ResolutionImpossible(list(conflict))
         self._failed.setdefault(identify(candidate), (candidate, key, conflict))
 
@@ -52,7 +52,7 @@ class BacktrackGuard:
         """Check a new pin whose newer release needed the framework directly. `requirements` are those on the pin."""
         if identify(choice) in self._failed_otherwise:
             failed, conflict = self._failed_otherwise[identify(choice)]
-            if _replaces(choice, failed, requirements) and self._is_hollow(choice, failed):
+            if _replaces(choice, failed, requirements) and self._lacks_most_dependencies(choice, failed):
                 raise ResolutionImpossible(list(conflict))
         if identify(choice) in self._failed:
             failed, key, _ = self._failed[identify(choice)]
@@ -63,25 +63,27 @@ class BacktrackGuard:
         """Check indirect dependencies too. `requirements` are all those that the solution meets."""
         for name in filter(choices.__contains__, self._failed):
             own = (requirement for requirement in requirements if identify(requirement) == name)
-            self._check(choices[name], own, self._below(choices[name], choices))
+            self._check(choices[name], own, self._transitive_requirements(choices[name], choices))
 
     def _check(self, choice: Candidate, requirements: Iterable[Requirement], brought: Iterable[Requirement]) -> None:
         failed, key, conflict = self._failed[identify(choice)]
         if not _replaces(choice, failed, requirements) or key in map(self._framework, brought):
             return
-        # A GPU build is what was asked for, and so is much the same package beside a framework that is there anyway.
-        if not (_is_gpu_build(choice) or (key in self._requested and not self._is_hollow(choice, failed))):
+        # The older release is accepted if it is a GPU build, or is similar and the framework was requested anyway.
+        if not (
+            _is_gpu_build(choice) or (key in self._requested and not self._lacks_most_dependencies(choice, failed))
+        ):
             raise ResolutionImpossible(list(conflict))
 
-    def _is_hollow(self, choice: Candidate, failed: Candidate) -> bool:
+    def _lacks_most_dependencies(self, choice: Candidate, failed: Candidate) -> bool:
         """Whether it needs no framework, and fewer than half of the other packages that the newer release needs."""
         needed = self._dependencies.of(choice)
         if _is_gpu_build(choice) or any(map(self._framework, needed)):
             return False
         newer = {requirement.name for requirement in self._dependencies.of(failed) if not self._framework(requirement)}
-        return is_hollow((requirement.name for requirement in needed), newer)
+        return lacks_most_dependencies((requirement.name for requirement in needed), newer)
 
-    def _below(self, choice: Candidate, choices: dict[Identifier, Candidate]) -> list[Requirement]:
+    def _transitive_requirements(self, choice: Candidate, choices: dict[Identifier, Candidate]) -> list[Requirement]:
         requirements, seen = list(self._dependencies.of(choice)), {identify(choice)}
         for requirement in requirements:
             if identify(requirement) not in seen:
@@ -97,8 +99,8 @@ class BacktrackGuard:
         library = libraries.get(key)
         return key if library and library.rule_for(requirement.name).is_framework_or_extension else None
 
-    def _is_hopeless(self, requirement: Requirement, key: str) -> bool:
-        """No release of the framework fits this runtime, so no release of what needs it can help."""
+    def _has_no_usable_release(self, requirement: Requirement, key: str) -> bool:
+        """Whether no release of the framework fits this runtime. Backtracking on its dependents cannot help then."""
         library, runtime = self._catalog.rules[LIBRARIES][key], self._finder.fork.runtime
         names = [] if requirement.incompatibility else [requirement.name, *library.distributions_for(runtime)]
         return not any(self._finder.best(Requirement(name)) for name in names)

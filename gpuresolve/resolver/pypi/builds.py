@@ -29,7 +29,7 @@ class Builds:
         self._rules, self._index = inspector.rules, inspector.index
 
     def with_known_facts(self, candidate: Candidate, file: Artifact | None) -> Candidate:
-        """A package with no rule that the index lacks is left without a basis, until it is `inspected`."""
+        """Add the facts that a rule or the variant index has. Without either, `basis` is None until `inspected`."""
         name, version = candidate.name, candidate.version
         subject = Subject.of_release(name, version, self._platform, self._rules)
         if subject.has_library_rule:
@@ -78,6 +78,6 @@ class Builds:
 
 
 def _is_pure_folder(candidate: Candidate) -> bool:
-    """A project of one's own often depends on torch and has no GPU code. Its wheel is scanned once it is built."""
+    """Whether it is a local project with nothing to compile. Its wheel is still scanned once it is built."""
     folder = local_path(candidate.direct.url) if candidate.direct else None
     return bool(folder and folder.is_dir() and is_pure_tree(folder))

@@ -1,4 +1,4 @@
-"""Every build of something that was asked for, across runtimes, with the incompatibilities of each."""
+"""Lists every build of a requested package across runtimes, with its incompatibilities, for messages."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

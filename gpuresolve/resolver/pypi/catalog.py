@@ -80,7 +80,7 @@ class Catalog:
 
     @contextlib.contextmanager
     def fetching(self) -> Iterator[Executor]:
-        """Look-ahead must not go on writing to a cache that may be temporary, but Ctrl-C waits for no server."""
+        """Provide the look-ahead threads. Except on Ctrl-C they are awaited, since the cache may be temporary."""
         self.pool, wait = ThreadPoolExecutor(_FETCHERS), True
         try:
             yield self.pool
@@ -104,7 +104,7 @@ class Catalog:
         return self._releases((name, runtime), lambda: self.indexes.listing(name, runtime).releases)
 
     def offers(self, name: str, release: Release) -> Sequence[Candidate]:
-        """Return a release's builds, best first, with each file's incompatibilities. GPUs are not yet considered."""
+        """Return a release's offers, best first. An offer is a candidate that is not yet checked against the GPUs."""
         key = "offers", name, release, self.request.hashes.get(name)
         return self._for_targets(key, partial(self._offers, name, release))
 
@@ -117,9 +117,9 @@ class Catalog:
             return offer
         once = self.once if offer.direct else self._for_targets
         self._inspected[offer.key] = once(("inspected", offer.key), partial(self._inspect, offer))
-        return self.as_far_as_known(offer)
+        return self.with_cached_facts(offer)
 
-    def as_far_as_known(self, offer: Candidate) -> Candidate:
+    def with_cached_facts(self, offer: Candidate) -> Candidate:
         """Return the offer with the facts that `inspected` has already found, if any."""
         known = self._inspected.get(offer.key)
         if known and known.incompatibilities != offer.incompatibilities:
@@ -184,7 +184,7 @@ class Catalog:
         binary_option = format_control(name, self.settings)
         if binary_option == "no_binary":
             return sdists
-        ranked = sorted(self._wheels(name, release), key=lambda pair: self._merit(*pair), reverse=True)
+        ranked = sorted(self._wheels(name, release), key=lambda pair: self._sort_key(*pair), reverse=True)
         if binary_option:
             sdists = [sdist.with_incompatibilities(unavailable.SourceOnly()) for sdist in sdists]
         return [candidate for candidate, _ in ranked] + sdists
@@ -247,7 +247,7 @@ class Catalog:
             remaining.remove(file)
         return files[0], unavailable.UnlistedHash()
 
-    def _merit(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
+    def _sort_key(self, candidate: Candidate, variant: Variant) -> tuple[object, ...]:
         """Prefer native code, then the variants' order, a named folder, the default index and the newer runtime."""
         build, rules = candidate.build, self.rules
         native = build is None or all(is_native(build, target, rules) for target in self.request.targets)

@@ -24,16 +24,16 @@ class Decisions:
         catalog: Catalog,
         fork: RuntimeFork,
         *,
-        capped: frozenset[str] = frozenset(),
+        jit_compilers: frozenset[str] = frozenset(),
         torch_runtime: Runtime | None = None,
     ) -> None:
-        """`capped` are the keys of compiler libraries whose PTX some package hands to the driver.
+        """`jit_compilers` are the keys of compiler libraries whose PTX some package hands to the driver.
 
         `torch_runtime` picks the library that a package like bitsandbytes loads, once a solve has shown it.
         """
         self._torch_runtime = torch_runtime
         self._requested = {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
-        self._catalog, self.fork, self._capped = catalog, fork, capped
+        self._catalog, self.fork, self._jit_compilers = catalog, fork, jit_compilers
         self._policy = Policy(catalog.rules, catalog.settings.allow)
         self._checked: dict[tuple[Candidate, Runtime, bool], Candidate] = {}
         #: Whether anything so far has depended on the runtime.
@@ -45,7 +45,7 @@ class Decisions:
         if candidate.build is None or (candidate.installed and candidate.installed.fixed):
             return candidate
         if not candidate.has_rule and Runtime.from_label(candidate.name) == CPU:
-            # Whoever names `tensorflow-cpu` has chosen that, and leaves the GPU to another package.
+            # A name such as `tensorflow-cpu` asks for a CPU build, so that is no incompatibility.
             return replace(candidate, build=None)
         traits = candidate.name, candidate.linkage, self._catalog.library(candidate.name)
         is_optional = gpu_is_optional(*traits)
@@ -73,7 +73,7 @@ class Decisions:
         return any(runtime and runtime.is_gpu and runtime.kind == self.fork.wanted.kind for runtime in runtimes)
 
     def _as_loaded(self, candidate: Candidate) -> Candidate:
-        """Of a package with one library for each runtime release, the facts of the one that it would load."""
+        """If the package has one library for each runtime release, take the facts of the one that it would load."""
         if not (candidate.build and candidate.linkage and (variants := candidate.linkage.variants)):
             return candidate
         runtime = self._torch_runtime or self.fork.runtime
@@ -86,8 +86,8 @@ class Decisions:
     def is_allowed(self, name: str) -> bool:
         return self._policy.allows(name, self._catalog.library_key(name))
 
-    def decide(self, candidate: Candidate, *, requested: bool, pinned: bool, lenient: bool) -> Decision:
-        """As in pip, a yanked release is usable when it is pinned."""
+    def decide(self, candidate: Candidate, *, requested: bool, pinned: bool, required_by_allowed: bool) -> Decision:
+        """Ask the policy about a checked candidate. As in pip, a yanked release is usable when it is pinned."""
         reasons = [
             reason for reason in candidate.incompatibilities if not (pinned and isinstance(reason, unavailable.Yanked))
         ]
@@ -97,19 +97,19 @@ class Decisions:
             key,
             reasons,
             requested=requested,
-            required_by_allowed=lenient,
+            required_by_allowed=required_by_allowed,
             runs_on_cpu=candidate.gpu_is_optional,
         )
 
     def is_last_resort(self, candidate: Candidate, decision: Decision) -> bool:
         """Whether a candidate that is not rejected should wait until all the others have been tried."""
         if decision.waiver is None:
-            return self._stands_in_for_cpu_build(candidate)
+            return self._is_gpu_build_for_cpu(candidate)
         if decision.waiver is Waiver.ALLOWED:
             return candidate.runtime == CPU
         return not (decision.waiver in (Waiver.OPTIONAL, Waiver.RUNS_ON_CPU) and candidate.installed)
 
-    def _stands_in_for_cpu_build(self, candidate: Candidate) -> bool:
+    def _is_gpu_build_for_cpu(self, candidate: Candidate) -> bool:
         """A CUDA build on a machine with no GPU. One that is already installed stays, unless `--cpu` says otherwise."""
         library = self._catalog.library(candidate.name)
         if (
@@ -143,6 +143,6 @@ class Decisions:
         if not candidate.has_rule and candidate.linkage and candidate.linkage.requires:
             soname = candidate.linkage.requires[0]
             reasons = [replace(cause, soname=soname) if isinstance(cause, WrongRuntime) else cause for cause in reasons]
-        if catalog.library_key(candidate.name) in self._capped and build.runtime:
+        if catalog.library_key(candidate.name) in self._jit_compilers and build.runtime:
             reasons += [reason for target in targets for reason in jit_incompatibilities(build.runtime, target, rules)]
         return reasons

@@ -56,7 +56,7 @@ class Dependencies:
         self._known: dict[Candidate, list[Requirement]] = {}
         self._interned: dict[tuple[object, ...], Requirement] = {}
         #: Extras that bring a package's GPU support, by package.
-        self.vital_extras: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
+        self.gpu_extras: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
 
     def of(self, candidate: Candidate) -> list[Requirement]:
         if isinstance(candidate, FilesOwner):
@@ -71,10 +71,12 @@ class Dependencies:
                     raise
                 requirements = [_ruled_out(candidate, unavailable.NotCached())]
             if self._decisions.is_allowed(candidate.name) or candidate.incompatibilities:
-                lenient = bool(self._catalog.settings.allow)
-                requirements = [replace(requirement, lenient=lenient) for requirement in requirements]
+                is_allowed = bool(self._catalog.settings.allow)
+                requirements = [replace(requirement, required_by_allowed=is_allowed) for requirement in requirements]
             if (library := self._catalog.library(candidate.name)) and library.exact and library.is_framework:
-                requirements = [replace(requirement, may_borrow=requirement.is_pin) for requirement in requirements]
+                requirements = [
+                    replace(requirement, allows_any_minor=requirement.is_pin) for requirement in requirements
+                ]
             self._known[candidate] = list(map(self._intern, requirements))
         return self._known[candidate]
 
@@ -144,20 +146,20 @@ class Dependencies:
             if library and not (candidate.installed and candidate.installed.fixed):
                 yield from self._from_rules(candidate, library)
                 added = () if candidate.stand_in else library.added(candidate.version, candidate.runtime)
-                # A build that says which releases of its framework it takes knows better than the rules.
+                # If the metadata limits the framework's version, that replaces the limit in the rules.
                 stated = {declared.name for declared in requirements if declared.specifier} & {library.follows}
                 stated -= self._catalog.request.overrides.keys()
                 from_rules = (rule for rule in map(rule_requirement, added) if rule.name not in stated)
                 requirements += [rule for rule in from_rules if applies(rule, self._catalog.markers)]
                 requirements += [partner for partner in self.partners(candidate) if partner.name in self._partners]
             yield from self._from_binaries(candidate, requirements)
-        spare = _spare_parts(requirements, self._decisions.fork.runtime)
+        unused = _unused_parts(requirements, self._decisions.fork.runtime)
         if candidate.gpu_is_optional and (candidate.build is None or candidate.falls_back_to_cpu):
-            spare |= {name for name in map(_name, requirements) if self._is_vendor_library(name)}
+            unused |= {name for name in map(_name, requirements) if self._is_vendor_library(name)}
         for parsed in requirements:
             for requirement in self.with_bases(self._names.requirements(parsed, parent=candidate.name)):
                 if requirement.name != candidate.name:
-                    yield replace(requirement, spare=True) if requirement.name in spare else requirement
+                    yield replace(requirement, unused=True) if requirement.name in unused else requirement
                 elif requirement.extras:
                     yield _with_extras(candidate, requirement.extras)
 
@@ -192,7 +194,7 @@ class Dependencies:
     def with_bases(self, requirements: Iterable[Requirement]) -> Iterator[Requirement]:
         """Yield the requirements, and before each one with extras the same without them, to bind the base package."""
         for requirement in requirements:
-            self.vital_extras[requirement.name] |= requirement.vital_extras
+            self.gpu_extras[requirement.name] |= requirement.gpu_extras
             if requirement.extras:
                 yield replace(requirement, extras=frozenset())
             yield requirement
@@ -225,7 +227,7 @@ class Dependencies:
             return unavailable.WrongPython(catalog.platform.python_minor)
         if self._decisions.is_allowed(candidate.name):
             return None
-        lacking = self.vital_extras[candidate.name].intersection(self.missing_extras(candidate))
+        lacking = self.gpu_extras[candidate.name].intersection(self.missing_extras(candidate))
         if lacking:
             return unavailable.MissingExtra(min(lacking))
         served = sorted(extra.partition("gfx")[2] for extra in self._device_extras(candidate))
@@ -242,11 +244,12 @@ def _name(requirement: PackagingRequirement) -> str:
     return canonicalize_name(requirement.name)
 
 
-def _spare_parts(requirements: Iterable[PackagingRequirement], runtime: Runtime) -> set[str]:
+def _unused_parts(requirements: Iterable[PackagingRequirement], runtime: Runtime) -> set[str]:
     """Of `nixl-cu12` and `nixl-cu13`, required together, the one that is not for the runtime."""
     names = set(map(_name, requirements))
-    twins = {name: re.sub(r"(?<=-cu)\d\d$", runtime.line.number, name) for name in names if runtime.kind == "cuda"}
-    return {name for name, twin in twins.items() if twin != name and twin in names}
+    if runtime.kind != "cuda":
+        return set()
+    return {name for name in names if re.sub(r"(?<=-cu)\d\d$", runtime.line.number, name) in names - {name}}
 
 
 def _with_extras(candidate: Candidate, extras: frozenset[str]) -> Requirement:

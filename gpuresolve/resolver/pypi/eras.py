@@ -10,7 +10,7 @@ from packaging.version import Version
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, closed_notes, gaps_below, widest
-from gpuresolve.resolver.pypi.holds import admitted_newer, held_for_target, requirements_of
+from gpuresolve.resolver.pypi.held_back import admitted_newer, held_for_target, requirements_of
 from gpuresolve.resolver.pypi.model import Candidate, VirtualRequirement
 from gpuresolve.resolver.pypi.releases import current_at
 from gpuresolve.resolver.pypi.solver import Solution, Solver
@@ -36,7 +36,7 @@ def within_eras(solution: Solution) -> Solution:
         majors = majors | {name: gap.major for name, gap in fresh.items()}
         roots = replace(solver.root_requirements, order=partial(_older_majors_first, majors))
         again = Solver(solver.catalog, solver.fork, roots).solve()
-        if not isinstance(again, Solution) or _costs_a_request(solution, again, majors):
+        if not isinstance(again, Solution) or _downgrades_a_root(solution, again, majors):
             break
         notes = (*solution.notes, *again.notes, *closed_notes(fresh.values(), _versions(again)))
         solution = replace(again, notes=tuple(dict.fromkeys(notes)))
@@ -80,7 +80,7 @@ def _time_of(candidate: Candidate, solver: Solver) -> datetime | None:
     return next((release.uploaded for release in same), None)
 
 
-def _costs_a_request(before: Solution, after: Solution, majors: Collection[str]) -> bool:
+def _downgrades_a_root(before: Solution, after: Solution, majors: Collection[str]) -> bool:
     """Whether the older dependencies took a requested package back with them."""
     names = {root.name for root in before.solver.roots}.intersection(after.chosen).difference(majors)
     return any(after.chosen[name].public < before.chosen[name].public for name in names)
@@ -92,9 +92,9 @@ def gap_warnings(solution: Solution) -> Iterator[str]:
     pinned = {root.name for root in solver.roots if root.is_pin}
     for root in solver.roots:
         dependent = chosen[root.name]
-        if root.name in pinned or not (pins := pinned & solution.edges.get(root.name, frozenset())):
+        if root.name in pinned or not (pins := pinned & solution.graph.get(root.name, frozenset())):
             continue
-        bounded = {need.name for need in solver.dependencies.of(dependent) if need.specifier}
+        bounded = {requirement.name for requirement in solver.dependencies.of(dependent) if requirement.specifier}
         for pin in (chosen[name] for name in sorted(pins - bounded)):
             then, now = pin.uploaded, dependent.uploaded
             if then and now and now - then > _LONG_GAP and _changed_much(pin, now, solution):
@@ -109,7 +109,7 @@ def _changed_much(pin: Candidate, until: datetime, solution: Solution) -> bool:
     solver = solution.solver
     if pin.version.major >= _CALENDAR_MAJOR or solver.catalog.library(pin.name):
         return False
-    if all(isinstance(need, VirtualRequirement) for need in solver.dependencies.of(pin)):
+    if all(isinstance(requirement, VirtualRequirement) for requirement in solver.dependencies.of(pin)):
         return False
     later = (release for release in solver.catalog.releases(pin.name, None) if release.version > pin.version)
     series = {release.version.release[:2] for release in later if (release.uploaded or until) < until}

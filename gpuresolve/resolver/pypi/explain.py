@@ -1,4 +1,4 @@
-"""Explains a solution's choice of one package by what stands against its newer builds."""
+"""Explains why a solution has one build of a package, and why each newer build was not chosen."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,16 +10,16 @@ from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
 from gpuresolve.resolver.explanation import Blocker, Choice, Outranked
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
-from gpuresolve.resolver.pypi.holds import blockers, requirements_on
+from gpuresolve.resolver.pypi.held_back import blockers, requirements_on
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.names import unstacked
+from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.wording import CONSTRAINT, YOU, Requirer
 from gpuresolve.util.errors import BadInput
 
 
 def find_choice(word: str, solution: Solution, plan: Plan) -> Choice | None:
-    """How the distribution that a user's word means was chosen."""
+    """How the distribution behind a package, library or stack name was chosen."""
     chosen = _meant_by(canonicalize_name(word), solution)
     if chosen is None:
         return None
@@ -46,7 +46,7 @@ def _meant_by(word: str, solution: Solution) -> Candidate | None:
     if not is_normalized_name(word):
         raise BadInput("explain takes the name of a package, library or stack")
     parsed = PackagingRequirement(word)
-    key = canonicalize_name(next(unstacked([parsed], solver.catalog.rules), parsed).name)
+    key = canonicalize_name(next(expand_stacks([parsed], solver.catalog.rules), parsed).name)
     names = [name for name in solution.chosen if solver.catalog.library_key(name) == key]
     names += [requirement.name for requirement in solver.names.requirements(PackagingRequirement(key))]
     return next(filter(None, map(solution.chosen.get, names)), None)

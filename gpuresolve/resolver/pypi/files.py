@@ -65,13 +65,13 @@ class FileChooser:
             if not (passing := list(filter(passes, fitting))):
                 return fitting[0], reason
             fitting = passing
-        best = max(fitting, key=self._merit)
+        best = max(fitting, key=self._sort_key)
         return best, None if best.yanked is None else unavailable.Yanked(best.yanked)
 
     def runs(self, requires_python: str | None) -> bool:
         return not requires_python or _admits(requires_python, self._platform.python)
 
-    def _merit(self, file: RemoteFile) -> tuple[object, ...]:
+    def _sort_key(self, file: RemoteFile) -> tuple[object, ...]:
         if not file.is_wheel:
             return file.yanked is None, file.filename.endswith(".tar.gz")
         return file.yanked is None, -(self._tag_rank(file) or 0), wheel_name(file.filename).build

@@ -18,7 +18,7 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.resolver.pypi.mpi import mpi_stand_ins
-from gpuresolve.resolver.pypi.releases import ReleaseOrder, put_off, within_bounds
+from gpuresolve.resolver.pypi.releases import ReleaseOrder, deferred, within_bounds
 from gpuresolve.resolver.pypi.stepping_back import StepBack
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.libraries import Library
@@ -35,12 +35,12 @@ class _Query:
     specifier: SpecifierSet
     library: Library | None
     #: Candidates that do not fit, to be used only if none does.
-    reserves: list[Candidate] = field(default_factory=list)
+    fallbacks: list[Candidate] = field(default_factory=list)
     step_back: StepBack = field(default_factory=StepBack)
 
     @property
     def requested(self) -> bool:
-        return any(requirement.requested and not requirement.incidental for requirement in self.requirements)
+        return any(requirement.requested and not requirement.from_frozen_list for requirement in self.requirements)
 
     @property
     def from_source(self) -> bool:
@@ -66,7 +66,7 @@ class Finder:
         self._settings = catalog.settings
         self._upgrades = Upgrades(catalog.settings, catalog.rules)
         #: Among the builds of one version, those for this runtime go first.
-        self.favoured: Runtime | None = None
+        self.preferred_runtime: Runtime | None = None
         #: Told of the pre-releases of a library that are about to be tried. The variant index has none of them.
         self.on_prereleases: Callable[[str, Sequence[Release]], None] | None = None
         #: Whether a package was looked for whose files differ between runtimes.
@@ -84,10 +84,10 @@ class Finder:
                 yield exact
             return
         seen = set()
-        sole = self._sole(query)
-        fitting = self._fitting([sole], query) if sole else self._from_everywhere(query)
+        explicit = self._explicit_candidate(query)
+        fitting = self._usable([explicit], query) if explicit else self._from_all_sources(query)
         # The reserves are collected while `fitting` is consumed.
-        for candidate in itertools.chain(fitting, query.reserves):
+        for candidate in itertools.chain(fitting, query.fallbacks):
             if candidate not in seen:
                 seen.add(candidate)
                 yield candidate
@@ -97,7 +97,7 @@ class Finder:
         return None if requirement.incompatibility else next(self.matches(requirement.name, [requirement]), None)
 
     def best_unless_direct(self, requirement: Requirement) -> Candidate | None:
-        """As `best`, for a mere guess. None for a package that is given by URL, whose metadata may take a build."""
+        """As `best`, but None for a package that is given by URL, whose metadata may take a build."""
         return None if requirement.name in self._catalog.request.direct else self.best(requirement)
 
     def likely_wheels(self, newer: Candidate, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
@@ -115,8 +115,8 @@ class Finder:
     ) -> list[Candidate]:
         """Return every build in range with its incompatibilities, newest first. Explanations use this."""
         query = self._query(name, requirements)
-        if (sole := self._sole(query)) is not None:
-            return [self._decisions.checked(self._catalog.as_far_as_known(sole))]
+        if (explicit := self._explicit_candidate(query)) is not None:
+            return [self._decisions.checked(self._catalog.with_cached_facts(explicit))]
         if self._local_only(query):
             fallback = Candidate(name, Version("0"), "local", incompatibilities=(unavailable.NotLocal(),))
             return [self._decisions.checked(stand_in) for stand_in in self._stand_ins(query)] or [fallback]
@@ -126,7 +126,7 @@ class Finder:
                 offers = self._catalog.offers(name, release)
                 for offer in [offer for offer in offers if offer.is_wheel] or offers:
                     if query.specifier.contains(offer.version, prereleases=True):
-                        known = self._with_source_policy(self._catalog.as_far_as_known(offer), query)
+                        known = self._with_source_policy(self._catalog.with_cached_facts(offer), query)
                         checked[offer] = query.step_back.checked(self._decisions.checked(known))
                         query.step_back.note(checked[offer])
         return sorted(checked.values(), key=lambda candidate: candidate.public, reverse=True)
@@ -138,7 +138,7 @@ class Finder:
         specifier = functools.reduce(operator.and_, specifiers) if specifiers else ANY_VERSION
         return _Query(name, requirements, specifier, self._catalog.library(name))
 
-    def _sole(self, query: _Query) -> Candidate | None:
+    def _explicit_candidate(self, query: _Query) -> Candidate | None:
         """The only candidate of a package that conda owns, or that is given by URL."""
         installed = self._catalog.installed.get(query.name)
         if installed and installed.fixed:
@@ -147,21 +147,21 @@ class Finder:
         source = self._catalog.request.direct.get(query.name) or next(filter(None, sources), None)
         return self._catalog.direct_candidate(query.name, source) if source else None
 
-    def _from_everywhere(self, query: _Query) -> Iterator[Candidate]:
+    def _from_all_sources(self, query: _Query) -> Iterator[Candidate]:
         installed = self._catalog.installed.get(query.name)
         stands_in = bool(installed and installed.version.local == "local")
         already_installed = [self._catalog.installed_candidate(installed)] if installed and not stands_in else []
         upgrading = (self._settings.upgrade and query.requested) or query.name in self._upgrades
-        local = functools.cache(lambda: list(self._fitting(self._stand_ins(query), query))) if query.library else list
-        yield from self._fitting(mpi_stand_ins(query.name, self._catalog), query)
+        local = functools.cache(lambda: list(self._usable(self._stand_ins(query), query))) if query.library else list
+        yield from self._usable(mpi_stand_ins(query.name, self._catalog), query)
         if not upgrading or self._local_only(query):
-            yield from self._fitting(already_installed, query)
+            yield from self._usable(already_installed, query)
         if stands_in or self._settings.prefers_local:
             yield from local()
         if self._local_only(query):
             return
         try:
-            yield from self._from_indexes(query, list(self._fitting(already_installed, query)) if upgrading else [])
+            yield from self._from_indexes(query, list(self._usable(already_installed, query)) if upgrading else [])
         except Unreachable:
             if not local():
                 raise
@@ -176,7 +176,7 @@ class Finder:
                     yield kept.pop()
                 has_candidates = True
                 yield candidate
-            if has_candidates or query.reserves:
+            if has_candidates or query.fallbacks:
                 break
         yield from kept
 
@@ -204,7 +204,7 @@ class Finder:
         if locked is None:
             return releases
         public = Version(locked.public)
-        return put_off(releases, lambda release: release.version != public)
+        return deferred(releases, lambda release: release.version != public)
 
     def _from_releases(self, releases: Iterable[Release], query: _Query) -> Iterator[Candidate]:
         """Wheels, and source distributions where there is no other way to get a release as new.
@@ -214,46 +214,48 @@ class Finder:
         has_candidates, unbuilt = False, []
         for release in releases:
             offers = self._catalog.offers(query.name, release)
-            if self.favoured:
-                offers = sorted(offers, key=lambda offer: offer.runtime != self.favoured)
+            if self.preferred_runtime:
+                offers = sorted(offers, key=lambda offer: offer.runtime != self.preferred_runtime)
             wheels = [offer for offer in offers if offer.is_wheel]
             sources = [self._with_source_policy(offer, query) for offer in offers if not offer.is_wheel]
             if wheels:
                 unbuilt += sources
             buildable = [] if has_candidates and not query.from_source else sources
-            for candidate in self._fitting(wheels or buildable, query):
+            for candidate in self._usable(wheels or buildable, query):
                 if not has_candidates and not wheels:
                     # Something has to be built anyway, so a newer release whose wheels do not fit goes first.
-                    yield from itertools.islice(self._fitting(unbuilt, query), 1)
+                    yield from itertools.islice(self._usable(unbuilt, query), 1)
                 has_candidates = True
                 yield candidate
         if not has_candidates:
-            yield from itertools.islice(self._fitting(unbuilt, query), 1)
+            yield from itertools.islice(self._usable(unbuilt, query), 1)
 
-    def _fitting(self, candidates: Iterable[Candidate], query: _Query) -> Iterator[Candidate]:
+    def _usable(self, candidates: Iterable[Candidate], query: _Query) -> Iterator[Candidate]:
         pinned = any(requirement.is_pin for requirement in query.requirements)
-        lenient = any(requirement.lenient for requirement in query.requirements)
-        may_borrow = any(requirement.may_borrow for requirement in query.requirements)
-        decide = functools.partial(self._decisions.decide, requested=query.requested, pinned=pinned, lenient=lenient)
+        required_by_allowed = any(requirement.required_by_allowed for requirement in query.requirements)
+        allows_any_minor = any(requirement.allows_any_minor for requirement in query.requirements)
+        decide = functools.partial(
+            self._decisions.decide, requested=query.requested, pinned=pinned, required_by_allowed=required_by_allowed
+        )
         for offer in candidates:
             if all(requirement.accepts(offer) for requirement in query.requirements):
-                if query.reserves and query.step_back.has_gone_too_far(offer):
-                    yield from query.reserves
-                    query.reserves.clear()
-                candidate = self._checked(offer, query, decide, any_minor=may_borrow)
+                if query.fallbacks and query.step_back.is_too_old(offer):
+                    yield from query.fallbacks
+                    query.fallbacks.clear()
+                candidate = self._checked(offer, query, decide, any_minor=allows_any_minor)
                 query.step_back.note(candidate)
                 if (decision := decide(candidate)).is_rejected:
                     continue
-                if self._decisions.is_last_resort(candidate, decision) and not query.step_back.has_gone_too_far(offer):
-                    query.reserves.append(candidate)
+                if self._decisions.is_last_resort(candidate, decision) and not query.step_back.is_too_old(offer):
+                    query.fallbacks.append(candidate)
                 elif all(requirement.accepts(candidate) for requirement in query.requirements):
                     yield candidate
 
     def _checked(
         self, offer: Candidate, query: _Query, decide: Callable[[Candidate], Decision], *, any_minor: bool
     ) -> Candidate:
-        """An offer's binaries are read only if what is already known of it leaves it a chance."""
-        if query.requirements and all(requirement.spare for requirement in query.requirements):
+        """Return the offer with its incompatibilities. Its binaries are read only if known facts do not reject it."""
+        if query.requirements and all(requirement.unused for requirement in query.requirements):
             basis = offer.basis or (offer.build.origin if offer.build else "no-sign")
             return replace(offer, build=None, linkage=None, basis=basis, inferred_from=None)
         if offer.basis is None:
@@ -264,7 +266,7 @@ class Finder:
         return query.step_back.checked(self._decisions.checked(self._catalog.inspected(offer), any_minor=any_minor))
 
     def _with_source_policy(self, offer: Candidate, query: _Query) -> Candidate:
-        """A GPU library's source distribution is a placeholder, or a build of hours."""
+        """Rule out a GPU library's source distribution, which is either a placeholder or a build of hours."""
         is_gpu = query.library and not query.library.is_neutral(query.name)
         if offer.is_sdist and is_gpu and not query.from_source:
             return offer.with_incompatibilities(unavailable.SourceOnly())

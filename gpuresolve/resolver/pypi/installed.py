@@ -1,4 +1,4 @@
-"""What a solution means for the installed packages that it does not mention."""
+"""Finds the installed packages outside a solution that it would break, or that must be removed."""
 
 import functools
 
@@ -72,7 +72,7 @@ class InstalledPackages:
         return frozenset(filter(clashes, self._unmentioned))
 
     def _is_wanted(self, name: str) -> bool:
-        """A framework, or a library that was installed for its own sake, moves to the new runtime with the rest."""
+        """Whether a clashing package is reinstalled for the new runtime: a framework, or a library nothing requires."""
         library = self._catalog.library(name)
         assert library
         if self._catalog.library_key(name) in map(self._catalog.library_key, self._solution.chosen):

@@ -1,4 +1,4 @@
-"""Warns of what a solution's binaries need and the solve could not, or did not have to, provide."""
+"""Warns of the libraries, symbols and GPU code that a solution's binaries need and that it does not provide."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -40,7 +40,7 @@ def _unread_links(candidate: Candidate, solution: Solution) -> Iterator[str]:
 
 
 def _other_vendor(candidate: Candidate, solution: Solution) -> Iterator[str]:
-    """Unless it is known to work on the CPU, the user probably wanted it for a GPU that it has no code for."""
+    """Warn of a requested package whose GPU code is all for another vendor, unless it is known to work on the CPU."""
     catalog, fork = solution.solver.catalog, solution.solver.fork
     is_known = gpu_is_optional(candidate.name, candidate.linkage, catalog.library(candidate.name))
     if candidate.gpu_is_optional and not (is_known or fork.on_cpu) and _is_requested(candidate, solution):
@@ -53,9 +53,9 @@ def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
         return
     # A dependency that was not read may hold anything, and has its own warning. So may a sibling of the same
     # metapackage: TensorRT's bindings do not depend on its libraries.
-    siblings = (names for names in solution.edges.values() if candidate.name in names)
+    siblings = (names for names in solution.graph.values() if candidate.name in names)
     from_vendors = (name for names in siblings for name in names if catalog.indexes.is_vendor_package(name))
-    if any(solution.chosen[name].basis == "unchecked" for name in (*solution.edges[candidate.name], *from_vendors)):
+    if any(solution.chosen[name].basis == "unchecked" for name in (*solution.graph[candidate.name], *from_vendors)):
         return
     linkages = [package.linkage for package in solution.chosen.values() if package.linkage]
 
@@ -85,7 +85,7 @@ def _other_torch(candidate: Candidate, solution: Solution) -> Iterator[str]:
 
 
 def _narrower_modules(candidate: Candidate, solution: Solution) -> Iterator[str]:
-    """Only where the package was asked for and has no rule, since most of such modules serve one kind of GPU."""
+    """Warn of a module that lacks code for a target's GPU. That is common, so only requested packages count."""
     assert candidate.linkage
     solver = solution.solver
     is_requested = _is_requested(candidate, solution)

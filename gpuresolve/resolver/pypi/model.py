@@ -118,17 +118,17 @@ class Requirement:
     candidate: Candidate | None = None
     direct: DirectSource | None = None
     #: Extras that bring the GPU support. A release without them is of no use.
-    vital_extras: frozenset[str] = frozenset()
+    gpu_extras: frozenset[str] = frozenset()
     #: For what the user asked for: the name that they gave it.
     requested: str | None = None
-    #: It is a line of a frozen list, there only because a framework in that list brought it.
-    incidental: bool = False
+    #: It is listed in a frozen file only because a framework in that file depends on it.
+    from_frozen_list: bool = False
     #: It comes from a package named in `--allow`, whose waiver would be useless if its pins were still rejected.
-    lenient: bool = False
-    #: It is the pin of a framework built for the very release asked for, which may borrow another release's library.
-    may_borrow: bool = False
+    required_by_allowed: bool = False
+    #: It is a framework's own pin, which any minor release of the runtime may meet, even under `--cuda X.Y`.
+    allows_any_minor: bool = False
     #: Its parent declares it and will not load it: a part for another CUDA major, or a GPU library on the CPU.
-    spare: bool = False
+    unused: bool = False
     #: For one that comes from the parent's binaries: a clause that says why, such as "for libcublas.so.12".
     needed_for: str | None = None
     #: Releases to try first.
@@ -202,7 +202,7 @@ class UnsupportedLibrary(VirtualRequirement):
 
 
 def names_a_prerelease(specifier: SpecifierSet) -> bool:
-    """An upper bound such as `<2.0.dev0` is there to keep pre-releases out, not to ask for them."""
+    """Whether the specifier asks for pre-releases. An upper bound such as `<2.0.dev0` does not."""
     return any(clause.prereleases for clause in specifier if clause.operator not in ("<", "!="))
 
 

@@ -86,7 +86,7 @@ def _bindings(chosen: Mapping[str, Candidate], catalog: Catalog) -> Iterator[tup
 
 
 def _takes_any_mpi(candidate: Candidate, catalog: Catalog) -> bool:
-    """A build from source, unlike the project's own wheels, is tied to the MPI that it was built with."""
+    """Whether a binding finds its MPI at run time. The project's wheels do, and a build from source does not."""
     binding = catalog.rules[MPI_BINDINGS].get(candidate.name)
     if not binding or candidate.version < binding.wheels_since or catalog.platform.os == "windows":
         return False
@@ -114,7 +114,7 @@ def _distribution_for(binding: str, catalog: Catalog) -> str | None:
 
 
 def _has_wheels(name: str, catalog: Catalog) -> bool:
-    """A wheelhouse may lack it. The binding is then installed with a warning, as its MPI may come with the job."""
+    """Whether the indexes have a usable wheel of an MPI. If not, the binding is installed with a warning."""
     try:
         offers = (offer for release in catalog.releases(name, None) for offer in catalog.offers(name, release))
         return any(offer.is_wheel and not offer.incompatibilities for offer in offers)

@@ -1,4 +1,4 @@
-"""What to tell a user who named a vendor's folder, such as `--index-url .../whl/cu121`."""
+"""Notes, causes and suggestions for a user who named a vendor's folder, such as `--index-url .../whl/cu121`."""
 
 from collections.abc import Iterable, Iterator
 
@@ -26,7 +26,7 @@ def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[C
 
 
 def without_the_index(catalog: Catalog) -> Iterator[Suggestion]:
-    """A command can undo a flag or a requirements file's option, but not a configured setting."""
+    """Suggest ignoring the named index. That is possible for a flag or a file's option, but not for a setting."""
     request = catalog.request
     by_flag = (
         request.settings and request.settings.index_url and request.settings.index_url == catalog.settings.index_url
@@ -46,7 +46,7 @@ def fixed_build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator
 
 
 def unused_folder_warnings(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
-    """An extra index only adds files, as in pip, so a framework may well come out built for another runtime."""
+    """Warn of a framework that is built for another runtime than an extra index. As in pip, that only adds files."""
     folders = catalog.indexes.named_folders
     for candidate in chosen if folders else ():
         library, runtime = catalog.library(candidate.name), candidate.runtime

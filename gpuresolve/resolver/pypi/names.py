@@ -29,7 +29,7 @@ def rule_requirement(text: str) -> PackagingRequirement:
         raise BadInput(f"a rule holds the invalid requirement {text!r}; run gpuresolve index check") from error
 
 
-def unstacked(
+def expand_stacks(
     requirements: Iterable[PackagingRequirement], rules: Rules, inside: tuple[str, ...] = ()
 ) -> Iterator[PackagingRequirement]:
     """Stacks replaced by their members. A stack's version and extras go to its first member."""
@@ -44,7 +44,7 @@ def unstacked(
         for first in members[:1]:
             first.specifier &= requirement.specifier
             first.extras |= requirement.extras
-        yield from unstacked(members, rules, (*inside, name))
+        yield from expand_stacks(members, rules, (*inside, name))
 
 
 def pinned_runtime(requirement: PackagingRequirement) -> Runtime | None:
@@ -88,7 +88,7 @@ class Names:
         if name in self._substitutes and not (name in self._literal or requirement.direct):
             return [replace(requirement, name=self._substitutes[name])]
         if library and (chosen := self._runtime_extras(parsed)):
-            return [replace(requirement, vital_extras=chosen - {"cpu"}) if library.is_framework else requirement]
+            return [replace(requirement, gpu_extras=chosen - {"cpu"}) if library.is_framework else requirement]
         if not (library and library.request) or name in (*self._literal, parent):
             return [requirement]
         self.used_runtime = True
@@ -99,19 +99,19 @@ class Names:
             unsupported = UnsupportedLibrary(f"<{library.title}>", library_key=name, title=library.title)
             return [replace(unsupported, requested=requirement.requested, incompatibility=reason)]
         first, *rest = (self._requirement(rule_requirement(self._filled(text)), False) for text in templates)
-        if self._keeps_its_name(requirement, library, first):
+        if self._exists_only_as_written(requirement, library, first):
             return [requirement]
         main = replace(
             first,
             specifier=first.specifier & requirement.specifier,
             extras=first.extras | requirement.extras,
-            vital_extras=first.extras if library.is_framework else frozenset(),
+            gpu_extras=first.extras if library.is_framework else frozenset(),
             runtime=requirement.runtime,
             requested=requirement.requested,
         )
         return [main, *(companion for companion in rest if self._catalog.library_key(companion.name) not in provided)]
 
-    def _keeps_its_name(self, requirement: Requirement, library: Library, mapped: Requirement) -> bool:
+    def _exists_only_as_written(self, requirement: Requirement, library: Library, mapped: Requirement) -> bool:
         """Whether the releases asked for exist only under the name as written, as `tensorrt==8.6.1` does."""
         if (
             not requirement.specifier
@@ -145,7 +145,7 @@ class Names:
         library = self._catalog.library(name)
         if requested and library and library.optional and requirement.is_pin and self._has_framework:
             typed = map(requirement_name, self._catalog.request.inputs.requirements)
-            requirement = replace(requirement, incidental=name not in typed)
+            requirement = replace(requirement, from_frozen_list=name not in typed)
         if library and library.device_extra and self.gfx:
             # The targets' own device extras are added later, once the release is known to have them.
             all_devices = library.device_extra.replace("{gfx}", "all")

@@ -1,4 +1,4 @@
-"""What a failed branch of the search teaches, stated in requirements so that it holds for whole ranges of releases.
+"""Learned conflicts (nogoods), stated in requirements so that each holds for a whole range of releases.
 
 Sixty releases of fastapi that ask for the same opentelemetry-api fail for one reason, and only the first is explored.
 """

@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.requirements import Requirement as PackagingRequirement
 
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_locally, unfit_installed
-from gpuresolve.resolver.pypi.holds import held_for_target, what_holds_back
+from gpuresolve.resolver.pypi.held_back import held_for_target, what_holds_back
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.wording import Exclusion, passed_over_notes
@@ -77,6 +77,6 @@ def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solut
 
 
 def _with_main_incompatibility(candidate: Candidate) -> Candidate:
-    """The GPU before the driver, since a newer driver would not help."""
+    """Keep one incompatibility, and prefer that of the GPU, since a newer driver would not remove it."""
     ordered = sorted(candidate.incompatibilities, key=lambda reason: reason.code != "arch-unsupported")
     return replace(candidate, incompatibilities=tuple(ordered[:1]))

@@ -38,12 +38,12 @@ def solve_preferring_prebuilt(catalog: Catalog, roots: RootRequirements) -> Solu
     result = best_solution(catalog, replace(roots, requested=requested) if sourceless else roots)
     if not isinstance(result, Solution):
         return result
-    search = _Search(result)
+    search = _PrebuiltSearch(result)
     if sourceless and not search.add_missing(sourceless, roots):
         catalog.replacements.clear()
         return best_solution(catalog, roots)
     for name in sorted(result.chosen):
-        search.improve(name)
+        search.try_replacing(name)
     return replace(search.solution, notes=(*search.solution.notes, *search.notes))
 
 
@@ -62,7 +62,7 @@ def _has_no_usable_source(name: str, catalog: Catalog) -> bool:
     return any(rule.sole or is_forbidden for _, rule in rules)
 
 
-class _Search:
+class _PrebuiltSearch:
     def __init__(self, solution: Solution) -> None:
         self.solution = solution
         self._catalog, self._fork = solution.solver.catalog, solution.solver.fork
@@ -81,7 +81,7 @@ class _Search:
             self._catalog.replacements[name] = files
         return self._solve_again(names, roots)
 
-    def improve(self, name: str) -> None:
+    def try_replacing(self, name: str) -> None:
         catalog, candidate = self._catalog, self.solution.chosen.get(name)
         if candidate is None or candidate.direct or name in catalog.replacements:
             return
@@ -106,7 +106,7 @@ class _Search:
             self.notes.append(f"{title} has no wheel of {source} for {self._conditions(source)}")
 
     def _replace_cpu_wheel(self, wheel: Candidate) -> None:
-        """A lock or a bundle keeps the wheel, since its machines may be unable to compile."""
+        """Build a CPU-only wheel's source for the GPU. A lock keeps the wheel, as its machines may lack a compiler."""
         catalog = self._catalog
         can_build = recipe_for(wheel.name, catalog.rules).gpu_build(wheel.version, self._fork.runtime)
         if can_build and not catalog.request.for_lock:

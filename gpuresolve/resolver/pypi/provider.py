@@ -21,8 +21,8 @@ from gpuresolve.resolver.pypi.substitutes import Substitutes
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.util.errors import Cause
 
-#: A requirement, with the candidate that has it as a dependency (None for a root requirement).
-Link = RequirementInformation[Requirement, Candidate]
+#: An edge of the dependency graph: a requirement, and the candidate that has it (None for a root requirement).
+Edge = RequirementInformation[Requirement, Candidate]
 #: The finder's lazy answers, by requirements and favoured runtime. A search asks the same again and again.
 MatchCache = dict[tuple[object, ...], Iterator[Candidate]]
 
@@ -69,7 +69,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         self._pinned: Mapping[Identifier, Candidate] = {}
         self._resumed: Identifier | None = None
         self._tried = 0
-        #: For the search's own reasoning, which counts as no attempt.
+        #: As `get_dependencies`, but it does not count as an attempt or start any fetch.
         self.dependencies_of = dependencies.of
         self._costly_backjumps: collections.Counter[str] = collections.Counter()
         self._postponed: set[str] = set()
@@ -82,11 +82,11 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
         identifier: Identifier,
         resolutions: Mapping[Identifier, Candidate],
         candidates: Mapping[Identifier, Iterator[Candidate]],
-        information: Mapping[Identifier, Iterator[Link]],
-        backtrack_causes: Sequence[Link],
+        information: Mapping[Identifier, Iterator[Edge]],
+        backtrack_causes: Sequence[Edge],
     ) -> _Preference:
         name = identifier.name
-        requirements = {link.requirement for link in information[identifier]}
+        requirements = {edge.requirement for edge in information[identifier]}
         library = self._catalog.library(name)
         return _Preference(
             has_substitutes=self._substitutes.exist_for(name),
@@ -114,7 +114,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
     def postpone(self, name: str) -> bool:
         """Pin this package after the others from now on. Return whether that is a change."""
         library = self._catalog.library(name)
-        # The order of frameworks and their extensions is a promise, not a matter of speed.
+        # Frameworks and extensions keep their place, because their order decides which releases are chosen.
         if name in self._postponed or (library and library.role in _STAGES):
             return False
         self._postponed.add(name)
@@ -137,7 +137,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Identifier]):
     def matches(self, requirements: Sequence[Requirement], excluded: Collection[Candidate]) -> Iterator[Candidate]:
         """Yield the candidates for the first requirement's package and extras that meet all the requirements."""
         distinct = tuple(dict.fromkeys(requirements))
-        key = distinct, self._finder.favoured
+        key = distinct, self._finder.preferred_runtime
         if self._substitutes.exist_for(distinct[0].name):
             candidates = self._find(distinct, functools.partial(self._substitutes.matches, pins=self._pinned))
         else:
@@ -191,16 +191,16 @@ def with_ancestors(names: Iterable[str], parents: Mapping[str, Candidate | None]
     return known
 
 
-class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
+class ConflictReporter(BaseReporter[Requirement, Candidate, Identifier]):
     """Notes who brought each package and what conflicted, and stops a solve that takes too much effort."""
 
-    def __init__(self, patience: int | None = None, max_attempts: int | None = None) -> None:
-        """After `patience` attempts, the latest conflict with a root requirement's range counts as final."""
-        self._patience, self._limit = patience, min(max_attempts or MAX_ATTEMPTS, MAX_ATTEMPTS)
+    def __init__(self, pin_attempts: int | None = None, max_attempts: int | None = None) -> None:
+        """After `pin_attempts` attempts, the latest conflict with a root requirement's range counts as final."""
+        self._pin_attempts, self._limit = pin_attempts, min(max_attempts or MAX_ATTEMPTS, MAX_ATTEMPTS)
         #: The first conflict over each package.
-        self.conflicts: dict[str, list[Link]] = {}
+        self.conflicts: dict[str, list[Edge]] = {}
         self._in_conflicts: dict[str, None] = {}
-        self._with_root: list[Link] = []
+        self._with_root: list[Edge] = []
         self.parents: dict[str, Candidate | None] = {}
         self._attempts: list[Candidate] = []
 
@@ -214,22 +214,22 @@ class Watcher(BaseReporter[Requirement, Candidate, Identifier]):
             self.parents.setdefault(requirement.name, parent)
 
     def rejecting_candidate(self, criterion: Criterion[Requirement, Candidate], candidate: Candidate) -> None:
-        links = [link for link in criterion.information if not link.requirement.is_open] or [*criterion.information]
-        self._in_conflicts |= dict.fromkeys(side.name for link in links for side in link if side)
-        self.conflicts.setdefault(links[-1].requirement.name, links)
-        if self._patience and any(not link.parent and link.requirement.specifier for link in criterion.information):
+        edges = [edge for edge in criterion.information if not edge.requirement.is_open] or [*criterion.information]
+        self._in_conflicts |= dict.fromkeys(side.name for edge in edges for side in edge if side)
+        self.conflicts.setdefault(edges[-1].requirement.name, edges)
+        if self._pin_attempts and any(not edge.parent and edge.requirement.specifier for edge in criterion.information):
             self._with_root = list(criterion.information)
         self.pinning(candidate)
 
     def pinning(self, candidate: Candidate) -> None:
         self._attempts.append(candidate)
-        if self._patience and self._with_root and len(self._attempts) > self._patience:
+        if self._pin_attempts and self._with_root and len(self._attempts) > self._pin_attempts:
             raise ResolutionImpossible(self._with_root)
         if len(self._attempts) > self._limit:
             names = collections.Counter(tried.name for tried in self._attempts if not isinstance(tried, FilesOwner))
             busiest = ", ".join(name for name, _ in names.most_common(3))
-            links = next(iter(self.conflicts.values()), [])[-4:]
-            causes = [Cause("conflict", f"{parent or 'The request'} needs {needed}.") for needed, parent in links]
+            edges = next(iter(self.conflicts.values()), [])[-4:]
+            causes = [Cause("conflict", f"{parent or 'The request'} needs {needed}.") for needed, parent in edges]
             gave_up = GaveUp(f"gave up after trying {self._limit} candidates; give lower bounds for {busiest}", causes)
             gave_up.culprits = tuple(self.involved)
             raise gave_up

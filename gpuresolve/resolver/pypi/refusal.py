@@ -17,7 +17,7 @@ from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, FilesRequirement, Requirement, UnsupportedLibrary
 from gpuresolve.resolver.pypi.names import extras_of, rule_requirement
-from gpuresolve.resolver.pypi.provider import GaveUp, Link, with_ancestors
+from gpuresolve.resolver.pypi.provider import Edge, GaveUp, with_ancestors
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.torch_extensions import TorchRequirement, mismatch
@@ -71,13 +71,13 @@ class FailedWheelSolve:
 
     def other_conflict(self, root: Root, part: Sequence[Root]) -> list[Requirer]:
         for failure in self._failures_of(part):
-            for links in failure.conflicts:
-                if not root.aliases.isdisjoint(_names_in(links, failure)):
-                    return _requirers(links, failure)
+            for edges in failure.conflicts:
+                if not root.aliases.isdisjoint(_names_in(edges, failure)):
+                    return _requirers(edges, failure)
         return []
 
     def after_giving_up(self, gave_up: GaveUp) -> Unsolvable:
-        """The requirements that kept the solver busy often fail at once when they are alone."""
+        """Solve the requirements in the conflicts on their own, which often fails at once and shows the cause."""
         suspects = roots_of(gave_up.culprits, self)
         if suspects and self.fails(suspects):
             return blame(suspects, self)
@@ -135,7 +135,7 @@ def _unmet_in_every_runtime(parsed: PackagingRequirement, solvers: Sequence[Solv
 
 def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver) -> Unmet:
     catalog, name = solver.catalog, requirement.name
-    against = exclusions([_in_any_python(build, solver) for build in builds], solver)
+    against = exclusions([_without_wrong_python(build, solver) for build in builds], solver)
     if (reason := requirement.incompatibility) and not against:
         against = [Exclusion(requirement.display_name, requirement.requested or "", Version("0"), None, reason)]
     hints = [Cause("installed", f"T{line[1:]}.", name) for line in unfit_installed(name, solver)]
@@ -156,8 +156,8 @@ def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver
     )
 
 
-def _in_any_python(candidate: Candidate, solver: Solver) -> Candidate:
-    """Python is not to blame for a release whose builds for other Pythons would not run on the target either."""
+def _without_wrong_python(candidate: Candidate, solver: Solver) -> Candidate:
+    """Replace `WrongPython` by the GPU incompatibility that the release would have with any Python, if any."""
     library = solver.catalog.library(candidate.name)
     if library is None or [reason.code for reason in candidate.incompatibilities] != ["wrong-python"]:
         return candidate
@@ -176,33 +176,33 @@ def _nearest(wanted: SpecifierSet, everything: Sequence[Candidate]) -> list[Vers
 
 
 def _conflict(failure: Failure) -> Conflict:
-    solver, links = failure.solver, failure.conflict
-    catalog, (requirement, parent) = solver.catalog, links[-1]
+    solver, edges = failure.solver, failure.conflict
+    catalog, (requirement, parent) = solver.catalog, edges[-1]
     name = requirement.name
     if requirement.incompatibility:
         return _ruled_out(requirement, parent, failure)
     if isinstance(requirement, FilesRequirement):
-        names = dict.fromkeys(link.parent.name for link in links if link.parent)
-        claims = [Link(Requirement(name), failure.parents.get(name)) for name in names]
+        names = dict.fromkeys(edge.parent.name for edge in edges if edge.parent)
+        claims = [Edge(Requirement(name), failure.parents.get(name)) for name in names]
         return SameFiles(requirers=_requirers(claims, failure))
-    if blocked := next((link for link in links if solver.best(link.requirement) is None), None):
+    if blocked := next((edge for edge in edges if solver.best(edge.requirement) is None), None):
         return _blocked(blocked, failure)
-    requirers, requested = _requirers(links, failure), [root.name for root in solver.roots]
+    requirers, requested = _requirers(edges, failure), [root.name for root in solver.roots]
     origins = {requirer.root or name for requirer in requirers}
     return Disagreement(
         name=name,
         title=title_of(name, catalog),
         requirers=[*requirers, *_constraints_on(name, solver)],
-        exclusions=exclusions(solver.finder.all_builds(name, [link.requirement for link in links]), solver),
-        hints=_missing_symbols(links, solver),
+        exclusions=exclusions(solver.finder.all_builds(name, [edge.requirement for edge in edges]), solver),
+        hints=_missing_symbols(edges, solver),
         roots=[root for root in dict.fromkeys([*requested, *sorted(origins)]) if root in origins],
     )
 
 
-def _missing_symbols(links: Sequence[Link], solver: Solver) -> list[Cause]:
+def _missing_symbols(edges: Sequence[Edge], solver: Solver) -> list[Cause]:
     """What an extension would lack with the torch that the other requirements come to."""
-    others = [link.requirement for link in links if not isinstance(link.requirement, TorchRequirement)]
-    for requirement, parent in links:
+    others = [edge.requirement for edge in edges if not isinstance(edge.requirement, TorchRequirement)]
+    for requirement, parent in edges:
         if isinstance(requirement, TorchRequirement) and parent and others:
             torch = next(solver.finder.matches(requirement.name, others), None)
             if reason := torch and mismatch(requirement.symbols, torch, solver.catalog):
@@ -215,8 +215,8 @@ def _constraints_on(name: str, solver: Solver) -> list[Requirer]:
     return [Requirer(CONSTRAINT, str(parsed)) for parsed in constraints if canonicalize_name(parsed.name) == name]
 
 
-def _blocked(link: Link, failure: Failure) -> Unmet:
-    solver, requirement, name = failure.solver, link.requirement, link.requirement.name
+def _blocked(edge: Edge, failure: Failure) -> Unmet:
+    solver, requirement, name = failure.solver, edge.requirement, edge.requirement.name
     builds = solver.finder.all_builds(name, [requirement])
     builds = [build for build in builds if requirement.accepts(build) or build.build is None]
     if solver.catalog.request.runtime is None:
@@ -227,11 +227,11 @@ def _blocked(link: Link, failure: Failure) -> Unmet:
     related = [*unmet.related, *(reason for build in everything for reason in build.incompatibilities)]
     if requirement.runtime and not builds:
         unmet = replace(unmet, title=str(requirement), specifier="", exists=True)
-    return replace(unmet, requirers=[_requirer(link, failure), *_constraints_on(name, solver)], related=related)
+    return replace(unmet, requirers=[_requirer(edge, failure), *_constraints_on(name, solver)], related=related)
 
 
 def _without_runtime(candidate: Candidate) -> Candidate:
-    """The solve's own choice of runtime is beside the point for a build that the target cannot run anyway."""
+    """Drop the mismatch with the fork's runtime if the build has other incompatibilities."""
     others = tuple(reason for reason in candidate.incompatibilities if reason.code != "wrong-runtime")
     return replace(candidate, incompatibilities=others or candidate.incompatibilities)
 
@@ -256,12 +256,12 @@ def _ruled_out(requirement: Requirement, parent: Candidate | None, failure: Fail
     )
 
 
-def _requirers(links: Sequence[Link], failure: Failure) -> list[Requirer]:
-    return [_requirer(link, failure) for link in [link for link in links if not link.requirement.is_open] or links]
+def _requirers(edges: Sequence[Edge], failure: Failure) -> list[Requirer]:
+    return [_requirer(edge, failure) for edge in [edge for edge in edges if not edge.requirement.is_open] or edges]
 
 
-def _requirer(link: Link, failure: Failure) -> Requirer:
-    (requirement, parent), solver = link, failure.solver
+def _requirer(edge: Edge, failure: Failure) -> Requirer:
+    (requirement, parent), solver = edge, failure.solver
     if parent is None:
         if any(canonicalize_name(kept.name) == requirement.name for kept in solver.root_requirements.installed):
             return Requirer(INSTALLED, str(requirement))
@@ -272,7 +272,7 @@ def _requirer(link: Link, failure: Failure) -> Requirer:
 
 
 def _why_added(requirement: Requirement, parent: Candidate, solver: Solver) -> str:
-    """A clause for a dependency that pip would not have met."""
+    """A clause that explains a dependency which only an extra added by gpuresolve brings."""
     library = solver.catalog.rules[LIBRARIES].get(parent.name)
     if library is None or requirement.name == parent.name:
         return ""
@@ -291,7 +291,7 @@ def _origin(candidate: Candidate, failure: Failure) -> str:
     return chain[-1]
 
 
-def _names_in(links: Iterable[Link], failure: Failure) -> set[str]:
+def _names_in(edges: Iterable[Edge], failure: Failure) -> set[str]:
     """The contested package, and all that brought a requirement on it."""
-    names = (side.name for link in links if not link.requirement.is_open for side in link if side)
+    names = (side.name for edge in edges if not edge.requirement.is_open for side in edge if side)
     return set(with_ancestors(names, failure.parents))

@@ -1,7 +1,7 @@
 """`--relax` for wheels.
 
 Pins that cannot be met even alone are freed first. Each solve that then fails names a conflict, and the pins in it are
-freed too. A freed pin still gets its own release if it can, and otherwise the nearest: see `GuidedCatalog`.
+freed too. A freed pin still gets its own release if it can, and otherwise the nearest: see `RelaxCatalog`.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,12 +20,12 @@ from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.pins import PinChange, chained
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.pypi.backend import root_requirements_of
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
-from gpuresolve.resolver.pypi.entry import root_requirements_of
-from gpuresolve.resolver.pypi.guided_catalog import GuidedCatalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 from gpuresolve.resolver.pypi.refusal import refuse
+from gpuresolve.resolver.pypi.relax_catalog import RelaxCatalog
 from gpuresolve.resolver.pypi.releases import within_bounds
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver
@@ -36,7 +36,7 @@ from gpuresolve.util.errors import GpuresolveError, Refusal
 from gpuresolve.util.requires_dist import is_for_extra, requirement_name
 
 #: A pin is freed rather than kept at the price of trying more candidates than this.
-_PATIENCE = 1000
+_MAX_PIN_ATTEMPTS = 1000
 
 
 class Relaxed(NamedTuple):
@@ -51,14 +51,14 @@ class Relaxed(NamedTuple):
         plan, changes = answer.plan, chained(self.request.retargeted, self.changes)
         versions = {package.name: package.version for package in plan.packages if package.source == "index"}
         # A pin like Triton's was dropped for its framework to decide. It follows to the release that was decided.
-        followed = {change: _following(change, versions) for change in changes if change.after is None}
+        followed = {change: _with_chosen_version(change, versions) for change in changes if change.after is None}
         moved = [change for change in followed.values() if change and change.after]
         changes = tuple(filter(None, (followed.get(change, change) for change in changes)))
         notes, warnings = (*self.notes, *describe(moved), *plan.notes), (*self.warnings, *plan.warnings)
         return answer._replace(plan=replace(plan, relaxed=changes, notes=notes, warnings=warnings))
 
 
-def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | None:
+def _with_chosen_version(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | None:
     """None if the plan has the pinned release after all."""
     if dropped.name not in versions:
         return dropped
@@ -69,7 +69,7 @@ def _following(dropped: PinChange, versions: Mapping[str, str]) -> PinChange | N
 
 def relax(request: Request, new_catalog: CatalogFactory) -> Relaxed:
     """Raises Refusal if no change of pins helps."""
-    with (catalog := new_catalog(request, GuidedCatalog)).fetching():
+    with (catalog := new_catalog(request, RelaxCatalog)).fetching():
         return _Relaxer(catalog).relaxed()
 
 
@@ -83,7 +83,7 @@ class _Outcome(NamedTuple):
 
 
 class _Relaxer:
-    def __init__(self, catalog: GuidedCatalog) -> None:
+    def __init__(self, catalog: RelaxCatalog) -> None:
         self._catalog = catalog
         self._roots = replace(root_requirements_of(catalog), order=catalog.order, max_attempts=None)
         self._failures: list[Failure] = []
@@ -98,12 +98,12 @@ class _Relaxer:
         catalog, forks = self._catalog, forks_for(self._catalog, self._roots)
         ranged = self._ranged()
         admitted = dict(zip(ranged, catalog.pool.map(partial(self._admitted, fork=forks[0]), ranged), strict=True))
-        dropped = self._set_aside(forks)
+        dropped = self._drop_other_platforms(forks)
         if any(self._marks_an_era(root, admitted[root]) for root in self._ranged()):
             # The request cannot be older than the oldest release that a root admits.
             times = (releases[-1].uploaded for releases in admitted.values() if releases)
             catalog.era = era_of(filter(None, times), catalog.platform.python, catalog.request.now)
-        best = next(ranked(forks, self._within, lambda outcome: outcome.cost, self._may_beat), None)
+        best = next(ranked(forks, self._relax_in, lambda outcome: outcome.cost, self._may_beat), None)
         faults = [failure.fault for failure in self._failures if failure.fault]
         if faults and not (best and catalog.settings.offline):
             raise faults[0]
@@ -136,14 +136,14 @@ class _Relaxer:
         return []
 
     def _marks_an_era(self, root: PackagingRequirement, admitted: Sequence[Release]) -> bool:
-        """An exact pin does, unless it is of a package that needs nothing, such as a linter."""
+        """Whether a pin dates the request. An exact pin does, unless its package has no dependencies."""
         with suppress(GpuresolveError):
             offers = self._catalog.offers(_name(root), admitted[0]) if admitted and _is_exact(root) else ()
             if wheel := next((offer for offer in offers if offer.is_wheel), None):
                 return any(not is_for_extra(line) for line in self._catalog.metadata(wheel).requires)
         return False
 
-    def _set_aside(self, forks: list[RuntimeFork]) -> list[PinChange]:
+    def _drop_other_platforms(self, forks: list[RuntimeFork]) -> list[PinChange]:
         """Drop what a file has only because it was frozen on another system, like NCCL for Windows."""
         catalog = self._catalog
         typed = set(map(requirement_name, catalog.request.inputs.requirements))
@@ -173,18 +173,18 @@ class _Relaxer:
         can_differ = any(best.cost) and best.solution.solver.depends_on_runtime
         return can_differ and Cost(0, len(self._unfit(fork)), 0) <= best.cost
 
-    def _within(self, fork: RuntimeFork) -> _Outcome | None:
+    def _relax_in(self, fork: RuntimeFork) -> _Outcome | None:
         """The least change within one runtime."""
         unfit = self._unfit(fork)
         conflicts: dict[str, Failure] = {}
         while isinstance(result := self._solve(fork, {*unfit, *conflicts}), Failure):
             held = self._pins.keys() - unfit - conflicts.keys()
-            if result.fault or not held or not _might_help(result):
+            if result.fault or not held or not _may_be_caused_by_pin(result):
                 self._failures.append(result)
                 return None
             # Only the first conflict is reported. If it holds no pin, the cause lies in a later one.
             conflicts |= dict.fromkeys(_pins_in(result, self._owners, held) or held, result)
-        return self._traded(self._outcome(result, conflicts), unfit)
+        return self._with_fewer_moves(self._outcome(result, conflicts), unfit)
 
     def _register_pins(self, solver: Solver) -> None:
         """Note which distributions the pins stand for in a runtime."""
@@ -196,8 +196,8 @@ class _Relaxer:
     def _solve(self, fork: RuntimeFork, freed: Collection[str]) -> Solution | Failure:
         """A source distribution that fails to build is passed over."""
         requested, constraints = _freed(self._roots.requested, freed), _freed(self._roots.constraints, freed)
-        patience = _PATIENCE if self._pins.keys() - freed else None
-        roots = replace(self._roots, requested=requested, constraints=constraints, patience=patience)
+        pin_attempts = _MAX_PIN_ATTEMPTS if self._pins.keys() - freed else None
+        roots = replace(self._roots, requested=requested, constraints=constraints, pin_attempts=pin_attempts)
         while True:
             known = len(self._catalog.unbuildable)
             try:
@@ -224,8 +224,8 @@ class _Relaxer:
         installed = self._catalog.installed.get(name)
         return self._catalog.installed_candidate(installed) if installed and installed.fixed else None
 
-    def _traded(self, best: _Outcome, unfit: set[str]) -> _Outcome:
-        """Where several pins gave way to one, see whether that one can move instead."""
+    def _with_fewer_moves(self, best: _Outcome, unfit: set[str]) -> _Outcome:
+        """Where several pins moved because of one other pin, try moving that one instead."""
         kept = [name for name in best.conflicts if name not in best.moved]
         for name in kept[:MAX_TRADES]:
             gave_way = {
@@ -285,15 +285,15 @@ class _Relaxer:
             return sentence
         if name not in best.conflicts:
             return f"it has no build for {solver.fork.runtime.title}, which the other packages use"
-        links = best.conflicts[name].conflict
+        edges = best.conflicts[name].conflict
         needs = [
             needed.incompatibility.about(str(parent or needed.display_name))
             if needed.incompatibility
             else f"{parent} needs {needed}"
-            for needed, parent in sorted(links, key=lambda link: not link.parent or link.parent.name != chosen.name)
+            for needed, parent in sorted(edges, key=lambda edge: not edge.parent or edge.parent.name != chosen.name)
             if parent and not needed.is_open
         ]
-        return ", and ".join(dict.fromkeys(needs[:2])) or f"it conflicts with the other pins of {links[-1][0].name}"
+        return ", and ".join(dict.fromkeys(needs[:2])) or f"it conflicts with the other pins of {edges[-1][0].name}"
 
 
 def widened(specifier: SpecifierSet, version: Version) -> SpecifierSet:
@@ -334,13 +334,13 @@ def _can_be_met(root: PackagingRequirement, solver: Solver) -> bool:
 
 
 def _is_on_cpu(candidate: Candidate, solver: Solver) -> bool:
-    """It is usable only because it also works without the GPU, like bitsandbytes."""
+    """Whether the candidate is usable only by falling back to the CPU, as bitsandbytes can."""
     is_excused = solver.fork.on_cpu or solver.decisions.is_allowed(candidate.name)
     return candidate.gpu_is_optional and bool(candidate.incompatibilities) and not is_excused
 
 
 def _is_for_another_system(root: PackagingRequirement, solvers: Iterable[Solver]) -> bool:
-    """A framework or its extension is what a project is about, so it is never dropped."""
+    """Whether no release is for this platform. Frameworks and extensions never count, so they are not dropped."""
     is_foreign = False
     for solver in solvers:
         for mapped in solver.names.requirements(root, requested=True)[:1]:
@@ -358,14 +358,14 @@ def _is_for_another_system(root: PackagingRequirement, solvers: Iterable[Solver]
     return is_foreign
 
 
-def _might_help(failure: Failure) -> bool:
-    """No pin is the cause if something that was asked for without one has no usable release."""
-    links = failure.conflict
-    return not any(not parent and needed.is_open and not failure.solver.best(needed) for needed, parent in links)
+def _may_be_caused_by_pin(failure: Failure) -> bool:
+    """False if an unpinned root has no usable release, since then no change of pins can help."""
+    edges = failure.conflict
+    return not any(not parent and needed.is_open and not failure.solver.best(needed) for needed, parent in edges)
 
 
 def _unmet_by_conda(failures: Iterable[Failure]) -> Iterator[tuple[str, str]]:
-    """Only the first of each solve, since the later ones are those of releases further from the pins."""
+    """The wheels' unmet requirements on conda packages. The first of each solve is nearest to the pins."""
     for failure in failures:
         for needed, parent in chain(failure.conflict, *failure.conflicts):
             installed = failure.solver.catalog.installed.get(needed.name)
@@ -376,7 +376,7 @@ def _unmet_by_conda(failures: Iterable[Failure]) -> Iterator[tuple[str, str]]:
 
 def _pins_in(failure: Failure, owners: Mapping[str, str], held: Collection[str]) -> list[str]:
     """The held pins of the contested package, and of the nearest packages that brought each side of the conflict."""
-    names = [owners.get(link.requirement.name) for link in failure.conflict]
+    names = [owners.get(edge.requirement.name) for edge in failure.conflict]
     for needed, parent in failure.conflict:
         seen = set()
         while parent and not needed.is_open and parent.name not in seen and owners.get(parent.name) not in held:

@@ -16,7 +16,7 @@ _Numbers = tuple[int, ...]
 ReleaseOrder = Callable[[str, Runtime, Iterable[Release]], Iterable[Release]]
 
 
-def put_off(releases: Iterable[Release], goes_last: Callable[[Release], bool]) -> Iterator[Release]:
+def deferred(releases: Iterable[Release], goes_last: Callable[[Release], bool]) -> Iterator[Release]:
     """Like a stable sort by `goes_last`, but lazy, since a solve seldom gets past the first few releases."""
     later = []
     for release in releases:

@@ -91,8 +91,8 @@ def _score(solution: Solution) -> Score:
     return Score(
         changes=_changes(catalog, solver.fork),
         local=sum(root.name in local for root in solver.roots),
-        roots={position: _newness(chosen[root.name]) for position, root in roots},
-        frameworks={catalog.library_key(name) or name: _newness(chosen[name]) for name in frameworks},
+        roots={position: _version_key(chosen[root.name]) for position, root in roots},
+        frameworks={catalog.library_key(name) or name: _version_key(chosen[name]) for name in frameworks},
         native=all_native((candidate.build for candidate in chosen.values()), catalog.request, catalog.rules),
         local_dependency=bool(local),
         cpu_fallbacks=sum(candidate.falls_back_to_cpu for candidate in chosen.values()),
@@ -117,19 +117,19 @@ def _may_beat(solver: Solver, solution: Solution) -> bool:
             # The first package usually decides, which spares judging the builds of the others.
             if best.beats(ceiling) or not (candidate := solver.best(solver.roots[position])):
                 return False
-            roots[position] = _newness(candidate)
+            roots[position] = _version_key(candidate)
             if prefers_local and not candidate.stand_in:
                 ceiling = replace(ceiling, local=ceiling.local - 1)
         for key in () if best.beats(ceiling) else best.frameworks:
             names = catalog.rules[LIBRARIES][key].distributions_for(solver.fork.runtime)
             if names and (candidate := solver.best(Requirement(names[0]))):
-                frameworks[key] = _newness(candidate)
+                frameworks[key] = _version_key(candidate)
     except Fault:
         return True
     return ceiling.beats(best)
 
 
-def _newness(candidate: Candidate) -> tuple[bool, Version]:
+def _version_key(candidate: Candidate) -> tuple[bool, Version]:
     return not candidate.version.is_prerelease, candidate.public
 
 

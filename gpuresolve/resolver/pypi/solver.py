@@ -9,10 +9,10 @@ from typing import Any
 from packaging.requirements import Requirement as PackagingRequirement
 from resolvelib import ResolutionImpossible
 
-from gpuresolve.compat.driver_jit import capped_compilers
+from gpuresolve.compat.driver_jit import driver_jit_compilers
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.linkage import BuildFacts
-from gpuresolve.resolver.pypi.backjumping import decide
+from gpuresolve.resolver.pypi.backjumping import resolve_candidates
 from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
@@ -21,7 +21,7 @@ from gpuresolve.resolver.pypi.finder import Finder
 from gpuresolve.resolver.pypi.look_ahead import LookAhead
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Requirement, RuntimeFork, VirtualRequirement
 from gpuresolve.resolver.pypi.names import Names
-from gpuresolve.resolver.pypi.provider import Link, MatchCache, Provider, Watcher
+from gpuresolve.resolver.pypi.provider import ConflictReporter, Edge, MatchCache, Provider
 from gpuresolve.resolver.pypi.releases import ReleaseOrder
 from gpuresolve.resolver.ranking import dependencies_of
 from gpuresolve.util.dataclass import dataclass
@@ -39,7 +39,7 @@ class RootRequirements:
     #: Keys of libraries that were asked for, and that the packages which can use them must be able to use.
     partners: frozenset[str] = frozenset()
     #: How many candidates to try before failing over a conflict with a pin, for a caller that can free the pin.
-    patience: int | None = None
+    pin_attempts: int | None = None
     #: Another order than newest first, such as one that keeps packages near an earlier time.
     order: ReleaseOrder | None = None
     #: The runtime of the torch that an earlier solve chose, for packages that load a library named for it.
@@ -55,7 +55,7 @@ class Solution:
     solver: "Solver"
     chosen: Mapping[str, Candidate]
     #: Each package's direct dependencies, those of its extras included.
-    edges: Mapping[str, frozenset[str]]
+    graph: Mapping[str, frozenset[str]]
     #: The candidates again, with one more for each set of extras in use.
     pins: tuple[Candidate, ...]
     #: Why a newer release was passed over, where only the solver knows.
@@ -66,12 +66,12 @@ class Solution:
 class Failure:
     solver: "Solver"
     #: The requirements on one package that could not all be met, each with the candidate that has it.
-    conflict: Sequence[Link] = ()
+    conflict: Sequence[Edge] = ()
     #: Who first asked for each package.
     parents: Mapping[str, Candidate | None] = field(default_factory=dict)
     fault: Fault | None = None
     #: The first conflict over each package, and the packages that had a part in any conflict or brought one that had.
-    conflicts: Sequence[Sequence[Link]] = ()
+    conflicts: Sequence[Sequence[Edge]] = ()
     involved: Sequence[str] = ()
 
 
@@ -81,11 +81,14 @@ class Solver:
         catalog: Catalog,
         fork: RuntimeFork,
         root_requirements: RootRequirements,
-        capped: frozenset[str] = frozenset(),
+        jit_compilers: frozenset[str] = frozenset(),
     ) -> None:
-        self.catalog, self.fork, self.root_requirements, self._capped = catalog, fork, root_requirements, capped
+        self.catalog, self.fork, self.root_requirements = catalog, fork, root_requirements
+        self._jit_compilers = jit_compilers
         self.names = Names(catalog, fork, root_requirements.requested)
-        self.decisions = Decisions(catalog, fork, capped=capped, torch_runtime=root_requirements.torch_runtime)
+        self.decisions = Decisions(
+            catalog, fork, jit_compilers=jit_compilers, torch_runtime=root_requirements.torch_runtime
+        )
         self.dependencies = Dependencies(
             catalog, self.names, self.decisions, root_requirements.partners, root_requirements.left_out
         )
@@ -116,10 +119,10 @@ class Solver:
         return self.finder.best(requirement)
 
     def solve(self) -> Solution | Failure:
-        scratch = Solver(self.catalog, self.fork, self.root_requirements, self._capped)
+        scratch = Solver(self.catalog, self.fork, self.root_requirements, self._jit_compilers)
         try:
             with closing(LookAhead(self.catalog, scratch.finder, scratch.dependencies)) as look_ahead:
-                result = self._refined(look_ahead)
+                result = self._solve_and_refine(look_ahead)
         except Fault as fault:
             return Failure(self, fault=fault)
         if isinstance(result, Failure):
@@ -127,11 +130,11 @@ class Solver:
         return self._with_usable_partners(result)
 
     def _solve_with(self, **changes: Any) -> Solution | Failure:
-        return Solver(self.catalog, self.fork, replace(self.root_requirements, **changes), self._capped).solve()
+        return Solver(self.catalog, self.fork, replace(self.root_requirements, **changes), self._jit_compilers).solve()
 
     def _without_optional_parts(self, failure: Failure) -> Solution | Failure:
-        """TensorFlow 2.15's GPU extra asks for a TensorRT that few indexes have, and works without it."""
-        contested = {*failure.involved, *(link.requirement.name for link in failure.conflict)}
+        """Solve again without a failing optional part, such as the TensorRT in TensorFlow 2.15's GPU extra."""
+        contested = {*failure.involved, *(edge.requirement.name for edge in failure.conflict)}
         left_out = self.root_requirements.left_out
         for name in sorted(contested - left_out):
             parent = failure.parents.get(name)
@@ -144,7 +147,7 @@ class Solver:
         return failure
 
     def _with_usable_partners(self, solution: Solution) -> Solution:
-        """An older CuPy that can use the cuTENSOR that was asked for is better than a newer one that cannot."""
+        """Solve again if a package cannot use a requested library, such as the newest CuPy with an old cuTENSOR."""
         roots = {self.catalog.library_key(root.name): solution.chosen[root.name] for root in self.roots}
         unusable = {
             wanted.name: f"{candidate} was passed over: it takes only {wanted}, and could not use {roots[wanted.name]}"
@@ -157,10 +160,10 @@ class Solver:
         stricter = self._solve_with(partners=self.root_requirements.partners.union(unusable))
         return replace(stricter, notes=tuple(unusable.values())) if isinstance(stricter, Solution) else solution
 
-    def _refined(self, look_ahead: LookAhead) -> Solution | Failure:
+    def _solve_and_refine(self, look_ahead: LookAhead) -> Solution | Failure:
         """Solve, and solve again if the first solution shows a better order or a limit on the compilers."""
         if unfit := next(filter(self._is_unfit_pin, self.requirements), None):
-            return Failure(self, [Link(unfit, None)], {unfit.name: None})
+            return Failure(self, [Edge(unfit, None)], {unfit.name: None})
         look_ahead.prefetch(self.requirements)
         self.finder.on_prereleases = look_ahead.prefetch_offers
         self._keep_gpu_extras()
@@ -169,23 +172,23 @@ class Solver:
         if isinstance(result, Failure):
             return result
         keys = map(self.catalog.library_key, result.chosen)
-        capped = capped_compilers(keys, result.chosen, self.catalog.rules)
-        if any(self.catalog.library_key(name) in capped - self._capped for name in result.chosen):
+        jit_compilers = driver_jit_compilers(keys, result.chosen, self.catalog.rules)
+        if any(self.catalog.library_key(name) in jit_compilers - self._jit_compilers for name in result.chosen):
             look_ahead.close()
-            return Solver(self.catalog, self.fork, self.root_requirements, capped).solve()
+            return Solver(self.catalog, self.fork, self.root_requirements, jit_compilers).solve()
         if torch_runtime := self._runtime_for_variants(result):
             look_ahead.close()
             return self._solve_with(torch_runtime=torch_runtime)
         indirect = self.depended_on(result) - depended_on
-        self.finder.favoured = self._leading_runtime(result)
+        self.finder.preferred_runtime = self._mismatched_framework_runtime(result)
         held_back = (self.best(root) != result.chosen[root.name] for root in self.roots)
-        if self.finder.favoured or (indirect and any(held_back)):
+        if self.finder.preferred_runtime or (indirect and any(held_back)):
             again = self._attempt(depended_on | indirect, look_ahead)
             return again if isinstance(again, Solution) else result
         return result
 
     def _is_unfit_pin(self, root: Requirement) -> bool:
-        """An old framework is the commonest cause of a refusal, and shows before the rest of a long file is read."""
+        """Whether a pinned framework has no usable build. That is common, and is checked before the full solve."""
         library = self.catalog.library(root.name)
         if not (library and library.is_framework_or_extension and root.has_upper_bound):
             return False
@@ -210,12 +213,12 @@ class Solver:
             best = self.finder.best_unless_direct(root) if root.extras else None
             for extra in root.extras:
                 if best and best.is_wheel and self.dependencies.brings_gpu_package(best, extra):
-                    self.dependencies.vital_extras[root.name] |= {extra}
+                    self.dependencies.gpu_extras[root.name] |= {extra}
 
     def depended_on(self, solution: Solution) -> set[str]:
         """The packages asked for that another of them depends on."""
-        edges = solution.edges
-        below = {root.name: dependencies_of(root.name, lambda name: edges.get(name, ())) for root in self.roots}
+        graph = solution.graph
+        below = {root.name: dependencies_of(root.name, lambda name: graph.get(name, ())) for root in self.roots}
         return {name for name in below for root in below if name in below[root] and root not in below[name]}
 
     def _direct_dependencies(self) -> set[str]:
@@ -227,7 +230,7 @@ class Solver:
                 names |= {requirement.name for requirement in self.dependencies.of(best)} - {root.name}
         return names
 
-    def _leading_runtime(self, solution: Solution) -> Runtime | None:
+    def _mismatched_framework_runtime(self, solution: Solution) -> Runtime | None:
         """Return a framework's runtime if one of its companions got a build for a different, tolerated runtime."""
         for candidate in solution.chosen.values():
             library = self.catalog.library(candidate.name)
@@ -239,22 +242,22 @@ class Solver:
     def _attempt(self, depended_on: set[str], look_ahead: LookAhead) -> Solution | Failure:
         dependents = [root.name for root in self.roots if root.name not in depended_on]
         provider = Provider(self.catalog, self.finder, self.dependencies, dependents, look_ahead, self._matches)
-        watcher = Watcher(self.root_requirements.patience, self.root_requirements.max_attempts)
+        reporter = ConflictReporter(self.root_requirements.pin_attempts, self.root_requirements.max_attempts)
         guard = BacktrackGuard(self.catalog, self.finder, self.dependencies)
         try:
-            decided = decide(self.requirements, provider, watcher, guard)
+            decided = resolve_candidates(self.requirements, provider, reporter, guard)
         except ResolutionImpossible as impossible:
-            conflicts = list(watcher.conflicts.values())
-            return Failure(self, list(impossible.causes), watcher.parents, None, conflicts, watcher.involved)
+            conflicts = list(reporter.conflicts.values())
+            return Failure(self, list(impossible.causes), reporter.parents, None, conflicts, reporter.involved)
         aliases = {candidate.name: candidate.provided_by for candidate in decided if candidate.provided_by}
         self.roots = [replace(root, name=aliases.get(root.name, root.name)) for root in self._requested]
         pins = [candidate for candidate in decided if not (isinstance(candidate, FilesOwner) or candidate.provided_by)]
-        edges: dict[str, frozenset[str]] = {}
+        graph: dict[str, frozenset[str]] = {}
         for candidate in pins:
             names = {
                 aliases.get(requirement.name, requirement.name)
                 for requirement in self.dependencies.of(candidate)
                 if not isinstance(requirement, VirtualRequirement)
             }
-            edges[candidate.name] = edges.get(candidate.name, frozenset()) | names - {candidate.name}
-        return Solution(self, {pin.name: pin for pin in pins if not pin.extras}, edges, tuple(pins))
+            graph[candidate.name] = graph.get(candidate.name, frozenset()) | names - {candidate.name}
+        return Solution(self, {pin.name: pin for pin in pins if not pin.extras}, graph, tuple(pins))

@@ -13,7 +13,7 @@ from gpuresolve.rules.libraries import LIBRARIES
 
 
 def required_sonames(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> tuple[str, ...]:
-    """None where its GPU code will not run, and none for a library whose rule lists what it needs."""
+    """The sonames to find suppliers for. Empty if its GPU code will not run, or its rule lists what it needs."""
     library = catalog.library(candidate.name)
     is_described = candidate.has_rule and library and (library.adds or library.role != "library")
     if fork.on_cpu or candidate.falls_back_to_cpu or is_described or not (candidate.linkage and candidate.runtime):

@@ -20,7 +20,7 @@ def needs_building(candidate: Candidate) -> bool:
 
 
 def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candidate:
-    """Give a source the facts that its build will have in this fork. So too a project's own wheel that was not read."""
+    """Give a source, or a prebuilt wheel that was not read, the facts that its build will have in this fork."""
     is_read = candidate.basis in ("measured", "no-gpu-code")
     if is_read or not (needs_building(candidate) or _is_prebuilt(candidate, catalog)):
         return candidate

@@ -23,12 +23,12 @@ class StepBack:
             self._unfit.append(candidate)
 
     def is_worth_probing(self, candidate: Candidate) -> bool:
-        """An older release is not built for a newer CUDA major, so none can help where that is what is wanted."""
+        """Whether to read an older release. That is pointless if newer ones are built for too old a CUDA major."""
         newer = [unfit for unfit in self._unfit if unfit.public > candidate.public]
         reasons = (reason for unfit in newer for reason in unfit.incompatibilities)
         return len(newer) < MAX_PROBES and not any(map(_wants_newer_runtime, reasons))
 
-    def has_gone_too_far(self, candidate: Candidate) -> bool:
+    def is_too_old(self, candidate: Candidate) -> bool:
         """Whether a release that works on the CPU is better than going back to this one for the GPU's sake."""
         newest = self._unfit[0] if self._unfit else None
         if newest is None or not newest.gpu_is_optional:
@@ -38,12 +38,12 @@ class StepBack:
         return len(self._unfit) >= MAX_PROBES
 
     def checked(self, candidate: Candidate) -> Candidate:
-        """A release does not come to fit by having no GPU code, or none that could be read."""
+        """Rule out an older release that seems compatible only because it has no GPU code, or none that was read."""
         if not self._unfit or candidate.installed:
             return candidate
         newest = self._unfit[0]
         if candidate.gpu_is_optional and not newest.gpu_is_optional and candidate.public < newest.public:
-            # What a package is for does not change with the way that one release was linked.
+            # The newest release needs its GPU code, so an older one is taken to need it too.
             inherited = () if candidate.build else newest.incompatibilities
             candidate = replace(candidate, gpu_is_optional=False).with_incompatibilities(*inherited)
         if candidate.incompatibilities:

@@ -40,7 +40,7 @@ class TorchRequirement(Requirement):
 
 
 def torch_requirement(extension: Candidate, catalog: Catalog) -> Requirement:
-    """The release in its label is preferred. It is required if there are no symbols to go by, or other wheels."""
+    """An extension's requirement on torch. Its label is binding if it has no symbols, or wheels for other torches."""
     symbols = comparable_symbols(extension.linkage, extension.runtime)
     labelled = labelled_release(extension.version)
     if labelled and (not symbols or _has_wheels_for_other_releases(extension, catalog)):

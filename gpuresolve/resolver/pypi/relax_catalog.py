@@ -1,4 +1,4 @@
-"""Orders releases nearest first, to a pin or to the time of the pins, which steers a solve to the least change."""
+"""The catalog for `--relax`. It orders releases by their distance from a pin, or from the time of the pins."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -14,7 +14,7 @@ from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.releases import current_at, put_off
+from gpuresolve.resolver.pypi.releases import current_at, deferred
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.relaxing import ALWAYS_NEWEST, Pin, nearest_first
 from gpuresolve.util.errors import Refusal
@@ -22,7 +22,7 @@ from gpuresolve.util.errors import Refusal
 _A_YEAR = timedelta(days=365)
 
 
-class GuidedCatalog(Catalog):
+class RelaxCatalog(Catalog):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         #: By distribution: the versions that the user asked for.
@@ -56,7 +56,7 @@ class GuidedCatalog(Catalog):
             is_older = latest is not None and release.version < latest
             return is_older and within != {release.version} and not _has_wheels(release)
 
-        return put_off(order, is_needless_build)
+        return deferred(order, is_needless_build)
 
     def pin(self, name: str, runtime: Runtime) -> Pin:
         specifier, versions = self.pinned[name], self._by_version(name, runtime)
@@ -91,7 +91,7 @@ class GuidedCatalog(Catalog):
         if self.era is None:
             return False
         dependents: dict[str, list[str]] = {}
-        for dependent, names in solution.edges.items():
+        for dependent, names in solution.graph.items():
             for name in names - {root.name for root in solution.solver.roots}:
                 dependents.setdefault(name, []).append(dependent)
         uploaded = {name: chosen.uploaded for name, chosen in solution.chosen.items()}
@@ -107,7 +107,7 @@ class GuidedCatalog(Catalog):
         return self.later_eras != before
 
     def _era_of(self, name: str) -> datetime | None:
-        """A later release of a GPU library has code for later GPUs, and serves the same interface."""
+        """The time to keep a package near. A GPU library has none, since later GPUs need its later releases."""
         library = self.library(name)
         if name in ALWAYS_NEWEST or (library and library.role in ("library", "compiler") and not library.runs_on_cpu):
             return None
@@ -135,7 +135,7 @@ class GuidedCatalog(Catalog):
         """Nearest first, but every later release goes before one that is over a year older."""
         by_version, wanted = self._by_version(name, runtime), {release.version: release for release in releases}
         nearest = self.once(("nearest", name, runtime, origin), partial(nearest_first, by_version, origin))
-        return put_off(filter(None, map(wanted.get, nearest)), partial(_is_much_older, by_version.get(origin)))
+        return deferred(filter(None, map(wanted.get, nearest)), partial(_is_much_older, by_version.get(origin)))
 
 
 def _has_wheels(release: Release) -> bool:

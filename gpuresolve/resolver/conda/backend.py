@@ -18,11 +18,11 @@ from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.eras import within_eras
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.mpi import external_constraints
-from gpuresolve.resolver.conda.preferences import still_possible
+from gpuresolve.resolver.conda.plan import plan_of
+from gpuresolve.resolver.conda.preferences import keepable_versions
 from gpuresolve.resolver.conda.refusal import refuse
-from gpuresolve.resolver.conda.sharing import resolve_beside
+from gpuresolve.resolver.conda.shared_libraries import resolve_with_conda_libraries
 from gpuresolve.resolver.conda.solver import Solution, Solver
-from gpuresolve.resolver.conda.summary import plan_of
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.util.errors import Refusal
@@ -67,7 +67,7 @@ class CondaBackend:
             yield from self._keeping(locked)
         # Some versions must move. A free solve shows how far, and the rest stay.
         if locked and (free := next(self._solver.solutions(), None)):
-            yield from self._keeping(still_possible(locked, free.records, free.runtime, self._candidates))
+            yield from self._keeping(keepable_versions(locked, free.records, free.runtime, self._candidates))
         if external := external_constraints(self._candidates):
             yield from Solver(self._candidates, external).solutions()
         yield from self._solver.solutions()
@@ -84,9 +84,9 @@ class CondaBackend:
         answer = self._with_pip_part(solution)
         if request.is_trial or self._candidates.settings.relax:
             return answer
-        older, notes, capped = within_eras(solution, self._solver)
+        older, notes, jit_compilers = within_eras(solution, self._solver)
         with suppress(Refusal):
-            if notes and not _costs_a_request(answer.plan, (again := self._with_pip_part(older)).plan, capped):
+            if notes and not _costs_a_request(answer.plan, (again := self._with_pip_part(older)).plan, jit_compilers):
                 return again._replace(plan=replace(again.plan, notes=(*again.plan.notes, *notes)))
         return answer
 
@@ -122,11 +122,11 @@ class CondaBackend:
         return bounded, solver
 
     def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
-        return resolve_beside(conda, request, new_catalog)
+        return resolve_with_conda_libraries(conda, request, new_catalog)
 
 
-def _costs_a_request(before: Plan, after: Plan, capped: Collection[str]) -> bool:
+def _costs_a_request(before: Plan, after: Plan, jit_compilers: Collection[str]) -> bool:
     """Whether the older dependencies took a requested package back with them, or one for the GPU."""
-    new = {package.name: package.version for package in after.packages if package.name not in capped}
+    new = {package.name: package.version for package in after.packages if package.name not in jit_compilers}
     watched = (package for package in before.packages if package.name in new and (package.requested or package.build))
     return any(Version(new[package.name]) < Version(package.version) for package in watched)

@@ -68,9 +68,9 @@ def what_holds_back(chosen: Candidate, wanted: Requirement, solution: Solution) 
         if not (best and best.is_wheel and best.public > chosen.public):
             return None
         note, key = partial(held_back_note, name, chosen.public, best.public), solver.catalog.library_key(name)
-        for requirement, parent in sorted(requirements_on(name, solution), key=lambda link: not link[0].is_pin):
+        for requirement, parent in sorted(requirements_on(name, solution), key=lambda edge: not edge[0].is_pin):
             if parent and not requirement.specifier.contains(best.version, prereleases=True):
-                # The parts of one library move together, which is no news.
+                # The parts of one library pin each other, which is not worth a note.
                 is_sibling = key and key in (parent.name, solver.catalog.library_key(parent.name))
                 return None if is_sibling else note(Requirer(str(parent), f"{name}{requirement.specifier}"))
         # The solver makes its own note of a release that could not use a requested library.
@@ -83,7 +83,7 @@ def requirements_on(name: str, solution: Solution) -> Iterator[tuple[Requirement
     solver = solution.solver
     yield from ((root, None) for root in solver.requirements if root.name == name)
     for pin in solution.pins:
-        if pin.name != name and name in solution.edges[pin.name]:
+        if pin.name != name and name in solution.graph[pin.name]:
             yield from ((needed, pin) for needed in solver.dependencies.of(pin) if needed.name == name)
 
 
@@ -92,7 +92,7 @@ def _newest_build(chosen: Candidate, solution: Solution) -> Candidate | None:
     for release in admitted_newer(chosen, solution):
         for offer in solution.solver.catalog.offers(chosen.name, release):
             if offer.is_wheel and not any(reason.code in _ORDINARY for reason in offer.incompatibilities):
-                return solution.solver.catalog.as_far_as_known(offer)
+                return solution.solver.catalog.with_cached_facts(offer)
     return None
 
 

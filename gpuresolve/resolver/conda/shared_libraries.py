@@ -11,8 +11,8 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.pypi.backend import PypiBackend
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
-from gpuresolve.resolver.pypi.entry import PypiBackend
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.rules.conda import library_keys
@@ -24,7 +24,7 @@ from gpuresolve.util.errors import Cause, Refusal
 MAX_STEPS_BACK = 30
 
 
-def resolve_beside(conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
+def resolve_with_conda_libraries(conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
     """Solves the pip part, going back to older wheels until conda's libraries meet their pins."""
     first = None
     for _ in range(MAX_STEPS_BACK + 1):
@@ -32,12 +32,12 @@ def resolve_beside(conda: Plan, request: Request, new_catalog: CatalogFactory) -
         solution = next(backend.solutions(), None)
         if solution is None:
             break
-        unserved = list(_unserved(solution, conda, solution.solver.catalog.rules))
-        if not unserved:
+        unmet = list(_unmet_library_pins(solution, conda, solution.solver.catalog.rules))
+        if not unmet:
             wheels = backend.complete(solution)
             return wheels._replace(plan=replace(wheels.plan, notes=(*wheels.plan.notes, first[1]))) if first else wheels
-        first = first or unserved[0]
-        ruled_out = (Requirement(f"{wheel.name}!={wheel.version}") for wheel, _ in unserved)
+        first = first or unmet[0]
+        ruled_out = (Requirement(f"{wheel.name}!={wheel.version}") for wheel, _ in unmet)
         request = replace(request, constraints=(*request.constraints, *ruled_out))
     if first is None:
         raise backend.refusal()
@@ -46,8 +46,8 @@ def resolve_beside(conda: Plan, request: Request, new_catalog: CatalogFactory) -
     raise Refusal(f"no release of {first[0].name} can use the CUDA libraries that conda brings", causes)
 
 
-def _unserved(wheels: Solution, conda: Plan, rules: Rules) -> Iterator[tuple[Candidate, str]]:
-    """conda's library serves a pin as a local one does: with the same soname, and not older."""
+def _unmet_library_pins(wheels: Solution, conda: Plan, rules: Rules) -> Iterator[tuple[Candidate, str]]:
+    """The wheels whose pins conda's libraries do not meet. Like a local one, a newer release of the soname does."""
     solver, keys = wheels.solver, library_keys(rules)
     versions = {keys[package.name]: package.version for package in conda.packages if package.name in keys}
     shared = solver.catalog.request.provided & versions.keys() & rules[LAYOUTS].keys()

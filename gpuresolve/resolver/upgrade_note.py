@@ -21,8 +21,8 @@ _MAX_NAMED = 3
 _CURED_BY: dict[str, type[DriverTooOld | GlibcTooOld]] = {"driver": DriverTooOld, "glibc": GlibcTooOld}
 
 
-def with_next_step(plan: Plan, request: Request, rules: Rules, solve_with: Callable[[dict[str, str]], Plan]) -> Plan:
-    """Replace the notes on one part of the platform by a single note, if solving with its next step gains something.
+def with_upgrade_note(plan: Plan, request: Request, rules: Rules, solve_with: Callable[[dict[str, str]], Plan]) -> Plan:
+    """Merge the notes on one part of the platform into a note on what upgrading it would bring, if anything.
 
     A plan that nothing holds back costs no solve.
     """
@@ -43,7 +43,7 @@ def with_next_step(plan: Plan, request: Request, rules: Rules, solve_with: Calla
 def _steps(
     notes: Sequence[PassedOver], request: Request, rules: Rules
 ) -> Iterator[tuple[str, dict[str, str], list[PassedOver]]]:
-    """Each step's title, the settings that take it, and the notes that call for it."""
+    """Each possible upgrade: its title, the settings that simulate it, and the notes that it would resolve."""
     for setting, kind in _CURED_BY.items():
         held = {
             note: str(note.reason.needed)

@@ -1,4 +1,4 @@
-"""The wheel back end, as the driver sees it."""
+"""The back end for wheels: implements `driver.Backend` on top of the solves of each runtime."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,13 +16,13 @@ from gpuresolve.resolver.pypi.eras import within_eras
 from gpuresolve.resolver.pypi.explain import find_choice
 from gpuresolve.resolver.pypi.installed import InstalledPackages
 from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the_index
-from gpuresolve.resolver.pypi.names import unstacked
+from gpuresolve.resolver.pypi.names import expand_stacks
+from gpuresolve.resolver.pypi.plan import make_plan
 from gpuresolve.resolver.pypi.prebuilt import solve_preferring_prebuilt
 from gpuresolve.resolver.pypi.provider import GaveUp
 from gpuresolve.resolver.pypi.refusal import FailedWheelSolve
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
-from gpuresolve.resolver.pypi.summary import make_plan
 from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal, Unreachable
 from gpuresolve.util.requires_dist import applies
 
@@ -41,7 +41,7 @@ class PypiBackend:
         try:
             result = _solve(catalog)
         except Unreachable as error:
-            error.reasons += _absent_locally(catalog)
+            error.reasons += _local_absence_causes(catalog)
             raise
         if isinstance(result, list) and catalog.request.may_refresh and not _pages_are_current(result, catalog):
             self._catalog = self._new_catalog(catalog.request, Catalog, refresh=True)
@@ -84,14 +84,14 @@ class PypiBackend:
 
 
 def _pages_are_current(failures: list[Failure], catalog: Catalog) -> bool:
-    """What is missing may have been published since. Only a package that had a part in a conflict can cure one."""
-    names = {side.name for failure in failures for link in failure.conflict for side in link if side}
+    """Whether the cached pages of the conflicting packages are current. A newer page may hold what is missing."""
+    names = {side.name for failure in failures for edge in failure.conflict for side in edge if side}
     with catalog.fetching() as pool:
         return catalog.indexes.pages.are_current(names.union(*(failure.involved for failure in failures)), pool)
 
 
-def _absent_locally(catalog: Catalog) -> tuple[Cause, ...]:
-    """With no network, what matters next is why the machine's own libraries would not do."""
+def _local_absence_causes(catalog: Catalog) -> tuple[Cause, ...]:
+    """Why no local library can stand in, which is the next thing to tell a user who has no network."""
     root_requirements = root_requirements_of(catalog)
     solver = Solver(catalog, forks_for(catalog, root_requirements)[0], root_requirements)
     return tuple(Cause("no-local", line, root.name) for root in solver.roots for line in missing_locally(root, solver))
@@ -99,14 +99,14 @@ def _absent_locally(catalog: Catalog) -> tuple[Cause, ...]:
 
 def root_requirements_of(catalog: Catalog) -> RootRequirements:
     request = catalog.request
-    requested = tuple(unstacked(_applicable(request.requirements, catalog), catalog.rules))
-    constraints = tuple(unstacked(_applicable(request.constraints, catalog), catalog.rules))
+    requested = tuple(expand_stacks(_applicable(request.requirements, catalog), catalog.rules))
+    constraints = tuple(expand_stacks(_applicable(request.constraints, catalog), catalog.rules))
     max_attempts = _MAX_TRIAL_ATTEMPTS if request.is_trial else None
     return RootRequirements(_applicable(requested, catalog), constraints, max_attempts=max_attempts)
 
 
 def _check_outage(solution: Solution, titles: str, causes: list[Cause]) -> None:
-    """An outage may not change a lock, or cost the user a release that they already have."""
+    """Raise if an unreachable vendor index could change a lock, or would downgrade an installed package."""
     catalog = solution.solver.catalog
     if catalog.request.for_lock:
         raise Unreachable(f"cannot reach {titles}; try again, or pass --no-vendor-indexes to lock without it", causes)
@@ -144,7 +144,7 @@ def _solve_with_installed(catalog: Catalog, roots: RootRequirements) -> Solution
         if not fresh:
             break
         disturbed |= fresh
-        # Holding the request back is better than changing what nobody asked to change.
+        # First keep the installed packages pinned, even if that holds the request back. Then let them move.
         for installed in zip(*disturbed.values(), strict=True):
             result = solve_preferring_prebuilt(catalog, replace(roots, installed=installed))
             if isinstance(result, Solution):

@@ -66,7 +66,7 @@ def _package(candidate: Candidate, solution: Solution, requested: bool) -> Packa
         direct=candidate.direct,
         local=candidate.stand_in.library if candidate.stand_in else None,
         build=candidate.build,
-        dependencies=tuple(sorted(solution.edges[candidate.name])),
+        dependencies=tuple(sorted(solution.graph[candidate.name])),
         requested=requested,
         kept=candidate.installed is not None,
         basis=basis,
@@ -76,7 +76,7 @@ def _package(candidate: Candidate, solution: Solution, requested: bool) -> Packa
 
 
 def _basis(candidate: Candidate, catalog: Catalog) -> tuple[Basis, str | None]:
-    """The dependencies of a source distribution are a sign that is known only once it has been chosen."""
+    """How the package was checked. A source distribution's dependencies, known only now, may suggest GPU code."""
     if candidate.is_sdist and candidate.basis == "no-sign":
         metadata = catalog.metadata(candidate)
         requires = [line for line in metadata.requires if not is_for_extra(line)]
@@ -109,8 +109,8 @@ def _runtime(solution: Solution) -> Runtime | None:
 
 
 def _decision(candidate: Candidate, solution: Solution, requested: bool = False) -> Decision:
-    """The solver chose the candidate, so an incompatibility that nothing else waives was waived for a dependent."""
-    return solution.solver.decisions.decide(candidate, requested=requested, pinned=True, lenient=True)
+    """The decision on a chosen candidate. What nothing else waives must have been waived for a dependent."""
+    return solution.solver.decisions.decide(candidate, requested=requested, pinned=True, required_by_allowed=True)
 
 
 def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Package]) -> Iterator[str]:
@@ -173,7 +173,7 @@ def _download_size(candidate: Candidate, catalog: Catalog) -> int:
 
 
 def _override_warnings(solution: Solution) -> Iterator[str]:
-    """Metadata may be all that says which release of a GPU library compiled code can use."""
+    """Warn where an override changes one GPU library's requirement on another, which nothing else may check."""
     catalog = solution.solver.catalog
     for candidate in solution.chosen.values() if catalog.request.overrides else ():
         if not catalog.library(candidate.name):

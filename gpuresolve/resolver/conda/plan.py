@@ -10,7 +10,7 @@ from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_i
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Basis, Package, Plan
 from gpuresolve.model.target import Target
-from gpuresolve.resolver.conda.basis import UNCHECKED_REASON, bases
+from gpuresolve.resolver.conda.basis import UNCHECKED_REASON, basis_by_name
 from gpuresolve.resolver.conda.candidates import Candidates, is_same
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.mpi import mpi_notes
@@ -23,7 +23,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     candidates = solver.candidates
     requested = {name_of(record) for record in solver.requested(solution)}
     records = [solution.records[name] for name in sorted(solution.records)]
-    basis = bases(solution.records, candidates.decisions.builds)
+    basis = basis_by_name(solution.records, candidates.decisions.builds)
     packages = tuple(
         _package(record, solution, candidates, name_of(record) in requested, basis[name_of(record)])
         for record in records
@@ -32,7 +32,7 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     decisions, request, rules = candidates.decisions, candidates.request, candidates.rules
     warnings = [*candidates.conda_request.warnings]
     notes = [] if request.is_trial else list(NewerBuilds(solution, solver).notes())
-    libraries = _one_of_each_library(solution, candidates)
+    libraries = _one_record_per_library(solution, candidates)
     for record in libraries:
         build, decision = decisions.builds.of(record), decisions.decide(record, solution.runtime)
         warnings += fit_warnings(subject(record, candidates), build, decision, request, rules)
@@ -87,7 +87,7 @@ def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
     if runtime := marked_runtime(solution.records):
         return runtime
     decisions = candidates.decisions
-    libraries = _one_of_each_library(solution, candidates)
+    libraries = _one_record_per_library(solution, candidates)
     builds = (decisions.builds.of(record) for record in libraries if name_of(record) not in decisions.cpu_by_default)
     built = {build.runtime for build in builds if build and build.runtime}
     return max(built, key=lambda runtime: (runtime != CPU, runtime.release), default=None)
@@ -104,8 +104,8 @@ def subject(record: RepoDataRecord, candidates: Candidates) -> str:
     return f"{candidates.decisions.title(name_of(record))} {record.version}"
 
 
-def _one_of_each_library(solution: Solution, candidates: Candidates) -> list[RepoDataRecord]:
-    """cudnn speaks for libcudnn and libcudnn-dev too."""
+def _one_record_per_library(solution: Solution, candidates: Candidates) -> list[RepoDataRecord]:
+    """One record for each library, so that cudnn also stands for libcudnn and libcudnn-dev in messages."""
     decisions = candidates.decisions
     by_library: dict[str, RepoDataRecord] = {}
     names = decisions.builds.names & solution.records.keys()
@@ -158,7 +158,7 @@ def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:
     if candidates.settings.local != "prefer":
         return
     stand_ins, decisions = candidates.stand_ins, candidates.decisions
-    for record in _one_of_each_library(solution, candidates):
+    for record in _one_record_per_library(solution, candidates):
         name = name_of(record)
         copies = shared_by(candidates.request.targets, decisions.key(name), candidates.rules)
         if not copies or stand_ins.library(record) or not (stand_ins.is_library(name)):
