@@ -28,10 +28,11 @@ def add_plug_in(index, major):
 
 
 def add_script(index, name, version, script):
-    """Publish a source distribution that holds nothing but a setup.py."""
+    """Publish a source distribution that holds a setup.py, and a stray marker for its requirements."""
     path = index.root / f"{name.replace('-', '_')}-{version}.tar.gz"
+    files = {"setup.py": script, "PKG-INFO": f"Name: {name}\nVersion: {version}\n"}
     with tarfile.open(path, "w:gz") as archive:
-        for filename, text in {"setup.py": script, "PKG-INFO": f"Name: {name}\nVersion: {version}\n"}.items():
+        for filename, text in (files | {"x.egg-info/requires.txt": 'python_version>"3.7"\n'}).items():
             member = tarfile.TarInfo(f"{name}-{version}/{filename}")
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text.encode()))
@@ -121,6 +122,7 @@ def test_releases_that_python_rules_out_get_one_note(index, resolve):
     [
         ("pytorch", "raise Exception('wrong name')", "torch"),
         ("old-name", "sys.exit('pip install new-name')", "new-name"),
+        ("old-name", """raise Exception('Please install "new-name" instead.')""", "new-name"),
     ],
 )
 def test_placeholder_is_refused_and_the_real_package_offered(index, resolve, name, script, real):

@@ -22,7 +22,9 @@ _DESCRIPTIVE = re.compile(r"(setup|package_info)\.py|pyproject\.toml|.*\.(txt|md
 _FAILS = re.compile(r"\braise\b|\bsys\.exit\(")
 #: A metapackage holds no code either, but its setup.py names requirements or builds something.
 _DOES_WORK = re.compile(r"install_requires|ext_modules|py_modules|subprocess")
-_ADVICE = re.compile(r"pip install ([A-Za-z][\w.-]*\w)")
+_ADVICE = re.compile(r"""(?:pip install |install ["'`])([A-Za-z][\w.-]*\w)""")
+#: A marker that was meant as a condition and stands where a requirement should, as in tensorflow-gpu.
+_NO_REQUIREMENT = re.compile(r"\s*(python_version\b.*)?")
 
 
 def placeholder(candidate: Candidate, catalog: Catalog) -> Placeholder | None:
@@ -32,7 +34,7 @@ def placeholder(candidate: Candidate, catalog: Catalog) -> Placeholder | None:
         return None
     if file.is_wheel and not _may_reserve_name(candidate, catalog):
         return None
-    memo, key = catalog.wheels.memo, f"1 placeholder {identity(file.artifact)}"
+    memo, key = catalog.wheels.memo, f"2 placeholder {identity(file.artifact)}"
     if (answer := memo.get(key)) is None:
         try:
             members = _members(catalog.wheels.store().fetch(file.artifact))
@@ -87,4 +89,6 @@ def _fails_on_purpose(members: Mapping[str, str]) -> list[object]:
 
 
 def _declares_requirements(members: Mapping[str, str]) -> bool:
-    return any(path.endswith("requires.txt") or "\nRequires-Dist:" in text for path, text in members.items())
+    listed = (text for path, text in members.items() if path.endswith("requires.txt"))
+    stated = (line for text in members.values() for line in re.findall(r"\nRequires-Dist:(.*)", text))
+    return not all(map(_NO_REQUIREMENT.fullmatch, (*stated, *"\n".join(listed).splitlines())))
