@@ -77,8 +77,10 @@ def test_a_new_kind_needs_only_its_class(rules):
 
 def test_every_kind_words_itself_from_fields_that_it_has():
     defined = [kind for module in (kinds, unavailable) for kind in vars(module).values() if isinstance(kind, type)]
-    with_templates = [kind for kind in defined if hasattr(kind, "says") or getattr(kind, "blames", "")]
+    with_templates = [
+        kind for kind in defined if hasattr(kind, "predicate_template") or getattr(kind, "blocker_template", "")
+    ]
     assert len(with_templates) > 20
     for kind in with_templates:
-        templates = " ".join([kind.blocker_template, getattr(kind, "says", ""), kind.remark_template])
+        templates = " ".join([kind.blocker_template, getattr(kind, "predicate_template", ""), kind.remark_template])
         assert set(re.findall(r"\{(\w+)", templates)) <= {field.name for field in dataclasses.fields(kind)}, kind
