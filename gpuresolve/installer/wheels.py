@@ -83,6 +83,7 @@ class Installer:
         from gpuresolve.installer.stage import staging
         from gpuresolve.installer.transaction import REMEDY, transaction
         from gpuresolve.installer.venvs import existing_scheme, make_venv
+        from gpuresolve.util.flushing import LostWrites
 
         prefix, added = environment.prefix, list(changes.added)
         with transaction(prefix) as change:
@@ -125,7 +126,11 @@ class Installer:
                 stage.add_unowned(hook)
                 unused = [str(site / name) for name in HOOK_FILES if name not in hook and (site / name).is_file()]
                 leftovers = [Path(path).relative_to(prefix).as_posix() for path in (*unused, *bytecode_of(unused))]
-                change.commit([*removal.paths, *leftovers], scheme.paths.values())
+                try:
+                    change.commit([*removal.paths, *leftovers], scheme.paths.values())
+                except LostWrites:
+                    self.store.distrust_new_wheels()
+                    raise
 
     def _hook_files(
         self,

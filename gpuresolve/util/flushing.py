@@ -12,20 +12,52 @@ from pathlib import Path
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
 
 
+class LostWrites(OSError):
+    """Something that was written earlier did not reach the disk. Linux does not say which file it was."""
+
+
+class _EarlyFlush(threading.Thread):
+    """Linux reports a lost write to the first flush after it, and to none that begins later, so this keeps the news."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(daemon=True)
+        self._folder = folder
+        self.loss: LostWrites | None = None
+
+    def run(self) -> None:
+        with suppress(OSError):
+            try:
+                _syncfs(self._folder)
+            except LostWrites as loss:
+                self.loss = loss
+
+
+#: By device, until `flush_filesystem` asks how they ended.
+_early_flushes: dict[int, list[_EarlyFlush]] = {}
+
+
 def flush_filesystem(folder: Path) -> None:
     """One call for the whole filesystem costs far less than an fsync for each of an install's files."""
     if sys.platform == "linux":
-        import ctypes
-
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)
-            if failed and (code := ctypes.get_errno()) not in _UNSUPPORTED:
-                raise OSError(code, os.strerror(code), str(folder))
-        finally:
-            os.close(descriptor)
+        _syncfs(folder)
+        for flush in _early_flushes.pop(folder.stat().st_dev, ()):
+            flush.join()
+            if flush.loss:
+                raise flush.loss
     elif sys.platform != "win32":
         os.sync()
+
+
+def _syncfs(folder: Path) -> None:
+    import ctypes
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)
+        if failed and (code := ctypes.get_errno()) not in _UNSUPPORTED:
+            raise LostWrites(code, os.strerror(code), str(folder))
+    finally:
+        os.close(descriptor)
 
 
 def flush_folders(folders: Iterable[Path]) -> None:
@@ -61,10 +93,6 @@ def writing_back(folder: Path) -> Iterator[set[str]]:
                 with suppress(OSError), open(path, "rb", buffering=0) as stream:
                     os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def flush() -> None:
-        with suppress(OSError):
-            flush_filesystem(folder)
-
     if sys.platform != "linux":
         yield paths
         return
@@ -73,4 +101,6 @@ def writing_back(folder: Path) -> Iterator[set[str]]:
         yield paths
     finally:
         finished.set()
-    threading.Thread(target=flush, daemon=True).start()
+    flush = _EarlyFlush(folder)
+    flush.start()
+    _early_flushes.setdefault(folder.stat().st_dev, []).append(flush)

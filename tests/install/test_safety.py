@@ -1,17 +1,23 @@
 """Rollbacks that lose nothing, reinstalling, and prefixes that need quoting."""
 
+import ctypes
+import errno
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from gpuresolve.fetch.cache import unpack
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer import transaction
 from gpuresolve.installer.locking import locked
+from gpuresolve.util.errors import Fault
 from gpuresolve.util.reporter import Reporter
 from support.environments import empty_venv, finish, install, output_of, package, plan_of, snapshot, start
 
@@ -83,6 +89,33 @@ def test_files_and_journal_are_flushed_before_the_first_rename_and_the_renames_b
         ("folders", ["journal.json"], True),
         ("folders", ["done.json"], True),
     ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has syncfs")
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_lost_write_fails_the_install_and_its_wheel_is_unpacked_again(session, monkeypatch, is_large):
+    env, plan = empty_venv(), plan_of(package("demo", files={"demo/data": "right"}))
+    before, reported = snapshot("env"), threading.Event()
+
+    def syncfs(descriptor):
+        """As in Linux, only the first flush hears of the loss. In a large install, that is one in the background."""
+        if reported.is_set() or (is_large and threading.current_thread() is threading.main_thread()):
+            return 0
+        (file,) = session.store.folder.glob("wheels/*/purelib/demo/data")
+        status = file.stat()
+        file.write_bytes(bytes(status.st_size))
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+        reported.set()
+        ctypes.set_errno(errno.ENOSPC)
+        return -1
+
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: SimpleNamespace(syncfs=syncfs))
+    monkeypatch.setattr(unpack, "_MUCH", 0 if is_large else unpack._MUCH)
+    with pytest.raises(Fault, match="No space left on device"):
+        install(plan, env, session)
+    assert snapshot("env") == before
+    install(plan, env, session)
+    assert (env.site_packages / "demo/data").read_text() == "right"
 
 
 def test_a_record_cannot_remove_the_interpreter(session):

@@ -8,14 +8,14 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from gpuresolve.fetch.cache.archives import Advance, Archives, check
 from gpuresolve.fetch.cache.disk import holding, require_space, writing_to
 from gpuresolve.fetch.cache.jobs import Job
-from gpuresolve.fetch.cache.unpacked import Unpacked
+from gpuresolve.fetch.cache.unpacked import MANIFEST, Unpacked
 from gpuresolve.fetch.http.client import Network
 from gpuresolve.model.plan import Artifact
 from gpuresolve.util.errors import Cause, Fault
@@ -56,6 +56,7 @@ class Store:
         self._archives = Archives(folder, network, reporter, site_caches)
         self._job: Job | None = None
         self._starting = threading.Lock()
+        self._newly_unpacked: list[Path] = []
 
     def has(self, artifact: Artifact) -> bool:
         """Whether `fetch` can do without the network."""
@@ -118,6 +119,12 @@ class Store:
                 verb = "Unpacking" if all(map(self.has, missing)) else "Downloading and unpacking"
                 ready |= zip(missing, self._each(missing, verb, make_ready), strict=True)
         return [ready[wheel] for wheel in wheels]
+
+    def distrust_new_wheels(self) -> None:
+        """Have what this run unpacked be unpacked again. A file that never reached the disk keeps its size and time."""
+        while self._newly_unpacked:
+            with suppress(OSError):
+                (self._newly_unpacked.pop() / MANIFEST).unlink()
 
     def hold(self, key: str) -> None:
         """Keep `cache prune` away from an entry, or from a whole folder of the cache such as "conda"."""
@@ -210,6 +217,7 @@ class Store:
                 unpacked = unpack(path, wheel.filename, job.scratch(), shared, lambda share: advance(int(share * half)))
             folder = make_folder(self.folder / "wheels") / digest
             job.discard(folder)
+            self._newly_unpacked.append(folder)
             self.reporter.detail(f"unpacked {wheel.filename}")
             return dataclasses.replace(unpacked, folder=unpacked.folder.rename(folder))
 
