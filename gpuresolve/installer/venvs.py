@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 from gpuresolve.host.environment import OWN, PYTHON, SCRIPTS, Environment, site_folders
@@ -102,20 +103,27 @@ def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Sch
 
 
 def _run_builder(python: Path, staged: Path, prompt: str, sees_base: str, prefix: Path) -> str:
-    from gpuresolve.installer import venv_builder
-
     failure = f"{python} could not make a virtual environment in {prefix}"
-    if python == own_python():
+    if python == own_python() and _venv_is_standard():
+        from gpuresolve.installer import venv_builder
+
         try:
             return venv_builder.create(str(staged), prompt, sees_base)
         except (OSError, ValueError) as error:
             raise Fault(f"{failure}: {error}") from error
-    command = [str(python), "-I", "-B", venv_builder.__file__, str(staged), prompt, sees_base]
+    script = Path(__file__).with_name("venv_builder.py")
+    command = [str(python), "-I", "-B", str(script), str(staged), prompt, sees_base]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Fault(f"{failure}: {said:.300}")
     return os.fsdecode(done.stdout.rpartition(b"\n")[2])
+
+
+def _venv_is_standard() -> bool:
+    """A program that calls the API may have a `venv.py` of its own, which an import would run."""
+    spec = find_spec("venv")
+    return spec is not None and spec.origin == os.path.join(sysconfig.get_path("stdlib"), "venv", "__init__.py")
 
 
 def _write_prefix(script: Path, prefix: Path) -> None:

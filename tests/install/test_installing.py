@@ -256,6 +256,17 @@ def test_an_error_of_the_venv_module_is_a_fault(session, tmp_path, monkeypatch):
         install(plan_of(), Environment(tmp_path / "new"), session)
 
 
+def test_a_callers_own_venv_module_is_not_imported(session, tmp_path, monkeypatch):
+    (tmp_path / "venv.py").write_text("raise SystemExit('the script of the caller ran again')")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("venv", "gpuresolve.installer.venv_builder"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.delattr("gpuresolve.installer.venv_builder", raising=False)
+    env = Environment(tmp_path / "new")
+    install(plan_of(package("demo")), env, session)
+    assert output_of(env.python, "-I", "-c", "import demo, sys; print(sys.prefix)") == str(env.prefix)
+
+
 def python_installation(prefix):
     """A prefix that is no venv: a copy of the interpreter over links to its standard library."""
     library = Path(prefix, "lib", f"python{HERE.python_minor}")
