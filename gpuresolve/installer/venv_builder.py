@@ -9,6 +9,13 @@ from types import SimpleNamespace
 
 
 class _Builder(venv.EnvBuilder):
+    def create_configuration(self, context: SimpleNamespace) -> None:
+        """Before Python 3.11, a venv that is made from another links to that one, and dies with it."""
+        if sys.prefix != sys.base_prefix and context.executable.startswith(os.path.join(sys.prefix, "")):
+            context.executable = os.path.realpath(context.executable)
+            context.python_dir = os.path.dirname(context.executable)
+        super().create_configuration(context)
+
     def replace_variables(self, text: str, context: SimpleNamespace) -> str:
         """The activation scripts get a placeholder, since the environment is yet to be moved."""
         return super().replace_variables(text.replace("__VENV_DIR__", "__PREFIX__"), context)

@@ -267,6 +267,17 @@ def test_a_callers_own_venv_module_is_not_imported(session, tmp_path, monkeypatc
     assert output_of(env.python, "-I", "-c", "import demo, sys; print(sys.prefix)") == str(env.prefix)
 
 
+def test_a_new_environment_outlives_the_one_that_it_was_made_from(session, tmp_path, monkeypatch):
+    tool = empty_venv("tool")
+    # What Python 3.10 says of itself in a venv, such as the one that pipx or uvx makes for gpuresolve.
+    monkeypatch.setattr(sys, "prefix", str(tool.prefix))
+    monkeypatch.setattr(sys, "_base_executable", str(tool.python))
+    env = Environment(tmp_path / "new")
+    install(plan_of(package("demo")), env, session)
+    shutil.rmtree(tool.prefix)
+    assert output_of(env.prefix / "bin/python", "-c", "import demo, sys; print(sys.prefix)") == str(env.prefix)
+
+
 def python_installation(prefix):
     """A prefix that is no venv: a copy of the interpreter over links to its standard library."""
     library = Path(prefix, "lib", f"python{HERE.python_minor}")
