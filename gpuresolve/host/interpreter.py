@@ -42,7 +42,8 @@ def inspect_python(path: Path) -> Interpreter:
     import subprocess
 
     try:
-        command = [str(path.absolute()), "-I", "-B", "-c", _QUESTION]
+        # -I ignores PYTHONUTF8, and both processes must decode file names alike.
+        command = [str(path.absolute()), "-I", "-B", f"-Xutf8={sys.flags.utf8_mode}", "-c", _QUESTION]
         process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
     except OSError as error:
         raise BadInput(f"cannot run the Python at {path}: {error.strerror}") from error

@@ -4,11 +4,18 @@ import os
 import re
 import shlex
 
+from gpuresolve.util.errors import BadInput
+
 _LONGEST_SHEBANG = 127
 
 
 def shebang(python: str) -> str:
-    """The first lines of a script that `python` runs, without the last line break."""
+    """The first lines of a script that `python` runs, without the last line break. Write them as UTF-8."""
+    try:
+        # The kernel takes the path as bytes, whatever the locale is, and Python then reads the same line as UTF-8.
+        python = os.fsencode(python).decode()
+    except UnicodeDecodeError:
+        raise BadInput(f"{python!a} is not UTF-8, so no script can name it; use another --prefix") from None
     if os.name == "nt":
         return f'#!"{python}"' if " " in python else f"#!{python}"
     if len(python.encode()) + 3 <= _LONGEST_SHEBANG and not re.search(r"\s", python):

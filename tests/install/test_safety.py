@@ -17,7 +17,7 @@ from gpuresolve.fetch.cache import unpack
 from gpuresolve.host.environment import Environment
 from gpuresolve.installer import transaction
 from gpuresolve.installer.locking import locked
-from gpuresolve.util.errors import Fault
+from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.reporter import Reporter
 from support.environments import empty_venv, finish, install, output_of, package, plan_of, snapshot, start
 
@@ -173,3 +173,27 @@ def test_a_prefix_stays_text_in_activate_and_in_scripts(session, real_pip):
             prefix, prompt = subprocess.check_output(command, text=True).splitlines()
             assert prefix == str(env.prefix) and "$" not in prompt
     assert not Path("ran").exists()
+
+
+def test_a_script_names_its_interpreter_by_its_bytes_in_any_locale():
+    env, wheel = empty_venv("caf\u00e9"), package("demo", files={"demo-1.0.data/scripts/script": "#!python\nprint(1)"})
+    command = [
+        sys.executable,
+        "-Xutf8=0",
+        "-m",
+        "gpuresolve",
+        "install",
+        wheel.file.url,
+        "--cpu",
+        "--prefix",
+        env.prefix,
+    ]
+    subprocess.run(command, env=os.environ | {"LC_ALL": "C"}, check=True)
+    assert output_of(env.prefix / "bin/script") == "1"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such file names")
+def test_a_prefix_that_no_script_can_name_is_refused(session):
+    env = Environment(empty_venv().prefix.rename(os.fsdecode(b"caf\xe9")))
+    with pytest.raises(BadInput, match="is not UTF-8"):
+        install(plan_of(package("demo", files={"demo-1.0.data/scripts/script": "#!python"})), env, session)
