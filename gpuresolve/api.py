@@ -36,7 +36,7 @@ from gpuresolve.commands.listing import list_packages as _list_packages
 from gpuresolve.commands.pack.packing import Pack
 from gpuresolve.commands.pack.packing import pack as _pack
 from gpuresolve.commands.project.locking import ProjectLock, lock_project
-from gpuresolve.commands.repair.proposal import Repair
+from gpuresolve.commands.repair.planning import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.resolve import resolve as _resolve
 from gpuresolve.commands.session import Session, new_session

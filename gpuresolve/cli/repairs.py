@@ -8,7 +8,7 @@ import click
 from gpuresolve.cli.findings import headline_of, print_findings, summary_of
 from gpuresolve.cli.output import print_json, print_table, say
 from gpuresolve.commands.doctor import repair
-from gpuresolve.commands.repair.proposal import Repair
+from gpuresolve.commands.repair.planning import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.session import Session
 from gpuresolve.util.errors import BadInput
@@ -30,30 +30,30 @@ def run_repair(session: Session, *, yes: bool, as_json: bool, run: bool, verify:
     return 0 if result.ok else 1
 
 
-def _approve(proposal: Repair, *, confirm: bool, as_json: bool) -> bool:
+def _approve(planned: Repair, *, confirm: bool, as_json: bool) -> bool:
     if confirm or not as_json:
-        _print_proposal(proposal, err=as_json)
-    if not (confirm and proposal.mends):
+        _print_plan(planned, err=as_json)
+    if not (confirm and planned.mends):
         return True
     if not (sys.stdin and sys.stdin.isatty()):
         raise BadInput("there is no terminal to ask on, so nothing was changed; pass --yes to apply this repair")
     return click.confirm("Apply this repair?", err=True)
 
 
-def _print_proposal(proposal: Repair, *, err: bool) -> None:
-    for finding in proposal.mends:
+def _print_plan(planned: Repair, *, err: bool) -> None:
+    for finding in planned.mends:
         say(headline_of(finding), err=err)
-    if proposal.steps:
-        download = sum(step.size or 0 for step in proposal.steps)
+    if planned.steps:
+        download = sum(step.size or 0 for step in planned.steps)
         cost = f" (up to {size(download)} to download)" if download else ""
-        say(f"\nThe repair of {proposal.before.prefix}{cost}:", err=err)
-        print_table([(step.action, step.name, _detail(step)) for step in proposal.steps], indent="  ", err=err)
-    elif proposal.mends:
+        say(f"\nThe repair of {planned.before.prefix}{cost}:", err=err)
+        print_table([(step.action, step.name, _detail(step)) for step in planned.steps], indent="  ", err=err)
+    elif planned.mends:
         say("\nThe repair undoes the interrupted install. The environment is then examined again.", err=err)
         return
-    if proposal.left:
-        say("\nLeft for you to do:" if proposal.mends else "No repair of packages was found for:", err=err)
-        print_findings(proposal.left, err=err)
+    if planned.left:
+        say("\nLeft for you to do:" if planned.mends else "No repair of packages was found for:", err=err)
+        print_findings(planned.left, err=err)
 
 
 def _detail(step: RepairStep) -> str:

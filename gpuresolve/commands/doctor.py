@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuresolve.commands.examination import examine
-from gpuresolve.commands.repair.proposal import Repair, plan_repair
+from gpuresolve.commands.repair.planning import Repair, plan_repair
 from gpuresolve.commands.session import Session
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.host.environment import Environment
@@ -36,15 +36,15 @@ def repair(
     """`approve` is shown the repair before anything is downloaded, also when there is nothing to do."""
     diagnosis, inventory, guarded = examine(session, run=run, verify=verify)
     contents = _contents(inventory.environment)
-    proposal, solved = plan_repair(diagnosis, inventory, guarded)
-    if not approve(proposal) or not proposal.mends or session.settings.dry_run:
-        return proposal
+    planned, solved = plan_repair(diagnosis, inventory, guarded)
+    if not approve(planned) or not planned.mends or session.settings.dry_run:
+        return planned
     _apply(solved, inventory.environment, contents, session)
     if solved is None:
         # An interrupted install was undone, and only now can the environment be examined.
         rest = repair(session, run=run, verify=verify, approve=approve)
-        return replace(rest, mends=(*proposal.mends, *rest.mends), after=rest.after or rest.before)
-    return replace(proposal, after=doctor(session, run=run, verify=verify))
+        return replace(rest, mends=(*planned.mends, *rest.mends), after=rest.after or rest.before)
+    return replace(planned, after=doctor(session, run=run, verify=verify))
 
 
 def _contents(environment: Environment) -> set[Path]:
