@@ -74,7 +74,8 @@ def deploy(
             mark_requested(plan, environment)
         if session.settings.compile_bytecode:
             compile_bytecode(environment, session.reporter)
-        diagnosis = _check(plan, environment, session, changed) if check and has_gpu_code and not plan.partial else None
+        should_check = check and has_gpu_code and not plan.partial
+        diagnosis = _check(plan, environment, session, changed=changed, is_new=is_new) if should_check else None
     return Installation(plan, environment.prefix, changed, diagnosis)
 
 
@@ -126,7 +127,7 @@ def _built(plan: Plan, python: Path, session: Session, recheck: Recheck) -> Plan
     return built
 
 
-def _check(plan: Plan, environment: Environment, session: Session, changed: bool) -> "Diagnosis":
+def _check(plan: Plan, environment: Environment, session: Session, *, changed: bool, is_new: bool) -> "Diagnosis":
     """The static check, and a launch too when something changed and the GPUs meant are this machine's."""
     from gpuresolve.commands.examination import diagnose
 
@@ -134,7 +135,10 @@ def _check(plan: Plan, environment: Environment, session: Session, changed: bool
     waived = (*plan.allowed, *(package.name for package in plan.packages if package.gpu_is_optional))
     as_planned = session.amended(cpu=plan.on_cpu or session.settings.cpu, allow=(*session.settings.allow, *waived))
     is_here = not names_a_target(session.settings) and _has_local_gpus(plan, session.rules)
-    diagnosis = diagnose(environment, None if is_here else plan.targets, as_planned, run=is_here and changed)
+    # Every file of a new virtual environment has just been compared with the cache's manifest.
+    files = not (is_new and environment.is_venv)
+    targets = None if is_here else plan.targets
+    diagnosis = diagnose(environment, targets, as_planned, run=is_here and changed, files=files)
     return replace(diagnosis, findings=tuple(finding for finding in diagnosis.findings if not finding.quiet))
 
 

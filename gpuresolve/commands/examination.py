@@ -55,10 +55,13 @@ def guarded(session: Session, prefixes: Sequence[Path], *, run: bool) -> Session
     return session
 
 
-def diagnose(environment: Environment, targets: Sequence[Target] | None, session: Session, *, run: bool) -> Diagnosis:
+def diagnose(
+    environment: Environment, targets: Sequence[Target] | None, session: Session, *, run: bool, files: bool
+) -> Diagnosis:
     """Check what was just installed, on which the compilers have no bearing. Without `targets`, for this machine."""
     targets, problems = (targets, ()) if targets else targets_to_check(session, environment.python)
-    return examination.examine_for(session.inventory(environment, targets), problems, run=run, compilers=False)
+    inventory = session.inventory(environment, targets)
+    return examination.examine_for(inventory, problems, run=run, compilers=False, files=files)
 
 
 def examine_lock(

@@ -26,10 +26,13 @@ from gpuresolve.model.detection import Problem
 
 
 def examine_for(
-    inventory: Inventory, problems: Sequence[Problem], *, run: bool = False, compilers: bool = True
+    inventory: Inventory, problems: Sequence[Problem], *, run: bool = False, compilers: bool = True, files: bool = True
 ) -> Diagnosis:
-    """`problems` are those of this machine's driver. No fix is solved yet."""
-    findings = [*driver.broken_driver(problems, inventory), *_static_checks(inventory)]
+    """`problems` are those of this machine's driver. No fix is solved yet.
+
+    `compilers` and `files` turn on the checks of the toolchain and of the installed files' sizes.
+    """
+    findings = [*driver.broken_driver(problems, inventory), *_static_checks(inventory, files)]
     findings += toolchain.compilers(inventory) if compilers else ()
     launches: list[Launch] = []
     if run:
@@ -43,7 +46,7 @@ def examine_for(
     return Diagnosis(inventory.environment.prefix, tuple(map(str, inventory.targets)), tuple(ordered), tuple(launches))
 
 
-def _static_checks(inventory: Inventory) -> Iterator[Finding]:
+def _static_checks(inventory: Inventory, files: bool) -> Iterator[Finding]:
     if inventory.environment.is_interrupted:
         message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
         yield Finding("interrupted-install", "warning", message, "", remedy=Remedy())
@@ -59,7 +62,8 @@ def _static_checks(inventory: Inventory) -> Iterator[Finding]:
     replaced = _packages_in(clashes)
     lost = list(missing.lost_files(inventory))
     yield from lost
-    yield from integrity.damaged_files(replaced | _packages_in(lost), inventory)
+    if files:
+        yield from integrity.damaged_files(replaced | _packages_in(lost), inventory)
     yield from import_path.shadowed_packages(inventory)
     unfit = list(incompatible_builds(programs, replaced, inventory))
     yield from unfit

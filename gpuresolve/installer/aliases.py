@@ -36,16 +36,13 @@ def is_stale(alias: Installed, staying: Sequence[Installed], added: Iterable[Pac
 def missing_aliases(distributions: Sequence[Installed], rules: Rules) -> Iterator[dict[str, bytes]]:
     """The files of each alias that some distribution needs. `distributions` includes the aliases that stay."""
     present = {distribution.name for distribution in distributions}
+    # Extras count, since nothing records which of them a package was installed with.
+    required = {requirement_name(line) for distribution in distributions for line in distribution.requires}
     for substitute in distributions:
         name = provided_name(substitute.name, rules)
-        if name and name not in present and any(_requires(dependent, name) for dependent in distributions):
+        if name and name not in present and name in required:
             present.add(name)
             yield _dist_info(name, substitute)
-
-
-def _requires(distribution: Installed, name: str) -> bool:
-    """Extras count, since nothing records which of them a package was installed with."""
-    return any(requirement_name(line) == name for line in distribution.requires)
 
 
 def _pin(distribution: Installed) -> str:

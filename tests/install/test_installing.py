@@ -335,3 +335,12 @@ def test_a_path_that_is_a_file_and_a_folder_is_named(env, session, linkers, path
     with pytest.raises(Fault, match="site-packages/both is a file in one package and a folder in another"):
         install(plan_of(*packages), env, session)
     assert snapshot(env.prefix) == before
+
+
+def test_an_install_reports_damage_to_the_packages_that_it_keeps(cli, index):
+    index.add("onnxruntime-gpu", "1.26.0", extras=["cuda", "cudnn"], files={"onnxruntime/__init__.py": "x = 1"})
+    index.add("plain", "1", files={"plain/core.py": "x = 1"})
+    request = ("onnxruntime-gpu", "plain", "--target", "driver+580-sm+90", "--json")
+    assert cli("install", *request).json["findings"] == []
+    next(Path(".venv").glob("lib/*/site-packages/plain/core.py")).unlink()
+    assert [finding["code"] for finding in cli("install", *request).json["findings"]] == ["damaged-files"]
