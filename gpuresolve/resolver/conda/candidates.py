@@ -49,7 +49,6 @@ class Candidates:
         self.upgrades = Upgrades(settings, rules)
         self._cutoff = settings.cutoff_at(request.now)
         self._by_name: dict[str, list[RepoDataRecord]] = {}
-        self._needs: dict[str, set[str]] = {}
         for root in conda_request.roots:
             if root.channel:
                 catalog.load_from(root.channel, root.name)
@@ -67,8 +66,8 @@ class Candidates:
             (catalog, machines, frozenset(names), cpu_by_default, *self.installed, *scans),
             lambda: Decisions(request, catalog, settings, rules, index, names, cpu_by_default),
         )
-        #: The solves that were made with these decisions.
-        self.solves: Once = shared(self.decisions, Once)
+        #: The solves that were made with these decisions, and what was found out about the records.
+        self.once: Once = shared(self.decisions, Once)
         self.stand_ins = StandIns(request.targets, catalog, self.decisions, settings, rules)
 
     def for_request(self, conda_request: CondaRequest) -> "Candidates":
@@ -98,7 +97,7 @@ class Candidates:
         return self._by_name[name]
 
     def releases(self, name: str) -> set[Version]:
-        return set(map(version_of, self.records(name)))
+        return self.once(("releases", name), lambda: set(map(version_of, self.records(name))))
 
     def offered(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
         """The package's records, and the local libraries that can stand in."""
@@ -118,7 +117,7 @@ class Candidates:
         """By name, the record that the solver should take wherever it can."""
         settings = self.settings
         by_name: dict[str, RepoDataRecord] = {}
-        for record in fitting:
+        for record in fitting if self.installed or any(target.local for target in self.request.targets) else ():
             name = name_of(record)
             if self.stand_ins.library(record) and (settings.local != "fallback" or settings.offline):
                 by_name.setdefault(name, record)
@@ -153,10 +152,12 @@ class Candidates:
 
     def dependencies(self, name: str) -> set[str]:
         """The direct dependencies of the package's newest release."""
-        if name not in self._needs:
+
+        def of_newest() -> set[str]:
             newest = max(self.records(name), key=lambda record: record.version, default=None)
-            self._needs[name] = set(map(name_in, newest.depends if newest else ()))
-        return self._needs[name]
+            return set(map(name_in, newest.depends if newest else ()))
+
+        return self.once(("dependencies", name), of_newest)
 
     @cached_property
     def _without_gpu_facts(self) -> list[RepoDataRecord]:

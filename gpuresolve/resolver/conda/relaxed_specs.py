@@ -226,9 +226,7 @@ class RelaxedSpecs:
         """The solution within one runtime and one Python that is nearest to the pins."""
         free = solver.candidates.roots
         solver.strategy = "highest"
-        # The GPU packages rule most Pythons out, and alone they do so quickly.
-        for_gpu = _gpu_roots(solver)
-        newest = solver.solve(runtime, free) if not for_gpu or solver.solve(runtime, for_gpu) else None
+        newest = solver.solve(runtime, free) if _may_solve(solver, runtime) else None
         if newest is None or not pins:
             return newest
         floors = {root.name: floor.version for root in pins if (floor := self._floor(root, solver, runtime))}
@@ -344,6 +342,13 @@ class RelaxedSpecs:
 
 def _gpu_roots(solver: Solver) -> list[CondaSpec]:
     return [root for root in solver.candidates.roots if root.name in solver.decisions.builds.names]
+
+
+def _may_solve(solver: Solver, runtime: Runtime) -> bool:
+    """The GPU packages rule most Pythons out, and their records show that far sooner than a solve does."""
+    incompatibilities, candidates = Incompatibilities(solver, runtime), solver.candidates
+    specs = (root.spec(runtime, candidates.rules) for root in _gpu_roots(solver))
+    return not any(all(map(incompatibilities.against, candidates.matching(spec, runtime)[::-1])) for spec in specs)
 
 
 def _trades(solution: Solution, pins: Sequence[CondaSpec]) -> Iterator[tuple[CondaSpec, list[CondaSpec]]]:

@@ -146,7 +146,7 @@ class Solver:
 
         # Several ways out can come to the same problem. What is on offer follows from the decisions and `--local`.
         problem = self._settings.local, runtime, tuple(map(str, specs)), constraints, self.strategy, archspec
-        records = self.candidates.solves(problem, solve)
+        records = self.candidates.once(problem, solve)
         # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
         is_whole_request = len(specs) >= len(self._roots)
         if is_whole_request and "python" in records and "pip" not in records and self._may_add_pip():
