@@ -84,9 +84,9 @@ class CondaBackend:
         answer = self._with_pip_part(solution)
         if request.is_trial or self._candidates.settings.relax:
             return answer
-        older, notes, jit_compilers = within_eras(solution, self._solver)
+        older, notes, capped = within_eras(solution, self._solver)
         with suppress(Refusal):
-            if notes and not _costs_a_request(answer.plan, (again := self._with_pip_part(older)).plan, jit_compilers):
+            if notes and not _costs_a_request(answer.plan, (again := self._with_pip_part(older)).plan, capped):
                 return again._replace(plan=replace(again.plan, notes=(*again.plan.notes, *notes)))
         return answer
 
@@ -125,8 +125,8 @@ class CondaBackend:
         return resolve_with_conda_libraries(conda, request, new_catalog)
 
 
-def _costs_a_request(before: Plan, after: Plan, jit_compilers: Collection[str]) -> bool:
+def _costs_a_request(before: Plan, after: Plan, capped: Collection[str]) -> bool:
     """Whether the older dependencies took a requested package back with them, or one for the GPU."""
-    new = {package.name: package.version for package in after.packages if package.name not in jit_compilers}
+    new = {package.name: package.version for package in after.packages if package.name not in capped}
     watched = (package for package in before.packages if package.name in new and (package.requested or package.build))
     return any(Version(new[package.name]) < Version(package.version) for package in watched)

@@ -326,9 +326,9 @@ class RelaxedSpecs:
             current = max(existing, default=None)
             roots.append(replace(root, rest=f" <={current}") if current else root)
         if roots != candidates.roots:
-            jit_compilers = self._with(roots, candidates.conda_request.python_pin)
-            if Solver(jit_compilers).solve(solution.runtime):
-                self.candidates = jit_compilers
+            capped = self._with(roots, candidates.conda_request.python_pin)
+            if Solver(capped).solve(solution.runtime):
+                self.candidates = capped
                 self._notes.append(relaxing.era_note(era))
 
     def _is_toolkit(self, root: CondaSpec) -> bool:
