@@ -11,12 +11,13 @@ from gpuresolve.util.wording import counted, listed, spans
 
 _MAX_SPANS = 3
 #: The requirers that are not packages, and the sentence for each.
-YOU, CONSTRAINT, INSTALLED, GPU_SUPPORT = "you", "a constraint", "the environment", "gpuresolve"
+YOU, CONSTRAINT, INSTALLED, GPU_SUPPORT, CONDA = "you", "a constraint", "the environment", "gpuresolve", "conda"
 _REQUIRES = {
     YOU: "You asked for {}.",
     CONSTRAINT: "A constraint asks for {}.",
     INSTALLED: "{} is installed, and must go on working.",
     GPU_SUPPORT: "gpuresolve adds {} for GPU support.",
+    CONDA: "conda brings {}, which a wheel cannot replace.",
 }
 
 

@@ -119,6 +119,26 @@ def test_a_bound_under_pip_holds_the_conda_package(solve, environment_file):
     ]
 
 
+@pytest.mark.parametrize("options", [(), ("--relax",)])
+def test_an_unpinned_conda_package_gives_way_to_what_a_wheel_needs(index, solve, environment_file, options):
+    index.add("helper", "1.0", requires=["numpy<2"])
+    index.add("helper", "2.0", requires=["numpy"])
+    plan = solve("-r", environment_file("numpy", pip=["helper==1.0"]), "--cpu", *options)
+    versions = {package["name"]: package["version"] for package in plan["packages"]}
+    assert (versions["numpy"], versions["helper"]) == ("1.26.4", "1.0")
+    assert "helper 1.0 needs numpy<2, so conda brings such a release" in plan["notes"]
+
+
+def test_a_pinned_conda_package_that_a_wheel_cannot_use_is_named(index, solve, environment_file):
+    index.add("helper", "1.0", requires=["numpy<2"])
+    refusal = solve("-r", environment_file("numpy=2.3", pip=["helper"]), "--cpu", code=1)
+    assert refusal["error"] == "the requirements disagree about numpy"
+    assert [reason["message"] for reason in refusal["reasons"]] == [
+        "helper 1.0 needs numpy<2.",
+        "conda brings numpy 2.3.0, which a wheel cannot replace.",
+    ]
+
+
 def test_pip_options_and_files_are_read_beside_the_environment_file(solve, environment_file, tmp_path, monkeypatch):
     make_wheel(tmp_path / "wheels", "helper", "1.0")
     Path("more.txt").write_text("helper\n")

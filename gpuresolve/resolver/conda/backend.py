@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from types import MappingProxyType
 
 from packaging.utils import canonicalize_name
-from rattler import Version
+from rattler import MatchSpec, Version
 
+from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.conda_request import CondaRequest
@@ -25,6 +27,7 @@ from gpuresolve.resolver.conda.shared_libraries import resolve_with_conda_librar
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
+from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.util.errors import Refusal
 
 
@@ -90,22 +93,45 @@ class CondaBackend:
                 return again._replace(plan=replace(again.plan, notes=(*again.plan.notes, *notes)))
         return answer
 
-    def _with_pip_part(self, solution: Solution) -> Answer:
-        """If the wheels do not suit this solution's runtime, they may suit the next one's."""
-        solver, candidates = self._solver, self._candidates
+    def _with_pip_part(self, solution: Solution, needed: Mapping[str, str] = MappingProxyType({})) -> Answer:
+        """If the wheels do not suit this solution's runtime, they may suit the next one's.
+
+        `needed` holds the constraints that wheels were found to put on conda's packages, each with its reason.
+        """
+        solver, candidates, given = self._solver, self._candidates, solution
+
+        def narrowed(unmet: Mapping[str, str]) -> Answer | None:
+            """The answer in which conda's packages give the wheels what they lack, if the specs leave room for it."""
+            more = pip_part.bounds_for_wheels(unmet, solution, candidates)
+            with suppress(Refusal):
+                if more.keys() - needed.keys() and all(map(self._leaves_room, more)):
+                    return self._with_pip_part(given, {**needed, **more})
+            return None
+
         plan = plan_of(solution, solver)
         parsed, new_catalog = (
             self._read_pip_part(candidates.conda_request, plan.targets[0]) if self._read_pip_part else (Parsed(), None)
         )
-        if bounds := pip_part.unmet_bounds(parsed, solution, candidates.rules):
+        if bounds := [*pip_part.unmet_bounds(parsed, solution, candidates.rules), *needed]:
             # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
             solution, solver = self._bounded(solution, bounds)
             plan = plan_of(solution, solver)
+            kept = (
+                f"{why}, so conda brings such a release" for bound, why in needed.items() if bound in solver.constraints
+            )
+            plan = replace(plan, notes=(*plan.notes, *kept))
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
         wheels = None
         if new_catalog and (parsed.requirements or pip_part.unmet_bounds(parsed, solution, candidates.rules)):
             request = pip_part.request_for(plan, solution, parsed, candidates)
-            wheels = self._wheels(plan, request, new_catalog)
+            try:
+                wheels, unmet = self._wheels(plan, request, new_catalog)
+            except Unsolvable as refusal:
+                if answer := narrowed(refusal.unmet_by_conda):
+                    return answer
+                raise
+            if (answer := narrowed(unmet)) and len(answer.plan.relaxed) < len(wheels.plan.relaxed):
+                return answer
             plan = pip_part.joined(plan, wheels.plan, request)
         plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
         builds = NewerBuilds(solution, solver)
@@ -121,8 +147,16 @@ class CondaBackend:
             raise refuse(solver)
         return bounded, solver
 
-    def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
-        return resolve_with_conda_libraries(conda, request, new_catalog)
+    def _leaves_room(self, bound: str) -> bool:
+        specs = [
+            MatchSpec(bound),
+            *(root.in_any_build for root in self._candidates.roots if root.name == name_in(bound)),
+        ]
+        return any(all(spec.matches(record) for spec in specs) for record in self._candidates.records(name_in(bound)))
+
+    def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> tuple[Answer, Mapping[str, str]]:
+        """The pip part, and the requirements on conda's packages that made pins of it move."""
+        return resolve_with_conda_libraries(conda, request, new_catalog), {}
 
 
 def _costs_a_request(before: Plan, after: Plan, capped: Collection[str]) -> bool:

@@ -1,8 +1,9 @@
 """The wheels of a conda environment. They are solved on top of its conda packages, for the same runtime."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 
@@ -46,6 +47,18 @@ def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
         if record and not requirement.specifier.contains(version_of(record), prereleases=True):
             bounds.append(as_constraint(name_of(record), requirement))
     return bounds
+
+
+def bounds_for_wheels(unmet: Mapping[str, str], solution: Solution, candidates: Candidates) -> dict[str, str]:
+    """The constraints that would meet these requirements of wheels, each with why. GPU builds do not give way."""
+    return {
+        as_constraint(name, requirement): f"{wheel} needs {text}"
+        for text, wheel in unmet.items()
+        for requirement in [Requirement(text)]
+        for name, record in solution.records.items()
+        if name not in candidates.decisions.builds.names
+        and requirement.name in distributions_in(record, candidates.rules)
+    }
 
 
 def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Candidates) -> Request:

@@ -1,6 +1,6 @@
 """`--relax` for conda: relaxes the specs, and then the pip part on top of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
 from rattler import MatchSpec
@@ -87,9 +87,9 @@ class RelaxingCondaBackend(CondaBackend):
         nearest = list(_nearest([bound for bound in bounds if bound not in solver.constraints], solution, solver))
         return Solver(self._candidates, solver.constraints).with_most_of(nearest, solution), solver
 
-    def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> Answer:
+    def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> tuple[Answer, Mapping[str, str]]:
         relaxed = relax(request, new_catalog)
-        return relaxed.added_to(super()._wheels(conda, relaxed.request, new_catalog))
+        return relaxed.added_to(super()._wheels(conda, relaxed.request, new_catalog)[0]), relaxed.unmet_by_conda
 
 
 def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> Iterator[str]:

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 from rattler import MatchSpec, RepoDataRecord
 
-from gpuresolve.fetch.conda.records import name_in, name_of, version_of
+from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
@@ -21,8 +21,7 @@ from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver import relaxing
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
-from gpuresolve.resolver.conda.pip_part import distributions_in
-from gpuresolve.resolver.conda.preferences import as_constraint
+from gpuresolve.resolver.conda.pip_part import bounds_for_wheels, distributions_in
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.spec_changes import (
@@ -114,14 +113,9 @@ class RelaxedSpecs:
         return replace(plan, relaxed=(*changes.values(), *of_wheels.values()), notes=tuple(dict.fromkeys(notes)))
 
     def bounds_for(self, refusal: Refusal) -> dict[str, str]:
-        """The new constraints that would give the refused wheels what they need. GPU builds do not give way."""
-        bounds = {}
-        for text, wheel in refusal.unmet_by_conda.items() if isinstance(refusal, Unsolvable) else ():
-            requirement = Requirement(text)
-            for record in self._solution.records.values():
-                is_plain = name_of(record) not in self._given.decisions.builds.names
-                if is_plain and requirement.name in distributions_in(record, self._rules):
-                    bounds[as_constraint(name_of(record), requirement)] = f"{wheel} needs {text}"
+        """The new constraints that would give the refused wheels what they need."""
+        unmet = refusal.unmet_by_conda if isinstance(refusal, Unsolvable) else {}
+        bounds = bounds_for_wheels(unmet, self._solution, self._given)
         return {bound: reason for bound, reason in bounds.items() if bound not in self._bounds}
 
     def _narrowed_python(self) -> PinChange:

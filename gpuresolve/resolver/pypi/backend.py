@@ -20,10 +20,11 @@ from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.resolver.pypi.plan import make_plan
 from gpuresolve.resolver.pypi.prebuilt import solve_preferring_prebuilt
 from gpuresolve.resolver.pypi.provider import GaveUp
-from gpuresolve.resolver.pypi.refusal import FailedWheelSolve
+from gpuresolve.resolver.pypi.refusal import FailedWheelSolve, unmet_by_conda
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
-from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Refusal, Unreachable
+from gpuresolve.resolver.refusal import Unsolvable
+from gpuresolve.util.errors import BadInput, Cause, GpuresolveError, Unreachable
 from gpuresolve.util.requires_dist import applies
 
 #: A way out that takes more effort than this is not offered.
@@ -64,8 +65,12 @@ class PypiBackend:
         return Answer(plan, lambda name: find_choice(name, solution, plan))
 
     def refusal(self) -> GpuresolveError:
-        if self._catalog.request.is_trial:
-            return Refusal("there is no solution")
+        refusal = Unsolvable("there is no solution", ()) if self._catalog.request.is_trial else self._explained()
+        if isinstance(refusal, Unsolvable):
+            refusal.unmet_by_conda = unmet_by_conda(self._failures)
+        return refusal
+
+    def _explained(self) -> GpuresolveError:
         titles, causes = self._outages()
         solver = self._failures[0].solver
         with solver.catalog.fetching():

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from packaging.requirements import Requirement as PackagingRequirement
 from packaging.specifiers import SpecifierSet
@@ -22,7 +23,7 @@ from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver
 from gpuresolve.resolver.pypi.torch_extensions import TorchRequirement, mismatch
 from gpuresolve.resolver.refusal import MAX_LINES, Unsolvable, nearest_releases
-from gpuresolve.resolver.wording import CONSTRAINT, GPU_SUPPORT, INSTALLED, YOU, Exclusion, Requirer
+from gpuresolve.resolver.wording import CONDA, CONSTRAINT, GPU_SUPPORT, INSTALLED, YOU, Exclusion, Requirer
 from gpuresolve.rules.libraries import LIBRARIES, STACKS
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import Cause, Fault, Refusal
@@ -115,6 +116,18 @@ def refuse(failures: Sequence[Failure]) -> Unsolvable:
     return unmet_alone(solve) or describe(solve.roots, solve)
 
 
+def unmet_by_conda(failures: Iterable[Failure]) -> dict[str, str]:
+    """The wheels' unmet requirements on conda packages, each with its wheel. A solve's first is nearest to the pins."""
+    unmet = {}
+    for failure in failures:
+        for needed, parent in chain(failure.conflict, *failure.conflicts):
+            installed = failure.solver.catalog.installed.get(needed.name)
+            if parent and installed and installed.fixed and not needed.specifier.contains(installed.version, True):
+                unmet[f"{needed.name}{needed.specifier}"] = str(parent)
+                break
+    return unmet
+
+
 def _unmet_in_every_runtime(parsed: PackagingRequirement, solvers: Sequence[Solver]) -> Unmet | None:
     solver, name = solvers[0], canonicalize_name(parsed.name)
     if any(all(map(fork.best, fork.names.requirements(parsed, requested=True))) for fork in solvers):
@@ -185,6 +198,12 @@ def _conflict(failure: Failure) -> Conflict:
         names = dict.fromkeys(edge.parent.name for edge in edges if edge.parent)
         claims = [Edge(Requirement(name), failure.parents.get(name)) for name in names]
         return SameFiles(requirers=_requirers(claims, failure))
+    # A build's own request has no inputs, and what is fixed there comes from the plan.
+    installed = catalog.installed.get(name) if catalog.request.inputs.arguments else None
+    brought = installed.version if installed and installed.fixed else None
+    if brought and (outside := [edge for edge in edges if not edge.requirement.specifier.contains(brought, True)]):
+        requirers = [*_requirers(outside, failure), Requirer(CONDA, f"{name} {brought}")]
+        return Disagreement(name=name, title=title_of(name, catalog), requirers=requirers)
     if blocked := next((edge for edge in edges if solver.best(edge.requirement) is None), None):
         return _blocked(blocked, failure)
     requirers, requested = _requirers(edges, failure), [root.name for root in solver.roots]

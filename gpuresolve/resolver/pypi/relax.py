@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from types import MappingProxyType
 from typing import NamedTuple
 
 from packaging.requirements import Requirement as PackagingRequirement
@@ -24,7 +24,7 @@ from gpuresolve.resolver.pypi.backend import root_requirements_of
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
-from gpuresolve.resolver.pypi.refusal import refuse
+from gpuresolve.resolver.pypi.refusal import refuse, unmet_by_conda
 from gpuresolve.resolver.pypi.relax_catalog import RelaxCatalog
 from gpuresolve.resolver.pypi.releases import within_bounds
 from gpuresolve.resolver.pypi.runtimes import forks_for
@@ -46,6 +46,8 @@ class Relaxed(NamedTuple):
     changes: tuple[PinChange, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
+    #: What the pins that moved had required of conda's packages, as in `Unsolvable`.
+    unmet_by_conda: Mapping[str, str] = MappingProxyType({})
 
     def added_to(self, answer: Answer) -> Answer:
         plan, changes = answer.plan, chained(self.request.retargeted, self.changes)
@@ -87,6 +89,8 @@ class _Relaxer:
         self._catalog = catalog
         self._roots = replace(root_requirements_of(catalog), order=catalog.order, max_attempts=None)
         self._failures: list[Failure] = []
+        #: The conflicts that freeing pins got past, in any runtime.
+        self._overcome: list[Failure] = []
         #: By distribution: the pinned name that stands for it.
         self._owners: dict[str, str] = {}
         self._pins: dict[str, SpecifierSet] = {}
@@ -109,7 +113,7 @@ class _Relaxer:
             raise faults[0]
         if best is None:
             refusal = refuse(self._failures)
-            refusal.unmet_by_conda = dict(_unmet_by_conda(self._failures))
+            refusal.unmet_by_conda = unmet_by_conda(self._failures)
             raise refusal
         # Keras 3 cannot be expected to work with the releases of its own dependencies from TensorFlow 2.6's time.
         if catalog.follow_later_dependents(best.solution):
@@ -184,6 +188,7 @@ class _Relaxer:
                 return None
             # Only the first conflict is reported. If it holds no pin, the cause lies in a later one.
             conflicts |= dict.fromkeys(_pins_in(result, self._owners, held) or held, result)
+            self._overcome.append(result)
         return self._with_fewer_moves(self._outcome(result, conflicts), unfit)
 
     def _register_pins(self, solver: Solver) -> None:
@@ -267,7 +272,8 @@ class _Relaxer:
             for chosen in best.moved.values()
             if self._catalog.is_much_older(chosen, best.solution.solver.fork.wanted)
         )
-        return Relaxed(request, tuple(changes), tuple(notes), tuple(warnings))
+        unmet = unmet_by_conda(self._overcome if best.moved else ())
+        return Relaxed(request, tuple(changes), tuple(notes), tuple(warnings), unmet)
 
     def _reason(self, root: PackagingRequirement, best: _Outcome) -> str:
         name, solver, chosen = _name(root), best.solution.solver, best.moved[_name(root)]
@@ -362,16 +368,6 @@ def _may_be_caused_by_pin(failure: Failure) -> bool:
     """False if an unpinned root has no usable release, since then no change of pins can help."""
     edges = failure.conflict
     return not any(not parent and needed.is_open and not failure.solver.best(needed) for needed, parent in edges)
-
-
-def _unmet_by_conda(failures: Iterable[Failure]) -> Iterator[tuple[str, str]]:
-    """The wheels' unmet requirements on conda packages. The first of each solve is nearest to the pins."""
-    for failure in failures:
-        for needed, parent in chain(failure.conflict, *failure.conflicts):
-            installed = failure.solver.catalog.installed.get(needed.name)
-            if parent and installed and installed.fixed and not needed.specifier.contains(installed.version, True):
-                yield f"{needed.name}{needed.specifier}", str(parent)
-                break
 
 
 def _pins_in(failure: Failure, owners: Mapping[str, str], held: Collection[str]) -> list[str]:
