@@ -29,12 +29,20 @@ def unmeasured(tmp_path, monkeypatch):
     add("mixed", "2.0", "80 90")
     channel.add("mixed", "1.0", "cpu_0")
     add("libxgboost", "3.0", "80 90")
+    channel.add("cudatoolkit", "10.2.89")
+    channel.add("pytorch", "1.10.0", "cuda102_0", ["cudatoolkit 10.2.*"], files={"data": Random(0).randbytes(1 << 17)})
     channel.add("openmm", "8.2", depends=["cuda-version >=12,<13", "cuda-nvrtc"])
     monkeypatch.setenv("GPURESOLVE_CHANNEL", channel.publish().folder.as_uri())
 
 
 def installed(name):
     return [file.stem for file in Path("env/conda-meta").glob(f"{name}-*.json")]
+
+
+def test_a_framework_for_a_cuda_major_that_was_never_measured_is_unchecked(unmeasured, solve):
+    plan = solve("pytorch", "cudatoolkit=10.2", "--gpu", "A100", "--driver", "550")
+    assert [package["basis"] for package in plan["packages"] if package["name"] == "pytorch"] == ["unchecked"]
+    assert "pytorch 1.10.0 is unchecked" in plan["err"]
 
 
 def test_a_build_that_cannot_run_gives_way_to_one_that_can(unmeasured, install):
