@@ -188,9 +188,8 @@ def _plan_suggestion(suggestion: "Suggestion", request: Request, session: Sessio
         environment=environment,
         targets=None if changes_target else request.targets,
     )
-    edited = (
-        suggestion.edits.get(canonicalize_name(requirement.name), requirement) for requirement in changed.requirements
-    )
-    hashes = {name: digests for name, digests in changed.hashes.items() if name not in suggestion.edits}
+    edited = (suggestion.edits.get(requirement, requirement) for requirement in changed.requirements)
+    names = {canonicalize_name(requirement.name) for requirement in suggestion.edits}
+    hashes = {name: digests for name, digests in changed.hashes.items() if name not in names}
     changed = replace(changed, requirements=tuple(filter(None, edited)), hashes=hashes)
     return solve(replace(changed, may_refresh=False, is_trial=True, now=request.now), amended, ways_out=False)

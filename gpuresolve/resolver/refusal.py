@@ -24,7 +24,7 @@ class Suggestion:
     inputs: Inputs
     settings: dict[str, Any] = field(default_factory=dict)
     #: Requirements to change where they are written in a file. None takes one out.
-    edits: dict[str, Requirement | None] = field(default_factory=dict)
+    edits: dict[Requirement, Requirement | None] = field(default_factory=dict)
     #: Gives a more exact suggestion from the plan, such as a pin for an open range. It is used if it solves too.
     refine: Callable[[Plan], "Suggestion | None"] = lambda plan: None
 

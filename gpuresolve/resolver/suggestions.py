@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility, NeedsGlibc
-from gpuresolve.compat.unavailable import Placeholder
+from gpuresolve.compat.unavailable import Placeholder, WrongPython
 from gpuresolve.compat.vendors import known_runtimes, vendors
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.plan import Plan
@@ -25,6 +25,7 @@ from gpuresolve.rules.conda import library_key
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
+from gpuresolve.util.lenient import bounds_in
 from gpuresolve.util.requires_dist import requirement_name
 
 #: How many requirements are changed or left out, one at a time, in search of a way out.
@@ -63,8 +64,10 @@ def suggestions(
         workarounds = vendor.workarounds(request.targets, rules, curable)
         yield (Suggestion(summary, request.inputs, changes) for summary, changes in workarounds)
     if request.prefix is None and refusal.is_about_python:
-        yield _other_pythons(request, rules)
+        yield _other_pythons(request, rules, reasons)
     yield _newer_libc(request, reasons)
+    if any(reason.code == "excluded-newer" for reason in reasons):
+        yield [Suggestion("allow later releases", request.inputs, {"exclude_newer": f"{request.now:%Y-%m-%d}"})]
 
 
 def last_resorts(refusal: Unsolvable, request: Request, rules: Rules) -> Iterator[Iterable[Suggestion]]:
@@ -100,7 +103,8 @@ def _left_out(request: Request, culprits: Sequence[str], rules: Rules) -> Iterat
     typed = list(map(_parsed, words))
     for requirement in reversed(request.requirements) if request.inputs.files and len(request.requirements) > 1 else ():
         if (name := canonicalize_name(requirement.name)) in culprits and requirement not in typed:
-            yield Suggestion(f"write the file without {name}, then", request.inputs, edits={name: None})
+            lines = [line for line in request.requirements if canonicalize_name(line.name) == name]
+            yield Suggestion(f"write the file without {name}, then", request.inputs, edits=dict.fromkeys(lines))
 
 
 def _parsed(word: str) -> Requirement | None:
@@ -176,7 +180,10 @@ def _other_releases(
 
     def exact_release(plan: Plan) -> Suggestion | None:
         names = {main, *(library.distributions if library else ())}
-        versions = (package.version for package in plan.packages if package.name in names and package.requested)
+        requested = (package for package in plan.packages if package.requested)
+        versions = (
+            package.version for package in requested if names & {package.name, library_key(package.name, rules)}
+        )
         return next((pinned(version.partition("+")[0]) for version in versions), None)
 
     yield from map(pinned, nearest)
@@ -187,14 +194,17 @@ def _other_releases(
 def _rewritten(request: Request, old: Requirement, new: Requirement, summary: str) -> Suggestion:
     if changes := {word: str(new) for word in request.inputs.requirements if _parsed(word) == old}:
         return replacing_arguments(request, changes, summary)
-    return Suggestion(f"write {new} for {old}, then", request.inputs, edits={canonicalize_name(old.name): new})
+    return Suggestion(f"write {new} for {old}, then", request.inputs, edits={old: new})
 
 
-def _other_pythons(request: Request, rules: Rules) -> Iterator[Suggestion]:
+def _other_pythons(request: Request, rules: Rules, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:
+    """Nearest first to the Python that was refused, which a conda spec may have chosen in place of the target's."""
     target = request.targets[0]
+    named = (bound for reason in reasons if isinstance(reason, WrongPython) for bound in bounds_in(reason.python))
+    refused = next(named, target.python).minor
     minors = {release.version.minor for release in rules[PYTHONS].values()}
-    others = [minor for minor in minors if minor != target.python.minor or target.free_threaded]
-    for minor in sorted(others, key=lambda minor: (abs(minor - target.python.minor), -minor)):
+    others = [minor for minor in minors if minor != refused or target.free_threaded]
+    for minor in sorted(others, key=lambda minor: (abs(minor - refused), -minor)):
         yield Suggestion(f"use Python 3.{minor}", request.inputs, {"python": f"3.{minor}"})
 
 

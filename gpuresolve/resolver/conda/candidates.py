@@ -63,7 +63,7 @@ class Candidates:
         # The ways out of a refusal, and the tries of `--relax`, mostly check the same records for the same targets.
         machines = repr([vars(target) | {"python": None} for target in request.targets])
         self.decisions: Decisions = shared(
-            (catalog, machines, frozenset(names), cpu_by_default, *self.installed, *scans),
+            (catalog, machines, self._cutoff, frozenset(names), cpu_by_default, *self.installed, *scans),
             lambda: Decisions(request, catalog, settings, rules, index, names, cpu_by_default),
         )
         #: The solves that were made with these decisions, and what was found out about the records.

@@ -38,6 +38,11 @@ def distributions_in(record: RepoDataRecord, rules: Rules) -> tuple[str, ...]:
     return (canonicalize_name(name),) if "python" in map(name_in, record.depends) else ()
 
 
+def conda_names(distribution: str, rules: Rules) -> list[str]:
+    """The conda packages that hold a distribution under another name."""
+    return [name for name, rule in rules[PYTHON_NAMES].items() if canonicalize_name(distribution) in rule.distributions]
+
+
 def unmet_bounds(parsed: Parsed, solution: Solution, rules: Rules) -> list[str]:
     """As conda constraints: what the pip part demands of packages that conda brings, and has not got."""
     owners = {name: record for record in solution.records.values() for name in distributions_in(record, rules)}

@@ -12,7 +12,7 @@ from gpuresolve.model.build import CPU
 from gpuresolve.model.target import kinds_in
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
-from gpuresolve.resolver.conda.pip_part import distributions_in
+from gpuresolve.resolver.conda.pip_part import conda_names, distributions_in
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.spec_changes import as_requirement
 from gpuresolve.resolver.refusal import Suggestion, Unsolvable, nearest_releases
@@ -36,6 +36,10 @@ def add_suggestions(refusal: Unsolvable, solver: Solver) -> None:
         runtimes = other_runtimes(request, candidates.rules, refused.line)
         retarget = Suggestion("choose builds for this target", inputs, {"retarget": True})
         groups.append([*(runtimes if kinds_in(request.targets) else ()), retarget])
+    for root in (root for root in candidates.roots if root.typed in inputs.requirements):
+        meant = () if candidates.records(root.name) else conda_names(root.name, candidates.rules)
+        rest = root.typed.removeprefix(name_in(root.typed))
+        groups.append([replacing_arguments(request, {root.typed: new + rest}, f"use {new}") for new in meant])
     for root in (root for root in candidates.roots if root.rest and root.typed in inputs.requirements):
         nearest = _nearest(root, solver)
         if root.rest.lstrip().startswith(_ALSO_PYTHONS):
