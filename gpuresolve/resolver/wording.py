@@ -78,9 +78,9 @@ def _distance(exclusion: Exclusion) -> int:
     return 2 if reason.code == "cpu-build" else 0
 
 
-def sentences(exclusions: Iterable[Exclusion], limit: int | None = None) -> list[Cause]:
+def sentences(exclusions: Sequence[Exclusion], limit: int | None = None) -> list[Cause]:
     """One sentence for all the builds that share a reason, those about the newest releases first."""
-    return [_sentence(group) for group in _grouped(exclusions, limit)]
+    return [_sentence(group, exclusions) for group in _grouped(exclusions, limit)]
 
 
 def _grouped(exclusions: Iterable[Exclusion], limit: int | None) -> list[list[Exclusion]]:
@@ -93,7 +93,7 @@ def _grouped(exclusions: Iterable[Exclusion], limit: int | None) -> list[list[Ex
     return ordered[:limit]
 
 
-def _sentence(group: Sequence[Exclusion]) -> Cause:
+def _sentence(group: Sequence[Exclusion], everything: Sequence[Exclusion]) -> Cause:
     """Equal reasons may differ in their details, of which only the newest release's are given."""
     newest, reason = group[0], group[0].reason
     texts = [exclusion.reason.about("") for exclusion in group]
@@ -105,8 +105,13 @@ def _sentence(group: Sequence[Exclusion]) -> Cause:
     elif others := {exclusion.version for exclusion in group} - versions:
         text += f"; much the same holds for {counted(len(others), 'older release')}"
     labels = sorted({exclusion.label or "" for exclusion in alike}, key=lambda label: (len(label), label))
-    # A reason that names the runtime would only repeat the labels.
-    shown = f" ({', '.join(labels)})" if all(labels) and reason.code not in ("wrong-runtime", "cpu-build") else ""
+    # A reason that names the runtime would only repeat the labels, unless the releases have other builds too.
+    releases = {(newest.title, version) for version in versions}
+    has_others = any(
+        (each.title, each.version) in releases and each.label not in (None, *labels) for each in everything
+    )
+    is_repeated = reason.code in ("wrong-runtime", "cpu-build") and not has_others
+    shown = f" ({', '.join(labels)})" if all(labels) and not is_repeated else ""
     subject = newest.title if newest.version == Version("0") else f"{_spans(alike)}{shown}"
     return Cause(reason.code, f"{subject}{text}.", newest.package)
 
@@ -129,10 +134,21 @@ class PassedOver(str):
     reason: Incompatibility
 
 
-def passed_over_notes(exclusions: Iterable[Exclusion]) -> Iterator[PassedOver]:
+def main_reasons(exclusions: Sequence[Exclusion], chosen: Version) -> list[Exclusion]:
+    """One for each build that was passed over. The GPU goes first, since a newer driver would not help there.
+
+    That the chosen release also comes for another runtime than the one asked for is no news.
+    """
+    ordered = sorted(exclusions, key=lambda exclusion: exclusion.reason.code != "arch-unsupported")
+    main = {exclusion.build: exclusion for exclusion in reversed(ordered)}
+    kept = (exclusion for exclusion in exclusions if main[exclusion.build] is exclusion)
+    return [exclusion for exclusion in kept if (exclusion.version, exclusion.reason.code) != (chosen, "wrong-runtime")]
+
+
+def passed_over_notes(exclusions: Sequence[Exclusion]) -> Iterator[PassedOver]:
     """Notes on the newer builds that the targets cannot run."""
     blocked = (exclusion for exclusion in exclusions if exclusion.reason.blocker)
     for group in _grouped(blocked, 2):
-        note = PassedOver(_sentence(group).message.removesuffix("."))
+        note = PassedOver(_sentence(group, exclusions).message.removesuffix("."))
         note.package, note.reason = group[0].package, group[0].reason
         yield note

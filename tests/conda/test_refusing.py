@@ -159,3 +159,28 @@ def test_python_is_blamed_when_the_right_build_is_for_another(cli, tmp_path, opt
 def test_a_missing_build_is_told_by_every_runtime_on_offer(cli, channel):
     refused = cli("resolve", "pytorch=*=cuda99*", "--backend", "conda", "--gpu", "H100", "--driver", "580")
     assert "is on offer only as cpu, cu111, cu121 and cu130." in refused.err
+
+
+def test_the_nearest_python_to_the_one_in_a_spec_is_offered(cli, tmp_path):
+    channel = Channel(tmp_path / "channel")
+    for minor in (9, 11, 13):
+        channel.add("python", f"3.{minor}.0")
+    for minor in (9, 11):
+        channel.add("app", "1", f"py3{minor}", [f"python 3.{minor}.*"])
+    conda = ("--backend", "conda", "--channel", channel.publish().folder.as_uri(), "--json")
+    refusal = cli("resolve", "python=3.13", "app", "--cpu", *conda).json
+    assert "use Python 3.11" in [way["summary"] for way in refusal["ways_out"]]
+
+
+def test_pips_name_for_a_package_leads_to_condas(cli, tmp_path):
+    channel = Channel(tmp_path / "channel")
+    channel.add("py-opencv", "4.10")
+    conda = ("--backend", "conda", "--channel", channel.publish().folder.as_uri(), "--json")
+    refusal = cli("resolve", "opencv-python=4.10", "--cpu", *conda).json
+    assert refusal["reasons"][0]["message"] == "conda calls it py-opencv."
+    assert refusal["ways_out"][0]["command"].startswith("gpuresolve resolve py-opencv=4.10 ")
+
+
+def test_a_later_cutoff_is_a_way_out(solve):
+    refusal = solve("numpy>2", "--cpu", "--exclude-newer", "2025-01-01", code=1)
+    assert "allow later releases" in [way["summary"] for way in refusal["ways_out"]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.fetch.conda.records import name_in, name_of
+from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec, translate
@@ -14,7 +14,7 @@ from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, Unmet
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.explanation import Blocker, Choice
 from gpuresolve.resolver.notes import held_back_note
-from gpuresolve.resolver.wording import Requirer, decisive, passed_over_notes, sentences
+from gpuresolve.resolver.wording import Requirer, decisive, main_reasons, passed_over_notes, sentences
 
 _MAX_DEPENDENTS = 3
 
@@ -64,7 +64,7 @@ class NewerBuilds:
             best = next(filter(self._incompatibilities.is_usable_alone, newer), chosen)
             unusable = (record for record in newer if record.version > best.version or best.version == chosen.version)
             exclusions = [exclusion(record, reason) for record in unusable for reason in self._reasons(record)]
-            yield from passed_over_notes(decisive(without_redundant(exclusions)))
+            yield from passed_over_notes(decisive(main_reasons(without_redundant(exclusions), version_of(chosen))))
             is_kept = name in self._candidates.installed or self._candidates.request.preferred
             if best.version > chosen.version and not is_kept:
                 dependents = (dependent for dependent in self._dependents(name) if not dependent.accepts(best))

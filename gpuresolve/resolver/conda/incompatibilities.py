@@ -15,7 +15,9 @@ from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.preferences import admits_version
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.virtual_packages import virtual_versions
-from gpuresolve.resolver.wording import CONSTRAINT, YOU, Exclusion, Requirer, newest_first
+from gpuresolve.resolver.wording import CONSTRAINT, INSTALLED, YOU, Exclusion, Requirer, newest_first
+from gpuresolve.rules.libraries import STACKS
+from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 
 _NONE = Version("0")
@@ -42,7 +44,7 @@ class Incompatibilities:
         self.runtime = runtime = runtime or solver.known_runtime()
         self._virtual = virtual_versions(self._decisions.solver_targets(runtime), runtime)
         bounds = [
-            (root.spec(runtime, self._candidates.rules), Requirer(YOU, root.typed))
+            (root.spec(runtime, self._candidates.rules), requirer_of(root, self._candidates.rules))
             for root in (self._candidates.roots if roots is None else roots)
         ]
         bounds += ((MatchSpec(text), Requirer(CONSTRAINT, text)) for text in solver.constraints)
@@ -165,6 +167,13 @@ def without_redundant(exclusions: Sequence[Exclusion]) -> list[Exclusion]:
 def _is_for_other_hardware(reason: Incompatibility) -> bool:
     is_for_another_vendor = isinstance(reason, WrongRuntime) and reason.is_other_vendor
     return is_for_another_vendor or reason.code == "cpu-build"
+
+
+def requirer_of(root: CondaSpec, rules: Rules) -> Requirer:
+    """A spec goes by the words that were typed, and a part of a stack by its own name."""
+    if not root.typed:
+        return Requirer(INSTALLED, root.name)
+    return Requirer(YOU, root.name + root.rest.strip() if name_in(root.typed) in rules[STACKS] else root.typed)
 
 
 def brief(spec: str) -> str:

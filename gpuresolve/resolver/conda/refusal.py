@@ -17,14 +17,15 @@ from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_specs import CondaSpec
-from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, brief
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, brief, requirer_of
+from gpuresolve.resolver.conda.pip_part import conda_names
 from gpuresolve.resolver.conda.preferences import admits_version
 from gpuresolve.resolver.conda.solver import Solver
 from gpuresolve.resolver.conda.suggestions import add_suggestions
 from gpuresolve.resolver.conflicts import Conflict, Disagreement, Unmet
 from gpuresolve.resolver.diagnosis import Root, diagnose
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.resolver.wording import CONSTRAINT, INSTALLED, YOU, Exclusion, Requirer, decisive
+from gpuresolve.resolver.wording import CONSTRAINT, YOU, Exclusion, Requirer, decisive
 from gpuresolve.rules.conda import CONDA, CUDA_VERSION
 from gpuresolve.rules.libraries import STACKS
 from gpuresolve.util.errors import Cause
@@ -103,7 +104,7 @@ class FailedCondaSolve:
         `origin` is the requested package that brought the spec, unless that is a root itself.
         """
         runtime, key = incompatibilities.runtime, self._decisions.key
-        spec, specifier, requirer = root.spec(runtime, self.rules), root.rest.strip(), _requirer(root)
+        spec, specifier, requirer = root.spec(runtime, self.rules), root.rest.strip(), requirer_of(root, self.rules)
         visited: set[str] = set()
         related: list[Incompatibility] = []
         while True:
@@ -141,6 +142,8 @@ class FailedCondaSolve:
         if later := list(map(version_of, filter(spec.matches, catalog.records(name)))):
             exclusions = [Exclusion(title, name, new, None, TooRecent(), self._candidates.releases) for new in later]
             return replace(unmet, exclusions=exclusions)
+        if not records and (meant := conda_names(name, self.rules)):
+            return replace(unmet, exists=False, hints=[Cause("no-such-release", f"conda calls it {meant[0]}.", name)])
         if not records:
             hint = Cause("no-such-release", f"The {self._sources} do not have it.", name)
             return replace(unmet, exists=False, known_names=[*catalog.all_names(), *self.rules[STACKS]], hints=[hint])
@@ -165,7 +168,9 @@ class FailedCondaSolve:
         runtime, offered = incompatibilities.runtime, self._candidates.offered
         remaining: dict[str, list[RepoDataRecord]] = {}
         requirers: dict[str, list[Requirer]] = defaultdict(list)
-        pending = deque(({str(root.spec(runtime, self.rules))}, _requirer(root), root.name) for root in roots)
+        pending = deque(
+            ({str(root.spec(runtime, self.rules))}, requirer_of(root, self.rules), root.name) for root in roots
+        )
         while pending:
             texts, requirer, root = pending.popleft()
             name, specs = name_in(min(texts)), list(map(MatchSpec, texts))
@@ -231,7 +236,3 @@ def _requirements_of(record: RepoDataRecord, requested: set[str]) -> dict[str, s
     """By package. An entry of `constrains` binds only a package that is installed anyway."""
     binding = (text for text in record.constrains if name_in(text) in requested)
     return {name_in(text): text for text in (*binding, *record.depends) if not text.startswith("__")}
-
-
-def _requirer(root: CondaSpec) -> Requirer:
-    return Requirer(YOU, root.typed) if root.typed else Requirer(INSTALLED, root.name)

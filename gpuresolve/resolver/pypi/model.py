@@ -1,5 +1,6 @@
 """The values that the solver works with."""
 
+import re
 from dataclasses import field, replace
 from datetime import datetime
 from functools import cached_property
@@ -170,7 +171,14 @@ class Requirement:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
         built = f" built for {self.runtime.title}" if self.runtime else ""
         why = f" ({self.needed_for})" if self.needed_for else ""
-        return f"{self.name}{extras}{f'=={self.candidate.version}' if self.candidate else self.specifier}{built}{why}"
+        return f"{self.name}{extras}{self.versions}{built}{why}"
+
+    @property
+    def versions(self) -> str:
+        """The specifier for messages. JAX writes a pin as two bounds."""
+        if self.candidate:
+            return f"=={self.candidate.version}"
+        return re.sub(r"^<=([^,]+),>=\1$", r"==\1", str(self.specifier))
 
 
 class VirtualRequirement(Requirement):

@@ -2,17 +2,19 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from packaging.requirements import Requirement as PackagingRequirement
+from packaging.specifiers import SpecifierSet
 
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_locally, unfit_installed
 from gpuresolve.resolver.pypi.held_back import held_for_target, what_holds_back
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
-from gpuresolve.resolver.pypi.solver import Solution
-from gpuresolve.resolver.wording import Exclusion, passed_over_notes
+from gpuresolve.resolver.pypi.solver import Solution, Solver
+from gpuresolve.resolver.wording import Exclusion, main_reasons, passed_over_notes
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.util.errors import Fault
+
+_CURABLE = ("wrong-python", "glibc-too-old")
 
 
 def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[str]:
@@ -31,7 +33,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
         if catalog.settings.local == "prefer" and root:
             yield from missing_locally(root, solver)
         if candidate.file.is_source and candidate.name not in catalog.replacements:
-            yield f"{candidate} has only a source distribution for this platform, and must be built"
+            yield _must_be_built(candidate, solver)
         if root:
             yield from _cpu_distribution(candidate, solution)
         wanted = root or Requirement(candidate.name)
@@ -44,11 +46,20 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
             continue
         requirement = PackagingRequirement(f"{root.requested}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
-            newer = map(_with_main_incompatibility, _newer(requirement, candidate, solution))
-            for exclusion in exclusions(list(newer), solver):
+            for exclusion in main_reasons(
+                exclusions(_newer(requirement, candidate, solution), solver), candidate.public
+            ):
                 passed_over.setdefault(exclusion.title, []).append(exclusion)
     for group in passed_over.values():
         yield from passed_over_notes(group)
+
+
+def _must_be_built(source: Candidate, solver: Solver) -> str:
+    """It names the Python or the glibc that keeps the release's wheels from being used."""
+    wheels = solver.finder.all_builds(source.name, [Requirement(source.name, SpecifierSet(f"=={source.public}"))])
+    reasons = (reason for wheel in wheels if wheel.is_wheel for reason in wheel.incompatibilities)
+    why = (reason.about("; its wheels", plural=True) for reason in reasons if reason.code in _CURABLE)
+    return f"{source} has only a source distribution for this platform, and must be built{next(why, '')}"
 
 
 def _cpu_distribution(candidate: Candidate, solution: Solution) -> Iterator[str]:
@@ -74,9 +85,3 @@ def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solut
         if build.public > chosen.public
         or (build.name == chosen.name and build.runtime and build.runtime.release > release)
     ]
-
-
-def _with_main_incompatibility(candidate: Candidate) -> Candidate:
-    """Keep one incompatibility, and prefer that of the GPU, since a newer driver would not remove it."""
-    ordered = sorted(candidate.incompatibilities, key=lambda reason: reason.code != "arch-unsupported")
-    return replace(candidate, incompatibilities=tuple(ordered[:1]))

@@ -10,7 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuresolve.compat.unavailable import SourceOnly
 from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.format_control import format_control
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conflicts import Conflict, Disagreement, SameFiles, Unmet
 from gpuresolve.resolver.diagnosis import Root, blame, describe, roots_of, unmet_alone
@@ -139,6 +141,9 @@ def _unmet_in_every_runtime(parsed: PackagingRequirement, solvers: Sequence[Solv
     builds = [build for build in in_range if not runtime or not build.runtime or runtime.agrees(build.runtime)]
     unmet = _unmet(requirement, builds, solver)
     everything = all_builds(PackagingRequirement(name), solver) if parsed.specifier else in_range
+    since = (library := solver.catalog.library(requirement.name)) and library.since
+    if since and min(bounds_in(str(parsed.specifier)), default=since) < since:
+        everything += all_builds(PackagingRequirement(f"{name}<{since}"), solver)
     if not builds and not requirement.incompatibility:
         releases = [str(version) for version in sorted({build.public for build in everything})]
         unmet = replace(unmet, releases=releases, builds=sorted({build.label for build in in_range if build.label}))
@@ -153,20 +158,33 @@ def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver
         against = [Exclusion(requirement.display_name, requirement.requested or "", Version("0"), None, reason)]
     hints = [Cause("installed", f"T{line[1:]}.", name) for line in unfit_installed(name, solver)]
     hints += [Cause("no-local", line, name) for line in missing_locally(requirement, solver)]
-    unused = [vendor.title for vendor in catalog.rules[VENDORS].values() if vendor.serves(name)]
+    vendors, kind = catalog.rules[VENDORS].values(), solver.fork.runtime.kind
+    serving = (vendor for vendor in vendors if not vendor.runtimes or kind in {line.kind for line in vendor.runtimes})
+    unused = [vendor.title for vendor in serving if vendor.serves(name)]
     if catalog.settings.no_vendor_indexes and unused and not catalog.platform.musl:
-        title = unused[-1] if solver.fork.runtime.kind == "rocm" and catalog.library_key(name) == "rocm" else unused[0]
+        title = unused[-1] if kind == "rocm" and catalog.library_key(name) == "rocm" else unused[0]
         hints.append(Cause("vendor-off", f"{title} has other builds, but --no-vendor-indexes is set.", name))
+    if against and format_control(name, catalog.settings) == "only_binary" and _has_source(name, builds, solver):
+        advice = f"--only-binary rules out building it from source, and --no-binary {name} would allow that."
+        hints.append(Cause("source-only", advice, name))
     return Unmet(
         name=name,
         title=title_of(name, catalog),
-        specifier=str(requirement.specifier),
+        specifier=requirement.versions,
         exclusions=against,
         hints=hints,
         related=[reason for build in builds for reason in build.incompatibilities if reason.code == "wrong-python"],
         exists=bool(against) or any(catalog.releases(name, solver.fork.wanted)),
         known_names=[*catalog.rules[STACKS], *catalog.rules[LIBRARIES]],
     )
+
+
+def _has_source(name: str, builds: Sequence[Candidate], solver: Solver) -> bool:
+    """Whether one of these releases has a source distribution for this Python, and is no GPU library."""
+    catalog, versions = solver.catalog, {build.public for build in builds if build.file and not build.direct}
+    releases = catalog.releases(name, solver.fork.wanted) if versions and not catalog.library(name) else ()
+    offers = (offer for release in releases if release.version in versions for offer in catalog.offers(name, release))
+    return any(offer.is_sdist and offer.incompatibilities == (SourceOnly(),) for offer in offers)
 
 
 def _without_wrong_python(candidate: Candidate, solver: Solver) -> Candidate:
@@ -286,6 +304,10 @@ def _requirer(edge: Edge, failure: Failure) -> Requirer:
             return Requirer(INSTALLED, str(requirement))
         is_added = requirement.requested is None and requirement in solver.requirements
         return Requirer(GPU_SUPPORT if is_added else YOU, str(requirement))
+    if requirement.runtime and not requirement.specifier:
+        # A rule adds the runtime, and the release that the parent itself declares is what the user can act on.
+        declared = (line.specifier for line in solver.dependencies.declared(parent) if line.name == requirement.name)
+        requirement = replace(requirement, specifier=next(filter(None, declared), requirement.specifier))
     text, root = f"{requirement}{_why_added(requirement, parent, solver)}", _origin(parent, failure)
     return Requirer(str(parent), text, root=root, is_installed=parent.installed is not None)
 
