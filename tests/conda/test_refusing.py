@@ -184,3 +184,18 @@ def test_pips_name_for_a_package_leads_to_condas(cli, tmp_path):
 def test_a_later_cutoff_is_a_way_out(solve):
     refusal = solve("numpy>2", "--cpu", "--exclude-newer", "2025-01-01", code=1)
     assert "allow later releases" in [way["summary"] for way in refusal["ways_out"]]
+
+
+@pytest.mark.parametrize(
+    "specs", ["python=3.12 stats frames", "frames stats python=3.12", "stats frames --python 3.12"]
+)
+def test_a_package_with_no_build_for_the_requested_python_is_blamed_alone(cli, tmp_path, specs):
+    channel = Channel(tmp_path / "channel")
+    for minor in (10, 12):
+        channel.add("python", f"3.{minor}.0")
+    channel.add("stats", "2", "py312_0", ["python 3.12.*"])
+    channel.add("frames", "1", "py310_0", ["python 3.10.*"])
+    url = channel.publish().folder.as_uri()
+    refusal = cli("resolve", *specs.split(), "--cpu", "--backend", "conda", "--channel", url, "--json").json
+    assert refusal["error"] == "frames unsupported on python+3.12"
+    assert refusal["reasons"][-1]["message"] == "frames 1 has no build for Python 3.12."

@@ -74,6 +74,11 @@ class FailedCondaSolve:
         return None
 
     def suspects(self) -> Iterator[set[str]]:
+        # A package that lacks the requested Python also conflicts with any that has only that one, which says less.
+        if pythons := [spec for spec in self._candidates.roots if spec.name == "python"]:
+            incompatibilities = Incompatibilities(self._solver, roots=pythons)
+            unmet = (spec for spec in self._candidates.roots if self.trace(spec, incompatibilities))
+            yield from ({"python", spec.name} for spec in unmet)
         if self._candidates.kept:
             yield {root.name for root in self._candidates.roots}
 
