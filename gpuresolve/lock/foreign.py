@@ -85,8 +85,8 @@ def _brings_runtime(package: Package, rules: Rules) -> bool:
 
 def validate_each_runtime(plan: Plan, rules: Rules) -> Validation:
     """`validate` skips the libraries of other runtimes than the plan's, so it is asked once for each."""
-    merged = Validation()
     runtimes: list[Runtime | None] = [*runtimes_of(plan.packages, rules)] or [None]
+    merged = Validation(has_gpu_framework=any(runtime and runtime.is_gpu for runtime in runtimes))
     for runtime in runtimes:
         validation = validate(replace(plan, runtime=runtime), plan.targets, rules)
         merged.mismatch = merged.mismatch or validation.mismatch

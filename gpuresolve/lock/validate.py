@@ -37,11 +37,14 @@ class Validation:
     mismatch: tuple[str, str] | None = None
     causes: list[Cause] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    #: Some framework is built for a GPU, which `--cpu` would leave unchecked.
+    has_gpu_framework: bool = False
 
     def refusal(self, headline: str) -> Refusal:
         causes = list(dict.fromkeys(self.causes))
         if {cause.code for cause in causes} == {incompatibilities.CpuBuild.code}:
-            headline += "; add --cpu to install its CPU builds all the same"
+            option = f"--allow {causes[0].package}" if self.has_gpu_framework else "--cpu"
+            headline += f"; add {option} to install its CPU builds all the same"
         if len(causes) > MAX_CAUSES:
             causes[MAX_CAUSES - 1 :] = [Cause("more", f"And {len(causes) - MAX_CAUSES + 1} more.")]
         return Refusal(headline, causes)

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from support import device_code
 from support.fleets import BLACKWELL, PASCAL, on, version_in
 from support.index import LINUX
+from support.linking import library
 from support.wheels import make_wheel
 
 
@@ -67,6 +69,24 @@ def test_a_cpu_build_is_not_slipped_onto_a_gpu(install, index):
     packages = [entry(index.add_torch("2.7.1", "cpu"))]
     assert "add --cpu" in install(packages, *on(PASCAL)).json["error"]
     assert install(packages, "--dry-run", "--cpu", *on(PASCAL)).json["runtime"] == "cpu"
+
+
+def test_a_cpu_torch_beside_a_gpu_framework_needs_only_its_own_waiver(install, index):
+    cupy = index.add_torch("13.6.0", "cu128", name="cupy-cuda12x")
+    packages = [entry(index.add_torch("2.7.1", "cpu")), entry(cupy)]
+    assert "add --allow torch to install" in install(packages, *on(PASCAL)).json["error"]
+    assert install(packages, "--dry-run", "--allow", "torch", *on(PASCAL)).json["runtime"].startswith("cuda+12")
+
+
+def test_another_vendors_libraries_pass_when_only_a_package_that_runs_on_the_cpu_brings_them(install, index):
+    kernels = library("xgboost/lib/libxgboost.so", fatbin=device_code.fatbin("80 90", "", "12.8"))
+    xgboost = entry(small("xgboost", "99", tag=LINUX, files=kernels))
+    nccl = entry(small("nvidia-nccl-cu12", "2.27.5", tag=LINUX))
+    torch, amd = entry(index.add_torch("2.10.0", "cu128", [90])), on("linux-x86_64-gfx+942")
+    codes = [
+        install(packages, "--dry-run", *amd).code for packages in ([xgboost, nccl], [nccl], [xgboost, nccl, torch])
+    ]
+    assert codes == [0, 1, 1]
 
 
 def test_a_torchvision_for_another_torch_is_refused(install, index):
