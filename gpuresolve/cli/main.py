@@ -10,7 +10,6 @@ from typing import NoReturn
 import click
 
 from gpuresolve import __version__
-from gpuresolve.cli.output import forget_warnings, print_error
 from gpuresolve.util.errors import BadInput, Fault, GpuresolveError
 from gpuresolve.util.limits import refusing_long_numbers
 
@@ -62,11 +61,13 @@ def gpuresolve() -> None:
       gpuresolve install torch-stack
       gpuresolve resolve torch-stack --gpu V100 --driver 535 -o pylock.toml
     """
+    from gpuresolve.cli.output import forget_warnings
+
+    forget_warnings()
 
 
 def run(arguments: list[str]) -> int:
     """Run one command line and return its exit code."""
-    forget_warnings()
     try:
         with refusing_long_numbers():
             return int(gpuresolve.main(arguments, prog_name="gpuresolve", standalone_mode=False) or 0)
@@ -87,6 +88,8 @@ def run(arguments: list[str]) -> int:
 
 
 def _fail(error: GpuresolveError, arguments: list[str]) -> int:
+    from gpuresolve.cli.output import print_error
+
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     print_error(error, as_json="--json" in own)
     return error.exit_code
