@@ -137,12 +137,13 @@ class PassedOver(str):
 def main_reasons(exclusions: Sequence[Exclusion], chosen: Version) -> list[Exclusion]:
     """One for each build that was passed over. The GPU goes first, since a newer driver would not help there.
 
-    That the chosen release also comes for another runtime than the one asked for is no news.
+    That the chosen release also comes for another runtime or Python than the one asked for is no news.
     """
     ordered = sorted(exclusions, key=lambda exclusion: exclusion.reason.code != "arch-unsupported")
     main = {exclusion.build: exclusion for exclusion in reversed(ordered)}
     kept = (exclusion for exclusion in exclusions if main[exclusion.build] is exclusion)
-    return [exclusion for exclusion in kept if (exclusion.version, exclusion.reason.code) != (chosen, "wrong-runtime")]
+    no_news = ((chosen, "wrong-runtime"), (chosen, "wrong-python"))
+    return [exclusion for exclusion in kept if (exclusion.version, exclusion.reason.code) not in no_news]
 
 
 def passed_over_notes(exclusions: Sequence[Exclusion]) -> Iterator[PassedOver]:

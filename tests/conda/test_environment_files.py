@@ -139,6 +139,12 @@ def test_a_pinned_conda_package_that_a_wheel_cannot_use_is_named(index, solve, e
     ]
 
 
+def test_an_extra_of_a_conda_package_is_not_said_to_be_missing(index, solve, environment_file):
+    index.add("helper", "1.0", requires=["numpy[web]"])
+    plan = solve("-r", environment_file("numpy", pip=["helper"]), "--cpu")
+    assert "numpy 2.3.0 comes from conda, which has no extras; add what numpy[web] needs yourself" in plan["warnings"]
+
+
 def test_pip_options_and_files_are_read_beside_the_environment_file(solve, environment_file, tmp_path, monkeypatch):
     make_wheel(tmp_path / "wheels", "helper", "1.0")
     Path("more.txt").write_text("helper\n")

@@ -135,7 +135,11 @@ def _warnings(solution: Solution, chosen: list[Candidate], packages: Sequence[Pa
             is_same_release = measured == candidate.version
             yield inference_note(str(candidate), "another file of that release" if is_same_release else measured)
     for pin in solution.pins:
-        yield from (f"{pin} has no extra named {extra}" for extra in solver.dependencies.missing_extras(pin))
+        for extra in solver.dependencies.missing_extras(pin):
+            if pin.installed and pin.installed.info is None:
+                yield f"{pin} comes from conda, which has no extras; add what {pin.name}[{extra}] needs yourself"
+            else:
+                yield f"{pin} has no extra named {extra}"
     downloads = {candidate.name: candidate.file for candidate in chosen if candidate.file}
     unhashed = [name for name in downloads if name not in catalog.request.hashes]
     if unhashed and any(not candidate.direct for candidate in chosen if candidate.name in catalog.request.hashes):
