@@ -97,7 +97,7 @@ def _print(path: Path, reports: Sequence[FileReport], facts: BuildFacts, verbose
         say(report.path or ".")
         print_table([row for row in _details(report) if row[1]], indent="  ")
     if hidden := len(reports) - len(shown):
-        say(f"{hidden} other file{'s hold' if hidden > 1 else ' holds'} no GPU code.")
+        say(f"{hidden} {'other ' if shown else ''}file{'s hold' if hidden > 1 else ' holds'} no GPU code.")
     if covered := _covered(facts.build):
         say(f"{path.name or path} covers {covered}")
     elif facts.linkage and facts.linkage.variants:
