@@ -152,12 +152,12 @@ class _Wheel:
         covered, narrower = self._coverage()
         links = {name for report in self._reports for name in self._vendors(report.needed) if name not in self._held}
         opens = {name for report in self._reports for name in self._opened(report, runtime)} - links
-        fronts = set(self._bundled_without_backends())
+        unseen = {*self._bundled_without_backends(), *(self._method.opens if self._with_kernels else ())}
         linkage = dataclasses.replace(
             linkage_from_names(self._paths, self._rules),
             links=tuple(sorted(links)),
-            opens=tuple(sorted(opens | fronts)),
-            requires=tuple(sorted(self._required(links, runtime) | fronts)),
+            opens=tuple(sorted(opens | unseen)),
+            requires=tuple(sorted(self._required(links, runtime) | unseen)),
             is_plugin=self._is_plugin(),
             narrower_modules=narrower,
             torch_symbols=self._torch_symbols(),

@@ -90,7 +90,11 @@ def _is_preloaded_part(lookup: Lookup, inventory: Inventory) -> bool:
 def _kind(lookup: Lookup, inventory: Inventory) -> str:
     if not (inventory.families.key(lookup.name) or parse_soname(lookup.name, inventory.rules)):
         return "system"
-    return "unreachable" if lookup.name in inventory.paths_by_name else "absent"
+    if lookup.name in inventory.paths_by_name:
+        return "unreachable"
+    is_bare = lookup.opened and lookup.name.endswith(".so") and not inventory.environment.is_conda
+    has_supplier = not is_bare or inventory.index.suppliers(lookup.name, inventory.platform, inventory.rules)
+    return "absent" if has_supplier else "toolkit"
 
 
 def _has_a_working_variant(dependent: Distribution, programs: Sequence[Program], inventory: Inventory) -> bool:
@@ -126,6 +130,13 @@ def _finding(
         if not dependent.conda and (dependent.is_scanned or _hook_can_load(names, dependent, inventory)):
             # The import hook lasts, where a variable serves only one shell.
             remedy = Remedy(preload=(dependent.name,), otherwise=fix)
+    elif kind == "toolkit":
+        runtime = inventory.runtime_of(dependent)
+        release = f" for {runtime.line.title}" if runtime and runtime.is_gpu else ""
+        message = (
+            f"{subject}, and the loader finds {them} nowhere. Wheels have only names with a version, so install {them}"
+            f"{release} from the vendor's own packages, in a folder that LD_LIBRARY_PATH names."
+        )
     else:
         message = f"{subject}, and the loader finds {them} nowhere.{_other_majors(names, inventory)}"
         remedy = _supply(dependent, names, inventory)

@@ -14,6 +14,7 @@ from gpuresolve.host.preloads import info_stem
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.rules.doctor import STARTUPS, Startup, Step
 from gpuresolve.rules.local import stem_of
+from gpuresolve.rules.measure import method_of
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.requires_dist import is_for_extra
 
@@ -100,7 +101,10 @@ def _required_names_opened(file: SharedObject, distribution: Distribution, inven
     wanted = [name for name in linkage.requires if name not in linkage.links and not linkage.holds(name)]
     if not (wanted and inventory.wants_gpu):
         return []
-    stems = set(map(stem_of, inventory.symbols.names_opened(file.path)))
+    # A rule does not say which file opens the names that it lists, so the largest stands for the package.
+    is_largest = file is max(inventory.files(distribution), key=lambda other: other.size)
+    stated = method_of(distribution.name, distribution.key, inventory.rules).opens if is_largest else ()
+    stems = set(map(stem_of, (*inventory.symbols.names_opened(file.path), *stated)))
     return [name for name in wanted if stem_of(name) in stems]
 
 

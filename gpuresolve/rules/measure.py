@@ -64,6 +64,8 @@ class MeasureRule:
     files_only: bool = False
     #: `index build` reads all its libraries for what they link. Of other libraries with a rule it reads the names only.
     read_links: bool = False
+    #: Libraries that its GPU code opens and cannot work without, under names that no scan finds in its files.
+    opens: tuple[str, ...] = ()
     #: The files whose symbols `index build` records for extensions to be matched with. Only torch has any.
     exports: tuple[str, ...] = ()
     #: The oldest release that `index build` covers, where that is older than the library's own `since`.

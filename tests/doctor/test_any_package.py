@@ -33,6 +33,17 @@ def test_a_library_that_is_opened_by_name_and_absent(site, doctor, remedies):
     assert doctor(NO_GPU).findings == doctor("driver+580-sm+90", "--cpu").findings == []
 
 
+def test_a_rule_lists_what_is_opened_under_a_name_that_no_scan_finds(site, doctor, remedies, tmp_path, monkeypatch):
+    files = library("paddle/base/libpaddle.so", fatbin=fatbin("80 90", "", "11.8"), defines=["PyInit_libpaddle"])
+    site.add("paddlepaddle-gpu", "2.6.2", files)
+    message, fix = doctor().only("missing-library")
+    assert "opens libcublas.so and libcudnn.so by name" in message and "for CUDA 11 from the vendor" in message
+    assert (fix, remedies) == ("", [None])
+    write_files(tmp_path, library("toolkit/libcublas.so") | library("toolkit/libcudnn.so"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "toolkit"))
+    assert "missing-library" not in [code for code, _ in doctor().kinds]
+
+
 def test_a_wheel_that_the_package_cannot_see_and_the_fix_works(site, doctor, cli):
     add_cublas(add_speech(site))
     message, fix = doctor().only("missing-library")

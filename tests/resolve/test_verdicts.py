@@ -115,6 +115,11 @@ def test_what_also_works_on_the_cpu_steps_back_months_and_not_years(add, resolve
     assert ("it will run on the CPU only" in answer["said"]) == (version == "2")
 
 
+def test_a_library_that_only_a_rule_names_and_no_wheel_supplies_gives_a_warning(add, resolve):
+    add("paddlepaddle-gpu", "9", kernels(defines=["PyInit_libpaddle"]))
+    assert "needs libcublas.so and libcudnn.so, which no package supplies" in resolve(H100, "paddlepaddle-gpu")["said"]
+
+
 def test_a_lock_of_what_also_works_on_the_cpu_warns_on_another_gpu(add, resolve, cli):
     add("demo", "1", plugin("90"))
     resolve(H100, "demo", "-o", "pylock.toml")
