@@ -49,9 +49,11 @@ def _total(plan: Plan) -> str:
 def _headline(plan: Plan, settings: Settings) -> str:
     targets = " and ".join(map(str, plan.targets))
     if plan.on_cpu or plan.runtime == CPU:
-        has_gpu = any(target.kinds for target in plan.targets)
-        builds = "CPU builds" if plan.runtime in (None, CPU) else f"{plan.runtime} builds, to run on the CPU,"
-        return f"{'As asked' if has_gpu or settings.cpu else 'No GPU'}: {builds} for {targets}"
+        is_asked = settings.cpu or any(target.kinds for target in plan.targets)
+        if plan.runtime in (None, CPU):
+            return f"{'As asked' if is_asked else 'No GPU'}: CPU builds for {targets}"
+        # Whether these run on the CPU differs between packages, and the plan's warning says it.
+        return f"{'Ignoring GPUs, as asked' if is_asked else 'No GPU'}: {plan.runtime} builds for {targets}"
     return f"{plan.runtime} for {targets}" if plan.runtime else f"Packages for {targets}"
 
 

@@ -79,8 +79,10 @@ def test_a_cpu_build_of_an_unlisted_package_is_not_silent(solve):
     assert solve("boost-trees=*=*cuda*", *H100.split())["builds"]["boost-trees"] == "2.0 cu129"
 
 
-def test_a_package_with_no_cpu_build_says_so_under_cpu(solve):
-    assert "which needs a GPU" in solve("cupy", "--cpu")["warnings"][0]
+def test_a_package_with_no_cpu_build_says_so_under_cpu(cli):
+    result = cli("resolve", "--backend", "conda", "cupy", "--cpu")
+    assert "which needs a GPU" in result.err
+    assert result.out.startswith("Ignoring GPUs, as asked: cuda+") and "CPU" not in result.out
 
 
 def test_explain_names_what_stood_against_newer_builds(cli):
