@@ -6,6 +6,7 @@ import pytest
 
 from gpuresolve.requirements.environment_file import read_environment_file
 from gpuresolve.util.errors import BadInput
+from support.scenario_channel import publish_channel
 from support.wheels import make_wheel
 
 A100 = ("--gpu", "A100", "--driver", "580")
@@ -127,6 +128,23 @@ def test_an_unpinned_conda_package_gives_way_to_what_a_wheel_needs(index, solve,
     versions = {package["name"]: package["version"] for package in plan["packages"]}
     assert (versions["numpy"], versions["helper"]) == ("1.26.4", "1.0")
     assert "helper 1.0 needs numpy<2, so conda brings such a release" in plan["notes"]
+
+
+@pytest.mark.parametrize(("line", "models", "note"), [("other<2", "4", "hub<2, models<5"), ("models>=5", "5", "hub<2")])
+def test_a_pip_bound_leaves_the_other_dependencies_in_their_era(
+    index, solve, tmp_path, monkeypatch, line, models, note
+):
+    old, new = {"uploaded": "2025-01-01T00:00:00Z"}, {"uploaded": "2026-06-01T00:00:00Z"}
+    packages = {"torch 2.8.0": {"build": "cu128 80"}, "torch 2.11.0": {"build": "cu130 80"}}
+    packages |= {"server 1": old | {"requires": ["torch==2.8.0", "models", "hub"]}}
+    packages |= {"server 2": new | {"requires": ["torch>=2.11", "models", "hub"]}}
+    packages |= {"models 4": old, "models 5": new, "hub 1": old, "hub 2": new, "other 1": old, "other 2": new}
+    monkeypatch.setenv("GPURESOLVE_CHANNEL", publish_channel(tmp_path / "channel", packages))
+    monkeypatch.setenv("GPURESOLVE_VARIANT_INDEX", str(tmp_path / "channel" / "index"))
+    Path("environment.yml").write_text(f"dependencies: [server, other, {{pip: [{line}]}}]")
+    plan = solve("-r", "environment.yml", "--gpu", "A100", "--driver", "535")
+    assert (plan["builds"]["hub"], plan["builds"]["models"]) == ("1", models)
+    assert f"server 1 gets dependencies of its own time: {note}" in plan["notes"]
 
 
 def test_a_pinned_conda_package_that_a_wheel_cannot_use_is_named(index, solve, environment_file):

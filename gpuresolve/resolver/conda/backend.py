@@ -8,7 +8,7 @@ from types import MappingProxyType
 from packaging.utils import canonicalize_name
 from rattler import MatchSpec, Version
 
-from gpuresolve.fetch.conda.records import name_in
+from gpuresolve.fetch.conda.records import name_in, name_of, restore, version_of
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.conda_request import CondaRequest
@@ -26,6 +26,7 @@ from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.shared_libraries import resolve_with_conda_libraries
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
+from gpuresolve.resolver.eras import closed_notes
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.util.errors import Refusal
@@ -87,9 +88,14 @@ class CondaBackend:
         answer = self._with_pip_part(solution)
         if request.is_trial or self._candidates.settings.relax:
             return answer
-        older, notes, capped = within_eras(solution, self._solver)
+        older, gaps = within_eras(solution, self._solver)
         with suppress(Refusal):
-            if notes and not _costs_a_request(answer.plan, (again := self._with_pip_part(older)).plan, capped):
+            if older is not solution and not _costs_a_request(
+                answer.plan, (again := self._with_pip_part(older)).plan, gaps
+            ):
+                # The pip part may have moved a package again, so the notes follow the plan.
+                records = restore(package for package in again.plan.packages if package.record and package.name in gaps)
+                notes = closed_notes(gaps.values(), {name_of(record): version_of(record) for record in records})
                 return again._replace(plan=replace(again.plan, notes=(*again.plan.notes, *notes)))
         return answer
 
@@ -141,11 +147,13 @@ class CondaBackend:
         return refuse(self._solver)
 
     def _bounded(self, solution: Solution, bounds: list[str]) -> tuple[Solution, Solver]:
-        solver = Solver(self._candidates, bounds)
-        bounded = solver.solve(solution.runtime)
-        if bounded is None:
-            raise refuse(solver)
-        return bounded, solver
+        """Solve with these bounds. What a lock, an era or the site's MPI asked of other packages holds if it can."""
+        solver, names = Solver(self._candidates, bounds), set(map(name_in, bounds))
+        kept = [text for text in solution.constraints if text not in solver.constraints and name_in(text) not in names]
+        bounded = Solver(self._candidates, [*bounds, *kept]).solve(solution.runtime) if kept else None
+        if bounded := bounded or solver.solve(solution.runtime):
+            return bounded, solver
+        raise refuse(solver)
 
     def _leaves_room(self, bound: str) -> bool:
         specs = [

@@ -13,14 +13,14 @@ from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.preferences import admits_version
 from gpuresolve.resolver.conda.solver import Solution, Solver
-from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, closed_notes, gaps_below, widest
+from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, gaps_below, widest
 from gpuresolve.resolver.ranking import dependencies_of
 
 _FAR_FUTURE = "999999"
 
 
-def within_eras(solution: Solution, solver: Solver) -> tuple[Solution, list[str], set[str]]:
-    """The solution with older majors wherever nothing needs the newer ones, notes that say so, and those packages."""
+def within_eras(solution: Solution, solver: Solver) -> tuple[Solution, dict[str, Gap]]:
+    """The solution with older majors wherever nothing needs the newer ones, and the gaps that it was to close."""
     gaps: dict[str, Gap] = {}
     for _ in range(MAX_SOLVES):
         fresh = widest(gap for gap in _gaps(solution, solver) if gap.name not in gaps)
@@ -29,7 +29,7 @@ def within_eras(solution: Solution, solver: Solver) -> tuple[Solution, list[str]
         gaps |= fresh
         caps = [f"{name} <{gap.major + 1}.0a0" for name, gap in fresh.items()]
         solution = Solver(solver.candidates, solution.constraints).with_most_of(caps, solution)
-    return solution, list(closed_notes(gaps.values(), _versions(solution))), set(gaps)
+    return solution, gaps
 
 
 def _gaps(solution: Solution, solver: Solver) -> Iterator[Gap]:
