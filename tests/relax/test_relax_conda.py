@@ -126,3 +126,18 @@ def test_a_pin_kept_by_building_its_source_counts_like_a_moved_one():
         return SimpleNamespace(plan=plan)
 
     assert _moved_packages(answer(["python"], built=True)) == _moved_packages(answer(["imgui"], built=False)) == 1
+
+
+def test_a_pip_pin_moves_to_the_first_release_whose_own_dependencies_fit(cli, index, tmp_path):
+    channel = Channel(tmp_path / "channel")
+    channel.add("python", "3.10.2")
+    channel.add("viewer", "1", depends=["python", "pillow", "jpeg >=2"])
+    for version in ("1", "2"):
+        channel.add("jpeg", version)
+    for version, jpeg in (("8.1", "1"), ("9", "2"), ("12", "2")):
+        channel.add("pillow", version, depends=["python", f"jpeg {jpeg}.*"])
+    Path("in.yml").write_text("dependencies: [viewer, {pip: [pillow==8.0]}]")
+    plan = cli(
+        "resolve", "-r", "in.yml", *MACHINE, "--channel", str(channel.publish().folder), "--relax", "--json"
+    ).json
+    assert [change["after"] for change in plan["relaxed"]] == ["pillow==9"]

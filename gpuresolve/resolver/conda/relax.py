@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
-from rattler import MatchSpec
+from rattler import MatchSpec, RepoDataRecord
 
-from gpuresolve.fetch.conda.records import name_in, version_of
+from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.conda_specs import CondaSpec
@@ -85,15 +85,17 @@ class RelaxingCondaBackend(CondaBackend):
         solver = Solver(self._candidates)
         solution = solver.with_most_of(offered, solution)
         nearest = list(_nearest([bound for bound in bounds if bound not in solver.constraints], solution, solver))
-        return Solver(self._candidates, solver.constraints).with_most_of(nearest, solution), solver
+        pinning = Solver(self._candidates, solver.constraints)
+        solution = pinning.with_most_of(list(map(_pin, nearest)), solution)
+        return pinning.with_most_of(_lowest_from(nearest, solution, pinning), solution), solver
 
     def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> tuple[Answer, Mapping[str, str]]:
         relaxed = relax(request, new_catalog)
         return relaxed.added_to(super()._wheels(conda, relaxed.request, new_catalog)[0]), relaxed.unmet_by_conda
 
 
-def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> Iterator[str]:
-    """For each bound that cannot hold, a pin of the nearest release that the solution's other packages accept."""
+def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> Iterator[RepoDataRecord]:
+    """For each bound that cannot hold, the nearest release that the solution's other packages accept."""
     builds, pythons = NewerBuilds(solution, solver), []
     if python := solution.records.get("python"):
         pythons = [CondaSpec("python", f" =={python.version}")]
@@ -105,7 +107,26 @@ def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> Iterator[
             origin = Pin(spec.version or "", solver.candidates.releases(name), within).origin
             usable = filter(incompatibilities.is_usable_alone, builds.admitted(name))
             by_version = {version_of(record): record for record in usable if not version_of(record).is_prerelease}
-            yield from (f"{name} =={by_version[version].version}" for version in nearest_first(by_version, origin)[:1])
+            yield from (by_version[version] for version in nearest_first(by_version, origin)[:1])
+
+
+def _lowest_from(nearest: list[RepoDataRecord], solution: Solution, solver: Solver) -> list[str]:
+    """Where the nearest release's own dependencies were in the way, pins of the first later releases that solve."""
+    records = solution.records
+    floors = {
+        name_of(old): f" >{old.version}" for old in nearest if records.get(name_of(old), old).version > old.version
+    }
+    if not floors:
+        return []
+    kept = {root.name: f" =={records[root.name].version}" for root in solver.candidates.roots if root.name in records}
+    probe = Solver(solver.candidates, solver.constraints)
+    probe.strategy = "lowest-direct"
+    lowest = probe.solve(solution.runtime, [CondaSpec(name, rest) for name, rest in (kept | floors).items()])
+    return [_pin(lowest.records[name]) for name in floors] if lowest else []
+
+
+def _pin(record: RepoDataRecord) -> str:
+    return f"{name_of(record)} =={record.version}"
 
 
 def _moved_packages(answer: Answer) -> int:
