@@ -15,8 +15,9 @@ from gpuresolve.util.graphs import reachable
 GRACE = timedelta(days=120)
 #: Older dependencies can bring other dependencies, so one more solve may not be enough.
 MAX_SOLVES = 3
-#: A major from here on is a year, as with certifi, and says nothing of compatibility.
-_FIRST_YEAR = 1990
+#: A major from here on is only a date, as with certifi, and is never capped. Shorter ones are, also where they count
+#: years: packaging 22 removed API, and the number alone does not tell attrs 25 from pyarrow 21 or protobuf 33.
+_FIRST_UNCAPPED_MAJOR = 1990
 
 
 class Gap(NamedTuple):
@@ -47,7 +48,7 @@ def gaps_below(
     for dependent in reachable([name], bounded):
         for dependency in sorted(dict(requirements(dependent)).keys() - bounded(dependent)):
             major = versions[dependency].major
-            if major < _FIRST_YEAR and (then := current(dependency)) and then.major < major:
+            if major < _FIRST_UNCAPPED_MAJOR and (then := current(dependency)) and then.major < major:
                 yield Gap(f"{name} {versions[name]}", dependency, then.major)
 
 

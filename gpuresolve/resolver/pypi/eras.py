@@ -18,8 +18,9 @@ from gpuresolve.resolver.pypi.solver import Solution, Solver
 #: A gap is worth a warning only if it is this long, and the pinned package had this many feature releases in it.
 _LONG_GAP = timedelta(days=540)
 _MANY_FEATURE_RELEASES = 15
-#: A first number as high as this is a year, and says nothing of features.
-_CALENDAR_MAJOR = 20
+#: A project with a major this high releases on a schedule, whether it counts years (attrs) or not (pyarrow). The number
+#: of its releases then does not show how much it has changed.
+_FIRST_SCHEDULED_MAJOR = 20
 
 
 def within_eras(solution: Solution) -> Solution:
@@ -107,7 +108,7 @@ def gap_warnings(solution: Solution) -> Iterator[str]:
 def _changed_much(pin: Candidate, until: datetime, solution: Solution) -> bool:
     """Packages with no dependencies, like NumPy and setuptools, are foundations whose old releases stay supported."""
     solver = solution.solver
-    if pin.version.major >= _CALENDAR_MAJOR or solver.catalog.library(pin.name):
+    if pin.version.major >= _FIRST_SCHEDULED_MAJOR or solver.catalog.library(pin.name):
         return False
     if all(isinstance(requirement, VirtualRequirement) for requirement in solver.dependencies.of(pin)):
         return False
