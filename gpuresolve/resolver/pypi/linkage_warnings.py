@@ -66,7 +66,8 @@ def _unsupplied(candidate: Candidate, solution: Solution) -> Iterator[str]:
         return bool(supplying(soname, catalog, fork.runtime)) or any(linkage.holds(soname) for linkage in linkages)
 
     if missing := [soname for soname in required if not is_supplied(soname)]:
-        yield MissingSoname(listed(missing)).about(str(candidate)) + "; it has to be on the machine's library path"
+        they_have = "they have" if len(missing) > 1 else "it has"
+        yield f"{MissingSoname(listed(missing)).about(str(candidate))}; {they_have} to be on the machine's library path"
 
 
 def _other_torch(candidate: Candidate, solution: Solution) -> Iterator[str]:
