@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat import unavailable
@@ -18,12 +19,15 @@ from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.resolver.pypi.mpi import mpi_stand_ins
+from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.resolver.pypi.releases import ReleaseOrder, deferred, within_bounds
 from gpuresolve.resolver.pypi.stepping_back import StepBack
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.libraries import Library
+from gpuresolve.rules.measure import method_of
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Unreachable
+from gpuresolve.util.lenient import bounds_in
 
 _PREFETCHED_PRERELEASES = 16
 
@@ -183,7 +187,7 @@ class Finder:
     def _tiers(self, query: _Query, runtime: Runtime) -> Iterator[Iterable[Release]]:
         """Final releases, then pre-releases. The next tier is used only if the last has nothing that fits."""
         releases = within_bounds(self._catalog.releases(query.name, runtime), query.specifier)
-        if query.library and (since := query.library.since):
+        if query.library and (since := self._since(query.name, query.library)):
             recent = [release for release in releases if release.version >= since]
             releases = recent if any(map(query.admits, recent)) else releases
         if self._settings.pre or names_a_prerelease(query.specifier):
@@ -194,6 +198,13 @@ class Finder:
             if query.library and self.on_prereleases:
                 self.on_prereleases(query.name, prereleases[:_PREFETCHED_PRERELEASES])
             yield prereleases
+
+    def _since(self, name: str, library: Library) -> Version | None:
+        """The oldest release to try. Beside an older pin of its framework, or in its place, any measured one is."""
+        catalog, key = self._catalog, self._catalog.library_key(name)
+        if library.since and (library.follows or key) in catalog.once("old pins", lambda: _with_old_pins(catalog)):
+            return method_of(name, key, catalog.rules).since or library.since
+        return library.since
 
     def _preferred_first(self, releases: Iterable[Release], query: _Query) -> Iterable[Release]:
         locked = self._catalog.request.preferred.get(query.name)
@@ -285,3 +296,15 @@ class Finder:
             Candidate(query.name, local.version, local.library.path, stand_in=local, build=local.library.build)
             for local in available
         ]
+
+
+def _with_old_pins(catalog: Catalog) -> set[str | None]:
+    """The keys of the libraries that the request keeps below their `since`. An extension counts as its framework."""
+    keys = set()
+    for parsed in expand_stacks((*catalog.request.requirements, *catalog.request.constraints), catalog.rules):
+        name = canonicalize_name(parsed.name)
+        if (library := catalog.library(name)) and (since := library.since):
+            highest = max(bounds_in(str(parsed.specifier)), default=since)
+            if highest <= since and not any(parsed.specifier.filter([since, Version(f"{since.major + 1}")])):
+                keys.add(library.follows or catalog.library_key(name))
+    return keys
