@@ -79,7 +79,10 @@ def _distance(exclusion: Exclusion) -> int:
 
 
 def sentences(exclusions: Sequence[Exclusion], limit: int | None = None) -> list[Cause]:
-    """One sentence for all the builds that share a reason, those about the newest releases first."""
+    """One sentence for all the builds that share a reason, those about the newest releases first.
+
+    With a `limit`, the builds that came closest to running go first, so the reason in a refusal's headline leads.
+    """
     return [_sentence(group, exclusions) for group in _grouped(exclusions, limit)]
 
 
@@ -88,7 +91,7 @@ def _grouped(exclusions: Iterable[Exclusion], limit: int | None) -> list[list[Ex
     for exclusion in newest_first(exclusions):
         groups.setdefault((exclusion.title, exclusion.reason), []).append(exclusion)
     ordered = list(groups.values())
-    if limit and len(ordered) > limit:
+    if limit:
         ordered.sort(key=lambda group: _distance(group[0]))
     return ordered[:limit]
 

@@ -49,7 +49,7 @@ CASES = {
     ),
     "torch --gpu MI250": (
         "pytorch unsupported on gfx+90a",
-        "pytorch 2.13.0 is built for the CPU only.",
+        "pytorch 1.9.1 to 2.10.0 are built for CUDA only.",
         ["run on the CPU"],
     ),
     "jax --gpu A100 --driver 580 --python 3.9": (

@@ -18,7 +18,7 @@ from gpuresolve.resolver.conflicts import Conflict, Disagreement, SameFiles, Unm
 from gpuresolve.resolver.diagnosis import Root, blame, describe, roots_of, unmet_alone
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_locally, title_of, unfit_installed
 from gpuresolve.resolver.pypi.catalog import Catalog
-from gpuresolve.resolver.pypi.model import Candidate, FilesRequirement, Requirement, UnsupportedLibrary
+from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, FilesRequirement, Requirement, UnsupportedLibrary
 from gpuresolve.resolver.pypi.names import extras_of, rule_requirement
 from gpuresolve.resolver.pypi.provider import Edge, GaveUp, with_ancestors
 from gpuresolve.resolver.pypi.runtimes import forks_for
@@ -256,14 +256,21 @@ def _blocked(edge: Edge, failure: Failure) -> Unmet:
     solver, requirement, name = failure.solver, edge.requirement, edge.requirement.name
     builds = solver.finder.all_builds(name, [requirement])
     builds = [build for build in builds if requirement.accepts(build) or build.build is None]
+    # Older dependents may accept older releases, so what stops those can be a way out too.
+    everything = solver.finder.all_builds(name, []) if solver.catalog.library(name) else []
+    if not (builds or requirement.runtime) and everything and all(build.incompatibilities for build in everything):
+        # That the range holds no release is beside the point, if no release at all can be used.
+        builds, requirement = everything, replace(requirement, specifier=ANY_VERSION)
     if solver.catalog.request.runtime is None:
         builds = list(map(_without_runtime, builds))
     unmet = _unmet(requirement, builds, solver)
-    # Older dependents may accept older releases, so what stops those can be a way out too.
-    everything = solver.finder.all_builds(name, []) if solver.catalog.library(name) else []
     related = [*unmet.related, *(reason for build in everything for reason in build.incompatibilities)]
     if requirement.runtime and not builds:
         unmet = replace(unmet, title=str(requirement), specifier="", exists=True)
+    elif not builds:
+        versions = [release.version for release in reversed(solver.catalog.releases(name, solver.fork.wanted))]
+        if not any(requirement.specifier.filter(versions, prereleases=True)):
+            unmet = replace(unmet, releases=[str(version) for version in versions if not version.is_prerelease])
     return replace(unmet, requirers=[_requirer(edge, failure), *_constraints_on(name, solver)], related=related)
 
 
