@@ -96,7 +96,7 @@ def describe_node(node: Node, graph: DependencyGraph, environment: Environment) 
     else:
         assert node.wheel and node.wheel.info
         files, is_local = list(recorded_files(node.wheel.info) or ()) or None, node.wheel.version.local == "local"
-    users = (user for user in graph.nodes if node in user.needs or node in user.may_need)
+    users = (user for user in graph.nodes if node in user.needs or node in user.optional)
     return InstalledPackage(
         node.name,
         node.version,

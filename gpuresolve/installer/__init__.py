@@ -1,1 +1,1 @@
-"""Makes or changes an environment, wholly or not at all."""
+"""Creates or changes an environment atomically."""

@@ -1,8 +1,8 @@
 """Tells other tools that an installed distribution meets requirements on another name.
 
 pip and uv know nothing of the `provides` rule. An alias is a dist-info with no code, under the name that is required,
-which keeps `pip check` clean and stops pip from installing the original over its substitute's files. Aliases follow
-from what an environment holds, so no plan or lock lists them.
+which keeps `pip check` clean and stops pip from installing the original over its substitute's files. Aliases are
+derived from the installed packages, so no plan or lock lists them.
 """
 
 import json
@@ -28,7 +28,7 @@ def read_aliases(environment: Environment) -> list[Installed]:
 
 
 def is_stale(alias: Installed, staying: Sequence[Installed], added: Iterable[Package]) -> bool:
-    """Whether an alias must go: its substitute is gone or leaving, or a real distribution has its name."""
+    """Whether an alias must go: its substitute is gone or being removed, or a real distribution has its name."""
     taken = {canonicalize_name(package.name) for package in added} | {distribution.name for distribution in staying}
     return alias.name in taken or not any(_pin(distribution) in alias.requires for distribution in staying)
 

@@ -45,14 +45,14 @@ def compile_bytecode(environment: Environment, reporter: Reporter) -> None:
     # Without site, no package's .pth file runs.
     command = [str(environment.python), "-I", "-S", "-B", "-W", "ignore", "-c", _COMPILE]
 
-    def compile_share(share: Sequence[bytes]) -> None:
-        done = subprocess.run(command, input=b"\0".join(share), capture_output=True)
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit {done.returncode}"
+    def compile_batch(batch: Sequence[bytes]) -> None:
+        process = subprocess.run(command, input=b"\0".join(batch), capture_output=True)
+        if process.returncode:
+            cause = process.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit {process.returncode}"
             raise Fault(f"the packages are installed, but their bytecode could not be written: {cause:.300}")
 
     with reporter.progress(f"Compiling {len(sources):,} modules", None), ThreadPoolExecutor(count) as pool:
-        list(pool.map(compile_share, (sources[start::count] for start in range(count))))
+        list(pool.map(compile_batch, (sources[start::count] for start in range(count))))
 
 
 def _sources(site: Path) -> Iterator[bytes]:

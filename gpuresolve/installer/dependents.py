@@ -1,4 +1,4 @@
-"""Which of an environment's packages need which, from what is recorded there. Nothing is run or fetched."""
+"""The dependency graph of an environment, read from its metadata. Nothing is run or fetched."""
 
 import json
 import re
@@ -31,14 +31,14 @@ class Node:
 
     name: str
     version: str
-    #: Somebody asked for it by name.
+    #: The user asked for it by name.
     requested: bool
     wheel: Installed | None = None
     record: "PrefixRecord | None" = None
-    #: It does not work without these.
+    #: Its required dependencies.
     needs: list["Node"] = field(default_factory=list)
-    #: It may have been installed with these: through an extra, or beside it by a rule.
-    may_need: list["Node"] = field(default_factory=list)
+    #: Dependencies that an extra or a rule may have installed with it.
+    optional: list["Node"] = field(default_factory=list)
 
     @property
     def requires(self) -> tuple[str, ...]:
@@ -65,7 +65,7 @@ class DependencyGraph:
                     Node(installed.name, str(installed.version), self._is_requested(installed), installed)
                 )
                 self._by_name[installed.name] = self.nodes[-1]
-        self._link_wheels()
+        self._add_wheel_edges()
 
     def find(self, name: str) -> list[Node]:
         """The package of that name, or else those that stand for it, as `cupy-cuda12x` does for `cupy`."""
@@ -81,8 +81,8 @@ class DependencyGraph:
         return [dependent for dependent in self.nodes if node in dependent.needs]
 
     def brought_by(self, node: Node) -> list[Node]:
-        """What a package needs, and what it may need that is here for no other known reason."""
-        unexplained = (extra for extra in node.may_need if not (extra.requested or self.dependents(extra)))
+        """A package's required dependencies, and the optional ones that are installed for no other known reason."""
+        unexplained = (extra for extra in node.optional if not (extra.requested or self.dependents(extra)))
         return [*node.needs, *unexplained]
 
     @cached_property
@@ -123,23 +123,23 @@ class DependencyGraph:
             is_runtime_part(installed.name, self._rules) and _installer(installed) == "uv"
         )
 
-    def _link_wheels(self) -> None:
+    def _add_wheel_edges(self) -> None:
         """A dependency has the extras that its dependents ask for. Those of a requested package were not recorded."""
         wheels = [node for node in self.nodes if node.wheel]
         pending = [(node, "", True) for node in wheels]
         pending += [(node, extra, False) for node in wheels if node.requested for extra in extras_in(node.requires)]
         seen = set(pending)
         while pending:
-            node, extra, is_certain = pending.pop()
+            node, extra, is_required = pending.pop()
             for requirement in self._requirements(node, extra):
                 for dependency in self.find(requirement.name) or self._conda_library(requirement.name):
-                    edges = node.needs if is_certain else node.may_need
+                    edges = node.needs if is_required else node.optional
                     edges += [dependency] * (dependency is not node and dependency not in edges)
-                    asked = {(dependency, str(canonicalize_name(name)), is_certain) for name in requirement.extras}
+                    asked = {(dependency, str(canonicalize_name(name)), is_required) for name in requirement.extras}
                     pending += asked - seen
                     seen |= asked
         for node in wheels:
-            node.may_need += [added for name in self._added_by_rules(node) for added in self.find(name)]
+            node.optional += [added for name in self._added_by_rules(node) for added in self.find(name)]
 
     def _conda_library(self, distribution: str) -> list[Node]:
         """The conda packages that a wheel uses in place of a GPU library's wheel."""
@@ -167,10 +167,10 @@ class DependencyGraph:
 
 
 def closure(roots: Iterable[Node], *, optional: bool, without: Collection[Node] = ()) -> set[Node]:
-    """The roots and all that they need, and with `optional` all that they may need."""
+    """The roots and their transitive dependencies, which include the optional ones if `optional` is set."""
 
     def dependencies(node: Node) -> list[Node]:
-        return [] if node in without else [*node.needs, *(node.may_need if optional else ())]
+        return [] if node in without else [*node.needs, *(node.optional if optional else ())]
 
     return set(reachable(roots, dependencies)).difference(without)
 

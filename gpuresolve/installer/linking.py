@@ -20,13 +20,13 @@ def link_files(source: str, target: str, paths: list[str]) -> str | None:
         try:
             reason = _link(source + path, target + path) or reason
         except FileExistsError:
-            vacate(target + path)
+            clear_path(target + path)
             reason = _link(source + path, target + path) or reason
     return reason
 
 
-def vacate(path: str) -> None:
-    """Make way for a new file. Writing to one that is there already would write through its link, into the cache."""
+def clear_path(path: str) -> None:
+    """Make the parent folder and remove any old file, since writing to a hard link would change the cache."""
     _make_folder(os.path.dirname(path))
     if os.path.isdir(path):
         raise PathClash(path)

@@ -16,9 +16,9 @@ from gpuresolve.util.reporter import Reporter
 
 @contextmanager
 def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
-    """Keep other installs out, after undoing what a killed one left. It may be entered again from within.
+    """Lock the environment, and roll back any install that was killed. The lock is re-entrant.
 
-    Planning belongs inside too, since a plan rests on what the environment holds.
+    Hold it while planning too, since a plan depends on what is installed.
     """
     if environment.is_locked:
         yield
@@ -27,7 +27,7 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
     if os.path.lexists(prefix) and not prefix.is_dir():
         raise BadInput(f"{prefix} is not a folder")
     with ExitStack() as stack:
-        # Folders that are made only to hold the lock are taken away again.
+        # Folders that are made only to hold the lock are removed again.
         stack.callback(remove_if_empty, [folder for folder in (prefix, *prefix.parents) if not folder.exists()])
         with writing_to(prefix, REMEDY):
             prefix.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
 
 def _recover(prefix: Path, reporter: Reporter) -> None:
     for work in prefix.glob(f"{OWN}work-*"):
-        if Transaction(prefix, work).settle():
+        if Transaction(prefix, work).clean_up():
             reporter.note(f"undid an interrupted install in {prefix}")
     if (prefix / UNDO).is_dir():
         from gpuresolve.installer.old_journal import roll_back

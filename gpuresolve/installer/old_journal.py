@@ -22,27 +22,27 @@ FORMAT = 1
 
 
 def roll_back(prefix: Path, reporter: Reporter) -> None:
-    """Undo the install, removing only files that a conda record claims. It is safe to repeat after a kill."""
+    """Undo the install, removing only files that a conda record lists. It is safe to repeat after a kill."""
     folder = prefix / UNDO
-    before, claimed = _paths_before(folder / "journal.json"), set(_claimed(prefix))
-    appeared = [path for path in _paths(prefix) if path not in before]
+    before, recorded = _paths_before(folder / "journal.json"), set(_recorded_paths(prefix))
+    new_paths = [path for path in _paths(prefix) if path not in before]
     # The records go last, because a repeated rollback needs them.
-    for path in sorted(claimed.intersection(appeared), key=lambda path: path.startswith(META)):
+    for path in sorted(recorded.intersection(new_paths), key=lambda path: path.startswith(META)):
         if not _is_folder(prefix / path):
             (prefix / path).unlink()
-    for path in reversed(appeared):
+    for path in reversed(new_paths):
         with suppress(OSError):
             (prefix / path).rmdir()
-    for saved, home in ((folder / "files", prefix), (folder / META, prefix / META)):
+    for saved, destination_root in ((folder / "files", prefix), (folder / META, prefix / META)):
         for path in _paths(saved):
-            if not _is_folder(saved / path) and not _is_folder(home / path):
-                (home / path).unlink(missing_ok=True)
-                _link_or_copy(saved / path, home / path)
+            if not _is_folder(saved / path) and not _is_folder(destination_root / path):
+                (destination_root / path).unlink(missing_ok=True)
+                _link_or_copy(saved / path, destination_root / path)
     flush_filesystem(prefix)
     shutil.rmtree(prefix / f"{UNDO}.part", ignore_errors=True)
     shutil.rmtree(folder.rename(prefix / f"{UNDO}.part"), ignore_errors=True)
     reporter.note(f"undid an interrupted install in {prefix}")
-    if left := [path for path in appeared if os.path.isfile(prefix / path)]:
+    if left := [path for path in new_paths if os.path.isfile(prefix / path)]:
         reporter.warn(
             f"kept {left[0]}{f' and {len(left) - 1} more files' * (len(left) > 1)} in {prefix}: the interrupted"
             " install's journal does not say who wrote them"
@@ -58,7 +58,7 @@ def _paths_before(file: Path) -> set[str]:
         raise Fault(f"{file} is damaged, so an interrupted install cannot be undone") from None
 
 
-def _claimed(prefix: Path) -> Iterator[str]:
+def _recorded_paths(prefix: Path) -> Iterator[str]:
     for record in (prefix / META).glob("*.json"):
         yield os.path.join(META, record.name)
         with suppress(KeyError, TypeError, ValueError):

@@ -2,7 +2,7 @@
 
 Many wheels expect a CUDA toolkit on the loader's path, and have no RUNPATH that leads to NVIDIA's wheels. Their files
 cannot be patched, since the cache shares them and RECORD holds their hashes. So an import hook loads the libraries by
-their paths first. Its table follows from what the environment holds, so no plan or lock lists it.
+their paths first. Its table is derived from the installed packages, so no plan or lock lists it.
 """
 
 import json
@@ -88,7 +88,7 @@ def hook_files(
 
 
 def _sonames_used(facts: BuildFacts, rules: Rules) -> tuple[str, ...]:
-    """The driver's libraries are the machine's, and torch loads AMD's for its extensions in its own way."""
+    """The sonames to preload. The driver's come from the machine, and torch loads AMD's for its extensions."""
     if facts.linkage is None:
         return ()
     left_to_torch = "rocm" if facts.linkage.torch_symbols else None
@@ -129,8 +129,8 @@ def _copies(
         for path in RecordFile(distribution.info).paths(".so."):
             name = posixpath.basename(path)
             if ".so." in name and (soname := parse_soname(name, rules)) and not soname.is_renamed:
-                is_vendors = soname.rule.distribution == without_runtime_suffix(distribution.name)
-                rank = 0 if library and library.is_framework else 1 if is_vendors else 3
+                is_from_vendor = soname.rule.distribution == without_runtime_suffix(distribution.name)
+                rank = 0 if library and library.is_framework else 1 if is_from_vendor else 3
                 location = str(folder / path) if distribution.inherited else path
                 copies.setdefault(name, []).append(_Copy(location, folder / path, runtime, rank))
     for file in sorted(conda_libraries.glob("lib*.so.*")) if conda_libraries else ():
@@ -140,11 +140,11 @@ def _copies(
 
 
 def _load_order(entry: Preload, copies: Mapping[str, list[_Copy]], rules: Rules) -> tuple[str, ...]:
-    """Each library comes after those that it links, so that no search path has a say in which files it gets."""
+    """Each library comes after those that it links, so that no search path affects which files it gets."""
     families, seen = Families(rules), set[str]()
     line = entry.runtime.line if entry.runtime and entry.runtime.is_gpu else None
 
-    def suits(copy: _Copy) -> bool:
+    def matches_runtime(copy: _Copy) -> bool:
         return not (line and copy.runtime) or copy.runtime.agrees(line)
 
     def visit(name: str) -> Iterator[str]:
@@ -153,7 +153,7 @@ def _load_order(entry: Preload, copies: Mapping[str, list[_Copy]], rules: Rules)
             return
         seen.add(name)
         # Some sonames, such as libcurand.so.10, are the same in every CUDA major.
-        copy = min(copies[name], key=lambda copy: (not suits(copy), copy.rank))
+        copy = min(copies[name], key=lambda copy: (not matches_runtime(copy), copy.rank))
         # A package that tries one name after another must not be given a library for another runtime.
         if line and line.release and soname.runtimes and line not in soname.runtimes:
             return
@@ -168,7 +168,7 @@ def _load_order(entry: Preload, copies: Mapping[str, list[_Copy]], rules: Rules)
         yield copy.path
         # cuDNN opens its sub-libraries and cuBLASLt by name, and NVRTC its built-ins.
         for part in sorted(copies):
-            if matches(part, families.rule(name).opens) and any(map(suits, copies[part])):
+            if matches(part, families.rule(name).opens) and any(map(matches_runtime, copies[part])):
                 yield from visit(part)
 
     return tuple(path for name in entry.sonames for path in visit(name))

@@ -1,4 +1,4 @@
-"""Writes a prefix into scripts so that it stays text, whatever characters it holds."""
+"""Quotes paths for shebangs and activation scripts, whatever characters they hold."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Which files go with a distribution, and what that does to others that claim the same paths."""
+"""Finds the files to remove with a distribution, and those to restore for others that share its paths."""
 
 import base64
 import os
@@ -34,63 +34,63 @@ class Removal:
     """What uninstalling removes and what it must restore. Paths are relative to the prefix."""
 
     paths: list[str] = field(default_factory=list)
-    #: Files of a staying distribution that a leaving one had overwritten. They must come from its wheel again.
+    #: Files of a kept distribution that a removed one had overwritten. They are restored from its wheel.
     restore: dict[Installed, set[str]] = field(default_factory=dict)
 
 
 def plan_removal(
-    leaving: Sequence[Installed],
-    staying: Iterable[Installed],
+    removed: Sequence[Installed],
+    kept: Iterable[Installed],
     prefix: Path,
     schemes: Iterable[Path],
     reinstall: Collection[str] = (),
 ) -> Removal:
     removal = Removal()
-    if not leaving:
+    if not removed:
         return removal
-    doomed = {
+    candidates = {
         path: digest
-        for distribution in leaving
+        for distribution in removed
         for path, digest in _files(distribution, distribution.name in reinstall).items()
     }
     # RECORD is only a text file: whatever it says, nothing outside the environment is touched.
     start, roots = os.path.join(prefix, ""), real_roots(prefix, schemes)
-    folders = {folder for folder in set(map(os.path.dirname, doomed)) if is_within(folder, roots)}
-    doomed = {
+    folders = {folder for folder in set(map(os.path.dirname, candidates)) if is_within(folder, roots)}
+    candidates = {
         path: distribution
-        for path, distribution in doomed.items()
+        for path, distribution in candidates.items()
         if path.startswith(start) and os.path.dirname(path) in folders
     }
-    doomed = {path: doomed[path] for path in _without_the_environments_own(doomed, prefix)}
+    candidates = {path: candidates[path] for path in _without_protected_files(candidates, prefix)}
     shared: set[str] = set()
-    for installed in staying:
-        claimed = (installed.info and recorded_files(installed.info)) or {}
-        for path in claimed.keys() & doomed.keys():
+    for installed in kept:
+        hashes = (installed.info and recorded_files(installed.info)) or {}
+        for path in hashes.keys() & candidates.keys():
             shared.add(path)
-            if not installed.fixed and claimed[path] not in ("", doomed[path]) and not _matches(path, claimed[path]):
+            if not installed.fixed and hashes[path] not in ("", candidates[path]) and not _has_hash(path, hashes[path]):
                 removal.restore.setdefault(installed, set()).add(_relative(path, start))
-    going = [path for path in doomed if path not in shared and (os.path.islink(path) or os.path.isfile(path))]
-    removal.paths = sorted({_relative(path, start) for path in (*going, *bytecode_of(going))})
+    unshared = [path for path in candidates if path not in shared and (os.path.islink(path) or os.path.isfile(path))]
+    removal.paths = sorted({_relative(path, start) for path in (*unshared, *bytecode_of(unshared))})
     return removal
 
 
-def _without_the_environments_own(paths: Collection[str], prefix: Path) -> Iterator[str]:
+def _without_protected_files(paths: Collection[str], prefix: Path) -> Iterator[str]:
     """Leaves out the interpreter, its library and conda's files, also where RECORD reaches them through a link."""
     start, from_conda = os.path.join(os.path.realpath(prefix), ""), conda_files(prefix)
     real = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, paths))}
     for path in paths:
         folder, name = os.path.split(path)
         relative = _relative(os.path.join(real[folder], name), start)
-        is_condas = relative in from_conda and "/site-packages/" not in relative
-        if not (is_vital(relative) or _STANDARD_LIBRARY.fullmatch(relative) or is_condas):
+        is_from_conda = relative in from_conda and "/site-packages/" not in relative
+        if not (is_vital(relative) or _STANDARD_LIBRARY.fullmatch(relative) or is_from_conda):
             yield path
 
 
-def wheel_of(survivor: Installed, plan: Plan, store: "Store", indexes: Callable[[], "Indexes"]) -> Artifact:
-    if wheel := file_of(survivor, plan, store, indexes):
+def wheel_of(installed: Installed, plan: Plan, store: "Store", indexes: Callable[[], "Indexes"]) -> Artifact:
+    if wheel := file_of(installed, plan, store, indexes):
         return wheel
     raise Fault(
-        f"{survivor.name} {survivor.version} shares files with a package that must go, and its wheel cannot be found"
+        f"{installed.name} {installed.version} shares files with a package that must go, and its wheel cannot be found"
         " to restore them; name its index, or uninstall it first"
     )
 
@@ -158,7 +158,7 @@ def bytecode_of(paths: Iterable[str]) -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in compiled)
 
 
-def _matches(path: str, recorded: str) -> bool:
+def _has_hash(path: str, recorded: str) -> bool:
     algorithm, _, expected = recorded.partition("=")
     try:
         with open(path, "rb") as stream:

@@ -1,4 +1,4 @@
-"""Reads what the binaries of a plan's wheels need, before any of them reaches the environment."""
+"""Scans the binaries of a plan's wheels before any of them is installed."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,8 +12,8 @@ from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Installed
 
-#: Nine in ten of a framework's files, which are quicker to pass over than to match.
-_MOST_FILES = (".py", ".h")
+#: Nine in ten of a framework's files end in these, and a suffix test is quicker than the pattern for binaries.
+_SOURCE_SUFFIXES = (".py", ".h")
 
 
 def scan_wheel(package: Package, wheel: Unpacked, plan: Plan, inspector: Inspector) -> Inspection:
@@ -22,17 +22,17 @@ def scan_wheel(package: Package, wheel: Unpacked, plan: Plan, inspector: Inspect
         file.path: wheel.folder / scheme / file.path
         for scheme in ("purelib", "platlib", "data")
         for file in wheel.files.get(scheme, ())
-        if not file.path.endswith(_MOST_FILES) and is_binary_name(file.path)
+        if not file.path.endswith(_SOURCE_SUFFIXES) and is_binary_name(file.path)
     }
     return inspector.of_unpacked(package.name, Version(package.version), plan.targets[0].platform, files, wheel.sha256)
 
 
-def scan_staying(staying: Iterable[Installed], plan: Plan, inspector: Inspector) -> dict[str, Inspection]:
+def scan_kept(kept: Iterable[Installed], plan: Plan, inspector: Inspector) -> dict[str, Inspection]:
     """The plan's GPU packages that are installed already. Another tool may have put them there."""
     names = {package.name for package in plan.packages if package.build and package.record is None}
     return {
         installed.name: inspector.of_installed(installed.name, installed.version, plan.targets[0].platform, info)
-        for installed in staying
+        for installed in kept
         if installed.name in names and (info := installed.info) and not (installed.inherited or installed.fixed)
     }
 

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C and SIGTERM from cutting a rollback short."""
+"""Defers Ctrl-C and SIGTERM so that they cannot interrupt a rollback."""
 
 import signal
 import threading

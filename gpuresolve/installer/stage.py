@@ -1,4 +1,4 @@
-"""Lays packages out in a folder shaped like the prefix, from which a transaction moves them in."""
+"""Stages packages in a folder with the prefix's layout, from which a transaction moves them into place."""
 
 import csv
 import io
@@ -17,7 +17,7 @@ from installer.utils import copyfileobj_with_hashing, fix_shebang, get_launcher_
 from gpuresolve.fetch.cache.disk import require_space
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
 from gpuresolve.host.environment import is_vital
-from gpuresolve.installer.linking import PathClash, link_files, vacate
+from gpuresolve.installer.linking import PathClash, clear_path, link_files
 from gpuresolve.installer.quoting import shebang
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
@@ -25,7 +25,7 @@ from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.workers import Workers, usable_cores, workers
 
 _BATCH = 500
-#: Linking in processes repays their start from this many files on.
+#: From this many files on, worker processes save more time than they take to start.
 _FILES_FOR_PROCESSES = 4000
 
 Row = tuple[str, str, int | str]
@@ -40,8 +40,8 @@ class Scheme:
     #: "purelib", "platlib", "scripts", "data", and "headers", under which each distribution has a folder.
     paths: Mapping[str, Path]
 
-    def start(self, kind: str, distribution: str) -> str:
-        """Relative to the prefix, and ready to have a file's path appended."""
+    def base(self, kind: str, distribution: str) -> str:
+        """The folder for this kind of file, relative to the prefix. Unless it is empty, it ends in a slash."""
         folder = self.paths[kind] / distribution if kind == "headers" else self.paths[kind]
         return "".join(f"{part}/" for part in folder.relative_to(self.prefix).parts)
 
@@ -63,7 +63,7 @@ def staging(root: Path, scheme: Scheme, wheels: Collection[Unpacked], reporter: 
 
 
 class Stage:
-    """Takes the files to install, by their paths in the prefix. If two packages have a path, the later one wins."""
+    """Collects the files to install, by their paths in the prefix. If two packages have a path, the later one wins."""
 
     def __init__(self, root: Path, scheme: Scheme, linkers: Workers, reporter: Reporter) -> None:
         self._root, self._scheme, self._linkers, self._reporter = f"{root}/", scheme, linkers, reporter
@@ -72,41 +72,41 @@ class Stage:
         self._pending: set[str] = set()
 
     def add_wheel(self, name: str, wheel: Unpacked, metadata: Mapping[str, bytes]) -> None:
-        site, scripts = self._scheme.start(wheel.root, name), self._scheme.start("scripts", name)
+        site, scripts = self._scheme.base(wheel.root, name), self._scheme.base("scripts", name)
         rows: list[Row] = []
         for kind, files in wheel.files.items():
-            start = self._scheme.start(kind, name)
+            base = self._scheme.base(kind, name)
             if kind in ("data", "scripts"):
-                self._check_names(name, (start + file.path for file in files))
-            rows += _listed(self._place(wheel, kind, files, start), start, site)
+                self._check_not_vital(name, (base + file.path for file in files))
+            rows += _relative_to_site(self._place(wheel, kind, files, base), base, site)
         for entry in wheel.scripts:
             script, data = self._launcher(Script(*entry))  # type: ignore[arg-type]
-            self._check_names(name, [scripts + script])
-            rows += _listed([self._write(scripts, script, data, 0o777)], scripts, site)
+            self._check_not_vital(name, [scripts + script])
+            rows += _relative_to_site([self._write(scripts, script, data, 0o777)], scripts, site)
         rows += [self._write(site, f"{wheel.info}/{path}", data) for path, data in metadata.items()]
         self._write_record(site, wheel.info, rows)
 
     def restore(self, name: str, wheel: Unpacked, paths: Collection[str]) -> None:
-        """Install again some files of a wheel that is already installed."""
+        """Reinstall some files of an installed wheel."""
         for kind, files in wheel.files.items():
-            start = self._scheme.start(kind, name)
-            self._place(wheel, kind, [file for file in files if start + file.path in paths], start)
+            base = self._scheme.base(kind, name)
+            self._place(wheel, kind, [file for file in files if base + file.path in paths], base)
 
     def add_files(self, files: Mapping[str, bytes], links: Mapping[str, str], metadata: Mapping[str, bytes]) -> None:
         """Add a distribution that has no wheel. Its paths are relative to site-packages, and include a dist-info."""
-        site = self._scheme.start("platlib", "")
+        site = self._scheme.base("platlib", "")
         info = next(path.partition("/")[0] for path in files if ".dist-info/" in path)
         everything = {f"{info}/{path}": data for path, data in metadata.items()} | dict(files)
         rows = [self._write(site, path, data) for path, data in everything.items()]
         for path, target in links.items():
-            os.symlink(target, self._vacated(site + path))
+            os.symlink(target, self._cleared(site + path))
             rows.append((path, "", ""))
         self._write_record(site, info, rows)
 
     def add_unowned(self, files: Mapping[str, bytes]) -> None:
         """Add files to site-packages that belong to no distribution."""
         for path, data in files.items():
-            self._write(self._scheme.start("platlib", ""), path, data)
+            self._write(self._scheme.base("platlib", ""), path, data)
 
     def finish(self) -> None:
         """Wait until every file that was added is in place."""
@@ -115,17 +115,17 @@ class Stage:
                 self._reporter.note(f"copying files, since they cannot be linked from the cache ({reason})")
         self._jobs, self._pending = [], set()
 
-    def _place(self, wheel: Unpacked, kind: str, files: list[File], start: str) -> list[Row]:
+    def _place(self, wheel: Unpacked, kind: str, files: list[File], base: str) -> list[Row]:
         source = f"{wheel.folder}/{kind}/"
         if kind == "scripts":
-            return [self._place_script(source, file, start) for file in files]
+            return [self._place_script(source, file, base) for file in files]
         paths = [file.path for file in files]
-        if not self._pending.isdisjoint(placed := [start + path for path in paths]):
+        if not self._pending.isdisjoint(placed := [base + path for path in paths]):
             self.finish()
         self._pending.update(placed)
         for first in range(0, len(paths), _BATCH):
             self._jobs.append(
-                self._linkers.submit(link_files, source, self._root + start, paths[first : first + _BATCH])
+                self._linkers.submit(link_files, source, self._root + base, paths[first : first + _BATCH])
             )
         return [file[:3] for file in files]
 
@@ -136,16 +136,16 @@ class Stage:
         name, data = script.generate("python", kind)
         return name, shebang(str(self._scheme.python)).encode() + data.removeprefix(b"#!python")
 
-    def _place_script(self, source: str, file: File, start: str) -> Row:
+    def _place_script(self, source: str, file: File, base: str) -> Row:
         interpreter = shebang(str(self._scheme.python)).removeprefix("#!")
         with open(source + file.path, "rb") as stream, fix_shebang(stream, interpreter) as fixed:
-            return self._write_stream(start, file.path, fixed, 0o777)
+            return self._write_stream(base, file.path, fixed, 0o777)
 
-    def _write(self, start: str, path: str, data: bytes, mode: int = 0o666) -> Row:
-        return self._write_stream(start, path, io.BytesIO(data), mode)
+    def _write(self, base: str, path: str, data: bytes, mode: int = 0o666) -> Row:
+        return self._write_stream(base, path, io.BytesIO(data), mode)
 
-    def _write_stream(self, start: str, path: str, source: BinaryIO, mode: int) -> Row:
-        with open(self._vacated(start + path), "xb", opener=lambda name, flags: os.open(name, flags, mode)) as target:
+    def _write_stream(self, base: str, path: str, source: BinaryIO, mode: int) -> Row:
+        with open(self._cleared(base + path), "xb", opener=lambda name, flags: os.open(name, flags, mode)) as target:
             digest, size = copyfileobj_with_hashing(source, target, "sha256")
         return path, str(Hash("sha256", digest)), size
 
@@ -153,13 +153,13 @@ class Stage:
         unique = {row[0]: row for row in (*rows, (f"{info}/RECORD", "", ""))}
         self._write(site, f"{info}/RECORD", _as_csv(sorted(unique.values())).encode())
 
-    def _vacated(self, path: str) -> str:
+    def _cleared(self, path: str) -> str:
         if path in self._pending:
             self.finish()
-        vacate(self._root + path)
+        clear_path(self._root + path)
         return self._root + path
 
-    def _check_names(self, name: str, paths: Iterable[str]) -> None:
+    def _check_not_vital(self, name: str, paths: Iterable[str]) -> None:
         for path in paths:
             if is_vital(path):
                 raise Fault(f"{name} would replace {path}, which belongs to the environment itself")
@@ -175,8 +175,8 @@ def _as_csv(rows: list[Row]) -> str:
     return text.getvalue()
 
 
-def _listed(rows: list[Row], start: str, site: str) -> list[Row]:
+def _relative_to_site(rows: list[Row], base: str, site: str) -> list[Row]:
     """RECORD's paths are relative to the folder that holds the dist-info."""
-    if start == site:
+    if base == site:
         return rows
-    return [(posixpath.relpath(f"/{start}{path}", f"/{site}"), digest, size) for path, digest, size in rows]
+    return [(posixpath.relpath(f"/{base}{path}", f"/{site}"), digest, size) for path, digest, size in rows]

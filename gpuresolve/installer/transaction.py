@@ -1,7 +1,7 @@
 """Changes a prefix by renames alone, listed beforehand in a journal, so that any run can undo them.
 
 <prefix>/.gpuresolve-work-*/new/          what is to be added, laid out like the prefix
-                            old/          what was taken out
+                            old/          what was removed
                             journal.json  there while renames are under way; `done.json` after the last
 
 The journal lists the `moves` and, from format 2 on, the `files` inside the folders that move in whole.
@@ -40,7 +40,7 @@ def transaction(prefix: Path) -> Iterator["Transaction"]:
             yield change
         finally:
             defer_signals()
-            change.settle()
+            change.clean_up()
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Transaction:
         return self.work / "new"
 
     def commit(self, removed: Collection[str], schemes: Iterable[Path]) -> None:
-        """Take out `removed`, which are relative to the prefix, and move `new` in. `schemes` may be links."""
+        """Remove the paths `removed`, relative to the prefix, and move `new` in. `schemes` may be links."""
         self.apply(removed, schemes)
         self.finish()
 
@@ -61,14 +61,14 @@ class Transaction:
         """Make the renames of a commit. They are undone unless `finish` follows."""
         if not (self.work / "old").is_dir():
             raise Fault(f"another install took {self.prefix} over while this one was suspended; run it again")
-        taken, added = dict.fromkeys(removed), list[str]()
-        self._merge("", taken, added, real_roots(self.prefix, schemes))
+        displaced, added = dict.fromkeys(removed), list[str]()
+        self._merge("", displaced, added, real_roots(self.prefix, schemes))
         # A package's record goes first and comes last, so that no tool ever sees one whose files are not all there.
-        going = sorted(taken, key=lambda path: not _is_record(path))
-        moves = [(path, f"{self.work.name}/old/{number}") for number, path in enumerate(going)]
+        removal_order = sorted(displaced, key=lambda path: not _is_record(path))
+        moves = [(path, f"{self.work.name}/old/{number}") for number, path in enumerate(removal_order)]
         moves += [(f"{self.work.name}/new/{path}", path) for path in sorted(added, key=_is_record)]
         files = [file for path in added for file in _files_below(self.new, path)]
-        # After a power cut, a journal must be whole, and so must every file that it lets into the prefix.
+        # After a power cut, the journal must be complete, and so must every file that it moves into the prefix.
         (self.work / "journal.part").write_text(json.dumps({"format": FORMAT, "moves": moves, "files": files}))
         flush_filesystem(self.work)
         (self.work / "journal.part").rename(self.work / "journal.json")
@@ -81,16 +81,16 @@ class Transaction:
         (self.work / "journal.json").rename(self.work / "done.json")
         flush_folders([self.work])
 
-    def settle(self) -> bool:
-        """Undo an unfinished change or tidy up after a finished one. Safe to repeat. True if it undid anything."""
-        undoing = os.path.exists(self.work / "journal.json")
-        if undoing:
+    def clean_up(self) -> bool:
+        """Roll back an unfinished change, and delete the work folder. Safe to repeat. True if it rolled back."""
+        is_unfinished = os.path.exists(self.work / "journal.json")
+        if is_unfinished:
             self._roll_back()
         elif os.path.exists(self.work / "done.json"):
             moves, _ = self._journal("done.json")
-            self._drop_empty_folders(source for source, _ in moves if not source.startswith(OWN))
+            self._remove_empty_folders(source for source, _ in moves if not source.startswith(OWN))
         shutil.rmtree(self.work, ignore_errors=True)
-        return undoing
+        return is_unfinished
 
     def _roll_back(self) -> None:
         moves, files = self._journal("journal.json")
@@ -100,17 +100,17 @@ class Transaction:
                 continue
             (self.prefix / source).parent.mkdir(parents=True, exist_ok=True)
             if source.startswith(OWN):
-                self._withdraw(target, self.prefix / source, files, started)
+                self._undo_move(target, self.prefix / source, files, started)
             else:
                 os.rename(self.prefix / target, self.prefix / source)
         self._flush(moves)
         (self.work / "journal.json").unlink()
         flush_folders([self.work])
 
-    def _withdraw(self, path: str, staged: Path, listed: Collection[str] | None, started: int) -> None:
-        """Take back what was moved in at `path`, except for the files that somebody has saved or edited since."""
+    def _undo_move(self, path: str, staged: Path, listed: Collection[str] | None, started: int) -> None:
+        """Undo the move to `path`, but keep the files that were added or edited there since."""
 
-        def is_ours(file: str) -> bool:
+        def is_unchanged(file: str) -> bool:
             if file.endswith(".pyc") and "/__pycache__/" in file:
                 return True
             is_listed = listed is None or file in listed or file == path
@@ -118,41 +118,41 @@ class Transaction:
 
         is_folder = _is_folder(self.prefix / path)
         files = list(_files_below(self.prefix, path)) if is_folder else [path]
-        ours = list(filter(is_ours, files))
-        if len(ours) == len(files):
+        unchanged = list(filter(is_unchanged, files))
+        if len(unchanged) == len(files):
             os.rename(self.prefix / path, staged)
             return
-        for file in ours:
+        for file in unchanged:
             os.unlink(self.prefix / file)
         if is_folder:
             remove_if_empty(Path(folder) for folder, _, _ in os.walk(self.prefix / path, topdown=False))
-        staged.touch()  # To a rollback that is repeated, this says that the move is undone.
+        staged.touch()  # This tells a repeated rollback that the move is already undone.
 
     def _flush(self, moves: Iterable[Move]) -> None:
         flush_folders(self.prefix / folder for folder in {os.path.dirname(path) for move in moves for path in move})
 
-    def _merge(self, folder: str, taken: dict[str, None], added: list[str], roots: tuple[str, ...]) -> None:
+    def _merge(self, folder: str, displaced: dict[str, None], added: list[str], roots: tuple[str, ...]) -> None:
         """A folder that the prefix lacks moves in whole, so a new package takes a few renames."""
         with os.scandir(self.new / folder) as entries:
             staged = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries)
         for name, is_folder in staged:
             path = folder + name
             present = f"{self.prefix}/{path}"
-            if path in taken or not os.path.lexists(present):
+            if path in displaced or not os.path.lexists(present):
                 added.append(path)
             elif is_folder and os.path.isdir(present):
                 if os.path.islink(present) and not is_within(present, roots):
                     raise BadInput(f"{present} is a link that leads out of the environment, and would be written to")
-                self._merge(path + "/", taken, added, roots)
+                self._merge(path + "/", displaced, added, roots)
             else:
                 if os.path.isdir(present) and not os.path.islink(present):
-                    self._check_emptied(present, taken)
-                taken[path] = None
+                    self._check_emptied(present, displaced)
+                displaced[path] = None
                 added.append(path)
 
-    def _check_emptied(self, folder: str, taken: Collection[str]) -> None:
+    def _check_emptied(self, folder: str, displaced: Collection[str]) -> None:
         for parent, _, names in os.walk(folder):
-            if any(Path(parent, name).relative_to(self.prefix).as_posix() not in taken for name in names):
+            if any(Path(parent, name).relative_to(self.prefix).as_posix() not in displaced for name in names):
                 raise BadInput(f"{folder} is a folder in use, and a package has a file of that name")
 
     def _journal(self, name: str) -> tuple[list[Move], set[str] | None]:
@@ -168,7 +168,7 @@ class Transaction:
             raise Fault(f"{file} is damaged, so an interrupted install cannot be undone") from None
         return moves, files
 
-    def _drop_empty_folders(self, removed: Iterable[str]) -> None:
+    def _remove_empty_folders(self, removed: Iterable[str]) -> None:
         """An empty folder would still import, as a namespace package."""
         folders = {
             folder for path in set(map(os.path.dirname, removed)) for folder in (Path(path), *Path(path).parents)

@@ -21,9 +21,9 @@ class _Builder(venv.EnvBuilder):
         return super().replace_variables(text.replace("__VENV_DIR__", "__PREFIX__"), context)
 
 
-def create(folder: str, prompt: str, sees_base: str) -> str:
+def create(folder: str, prompt: str, system_site: str) -> str:
     """Returns the pip wheel that ensurepip would install, or nothing. Debian keeps it outside the standard library."""
-    _Builder(symlinks=os.name != "nt", prompt=prompt, system_site_packages=bool(sees_base)).create(folder)
+    _Builder(symlinks=os.name != "nt", prompt=prompt, system_site_packages=bool(system_site)).create(folder)
     places = [sysconfig.get_path("stdlib") + "/ensurepip/_bundled", sysconfig.get_config_var("WHEEL_PKG_DIR")]
     wheels = [path for place in places if place for path in sorted(glob.glob(glob.escape(place) + "/pip-*.whl"))]
     return wheels[-1] if wheels else ""

@@ -22,21 +22,21 @@ from gpuresolve.util.errors import BadInput, Fault, Refusal
 
 _SYSTEMS = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 #: What an otherwise empty folder may hold: a mount point has the first.
-_HARMLESS = ("lost+found", ".DS_Store", ".gitignore", ".gitkeep")
+_IGNORED_ENTRIES = ("lost+found", ".DS_Store", ".gitignore", ".gitkeep")
 
 
 def check_platform(plan: Plan) -> None:
     """Refuse a plan whose programs this machine cannot run."""
-    here = f"{_SYSTEMS.get(sys.platform, sys.platform)}-{cpu_name(platform.machine(), sys.platform)}"
+    host = f"{_SYSTEMS.get(sys.platform, sys.platform)}-{cpu_name(platform.machine(), sys.platform)}"
     for target in plan.targets:
-        there = target.platform
-        if there == here and target.os == "linux" and (target.musl or target.glibc):
-            ours = "musl" if "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or "") else "glibc"
-            theirs = "musl" if target.musl else "glibc"
-            if ours != theirs:
-                raise _foreign(f"{there} with {theirs}", f"{here} with {ours}")
-        if there != here:
-            raise _foreign(there, here)
+        planned = target.platform
+        if planned == host and target.os == "linux" and (target.musl or target.glibc):
+            host_libc = "musl" if "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or "") else "glibc"
+            planned_libc = "musl" if target.musl else "glibc"
+            if host_libc != planned_libc:
+                raise _wrong_platform(f"{planned} with {planned_libc}", f"{host} with {host_libc}")
+        if planned != host:
+            raise _wrong_platform(planned, host)
 
 
 def choose_python(
@@ -59,8 +59,8 @@ def choose_python(
             raise BadInput(f"--python {wanted}: no such interpreter")
         _check_version(inspect_python(executable), target, str(executable), "name another with --python")
         return executable
-    is_alike = _minor(sys.version_info[:2], "t" in getattr(sys, "abiflags", "")) == target.python_minor
-    if not wanted and is_alike and (own := own_python()):
+    is_same_version = _minor(sys.version_info[:2], "t" in getattr(sys, "abiflags", "")) == target.python_minor
+    if not wanted and is_same_version and (own := own_python()):
         return own
     version = (
         wanted if wanted and wanted.startswith(f"{target.python_minor.removesuffix('t')}.") else target.python_minor
@@ -80,12 +80,12 @@ def existing_scheme(environment: Environment) -> Scheme:
 def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Scheme, Artifact | None]:
     """Make in `staged` a venv that will work at the prefix. Also returns the interpreter's own pip wheel."""
     prefix, inherits = environment.prefix, environment.inherits
-    sees_base = "1" if inherits and not inherits.is_venv else ""
+    system_site = "1" if inherits and not inherits.is_venv else ""
     if len(str(prefix).splitlines()) > 1:
         raise BadInput(f"{str(prefix)!r} has a line break, which pyvenv.cfg cannot hold; name another with --prefix")
     # A shell expands its prompt each time that it shows it, so no quoting would keep `$(...)` from running there.
     prompt = re.sub(r"[^\w .+@-]", "_", prefix.name)
-    pip = Path(_run_builder(python, staged, prompt, sees_base, prefix))
+    pip = Path(_run_builder(python, staged, prompt, system_site, prefix))
     configuration = staged / "pyvenv.cfg"
     configuration.write_bytes(configuration.read_bytes().replace(bytes(staged), bytes(prefix)))
     for script in (staged / SCRIPTS).glob("[aA]ctivate*"):
@@ -102,22 +102,22 @@ def make_venv(environment: Environment, staged: Path, python: Path) -> tuple[Sch
     return scheme, Artifact(pip.name, pip.as_uri()) if pip.name else None
 
 
-def _run_builder(python: Path, staged: Path, prompt: str, sees_base: str, prefix: Path) -> str:
+def _run_builder(python: Path, staged: Path, prompt: str, system_site: str, prefix: Path) -> str:
     failure = f"{python} could not make a virtual environment in {prefix}"
     if python == own_python() and _venv_is_standard():
         from gpuresolve.installer import venv_builder
 
         try:
-            return venv_builder.create(str(staged), prompt, sees_base)
+            return venv_builder.create(str(staged), prompt, system_site)
         except (OSError, ValueError) as error:
             raise Fault(f"{failure}: {error}") from error
     script = Path(__file__).with_name("venv_builder.py")
-    command = [str(python), "-I", "-B", str(script), str(staged), prompt, sees_base]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Fault(f"{failure}: {said:.300}")
-    return os.fsdecode(done.stdout.rpartition(b"\n")[2])
+    command = [str(python), "-I", "-B", str(script), str(staged), prompt, system_site]
+    process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if process.returncode:
+        cause = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Fault(f"{failure}: {cause:.300}")
+    return os.fsdecode(process.stdout.rpartition(b"\n")[2])
 
 
 def _venv_is_standard() -> bool:
@@ -152,15 +152,15 @@ def _check_existing(environment: Environment, target: Target) -> None:
     _check_version(interpreter, target, str(environment.prefix), "name a new folder with --prefix")
 
 
-def _check_version(interpreter: Interpreter, target: Target, what: str, remedy: str) -> None:
+def _check_version(interpreter: Interpreter, target: Target, subject: str, remedy: str) -> None:
     actual = _minor(interpreter.version.release, interpreter.free_threaded)
     if actual != target.python_minor:
-        raise Refusal(f"{what} has Python {actual}, and the plan is for Python {target.python_minor}; {remedy}")
+        raise Refusal(f"{subject} has Python {actual}, and the plan is for Python {target.python_minor}; {remedy}")
 
 
 def _check_empty(prefix: Path) -> None:
     names = os.listdir(prefix) if prefix.is_dir() else []
-    if any(name not in _HARMLESS and not name.startswith(OWN) for name in names):
+    if any(name not in _IGNORED_ENTRIES and not name.startswith(OWN) for name in names):
         raise BadInput(f"{prefix} is neither empty nor a Python environment; name another folder with --prefix")
 
 
@@ -168,8 +168,8 @@ def _minor(release: tuple[int, ...], free_threaded: bool) -> str:
     return f"{release[0]}.{release[1]}{'t' if free_threaded else ''}"
 
 
-def _foreign(there: str, here: str) -> Refusal:
+def _wrong_platform(planned: str, host: str) -> Refusal:
     return Refusal(
-        f"cannot install for {there} on this machine, which is {here}; make a bundle with gpuresolve prefetch,"
+        f"cannot install for {planned} on this machine, which is {host}; make a bundle with gpuresolve prefetch,"
         " and install that on the target"
     )

@@ -1,4 +1,4 @@
-"""Carries a plan out: everything is fetched, verified and laid out aside before the environment is touched."""
+"""Installs a plan's wheels. Everything is fetched, verified and staged before the environment changes."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
@@ -55,14 +55,14 @@ class Installer:
             installed = environment.installed()
             own = {distribution.name: distribution for distribution in installed if not distribution.inherited}
             changes = dataclasses.replace(compare(plan, own, self.rules, reinstall), created=not environment.exists)
-            staying = [distribution for distribution in installed if distribution not in changes.removed]
+            kept = [distribution for distribution in installed if distribution not in changes.removed]
             aliases = read_aliases(environment)
-            stale = [alias for alias in aliases if is_stale(alias, staying, changes.added)]
-            staying += [alias for alias in aliases if alias not in stale]
+            stale = [alias for alias in aliases if is_stale(alias, kept, changes.added)]
+            kept += [alias for alias in aliases if alias not in stale]
             changes = dataclasses.replace(changes, removed=(*changes.removed, *stale))
-            if changes or any(missing_aliases(staying, self.rules)) or self._hook_is_stale(staying, plan, environment):
+            if changes or any(missing_aliases(kept, self.rules)) or self._hook_is_stale(kept, plan, environment):
                 try:
-                    self._apply(changes, staying, plan, environment, python, reinstall, fetched or {})
+                    self._apply(changes, kept, plan, environment, python, reinstall, fetched or {})
                 finally:
                     environment.forget()
                     self.store.close()
@@ -71,7 +71,7 @@ class Installer:
     def _apply(
         self,
         changes: Changes,
-        staying: list[Installed],
+        kept: list[Installed],
         plan: Plan,
         environment: Environment,
         python: Path,
@@ -89,40 +89,40 @@ class Installer:
         with transaction(prefix) as change:
             if changes.created:
                 scheme, pip = make_venv(environment, change.new, python)
-                added = _seed(pip, added, python, self.store.reporter) + added
+                added = _seed_pip(pip, added, python, self.store.reporter) + added
             else:
                 scheme = existing_scheme(environment)
-            own = [distribution for distribution in staying if not distribution.inherited]
+            own = [distribution for distribution in kept if not distribution.inherited]
             removal = plan_removal(changes.removed, own, prefix, scheme.paths.values(), reinstall)
-            survivors = {
+            overwritten = {
                 installed: wheel_of(installed, plan, self.store, self.indexes) for installed in removal.restore
             }
-            files = [*survivors.values(), *(_wheel(package) for package in added if package.source != "local")]
+            files = [*overwritten.values(), *(_wheel(package) for package in added if package.source != "local")]
             wheels = {file: fetched[file] for file in files if file in fetched}
             rest = [file for file in files if file not in fetched]
             wheels.update(zip(rest, self.store.unpack_all(rest), strict=True))
             with writing_to(prefix, REMEDY), staging(change.new, scheme, wheels.values(), self.store.reporter) as stage:
-                for survivor, file in survivors.items():
+                for distribution, file in overwritten.items():
                     self.store.reporter.note(
-                        f"restoring the files of {survivor.name} that a removed package had overwritten"
+                        f"restoring the files of {distribution.name} that a removed package had overwritten"
                     )
-                    stage.restore(survivor.name, wheels[file], removal.restore[survivor])
+                    stage.restore(distribution.name, wheels[file], removal.restore[distribution])
                 # Stand-ins come last, so that no wheel's file is written through one of their links.
                 for package in sorted(added, key=lambda package: package.source == "local"):
                     _add(package, wheels, stage, self.rules)
                 unpacked = (wheels[_wheel(package)] for package in added if package.source != "local")
-                arriving = [new for wheel in unpacked for new in read_info(wheel.folder / wheel.root / wheel.info)]
+                incoming = [new for wheel in unpacked for new in read_info(wheel.folder / wheel.root / wheel.info)]
                 # A local library's stand-in has no wheel, but may still provide a name.
-                arriving += [
+                incoming += [
                     Installed(package.name, Version(package.version)) for package in added if package.source == "local"
                 ]
-                for alias_files in missing_aliases([*arriving, *staying], self.rules):
+                for alias_files in missing_aliases([*incoming, *kept], self.rules):
                     stage.add_files(alias_files, {}, {})
                 stage.finish()
                 site = scheme.paths["platlib"]
                 staged = read_folder(change.new / site.relative_to(prefix), inherited=False)
                 new = [(package, wheels[_wheel(package)]) for package in added if package.source != "local"]
-                hook = self._hook_files([*staged], new, staying, plan, site, environment)
+                hook = self._hook_files([*staged], new, kept, plan, site, environment)
                 stage.add_unowned(hook)
                 unused = [str(site / name) for name in HOOK_FILES if name not in hook and (site / name).is_file()]
                 leftovers = [Path(path).relative_to(prefix).as_posix() for path in (*unused, *bytecode_of(unused))]
@@ -136,34 +136,34 @@ class Installer:
         self,
         staged: list[Installed],
         wheels: list[tuple[Package, "Unpacked"]],
-        staying: list[Installed],
+        kept: list[Installed],
         plan: Plan,
         site: Path,
         environment: Environment,
     ) -> dict[str, bytes]:
         from gpuresolve.installer.preloads import hook_files
-        from gpuresolve.installer.scanning import loaded_facts, scan_staying, scan_wheel
+        from gpuresolve.installer.scanning import loaded_facts, scan_kept, scan_wheel
 
         if plan.targets[0].os != "linux":
             return {}
         inspector = self.inspector()
         listed = {entry.info for entry in read_preloads(site)}
-        unlisted = (installed for installed in staying if installed.info and installed.info.name not in listed)
-        inspections = scan_staying(unlisted, plan, inspector)
+        unlisted = (installed for installed in kept if installed.info and installed.info.name not in listed)
+        inspections = scan_kept(unlisted, plan, inspector)
         inspections |= {
             canonicalize_name(package.name): scan_wheel(package, wheel, plan, inspector) for package, wheel in wheels
         }
         conda_libraries = environment.prefix / "lib" if environment.is_conda else None
         facts = loaded_facts(inspections, plan)
-        return hook_files([*staged, *staying], facts, site, self.rules, conda_libraries=conda_libraries)
+        return hook_files([*staged, *kept], facts, site, self.rules, conda_libraries=conda_libraries)
 
-    def _hook_is_stale(self, staying: list[Installed], plan: Plan, environment: Environment) -> bool:
+    def _hook_is_stale(self, kept: list[Installed], plan: Plan, environment: Environment) -> bool:
         """Another tool may have installed or removed packages since the hook was written."""
         site = environment.path("platlib")
         present = {name: (site / name).read_bytes() for name in HOOK_FILES if (site / name).is_file()}
         if not (present or any(package.build for package in plan.packages)):
             return False
-        return present != self._hook_files([], [], staying, plan, site, environment)
+        return present != self._hook_files([], [], kept, plan, site, environment)
 
 
 def wheels_to_add(
@@ -182,7 +182,7 @@ def wheels_to_add(
     return {_wheel(package): package for package in added if package.source != "local" and not package.needs_building}
 
 
-def _seed(pip: Artifact | None, added: list[Package], python: Path, reporter: Reporter) -> list[Package]:
+def _seed_pip(pip: Artifact | None, added: list[Package], python: Path, reporter: Reporter) -> list[Package]:
     """pip for a new environment, linked from the cache like any wheel, since ensurepip takes seconds."""
     if any(package.name == "pip" for package in added):
         return []

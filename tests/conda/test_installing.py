@@ -218,7 +218,7 @@ def test_an_interrupt_is_undone_at_once_and_a_kill_by_the_next_install(own, inst
         patch.setattr(Transaction, "finish", interrupt)
         install("tool=3", "--cpu", code=130)
         assert snapshot() == before
-        patch.setattr(Transaction, "settle", lambda self: False)
+        patch.setattr(Transaction, "clean_up", lambda self: False)
         install("tool=3", "--cpu", code=130)
     assert (Path("env/bin/tool").read_text(), held()) == ("three", {"tool": "1"})
     install("tool", "--cpu")
@@ -233,7 +233,7 @@ def test_a_kill_is_undone_before_the_next_plan_is_made(install, cli, index, monk
     install("python", "--cpu")
     with monkeypatch.context() as patch:
         patch.setattr(Transaction, "finish", interrupt)
-        patch.setattr(Transaction, "settle", lambda self: False)
+        patch.setattr(Transaction, "clean_up", lambda self: False)
         install("numpy", "--cpu", code=130)
     assert "undid an interrupted install" in cli("install", "--prefix", "env", "--backend", "pip", "numpy").err
     install("zlib", "--cpu")

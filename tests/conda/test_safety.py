@@ -74,7 +74,7 @@ def test_files_saved_after_a_kill_survive_the_rollback(own, install, monkeypatch
     before = snapshot("env")
     with monkeypatch.context() as patch:
         patch.setattr(Transaction, "finish", interrupt)
-        patch.setattr(Transaction, "settle", lambda _: False)
+        patch.setattr(Transaction, "clean_up", lambda _: False)
         install("big", "--cpu", code=130)
     saved = dict.fromkeys(("model.ckpt", "results/model.ckpt", "results/settings"), b"mine")
     for path, data in saved.items():

@@ -42,13 +42,13 @@ def read_contents(record: RepoDataRecord, folder: Path, site_packages: str) -> C
     try:
         return _read(record, folder, site_packages)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise _refused(record, f"its files in info/ cannot be read ({error})") from error
+        raise _invalid(record, f"its files in info/ cannot be read ({error})") from error
 
 
 def check_record(record: RepoDataRecord) -> None:
     """Refuse a record that would put noarch packages outside the prefix. It comes from a channel or a lock."""
     if (site := record.python_site_packages_path) and not is_contained(site):
-        raise _refused(record, f"its site-packages folder {site!r:.200} is outside the prefix")
+        raise _invalid(record, f"its site-packages folder {site!r:.200} is outside the prefix")
 
 
 def check_links(packages: Sequence[Contents], present: dict[str, str]) -> None:
@@ -57,41 +57,41 @@ def check_links(packages: Sequence[Contents], present: dict[str, str]) -> None:
     for package in packages:
         for path in sorted(package.links):
             if _leaves_prefix(path, links):
-                raise _refused(package.record, f"its link {path!r:.200} leads outside the prefix")
+                raise _invalid(package.record, f"its link {path!r:.200} leads outside the prefix")
         for folder in sorted(set(map(posixpath.dirname, package.paths))):
             if _leaves_prefix(folder, links):
-                raise _refused(package.record, f"its folder {folder!r:.200} is a link that leads outside the prefix")
+                raise _invalid(package.record, f"its folder {folder!r:.200} is a link that leads outside the prefix")
 
 
 def _read(record: RepoDataRecord, folder: Path, site_packages: str) -> Contents:
     index = _info(folder, "index.json")
     if str(index["name"]).lower() != name_of(record):
-        raise _refused(record, f"it holds the package {index['name']!r:.200}")
+        raise _invalid(record, f"it holds the package {index['name']!r:.200}")
     is_noarch_python = index.get("noarch") == "python"
-    homes = {"site-packages": site_packages, "python-scripts": "bin"} if is_noarch_python else {}
+    noarch_folders = {"site-packages": site_packages, "python-scripts": "bin"} if is_noarch_python else {}
     paths, links, real_folder = set(), {}, os.path.realpath(folder)
     listed = list(_listed_paths(folder))
     for path in listed:
         if not is_contained(path):
-            raise _refused(record, f"{path!r:.200} would be written outside the prefix")
+            raise _invalid(record, f"{path!r:.200} would be written outside the prefix")
         first, _, rest = posixpath.normpath(path).partition("/")
-        destination = posixpath.normpath(f"{homes.get(first, first)}/{rest}")
+        destination = posixpath.normpath(f"{noarch_folders.get(first, first)}/{rest}")
         if destination.startswith(OWN) or re.fullmatch(r"conda-meta(/history|/[^/]*\.json)?", destination):
-            raise _refused(record, f"it would replace {destination!r:.200}, which belongs to the environment itself")
+            raise _invalid(record, f"it would replace {destination!r:.200}, which belongs to the environment itself")
         if os.path.islink(source := f"{folder}/{path}"):
             links[destination] = os.readlink(source)
         paths.add(destination)
     for parent in set(map(posixpath.dirname, listed)):
         if not Path(os.path.realpath(folder / parent)).is_relative_to(real_folder):
-            raise _refused(record, f"its folder {parent!r:.200} is a link that leads outside the package")
+            raise _invalid(record, f"its folder {parent!r:.200} is a link that leads outside the package")
     if is_noarch_python and (folder / "info/link.json").exists():
         noarch = _info(folder, "link.json")["noarch"]
         if noarch["type"] != "python":
-            raise _refused(record, "its info/link.json and info/index.json disagree")
+            raise _invalid(record, "its info/link.json and info/index.json disagree")
         for entry_point in noarch.get("entry_points") or ():
             match = _ENTRY_POINT.fullmatch(entry_point)
             if not match or not is_contained(match["command"]):
-                raise _refused(record, f"its entry point {entry_point!r:.200} is malformed or outside the prefix")
+                raise _invalid(record, f"its entry point {entry_point!r:.200} is malformed or outside the prefix")
             paths.add(posixpath.normpath(f"bin/{match['command']}"))
     return Contents(record, folder, frozenset(paths), links)
 
@@ -108,23 +108,23 @@ def _info(folder: Path, name: str) -> Any:
 
 def _leaves_prefix(path: str, links: dict[str, str]) -> bool:
     """Follows the path as the kernel would, once these links exist. A loop of links leads nowhere."""
-    reached: list[str] = []
-    ahead, followed = path.split("/")[::-1], 0
-    while ahead and followed < _MAX_LINK_DEPTH:
-        part = ahead.pop()
+    resolved: list[str] = []
+    remaining, followed = path.split("/")[::-1], 0
+    while remaining and followed < _MAX_LINK_DEPTH:
+        part = remaining.pop()
         if part == "..":
-            if not reached:
+            if not resolved:
                 return True
-            reached.pop()
-        elif (target := links.get("/".join([*reached, part]))) is not None:
+            resolved.pop()
+        elif (target := links.get("/".join([*resolved, part]))) is not None:
             if os.path.isabs(target):
                 return True
-            ahead += target.split("/")[::-1]
+            remaining += target.split("/")[::-1]
             followed += 1
         elif part not in ("", "."):
-            reached.append(part)
+            resolved.append(part)
     return False
 
 
-def _refused(record: RepoDataRecord, cause: str) -> Fault:
+def _invalid(record: RepoDataRecord, cause: str) -> Fault:
     return Fault(f"cannot install {name_of(record)} {record.version}, so the prefix is left as it was: {cause}")

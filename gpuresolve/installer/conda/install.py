@@ -1,4 +1,4 @@
-"""Makes a prefix hold a plan's conda packages, or leaves it as it was."""
+"""Installs a plan's conda packages into a prefix atomically."""
 
 import os
 import shutil
@@ -70,7 +70,7 @@ def installing(
 
 @contextmanager
 def _setting_variables(prefix: Path, variables: Mapping[str, str]) -> Iterator[bool]:
-    """The change in which no package moves. Yields whether there is one at all."""
+    """Set the prefix's variables when no package changes. Yields whether any of them changed."""
     if has_variables(prefix, variables):
         yield False
         return
@@ -104,13 +104,13 @@ def _changing(
     *,
     read_all: bool,
 ) -> Iterator[None]:
-    """Every package is fetched, checked and laid out aside before the prefix changes."""
+    """Every package is fetched, checked and staged before the prefix changes."""
     prefix, owned = environment.prefix, {name: _paths_of(record) for name, record in present.items()}
     python = present.get("python") if "python" in staying else _record_of(planned.get("python"))
     site_packages = _site_packages(python)
     if site_packages != _site_packages(present.get("python")):
-        moving = {name for name in staying if present[name].noarch.python}
-        planned, staying = {name: package_of(present[name]) for name in moving} | dict(planned), staying - moving
+        relinked = {name for name in staying if present[name].noarch.python}
+        planned, staying = {name: package_of(present[name]) for name in relinked} | dict(planned), staying - relinked
     unpacked: dict[str, Contents] = {}
     while True:
         incoming = [package for name, package in planned.items() if name not in staying]
@@ -125,28 +125,28 @@ def _changing(
         staying = staying - sharing
     kept = {path for name in staying for path in owned[name]}
     check_links(list(unpacked.values()), _links(prefix, (present[name] for name in staying)))
-    leaving = present.keys() - staying
-    removed = _removable(prefix, {path for name in leaving for path in owned[name]} - kept)
-    removed += [file for name in leaving if (prefix / (file := f"{META}/{record_stem(present[name])}.json")).exists()]
-    unlinked, linked = [present[name] for name in sorted(leaving)], restore(incoming)
+    outgoing = present.keys() - staying
+    removed = _removable(prefix, {path for name in outgoing for path in owned[name]} - kept)
+    removed += [file for name in outgoing if (prefix / (file := f"{META}/{record_stem(present[name])}.json")).exists()]
+    unlinked, linked = [present[name] for name in sorted(outgoing)], restore(incoming)
     try:
         with transaction(prefix) as change:
             title = f"Linking {counted(len(incoming), 'conda package')}"
             with store.reporter.progress(title, None), writing_to(prefix, REMEDY):
                 (change.new / META).mkdir()
                 stage.link(list(unpacked.values()), python if "python" in staying else None, change.new, prefix, store)
-                pasted = []
+                unquoted = []
                 for package in incoming:
                     if package.local:
-                        link_stand_in(package, change.new, taken=_taken(prefix, removed))
+                        link_stand_in(package, change.new, occupied=_occupied(prefix, removed))
                     else:
                         if package.name in present and present[package.name].requested_specs:
                             package = replace(package, requested=True)
-                        pasted += stage.finish(package, unpacked[package.name], change.new, prefix)
-                if pasted:
+                        unquoted += stage.finish(package, unpacked[package.name], change.new, prefix)
+                if unquoted:
                     store.reporter.warn(
-                        f"conda packages write the prefix unquoted into {pasted[0]}"
-                        f"{f' and {len(pasted) - 1} more files' * (len(pasted) > 1)}, where its quotes, backslashes"
+                        f"conda packages write the prefix unquoted into {unquoted[0]}"
+                        f"{f' and {len(unquoted) - 1} more files' * (len(unquoted) > 1)}, where its quotes, backslashes"
                         " or $ may be misread; a plainer --prefix avoids that"
                     )
                 requested = (name for name, package in planned.items() if package.requested)
@@ -198,7 +198,7 @@ def _unpack(packages: Sequence[Package], site_packages: str, store: Store, read_
         check_record(record)
     folders = unpack_all(files, store, read_all=read_all)
     for record, file, folder in zip(records, files, folders, strict=True):
-        # rattler links from the checked folder or not at all: this address leads nowhere.
+        # rattler links from the checked folder or not at all: this URL does not exist.
         record.url = (folder.parent / file.filename).as_uri()
         record.sha256 = bytes.fromhex(folder.parent.name)
     return {
@@ -225,13 +225,13 @@ def _removable(prefix: Path, paths: Collection[str]) -> list[str]:
     inside = {folder for folder in set(map(os.path.dirname, paths)) if is_within(f"{prefix}/{folder}", roots)}
     files = [f"{prefix}/{path}" for path in paths if os.path.dirname(path) in inside]
     files = [file for file in files if os.path.islink(file) or os.path.isfile(file)]
-    # A file that a record names through a link to its folder must be taken out only once.
+    # A file that a record names through a link to its folder must be removed only once.
     real = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, files))}
     files = [os.path.join(real[os.path.dirname(file)], os.path.basename(file)) for file in files]
     return sorted({file.removeprefix(roots[0]).replace(os.sep, "/") for file in (*files, *bytecode_of(files))})
 
 
-def _taken(prefix: Path, removed: Collection[str]) -> set[str]:
+def _occupied(prefix: Path, removed: Collection[str]) -> set[str]:
     """The paths in lib/ that will still be in use."""
     return {f"lib/{path.name}" for path in prefix.glob("lib/*")}.difference(removed)
 

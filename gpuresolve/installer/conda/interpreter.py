@@ -20,7 +20,7 @@ from gpuresolve.util.reporter import Reporter
 def provide_python(
     version: str, host: Target, prefix: Path | None, install: Callable[[Request, Environment], None], reporter: Reporter
 ) -> Path:
-    """Install Python `3.12`, `3.12.4` or `3.13t`. Environments link to it for life, so it is not in the cache.
+    """Install Python `3.12`, `3.12.4` or `3.13t`. Environments link to it, so it is kept outside the cache.
 
     Where the home folder is read-only, it goes inside `prefix`, the environment that it is for.
     """

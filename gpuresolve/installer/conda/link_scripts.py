@@ -35,7 +35,7 @@ class LinkScripts:
             if failure := self._run("post-link", record):
                 raise Fault(f"the packages of {self._prefix} are left as they were, because {failure}")
         # These run in the package's own folder, and would change the cache for every prefix.
-        self._skipped["pre-link"] = [name_of(record) for record in self._having("pre-link", records)]
+        self._skipped["pre-link"] = [name_of(record) for record in self._with_script("pre-link", records)]
 
     def report_skipped(self) -> None:
         for action, names in self._skipped.items():
@@ -46,21 +46,21 @@ class LinkScripts:
 
     def _to_run(self, action: str, records: Sequence[RepoDataRecord]) -> list[RepoDataRecord]:
         """Dependencies come first."""
-        having = {name_of(record): record for record in self._having(action, records)}
-        if not (having and self._enabled):
-            self._skipped[action] = sorted(having)
+        with_script = {name_of(record): record for record in self._with_script(action, records)}
+        if not (with_script and self._enabled):
+            self._skipped[action] = sorted(with_script)
             return []
         in_order = (record.name.normalized for record in PackageRecord.sort_topologically(list(records)))
-        return [having[name] for name in in_order if name in having]
+        return [with_script[name] for name in in_order if name in with_script]
 
-    def _having(self, action: str, records: Iterable[RepoDataRecord]) -> list[RepoDataRecord]:
+    def _with_script(self, action: str, records: Iterable[RepoDataRecord]) -> list[RepoDataRecord]:
         return [record for record in records if self._script(action, record).is_file()]
 
     def _script(self, action: str, record: RepoDataRecord) -> Path:
         return self._prefix / SCRIPTS / f".{name_of(record)}-{action}.{'bat' if os.name == 'nt' else 'sh'}"
 
     def _run(self, action: str, record: RepoDataRecord) -> str | None:
-        """Returns an account of the failure, if there is one."""
+        """Returns the error message if the script fails."""
         prefix, subject = self._prefix, f"the {action} script of {name_of(record)}"
         environ = os.environ | {
             "PATH": os.pathsep.join([str(prefix / SCRIPTS), os.environ.get("PATH", os.defpath)]),
@@ -81,7 +81,7 @@ class LinkScripts:
                 stderr=subprocess.STDOUT,
                 check=False,
             )
-        # This file is how a script speaks to the user.
+        # Scripts write their messages for the user to this file.
         if (messages := prefix / ".messages.txt").is_file():
             for line in filter(str.strip, messages.read_text(errors="replace").splitlines()):
                 self._reporter.note(f"{name_of(record)}: {line}")

@@ -1,4 +1,4 @@
-"""Has rattler link packages in a folder shaped like the prefix, from which a transaction moves them in."""
+"""Stages conda packages with rattler, in a folder from which a transaction moves them into the prefix."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ from gpuresolve.util.files import make_folder
 from gpuresolve.util.redaction import redact
 
 #: Characters that end a quoted string or run a command in it.
-_SPECIAL = re.compile(r"""['"`$\\\n]""")
+_SHELL_METACHARACTERS = re.compile(r"""['"`$\\\n]""")
 _ACTIVATION = ("etc/conda/activate.d/", "etc/conda/deactivate.d/")
 
 
@@ -37,7 +37,7 @@ def link(packages: Sequence[Contents], python: RepoDataRecord | None, staged: Pa
     view = make_folder(store.job.scratch())
     for package in packages:
         (view / record_stem(package.record)).symlink_to(package.folder, target_is_directory=True)
-        # rattler's note on an entry: a revision number, and the archive's hash. Without it, it would unpack again.
+        # rattler's lock file for an entry: a revision and the archive's hash. Without it, rattler unpacks again.
         (view / f"{record_stem(package.record)}.lock").write_bytes(bytes(8) + (package.record.sha256 or b""))
     if python:
         PrefixRecord(python, PrefixPaths()).write_to_path(staged / META / f"{record_stem(python)}.json", False)
@@ -74,15 +74,15 @@ def finish(package: Package, contents: Contents, staged: Path, prefix: Path) -> 
         record["link"]["source"] = str(contents.folder)
     if package.requested:
         record["requested_specs"] = [package.name]
-    entries = record["paths_data"]["paths"] if _SPECIAL.search(str(prefix)) and os.name != "nt" else []
-    pasted = _keep_prefix_text(entries, contents, staged, prefix)
+    entries = record["paths_data"]["paths"] if _SHELL_METACHARACTERS.search(str(prefix)) and os.name != "nt" else []
+    unquoted_files = _quote_prefix(entries, contents, staged, prefix)
     file.write_text(json.dumps(record, indent=2))
-    return pasted
+    return unquoted_files
 
 
-def _keep_prefix_text(entries: list[dict[str, Any]], contents: Contents, staged: Path, prefix: Path) -> list[str]:
-    """A shebang can be quoted. Elsewhere conda's format pastes the prefix in, with no telling what surrounds it."""
-    pasted, name = [], name_of(contents.record)
+def _quote_prefix(entries: list[dict[str, Any]], contents: Contents, staged: Path, prefix: Path) -> list[str]:
+    """Quote the prefix in shebangs. Returns the other files that hold it, where the right quoting is not known."""
+    unquoted_files, name = [], name_of(contents.record)
     unquoted = re.compile(rb"\A(#!/bin/sh\n'''exec' )\"(" + re.escape(bytes(prefix)) + rb'/[^"\n]*)"')
     for entry in entries:
         path, file = entry["_path"], staged / entry["_path"]
@@ -103,23 +103,23 @@ def _keep_prefix_text(entries: list[dict[str, Any]], contents: Contents, staged:
             rest = text.partition(b"\n")[2] if text.startswith(b"#!") else text
         if bytes(prefix) not in rest:
             continue
-        if path.startswith(_ACTIVATION) or (path.endswith(".py") and _is_spoilt(text, prefix)):
+        if path.startswith(_ACTIVATION) or (path.endswith(".py") and _is_broken_by_prefix(text, prefix)):
             raise BadInput(
                 f"{name} writes the prefix into {path} without quoting it, so {str(prefix)!r} would spoil that file;"
                 " name a --prefix without quotes, backslashes or $"
             )
-        pasted.append(path)
-    return pasted
+        unquoted_files.append(path)
+    return unquoted_files
 
 
 def _replace(file: Path, text: bytes) -> None:
-    draft = file.with_name(f"{file.name}.part")
-    draft.write_bytes(text)
-    shutil.copymode(file, draft)
-    draft.replace(file)
+    temporary = file.with_name(f"{file.name}.part")
+    temporary.write_bytes(text)
+    shutil.copymode(file, temporary)
+    temporary.replace(file)
 
 
-def _is_spoilt(source: bytes, prefix: Path) -> bool:
+def _is_broken_by_prefix(source: bytes, prefix: Path) -> bool:
     """Whether Python source would compile with a plain prefix, and does not with this one."""
     return not _compiles(source) and _compiles(source.replace(bytes(prefix), b"/prefix"))
 

@@ -12,14 +12,14 @@ from gpuresolve.resolver.conda.stand_ins import HOLDS_LINKS
 from gpuresolve.util.files import write_atomically
 
 
-def link_stand_in(package: Package, prefix: Path, *, taken: Collection[str] = ()) -> None:
-    """Write the links, except at paths that are `taken`, and the record by which conda can remove them again."""
+def link_stand_in(package: Package, prefix: Path, *, occupied: Collection[str] = ()) -> None:
+    """Write the links, except at paths that are `occupied`, and the record by which conda can remove them again."""
     assert package.local and package.record
     record, paths = dict(package.record), []
     for path in package.local.files if record.get("features") == HOLDS_LINKS else ():
         link = prefix / "lib" / os.path.basename(path)
         link.parent.mkdir(exist_ok=True)
-        if not os.path.lexists(link) and f"lib/{link.name}" not in taken:
+        if not os.path.lexists(link) and f"lib/{link.name}" not in occupied:
             link.symlink_to(path)
             paths.append(f"lib/{link.name}")
     file = stand_in_file(record)
