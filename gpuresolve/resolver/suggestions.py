@@ -25,6 +25,7 @@ from gpuresolve.rules.conda import library_key
 from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
+from gpuresolve.rules.source_builds import recipe_for
 from gpuresolve.util.lenient import bounds_in
 from gpuresolve.util.requires_dist import requirement_name
 
@@ -80,6 +81,8 @@ def last_resorts(refusal: Unsolvable, request: Request, rules: Rules) -> Iterato
 
 def _on_cpu(rules: Rules, plan: Plan) -> str | None:
     """The summary of the `--cpu` suggestion, or None if the plan has GPU builds that need a GPU."""
+    if any(recipe_for(package.name, rules).needs_gpu for package in plan.packages):
+        return None
     gpu_packages = [package for package in plan.packages if package.runtime not in (None, CPU)]
     if any(package.requested and not (package.record or library_of(package.name, rules)) for package in gpu_packages):
         return None

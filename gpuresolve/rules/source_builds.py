@@ -106,6 +106,8 @@ class Recipe:
     gpu_builds: tuple[GpuBuild, ...] = ()
     #: Its wheels on the default index, and any build that `gpu_builds` does not cover, use the CPU only.
     cpu_by_default: bool = False
+    #: Its kernels have no version for the CPU.
+    needs_gpu: bool = False
 
     def gpu_build(self, version: Version, runtime: Runtime | None) -> GpuBuild | None:
         return next((build for build in self.gpu_builds if runtime and build.covers(version, runtime)), None)

@@ -94,6 +94,13 @@ def test_the_host_is_not_asked_when_the_user_says_so(cli, index, flags):
     assert not [path for path, _ in index.requests if path.startswith("/hosts")]
 
 
+def test_the_cpu_is_no_way_out_for_a_source_that_has_only_gpu_kernels(cli, index):
+    add_source(index, "flash-attn", "2.8.3")
+    refused = cli("resolve", "flash-attn", *T4, "--no-vendor-indexes", "--json")
+    assert refused.code == 1 and not [way for way in refused.json["ways_out"] if "--cpu" in way["command"]]
+    assert "has no kernels for the CPU" in chosen(cli, "flash-attn", "--cpu", "--no-vendor-indexes")[1]
+
+
 def test_only_binary_takes_the_prebuilt_wheel(cli, index):
     add_source(index, "flash-attn", "2.8.3")
     add_asset(index, "flash-attn", "2.8.3", "cu12torch2.30cxx11abiTRUE")

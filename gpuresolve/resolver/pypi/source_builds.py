@@ -85,6 +85,8 @@ def build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
 def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeFork) -> Iterator[str]:
     for candidate in chosen:
         recipe = recipe_for(candidate.name, catalog.rules)
+        if fork.on_cpu and recipe.needs_gpu:
+            yield f"{candidate} has no kernels for the CPU, and needs a GPU to do its work"
         if fork.on_cpu or not recipe.cpu_by_default or (candidate.runtime and candidate.runtime.is_gpu):
             continue
         runtime = fork.runtime.line.title
