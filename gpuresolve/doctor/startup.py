@@ -101,10 +101,11 @@ def _required_names_opened(file: SharedObject, distribution: Distribution, inven
     wanted = [name for name in linkage.requires if name not in linkage.links and not linkage.holds(name)]
     if not (wanted and inventory.wants_gpu):
         return []
+    stems = set(map(stem_of, inventory.symbols.names_opened(file.path)))
     # A rule does not say which file opens the names that it lists, so the largest stands for the package.
-    is_largest = file is max(inventory.files(distribution), key=lambda other: other.size)
-    stated = method_of(distribution.name, distribution.key, inventory.rules).opens if is_largest else ()
-    stems = set(map(stem_of, (*inventory.symbols.names_opened(file.path), *stated)))
+    stated = method_of(distribution.name, distribution.key, inventory.rules).opens
+    if stated and file is max(inventory.files(distribution), key=lambda other: other.size):
+        stems.update(map(stem_of, stated))
     return [name for name in wanted if stem_of(name) in stems]
 
 

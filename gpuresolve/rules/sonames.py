@@ -43,7 +43,7 @@ class SonameRule:
         for runtime in self.versions:
             Runtime.parse(runtime)
 
-    @property
+    @functools.cached_property
     def is_numbered_by_release(self) -> bool:
         """Whether its soname always has the runtime's major, as cuBLAS's has and cuFFT's has not."""
         majors = ((Runtime.parse(line).number, known.partition(".")[0]) for line, known in self.versions.items())

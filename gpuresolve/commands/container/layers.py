@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from gpuresolve.lock.validate import library_in
+from gpuresolve.lock.validate import rule_in
 from gpuresolve.model.plan import Package, Plan
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
@@ -55,8 +55,8 @@ def _size(package: Package) -> int:
 
 
 def _role(package: Package, rules: Rules) -> str | None:
-    library = library_in(package, rules)
-    return library[1].role if library else "library" if package.runtime else None
+    library = rule_in(package, rules)
+    return library.role if library else "library" if package.runtime else None
 
 
 def _can_precede_dependencies(package: Package) -> bool:

@@ -5,7 +5,7 @@ from rattler import MatchSpec, RepoDataRecord
 from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.candidates import is_same
-from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, is_ruled_out_by_target
 from gpuresolve.resolver.conda.refusal import FailedCondaSolve
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conflicts import Unmet
@@ -37,7 +37,7 @@ def check_backtracking(solution: Solution, solver: Solver) -> None:
         if not isinstance(unmet, Unmet) or unmet.name == name:
             continue
         reasons = (exclusion.reason for exclusion in decisive(unmet.exclusions) if exclusion.package in absent)
-        avoids_framework = any(reason.blocker and reason.code != "wrong-python" for reason in reasons)
+        avoids_framework = any(map(is_ruled_out_by_target, reasons))
         needed = candidates.dependencies(name) - {"python"}
         if avoids_framework or (
             needed & absent and lacks_most_dependencies(map(name_in, chosen.depends), needed - absent)

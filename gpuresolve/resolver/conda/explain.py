@@ -10,7 +10,13 @@ from gpuresolve.fetch.conda.records import name_in, name_of, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec, translate
-from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, UnmetDependency, brief, without_redundant
+from gpuresolve.resolver.conda.incompatibilities import (
+    Incompatibilities,
+    UnmetDependency,
+    brief,
+    is_ruled_out_by_target,
+    without_redundant,
+)
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.explanation import Blocker, Choice
 from gpuresolve.resolver.notes import held_back_note
@@ -82,7 +88,7 @@ class NewerBuilds:
         """Whether the targets' GPUs, driver or glibc rule out every build of this record's release."""
         builds = [record for record in self._candidates.records(name_of(release)) if record.version == release.version]
         reasons = (exclusion.reason for exclusion in self._incompatibilities.against_all(builds))
-        return any(reason.blocker and reason.code != "wrong-python" for reason in reasons)
+        return any(map(is_ruled_out_by_target, reasons))
 
     def _newer(self, name: str) -> list[RepoDataRecord]:
         """The newer releases, and the same release for a newer runtime. The newest comes first."""

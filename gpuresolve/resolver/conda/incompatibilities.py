@@ -169,6 +169,11 @@ def _is_for_other_hardware(reason: Incompatibility) -> bool:
     return is_for_another_vendor or reason.code == "cpu-build"
 
 
+def is_ruled_out_by_target(reason: Incompatibility) -> bool:
+    """Whether the cause is a part of the target other than Python, which a conda solve can choose."""
+    return bool(reason.blocker) and reason.code != "wrong-python"
+
+
 def requirer_of(root: CondaSpec, rules: Rules) -> Requirer:
     """A spec goes by the words that were typed, and a part of a stack by its own name."""
     if not root.typed:

@@ -90,7 +90,7 @@ class Finder:
         seen = set()
         explicit = self._explicit_candidate(query)
         fitting = self._usable([explicit], query) if explicit else self._from_all_sources(query)
-        # The reserves are collected while `fitting` is consumed.
+        # The fallbacks are collected while `fitting` is consumed.
         for candidate in itertools.chain(fitting, query.fallbacks):
             if candidate not in seen:
                 seen.add(candidate)

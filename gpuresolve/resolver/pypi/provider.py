@@ -23,7 +23,7 @@ from gpuresolve.util.errors import Cause
 
 #: An edge of the dependency graph: a requirement, and the candidate that has it (None for a root requirement).
 Edge = RequirementInformation[Requirement, Candidate]
-#: The finder's lazy answers, by requirements and favoured runtime. A search asks the same again and again.
+#: The finder's lazy answers, by requirements and preferred runtime. A search asks the same again and again.
 MatchCache = dict[tuple[object, ...], Iterator[Candidate]]
 
 #: The limit on a solve's effort: how many candidates it may try.
