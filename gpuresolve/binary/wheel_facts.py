@@ -240,7 +240,7 @@ class _Wheel:
 
     def _has_no_own_copy(self, soname: Soname) -> bool:
         """A wheel that has its own copy of a library, or links the runtime statically, only looks for another."""
-        return soname.stem != "libcudart" and not any(
+        return not soname.rule.linked_statically and not any(
             held.stem == soname.stem for held in self._vendors(self._held).values()
         )
 

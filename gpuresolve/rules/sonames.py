@@ -36,6 +36,8 @@ class SonameRule:
     versions: dict[str, str] = field(default_factory=dict)
     #: The library only opens those that match this pattern, so a copy of it is of no use without them.
     front_for: str | None = None
+    #: Kernels have it linked in statically, so a wheel that opens it by name does not require it.
+    linked_statically: bool = False
 
     def __post_init__(self) -> None:
         if self.runtime not in VENDOR_NAMES:

@@ -12,6 +12,7 @@ from gpuresolve.rules.check import rule_mistakes, sections
 from gpuresolve.rules.libraries import LIBRARIES, Clause
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.references import REFERENCES
+from gpuresolve.rules.source_builds import FRAMEWORKS
 from gpuresolve.util.schema import annotations
 
 ROOT = Path(__file__).parents[2]
@@ -20,10 +21,30 @@ TARGET = "linux-x86_64-glibc+2.28-python+3.12-driver+580-sm+90"
 
 
 def test_all_that_is_known_of_a_library_is_in_its_own_file(rules):
-    for name in ("library", "conda", "local_library", "soname", "family", "startup", "jit", "measure", "recipe"):
-        for key in rules.raw[name].keys() & rules[LIBRARIES].keys():
-            file, _ = rules.raw[name][key]
-            assert file.parts[-2:] == ("libraries", f"{key}.toml"), f"{name}.{key}"
+    files_of = {}
+    for file in (ROOT / "variants").rglob("*.toml"):
+        for name, entries in tomli.loads(file.read_text(encoding="utf-8")).items():
+            for key in entries if name != "format" else ():
+                files_of.setdefault((name, key), []).append(file)
+    libraries = {key: files[0] for (name, key), files in files_of.items() if name in ("library", "recipe")}
+    assert all(libraries[key].name == f"{key}.toml" for key in rules[LIBRARIES])
+    for (name, key), files in files_of.items():
+        assert len(files) == 1, f"{name}.{key} is split between files"
+        # These keys only happen to be spelt like a library's name.
+        if key in libraries and name not in ("local_toolkit", "image", "projects"):
+            assert files == [libraries[key]], f"{name}.{key}"
+
+
+def test_a_file_that_amends_an_entry_finds_it_wherever_it_is_shipped():
+    Path("site.toml").write_text(
+        'built_against.torch.tools = ["ninja"]\n'
+        'build_inputs.kernels.variables = ["LAB_*"]\n'
+        'vendor.flash-attn.url = "https://lab.example/flash"\n'
+        'mpi_binding.mpi4py.download = "openmpi"\n'
+    )
+    rules = Rules([Path("site.toml")])
+    assert list(rule_mistakes(rules)) == []
+    assert (rules[FRAMEWORKS]["torch"].tools, len(rules[FRAMEWORKS]["torch"].cxx11_abi)) == (("ninja",), 2)
 
 
 def test_every_section_is_declared_in_the_rules_package():

@@ -98,7 +98,8 @@ class Indexes:
     def _vendor_of_named_index(self, index: str) -> Vendor | None:
         """The vendor that a named index belongs to, or may be a proxy of because it is named for a runtime."""
         with_folders = (vendor for vendor in self._known.values() if vendor.backends and folder_runtime(index))
-        return self._owner(index) or next(with_folders, None)
+        # Of several, a framework's index is the likeliest. Only such an index has a project in all of its folders.
+        return self._owner(index) or min(with_folders, key=lambda vendor: not vendor.discover, default=None)
 
     def _mirror(self, key: str) -> str | None:
         mirror = _checked(self._settings.mirrors.get(key))
