@@ -24,12 +24,15 @@ class Node:
     @classmethod
     def find(cls, detector: HostDetector, python: Path | None) -> "Node":
         """`python` is the interpreter of the environment, if that exists."""
-        settings = detector.settings
-        named = names_a_target(settings)
         # The lock names the local libraries that matter, so there is no need to search for others.
-        detector = detector.without_local()
+        detector, named = detector.without_local(), names_a_target(detector.settings)
         targets = choose_targets(detector, python=python) if named else (_this_machine(detector, python),)
-        return cls(targets, named, python is not None or names_python(settings), bool(settings.python))
+        return cls.of(targets, detector.settings, python)
+
+    @classmethod
+    def of(cls, targets: tuple[Target, ...], settings: Settings, python: Path | None = None) -> "Node":
+        fixes_python = python is not None or names_python(settings)
+        return cls(targets, names_a_target(settings), fixes_python, bool(settings.python))
 
     @property
     def title(self) -> str:

@@ -1,6 +1,6 @@
 """Turns a lock into the plan to install, once it is known to run on the node."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,6 +37,11 @@ class CheckedLock:
         self.targets = node.targets_for(self.locked, cpu=settings.cpu or lock.header.cpu)
         self.validation = validate(self.locked, self.targets, rules)
 
+    @property
+    def leaves_gpu_unused(self) -> bool:
+        """Whether the node has a GPU, and only the lock says that it is to be ignored. That is worth a warning."""
+        return self.node.sees_gpu and not self._settings.cpu and is_on_cpu(replace(self.locked, targets=self.targets))
+
     def distance(self) -> tuple[int, ...]:
         """A sort key: of a lock's or a bundle's environments, the one made for the most similar machine comes first."""
         plan, node, settings = self.locked, self.node, self._settings
@@ -61,6 +66,12 @@ class CheckedLock:
         assert self.validation.mismatch
         made_for, present = self.validation.mismatch
         return self.validation.refusal(f"{subject} was made for {made_for}, {self.node.title} has {present}")
+
+
+def best_first(environments: Iterable[Lock], node: Node, settings: Settings, rules: Rules) -> list[CheckedLock]:
+    """Those that run on the node, and then the rest. `install` takes the first, and `doctor` reports on it."""
+    checked = (CheckedLock(environment, node, settings, rules) for environment in environments)
+    return sorted(checked, key=lambda each: (bool(each.validation.mismatch), each.distance()))
 
 
 @dataclass(frozen=True)
@@ -110,11 +121,7 @@ class LockReader:
         self, lock: Lock, extras: Sequence[str], groups: Sequence[str], node: Node
     ) -> CheckedLock:
         """The environment that suits the node best. If none runs there, the refusal is that of the nearest one."""
-        environments = [
-            CheckedLock(environment, node, self.settings, self.rules)
-            for environment in lock.environments(extras, groups)
-        ]
-        environments.sort(key=CheckedLock.distance)
+        environments = best_first(lock.environments(extras, groups), node, self.settings, self.rules)
         usable = [checked for checked in environments if not checked.validation.mismatch]
         if not usable:
             refusal = environments[0].refusal(str(lock.path))
@@ -135,7 +142,7 @@ class LockReader:
         plan = with_unchecked_warnings(replace(plan, on_cpu=is_on_cpu(plan)), self.settings)
         require_runtime(plan, subject, self.settings)
         made_for, note = describe_gpus(checked.locked.targets), self.reporter.note
-        if node.sees_gpu and plan.on_cpu and not self.settings.cpu:
+        if checked.leaves_gpu_unused:
             self.reporter.warn(f"{subject} was made for the CPU, so it was not checked against any GPU")
         elif node.named:
             note(f"taking {subject} for {', '.join(map(str, checked.targets))}")

@@ -8,6 +8,7 @@ from gpuresolve import api
 
 LINUX = "linux-x86_64-glibc+2.35"
 V100, H100 = (("--target", f"{LINUX}-driver+580-sm+{sm}") for sm in (70, 90))
+LAPTOP = ("--target", LINUX)
 
 
 def faults(result):
@@ -93,6 +94,29 @@ def test_our_own_lock(torch_site, cli):
     assert faults(cli("doctor", "--lock", "pylock.toml", "--target", "linux-aarch64-sm+90", "--json")) == [
         "wrong-platform"
     ]
+
+
+@pytest.mark.parametrize(
+    ("locked_for", "checked_on", "code", "found"),
+    [
+        ((*H100, "--cpu"), H100, 0, [("cpu-build", "warning")]),
+        ((*H100, "--cpu"), (*H100, "--cpu"), 0, []),
+        (LAPTOP, H100, 1, [("cpu-build", "error")]),
+        (LAPTOP, (*H100, "--cpu"), 0, []),
+        (H100, LAPTOP, 0, []),
+    ],
+)
+def test_doctor_and_install_agree_on_our_own_lock(index, cli, locked_for, checked_on, code, found):
+    index.add_torch("2.10.0", "cu128", [90])
+    index.add_torch("2.9.0", "cpu", [])
+    assert cli("resolve", "torch", *locked_for, "-o", "pylock.toml").code == 0
+
+    installed = cli("install", "--lock", "pylock.toml", "--dry-run", *checked_on)
+    examined = cli("doctor", "--lock", "pylock.toml", "--json", *checked_on)
+
+    assert (installed.code, examined.code) == (code, code)
+    assert [(finding["code"], finding["severity"]) for finding in examined.json["findings"]] == found
+    assert ("was made for the CPU" in installed.err) == (("cpu-build", "warning") in found)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.locks.selection import Selection
 from gpuresolve.lock.facts import Facts
 from gpuresolve.lock.foreign import conflicting_builds, frameworks_first, runtimes_of, validate_each_runtime
-from gpuresolve.lock.validate import library_in, validate, with_allowed
+from gpuresolve.lock.validate import library_in, with_allowed
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
@@ -64,9 +64,12 @@ class Checks:
         yield from self._unchecked()
 
     def _incompatible_builds(self) -> Iterator[Finding]:
-        target, rules, own = self._selection.target, self._rules, self._selection.plan
-        plan = with_allowed(own or Plan((target,), None, self._packages), self._settings)
-        validation = validate(plan, [target], rules) if own else validate_each_runtime(plan, rules)
+        target, rules, own = self._selection.target, self._rules, self._selection.own
+        plan = with_allowed(Plan((target,), None, self._packages), self._settings)
+        validation = own.validation if own else validate_each_runtime(plan, rules)
+        if own and own.leaves_gpu_unused:
+            message = "The lock was made for the CPU, so it was not checked against any GPU."
+            yield Finding("cpu-build", "warning", message, self._fix(()))
         causes, warnings = validation.causes, validation.warnings
         wheels = tuple(package for package in plan.packages if package.record is None)
         causes += () if own else conflicting_builds(replace(plan, packages=wheels), rules)

@@ -31,13 +31,13 @@ def check_lock(
     """Nothing is installed or built. Parts of a wheel are fetched only if the variant index does not know it."""
     rules, reporter = inspector.rules, inspector.reporter
     with _well_formed(path):
-        reader, fix_options = _open(path, choices, rules)
+        reader, fix_options = _open(path, choices, settings, rules)
     targets = [target.without_gpus() if settings.cpu else target for target in choose_targets(detector)]
     if not (settings.cpu or names_a_target(settings) or targets[0].kinds):
         reporter.warn("this machine has no GPU, so none was checked; name one with --target or --gpu")
 
     def facts_for(selection: Selection) -> Facts:
-        if selection.plan:
+        if selection.own:
             return Facts(selection.packages, {})
         return facts_of(selection.packages, [selection.target], inspector)
 
@@ -74,13 +74,10 @@ def _applicable(
                 reporter.note(f"the environment {selection.environment} is for {meant_for}, and was left out")
         else:
             results.append((selection, list(check.findings())))
-    if results[0][0].plan:
-        # Our own lock's environments are alternatives, of which `install` takes one that runs.
-        return [min(results, key=lambda result: sum(finding.severity == "error" for finding in result[1]))]
     return results
 
 
-def _open(path: Path, choices: Choices, rules: Rules) -> tuple[_Reader, tuple[str, ...]]:
+def _open(path: Path, choices: Choices, settings: Settings, rules: Rules) -> tuple[_Reader, tuple[str, ...]]:
     """Files are told apart by their contents. Also return the options of `resolve` that suit the lock's tool."""
     text = read_text(path)
     if any(line.startswith("environments:") for line in text.splitlines()):
@@ -100,7 +97,7 @@ def _open(path: Path, choices: Choices, rules: Rules) -> tuple[_Reader, tuple[st
     if "lock-version" in document:
         from gpuresolve.doctor.locks.pylock import Pylock
 
-        return Pylock(path, rules), ()
+        return Pylock(path, settings, rules), ()
     if "version" in document and "requires-python" in document:
         from gpuresolve.doctor.locks.uv_lock import UvLock
 

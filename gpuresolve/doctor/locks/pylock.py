@@ -7,17 +7,19 @@ from packaging import pylock
 
 from gpuresolve.doctor.locks.selection import Choices, Selection, with_pythons
 from gpuresolve.lock.load import Lock, Source
-from gpuresolve.lock.node import with_python_of
+from gpuresolve.lock.node import Node, with_python_of
+from gpuresolve.lock.replay import best_first
 from gpuresolve.lock.tables import url_of
 from gpuresolve.model.plan import Artifact, Package
+from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import file_name
 from gpuresolve.rules.loader import Rules
 
 
 class Pylock:
-    def __init__(self, path: Path, rules: Rules) -> None:
-        self._lock, self._rules = Lock.load(path), rules
+    def __init__(self, path: Path, settings: Settings, rules: Rules) -> None:
+        self._lock, self._settings, self._rules = Lock.load(path), settings, rules
 
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
         self._lock.check_declared(choices.extras, choices.groups)
@@ -25,15 +27,14 @@ class Pylock:
 
     def _own(self, target: Target, choices: Choices) -> Iterator[Selection]:
         environments = self._lock.environments(choices.extras, self._lock.selected_groups(choices.groups))
-        plans = [environment.plan(self._rules) for environment in environments]
-        suitable = [
-            Selection(with_python_of(plan.targets[0], target), plan.packages, plan=plan)
-            for plan in plans
-            if plan.targets[0].platform == target.platform
-            and (not choices.names_python or plan.targets[0].python_minor == target.python_minor)
-        ]
-        made = dict.fromkeys(f"{plan.targets[0].platform}-python+{plan.targets[0].python_minor}" for plan in plans)
-        yield from suitable or [Selection(target, unsupported=f"it was made for {' and '.join(made)}")]
+        checked = best_first(environments, Node.of((target,), self._settings), self._settings, self._rules)
+        best = checked[0]
+        if best.validation.mismatch and not best.validation.causes:
+            locked = (each.locked.targets[0] for each in checked)
+            made = dict.fromkeys(f"{each.platform}-python+{each.python_minor}" for each in locked)
+            yield Selection(target, unsupported=f"it was made for {' and '.join(made)}")
+        else:
+            yield Selection(with_python_of(best.targets[0], target), best.locked.packages, own=best)
 
     def _foreign(self, target: Target, choices: Choices) -> Iterator[Selection]:
         errors = []

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.model.plan import Package, Plan
+from gpuresolve.lock.replay import CheckedLock
+from gpuresolve.model.plan import Package
 from gpuresolve.model.pythons import with_nearest_pythons
 from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
@@ -27,8 +28,8 @@ class Selection:
     packages: tuple[Package, ...] = ()
     #: Its name, in a lock that has several environments.
     environment: str = ""
-    #: For gpuresolve's own lock, which has the GPU facts already.
-    plan: Plan | None = None
+    #: For gpuresolve's own lock, the environment that `install` would take, with the checks that it would make.
+    own: CheckedLock | None = None
     #: Why the lock cannot be installed on the target at all.
     unsupported: str = ""
     #: The packages of which no file suits the target.
