@@ -52,6 +52,13 @@ def shared_by(targets: Sequence[Target], key: str, rules: Rules) -> list[LocalLi
     return [library for library in first if all(_identity(library) in map(_identity, libraries) for libraries in rest)]
 
 
+def is_on_every_target(library: LocalLibrary, targets: Sequence[Target], rules: Rules) -> bool:
+    """Whether each target has this release at this path. The login node that installs for them may lack it."""
+    per_target = (installs_of(target.local, library.name, rules) for target in targets)
+    wanted = library.path, library.version
+    return all(any((install.path, install.version) == wanted for install in installs) for installs in per_target)
+
+
 def _identity(library: LocalLibrary) -> tuple[object, ...]:
     return library.path, library.version, library.files, library.build.runtime
 

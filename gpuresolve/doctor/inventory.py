@@ -13,6 +13,7 @@ from gpuresolve.binary.loader_path import LoaderPath
 from gpuresolve.binary.signs import is_cpu_project
 from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.compat.policy import Policy
+from gpuresolve.compat.stand_in import is_on_every_target
 from gpuresolve.doctor.distribution import SHARED_OBJECT, Distribution
 from gpuresolve.doctor.symbols import SymbolReader
 from gpuresolve.fetch.facts_cache import files_key
@@ -105,11 +106,8 @@ class Inventory:
 
     def is_remote(self, distribution: Distribution) -> bool:
         """Whether it links to a local library that every target has. A login node may lack that library itself."""
-        wanted = distribution.stand_in
-        return wanted is not None and all(
-            any((has.name, has.path, has.version) == (wanted.name, wanted.path, wanted.version) for has in target.local)
-            for target in self.targets
-        )
+        library = distribution.stand_in
+        return library is not None and is_on_every_target(library, self.targets, self.rules)
 
     def named(self, name: str | None) -> Distribution | None:
         return next((distribution for distribution in self.distributions if distribution.name == name), None)

@@ -8,7 +8,14 @@ from packaging.version import Version
 
 from gpuresolve.compat.mpi import describe_mpi
 from gpuresolve.compat.policy import Policy
-from gpuresolve.compat.stand_in import describe, installs_of, local_incompatibilities, serves, version_for
+from gpuresolve.compat.stand_in import (
+    describe,
+    installs_of,
+    is_on_every_target,
+    local_incompatibilities,
+    serves,
+    version_for,
+)
 from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.plan import Package, Plan
@@ -42,7 +49,7 @@ def _check(
     is_mpi = recorded.name in rules[MPIS]
     subject = describe_mpi(recorded, rules) if is_mpi else describe(recorded, rules)
     current = _current_state(recorded, here, rules)
-    if current is None and _saved_targets_have(recorded, detector):
+    if current is None and detector.settings.target and is_on_every_target(recorded, choose_targets(detector), rules):
         detector.reporter.note(f"{subject} is not on this machine; the environment will work on the target")
         return
     missing = next((path for path in (recorded.path, *recorded.files) if not os.path.exists(path)), None)
@@ -78,17 +85,6 @@ def _current_state(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: 
     libraries = installs_of(here, recorded.name, rules) if is_known else ()
     return next(
         (library for library in libraries if os.path.realpath(library.path) == os.path.realpath(recorded.path)), None
-    )
-
-
-def _saved_targets_have(recorded: LocalLibrary, detector: HostDetector) -> bool:
-    """A login node installs for nodes whose libraries it does not have."""
-    if not detector.settings.target:
-        return False
-    per_target = [installs_of(target.local, recorded.name, detector.rules) for target in choose_targets(detector)]
-    return all(
-        (recorded.path, recorded.version) in ((library.path, library.version) for library in libraries)
-        for libraries in per_target
     )
 
 

@@ -264,6 +264,19 @@ def test_rocm_stands_in_with_the_rocblas_that_covers_the_gpu(existing, cli, tmp_
     assert loaded_after(code, tmp_path) == ["gfx11/lib/librocblas.so.4.2.60204", "rocm/lib/libamdhip64.so.6.2.41134"]
 
 
+def test_a_login_node_installs_for_a_rocm_that_only_the_target_has(existing, cli, tmp_path, monkeypatch):
+    rocm = installs.rocm(tmp_path / "rocm", gfx=("90a",))
+    monkeypatch.setenv("ROCM_PATH", str(rocm))
+    saved = cli("detect", "--json").json | {"tag": "rocm+6.2-gfx+90a", "problems": []}
+    target = "--target", installs.write(tmp_path / "node.json", json.dumps(saved))
+    rocm.rename(tmp_path / "away")
+    result = cli("install", "rocblas", "--local", "only", "--offline", *target)
+    assert result.code == 0, result.out + result.err
+    assert "is not on this machine" in result.err
+    assert cli("doctor", "--json", "--offline", *target).json["findings"] == []
+    assert cli("doctor", "--offline", "--target", "rocm+6.2-gfx+90a").code == 1
+
+
 @pytest.fixture
 def site_python(tmp_path):
     """A site's interpreter, with a torch of its own that has code for a V100 alone."""
