@@ -20,22 +20,19 @@ _NONE = Version("0")
 
 
 def for_another_processor(inventory: Inventory) -> Iterator[Finding]:
-    """One finding at most: an environment is made for one processor throughout."""
-    modules = (
-        (package, file)
-        for package in inventory.distributions
-        for file in inventory.files(package)
-        if package.key or file.is_module
-    )
-    distribution, file = next(modules, (None, None))
-    wrong = next((target for target in inventory.targets if file and target.cpu != file.elf.machine), None)
-    if distribution and file and wrong:
-        message = (
-            f"{distribution} ({file.path}) is built for {file.elf.machine} processors, and the target has {wrong.cpu}."
-        )
+    """One finding at most. An environment is made for one processor throughout, so its first native package tells."""
+    for package in inventory.distributions:
+        if files := [file for file in inventory.files(package) if package.key or file.is_module]:
+            break
+    else:
+        return
+    # Some wheels hold a module for each of several processors.
+    processors = {file.elf.machine for file in files}
+    if wrong := next((target.cpu for target in inventory.targets if target.cpu not in processors), None):
+        file = files[0]
+        message = f"{package} ({file.path}) is built for {file.elf.machine} processors, and the target has {wrong}."
         frameworks = [framework.request for framework in inventory.frameworks.values()]
-        fix = fixes.bundle(inventory, frameworks or [distribution.request])
-        yield Finding("arch-unsupported", "error", message, fix)
+        yield Finding("arch-unsupported", "error", message, fixes.bundle(inventory, frameworks or [package.request]))
 
 
 def unchecked(inventory: Inventory) -> Iterator[Finding]:

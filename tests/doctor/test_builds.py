@@ -121,3 +121,13 @@ def test_a_package_without_a_rule_is_judged_by_all_its_files(site, doctor):
     site.add("kernels", "1.0", files | library("kernels/_hopper.abi3.so", needs=["libtorch.so"], fatbin=fatbin("90a")))
     assert doctor("driver+580-sm+80").findings == []
     assert "kernels 1.0" in doctor("driver+580-sm+70").only("arch-unsupported")[0]
+
+
+def test_a_package_with_modules_for_several_processors(site, doctor):
+    module = library("native.so")["native.so"]
+    # An ELF header gives the processor at offset 18: 21 is ppc64le, and 183 is aarch64.
+    files = {f"fat/_{number}.abi3.so": module[:18] + bytes([number, 0]) + module[20:] for number in (21, 183)}
+    site.add("fat", "1.0", files)
+    assert doctor("linux-aarch64-glibc+2.35-driver+580-sm+90").findings == []
+    message, _ = doctor("linux-x86_64-glibc+2.35-driver+580-sm+90").only("arch-unsupported")
+    assert "fat 1.0" in message and "the target has x86_64" in message
