@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuresolve.binary.dynamic_loader import Process
+from gpuresolve.compat.driver_jit import driver_jit_compilers
 from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.doctor import fixes
 from gpuresolve.doctor.distribution import Distribution
@@ -17,6 +18,7 @@ from gpuresolve.rules.doctor import JITS, Jit
 # These keep their own codes: the driver works.
 _ABOUT_GPUS = ("unknown-gpu", "gpus-hidden", "integrated-gpu", "gfx-override")
 _ABOUT_THE_PATH = ("stub-library", "stale-compat", "invalid-compat")
+_NO_RULE = Jit(variables=(), source="")
 
 
 def broken_driver(problems: Sequence[Problem], inventory: Inventory) -> Iterator[Finding]:
@@ -32,21 +34,22 @@ def broken_driver(problems: Sequence[Problem], inventory: Inventory) -> Iterator
 
 
 def ptx_too_new(inventory: Inventory) -> Iterator[Finding]:
-    """Packages that compile PTX as they run, with a compiler that is newer than the driver."""
-    for distribution in inventory.distributions:
-        jit = inventory.rules[JITS].get(distribution.key or "")
-        if inventory.wants_gpu and jit and distribution.library and not inventory.named(jit.replaced_by):
-            for key in distribution.library.driver_jit:
-                if compiler := _compiler(key, jit, inventory):
-                    yield from _against_driver(distribution, jit, *compiler, inventory)
+    """Find packages that compile PTX as they run, with a compiler that is newer than the driver."""
+    rules, names = inventory.rules, {distribution.name for distribution in inventory.distributions}
+    for distribution in inventory.distributions if inventory.wants_gpu else ():
+        jit = rules[JITS].get(distribution.key or "", _NO_RULE)
+        for key in sorted(driver_jit_compilers([distribution.key], names, rules)):
+            if compiler := _compiler(key, jit, inventory):
+                yield from _against_driver(distribution, jit, *compiler, inventory)
 
 
 def _compiler(key: str, jit: Jit, inventory: Inventory) -> tuple[str, Runtime, Distribution | None] | None:
     """The compiler's place, release and package: the environment's, else the one in CUDA_HOME, else the machine's."""
-
     for distribution in (*inventory.of_library(key), inventory.named("cudatoolkit")):
         if distribution and (runtime := inventory.runtime_of(distribution)):
             return f"{distribution} ({distribution.location})", runtime, distribution
+    if jit is _NO_RULE:
+        return None  # Only a rule can say that the package looks outside the environment.
     homes = [os.path.realpath(home) for name in jit.variables if (home := os.environ.get(name))]
     toolkits = [library for library in inventory.library_finder.find(coverage=False) if library.name in (key, "cuda")]
     chosen = [library for library in toolkits if not homes or Path(library.path).is_relative_to(homes[0])]
@@ -60,16 +63,20 @@ def _against_driver(
     rules = inventory.rules
     reasons = (reason for target in inventory.targets for reason in jit_incompatibilities(release, target, rules))
     if reason := next(reasons, None):
+        other_ways = "or a newer driver"
+        if jit.replaced_by:
+            other_ways = f"a newer driver, or {jit.replaced_by}, which links the PTX itself"
         message = (
             f"{distribution} hands the driver PTX from {where}, and {reason.about('that compiler')}. "
             "Minor-version compatibility does not extend to PTX. "
-            f"Use compiler parts no newer than {reason.ceiling.title}, a newer driver, "
-            f"or {jit.replaced_by}, which links the PTX itself."
+            f"Use compiler parts no newer than {reason.ceiling.title}, {other_ways}."
         )
         # A toolkit that merely lies on the machine goes unused, unless a package such as cuda-python is there too.
         unused = owner is None and bool(jit.meant_with) and not any(map(inventory.named, jit.meant_with))
         subject = owner if owner and inventory.policy.allows(owner.name, owner.key) else distribution
         decision = inventory.policy.decide(subject.name, subject.key, [reason], unused=unused)
-        add = (jit.replaced_by,) if jit.replaced_by else ()
-        remedy = Remedy(keep=(distribution.name,), add=add, conda=bool(add) and distribution.conda)
+        if jit.replaced_by:
+            remedy = Remedy(keep=(distribution.name,), add=(jit.replaced_by,), conda=distribution.conda)
+        else:
+            remedy = Remedy(keep=(distribution.name,), replace=(owner.name,) if owner else ())
         yield distribution.finding(reason.code, message, remedy, error=decision.is_rejected)

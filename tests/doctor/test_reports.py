@@ -40,6 +40,18 @@ def test_numba_after_the_toolkit_overtook_the_driver(site, doctor, tmp_path, mon
     assert doctor("driver+530-sm+86").findings == []
 
 
+def test_openmm_beside_an_nvrtc_that_is_newer_than_the_driver(site, doctor, remedies):
+    site.add("nvidia-cuda-nvrtc-cu12", "12.9.86", library("nvidia/cuda_nvrtc/lib/libnvrtc.so.12"))
+    assert doctor("driver+535-sm+80").findings == []
+
+    site.add("openmm-cuda-12", "8.3.0", {"openmm_cuda/__init__.py": ""}, requires=["nvidia-cuda-nvrtc-cu12"])
+    message, _ = doctor("driver+535-sm+80").only("driver-too-old")
+    assert "openmm-cuda-12 8.3.0 hands the driver PTX from nvidia-cuda-nvrtc-cu12 12.9.86" in message
+    assert message.endswith("no newer than CUDA 12.2, or a newer driver.")
+    assert remedies == [Remedy(replace=("nvidia-cuda-nvrtc-cu12",), keep=("openmm-cuda-12",))]
+    assert doctor("driver+575-sm+80").findings == []
+
+
 def test_torchs_cudnn_replaced_the_one_that_jax_asked_for(site, doctor, remedies):
     add_cudnn(add_jax(site, "0.10.1", major=13), "9.19.0.56", 13)
     add_cudnn(add_cublas(add_torch(site, "2.10.0", "12.8", needs=["libcudnn.so.9"])), "9.10.2.21", 12)
