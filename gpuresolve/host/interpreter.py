@@ -13,6 +13,7 @@ from packaging.version import Version
 from gpuresolve.host.interpreter_files import Interpreter, read_python
 from gpuresolve.rules.tags import Fields, cpu_name, parse_field
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_text
 from gpuresolve.util.schema import decode
 
 TIME_LIMIT = 30
@@ -83,6 +84,14 @@ def version_named(wanted: str) -> str:
         raise BadInput(f"{wanted!r:.200} is neither a version such as 3.12 nor an interpreter")
     interpreter = read_python(path)
     return f"{interpreter.version}{'t' * interpreter.free_threaded}"
+
+
+def pinned_python(folder: Path = Path()) -> str | None:
+    """The version in `.python-version`, the file of pyenv and uv. One that names an environment is not ours to read."""
+    file = folder / ".python-version"
+    text = read_text(file) if file.is_file() else ""
+    version = re.search(r"(?m)^\s*(?:cpython[-@])?(3\.\d\d?)(?:\.\d+)?(t?)\s*$", text)
+    return version[1] + version[2] if version else None
 
 
 def is_users_own(wanted: str) -> bool:

@@ -1,6 +1,5 @@
 """Finds a project's files, and says what its lock should cover."""
 
-import re
 from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from gpuresolve.requirements.environment_file import is_environment_file
 from gpuresolve.requirements.pyproject import Pyproject
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_text
 from gpuresolve.util.schema import decode
 
 LOCK = Path("pylock.toml")
@@ -62,15 +60,6 @@ def find_project(given: Inputs) -> Project:
             " name a file with -r, or name packages"
         )
     return Project(replace(given, files=(file,) if file else ()), requires_python=requires_python)
-
-
-def pinned_python() -> str | None:
-    """The version in `.python-version`, the file of pyenv and uv. One that names an environment is not ours to read."""
-    file = Path(".python-version")
-    version = re.search(
-        r"(?m)^\s*(?:cpython[-@])?(3\.\d\d?)(?:\.\d+)?(t?)\s*$", read_text(file) if file.is_file() else ""
-    )
-    return version[1] + version[2] if version else None
 
 
 class _Pyproject(Pyproject):

@@ -11,9 +11,10 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from gpuresolve.commands.project.layout import Project, pinned_python
+from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import for_each_gpu, for_targets
+from gpuresolve.host.interpreter import pinned_python
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import names_python

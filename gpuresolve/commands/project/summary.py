@@ -12,9 +12,10 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuresolve.commands.project.layout import Project, pinned_python
+from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.project.memory import INDEX_SETTINGS, RESOLVER_SETTINGS, digest, target_settings_summary
 from gpuresolve.commands.session import Session
+from gpuresolve.host.interpreter import pinned_python
 from gpuresolve.lock.universal import Selection
 from gpuresolve.model.plan import DirectSource
 from gpuresolve.model.platform import marker_environment

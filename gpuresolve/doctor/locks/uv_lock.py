@@ -14,6 +14,7 @@ from packaging.version import Version
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.doctor.locks.selection import Choices, Selection, with_pythons
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
+from gpuresolve.host.interpreter import pinned_python, python_fields
 from gpuresolve.model.plan import Package
 from gpuresolve.model.platform import marker_environment
 from gpuresolve.model.pythons import allows_python
@@ -23,7 +24,6 @@ from gpuresolve.requirements.pyproject import PYPROJECT, Pyproject
 from gpuresolve.resolver.pypi.files import FileChooser
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.files import read_text
 from gpuresolve.util.schema import did_you_mean
 
 FORMAT = 1
@@ -62,7 +62,8 @@ class UvLock:
 
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
         requires_python = SpecifierSet(self._document.get("requires-python", ""))
-        candidates = with_pythons(self._with_pinned_python(target, choices), choices)
+        pinned = None if choices.names_python else pinned_python(self._path.parent)
+        candidates = with_pythons(replace(target, **python_fields(pinned)[0]) if pinned else target, choices)
         supported = next((option for option in candidates if allows_python(requires_python, option.python)), None)
         if supported is None:
             yield Selection(target, unsupported=f"it requires Python {requires_python}")
@@ -87,11 +88,6 @@ class UvLock:
             without_file=tuple((package, reason) for package, reason in chosen if reason),
             unselected=tuple((option, frozenset(reached - names)) for option, reached in unselected),
         )
-
-    def _with_pinned_python(self, target: Target, choices: Choices) -> Target:
-        path = self._path.with_name(".python-version")
-        pinned = re.search(r"(?m)^\D*(3\.\d\d?)", read_text(path)) if path.is_file() else None
-        return replace(target, python=Version(pinned[1])) if pinned and not choices.names_python else target
 
     def _parts(self) -> list[_Part]:
         named = ((kind, name) for root in self._roots for kind, key in _TABLES.items() for name in root.get(key, ()))

@@ -1,0 +1,14 @@
+"""`doctor --lock` reads `.python-version` as `lock` does."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("text", "python"),
+    [("3.9.7\n", "3.9"), ("# 3.8 is too old\n3.9\n", "3.9"), ("3.13t\n", "3.13t"), ("cpython@3.14\n", "3.14")],
+)
+def test_a_uv_lock_is_checked_for_the_pinned_python(cli, write, text, python):
+    write(".python-version", text)
+    lock = write("uv.lock", 'version = 1\nrequires-python = ">=3.8"\n')
+    (target,) = cli("doctor", "--lock", lock, "--target", "driver+580-sm+90", "--json").json["targets"]
+    assert f"-python+{python}-" in target
