@@ -37,7 +37,7 @@ class Incompatibility:
     #: It stops only the GPU code, so a package that also works on the CPU can still be used.
     is_about_gpu: ClassVar[bool] = False
     #: Format strings over the fields: the `blocker`, the sentence after a plural subject, and a remark to put in
-    #: parentheses unless it is empty. A kind that needs more than these overrides `blocker` or `_predicate`.
+    #: parentheses unless it is empty. A kind that needs more than these overrides what uses them, below.
     blocker_template: ClassVar[str] = ""
     predicate_template: ClassVar[str]
     remark_template: ClassVar[str] = ""
@@ -47,16 +47,22 @@ class Incompatibility:
         """The part of the platform tag that causes the incompatibility. Empty if the platform is not the cause."""
         return self.blocker_template.format_map(vars(self))
 
+    @property
+    def remark(self) -> str:
+        """A detail in which equal incompatibilities may differ."""
+        return self.remark_template.format_map(vars(self))
+
     def _predicate(self) -> tuple[str, str]:
         """A verb in the plural, and the rest of the sentence."""
         verb, _, rest = self.predicate_template.format_map(vars(self)).partition(" ")
-        remark = self.remark_template.format_map(vars(self))
-        return verb, f"{rest} ({remark})" if remark else rest
+        return verb, rest
 
-    def about(self, subject: str, *, plural: bool = False) -> str:
-        """A sentence without its full stop: `torch 2.11.0 has no code for sm+70`."""
+    def about(self, subject: str, *, plural: bool = False, remark: str | None = None) -> str:
+        """A sentence without its full stop: `torch 2.11.0 has no code for sm+70`. `remark` replaces its own."""
         verb, rest = self._predicate()
-        return f"{subject} {verb if plural else _SINGULAR.get(verb, verb + 's')} {rest}"
+        remark = self.remark if remark is None else remark
+        sentence = f"{subject} {verb if plural else _SINGULAR.get(verb, verb + 's')} {rest}"
+        return f"{sentence} ({remark})" if remark else sentence
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class WrongRuntime(Incompatibility):
     doctor_code = "arch-unsupported"
     is_about_gpu = True
     blocker_template = "{wanted}"
+    predicate_template = "are built for {built_for.title} only"
     built_for: Runtime
     wanted: Runtime
     #: A library that it needs, and that ties it to its runtime.
@@ -74,8 +81,9 @@ class WrongRuntime(Incompatibility):
     def is_other_vendor(self) -> bool:
         return self.built_for.kind != self.wanted.kind
 
-    def _predicate(self) -> tuple[str, str]:
-        return "are", f"built for {self.built_for.title} only" + (f" (needing {self.soname})" if self.soname else "")
+    @property
+    def remark(self) -> str:
+        return f"needing {self.soname}" if self.soname else ""
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,8 @@ class Placeholder(Incompatibility):
 @dataclass(frozen=True)
 class BadMetadata(Incompatibility):
     code = "bad-metadata"
-    predicate_template = "have invalid metadata ({fault})"
+    predicate_template = "have invalid metadata"
+    remark_template = "{fault}"
     fault: str = field(compare=False)
 
 

@@ -99,13 +99,13 @@ def _grouped(exclusions: Iterable[Exclusion], limit: int | None) -> list[list[Ex
 def _sentence(group: Sequence[Exclusion], everything: Sequence[Exclusion]) -> Cause:
     """Equal reasons may differ in their details, of which only the newest release's are given."""
     newest, reason = group[0], group[0].reason
-    texts = [exclusion.reason.about("") for exclusion in group]
-    alike = [each for each, text in zip(group, texts, strict=True) if text.split(" (")[0] == texts[0].split(" (")[0]]
+    statement = reason.about("", remark="")
+    alike = [exclusion for exclusion in group if exclusion.reason.about("", remark="") == statement]
     versions = {exclusion.version for exclusion in alike}
-    text = reason.about("", plural=len(versions) > 1)
-    if len(alike) == len(group) and len(set(texts)) > 1:
-        text = text.replace(" (", f" ({newest.version}: ", 1)
-    elif others := {exclusion.version for exclusion in group} - versions:
+    remarks_differ = reason.remark and any(exclusion.reason.remark != reason.remark for exclusion in alike)
+    remark = f"{newest.version}: {reason.remark}" if remarks_differ else reason.remark
+    text = reason.about("", plural=len(versions) > 1, remark=remark)
+    if others := {exclusion.version for exclusion in group} - versions:
         text += f"; much the same holds for {counted(len(others), 'older release')}"
     labels = sorted({exclusion.label or "" for exclusion in alike}, key=lambda label: (len(label), label))
     # A reason that names the runtime would only repeat the labels, unless the releases have other builds too.
