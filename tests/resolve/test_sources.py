@@ -18,6 +18,7 @@ from gpuresolve.fetch.pypi.simple import parse_page
 from gpuresolve.model.settings import Settings
 from gpuresolve.rules.vendor_indexes import VENDORS
 from gpuresolve.util.errors import Fault
+from support.projects import make_sdist
 from support.wheels import make_wheel
 
 V100 = ("--target", "driver+580-sm+70")
@@ -234,6 +235,29 @@ class TestVendorOutage:
         assert versions(cli("install", "torch", "--upgrade", *V100, "--json")) == {"torch": "2.14.1+cu126"}
         result = cli("install", "app", *V100)
         assert (result.code, "would go back from 2.14.1+cu126 to 2.10.0" in result.err) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("system", "platforms", "warns"),
+    [
+        ("windows-x86_64", [], False),
+        ("windows-x86_64", ["manylinux2014_x86_64", "macosx_11_0_arm64"], True),
+        ("windows-x86_64", ["win32", "manylinux2014_x86_64"], False),
+        ("windows-x86_64", ["any", "manylinux2014_x86_64"], False),
+        ("macos-arm64", ["manylinux2014_x86_64", "win_amd64"], True),
+        ("macos-arm64", ["win_amd64"], False),
+        ("linux-aarch64", ["manylinux2014_x86_64"], False),
+        ("linux-x86_64", ["macosx_11_0_arm64", "win_amd64"], False),
+        ("linux-x86_64", ["macosx_11_0_arm64"], True),
+    ],
+)
+def test_a_source_gets_a_warning_if_all_wheels_are_for_other_systems(index, cli, system, platforms, warns):
+    for version, platform in enumerate(platforms, 1):
+        index.add("a", str(version), tag=f"py3-none-{platform}")
+    index.add_file(make_sdist(index.root, "a", "9"), "a", "simple")
+    result = cli("resolve", "a", "--target", f"{system}-python+3.12", "--json")
+    assert versions(result) == {"a": "9"}
+    assert any("only for other systems" in warning for warning in result.json["warnings"]) == warns
 
 
 def test_require_hashes_covers_dependencies(index, cli):

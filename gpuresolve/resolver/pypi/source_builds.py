@@ -9,10 +9,14 @@ from gpuresolve.compat.incompatibilities import VendorDropped
 from gpuresolve.model.build import Build
 from gpuresolve.model.target import gpus_in
 from gpuresolve.resolver.pypi.catalog import Catalog
+from gpuresolve.resolver.pypi.files import wheel_name
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.source_builds import GpuBuild, recipe_for
 from gpuresolve.rules.vendor_indexes import VENDORS, Vendor
+
+#: By the target's system: how the platform tags of its wheels begin.
+_PLATFORM_TAGS = {"linux": ("linux", "manylinux", "musllinux"), "macos": ("macosx",), "windows": ("win",)}
 
 
 def needs_building(candidate: Candidate) -> bool:
@@ -84,6 +88,9 @@ def build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
 
 def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeFork) -> Iterator[str]:
     for candidate in chosen:
+        if candidate.is_sdist and not candidate.direct and _is_for_other_systems(candidate.name, catalog, fork):
+            lacking = f"no release of {candidate.name} has a wheel for {catalog.platform.os}"
+            yield f"{lacking}, only for other systems, so it may not build or run there"
         recipe = recipe_for(candidate.name, catalog.rules)
         if fork.on_cpu and recipe.needs_gpu:
             yield f"{candidate} has no kernels for the CPU, and needs a GPU to do its work"
@@ -96,6 +103,19 @@ def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeF
             change = f"--no-binary {candidate.name}" if candidate.file else "uninstalling it and installing it again"
             remedy = f"; {change} builds it for {runtime}" * bool(recipe.gpu_build(candidate.version, fork.runtime))
             yield f"{candidate} is a CPU build, and will not use the GPU{remedy}"
+
+
+def _is_for_other_systems(name: str, catalog: Catalog, fork: RuntimeFork) -> bool:
+    """Whether the project publishes wheels, and never did for the target's operating system."""
+    system, has_unix_wheels = catalog.platform.os, False
+    wheels = (file for release in catalog.releases(name, fork.wanted) for file in release.files if file.is_wheel)
+    for _, _, platform in (tag for wheel in wheels for tag in wheel_name(wheel.filename).tags):
+        # Many projects, such as mysqlclient, have wheels for Windows and expect other users to compile.
+        is_windows = platform.startswith(_PLATFORM_TAGS["windows"])
+        if platform.startswith(("any", *_PLATFORM_TAGS[system])) or (is_windows and system == "linux"):
+            return False
+        has_unix_wheels = has_unix_wheels or not is_windows
+    return has_unix_wheels
 
 
 def _gpu_build(candidate: Candidate, catalog: Catalog) -> GpuBuild | None:
