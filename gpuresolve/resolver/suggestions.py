@@ -1,17 +1,19 @@
 """Changes that might make a refused request work, the least drastic first. None is offered until it is solved."""
 
+import copy
 import fnmatch
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility, NeedsGlibc
+from gpuresolve.compat.incompatibilities import GlibcTooOld, Incompatibility, NeedsGlibc, WrongRuntime
 from gpuresolve.compat.unavailable import Placeholder, WrongPython
 from gpuresolve.compat.vendors import known_runtimes, vendors
 from gpuresolve.model.build import CPU, Runtime
@@ -19,18 +21,22 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import NO_RUNTIME, Settings
 from gpuresolve.model.target import kinds_in
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.resolver.refusal import Suggestion, Unsolvable
 from gpuresolve.resolver.relaxing import with_specifier
 from gpuresolve.rules.conda import library_key
-from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of
+from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library, library_of, rule_of
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.rules.source_builds import recipe_for
 from gpuresolve.util.lenient import bounds_in
 from gpuresolve.util.requires_dist import requirement_name
+from gpuresolve.util.wording import listed
 
 #: How many requirements are changed or left out, one at a time, in search of a way out.
 _MAX_CHANGED = 6
+#: The part of a distribution's name that gives its runtime: `-cu12`, `-cuda13x`, `-rocm-7-0`.
+_RUNTIME_IN_NAME = rf"-({'|'.join(names.label_pattern for names in VENDOR_NAMES.values())})(-?\d+)+x?"
 
 
 def replacing_arguments(
@@ -47,9 +53,10 @@ def suggestions(
     """Groups of alternatives. The first of each group that solves is offered."""
     reasons, nearest, culprits = refusal.incompatibilities, refusal.nearest, refusal.culprits
     yield _instead_of_placeholders(request, reasons)
-    yield _retargeted(request, settings, rules)
+    yield chain(_retargeted(request, settings, rules), _other_distributions(request, culprits, rules))
     if request.runtime:
         yield other_runtimes(request, rules, request.runtime)
+    yield _untried_runtimes(request, rules, reasons)
     yield _without_runtime_extras(request, rules)
     ranged = [
         requirement
@@ -154,19 +161,62 @@ def _instead_of_placeholders(request: Request, reasons: Sequence[Incompatibility
     meant = {reason.name: reason.meant for reason in reasons if isinstance(reason, Placeholder) and reason.meant}
     for old in _requirements(request):
         if real := meant.get(canonicalize_name(old.name)):
-            yield _rewritten(request, old, Requirement(real), f"use {real}")
+            yield _rewritten(request, {old: Requirement(real)}, f"use {real}")
+
+
+def _other_distributions(request: Request, culprits: Sequence[str], rules: Rules) -> Iterator[Suggestion]:
+    """Suggests `cupy-cuda12x` for `cupy-cuda13x`. All such names change together, at first with their versions kept."""
+    known = [runtime for kind in kinds_in(request.targets) for runtime in known_runtimes(kind, rules)]
+    for runtime in [request.runtime] if request.runtime else known:
+        changes = {old: new for old in _requirements(request) if (new := _counterpart(old, runtime, rules))}
+        if any(_may_be_to_blame(old.name, culprits, rules) for old in changes):
+            yield _rewritten(request, changes, f"use {listed([new.name for new in changes.values()])}")
+            if any(old.specifier for old in changes):
+                changes = {old: with_specifier(new, SpecifierSet()) for old, new in changes.items()}
+                summary = f"use another release of {listed([new.name for new in changes.values()])}"
+                yield _rewritten(request, changes, summary)
+
+
+def _counterpart(requirement: Requirement, runtime: Runtime, rules: Rules) -> Requirement | None:
+    """The same under its name for a runtime, if that differs. No name is guessed, since it might be a stranger's."""
+    name = canonicalize_name(requirement.name)
+    library = rule_of(name, rules)
+    if library is None or requirement.url or library.is_neutral(name) or name in rules[LIBRARIES]:
+        return None
+    labels = {
+        other: Runtime.from_label(other)
+        for other in library.distributions_for(runtime.line)
+        if re.sub(_RUNTIME_IN_NAME, "", other) == re.sub(_RUNTIME_IN_NAME, "", name) and not library.is_neutral(other)
+    }
+    named_for_it = [other for other, label in labels.items() if label and label.agrees(runtime.line)]
+    suitable = named_for_it or [other for other, label in labels.items() if not label]
+    if not suitable or name in suitable:
+        return None
+    renamed = copy.copy(requirement)
+    renamed.name = suitable[-1]
+    return renamed
 
 
 def other_runtimes(request: Request, rules: Rules, refused: Runtime) -> Iterator[Suggestion]:
-    def suggest(runtime: Runtime) -> Suggestion:
-        def exact_release(plan: Plan) -> Suggestion | None:
-            return suggest(plan.runtime) if plan.runtime and plan.runtime.release else None
-
-        summary = f"use {(runtime if runtime.line == refused.line else runtime.line).title}"
-        return Suggestion(summary, request.inputs, NO_RUNTIME | {runtime.kind: runtime.number}, refine=exact_release)
-
     for kind in kinds_in(request.targets) or ["cuda"]:
-        yield from (suggest(runtime) for runtime in known_runtimes(kind, rules) if runtime != refused)
+        others = (runtime for runtime in known_runtimes(kind, rules) if runtime != refused)
+        yield from (_with_runtime(request, runtime, refused) for runtime in others)
+
+
+def _untried_runtimes(request: Request, rules: Rules, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:
+    """A major release that the rules do not list, such as CUDA 10, is used only when a flag asks for it."""
+    mismatches = (reason for reason in reasons if isinstance(reason, WrongRuntime) and not reason.is_other_vendor)
+    for line, refused in {reason.built_for.line: reason.wanted for reason in mismatches}.items():
+        if line not in known_runtimes(line.kind, rules):
+            yield _with_runtime(request, line, refused)
+
+
+def _with_runtime(request: Request, runtime: Runtime, refused: Runtime) -> Suggestion:
+    def exact_release(plan: Plan) -> Suggestion | None:
+        return _with_runtime(request, plan.runtime, refused) if plan.runtime and plan.runtime.release else None
+
+    summary = f"use {(runtime if runtime.line == refused.line else runtime.line).title}"
+    return Suggestion(summary, request.inputs, NO_RUNTIME | {runtime.kind: runtime.number}, refine=exact_release)
 
 
 def _other_releases(
@@ -179,7 +229,7 @@ def _other_releases(
 
     def pinned(version: object) -> Suggestion:
         new = with_specifier(requirement, SpecifierSet(f"=={version}"))
-        return _rewritten(request, requirement, new, f"use {library.title if library else main} {version}")
+        return _rewritten(request, {requirement: new}, f"use {library.title if library else main} {version}")
 
     def exact_release(plan: Plan) -> Suggestion | None:
         names = {main, *(library.distributions if library else ())}
@@ -191,13 +241,17 @@ def _other_releases(
 
     yield from map(pinned, nearest)
     unpinned = with_specifier(requirement, SpecifierSet())
-    yield replace(_rewritten(request, requirement, unpinned, f"use another release of {main}"), refine=exact_release)
+    yield replace(_rewritten(request, {requirement: unpinned}, f"use another release of {main}"), refine=exact_release)
 
 
-def _rewritten(request: Request, old: Requirement, new: Requirement, summary: str) -> Suggestion:
-    if changes := {word: str(new) for word in request.inputs.requirements if _parsed(word) == old}:
-        return replacing_arguments(request, changes, summary)
-    return Suggestion(f"write {new} for {old}, then", request.inputs, edits={old: new})
+def _rewritten(request: Request, changes: Mapping[Requirement, Requirement], summary: str) -> Suggestion:
+    """Requirements that were typed change in the command. The user has to edit those in a file."""
+    typed = {word: old for word in request.inputs.requirements if (old := _parsed(word)) and old in changes}
+    edits = {old: new for old, new in changes.items() if old not in typed.values()}
+    if edits:
+        summary = f"write {listed([f'{new} for {old}' for old, new in edits.items()])}, then"
+    suggestion = replacing_arguments(request, {word: str(changes[old]) for word, old in typed.items()}, summary)
+    return replace(suggestion, edits={**edits})
 
 
 def _other_pythons(request: Request, rules: Rules, reasons: Sequence[Incompatibility]) -> Iterator[Suggestion]:

@@ -285,8 +285,13 @@ class _Relaxer:
             builds = all_builds(root, solver)
             if not builds:
                 return "the indexes have no such release"
-            if all(build.incompatibilities for build in builds):
+            fitting = [build for build in builds if not build.incompatibilities]
+            if not fitting:
                 return sentences(exclusions(builds, solver), 1)[0].message.removesuffix(".")
+            tried = [fork.runtime for fork in forks_for(self._catalog, self._roots)]
+            untried = [built for build in fitting if (built := build.runtime) and not any(map(built.agrees, tried))]
+            if len(untried) == len(fitting):
+                return f"it is built for {untried[0].title}, which is tried only when --{untried[0].kind} asks for it"
         for sentence in _excluders(chosen, root.specifier, best).values():
             return sentence
         if name not in best.conflicts:
