@@ -39,7 +39,8 @@ from gpuresolve.commands.project.locking import ProjectLock, lock_project
 from gpuresolve.commands.repair.planning import Repair
 from gpuresolve.commands.repair.steps import RepairStep
 from gpuresolve.commands.resolve import resolve as _resolve
-from gpuresolve.commands.session import Session, new_session
+from gpuresolve.commands.session import Session
+from gpuresolve.commands.startup import running
 from gpuresolve.commands.sync import Synchronization
 from gpuresolve.commands.sync import sync as _sync
 from gpuresolve.commands.uninstall import Uninstallation
@@ -396,9 +397,7 @@ def update_index(
 
 
 def _running(settings: Settings | None, reporter: Reporter | None) -> AbstractContextManager[Session]:
-    session = new_session(settings or Settings.load(), reporter)
-    session.reads_configuration = settings is None
-    return session.running()
+    return running(settings or Settings.load(), reporter, reads_configuration=settings is None)
 
 
 def _inputs(wanted: Wanted) -> Inputs:

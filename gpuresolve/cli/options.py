@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gpuresolve.cli.terminal import Terminal
-from gpuresolve.commands.session import Session, new_session
+from gpuresolve.commands.session import Session
+from gpuresolve.commands.startup import running
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.vendors import VENDOR_NAMES
 
@@ -137,8 +138,8 @@ def session_of(flags: dict[str, Any]) -> Session:
     """Start a session from a command's flags. An unset flag does not override a variable or a settings file."""
     given = {field.name: flags.get(field.name) for field in fields(Settings)}
     settings = Settings.load(**{name: value for name, value in given.items() if value is not False and value != ()})
-    session = new_session(settings, Terminal(verbose=flags.get("verbose", False), quiet=flags.get("quiet", False)))
-    return click.get_current_context().with_resource(session.running())
+    reporter = Terminal(verbose=flags["verbose"], quiet=flags["quiet"])
+    return click.get_current_context().with_resource(running(settings, reporter))
 
 
 def inputs_of(flags: dict[str, Any]) -> "Inputs":

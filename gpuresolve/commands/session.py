@@ -7,18 +7,17 @@ import copy
 import os
 import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuresolve.model.plan import has_conda_part
-from gpuresolve.model.settings import ProjectPython, Settings
+from gpuresolve.model.settings import Settings
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import can_write
-from gpuresolve.util.limits import refusing_long_numbers
 from gpuresolve.util.reporter import Reporter
 
 if TYPE_CHECKING:
@@ -56,13 +55,15 @@ C = TypeVar("C", bound="WheelCatalog")
 class Session:
     """Amended sessions share an HTTP client and a store while the settings for those are equal."""
 
-    def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
+    def __init__(
+        self, settings: Settings, reporter: Reporter | None = None, *, reads_configuration: bool = True
+    ) -> None:
         self.settings = settings
         self.reporter = reporter or Reporter()
         #: The variables of the programs that detection starts, where they differ from this process's.
         self.child_variables: Mapping[str, str] | None = None
         #: False when a program gave the settings itself, so that no file or variable may be consulted.
-        self.reads_configuration = True
+        self.reads_configuration = reads_configuration
         #: What an install found in the files that it unpacked or built, by `scan_key`. A later solve starts from it.
         self.scanned: dict[tuple[str, ...], BuildFacts] = {}
         #: The same for conda packages, by file name.
@@ -106,17 +107,23 @@ class Session:
         value: T = self._shared[key] if key in self._shared else self._shared.setdefault(key, make())
         return value
 
+    def close(self) -> None:
+        """Release the leases on the cache and the connections, also those of the sessions amended from this one."""
+        for store in tuple(self._stores.values()):
+            store.close()
+        for network in tuple(self._networks.values()):
+            network.close()
+
     @contextmanager
-    def running(self) -> Iterator["Session"]:
-        """The session to work in. Under `no_cache` its cache is a folder that goes away afterwards."""
-        if not self.settings.no_cache:
-            with refusing_long_numbers():
-                yield self
-            return
+    def temporary_cache(self, stem: str = "gpuresolve-", parent: Path | None = None) -> Iterator["Session"]:
+        """The session with a cache that goes away afterwards."""
         import tempfile
 
-        with tempfile.TemporaryDirectory(prefix="gpuresolve-") as folder, refusing_long_numbers():
-            yield self.amended(cache_dir=Path(folder))
+        with tempfile.TemporaryDirectory(prefix=stem, dir=parent, ignore_cleanup_errors=True) as folder:
+            session = self.amended(cache_dir=Path(folder), no_cache=True)
+            session._stores = {}
+            with closing(session):
+                yield session
 
     @property
     def cache_dir(self) -> Path:
@@ -407,38 +414,3 @@ class Session:
 
         inspector, finder = self.inspector(), self.library_finder()
         return Inventory(environment, targets, self.settings, self.configured, inspector, finder, verify=verify)
-
-
-def new_session(settings: Settings, reporter: Reporter | None) -> Session:
-    if isinstance(settings.python, ProjectPython):
-        settings = replace(settings, python=_trusted_python(settings.python))
-    return Session(_with_named_prefix(settings) if settings.env_name is not None else settings, reporter)
-
-
-def _with_named_prefix(settings: Settings) -> Settings:
-    """A named environment is conda's, so one that is new is made by the conda back end."""
-    from gpuresolve.fetch.conda.condarc import read_config
-    from gpuresolve.host.conda_names import prefix_named
-
-    if settings.prefix:
-        raise BadInput("give only one of --name and --prefix")
-    prefix = prefix_named(settings.env_name or "", read_config())
-    backend = settings.backend or (None if os.path.isdir(prefix / "conda-meta") else "conda")
-    return replace(settings, prefix=prefix, env_name=None, backend=backend)
-
-
-def _trusted_python(python: ProjectPython) -> str:
-    """An interpreter that a project names stands only for its version, unless the user has it on PATH anyway."""
-    from gpuresolve.host.interpreter import is_users_own, is_version, version_named
-
-    if is_version(python):
-        return str(python)
-    beside = python.file.parent / python
-    program = str(beside if os.path.exists(beside) else python)
-    try:
-        return program if is_users_own(program) else version_named(program)
-    except BadInput as error:
-        raise BadInput(
-            f"{python.file}: python: {error}. A program that a project's settings name is never run;"
-            ' write a version such as "3.12", or pass --python'
-        ) from None

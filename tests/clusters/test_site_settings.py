@@ -1,6 +1,5 @@
 """Variables in settings, `config`, a site's cache, and bytecode."""
 
-import gc
 import os
 from pathlib import Path
 
@@ -101,7 +100,6 @@ def test_a_sites_cache_is_checked_and_never_written(cli, index):
     assert cli("prefetch", "sound", "damaged", "--cpu", "-o", "bundle", "--cache-dir", "site").code == 0
     next(Path("site/files").glob(f"*/{wheels[1].name}")).write_bytes(b"something else")
     site_file(f'site-cache = "{Path("site").absolute()}"')
-    gc.collect()  # `prefetch` ran in this process, and its job leaves the cache only when it is collected.
     before = snapshot("site")
     empty_venv()
     index.requests.clear()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuresolve.commands.session import new_session
+from gpuresolve.commands.startup import running
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import BadInput
 
@@ -124,6 +124,8 @@ def test_a_program_that_a_project_names_is_not_run(cli, tmp_path, monkeypatch, n
 def test_a_projects_interpreter_stands_for_its_version_unless_it_is_on_path(tmp_path, monkeypatch):
     venv.create("env", symlinks=True)
     write(".", 'python = "env/bin/python"')
-    assert new_session(Settings.load(), None).settings.python == platform.python_version()
+    with running(Settings.load(), None) as session:
+        assert session.settings.python == platform.python_version()
     monkeypatch.setenv("PATH", str(tmp_path / "env/bin"))
-    assert new_session(Settings.load(), None).settings.python == str(tmp_path / "env/bin/python")
+    with running(Settings.load(), None) as session:
+        assert session.settings.python == str(tmp_path / "env/bin/python")

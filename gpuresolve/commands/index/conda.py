@@ -104,9 +104,8 @@ class _PackageRecords:
         record, declared = release[0], declared_runtime(release[0])
         assert declared
         # Each download goes when it has been read: together they are many gigabytes.
-        with self._session.amended(no_cache=True).running() as scratch:
+        with self._session.temporary_cache() as scratch:
             build = measure_package(scratch.store.fetch(artifact_of(record)), self._key, scratch.rules)
-            scratch.store.close()
         is_finer = (
             build.runtime and build.runtime.agrees(declared) and len(build.runtime.release) > len(declared.release)
         )

@@ -54,6 +54,12 @@ class Network:
         self._credentials.learn(url)
         self._credentials.learn_token(url)
 
+    def close(self) -> None:
+        """Close the connections that are kept open for later requests."""
+        with self._lock:
+            for session in self._sessions.values():
+                session.close()
+
     @property
     def session(self) -> "requests.Session":
         """The `requests` session, for libraries that make their own requests. Use it inside `explaining`."""
