@@ -12,7 +12,7 @@ from gpuresolve.model.request import Inputs, Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.conda_specs import CondaSpec, RuntimeHint, combine, translate
 from gpuresolve.requirements.environment_file import is_environment_file, read_environment_file
-from gpuresolve.rules.conda import RUNTIME_HINTS, library_keys
+from gpuresolve.rules.conda import library_keys
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
@@ -156,8 +156,7 @@ def _set_runtime(
 
 
 def _without_hint(root: CondaSpec, flag: Runtime | None, rules: Rules) -> list[CondaSpec]:
-    hint = rules[RUNTIME_HINTS].get(root.name)
-    if hint and hint.versioned:
+    if root.is_toolkit(rules):
         return [] if flag and flag.kind != "cuda" else [replace(root, rest="")]
     return [root.without_build() if runtime_in_build(root.build or "") else root]
 

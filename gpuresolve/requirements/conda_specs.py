@@ -57,6 +57,11 @@ class CondaSpec:
     def in_any_build(self) -> MatchSpec:
         return MatchSpec(self.name + self.without_build().rest)
 
+    def is_toolkit(self, rules: Rules) -> bool:
+        """Whether its version is the runtime's release, as in `cudatoolkit=11.8`."""
+        hint = rules[RUNTIME_HINTS].get(self.name)
+        return bool(hint and hint.versioned)
+
     def without_build(self) -> "CondaSpec":
         return replace(self, rest=f" {self.version}" if self.version else "")
 

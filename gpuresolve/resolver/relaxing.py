@@ -1,13 +1,14 @@
 """What `--relax` means on both back ends: how far a release is from a pin, which change is least, and its wording.
 
 A back end supplies its pins as `Pin` values, a solve that takes the releases nearest to them, and the text of a
-requirement that admits the release which was chosen. `ranking.ranked` then finds the runtime with the least `Cost`.
+requirement that admits the release which was chosen. `with_least_change` then decides which of two clashing pins
+moves, and `ranking.ranked` finds the runtime with the least `Cost`.
 """
 
 import copy
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -17,7 +18,7 @@ from gpuresolve.model.pins import PinChange
 from gpuresolve.util.lenient import bounds_in
 from gpuresolve.util.wording import counted, listed
 
-#: How many further solves may look for one pin to move in place of several.
+#: How many further solves may look for a pin to move in place of others.
 MAX_TRADES = 3
 #: An older release may lack what the project uses, so a step back counts as this many steps forward.
 _BACKWARD_COST = 3
@@ -55,6 +56,42 @@ class Cost(NamedTuple):
 
     def beats(self, best: "Cost") -> bool:
         return self < best
+
+
+class Outcome(Protocol):
+    """A solution in which some pins were freed."""
+
+    @property
+    def moved(self) -> Collection[str]:
+        """The names of the pins that it leaves."""
+
+    @property
+    def cost(self) -> Cost: ...
+
+
+OutcomeT = TypeVar("OutcomeT", bound=Outcome)
+
+
+def with_least_change(
+    best: OutcomeT,
+    clashes: Callable[[OutcomeT], Mapping[str, set[str]]],
+    solve: Callable[[frozenset[str]], OutcomeT | None],
+) -> OutcomeT:
+    """Which of two clashing pins a solver moves is an accident of its search, so this tries moving the other.
+
+    `clashes` maps a pin to those that cannot hold beside it. `solve` frees the pins given, and holds the rest.
+    """
+    tried = {frozenset(best.moved)}
+    for _ in range(MAX_TRADES):
+        moved = frozenset(best.moved)
+        trades = [moved - others | {name} for name, others in clashes(best).items() if moved & others]
+        freed = min((trade for trade in trades if trade not in tried), key=len, default=None)
+        if freed is None:
+            break
+        tried.add(freed)
+        if (traded := solve(freed)) and traded.cost < best.cost:
+            best = traded
+    return best
 
 
 def nearest_first(versions: Iterable[Version], origin: Version) -> list[Version]:

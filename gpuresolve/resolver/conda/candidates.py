@@ -17,6 +17,7 @@ from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.decisions import Decisions
 from gpuresolve.resolver.conda.stand_ins import StandIns
+from gpuresolve.resolver.relaxing import Pin
 from gpuresolve.resolver.upgrades import Upgrades
 from gpuresolve.rules.conda import BUNDLE, CUDA_VERSION, library_keys
 from gpuresolve.rules.index import VariantIndex
@@ -98,6 +99,13 @@ class Candidates:
 
     def releases(self, name: str) -> set[Version]:
         return self.once(("releases", name), lambda: set(map(version_of, self.records(name))))
+
+    def in_any_build(self, root: CondaSpec) -> list[RepoDataRecord]:
+        """The records of the releases that the spec admits."""
+        return list(filter(root.in_any_build.matches, self.records(root.name)))
+
+    def pin(self, root: CondaSpec) -> Pin:
+        return Pin(root.version or "", self.releases(root.name), set(map(version_of, self.in_any_build(root))))
 
     def offered(self, name: str, runtime: Runtime | None) -> list[RepoDataRecord]:
         """The package's records, and the local libraries that can stand in."""

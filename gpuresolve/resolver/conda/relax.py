@@ -119,9 +119,8 @@ def _lowest_from(nearest: list[RepoDataRecord], solution: Solution, solver: Solv
     if not floors:
         return []
     kept = {root.name: f" =={records[root.name].version}" for root in solver.candidates.roots if root.name in records}
-    probe = Solver(solver.candidates, solver.constraints)
-    probe.strategy = "lowest-direct"
-    lowest = probe.solve(solution.runtime, [CondaSpec(name, rest) for name, rest in (kept | floors).items()])
+    specs = [CondaSpec(name, rest) for name, rest in (kept | floors).items()]
+    lowest = solver.solve(solution.runtime, specs, strategy="lowest-direct")
     return [_pin(lowest.records[name]) for name in floors] if lowest else []
 
 

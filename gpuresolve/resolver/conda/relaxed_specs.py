@@ -1,17 +1,16 @@
 """Finds the least change to conda specs that solves.
 
-Each pin becomes a lower bound, and one solve takes the lowest release of each. That is tried with the Pythons asked
-for, and only then with the nearest others.
+The pins are moved with the Pythons asked for, and only if that fails with the nearest others.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from operator import attrgetter
 
 from packaging.requirements import Requirement
 from packaging.version import Version
-from rattler import MatchSpec, RepoDataRecord
+from rattler import MatchSpec
 
 from gpuresolve.fetch.conda.records import name_in, version_of
 from gpuresolve.model.build import Runtime
@@ -21,6 +20,7 @@ from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver import relaxing
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
+from gpuresolve.resolver.conda.nearest import Nearest, NearestSearch
 from gpuresolve.resolver.conda.pip_part import bounds_for_wheels, distributions_in
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.solver import Solution, Solver
@@ -35,9 +35,8 @@ from gpuresolve.resolver.conda.spec_changes import (
 )
 from gpuresolve.resolver.ranking import ranked
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.resolver.relaxing import MAX_TRADES, Cost, Pin, nearest_first, python_change
+from gpuresolve.resolver.relaxing import nearest_first, python_change
 from gpuresolve.resolver.wording import decisive, sentences
-from gpuresolve.rules.conda import RUNTIME_HINTS
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import Refusal
 
@@ -85,14 +84,14 @@ class RelaxedSpecs:
         self.candidates = self._with(given.roots, self._request.python_pin) if bounds else given
         solution = None
         if not as_wheels and all(
-            root.library or self._is_toolkit(root) or self._matching(root) for root in given.roots
+            root.library or root.is_toolkit(self._rules) or self._given.in_any_build(root) for root in given.roots
         ):
             solution = next(Solver(self.candidates, [f"python !={minor}.*" for minor in ruled_out]).solutions(), None)
         solution = self._solution = solution or self._move_pins()
         python = solution.records.get("python")
         self.python = _minor(version_of(python)) if python else None
-        self.moves_python = bool(_outside(self._python_spec, solution))
-        self.admits_other_pythons = len(set(map(_minor, self._pin(self._python_spec).admitted))) > 1
+        self.moves_python = bool(solution.outside(self._python_spec))
+        self.admits_other_pythons = len(set(map(_minor, self._given.pin(self._python_spec).admitted))) > 1
         if python and self.admits_other_pythons and not self.moves_python:
             self.candidates = self._with(self.candidates.roots, f"python {self.python}.*")
             self._changes += [self._narrowed_python()] if ruled_out else []
@@ -125,9 +124,6 @@ class RelaxedSpecs:
             return PinChange("python", root.typed, retyped(root, f"={self.python}"), reason, "conda")
         return python_change(None, self.python, reason)
 
-    def _matching(self, root: CondaSpec) -> list[RepoDataRecord]:
-        return list(filter(root.in_any_build.matches, self._given.records(root.name)))
-
     def _with(self, roots: Sequence[CondaSpec], python_pin: str | None) -> Candidates:
         return self._given.for_request(replace(self._request, roots=list(roots), python_pin=python_pin))
 
@@ -138,36 +134,37 @@ class RelaxedSpecs:
         if self._as_wheels and not any(root.name == "python" for root in roots):
             roots.append(CondaSpec("python", typed="python"))
         free = self._with([replace(root, rest="") for root in roots], None)
-        if not all(root.library or self._is_toolkit(root) or free.records(root.name) for root in roots):
+        if not all(root.library or root.is_toolkit(self._rules) or free.records(root.name) for root in roots):
             raise NoRelaxation(free)
         pins = [root for root in roots if root.version not in (None, "*") and root.name != "python"]
         solver = Solver(free)
-        fixed, for_gpu, cost = list(solver.constraints), _gpu_roots(solver), partial(self._cost, pins=pins)
+        for_gpu = _gpu_roots(solver)
         runtimes = [runtime for runtime in solver.runtimes() if not for_gpu or solver.solve(runtime, for_gpu)]
         if not runtimes:
             raise NoRelaxation(free)
 
-        def nearest_with(python: str | None) -> Solution | None:
-            solver.constraints = [*fixed, *filter(None, [python])]
+        def nearest_with(python: str | None) -> Nearest | None:
+            within = partial(_nearest_within, Solver(free, [python] if python else []), pins)
             # Without GPU packages, the runtime makes no difference.
-            lowest = partial(self._lowest, solver, pins=pins)
-            return next(ranked(runtimes, lowest, cost, lambda _, best: bool(for_gpu) and any(cost(best))), None)
+            return next(
+                ranked(runtimes, within, attrgetter("cost"), lambda _, best: bool(for_gpu and best.moved)), None
+            )
 
-        solved: dict[str | None, Solution] = {}
+        solved: dict[str | None, Nearest] = {}
         # To choose among the Pythons that the request admits changes no pin, so the other pins decide.
         for python in self._admitted_pythons(newest_first=not pins) if free.records("python") else [None]:
-            if solution := nearest_with(python):
-                solved[python] = solution
+            if nearest := nearest_with(python):
+                solved[python] = nearest
                 # A release is built for a run of Pythons, so once more pins move, later Pythons are no better.
-                if not any(cost(solution)) or cost(solution).moved > min(map(cost, solved.values())).moved:
+                if not nearest.moved or any(earlier.cost.moved < nearest.cost.moved for earlier in solved.values()):
                     break
         for python in self._other_pythons() if free.records("python") and not solved else ():
-            if solution := nearest_with(python):
-                return self._apply_solution(solution, roots, python)
+            if nearest := nearest_with(python):
+                return self._apply_solution(nearest.solution, roots, python)
         if not solved:
             raise NoRelaxation(self._with(free.roots, self._request.python_pin))
-        python = min(solved, key=lambda python: cost(solved[python]))
-        return self._apply_solution(solved[python], roots, python)
+        python = min(solved, key=lambda python: solved[python].cost)
+        return self._apply_solution(solved[python].solution, roots, python)
 
     def _move_frameworks_to_pip(self) -> list[PinChange]:
         """Ask for the frameworks as wheels, which bring their own CUDA."""
@@ -183,17 +180,21 @@ class RelaxedSpecs:
         runtimes = (
             root
             for root in self._given.roots
-            if root.file and (root.library in ("cudnn", "nccl") or self._is_toolkit(root))
+            if root.file and (root.library in ("cudnn", "nccl") or root.is_toolkit(self._rules))
         )
         reason = "the wheels bring their own"
         return changes + [PinChange(root.name, root.typed, None, reason, "conda") for root in runtimes]
 
     def _python_versions(self) -> tuple[set[Version], set[Version], set[Version]]:
         """The releases still in question, those of them that the request admits, and the supported minor releases."""
-        finals = (version for version in self._pin(self._python_spec).releases if not version.is_prerelease)
+        pin = self._given.pin(self._python_spec)
+        finals = (version for version in pin.releases if not version.is_prerelease)
         versions = {version for version in finals if _minor(version) not in self._ruled_out}
-        admitted = versions & set(map(version_of, self._matching(self._python_spec)))
-        return versions, admitted, {release.version for release in self._rules[PYTHONS].values()}
+        return (
+            versions,
+            versions.intersection(pin.admitted),
+            {release.version for release in self._rules[PYTHONS].values()},
+        )
 
     def _admitted_pythons(self, *, newest_first: bool) -> Iterator[str]:
         """Constraints on Python, in the order to try. Of a range, the oldest suits old pins best."""
@@ -209,70 +210,20 @@ class RelaxedSpecs:
         is_from_prefix = self._given.request.prefix and asked not in self._given.roots
         if not asked.version or is_from_prefix:
             return
-        origin = self._pin(asked).origin
+        origin = self._given.pin(asked).origin
         patches = [version for version in versions - admitted if _minor(version) == _minor(origin)]
         if patches and not admitted:
             yield f"python =={nearest_first(patches, origin)[0]}"
         for minor in nearest_first(known & set(map(_minor, versions - admitted)), _minor(origin)):
             yield f"python {minor}.*"
 
-    def _lowest(self, solver: Solver, runtime: Runtime, pins: Sequence[CondaSpec]) -> Solution | None:
-        """The solution within one runtime and one Python that is nearest to the pins."""
-        free = solver.candidates.roots
-        solver.strategy = "highest"
-        newest = solver.solve(runtime, free) if _may_solve(solver, runtime) else None
-        if newest is None or not pins:
-            return newest
-        floors = {root.name: floor.version for root in pins if (floor := self._floor(root, solver, runtime))}
-        # A pin that is too new for the others must go down to where it does solve.
-        lowered = {name: min(floors[name], newest.records[name].version) for name in floors.keys() & newest.records}
-        # Of Python and the toolkit, the lowest is not wanted.
-        others = [root for root in free if root.name != "python" and not self._is_toolkit(root)]
-
-        def from_floors(bounds: Mapping[str, object]) -> Solution | None:
-            solver.strategy = "lowest-direct"
-            roots = [replace(root, rest=f" >={bounds[root.name]}") if root.name in bounds else root for root in others]
-            solution = solver.solve(runtime, roots)
-            return solution and Solution(runtime, newest.records | solution.records)
-
-        for bounds in (floors, lowered):
-            if best := from_floors(bounds):
-                # Where several pins gave way to one, see whether that one can move back instead.
-                for kept, gave_way in islice(_trades(best, pins), MAX_TRADES):
-                    solver.strategy = "highest"
-                    if back := solver.solve(runtime, [replace(kept, rest=""), *gave_way]):
-                        held = {root.name: back.records[root.name].version for root in (kept, *gave_way)}
-                        traded = from_floors(bounds | held)
-                        if traded and self._cost(traded, pins) < self._cost(best, pins):
-                            best, bounds = traded, bounds | held
-                return best
-        return None
-
-    def _floor(self, root: CondaSpec, solver: Solver, runtime: Runtime) -> RepoDataRecord | None:
-        """The oldest usable build within the pin. If there is none, the nearest."""
-        records = self._given.records(root.name)
-        usable = [record for record in records if not solver.decisions.rejections(record, runtime)]
-        if within := list(filter(root.in_any_build.matches, usable)):
-            return min(within, key=lambda record: record.version)
-        by_version = {version_of(record): record for record in usable}
-        finals = {version for version in by_version if not version.is_prerelease} or set(by_version)
-        order = nearest_first(map(version_of, records), self._pin(root).origin)
-        return next((by_version[version] for version in order if version in finals), None)
-
-    def _pin(self, root: CondaSpec) -> Pin:
-        return Pin(root.version or "", self._given.releases(root.name), set(map(version_of, self._matching(root))))
-
-    def _cost(self, solution: Solution, pins: Sequence[CondaSpec]) -> Cost:
-        steps = [self._pin(root).distance(version_of(record)) for root in pins if (record := _outside(root, solution))]
-        return Cost(0, len(steps), sum(steps))
-
     def _apply_solution(self, solution: Solution, roots: Sequence[CondaSpec], python: str | None) -> Solution:
         """Make specs of the solution's releases, for the pins that it leaves."""
         pin, amended, moved = self._request.python_pin, [], {}
-        new_python = _number(python) if python and _outside(self._python_spec, solution) else None
+        new_python = _number(python) if python and solution.outside(self._python_spec) else None
         for root in roots:
             chosen = solution.records.get(root.name)
-            if chosen and _outside(root, solution):
+            if chosen and solution.outside(root):
                 moved[root] = f"={new_python}" if root.name == "python" and new_python else widened(root, chosen)
                 amended.append(replace(root, rest=f" {moved[root]}"))
             else:
@@ -290,9 +241,11 @@ class RelaxedSpecs:
         return solution
 
     def _why(self, root: CondaSpec, solution: Solution, reasons: Incompatibilities) -> str:
-        if root.name == "python" and _minor(version_of(solution.records["python"])) != _minor(self._pin(root).origin):
+        if root.name == "python" and _minor(version_of(solution.records["python"])) != _minor(
+            self._given.pin(root).origin
+        ):
             return "no releases of the other packages run on the target with that Python"
-        if not (matching := self._matching(root)):
+        if not (matching := self._given.in_any_build(root)):
             return f"{self._given.catalog.title} has no such release"
         for bound, reason in self._bounds.items():
             if name_in(bound) == root.name and not any(map(MatchSpec(bound).matches, matching)):
@@ -306,7 +259,7 @@ class RelaxedSpecs:
         python, candidates = solution.records.get("python"), self.candidates
         pins = (root for root in self._given.roots if ONE_VERSION.fullmatch(root.version or "") and root.name != "pip")
         times = (
-            min((record.timestamp for record in self._matching(root) if record.timestamp), default=None)
+            min((record.timestamp for record in self._given.in_any_build(root) if record.timestamp), default=None)
             for root in filter(self._is_for_python, pins)
         )
         era = relaxing.era_of(filter(None, times), version_of(python), candidates.request.now) if python else None
@@ -325,11 +278,6 @@ class RelaxedSpecs:
                 self.candidates = capped
                 self._notes.append(relaxing.era_note(era))
 
-    def _is_toolkit(self, root: CondaSpec) -> bool:
-        """Its version is the runtime's, which has been set aside for the target to decide."""
-        hint = self._rules[RUNTIME_HINTS].get(root.name)
-        return bool(hint and hint.versioned)
-
     def _is_for_python(self, root: CondaSpec) -> bool:
         return any(distributions_in(record, self._rules) for record in self._given.records(root.name)[-1:])
 
@@ -338,27 +286,13 @@ def _gpu_roots(solver: Solver) -> list[CondaSpec]:
     return [root for root in solver.candidates.roots if root.name in solver.decisions.builds.names]
 
 
-def _may_solve(solver: Solver, runtime: Runtime) -> bool:
+def _nearest_within(solver: Solver, pins: Sequence[CondaSpec], runtime: Runtime) -> Nearest | None:
     """The GPU packages rule most Pythons out, and their records show that far sooner than a solve does."""
     incompatibilities, candidates = Incompatibilities(solver, runtime), solver.candidates
     specs = (root.spec(runtime, candidates.rules) for root in _gpu_roots(solver))
-    return not any(all(map(incompatibilities.against, candidates.matching(spec, runtime)[::-1])) for spec in specs)
-
-
-def _trades(solution: Solution, pins: Sequence[CondaSpec]) -> Iterator[tuple[CondaSpec, list[CondaSpec]]]:
-    """Each pin that was kept and that depends on several which moved, with those."""
-    moved = [root.without_build() for root in pins if _outside(root, solution)]
-    for root in pins:
-        if (record := solution.records.get(root.name)) and not _outside(root, solution):
-            required = set(map(name_in, (*record.depends, *record.constrains)))
-            if len(gave_way := [pin for pin in moved if pin.name in required]) > 1:
-                yield root, gave_way
-
-
-def _outside(root: CondaSpec, solution: Solution) -> RepoDataRecord | None:
-    """The chosen record, if its release is not one that the spec admits."""
-    record = solution.records.get(root.name)
-    return record if record and not root.in_any_build.matches(record) else None
+    if any(all(map(incompatibilities.against, candidates.matching(spec, runtime)[::-1])) for spec in specs):
+        return None
+    return NearestSearch(solver, runtime, pins).best()
 
 
 def _minor(version: Version) -> Version:

@@ -1,6 +1,7 @@
 """Runs rattler's solver within one runtime, and scores its solutions."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Literal
 
 import rattler
@@ -23,6 +24,8 @@ from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import redact
 
+Strategy = Literal["highest", "lowest-direct"]
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -31,6 +34,11 @@ class Solution:
     records: dict[str, RepoDataRecord]
     #: The constraints that it was solved under.
     constraints: tuple[str, ...] = ()
+
+    def outside(self, root: CondaSpec) -> RepoDataRecord | None:
+        """The chosen record, if its release is not one that the spec admits."""
+        record = self.records.get(root.name)
+        return record if record and not root.in_any_build.matches(record) else None
 
 
 class Solver:
@@ -44,7 +52,6 @@ class Solver:
         needed = set().union(*(dependencies_of(root.name, candidates.dependencies) for root in candidates.roots))
         self._roots = sorted(candidates.roots, key=lambda root: (root.name == "python", root.name in needed))
         self._pools: dict[Runtime, tuple[list[RepoDataRecord], list[RepoDataRecord]]] = {}
-        self.strategy: Literal["highest", "lowest-direct"] = "highest"
         #: rattler's own account of each runtime that failed.
         self.errors: dict[Runtime, str] = {}
 
@@ -70,7 +77,12 @@ class Solver:
         return ranked(self.runtimes(), self.solve, self._score, lambda _, best: not self._cannot_be_beaten(best))
 
     def solve(
-        self, runtime: Runtime, roots: Sequence[CondaSpec] | None = None, *, keep: bool = True
+        self,
+        runtime: Runtime,
+        roots: Sequence[CondaSpec] | None = None,
+        *,
+        keep: bool = True,
+        strategy: Strategy = "highest",
     ) -> Solution | None:
         """The solution within one runtime. With `roots`, only that part of the request is solved."""
         self.candidates.reporter.activity(f"choosing conda packages for {runtime}")
@@ -80,8 +92,9 @@ class Solver:
         is_explained = roots is None and not self.candidates.request.is_trial
         if not (is_explained or all(self.candidates.has_usable(spec, runtime) for spec in specs)):
             return None
+        run = partial(self._run, runtime, specs, strategy)
         try:
-            solution = self._run(runtime, specs, [])
+            solution = run([])
         except SolverError as error:
             if roots is None:
                 self.errors[runtime] = redact(str(error))
@@ -89,14 +102,14 @@ class Solver:
         on_cpu = [f"{name} * *cpu*" for name in self._unwanted_gpu_builds(solution)]
         if on_cpu:
             try:
-                solution = self._run(runtime, specs, on_cpu)
+                solution = run(on_cpu)
             except SolverError:
                 on_cpu = []  # Another package requires the GPU build.
         if compilers := self.decisions.too_new_compilers(solution.records):
             driver = min(target.cuda.release for target in self._targets if target.cuda)
             caps = [f"{name} <{_next_release(driver)}" for name in compilers]
             try:
-                return self._run(runtime, specs, [*caps, *on_cpu])
+                return run([*caps, *on_cpu])
             except SolverError as error:
                 if any(decision.is_rejected for decision in compilers.values()):
                     self.errors[runtime] = redact(str(error))
@@ -126,7 +139,7 @@ class Solver:
             if chosen and not installed:
                 yield name
 
-    def _run(self, runtime: Runtime, specs: list[MatchSpec], caps: list[str]) -> Solution:
+    def _run(self, runtime: Runtime, specs: list[MatchSpec], strategy: Strategy, caps: list[str]) -> Solution:
         constraints, archspec = (*_pins(runtime), *self.constraints, *caps), self.candidates.conda_request.archspec
 
         def solve() -> dict[str, RepoDataRecord]:
@@ -139,19 +152,19 @@ class Solver:
                 additional_packages=others,
                 virtual_packages=virtual_packages(self.decisions.solver_targets(runtime), runtime, archspec),
                 constraints=[*map(_constraint, constraints)],
-                strategy=self.strategy,
+                strategy=strategy,
                 channel_priority=rattler.ChannelPriority.Disabled,
             )
             return {name_of(record): record for record in event_loop.run(solving)}
 
         # Several ways out can come to the same problem. What is on offer follows from the decisions and `--local`.
-        problem = self._settings.local, runtime, tuple(map(str, specs)), constraints, self.strategy, archspec
+        problem = self._settings.local, runtime, tuple(map(str, specs)), constraints, strategy, archspec
         records = self.candidates.once(problem, solve)
         # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
         is_whole_request = len(specs) >= len(self._roots)
         if is_whole_request and "python" in records and "pip" not in records and self._may_add_pip():
             try:
-                return self._run(runtime, [*specs, MatchSpec("pip")], caps)
+                return self._run(runtime, [*specs, MatchSpec("pip")], strategy, caps)
             except SolverError:
                 pass
         return Solution(runtime, records, tuple(self.constraints))

@@ -30,7 +30,7 @@ from gpuresolve.resolver.pypi.releases import within_bounds
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, Solution, Solver
 from gpuresolve.resolver.ranking import ranked
-from gpuresolve.resolver.relaxing import MAX_TRADES, Cost, describe, era_note, era_of, with_specifier
+from gpuresolve.resolver.relaxing import MAX_TRADES, Cost, describe, era_note, era_of, with_least_change, with_specifier
 from gpuresolve.resolver.wording import sentences
 from gpuresolve.util.errors import GpuresolveError, Refusal
 from gpuresolve.util.requires_dist import is_for_extra, requirement_name
@@ -117,17 +117,16 @@ class _Relaxer:
             raise refusal
         # Keras 3 cannot be expected to work with the releases of its own dependencies from TensorFlow 2.6's time.
         if catalog.follow_later_dependents(best.solution):
-            best = self._if_cheaper(best, best.moved, wins_a_tie=True)
+            again = self._freeing(best.moved, best)
+            best = again if again and again.cost <= best.cost else best
         return self._result(best, dropped)
 
-    def _if_cheaper(self, best: _Outcome, freed: Collection[str], *, wins_a_tie: bool = False) -> _Outcome:
-        """The outcome of freeing these pins instead, if it is better."""
+    def _freeing(self, freed: Collection[str], earlier: _Outcome) -> _Outcome | None:
+        """The outcome of freeing these pins, in the runtime of an earlier one."""
         with suppress(Refusal):
-            if isinstance(result := self._solve(best.solution.solver.fork, freed), Solution):
-                outcome = self._outcome(result, best.conflicts)
-                if outcome.cost < best.cost or (wins_a_tie and outcome.cost == best.cost):
-                    return outcome
-        return best
+            if isinstance(result := self._solve(earlier.solution.solver.fork, freed), Solution):
+                return self._outcome(result, earlier.conflicts)
+        return None
 
     def _ranged(self) -> list[PackagingRequirement]:
         return [root for root in self._roots.requested if _name(root) in self._pins and root.specifier]
@@ -189,7 +188,8 @@ class _Relaxer:
             # Only the first conflict is reported. If it holds no pin, the cause lies in a later one.
             conflicts |= dict.fromkeys(_pins_in(result, self._owners, held) or held, result)
             self._overcome.append(result)
-        return self._with_fewer_moves(self._outcome(result, conflicts), unfit)
+        first = self._outcome(result, conflicts)
+        return with_least_change(first, self._clashes, lambda freed: self._freeing(unfit | freed, first))
 
     def _register_pins(self, solver: Solver) -> None:
         """Note which distributions the pins stand for in a runtime."""
@@ -229,16 +229,12 @@ class _Relaxer:
         installed = self._catalog.installed.get(name)
         return self._catalog.installed_candidate(installed) if installed and installed.fixed else None
 
-    def _with_fewer_moves(self, best: _Outcome, unfit: set[str]) -> _Outcome:
-        """Where several pins moved because of one other pin, try moving that one instead."""
-        kept = [name for name in best.conflicts if name not in best.moved]
-        for name in kept[:MAX_TRADES]:
-            gave_way = {
-                moved for moved, chosen in best.moved.items() if name in _excluders(chosen, self._pins[moved], best)
-            }
-            if len(gave_way - unfit) > 1:
-                best = self._if_cheaper(best, unfit | (best.conflicts.keys() - gave_way))
-        return best
+    def _clashes(self, outcome: _Outcome) -> dict[str, set[str]]:
+        """For each pin that was kept in a conflict, the pins that gave way to it."""
+        gave_way = {name: chosen for name, chosen in outcome.moved.items() if name in outcome.conflicts}
+        excluders = {name: _excluders(chosen, self._pins[name], outcome) for name, chosen in gave_way.items()}
+        kept = (name for name in outcome.conflicts if name not in outcome.moved)
+        return {name: {moved for moved in gave_way if name in excluders[moved]} for name in kept}
 
     def _result(self, best: _Outcome, dropped: list[PinChange]) -> Relaxed:
         request, era, changes = self._catalog.request, self._catalog.era, list(dropped)
