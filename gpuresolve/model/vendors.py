@@ -74,6 +74,8 @@ VENDOR_NAMES = {
 INSTALLED_RUNTIMES = tuple(kind for kind, names in VENDOR_NAMES.items() if not names.driver_field)
 #: A regular expression for the words that mark a name as that of GPU software.
 GPU_WORDS = "|".join(["gpu", "nvidia", *VENDOR_NAMES])
+#: A regular expression for any vendor's architecture. The group that matches is named for the kind of runtime.
+ARCH_PATTERN = "|".join(f"(?P<{kind}>{names.arch_prefix}{names.arch_pattern})" for kind, names in VENDOR_NAMES.items())
 
 
 @functools.cache
@@ -93,5 +95,5 @@ def gpu_fields(*kinds: str) -> list[str]:
 
 def arch_kind(arch: str) -> str | None:
     """The runtime for an architecture such as `sm_70` or `gfx90a`, or None if it is no vendor's."""
-    patterns = {kind: names.arch_prefix + names.arch_pattern for kind, names in VENDOR_NAMES.items()}
-    return next((kind for kind, pattern in patterns.items() if re.fullmatch(pattern, arch, re.ASCII)), None)
+    match = re.fullmatch(ARCH_PATTERN, arch, re.ASCII)
+    return match.lastgroup if match else None

@@ -10,17 +10,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 import gpuresolve.rules
-from gpuresolve.model.vendors import arch_kind
-from gpuresolve.rules.hardware import RELEASES, CudaRelease, Sm
+from gpuresolve.rules.hardware import RELEASES, CudaRelease
 from gpuresolve.rules.libraries import Library, Stack, fill_version
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.rules.measure import Projects, StatedBuilds
-from gpuresolve.rules.products import Products
 from gpuresolve.rules.references import broken_references
 from gpuresolve.rules.source_builds import Framework, Recipe
 from gpuresolve.rules.vendor_indexes import Vendor
 from gpuresolve.util.errors import BadInput
-from gpuresolve.util.schema import decode, did_you_mean
+from gpuresolve.util.schema import did_you_mean
 
 
 def sections() -> dict[str, Section[Any]]:
@@ -40,7 +38,7 @@ def rule_mistakes(rules: Rules) -> Iterator[str]:
             continue
         for key, (file, fields) in entries.items():
             try:
-                entry = decode(known[name].entry, fields, file, f"{name}.{key}")
+                entry = known[name].decode(key, file, fields)
             except BadInput as error:
                 yield str(error)
             else:
@@ -50,10 +48,8 @@ def rule_mistakes(rules: Rules) -> Iterator[str]:
 
 def _problems(key: str, entry: object) -> Iterator[str]:
     """Mistakes that the types alone do not show. Each text continues a message that ends in the entry's key."""
-    if (isinstance(entry, Sm) and not key.isdigit()) or (isinstance(entry, CudaRelease) and not _is_release(key)):
+    if isinstance(entry, CudaRelease) and key.count(".") != 1:
         yield " should be named by its number, like the shipped ones"
-    elif isinstance(entry, Products) and not arch_kind(key.partition("-")[0]):
-        yield " should be named for an architecture, like sm_86 or gfx1100"
     elif isinstance(entry, Recipe | Framework) and key != canonicalize_name(key):
         yield f" is never matched; write {canonicalize_name(key)}"
     elif isinstance(entry, Vendor) and entry.health_check and not entry.serves(entry.health_check):
@@ -71,10 +67,6 @@ def _problems(key: str, entry: object) -> Iterator[str]:
     if isinstance(entry, Library | StatedBuilds | Projects):
         for name in (name for name in entry.distributions if name != canonicalize_name(name)):
             yield f".distributions: {name} is never matched; write {canonicalize_name(name)}"
-
-
-def _is_release(key: str) -> bool:
-    return key.count(".") == 1 and all(part.isdigit() for part in key.split("."))
 
 
 def _requirements(key: str, lines: Sequence[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from packaging.version import Version
 from gpuresolve.model.build import Runtime
 from gpuresolve.rules.hardware import cuda_releases
 from gpuresolve.rules.libraries import LIBRARIES, Clause
-from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.rules.loader import RELEASE_KEY, Rules, Section
 from gpuresolve.rules.local import LAYOUTS, stem_of
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.globs import matches_any
@@ -117,8 +117,8 @@ class Symptom:
 FAMILIES = Section("family", Family)
 STARTUPS = Section("startup", Startup)
 JITS = Section("jit", Jit)
-NVCC_HOSTS = Section("nvcc_host", HostCompilers)
-CLANG_CUDA = Section("clang_cuda", ClangCuda)
+NVCC_HOSTS = Section("nvcc_host", HostCompilers, RELEASE_KEY)
+CLANG_CUDA = Section("clang_cuda", ClangCuda, r"\d+")
 SYMPTOMS = Section("symptom", Symptom)
 _NO_RULE = Family()
 

@@ -7,7 +7,7 @@ from packaging.version import Version
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
 from gpuresolve.rules.hardware import SM, cuda_releases, driver_for
-from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.rules.loader import RELEASE_KEY, Rules, Section
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 
@@ -29,8 +29,8 @@ class JetsonLinux:
     source: str
 
 
-RETIRED_CUDA = Section("retired_cuda", RetiredCuda)
-JETSON_LINUX = Section("jetson_linux", JetsonLinux)
+RETIRED_CUDA = Section("retired_cuda", RetiredCuda, RELEASE_KEY)
+JETSON_LINUX = Section("jetson_linux", JetsonLinux, RELEASE_KEY)
 
 
 def ceiling_of(driver: str, rules: Rules) -> Runtime | None:

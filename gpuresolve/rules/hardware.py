@@ -4,9 +4,11 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from packaging.version import Version
+
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.vendors import VENDOR_NAMES
-from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.rules.loader import RELEASE_KEY, Rules, Section
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -17,6 +19,10 @@ class CudaRelease:
     source: str
     #: The oldest driver that runs the release's machine code, where that is not the major's first driver.
     floor: str | None = None
+
+    def __post_init__(self) -> None:
+        for driver in (self.driver, self.floor or self.driver):
+            Version(driver)
 
 
 @dataclass(frozen=True)
@@ -61,11 +67,12 @@ class MajorRelease:
     source: str
 
 
-CUDA = Section("cuda", CudaRelease)
-SM = Section("sm", Sm)
+CUDA = Section("cuda", CudaRelease, RELEASE_KEY)
+SM = Section("sm", Sm, r"\d+")
 GFX_GENERIC = Section("gfx_generic", GfxGeneric)
 GFX_OVERRIDE = Section("gfx_override", GfxOverride)
-RELEASES: dict[str, Section[Any]] = {kind: Section(kind, MajorRelease) for kind in VENDOR_NAMES} | {"cuda": CUDA}
+RELEASES: dict[str, Section[Any]] = {kind: Section(kind, MajorRelease, r"\d+(\..*)?") for kind in VENDOR_NAMES}
+RELEASES["cuda"] = CUDA
 
 
 def majors(kind: str, rules: Rules) -> set[int]:

@@ -13,6 +13,8 @@ from gpuresolve.util.schema import decode
 
 FORMAT = 1
 T = TypeVar("T")
+#: The keys of a section whose entries are named for a release, such as `12.8`.
+RELEASE_KEY = r"[0-9]{1,4}(\.[0-9]{1,6})*"
 
 
 def shipped(folder: str) -> Path:
@@ -27,6 +29,14 @@ class Section(Generic[T]):
 
     name: str
     entry: type[T]
+    #: A regular expression for the keys, where they are read as values, and the end of "should be named ...".
+    keys: str | None = None
+    named: str = "by its number, like the shipped ones"
+
+    def decode(self, key: str, file: Path, fields: Mapping[str, Any]) -> T:
+        if self.keys and not re.fullmatch(self.keys, key, re.ASCII):
+            raise BadInput(f"{file}: {self.name}.{key} should be named {self.named}")
+        return decode(self.entry, fields, file, f"{self.name}.{key}")
 
 
 def check_patterns(*patterns: str) -> None:
@@ -59,10 +69,8 @@ class Rules:
 
     def __getitem__(self, section: Section[T]) -> Mapping[str, T]:
         if section.name not in self._decoded:
-            self._decoded[section.name] = {
-                key: decode(section.entry, fields, file, f"{section.name}.{key}")
-                for key, (file, fields) in self.raw.get(section.name, {}).items()
-            }
+            entries = self.raw.get(section.name, {})
+            self._decoded[section.name] = {key: section.decode(key, *entry) for key, entry in entries.items()}
         return self._decoded[section.name]
 
     @cached_property

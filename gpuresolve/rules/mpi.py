@@ -4,7 +4,7 @@ from dataclasses import field
 
 from packaging.version import Version
 
-from gpuresolve.rules.loader import Rules, Section
+from gpuresolve.rules.loader import Rules, Section, check_patterns
 from gpuresolve.util.dataclass import dataclass
 
 
@@ -33,6 +33,9 @@ class Mpi:
     gpu_headers: tuple[str, ...] = ()
     gpu_files: dict[str, tuple[str, ...]] = field(default_factory=dict)
     gpu_links: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_patterns(*self.macros, *self.gpu_macros.values())
 
 
 @dataclass(frozen=True, kw_only=True)

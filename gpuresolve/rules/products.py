@@ -1,9 +1,8 @@
 """Finds a GPU's architecture from its product name."""
 
 import re
-from collections.abc import Iterator
 
-from gpuresolve.model.vendors import arch_kind
+from gpuresolve.model.vendors import ARCH_PATTERN, arch_kind
 from gpuresolve.rules.loader import Rules, Section
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -28,7 +27,7 @@ class Products:
     cpu: str | None = None
 
 
-PRODUCTS = Section("gpu", Products)
+PRODUCTS = Section("gpu", Products, f"({ARCH_PATTERN})(-.*)?", "for an architecture, like sm_86 or gfx1100")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,12 @@ def identify(name: str, rules: Rules) -> Product:
     """The GPU meant by a product name, which may end in `...`, or by an architecture in any usual spelling."""
     if arch := _spelt_arch(name.strip().lower()):
         return Product(name, arch)
-    products, words = list(_products(rules)), _words(name[:200])
+    products = [
+        Product(product, key.partition("-")[0], rule.cpu)
+        for key, rule in rules[PRODUCTS].items()
+        for product in rule.names
+    ]
+    words = _words(name[:200])
     ellipsis = re.search(r"(\w?)(\.\.\.|…)$", name.strip())
     if ellipsis:
         matches = _continuing(words, products, last_is_whole=not ellipsis[1])
@@ -75,15 +79,6 @@ def _spelt_arch(text: str) -> str | None:
     if not arch_kind(arch):
         raise BadInput(f"{text!r:.40} is not an architecture such as sm_86 or gfx1100")
     return arch
-
-
-def _products(rules: Rules) -> Iterator[Product]:
-    for key, rule in rules[PRODUCTS].items():
-        arch = key.partition("-")[0]
-        if not arch_kind(arch):
-            file, _ = rules.raw[PRODUCTS.name][key]
-            raise BadInput(f"{file}: gpu.{key} should be named for an architecture, like sm_86 or gfx1100")
-        yield from (Product(name, arch, rule.cpu) for name in rule.names)
 
 
 def _words(name: str) -> list[str]:

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +17,7 @@ from gpuresolve.rules.libraries import Clause
 from gpuresolve.rules.loader import Rules, Section, check_patterns
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.files import text_or_nothing
+from gpuresolve.util.globs import matches_any
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,11 @@ class Recipe:
     #: Its kernels have no version for the CPU.
     needs_gpu: bool = False
 
+    def __post_init__(self) -> None:
+        for text in self.gfx_spellings:
+            if not re.fullmatch(r"([^{}]|\{(gfx|family)\})*", text):
+                raise ValueError(f"gfx_spellings may hold only {{gfx}} and {{family}} in braces, not {text!r}")
+
     def gpu_build(self, version: Version, runtime: Runtime | None) -> GpuBuild | None:
         return next((build for build in self.gpu_builds if runtime and build.covers(version, runtime)), None)
 
@@ -164,5 +169,5 @@ def frameworks_of(tree: Path, declared: Iterable[Requirement], rules: Rules) -> 
 
 def build_inputs(rules: Rules) -> dict[str, str]:
     """The environment variables, of those that are set, that change what a build makes."""
-    patterns = [pattern for inputs in rules[BUILD_INPUTS].values() for pattern in inputs.variables]
-    return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, text) for text in patterns)}
+    patterns = tuple(pattern for inputs in rules[BUILD_INPUTS].values() for pattern in inputs.variables)
+    return {name: value for name, value in os.environ.items() if matches_any(name, patterns)}

@@ -13,6 +13,7 @@ from gpuresolve.rules.libraries import LIBRARIES, Clause
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.references import REFERENCES
 from gpuresolve.rules.source_builds import FRAMEWORKS
+from gpuresolve.util.errors import BadInput
 from gpuresolve.util.schema import annotations
 
 ROOT = Path(__file__).parents[2]
@@ -103,6 +104,31 @@ def test_a_harmless_mistake_loads_and_is_left_to_the_check(rule):
     Path("site.toml").write_text(rule)
     [mistake] = rule_mistakes(Rules([Path("site.toml")]))
     assert mistake.startswith(f"site.toml: {HARMLESS[rule]}")
+
+
+UNREADABLE = {
+    'cuda.next = { driver = "700", source = "x" }': "cuda.next should be named by its number",
+    'cuda."13.0".driver = "R580"': "cuda.13.0: Invalid version: 'R580'",
+    'cuda."13.0".floor = "R580"': "cuda.13.0: Invalid version: 'R580'",
+    'retired_cuda.old = { branch = 300, source = "x" }': "retired_cuda.old should be named by its number",
+    'rocm.seven = { source = "x" }': "rocm.seven should be named by its number",
+    'sm.90a = { generation = "x", first = "cuda+12", source = "x" }': "sm.90a should be named by its number",
+    'jetson_linux.R36 = { cuda = "cuda+12", sm = [87], source = "x" }': "jetson_linux.R36 should be named by its",
+    'nvcc_host.cu12 = { gcc = 1, clang = 1, source = "x" }': "nvcc_host.cu12 should be named by its number",
+    'clang_cuda."18.1" = { cuda = "cuda+12", source = "x" }': "clang_cuda.18.1 should be named by its number",
+    'mpi.mpich.macros = ["MPICH("]': "mpi.mpich: not a regular expression",
+    'recipe.rocm.gfx_spellings = ["{arch}"]': "recipe.rocm: gfx_spellings may hold only {gfx} and {family}",
+}
+
+
+@pytest.mark.parametrize("rule", UNREADABLE)
+def test_a_key_or_text_that_the_code_could_not_parse_is_named(rule):
+    Path("site.toml").write_text(rule)
+    rules = Rules([Path("site.toml")])
+    [mistake] = rule_mistakes(rules)
+    assert mistake.startswith(f"site.toml: {UNREADABLE[rule]}")
+    with pytest.raises(BadInput, match=re.escape(mistake)):
+        rules[sections()[rule.partition(".")[0]]]
 
 
 def test_index_check_lists_every_broken_reference(cli):
