@@ -145,7 +145,7 @@ class Recheck:
         if needs_torch(linkage) and torch and torch.file and not torch.direct:
             symbols, version = comparable_symbols(linkage, extension.runtime), Version(torch.version)
             exports, platform = self._session.index.torch_exports, plan.targets[0].platform
-            match = match_indexed(symbols, version, platform, exports)
+            match = match_indexed(symbols, version, platform, exports, self._session.rules)
             yield from filter(None, [incompatibility_in(match, version)])
 
 

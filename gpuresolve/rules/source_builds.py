@@ -37,6 +37,9 @@ class Framework:
     def __post_init__(self) -> None:
         check_patterns(self.uses, self.needs)
 
+    def has_cxx11_abi(self, version: Version, runtime: Runtime | None) -> bool:
+        return any(clause.covers(version, runtime) for clause in self.cxx11_abi)
+
 
 @dataclass(frozen=True)
 class CompilerSource:

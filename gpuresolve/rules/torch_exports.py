@@ -5,14 +5,12 @@ import json
 import struct
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from gpuresolve.model.build import Runtime
 from gpuresolve.rules.positions import decode_positions, encode_positions
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -24,8 +22,6 @@ FORMAT = 1
 EXPORTS_FILE = "exports/torch.json"
 #: `c10::Device(const std::string&)`, which every release has, as the C++11 string ABI spells it.
 _CXX11_MARK = "_ZN3c106DeviceC1ERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-#: PyTorch moved its builds to the C++11 ABI one by one in this release, so here the labels differ in it.
-_MIXED_ABI_RELEASE = (2, 6)
 
 
 def symbol_hash(name: str) -> int:
@@ -48,8 +44,6 @@ class TorchMatch:
     missing: tuple[str, ...] = ()
     #: The extension was compiled with the other C++ string ABI, which is why symbols are missing.
     abi_differs: bool = False
-    #: The release on PyPI whose exports were used, where those of the build itself are not known.
-    inferred_from: Version | None = None
 
 
 def match_exports(symbols: Collection[str], exported: Collection[int]) -> TorchMatch:
@@ -63,7 +57,12 @@ def uses_cxx11_abi(symbols: Collection[str]) -> bool | None:
     """Which `std::string` an extension passes to torch; None if it passes none."""
     if any("cxx11" in name for name in symbols):
         return True
-    return False if any("RKSs" in name or name.endswith("ESs") for name in symbols) else None
+    return False if any(map(passes_old_string, symbols)) else None
+
+
+def passes_old_string(symbol: str) -> bool:
+    """Whether a function takes the `std::string` from before the C++11 ABI."""
+    return "RKSs" in symbol or symbol.endswith("ESs")
 
 
 def uses_stable_abi(symbols: Collection[str]) -> bool:
@@ -110,14 +109,10 @@ class TorchExports:
             return TorchMatch(True)
         if (build := TorchBuild(version, platform)) in self._groups:
             return self._match(symbols, build)
-        releases = [known.version for known in self.builds if known.platform == platform]
         public = Version(version.public)
-        if public in releases and _is_built_like_pypis(version):
-            return replace(self._match(symbols, TorchBuild(public, platform)), inferred_from=public)
-        earlier = max((release for release in releases if release <= public), default=None)
-        if earlier and uses_stable_abi(symbols) and self._match(symbols, TorchBuild(earlier, platform)).loads:
-            return TorchMatch(True, inferred_from=earlier)
-        return TorchMatch(None)
+        earlier = [known for known in self.builds if known.platform == platform and known.version <= public]
+        is_kept = earlier and uses_stable_abi(symbols) and self._match(symbols, earlier[-1]).loads
+        return TorchMatch(True if is_kept else None)
 
     def loading(self, symbols: Collection[str], platform: str) -> list[Version]:
         """The known releases that such an extension loads with, oldest first."""
@@ -136,14 +131,6 @@ class TorchExports:
     def _match(self, symbols: Collection[str], build: TorchBuild) -> TorchMatch:
         wanted = set(map(symbol_hash, (_CXX11_MARK, *symbols)))
         return match_exports(symbols, {value for group in self._groups[build] for value in wanted & group.hashes})
-
-
-def _is_built_like_pypis(version: Version) -> bool:
-    """PyTorch's own `+cu118` comes from the same sources and compiler as PyPI's build of that release."""
-    runtime = Runtime.from_folder(version.local or "")
-    if runtime is None or runtime.kind != "cuda":
-        return False
-    return version.release[:2] != _MIXED_ABI_RELEASE or runtime.release <= (12, 4)
 
 
 def write_exports(folder: Path, exports: Mapping[TorchBuild, Collection[int]]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from gpuresolve.compat.torch_symbols import match_indexed
 from gpuresolve.rules.index import VariantIndex, read_records
 from gpuresolve.rules.torch_exports import EXPORTS_FILE, TorchBuild, TorchExports, symbol_hash, write_exports
 from gpuresolve.util.errors import BadInput
@@ -33,22 +34,31 @@ def test_format_1_is_written_as_ever():
 @pytest.mark.parametrize(
     ("symbols", "version", "expected"),
     [
-        ([KEPT, DROPPED], "2.5.1", (True, (), False, None)),
-        ([KEPT, DROPPED], "2.6.0", (False, (DROPPED,), False, None)),
-        ([OLD_STRING], "2.7.0", (False, (OLD_STRING,), True, None)),
-        ([NEW_STRING], "2.6.0", (False, (NEW_STRING,), True, None)),
-        ([OLD_STRING], "2.6.0+cu118", (True, (), False, Version("2.6.0"))),
-        ([OLD_STRING], "2.6.0+cu126", (None, (), False, None)),
-        ([KEPT], "2.7.0+rocm6.3", (None, (), False, None)),
-        ([KEPT], "2.8.0", (None, (), False, None)),
-        ([STABLE], "2.8.0", (True, (), False, Version("2.7.0"))),
-        ([STABLE], "2.6.0", (False, (STABLE,), False, None)),
-        (["aoti_torch_later"], "2.8.0", (None, (), False, None)),
-        ([], "9.0", (True, (), False, None)),
+        ([KEPT, DROPPED], "2.5.1", (True, (), False)),
+        ([KEPT, DROPPED], "2.6.0", (False, (DROPPED,), False)),
+        ([OLD_STRING], "2.7.0", (False, (OLD_STRING,), True)),
+        ([NEW_STRING], "2.6.0", (False, (NEW_STRING,), True)),
+        ([OLD_STRING], "2.6.0+cu118", (True, (), False)),
+        ([NEW_STRING], "2.6.0+cu118", (False, (NEW_STRING,), True)),
+        ([OLD_STRING, KEPT], "2.6.0+cu126", (False, (OLD_STRING,), True)),
+        ([NEW_STRING], "2.6.0+cu126", (None, (), False)),
+        ([OLD_STRING], "2.7.0+cu126", (False, (OLD_STRING,), True)),
+        ([OLD_STRING], "2.7.0+rocm6.3", (None, (), False)),
+        ([DROPPED], "2.7.0+rocm6.3", (False, (DROPPED,), False)),
+        ([KEPT], "2.8.0", (None, (), False)),
+        ([STABLE], "2.8.0", (True, (), False)),
+        ([STABLE], "2.6.0", (False, (STABLE,), False)),
+        (["aoti_torch_later"], "2.8.0", (None, (), False)),
+        ([], "9.0", (True, (), False)),
     ],
 )
-def test_an_extension_against_one_build(symbols, version, expected):
-    assert tuple(vars(TorchExports([FROZEN]).match(symbols, Version(version), LINUX)).values()) == expected
+def test_an_extension_against_one_build(rules, symbols, version, expected):
+    match = match_indexed(symbols, Version(version), LINUX, TorchExports([FROZEN]), rules)
+    assert (match.loads, match.missing, match.abi_differs) == expected
+
+
+def test_the_table_itself_knows_only_the_builds_that_it_lists():
+    assert TorchExports([FROZEN]).match([KEPT], Version("2.7.0+rocm6.3"), LINUX).loads is None
 
 
 def test_another_platform_is_unknown():

@@ -10,7 +10,7 @@ from gpuresolve.fetch import inspection
 from gpuresolve.resolver.pypi import stepping_back
 from gpuresolve.resolver.pypi.torch_extensions import labelled_release
 from support import device_code as made
-from support.index import LINUX
+from support.index import LINUX, torch_files
 from support.linking import Site, library
 
 MACHINE = "linux-x86_64-glibc+2.35-python+3.11"
@@ -214,6 +214,23 @@ def test_an_extension_that_declares_no_torch_gets_one_that_it_loads_with(add, re
     refused = resolve(H100, "demo", "torch==2.10.0")
     assert not refused["ok"] and f"imports 1 symbol that torch 2.10.0 lacks, such as {OLD_ABI}" in refused["said"]
     assert "torch 2.10.0 lacks" in resolve(H100, "demo", "torch==2.10.0", "--allow", "demo")["warnings"][0]
+
+
+def test_an_extension_gets_the_build_of_its_release_that_has_its_string_abi(add, resolve, index):
+    for label in ("cu124", "cu126"):
+        index.add_torch(f"2.6.0+{label}", label, [90], folder="simple")
+    add("demo", "1", kernels(toolkit="12.4", path="demo/_C.so", uses=[OLD_ABI], defines=["PyInit__C"]))
+    assert resolve(H100, "torch")["versions"]["torch"] == "2.6.0+cu126"
+    assert resolve(H100, "torch", "demo")["versions"]["torch"] == "2.6.0+cu124"
+
+
+@pytest.mark.parametrize(("defines", "chosen"), [(OLD_ABI, "2.5.1"), ("_ZN3c105otherEv", "2.6.0")])
+def test_an_installed_torch_is_judged_by_its_own_exports(add, cli, torches, defines, chosen):
+    add("demo", "1", kernels(toolkit="12.4", path="demo/_C.so", uses=[OLD_ABI], defines=["PyInit__C"]))
+    files = torch_files("torch", "2.5.1", "cu124", [90]) | library("torch/lib/libc10.so", defines=[defines])
+    Site(Path(".venv")).add("torch", "2.5.1", files)
+    result = cli("install", "demo", "--dry-run", "--target", H100, "--no-vendor-indexes", "--json")
+    assert {package["name"]: package["version"] for package in result.json["packages"]}["torch"] == chosen
 
 
 def test_a_rocm_extension_is_matched_by_the_symbols_that_all_builds_of_torch_share(add, resolve, index):

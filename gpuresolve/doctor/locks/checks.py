@@ -93,7 +93,7 @@ class Checks:
         exports, platform = self._index.torch_exports, self._selection.target.platform
         for name, linkage in self._facts.linkages.items():
             symbols = comparable_symbols(linkage, wheels[name].runtime)
-            if reason := incompatibility_in(match_indexed(symbols, torch, platform, exports), torch):
+            if reason := incompatibility_in(match_indexed(symbols, torch, platform, exports, self._rules), torch):
                 key = key_of(name, self._rules)
                 severity = error_if(policy.decide(name, key, [reason], unused=not needs_torch(linkage)).is_rejected)
                 message = f"{reason.about(f'{name} {wheels[name].version}')}."

@@ -230,4 +230,4 @@ class _PrebuiltSearch:
             text = text_or_nothing(framework.installed.info.parent / rule.abi_stated_in)
             if stated := re.search(r"_GLIBCXX_USE_CXX11_ABI=([01])", text):
                 return stated[1] == "1"
-        return any(clause.covers(framework.version, framework.runtime) for clause in rule.cxx11_abi)
+        return rule.has_cxx11_abi(framework.version, framework.runtime)

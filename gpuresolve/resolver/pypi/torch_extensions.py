@@ -62,12 +62,12 @@ def mismatch(symbols: Sequence[str], torch: Candidate, catalog: Catalog) -> Miss
 
 def _match(symbols: Sequence[str], torch: Candidate, catalog: Catalog) -> TorchMatch:
     if torch.installed and (info := torch.installed.info) and symbols:
-        exported = catalog.once(("torch exports", info), lambda: catalog.builds.inspector.torch_exports(info))
+        exported = catalog.once(("torch exports", info), lambda: catalog.builds.inspector.torch_exports(info.parent))
         if exported:
             return match_exports(symbols, exported)
     exports, platform = catalog.index.torch_exports, catalog.platform.platform
     from_conda = bool(torch.installed and torch.installed.fixed)
-    return match_indexed(symbols, torch.version, platform, exports, from_conda=from_conda)
+    return match_indexed(symbols, torch.version, platform, exports, catalog.rules, from_conda=from_conda)
 
 
 def _range(loading: Sequence[Version], known: Sequence[Version]) -> SpecifierSet:
