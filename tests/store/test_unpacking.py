@@ -71,7 +71,7 @@ def test_a_link_in_a_wheel_becomes_a_plain_file(tmp_path):
     ("member", "words"),
     [
         (("demo-1.0.data", "x"), "not in a folder"),
-        (("demo-1.0.data/odd/x", "x"), "valid .data subdirectory"),
+        (("demo-1.0.data/odd/x", "x"), "not in a folder of demo-1.0.data that the standard names"),
         (("demo/__init__.py/x", "x"), "a file and a folder"),
         (("other-1.0.dist-info/METADATA", "x"), "exactly one .dist-info"),
         (("demo-1.0.dist-info/entry_points.txt", "[console_scripts]\nx = ???"), "entry points"),
