@@ -1,6 +1,5 @@
 """Writes into a built wheel which framework it was compiled against."""
 
-import base64
 import copy
 import csv
 import hashlib
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuresolve.build.declared import with_requirements
+from gpuresolve.util.record_file import record_digest, record_text
 
 
 def add_requirements(wheel: Path, requirements: Sequence[str]) -> None:
@@ -29,8 +29,5 @@ def add_requirements(wheel: Path, requirements: Sequence[str]) -> None:
 
 
 def _recorded(record: bytes, path: str, data: bytes) -> bytes:
-    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-    rows = (row for row in csv.reader(record.decode().splitlines()) if row and row[0] != path)
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([[path, f"sha256={digest}", len(data)], *rows])
-    return text.getvalue().encode()
+    rows = (row for row in csv.reader(record.decode().splitlines()) if len(row) == 3 and row[0] != path)
+    return record_text([(path, record_digest(hashlib.sha256(data).digest()), len(data)), *rows]).encode()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpuresolve.doctor.distribution import SHARED_OBJECT
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.util.record_file import has_sha256
+from gpuresolve.util.record_file import has_digest
 from gpuresolve.util.wording import listing
 
 CODE = "damaged-files"
@@ -101,7 +101,7 @@ def _compare(package: _Listing, verify: bool) -> tuple[list[str], list[str]]:
             # Some wheels are published with a wrong RECORD. A file that is older than it is as it was installed.
             if verify or status.st_mtime_ns >= package.record.stat().st_mtime_ns:
                 changed.append(path)
-        elif verify and digest and not has_sha256(root + path, digest):
+        elif verify and digest and not has_digest(root + path, digest):
             changed.append(path)
     return missing, changed
 

@@ -9,7 +9,7 @@ from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Remedy
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.model.build import CPU
-from gpuresolve.util.record_file import has_sha256
+from gpuresolve.util.record_file import has_digest
 from gpuresolve.util.wording import listing
 
 
@@ -46,7 +46,7 @@ def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
         return None
     fitting = [index for index, entry in enumerate(entries) if entry.size in ("", str(os.path.getsize(path)))]
     if len(fitting) == 2:
-        fitting = [index for index in fitting if has_sha256(path, entries[index].digest)]
+        fitting = [index for index in fitting if has_digest(path, entries[index].digest)]
     return fitting[0] if fitting else None
 
 

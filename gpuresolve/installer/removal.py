@@ -1,6 +1,5 @@
 """Finds the files to remove with a distribution, and those to restore for others that share its paths."""
 
-import base64
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -18,7 +17,7 @@ from gpuresolve.installer.transaction import is_within, real_roots
 from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Installed
 from gpuresolve.util.errors import BadInput, Fault
-from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.record_file import has_digest
 
 if TYPE_CHECKING:
     from gpuresolve.fetch.cache.store import Store
@@ -67,7 +66,8 @@ def plan_removal(
         hashes = (installed.info and recorded_files(installed.info)) or {}
         for path in hashes.keys() & candidates.keys():
             shared.add(path)
-            if not installed.fixed and hashes[path] not in ("", candidates[path]) and not _has_hash(path, hashes[path]):
+            may_be_overwritten = not installed.fixed and hashes[path] not in ("", candidates[path])
+            if may_be_overwritten and not _is_intact(path, hashes[path]):
                 removal.restore.setdefault(installed, set()).add(_relative(path, start))
     unshared = [path for path in candidates if path not in shared and (os.path.islink(path) or os.path.isfile(path))]
     removal.paths = sorted({_relative(path, start) for path in (*unshared, *bytecode_of(unshared))})
@@ -158,14 +158,10 @@ def bytecode_of(paths: Iterable[str]) -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in compiled)
 
 
-def _has_hash(path: str, recorded: str) -> bool:
-    algorithm, _, expected = recorded.partition("=")
-    try:
-        with open(path, "rb") as stream:
-            digest = hash_stream(stream, algorithm).digest()
-    except (OSError, ValueError):
-        return False
-    return base64.urlsafe_b64encode(digest).decode().rstrip("=") == expected.rstrip("=")
+def _is_intact(path: str, digest: str) -> bool:
+    with suppress(OSError):
+        return has_digest(path, digest)
+    return False
 
 
 def _relative(path: str, start: str) -> str:

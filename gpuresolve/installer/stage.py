@@ -1,26 +1,21 @@
 """Stages packages in a folder with the prefix's layout, from which a transaction moves them into place."""
 
-import csv
-import io
+import hashlib
 import os
 import posixpath
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
-
-from installer.records import Hash
-from installer.scripts import Script
-from installer.utils import copyfileobj_with_hashing, fix_shebang, get_launcher_kind
 
 from gpuresolve.fetch.cache.disk import require_space
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
 from gpuresolve.host.environment import is_vital
 from gpuresolve.installer.linking import PathClash, clear_path, link_files
-from gpuresolve.installer.quoting import shebang
+from gpuresolve.installer.scripts import entry_point_script, with_interpreter
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
+from gpuresolve.util.record_file import record_digest, record_text
 from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.workers import Workers, usable_cores, workers
 
@@ -28,7 +23,8 @@ _BATCH = 500
 #: From this many files on, worker processes save more time than they take to start.
 _FILES_FOR_PROCESSES = 4000
 
-Row = tuple[str, str, int | str]
+#: A line of RECORD: path, digest and size. A `File` begins with those.
+Row = tuple[str, str, int | str] | File
 
 
 @dataclass(frozen=True)
@@ -80,10 +76,10 @@ class Stage:
                 self._check_not_vital(name, (base + file.path for file in files))
             rows += _relative_to_site(self._place(wheel, kind, files, base), base, site)
         for entry in wheel.scripts:
-            script, data = self._launcher(Script(*entry))  # type: ignore[arg-type]
+            script, data = entry_point_script(*entry, self._scheme.python)
             self._check_not_vital(name, [scripts + script])
-            rows += _relative_to_site([self._write(scripts, script, data, 0o777)], scripts, site)
-        rows += [self._write(site, f"{wheel.info}/{path}", data) for path, data in metadata.items()]
+            rows += _relative_to_site([self._write(scripts, script, [data], 0o777)], scripts, site)
+        rows += [self._write(site, f"{wheel.info}/{path}", [data]) for path, data in metadata.items()]
         self._write_record(site, wheel.info, rows)
 
     def restore(self, name: str, wheel: Unpacked, paths: Collection[str]) -> None:
@@ -97,7 +93,7 @@ class Stage:
         site = self._scheme.base("platlib", "")
         info = next(path.partition("/")[0] for path in files if ".dist-info/" in path)
         everything = {f"{info}/{path}": data for path, data in metadata.items()} | dict(files)
-        rows = [self._write(site, path, data) for path, data in everything.items()]
+        rows = [self._write(site, path, [data]) for path, data in everything.items()]
         for path, target in links.items():
             os.symlink(target, self._cleared(site + path))
             rows.append((path, "", ""))
@@ -106,7 +102,7 @@ class Stage:
     def add_unowned(self, files: Mapping[str, bytes]) -> None:
         """Add files to site-packages that belong to no distribution."""
         for path, data in files.items():
-            self._write(self._scheme.base("platlib", ""), path, data)
+            self._write(self._scheme.base("platlib", ""), path, [data])
 
     def finish(self) -> None:
         """Wait until every file that was added is in place."""
@@ -115,11 +111,12 @@ class Stage:
                 self._reporter.note(f"copying files, since they cannot be linked from the cache ({reason})")
         self._jobs, self._pending = [], set()
 
-    def _place(self, wheel: Unpacked, kind: str, files: list[File], base: str) -> list[Row]:
+    def _place(self, wheel: Unpacked, kind: str, files: list[File], base: str) -> Sequence[Row]:
         source = f"{wheel.folder}/{kind}/"
-        if kind == "scripts":
-            return [self._place_script(source, file, base) for file in files]
         paths = [file.path for file in files]
+        if kind == "scripts":
+            python = self._scheme.python
+            return [self._write(base, path, with_interpreter(source + path, python), 0o777) for path in paths]
         if not self._pending.isdisjoint(placed := [base + path for path in paths]):
             self.finish()
         self._pending.update(placed)
@@ -127,31 +124,19 @@ class Stage:
             self._jobs.append(
                 self._linkers.submit(link_files, source, self._root + base, paths[first : first + _BATCH])
             )
-        return [file[:3] for file in files]
+        return files
 
-    def _launcher(self, script: Script) -> tuple[str, bytes]:
-        if (kind := get_launcher_kind()) != "posix":
-            return script.generate(shebang(str(self._scheme.python)).removeprefix("#!"), kind)
-        # installer's own first lines break on a backslash or a tab in the path.
-        name, data = script.generate("python", kind)
-        return name, shebang(str(self._scheme.python)).encode() + data.removeprefix(b"#!python")
-
-    def _place_script(self, source: str, file: File, base: str) -> Row:
-        interpreter = shebang(str(self._scheme.python)).removeprefix("#!")
-        with open(source + file.path, "rb") as stream, fix_shebang(stream, interpreter) as fixed:
-            return self._write_stream(base, file.path, fixed, 0o777)
-
-    def _write(self, base: str, path: str, data: bytes, mode: int = 0o666) -> Row:
-        return self._write_stream(base, path, io.BytesIO(data), mode)
-
-    def _write_stream(self, base: str, path: str, source: BinaryIO, mode: int) -> Row:
+    def _write(self, base: str, path: str, pieces: Iterable[bytes], mode: int = 0o666) -> Row:
+        hasher = hashlib.sha256()
         with open(self._cleared(base + path), "xb", opener=lambda name, flags: os.open(name, flags, mode)) as target:
-            digest, size = copyfileobj_with_hashing(source, target, "sha256")
-        return path, str(Hash("sha256", digest)), size
+            for piece in pieces:
+                target.write(piece)
+                hasher.update(piece)
+            return path, record_digest(hasher.digest()), target.tell()
 
     def _write_record(self, site: str, info: str, rows: list[Row]) -> None:
         unique = {row[0]: row for row in (*rows, (f"{info}/RECORD", "", ""))}
-        self._write(site, f"{info}/RECORD", _as_csv(sorted(unique.values())).encode())
+        self._write(site, f"{info}/RECORD", [record_text([unique[path] for path in sorted(unique)]).encode()])
 
     def _cleared(self, path: str) -> str:
         if path in self._pending:
@@ -165,18 +150,8 @@ class Stage:
                 raise Fault(f"{name} would replace {path}, which belongs to the environment itself")
 
 
-def _as_csv(rows: list[Row]) -> str:
-    """The csv module takes five times as long, and is needed only for the rare path that must be quoted."""
-    plain = "".join([f"{path},{digest},{size}\n" for path, digest, size in rows])
-    if [plain.count(special) for special in ',\n\r"'] == [2 * len(rows), len(rows), 0, 0]:
-        return plain
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
-def _relative_to_site(rows: list[Row], base: str, site: str) -> list[Row]:
+def _relative_to_site(rows: Sequence[Row], base: str, site: str) -> Sequence[Row]:
     """RECORD's paths are relative to the folder that holds the dist-info."""
     if base == site:
         return rows
-    return [(posixpath.relpath(f"/{base}{path}", f"/{site}"), digest, size) for path, digest, size in rows]
+    return [(posixpath.relpath(f"/{base}{path}", f"/{site}"), digest, size) for path, digest, size, *_ in rows]

@@ -1,11 +1,14 @@
-"""Reads the RECORD file of an installed distribution, which lists its files with their hashes and sizes."""
+"""The RECORD file of a distribution, which lists its files with their hashes and sizes."""
 
 import base64
 import csv
+import io
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from gpuresolve.util.hashes import hash_stream
+from gpuresolve.util.hashes import ALGORITHMS, file_hashes
 
 
 class RecordFile:
@@ -37,9 +40,32 @@ def _quoted_row(line: str) -> list[str]:
     return next(csv.reader([line[: csv.field_size_limit()].replace("\r", "")]))
 
 
-def has_sha256(path: str, expected: str) -> bool:
-    """Whether a file has this digest, written as in RECORD (`sha256=` and base 64) or in hexadecimal."""
-    with open(path, "rb") as stream:
-        digest = hash_stream(stream, "sha256").digest()
-    spellings = digest.hex(), base64.urlsafe_b64encode(digest).decode().rstrip("=")
-    return expected.removeprefix("sha256=").rstrip("=") in spellings
+def record_text(rows: Collection[Sequence[Any]]) -> str:
+    """The lines for rows that begin with a path, a digest and a size.
+
+    The csv module takes five times as long, and is needed only for the rare path that must be quoted.
+    """
+    plain = "".join([f"{row[0]},{row[1]},{row[2]}\n" for row in rows])
+    if [plain.count(special) for special in ',\n\r"'] == [2 * len(rows), len(rows), 0, 0]:
+        return plain
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(row[:3] for row in rows)
+    return text.getvalue()
+
+
+def record_digest(sha256: bytes) -> str:
+    """A SHA-256 digest as RECORD spells it."""
+    return f"sha256={_base64(sha256)}"
+
+
+def has_digest(path: str, recorded: str) -> bool:
+    """Whether a file has this digest, written as in RECORD or, as conda does, as a bare hexadecimal SHA-256."""
+    algorithm, _, expected = recorded.rstrip("=").rpartition("=")
+    if (algorithm := algorithm or "sha256") not in ALGORITHMS:
+        return False
+    actual = file_hashes(Path(path), [algorithm])[algorithm]
+    return expected in (actual, _base64(bytes.fromhex(actual)))
+
+
+def _base64(digest: bytes) -> str:
+    return base64.urlsafe_b64encode(digest).decode().rstrip("=")
