@@ -247,9 +247,9 @@ class Session:
         compiles: bool = True,
         environ: Mapping[str, str] = os.environ,
     ) -> dict[str, str]:
-        from gpuresolve.host.local.variables import variables
+        from gpuresolve.host.local.variables import BuildVariables
 
-        return variables(environment, targets, self.library_finder(), self.index, compiles=compiles, environ=environ)
+        return BuildVariables(environment, targets, self.library_finder(), self.index, compiles, environ).compute()
 
     @property
     def installer(self) -> "Installer":

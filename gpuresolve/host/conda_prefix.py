@@ -8,7 +8,7 @@ from pathlib import Path
 from rattler import MatchSpec, PrefixRecord, RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in, name_of
-from gpuresolve.host.environment import OWN, UNDO
+from gpuresolve.host.environment import unfinished_installs
 from gpuresolve.model.request import CondaPrefix
 from gpuresolve.rules.conda import CUDA_VERSION, RUNTIME_HINTS
 from gpuresolve.rules.loader import Rules
@@ -22,8 +22,7 @@ def installed_records(prefix: Path | None) -> list[PrefixRecord]:
     """The prefix's packages. After a killed install, they are those that the next install will restore."""
     if prefix is None:
         return []
-    unfinished = [prefix / UNDO, *(journal.parent for journal in prefix.glob(f"{OWN}work-*/journal.json"))]
-    folder = next((work / META for work in unfinished if (work / META).is_dir()), prefix / META)
+    folder = next((work / META for work in unfinished_installs(prefix) if (work / META).is_dir()), prefix / META)
     return [_read(file) for file in sorted(folder.glob("*.json"))]
 
 

@@ -76,11 +76,8 @@ def recorded_files(info: Path) -> dict[str, str] | None:
         site = f"{info.parent}{os.sep}"
         return {os.path.normpath(row[0] if os.path.isabs(row[0]) else site + row[0]): "".join(row[1:2]) for row in rows}
     if os.path.isfile(info / "installed-files.txt"):
-        return {
-            os.path.normpath(info / line): ""
-            for line in text_or_nothing(info / "installed-files.txt").splitlines()
-            if line
-        }
+        lines = text_or_nothing(info / "installed-files.txt").splitlines()
+        return {os.path.normpath(info / line): "" for line in lines if line}
     return None
 
 

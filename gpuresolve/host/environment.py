@@ -58,7 +58,7 @@ class Environment:
     @property
     def is_interrupted(self) -> bool:
         """Whether an install is changing it now, or was killed while doing so. The next install repairs that."""
-        return os.path.isdir(self.prefix / UNDO) or any(self.prefix.glob(f"{OWN}work-*/journal.json"))
+        return bool(unfinished_installs(self.prefix))
 
     @property
     def python(self) -> Path | None:
@@ -103,6 +103,12 @@ def locate(settings: Settings) -> Environment:
     if not environment.exists:
         environment.inherits = _site_python(settings)
     return environment
+
+
+def unfinished_installs(prefix: Path) -> list[Path]:
+    """The work folders of installs that are running or were killed. Each holds the files that its install replaced."""
+    journals = prefix.glob(f"{OWN}work-*/journal.json")
+    return [*filter(os.path.isdir, [prefix / UNDO]), *(journal.parent for journal in journals)]
 
 
 def is_vital(path: str) -> bool:

@@ -73,7 +73,7 @@ def _check(
     elif current.version != recorded.version:
         detector.reporter.note(f"{subject} is now {current.version}, which also fits")
     if is_whole_toolkit(package.name, rules):
-        _warn_of_gaps(current, detector.rules, detector.reporter)
+        _warn_of_gaps(current, rules, detector.reporter)
 
 
 def _stems(library: LocalLibrary) -> set[str]:
@@ -83,9 +83,8 @@ def _stems(library: LocalLibrary) -> set[str]:
 def _current_state(recorded: LocalLibrary, here: Sequence[LocalLibrary], rules: Rules) -> LocalLibrary | None:
     is_known = recorded.name in rules[LAYOUTS] or recorded.name in rules[MPIS]
     libraries = installs_of(here, recorded.name, rules) if is_known else ()
-    return next(
-        (library for library in libraries if os.path.realpath(library.path) == os.path.realpath(recorded.path)), None
-    )
+    path = os.path.realpath(recorded.path)
+    return next((library for library in libraries if os.path.realpath(library.path) == path), None)
 
 
 def _warn_of_gaps(toolkit: LocalLibrary, rules: Rules, reporter: Reporter) -> None:

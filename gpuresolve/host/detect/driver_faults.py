@@ -15,15 +15,13 @@ _CUDA_STUB, CUDA_NO_DEVICE, _CUDA_NOT_READY, _CUDA_MISMATCH, _CUDA_NO_COMPAT = 3
 
 _VERSION = r"\b[1-9]\d{2,3}(?:\.\d{1,4}){1,2}\b"
 _RESTART = "Look for Xid errors in `dmesg`, then reboot, or ask the machine's administrator."
-_OFF_THE_PATH = "out of LD_LIBRARY_PATH, or out of /etc/ld.so.conf.d and run ldconfig."
 
 
 def kernel_driver(host_facts: HostFacts) -> tuple[str | None, str]:
     """The version of the running driver, and where that was read."""
     sources = {"NVML": host_facts.answer.nvml_driver}
-    sources |= {
-        path: host_facts.files.get(path, "") for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
-    }
+    for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version"):
+        sources[path] = host_facts.files.get(path, "")
     versions = ((re.search(_VERSION, text.partition("\n")[0]), via) for via, text in sources.items())
     return next(((match[0], via) for match, via in versions if match), (None, ""))
 
@@ -67,8 +65,7 @@ def _stub(host_facts: HostFacts) -> Problem | None:
     library = loaded_libcuda(host_facts)
     if library and (host_facts.answer.cuda_status == _CUDA_STUB or _in_folder(library, "stubs")):
         message = f"{library.path} is the CUDA toolkit's stub, not a driver, and the loader takes it first"
-        fix = f"Take {PurePosixPath(library.path).parent} {_OFF_THE_PATH}"
-        return Problem("stub-library", message, fix, "error" if _has_gpu(host_facts) else "warning")
+        return Problem("stub-library", message, _take_off_path(library), "error" if _has_gpu(host_facts) else "warning")
     return None
 
 
@@ -97,7 +94,7 @@ def _compat(host_facts: HostFacts) -> Problem | None:
         return None
     if not (_in_folder(library, "compat") or (status == _CUDA_NO_COMPAT and host_facts.answer.nvml_status == 0)):
         return None
-    fix = f"Take {PurePosixPath(library.path).parent} {_OFF_THE_PATH}"
+    fix = _take_off_path(library)
     subject = f"the forward-compatibility library {library.real}"
     if library.version and Version(library.version) < Version(driver):
         return Problem("stale-compat", f"{subject} is older than the driver, {driver}, and hides its libcuda", fix)
@@ -121,7 +118,7 @@ def _mismatch(host_facts: HostFacts) -> Problem | None:
     )
     message = f"the NVIDIA driver is broken: the kernel module is {driver or 'one version'}, and {libraries}"
     if mismatched and driver and any(library.version == driver for library in host_facts.cuda):
-        fix = f"The right libraries are installed too. Take {PurePosixPath(mismatched.path).parent} {_OFF_THE_PATH}"
+        fix = f"The right libraries are installed too. {_take_off_path(mismatched)}"
     elif mismatched and host_facts.module_on_disk == mismatched.version:
         fix = f"Reboot: the kernel module on disk is already {mismatched.version}."
     elif host_facts.module_on_disk:
@@ -190,6 +187,11 @@ def _nvml_only(host_facts: HostFacts) -> Problem | None:
         cause = answer.nvml_error or f"nvmlInit gives error {answer.nvml_status}"
         return Problem("nvml-fails", f"NVML does not work: {cause}", "Reinstall the driver's libraries.", "warning")
     return None
+
+
+def _take_off_path(library: LibraryFile) -> str:
+    folder = PurePosixPath(library.path).parent
+    return f"Take {folder} out of LD_LIBRARY_PATH, or out of /etc/ld.so.conf.d and run ldconfig."
 
 
 def _in_folder(library: LibraryFile, word: str) -> bool:

@@ -87,10 +87,6 @@ class HostFacts:
     #: On Windows, the names of AMD's display adapters.
     amd_adapters: tuple[str, ...] = ()
 
-    def first(self, *paths: str) -> tuple[str, str]:
-        """The first of these files that holds anything, and its text."""
-        return next(((path, self.files[path]) for path in paths if self.files.get(path)), ("", ""))
-
     def matching(self, pattern: str) -> dict[str, str]:
         return {path: text for path, text in self.files.items() if re.fullmatch(pattern, path)}
 

@@ -62,10 +62,8 @@ class HostDetector:
         if self.settings.local == "never":
             return detection
         # Whether a whole toolkit, such as ROCm, covers the machine's GPUs is part of the report.
-        local = self.library_finder().find(
-            root, coverage=coverage or bool(_whole_toolkits(detection.target, self.rules))
-        )
-        return with_local(detection, local, self.rules)
+        coverage = coverage or bool(_whole_toolkits(detection.target, self.rules))
+        return with_local(detection, self.library_finder().find(root, coverage=coverage), self.rules)
 
 
 def detect_platform(

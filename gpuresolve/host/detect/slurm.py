@@ -102,10 +102,9 @@ def _local_of(report: _Report, here: tuple[LocalLibrary, ...], reporter: Reporte
     reporter.note(
         f"gpuresolve does not run on {report.node}, so its local installs are only those that it shares with this node"
     )
-    return tuple(
-        library for library in here if all(_is_shared(file, report) for file in (library.path, *library.files))
-    )
+    return tuple(library for library in here if _is_shared(library, report))
 
 
-def _is_shared(file: str, report: _Report) -> bool:
-    return os.path.exists(file) and report.sizes.get(file) == os.path.getsize(file)
+def _is_shared(library: LocalLibrary, report: _Report) -> bool:
+    files = library.path, *library.files
+    return all(os.path.exists(file) and report.sizes.get(file) == os.path.getsize(file) for file in files)

@@ -41,11 +41,9 @@ def _machine(host_facts: HostFacts) -> tuple[str, str]:
     for path, text in host_facts.matching("/proc/sys/kernel/(arch|osrelease)|/proc/driver/nvidia/version").items():
         if named := re.search(r"\b(x86_64|amd64|aarch64|arm64|ppc64le)\b", text):
             return named[1], path
-    return (
-        ("aarch64", host_facts.jetson)
-        if host_facts.jetson
-        else (host_facts.machine, "this machine; the folder does not say")
-    )
+    if host_facts.jetson:
+        return "aarch64", host_facts.jetson
+    return host_facts.machine, "this machine; the folder does not say"
 
 
 def _add_libc(host_facts: HostFacts, findings: Findings) -> None:

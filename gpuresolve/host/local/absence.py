@@ -47,10 +47,8 @@ class _Requirement:
         return reasons[0].about(subject) if reasons else None
 
     def first_usable(self, libraries: Sequence[LocalLibrary]) -> LocalLibrary | None:
-        return next(
-            (library for library in installs_of(libraries, self.key, self.rules) if not self.why_unusable(library)),
-            None,
-        )
+        installs = installs_of(libraries, self.key, self.rules)
+        return next((library for library in installs if not self.why_unusable(library)), None)
 
 
 def explain_absence(
@@ -80,10 +78,8 @@ def explain_absence(
 
 
 def _unused(fitting: Sequence[LocalLibrary], requirement: _Requirement, settings: Settings) -> str | None:
-    if not requirement.targets or any(
-        not requirement.why_unusable(library)
-        for library in shared_by(requirement.targets, requirement.key, requirement.rules)
-    ):
+    shared = shared_by(requirement.targets, requirement.key, requirement.rules)
+    if not requirement.targets or not all(map(requirement.why_unusable, shared)):
         return None
     subject = f"The local {describe(fitting[0], requirement.rules)}"
     if settings.local == "fallback" and not any(target.local for target in requirement.targets):

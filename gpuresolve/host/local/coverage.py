@@ -26,22 +26,18 @@ def with_coverage(
     readable = []
     for library in libraries:
         try:
-            readable.append(
-                _measured(library, environ, rules, reporter, cache_dir) if _needs_reading(library, rules) else library
-            )
+            readable.append(_measured(library, environ, rules, reporter, cache_dir))
         except (BadInput, OSError) as error:
             reporter.warn(f"ignoring the {library.name} at {library.path}: {error}")
     return readable
 
 
-def _needs_reading(library: LocalLibrary, rules: Rules) -> bool:
-    rule = rules[LIBRARIES].get(library.name)
-    return bool(library.soname and rule and rule.role == "library")
-
-
 def _measured(
     library: LocalLibrary, environ: Mapping[str, str], rules: Rules, reporter: Reporter, cache_dir: Path
 ) -> LocalLibrary:
+    rule = rules[LIBRARIES].get(library.name)
+    if not (library.soname and rule and rule.role == "library"):
+        return library
     layout = rules[LAYOUTS][library.name]
     files = list(dict.fromkeys(Path(os.path.realpath(file)) for file in library.files))
     paths = [*files, *_kernel_folders(library, layout, environ, rules)]

@@ -45,10 +45,9 @@ class LibraryFinder:
         in_use = [] if root else list(_in_use(self.settings))
         places = search.places(first, _folders(in_use, self.rules))
         for place in _outside_environment(places, self.settings, self.cache_dir):
-            module = loaded_module(place.prefix, loader.environ)
-            for library in identifier.libraries(
-                dataclasses.replace(place, via=f"module {module}") if module else place
-            ):
+            if module := loaded_module(place.prefix, loader.environ):
+                place = dataclasses.replace(place, via=f"module {module}")
+            for library in identifier.libraries(place):
                 version = "" if library.soname else library.version
                 distinct.setdefault((library.name, os.path.realpath(library.path), version), library)
         libraries = list(distinct.values())

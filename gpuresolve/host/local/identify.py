@@ -66,19 +66,23 @@ class Identifier:
 
     def _with_toolkit(self, library: LocalLibrary, layout: Layout, place: Place) -> Iterator[LocalLibrary]:
         is_anchor = library.name == self._toolkits[layout.toolkit].anchor
-        if is_anchor and (release := self._release(place, layout, _major(library.build))):
+        major = library.build.runtime.release[0] if library.build.runtime else None
+        if is_anchor and (release := self._release(place, layout, major)):
             files = library.files if library.name == layout.toolkit else ()
-            build = Build(_runtime(layout.toolkit, release))
-            root = str(place.prefix)
+            runtime = Runtime(layout.toolkit, release.release[:2])
+            build, root = Build(runtime), str(place.prefix)
             yield LocalLibrary(layout.toolkit, str(release), root, place.via, None, build, files, library.include)
-            yield from self._programs(layout.toolkit, release, place)
+            yield from self._programs(runtime, place)
         if library.name != layout.toolkit:
             yield library
 
-    def _programs(self, toolkit: str, release: Version, place: Place) -> Iterator[LocalLibrary]:
+    def _programs(self, runtime: Runtime, place: Place) -> Iterator[LocalLibrary]:
         for key, layout in self._layouts.items():
-            if layout.toolkit == toolkit and layout.program and os.path.isfile(path := place.prefix / layout.program):
-                runtime = _runtime(toolkit, release)
+            if (
+                layout.toolkit == runtime.kind
+                and layout.program
+                and os.path.isfile(path := place.prefix / layout.program)
+            ):
                 version = versions.in_manifest(place.prefix, layout.manifest) or runtime.number
                 yield LocalLibrary(key, str(version), str(path), place.via, build=Build(runtime))
 
@@ -125,13 +129,13 @@ class Identifier:
     def _runtime(self, layout: Layout, main: _SharedObject, place: Place) -> Runtime | None:
         if not layout.part and not is_whole_toolkit(layout.toolkit, self._rules):
             return None
-        known = majors(layout.toolkit, self._rules) | (
-            {main.major or 0} if layout.so.get(layout.toolkit) == "{major}" else set()
-        )
+        known = set(majors(layout.toolkit, self._rules))
+        if main.major is not None and layout.so.get(layout.toolkit) == "{major}":
+            known.add(main.major)
         possible = [major for major in known if (layout.so_number(major) or "").partition(".")[0] == str(main.major)]
         for major in sorted(possible, reverse=True) if possible else (None,):
             if release := self._release(place, layout, major):
-                return _runtime(layout.toolkit, release)
+                return Runtime(layout.toolkit, release.release[:2])
         return Runtime(layout.toolkit, (possible[0],)) if len(possible) == 1 else None
 
     def _release(self, place: Place, layout: Layout, major: int | None) -> Version | None:
@@ -186,14 +190,6 @@ class Identifier:
 def _is_superseded(name: str, sibling: str) -> bool:
     """Whether `name` is an older or unnumbered copy that lies beside `sibling`."""
     return sibling.startswith(f"{name}.") if name.endswith(".so") else name.startswith(f"{sibling}.")
-
-
-def _runtime(kind: str, release: Version) -> Runtime:
-    return Runtime(kind, release.release[:2])
-
-
-def _major(build: Build) -> int | None:
-    return build.runtime.release[0] if build.runtime else None
 
 
 def _is_usable(file: Path) -> bool:

@@ -120,9 +120,8 @@ def _own_links(library: LocalLibrary, major: int, rules: Rules) -> Links:
         yield from ((f"lib/{stem_of(file)}.so.{whole}", file) for file in library.files[1:])
     yield from _matching("lib", main.parent, layout.members)
     if library.include and layout.header:
-        yield from _matching(
-            "include", Path(library.include), [layout.header] if layout.headers is None else layout.headers
-        )
+        headers = (layout.header,) if layout.headers is None else layout.headers
+        yield from _matching("include", Path(library.include), headers)
     for tool in (*layout.tools, *(() if is_merged(library.name, major, rules) else layout.tools_before_merge)):
         if prefix := next((prefix for prefix in main.parents[:4] if (prefix / tool).is_file()), None):
             yield tool, str(prefix / tool)

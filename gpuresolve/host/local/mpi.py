@@ -6,7 +6,6 @@ import os
 import platform
 import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatch
 from pathlib import Path
 
 from gpuresolve.binary.elf import Elf, read_elf
@@ -19,6 +18,7 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.mpi import MPI_BINDINGS, MPIS, UNKNOWN_VERSION, Mpi
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import text_or_nothing
+from gpuresolve.util.globs import matches_any
 
 _PREFIX_VARIABLES = ("MPI_HOME", "MPI_ROOT", "MPI_DIR")
 _LIBRARY_FOLDERS = ("lib", "lib64")
@@ -27,7 +27,7 @@ _LIBRARY_FOLDERS = ("lib", "lib64")
 class MpiSearch:
     def __init__(self, loader: LoaderPath, rules: Rules) -> None:
         self._loader, self._mpis, self._bindings = loader, rules[MPIS], rules[MPI_BINDINGS]
-        self._patterns = list(dict.fromkeys(pattern for rule in self._mpis.values() for pattern in rule.files))
+        self._patterns = tuple(dict.fromkeys(pattern for rule in self._mpis.values() for pattern in rule.files))
 
     def libraries(self, first: Iterable[Path], in_use: Iterable[Path]) -> list[LocalLibrary]:
         """In the order of preference. `first` go before all others, and those `in_use` before the system's."""
@@ -52,14 +52,13 @@ class MpiSearch:
                     yield from ((prefix / folder, "PATH") for folder in _LIBRARY_FOLDERS)
         own = (variable for rule in self._mpis.values() for variable in rule.variables)
         for variable in (*own, *_PREFIX_VARIABLES, "CMAKE_PREFIX_PATH"):
-            yield from (
-                (prefix / folder, variable) for prefix in self._loader.paths_in(variable) for folder in _LIBRARY_FOLDERS
-            )
+            for prefix in self._loader.paths_in(variable):
+                yield from ((prefix / folder, variable) for folder in _LIBRARY_FOLDERS)
         yield from ((path, "the environment") for path in in_use)
 
     def _of_system(self) -> Iterator[tuple[Path, str]]:
         for name in self._loader.cache:
-            if name.startswith("libmpi") and _matches(name, self._patterns):
+            if name.startswith("libmpi") and matches_any(name, self._patterns):
                 yield from ((path.parent, "ld.so.cache") for path in self._loader.cache[name])
         yield from ((folder, "the system's folders") for folder in self._loader.default_folders)
 
@@ -71,7 +70,7 @@ class MpiSearch:
             names = [name for name in os.listdir(place) if name.startswith("libmpi")]
         except OSError:
             return []
-        paths = [place / name for pattern in self._patterns for name in sorted(names) if _matches(name, [pattern])]
+        paths = [place / name for pattern in self._patterns for name in sorted(names) if matches_any(name, (pattern,))]
         paths += [place / pattern for pattern in self._patterns if "/" in pattern]
         default = os.path.realpath(place / "libmpi.so")
         files = (Path(os.path.realpath(path)) for path in paths if os.path.isfile(path))
@@ -89,9 +88,9 @@ class MpiSearch:
             return None
         # The soname's link survives an update in place.
         path = folder / elf.soname if os.path.realpath(folder / elf.soname) == str(file) else file
-        by_links = {key: rule for key, rule in self._mpis.items() if any(_matches(n, rule.links) for n in elf.needed)}
+        by_links = {key: rule for key, rule in self._mpis.items() if _links_any(elf, rule.links)}
         for key, rule in (by_links or self._mpis).items():
-            if not _matches(elf.soname, rule.files):
+            if not matches_any(elf.soname, rule.files):
                 continue
             include, version = _header(folder, rule)
             if version or not rule.needs_header:
@@ -120,9 +119,8 @@ class MpiSearch:
         return [folder / name for name in names]
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    """Most patterns are plain names, which are not worth compiling."""
-    return any(fnmatch(name, pattern) if glob.has_magic(pattern) else name == pattern for pattern in patterns)
+def _links_any(elf: Elf, patterns: tuple[str, ...]) -> bool:
+    return any(matches_any(name, patterns) for name in elf.needed)
 
 
 def _existing(folder: Path, patterns: Iterable[str]) -> list[Path]:
@@ -155,7 +153,7 @@ def _gpu_runtime(folder: Path, include: Path | None, elf: Elf, rule: Mpi) -> Run
     }
     kinds = [kind for kind, number in stated.items() if number != "0"]
     kinds += [kind for kind, patterns in rule.gpu_files.items() if _existing(folder, patterns)]
-    kinds += [kind for kind, patterns in rule.gpu_links.items() if any(_matches(name, patterns) for name in elf.needed)]
+    kinds += [kind for kind, patterns in rule.gpu_links.items() if _links_any(elf, patterns)]
     if kinds:
         return Runtime(kinds[0])
     # Without its header, it could be a relative that loads its GPU support in another way.
@@ -163,8 +161,6 @@ def _gpu_runtime(folder: Path, include: Path | None, elf: Elf, rule: Mpi) -> Run
 
 
 def _launcher(folder: Path, rule: Mpi) -> list[Path]:
-    programs = (prefix / "bin" / name for prefix in folder.parents[:2] for name in rule.launchers)
-    is_in_prefix = folder.name in _LIBRARY_FOLDERS
-    return [
-        path for path in programs if os.path.isfile(path) and (not is_in_prefix or path.parents[1] == folder.parent)
-    ][:1]
+    prefixes = folder.parents[: 1 if folder.name in _LIBRARY_FOLDERS else 2]
+    programs = [prefix / "bin" / name for prefix in prefixes for name in rule.launchers]
+    return list(filter(os.path.isfile, programs))[:1]

@@ -44,28 +44,12 @@ def _is_worth_adding(folder: Path) -> bool:
     return folder.is_dir() and not in_system and os.pathsep not in str(folder)
 
 
-def variables(
-    environment: Environment,
-    targets: Sequence[Target],
-    finder: LibraryFinder,
-    index: VariantIndex,
-    *,
-    compiles: bool = True,
-    environ: Mapping[str, str] = os.environ,
-) -> dict[str, str]:
-    """The variables to set for an environment. A search path keeps the entries in `environ`, after the new ones.
+class BuildVariables:
+    """Works out the variables to set for an environment. A search path keeps its entries in `environ`, after ours.
 
-    Unless something `compiles`, a missing or unsuitable compiler is not worth a warning.
+    Unless the command `compiles`, a missing or unsuitable compiler is not worth a warning.
     """
-    if os.pathsep in str(environment.prefix):
-        raise BadInput(f"no search path can hold {environment.prefix}, since it has a '{os.pathsep}' in it")
-    setup = _Setup(environment, targets, finder, index, compiles, environ)
-    for runtime in setup.runtimes():
-        setup.add(runtime)
-    return setup.values | setup.search_paths() | arch_lists(targets, finder.rules)
 
-
-class _Setup:
     def __init__(
         self,
         environment: Environment,
@@ -75,6 +59,8 @@ class _Setup:
         compiles: bool,
         environ: Mapping[str, str],
     ) -> None:
+        if os.pathsep in str(environment.prefix):
+            raise BadInput(f"no search path can hold {environment.prefix}, since it has a '{os.pathsep}' in it")
         self._environ, self._compiler_reporter = environ, finder.reporter if compiles else Reporter()
         self._targets, self._finder, self._rules, self._index = targets, finder, finder.rules, index
         self._prefix = Path(os.path.realpath(environment.prefix))
@@ -82,14 +68,19 @@ class _Setup:
         self._infos = [package.info for package in self._packages if package.info]
         stand_ins = filter(None, map(recorded_library, self._infos))
         self._here = finder.find_with(stand_ins, *([self._prefix] if environment.is_conda else []))
-        self.values: dict[str, str] = {}
+        self._values: dict[str, str] = {}
         # The folders for each kind of search path. The environment's own come first in each.
         self._programs, self._includes, self._linked, self._loaded = (list[Path]() for _ in range(4))
         if environment.exists:
-            self.values["CONDA_PREFIX" if environment.is_conda else "VIRTUAL_ENV"] = str(environment.prefix)
+            self._values["CONDA_PREFIX" if environment.is_conda else "VIRTUAL_ENV"] = str(environment.prefix)
             self._programs.append(environment.prefix / SCRIPTS)
 
-    def search_paths(self) -> dict[str, str]:
+    def compute(self) -> dict[str, str]:
+        for runtime in self._runtimes():
+            self._add_runtime(runtime)
+        return self._values | self._search_paths() | arch_lists(self._targets, self._rules)
+
+    def _search_paths(self) -> dict[str, str]:
         by_variable = {"PATH": self._programs} | dict.fromkeys(("CPATH", "CMAKE_INCLUDE_PATH"), self._includes)
         by_variable |= dict.fromkeys(("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"), self._linked)
         paths = {}
@@ -99,7 +90,7 @@ class _Setup:
                 paths[name] = os.pathsep.join(dict.fromkeys([*added, *present]))
         return paths
 
-    def runtimes(self) -> list[Runtime]:
+    def _runtimes(self) -> list[Runtime]:
         """The runtimes to set up: the environment's own, else those of the targets' vendors, else all."""
         kinds = self._rules[TOOLKITS]
         in_prefix = (library.build.runtime for library in self._here if Path(library.path) == self._prefix)
@@ -125,7 +116,7 @@ class _Setup:
                 yield (build and build.runtime) or rule.implied_runtime(package.name, package.version)
         yield from named
 
-    def add(self, runtime: Runtime) -> None:
+    def _add_runtime(self, runtime: Runtime) -> None:
         toolkit = self._rules[TOOLKITS][runtime.kind]
         sites = dict.fromkeys(info.parent for info in self._infos)
         wheels = [root for site in sites for root in expand(site, toolkit.wheels, toolkit)]
@@ -134,19 +125,19 @@ class _Setup:
         home = next((home for home in homes if (home / "bin" / toolkit.compiler).is_file()), None)
         chosen = {name: self._environ[name] for name in toolkit.sets_compiler if self._environ.get(name, "").strip()}
         bundled = str(home / "bin" / toolkit.compiler) if home else None
-        self.values |= (dict.fromkeys(toolkit.sets_compiler, bundled) if bundled else {}) | chosen
+        self._values |= (dict.fromkeys(toolkit.sets_compiler, bundled) if bundled else {}) | chosen
         if home:
             self._programs.append(home / "bin")
         elif (homes or runtime.release) and not chosen and os.name != "nt":
             self._compiler_reporter.warn(f"no {toolkit.compiler} for {runtime.title} was found; {_HOW_TO_GET_ONE}")
         header = self._rules[LAYOUTS][toolkit.anchor].header or ""
         if home := home or next((home for home in homes if (home / "include" / header).is_file()), None):
-            self.values |= dict.fromkeys(toolkit.sets, str(home))
+            self._values |= dict.fromkeys(toolkit.sets, str(home))
         self._add_wheels(wheels)
         self._add_local(local.build.runtime if local and local.build.runtime else runtime, local)
         if home and (compiler := chosen.get("CUDACXX")) and compiler != bundled:
             includes, libraries = (filter(_is_worth_adding, paths) for paths in (self._includes, self._linked))
-            self.values |= flags_for_compiler(compiler, home, includes, libraries, self._compiler_reporter)
+            self._values |= flags_for_compiler(compiler, home, includes, libraries, self._compiler_reporter)
 
     def _local_toolkit(self, runtime: Runtime) -> LocalLibrary | None:
         """A toolkit of the right major. Those with a compiler go first, and then those that suit the targets."""

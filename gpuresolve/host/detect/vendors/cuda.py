@@ -36,9 +36,8 @@ def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findin
         findings.record("driver", driver, via)
     _add_ceiling(host_facts, findings, rules)
     if library := loaded_libcuda(host_facts):
-        findings.facts.append(
-            Fact("libcuda", library.real, "the loader" if host_facts.answer.cuda_file else "file names")
-        )
+        via = "the loader" if host_facts.answer.cuda_file else "file names"
+        findings.facts.append(Fact("libcuda", library.real, via))
     if not findings.problems and (unknown := [gpu for gpu in findings.gpus if not gpu.arch and not gpu.left_out]):
         message = f"the architecture of the GPU {unknown[0].name!r} is not known, and the driver did not say"
         findings.problems.append(Problem("unknown-gpu", message, "Name the architecture, as in --gpu sm_90."))
@@ -108,7 +107,7 @@ def _from_device_tree(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
     """A Jetson's GPU is not on the PCI bus. Its chip names it, or else the board does."""
     if not host_facts.jetson:
         return []
-    _, model = host_facts.first(*host_facts.matching(".*/model"))
+    model = next(filter(None, host_facts.matching(".*/model").values()), "")
     chips = re.findall(r"nvidia,(tegra\d+)", " ".join(host_facts.matching(".*/compatible").values()))
     name = model.rstrip("\0") or "Jetson"
     guesses = [_by_name(text, "the device tree", rules) for text in (*chips, name)]
@@ -145,10 +144,10 @@ def _add_ceiling(host_facts: HostFacts, findings: Findings, rules: Rules) -> Non
 
 
 def _add_jetson(host_facts: HostFacts, findings: Findings, rules: Rules) -> None:
-    path, text = host_facts.first("/etc/nv_tegra_release")
+    text = host_facts.files.get("/etc/nv_tegra_release", "")
     named = re.search(r"R(\d+) \(release\), REVISION: (\d+(?:\.\d+)*)", text)
     release = Version(f"{named[1]}.{named[2]}") if named else None
-    findings.facts.append(Fact("jetson", f"Jetson Linux {release or ''}".strip(), path or str(host_facts.jetson)))
+    findings.facts.append(Fact("jetson", f"Jetson Linux {release or ''}".strip(), str(host_facts.jetson)))
     earlier = [key for key in rules[JETSON_LINUX] if release and Version(key) <= release]
     if earlier and "cuda" not in findings.fields:
         findings.record("cuda", rules[JETSON_LINUX][max(earlier, key=Version)].cuda, "the table of Jetson releases")

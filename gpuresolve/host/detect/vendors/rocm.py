@@ -24,14 +24,12 @@ _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findings:
     if host_facts.amd_adapters:
         return _from_adapters(host_facts.amd_adapters, rules, beside_others)
-    findings = Findings()
     nodes = _from_topology(host_facts, rules)
     gpus = list(nodes.values())
     if not gpus:
-        findings.problems += _without_topology(host_facts) if not beside_others else []
-        return findings
+        return Findings(problems=[] if beside_others else _without_topology(host_facts))
     shown = select(gpus, host_facts.variables[_BASE_VARIABLE]) if _BASE_VARIABLE in host_facts.variables else gpus
-    findings.gpus = hide_others(gpus, shown, _BASE_VARIABLE)
+    findings = Findings(gpus=hide_others(gpus, shown, _BASE_VARIABLE))
     if variable := next((name for name in _HIP_VARIABLES if name in host_facts.variables), None):
         shown = select(shown, host_facts.variables[variable])
         findings.gpus = hide_others(findings.gpus, shown, variable)
@@ -125,8 +123,8 @@ def _from_topology(host_facts: HostFacts, rules: Rules) -> dict[int, Gpu]:
         if is_gpu and withheld:
             continue
         if is_gpu:
-            _, chip = host_facts.first(path.removesuffix("properties") + "name")
-            _, product = host_facts.first(f"/sys/class/drm/{render}/device/product_name")
+            chip = host_facts.files.get(path.removesuffix("properties") + "name", "")
+            product = host_facts.files.get(f"/sys/class/drm/{render}/device/product_name")
             arch = _arch(values.get("gfx_target_version"), chip, rules)
             uuid = f"GPU-{values['unique_id']:016x}" if values.get("unique_id") else ""
             name = product or f"AMD device 1002:{values.get('device_id', 0):04x}"
