@@ -20,12 +20,11 @@ def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Findin
     libraries_in = functools.cache(lambda folder: sorted(glob.glob("*.so*", root_dir=folder)))
     groups: dict[frozenset[str], tuple[SharedObject, list[SharedObject], bool]] = {}
     for process in (program.process for program in programs):
-        for file in [loaded.file for loaded in process.loaded.values()]:
+        for file in (loaded.file for loaded in process.loaded.values()):
             owner = inventory.owner(file)
-            is_gpu_library = inventory.families.key(file.name) or (owner and owner.key)
-            if is_gpu_library and (
-                twins := _identical_files(file, libraries_in(os.path.dirname(file.path)), inventory)
-            ):
+            if not (inventory.families.key(file.name) or (owner and owner.key)):
+                continue
+            if twins := _identical_files(file, libraries_in(os.path.dirname(file.path)), inventory):
                 group = frozenset(library.path for library in (file, *twins))
                 both = _loads_twice(file, twins, process, inventory) or (group in groups and groups[group][2])
                 groups[group] = (file, twins, both)

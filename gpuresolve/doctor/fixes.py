@@ -51,13 +51,6 @@ def _command(inventory: Inventory, command: str, words: Iterable[str], changes: 
     return shlex.join(map(redact, ["gpuresolve", command, "--prefix", str(prefix), *words, *flags]))
 
 
-def _target_flags(settings: Settings) -> list[str]:
-    """The flags with which the user named the target."""
-    named = [("--target", value) for value in settings.target] + [("--gpu", value) for value in settings.gpu]
-    named += [(flag, value) for flag, value in (("--driver", settings.driver), ("--glibc", settings.glibc)) if value]
-    return [word for pair in named for word in pair]
-
-
 def request_for(key: str, runtime: Runtime | None, inventory: Inventory, *, conda: bool) -> str:
     """What to ask for to get a library. A key that no rule maps would be taken for some stranger's package."""
     rules = inventory.rules
@@ -112,7 +105,11 @@ def take_off_path(intruders: Sequence[LoadedObject], inventory: Inventory) -> st
 
 def bundle(inventory: Inventory, requirements: Iterable[str]) -> str:
     """What to carry to a machine that cannot run this one's environments."""
-    flags = _target_flags(inventory.settings) or [f"--target={target}" for target in inventory.targets]
+    from gpuresolve.resolver.ways_out import flags_for
+
+    given = inventory.settings
+    machine = Settings(target=given.target, gpu=given.gpu, driver=given.driver, glibc=given.glibc)
+    flags = list(flags_for(machine, Settings())) or [f"--target={target}" for target in inventory.targets]
     return shlex.join(["gpuresolve", "prefetch", *requirements, *flags, "-o", "bundle"])
 
 

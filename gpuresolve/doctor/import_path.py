@@ -36,11 +36,9 @@ def shadowed_packages(inventory: Inventory) -> Iterator[Finding]:
             yield _finding(f"{entry} is on PYTHONPATH", hidden, fix)
     if user_site := _user_site(inventory):
         # A virtual environment's own packages come before the user's, and those that it inherits come after.
-        later = tuple(
-            distribution
-            for distribution in inventory.distributions
-            if not (environment.is_venv and distribution.site.is_relative_to(environment.prefix))
-        )
+        later = inventory.distributions
+        if environment.is_venv:
+            later = tuple(package for package in later if not package.site.is_relative_to(environment.prefix))
         if hidden := _hidden_by(user_site, later):
             yield _finding(f"{user_site} is the user's site-packages", hidden, "export PYTHONNOUSERSITE=1")
 

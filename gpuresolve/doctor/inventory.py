@@ -153,7 +153,12 @@ class Inventory:
     def facts_of(self, distribution: Distribution) -> BuildFacts | None:
         """Of a package with one library for each runtime release, the facts of the one that it would load."""
         facts = self.inspection_of(distribution).facts
-        return facts.for_runtime(self.variant_runtime) if facts and facts.linkage and facts.linkage.variants else facts
+        return facts.for_runtime(self.variant_runtime) if facts and self.variants_of(distribution) else facts
+
+    def variants_of(self, distribution: Distribution) -> tuple[BuildFacts, ...]:
+        """For a package with one library for each runtime release, such as bitsandbytes, the facts of each."""
+        facts = self.inspection_of(distribution).facts
+        return facts.linkage.variants if facts and facts.linkage else ()
 
     def linkage_of(self, distribution: Distribution) -> Linkage:
         facts = self.facts_of(distribution)
@@ -171,10 +176,8 @@ class Inventory:
 
     def _build_by_rule(self, distribution: Distribution) -> Build:
         """Its version files and the variant index usually tell. Its binaries are read only if they do not."""
-        name, index, fallback = distribution.name, self.inspector.index, Build(distribution.implied_runtime)
-        probe = partial(
-            probe_installed, distribution.info, name, distribution.version, self.platform, self.rules, index
-        )
+        name, version, fallback = distribution.name, distribution.version, Build(distribution.implied_runtime)
+        probe = partial(probe_installed, distribution.info, name, version, self.platform, self.rules, self.index)
 
         def read() -> Build:
             build = probe()
@@ -188,7 +191,7 @@ class Inventory:
             path for text in method.clue_names for path in distribution.record.paths(text) if method.has_clue(path)
         )
         inputs = [str(distribution.info / "METADATA"), *distribution.binaries, *distribution.absolute(clues)]
-        inputs += (str(record_file(folder, name)) for folder in index.folders)
+        inputs += (str(record_file(folder, name)) for folder in self.index.folders)
         key = str(distribution), self.platform, files_key(inputs)
         try:
             return self.inspector.cache.remembered(Build, key, read)
@@ -248,14 +251,9 @@ class Inventory:
     @cached_property
     def runtime(self) -> Runtime | None:
         """The GPU runtime of the leading framework, or failing that of the libraries."""
-        candidates = (
-            *self.frameworks.values(),
-            *(distribution for distribution in self.distributions if distribution.key and not distribution.is_scanned),
-        )
-        return next(
-            (runtime for distribution in candidates if (runtime := self.runtime_of(distribution)) not in (None, CPU)),
-            None,
-        )
+        libraries = [package for package in self.distributions if package.key and not package.is_scanned]
+        runtimes = map(self.runtime_of, (*self.frameworks.values(), *libraries))
+        return next((runtime for runtime in runtimes if runtime not in (None, CPU)), None)
 
     @cached_property
     def _owners(self) -> dict[Identity, Distribution]:
@@ -296,7 +294,7 @@ class Inventory:
     def _conda_packages(self) -> Iterator[Distribution]:
         """The conda packages that have a `library` rule and hold more than headers, and others that need a GPU."""
         from gpuresolve.fetch.conda.records import name_of, version_of
-        from gpuresolve.host.conda_prefix import META, installed_records
+        from gpuresolve.host.conda_prefix import META, installed_records, record_stem
         from gpuresolve.installer.conda.scanning import scan_installed
         from gpuresolve.resolver.conda.builds import Builds
         from gpuresolve.rules.conda import CONDA, library_keys
@@ -310,7 +308,7 @@ class Inventory:
             key = keys.get(name := name_of(record))
             scan = scans.get(record.file_name)
             needs_gpu = scan and scan.build.has_device_code and not scan.gpu_is_optional
-            fields = name, version_of(record), prefix / META / f"{name}-{record.version}-{record.build}.json", site
+            fields = name, version_of(record), prefix / META / f"{record_stem(record)}.json", site
             # A package that has a dist-info is scanned through that.
             if scan and needs_gpu and not any(".dist-info" in str(path) for path in record.files):
                 yield Distribution(*fields, conda=True, conda_files=(), build=scan.build)

@@ -79,10 +79,9 @@ def missing_variants(inventory: Inventory) -> Iterator[Finding]:
     if runtime is None or runtime == CPU or not inventory.wants_gpu:
         return
     for distribution in inventory.distributions:
-        facts = inventory.inspection_of(distribution).facts
-        if not (facts and facts.linkage and facts.linkage.variants):
+        if not (variants := inventory.variants_of(distribution)):
             continue
-        offered = [variant.build.runtime for variant in facts.linkage.variants if variant.build.runtime]
+        offered = [variant.build.runtime for variant in variants if variant.build.runtime]
         same_major = [release for release in offered if release.agrees(runtime.line)]
         if len(same_major) == 1 or any(release.agrees(runtime) for release in same_major):
             continue

@@ -1,6 +1,5 @@
 """Finds an MPI binding, such as mpi4py, that cannot load any MPI."""
 
-import dataclasses
 import os
 from collections.abc import Iterator
 
@@ -9,6 +8,7 @@ from gpuresolve.compat.mpi import shared_mpis
 from gpuresolve.doctor.distribution import Distribution
 from gpuresolve.doctor.findings import Finding, Remedy
 from gpuresolve.doctor.inventory import Inventory
+from gpuresolve.doctor.missing import CODE
 from gpuresolve.host.targets import names_a_target
 from gpuresolve.rules.mpi import MPI_BINDINGS, MPIS, MpiBinding, mpi_distributions
 from gpuresolve.util.wording import listing
@@ -27,12 +27,12 @@ def unloadable_mpi(inventory: Inventory) -> Iterator[Finding]:
         cause = _failed_search(modules, binding, inventory) if takes_any else _failed_link(modules[0], None, inventory)
         if cause is None:
             continue
-        finding = package.finding("missing-library", f"{package} cannot load an MPI: {cause}.")
+        message = f"{package} cannot load an MPI: {cause}."
         if takes_any and inventory.disk.loader_path.environ.get(binding.variable):
-            yield dataclasses.replace(finding, fix=f"unset {binding.variable}")
+            yield Finding(CODE, "error", message, f"unset {binding.variable}", (package.name,))
         else:
-            message = f"{finding.message} If its MPI comes from a module, load that."
-            yield dataclasses.replace(finding, message=message, remedy=_remedy(package, takes_any, modules, inventory))
+            remedy = _remedy(package, takes_any, modules, inventory)
+            yield package.finding(CODE, f"{message} If its MPI comes from a module, load that.", remedy)
 
 
 def _is_on_targets(modules: list[SharedObject], inventory: Inventory) -> bool:

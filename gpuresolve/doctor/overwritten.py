@@ -69,9 +69,8 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
         remedy = Remedy(keep=frameworks, reinstall=(winner.name, loser.name))
         message += " The frameworks here are built for different CUDA majors, and must be brought onto one."
     else:
-        keep, drop = sorted(
-            (winner, loser), key=lambda distribution: _preference(distribution, inventory), reverse=True
-        )
+        prefers_loser = _preference(loser, inventory) > _preference(winner, inventory)
+        keep, drop = (loser, winner) if prefers_loser else (winner, loser)
         remedy = Remedy(reinstall=(keep.name,), remove=(drop.name,), conda=keep.conda)
     return Finding("overwritten-files", "error", message, "", (winner.name, loser.name), remedy=remedy)
 

@@ -87,10 +87,9 @@ def _check(binding: _Binding) -> Finding | None:
         return None
     if not binding.key:
         return _lacks_versions(binding)
-    if binding.owner:
-        return _lacks_symbols(binding) or _mixed_parts(binding)
-    own = next(filter(binding.inventory.owner, binding.alternatives()), None)
-    return _hides(binding, own) if own else _lacks_symbols(binding) or _mixed_parts(binding)
+    if not binding.owner and (own := next(filter(binding.inventory.owner, binding.alternatives()), None)):
+        return _hides(binding, own)
+    return _lacks_symbols(binding) or _mixed_parts(binding)
 
 
 def _hides(binding: _Binding, own: SharedObject) -> Finding | None:
@@ -134,11 +133,11 @@ def _mixed_parts(binding: _Binding) -> Finding | None:
     cause = f". The part that asks is from {origin}, and parts of two releases do not work together."
     if better := next((f for f in binding.alternatives() if _compare(inventory.version_of(f), ours) == 0), None):
         return binding.finding(cause, binding.prefer(better))
-    since = binding.family.late_parts.get(stem_of(binding.name))
-    if not (owner and since and owner.version < since) or owner.conda:
-        if owner:
-            return binding.finding(cause, remedy=fixes.reinstalling(owner))
+    if not owner:
         return binding.finding(cause, binding.prefer(by))
+    since = binding.family.late_parts.get(stem_of(binding.name))
+    if not since or owner.version >= since or owner.conda:
+        return binding.finding(cause, remedy=fixes.reinstalling(owner))
     cause += f" {owner} does not ship this part. Remove that other copy, or install {since} or newer, which does"
     for dependent in inventory.distributions:
         if (pin := dependent.requirement_on(owner.name)) and since not in pin.specifier:

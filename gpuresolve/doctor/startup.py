@@ -157,7 +157,7 @@ def _roots(distribution: Distribution, inventory: Inventory) -> list[SharedObjec
 
 def _uses_gpu(file: SharedObject, distribution: Distribution, inventory: Inventory) -> bool:
     linkage, facts = inventory.linkage_of(distribution), inventory.inspection_of(distribution).facts
-    variants = facts.linkage.variants if facts and facts.linkage else ()
+    variants = inventory.variants_of(distribution)
     if variants and "cpu" in file.name and (not inventory.wants_gpu or inventory.variant_runtime in (None, CPU)):
         # The CPU's library is the variant that loads here.
         return True
@@ -187,13 +187,9 @@ def _names_opened(loaded: LoadedObject, inventory: Inventory) -> Iterator[str]:
         return
     major = re.search(r"\.so\.(\d+)", file.elf.soname or file.name)
     for name in filter(families.key, inventory.symbols.names_opened(file.path)):
+        is_other_part = families.key(name) == families.key(file.name) and stem_of(name) != stem_of(file.name)
         if name[-1].isdigit():
             yield name
-        elif (
-            name.endswith(".so")
-            and major
-            and families.key(name) == families.key(file.name)
-            and stem_of(name) != stem_of(file.name)
-        ):
+        elif name.endswith(".so") and major and is_other_part:
             # cuDNN holds only `libcudnn_ops.so`, and appends its own version.
             yield f"{name}.{major[1]}"

@@ -64,7 +64,6 @@ def _nvcc_release(nvcc: _Nvcc, runtime: Runtime, inventory: Inventory) -> Iterat
 
 def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
     """A command that selects a compatible installed toolkit, or else installs the nvcc of conda-forge."""
-
     libraries = inventory.library_finder.find(coverage=False)
     if usable := usable_toolkits(runtime, libraries, inventory.targets, inventory.rules):
         return f"export CUDA_HOME={shlex.quote(usable[0].path)}"
@@ -112,18 +111,14 @@ def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
     if not path or number is None:
         return
     toolkit = nvcc.release if nvcc else inventory.runtime
-    newer = [
-        sm
-        for sm in _unknown_gpus(known[number], inventory)
-        if inventory.rules[SM][str(sm)].first.release > known[number].release
-    ]
-    if newer:
+    newest, archs = known[number], inventory.rules[SM]
+    if newer := [sm for sm in _unknown_gpus(newest, inventory) if archs[str(sm)].first.release > newest.release]:
         cause = f"cannot compile for sm+{','.join(map(str, newer))}"
-    elif toolkit and toolkit.release > known[number].release:
+    elif toolkit and toolkit.release > newest.release:
         cause = f"does not know {toolkit.title}"
     else:
         return
-    message = f"{path} (clang {major}) {cause}: as a CUDA compiler it goes up to {known[number].title}."
+    message = f"{path} (clang {major}) {cause}: as a CUDA compiler it goes up to {newest.title}."
     yield _warning(message, f"export CUDACXX={shlex.quote(nvcc.path if nvcc else 'nvcc')}")
 
 

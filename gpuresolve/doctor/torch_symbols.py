@@ -15,10 +15,11 @@ from gpuresolve.util.wording import ranges
 
 def undefined_torch_symbols(reported: Collection[str], inventory: Inventory) -> Iterator[Finding]:
     """Compared with the installed torch's own files, since it may be anyone's build."""
-    torch = inventory.frameworks.get("torch")
-    for distribution in inventory.distributions if torch else ():
+    if not (torch := inventory.frameworks.get("torch")):
+        return
+    for distribution in inventory.distributions:
         facts = inventory.facts_of(distribution) if distribution.name not in reported else None
-        if not (torch and facts and facts.linkage and facts.linkage.torch_symbols):
+        if not (facts and facts.linkage and facts.linkage.torch_symbols):
             continue
         if (exported := inventory.torch_exports) is None:
             message = f"{distribution} was not checked against {torch}, whose symbols could not be read."
