@@ -8,7 +8,7 @@ from typing import Any
 from gpuresolve.commands.session import Session
 from gpuresolve.fetch.conda.condarc import read_config
 from gpuresolve.host.saved_targets import saved_targets
-from gpuresolve.host.target_option import describe
+from gpuresolve.host.target_option import read_target_option
 from gpuresolve.model.expansion import Expanded
 from gpuresolve.model.settings import Settings, effective_values, settings_files
 from gpuresolve.requirements.pip_config import pip_settings
@@ -98,7 +98,7 @@ def _targets(session: Session, origins: Mapping[str, list[str]]) -> tuple[KnownT
     targets = []
     for name, (text, origin) in sorted(places.items()):
         try:
-            describe(name, session.settings, session.rules, session.reporter)
+            read_target_option(name, session.settings, session.rules, session.reporter)
             is_saved = text.endswith(".json") and not looks_like_tag(text)
             targets.append(KnownTarget(name, read_json(Path(text))["tag"] if is_saved else text, origin))
         except BadInput as error:

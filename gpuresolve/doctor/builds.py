@@ -71,7 +71,7 @@ def incompatible_builds(
     if not inventory.wants_gpu:
         return
     groups: dict[tuple[str | None, str, str], list[tuple[Component, Incompatibility]]] = defaultdict(list)
-    for component in (*_packages(reported, inventory), *_other_libraries(programs, inventory)):
+    for component in (*_packages(reported, inventory), *_external_libraries(programs, inventory)):
         for reason in dict.fromkeys(
             reason for target in inventory.targets for reason in _incompatibilities(component, target, inventory)
         ):
@@ -130,7 +130,7 @@ def _is_program(distribution: Distribution, inventory: Inventory) -> bool:
     return bool(layout and layout.program)
 
 
-def _other_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Component]:
+def _external_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Component]:
     """Libraries that load from outside the environment, and those whose kernels lie in files beside them."""
     rules = inventory.rules
     groups: dict[tuple[str, str], dict[str, SharedObject]] = defaultdict(dict)

@@ -15,7 +15,7 @@ from gpuresolve.rules.local import stem_of
 from gpuresolve.util.wording import listing
 
 
-def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
+def duplicate_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """Only libraries that get loaded are checked: wheels cannot hold links, so many carry unused copies."""
     libraries_in = functools.cache(lambda folder: sorted(glob.glob("*.so*", root_dir=folder)))
     groups: dict[frozenset[str], tuple[SharedObject, list[SharedObject], bool]] = {}
@@ -24,30 +24,30 @@ def copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Findin
             owner = inventory.owner(file)
             if not (inventory.families.key(file.name) or (owner and owner.key)):
                 continue
-            if twins := _identical_files(file, libraries_in(os.path.dirname(file.path)), inventory):
-                group = frozenset(library.path for library in (file, *twins))
-                both = _loads_twice(file, twins, process, inventory) or (group in groups and groups[group][2])
-                groups[group] = (file, twins, both)
-    for file, twins, both in groups.values():
-        yield _finding(file, twins, both, inventory)
+            if copies := _identical_files(file, libraries_in(os.path.dirname(file.path)), inventory):
+                group = frozenset(library.path for library in (file, *copies))
+                both = _loads_twice(file, copies, process, inventory) or (group in groups and groups[group][2])
+                groups[group] = (file, copies, both)
+    for file, copies, both in groups.values():
+        yield _finding(file, copies, both, inventory)
 
 
 def _identical_files(file: SharedObject, neighbours: list[str], inventory: Inventory) -> list[SharedObject]:
     """The files in its folder that have the same stem and the same contents, but are not links to it."""
     folder, prefix = os.path.dirname(file.path), f"{stem_of(file.name)}.so"
     return [
-        twin
-        for twin in (inventory.disk.file(f"{folder}/{name}") for name in neighbours if name.startswith(prefix))
-        if twin and twin.identity != file.identity and (twin.size, twin.elf) == (file.size, file.elf)
-        if filecmp.cmp(twin.path, file.path, shallow=False)
+        copy
+        for copy in (inventory.disk.file(f"{folder}/{name}") for name in neighbours if name.startswith(prefix))
+        if copy and copy.identity != file.identity and (copy.size, copy.elf) == (file.size, file.elf)
+        if filecmp.cmp(copy.path, file.path, shallow=False)
     ]
 
 
-def _loads_twice(file: SharedObject, twins: list[SharedObject], process: Process, inventory: Inventory) -> bool:
+def _loads_twice(file: SharedObject, copies: list[SharedObject], process: Process, inventory: Inventory) -> bool:
     """A name that is linked is known to load. A bare `libx.so` among a file's constants may be only a fallback."""
-    if any(twin.identity in process.loaded for twin in twins):
+    if any(copy.identity in process.loaded for copy in copies):
         return True
-    names = {twin.name for twin in twins} - {file.elf.soname}
+    names = {copy.name for copy in copies} - {file.elf.soname}
     users = (loaded.file for loaded in process.loaded.values() if inventory.owner(loaded.file))
     for user in users:
         opened = {name for name in inventory.symbols.names_opened(user.path) if stem_of(name) == stem_of(file.name)}
@@ -56,8 +56,8 @@ def _loads_twice(file: SharedObject, twins: list[SharedObject], process: Process
     return False
 
 
-def _finding(file: SharedObject, twins: list[SharedObject], both: bool, inventory: Inventory) -> Finding:
-    paths = sorted((library.path for library in (file, *twins)), key=len)
+def _finding(file: SharedObject, copies: list[SharedObject], both: bool, inventory: Inventory) -> Finding:
+    paths = sorted((library.path for library in (file, *copies)), key=len)
     kept = next(path for path in reversed(paths) if not os.path.islink(path) or path == paths[0])
     effect = (
         "It loads twice, and each copy keeps its own state" if both else "It would load twice if both names were used"

@@ -33,7 +33,7 @@ def examine_for(
     `compilers` and `files` turn on the checks of the toolchain and of the installed files' sizes.
     """
     findings = [*driver.broken_driver(problems, inventory), *_static_checks(inventory, files)]
-    findings += toolchain.compilers(inventory) if compilers else ()
+    findings += toolchain.unsuitable_compilers(inventory) if compilers else ()
     launches: list[Launch] = []
     if run:
         from gpuresolve.doctor.launch import launch_all
@@ -41,7 +41,7 @@ def examine_for(
         results = launch_all(inventory, findings)
         findings += [result for result in results if isinstance(result, Finding)]
         launches += [result for result in results if isinstance(result, Launch)]
-    distinct = dict.fromkeys(_unsolved(_unless_allowed(finding, inventory), inventory) for finding in findings)
+    distinct = dict.fromkeys(_with_unsolved_fix(_apply_allow(finding, inventory), inventory) for finding in findings)
     ordered = sorted(distinct, key=lambda finding: finding.severity != "error")
     return Diagnosis(inventory.environment.prefix, tuple(map(str, inventory.targets)), tuple(ordered), tuple(launches))
 
@@ -50,9 +50,9 @@ def _static_checks(inventory: Inventory, files: bool) -> Iterator[Finding]:
     if inventory.environment.is_interrupted:
         message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
         yield Finding("interrupted-install", "warning", message, "", remedy=Remedy())
-    yield from system.for_another_processor(inventory)
+    yield from system.wrong_processor(inventory)
     programs = simulate(inventory)
-    clashes = [*overwritten.clashes(inventory), *mixed_builds.mismatched_extensions(inventory)]
+    clashes = [*overwritten.overwritten_files(inventory), *mixed_builds.mismatched_extensions(inventory)]
     clashes += mixed_builds.mismatched_libraries(programs, _packages_in(clashes), inventory)
     clashes += mixed_builds.mismatched_plugins(inventory)
     clashes += torch_symbols.undefined_torch_symbols(_packages_in(clashes), inventory)
@@ -69,12 +69,12 @@ def _static_checks(inventory: Inventory, files: bool) -> Iterator[Finding]:
     yield from unfit
     # No library would help a package whose own kernels cannot run.
     replaced |= _packages_in(unfit) & {package.name for package in inventory.distributions if package.is_scanned}
-    yield from system.needing_newer_libc(programs, inventory)
+    yield from system.glibc_too_old(programs, inventory)
     yield from driver.ptx_too_new(inventory)
-    yield from shadowing.wrong_copies(programs, inventory)
-    yield from missing.unresolved(programs, replaced, inventory)
+    yield from shadowing.shadowed_libraries(programs, inventory)
+    yield from missing.missing_libraries(programs, replaced, inventory)
     yield from mpi.unloadable_mpi(inventory)
-    yield from duplicates.copies(programs, inventory)
+    yield from duplicates.duplicate_libraries(programs, inventory)
     yield from system.unchecked(inventory)
 
 
@@ -82,14 +82,14 @@ def _packages_in(findings: Sequence[Finding]) -> set[str]:
     return {name for finding in findings for name in finding.packages}
 
 
-def _unsolved(finding: Finding, inventory: Inventory) -> Finding:
+def _with_unsolved_fix(finding: Finding, inventory: Inventory) -> Finding:
     """Until a remedy is solved, its fix is the command that would solve it."""
     if finding.remedy:
         return dataclasses.replace(finding, fix=fixes.repair(inventory), solved=False)
     return dataclasses.replace(finding, solved=False) if finding.fix.startswith("gpuresolve ") else finding
 
 
-def _unless_allowed(finding: Finding, inventory: Inventory) -> Finding:
+def _apply_allow(finding: Finding, inventory: Inventory) -> Finding:
     """`--allow` also covers findings that are not incompatibilities, such as a missing library."""
     keys = {distribution.name: distribution.key for distribution in inventory.distributions}
     allowed = all(inventory.policy.allows(name, keys.get(name)) for name in finding.packages)

@@ -86,12 +86,12 @@ def put_first(folder: str, variable: str = "LD_LIBRARY_PATH") -> str:
     return f'export {variable}={shlex.quote(folder)}"${{{variable}:+:${variable}}}"'
 
 
-def take_off_path(intruders: Sequence[LoadedObject], inventory: Inventory) -> str:
+def take_off_path(libraries: Sequence[LoadedObject], inventory: Inventory) -> str:
     """Undo the variable through which libraries came in. They all came through the same one."""
     environ = inventory.disk.loader_path.environ
-    if intruders[0].found_via == "LD_PRELOAD":
+    if libraries[0].found_via == "LD_PRELOAD":
         return "unset LD_PRELOAD"
-    folders = {os.path.dirname(intruder.file.path) for intruder in intruders}
+    folders = {os.path.dirname(library.file.path) for library in libraries}
     entries = environ.get("LD_LIBRARY_PATH", "").split(":")
     at_fault = [entry for entry in entries if os.path.realpath(entry) in folders]
     modules = {

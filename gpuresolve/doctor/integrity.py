@@ -20,7 +20,7 @@ _CODE_FILE = re.compile(r"\.(?:py|so(?:\.\d+)*)$")
 _PRUNED = re.compile(r"(?:^|/)(?:tests?|examples?|samples?|benchmarks?|docs?|include|__pycache__)/")
 
 
-class _Listing(NamedTuple):
+class _Manifest(NamedTuple):
     """A package, and the files that its RECORD or its conda record lists."""
 
     name: str
@@ -37,16 +37,16 @@ def damaged_files(reported: Collection[str], inventory: Inventory) -> Iterator[F
     environment, verify = inventory.environment, inventory.verify
     if environment.is_interrupted or not (environment.is_venv or environment.is_conda):
         return  # A system's package manager splits and patches packages without correcting their RECORD.
-    listings = [*_wheels(inventory, verify), *_conda_packages(environment.prefix, verify)]
-    for package in listings:
+    manifests = [*_wheels(inventory, verify), *_conda_packages(environment.prefix, verify)]
+    for package in manifests:
         if package.name not in reported:
             missing, changed = _compare(package, verify)
-            changed = [path for path in changed if not _is_shared(path, package, listings)]
+            changed = [path for path in changed if not _is_shared(path, package, manifests)]
             if missing or changed:
                 yield _finding(package, missing, changed, inventory)
 
 
-def _wheels(inventory: Inventory, verify: bool) -> Iterator[_Listing]:
+def _wheels(inventory: Inventory, verify: bool) -> Iterator[_Manifest]:
     for distribution in inventory.distributions:
         is_own = distribution.site.is_relative_to(inventory.environment.prefix)
         if is_own and not (distribution.conda or distribution.stand_in):
@@ -56,10 +56,10 @@ def _wheels(inventory: Inventory, verify: bool) -> Iterator[_Listing]:
                 for path, digest, size in (record.rows() if verify else record.rows(".so") + record.rows(".py"))
                 if size.isdecimal() and len(size) < 20 and _is_checked(path, verify)
             }
-            yield _Listing(distribution.name, str(distribution), distribution.site, record.path, files)
+            yield _Manifest(distribution.name, str(distribution), distribution.site, record.path, files)
 
 
-def _conda_packages(prefix: Path, verify: bool) -> Iterator[_Listing]:
+def _conda_packages(prefix: Path, verify: bool) -> Iterator[_Manifest]:
     for record in sorted(prefix.glob("conda-meta/*.json")):
         fields = json.loads(record.read_bytes())
         entries = (fields.get("paths_data") or {}).get("paths", ())
@@ -71,7 +71,7 @@ def _conda_packages(prefix: Path, verify: bool) -> Iterator[_Listing]:
                 for entry in entries
                 if _is_linked_unchanged(entry) and _is_checked(entry["_path"], verify)
             }
-            yield _Listing(fields["name"], f"{fields['name']} {fields['version']}", prefix, record, files, conda=True)
+            yield _Manifest(fields["name"], f"{fields['name']} {fields['version']}", prefix, record, files, conda=True)
 
 
 def _is_linked_unchanged(entry: dict[str, Any]) -> bool:
@@ -86,7 +86,7 @@ def _is_checked(path: str, verify: bool) -> bool:
     return not is_rewritten and "\0" not in path and (verify or path.endswith(".py") or bool(_CODE_FILE.search(path)))
 
 
-def _compare(package: _Listing, verify: bool) -> tuple[list[str], list[str]]:
+def _compare(package: _Manifest, verify: bool) -> tuple[list[str], list[str]]:
     """The files that are missing, and those that are changed."""
     missing, changed, root = [], [], f"{package.root}{os.sep}"
     for path, (size, digest) in package.files.items():
@@ -113,14 +113,14 @@ def _is_needed(path: str, root: str) -> bool:
     return not os.path.exists(f"{root}{path}c") if path.endswith(".py") else ".cpython-" in path or ".abi3." in path
 
 
-def _is_shared(path: str, package: _Listing, listings: list[_Listing]) -> bool:
+def _is_shared(path: str, package: _Manifest, manifests: list[_Manifest]) -> bool:
     """Whether another package lists the path too, so that the file may well be that one's."""
     absolute = f"{package.root}{os.sep}{path}"
-    neighbours = (neighbour for neighbour in listings if neighbour is not package)
+    neighbours = (neighbour for neighbour in manifests if neighbour is not package)
     return any(absolute.removeprefix(f"{neighbour.root}{os.sep}") in neighbour.files for neighbour in neighbours)
 
 
-def _finding(package: _Listing, missing: list[str], changed: list[str], inventory: Inventory) -> Finding:
+def _finding(package: _Manifest, missing: list[str], changed: list[str], inventory: Inventory) -> Finding:
     parts = [
         f"{listing(paths, limit=2)} {'is' if len(paths) == 1 else 'are'} {state}"
         for paths, state in ((missing, "missing"), (changed, "changed"))

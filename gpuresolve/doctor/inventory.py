@@ -71,7 +71,8 @@ class Inventory:
         self._inspections: dict[Distribution, Inspection] = {}
         self._builds: dict[Distribution, Build | None] = {}
         self.distributions = tuple(self._read())
-        remote = (path for package in filter(self.is_remote, self.distributions) for path in package.shared_objects)
+        stand_ins = filter(self.stands_in_on_targets, self.distributions)
+        remote = (path for package in stand_ins for path in package.shared_objects)
         self.disk = LibraryFiles(LoaderPath(), {os.path.basename(path) for path in remote if not os.path.exists(path)})
 
     @property
@@ -104,7 +105,7 @@ class Inventory:
                     paths[name] = path
         return paths
 
-    def is_remote(self, distribution: Distribution) -> bool:
+    def stands_in_on_targets(self, distribution: Distribution) -> bool:
         """Whether it links to a local library that every target has. A login node may lack that library itself."""
         library = distribution.stand_in
         return library is not None and is_on_every_target(library, self.targets, self.rules)
@@ -260,11 +261,11 @@ class Inventory:
         owners: dict[Identity, Distribution] = {}
         for distribution in self.distributions:
             for file in self.files(distribution):
-                if file.identity not in owners or self._has_better_claim(distribution, owners[file.identity], file):
+                if file.identity not in owners or self._is_better_owner(distribution, owners[file.identity], file):
                     owners[file.identity] = distribution
         return owners
 
-    def _has_better_claim(self, distribution: Distribution, owner: Distribution, file: SharedObject) -> bool:
+    def _is_better_owner(self, distribution: Distribution, owner: Distribution, file: SharedObject) -> bool:
         """Of two packages of one library that wrote the same path, the one whose record has the file's size."""
         if distribution.key != owner.key:
             return bool(distribution.key) and distribution.key == self.families.key(file.name)

@@ -19,7 +19,7 @@ from gpuresolve.rules.doctor import STARTUPS, SYMPTOMS
 #: A first launch may compile a whole framework's PTX.
 TIME_LIMIT = 600
 # By default JAX and TensorFlow reserve most of the GPU's memory, which other jobs may be using.
-_MODEST = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 def launch_all(inventory: Inventory, known: Sequence[Finding]) -> list[Finding | Launch]:
@@ -79,7 +79,7 @@ def _run(inventory: Inventory, module: str, gpu: bool) -> subprocess.CompletedPr
         return subprocess.run(
             command,
             cwd=folder,
-            env=_MODEST | dict(os.environ),
+            env=_NO_PREALLOCATION | dict(os.environ),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

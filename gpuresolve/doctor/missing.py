@@ -39,7 +39,9 @@ def _lost(distribution: Distribution, inventory: Inventory) -> list[str]:
     ]
 
 
-def unresolved(programs: Sequence[Program], reported: Collection[str], inventory: Inventory) -> Iterator[Finding]:
+def missing_libraries(
+    programs: Sequence[Program], reported: Collection[str], inventory: Inventory
+) -> Iterator[Finding]:
     """One finding for each package that lacks a library. `reported` names those whose whole build is wrong anyway."""
     known = (distribution for distribution in inventory.distributions if distribution.key)
     lost = {os.path.basename(path) for distribution in known for path in _lost(distribution, inventory)}

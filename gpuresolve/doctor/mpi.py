@@ -40,7 +40,7 @@ def _is_on_targets(modules: list[SharedObject], inventory: Inventory) -> bool:
     if not names_a_target(inventory.settings):
         return False
     if own := _installed_mpis(inventory):
-        return all(map(inventory.is_remote, own))
+        return all(map(inventory.stands_in_on_targets, own))
     sonames = {library.soname for library in shared_mpis(inventory.targets, inventory.rules)}
     return any(sonames.intersection(module.elf.needed) for module in modules)
 

@@ -18,7 +18,7 @@ class _Entry(NamedTuple):
     size: str
 
 
-def clashes(inventory: Inventory) -> Iterator[Finding]:
+def overwritten_files(inventory: Inventory) -> Iterator[Finding]:
     """One finding for each pair of packages whose RECORD files give one path different contents."""
     wheels = [package for package in inventory.distributions if package.conda_files is None]
     wheels = [package for package in wheels if package.key or package.shared_objects]

@@ -19,7 +19,7 @@ from gpuresolve.util.wording import listing
 CODE = "shadowed-library"
 
 
-def wrong_copies(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
+def shadowed_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """One finding for each library and folder at fault, however many of its files are."""
     findings: dict[tuple[str, str], Finding] = {}
     culprits: dict[tuple[str, str], LoadedObject] = {}
@@ -88,11 +88,11 @@ def _check(binding: _Binding) -> Finding | None:
     if not binding.key:
         return _lacks_versions(binding)
     if not binding.owner and (own := next(filter(binding.inventory.owner, binding.alternatives()), None)):
-        return _hides(binding, own)
+        return _hides_own_copy(binding, own)
     return _lacks_symbols(binding) or _mixed_parts(binding)
 
 
-def _hides(binding: _Binding, own: SharedObject) -> Finding | None:
+def _hides_own_copy(binding: _Binding, own: SharedObject) -> Finding | None:
     """A copy from outside the environment wins over the environment's."""
     got, inventory = binding.got.file, binding.inventory
     order = _compare(inventory.version_of(got), inventory.version_of(own))

@@ -38,7 +38,7 @@ def simulate(inventory: Inventory) -> list[Program]:
     programs = {key: _start(key, framework, inventory) for key, framework in inventory.frameworks.items()}
     others = []
     for distribution in inventory.distributions:
-        roots = [] if distribution.key in programs else _roots(distribution, inventory)
+        roots = [] if distribution.key in programs else _entry_files(distribution, inventory)
         roots = [file for file in roots if not any(file.identity in run.process.loaded for run in programs.values())]
         if not roots:
             continue
@@ -51,7 +51,7 @@ def simulate(inventory: Inventory) -> list[Program]:
             loaded = process.load(file)
             for name in _required_names_opened(file, distribution, inventory):
                 process.open(name, loaded)
-            _follow_names(process, inventory)
+            _open_named_libraries(process, inventory)
         if not host:
             others.append(Program(process, distribution))
     return [*programs.values(), *others]
@@ -66,7 +66,7 @@ def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
     for step in startup.steps:
         if step.covers(framework.version, runtime):
             _run_step(step, process, framework, runtime, inventory)
-    _follow_names(process, inventory)
+    _open_named_libraries(process, inventory)
     return Program(process, framework, startup)
 
 
@@ -141,7 +141,7 @@ def _wheel_copy(name: str, runtime: Runtime | None, inventory: Inventory) -> str
     return None
 
 
-def _roots(distribution: Distribution, inventory: Inventory) -> list[SharedObject]:
+def _entry_files(distribution: Distribution, inventory: Inventory) -> list[SharedObject]:
     """The files through which a program enters a distribution's GPU code."""
     families, files = inventory.families, inventory.files(distribution)
     entries = [file for file in files if families.is_entry(file.name, distribution.key)]
@@ -170,7 +170,7 @@ def _uses_gpu(file: SharedObject, distribution: Distribution, inventory: Invento
     return is_linked or is_gpu_module or bool(_required_names_opened(file, distribution, inventory))
 
 
-def _follow_names(process: Process, inventory: Inventory) -> None:
+def _open_named_libraries(process: Process, inventory: Inventory) -> None:
     """Open what the loaded libraries open by name, and what those open in turn."""
     done = {lookup.by for lookup in process.lookups if lookup.opened and inventory.families.key(lookup.by.file.name)}
     while waiting := [loaded for loaded in process.loaded.values() if loaded not in done]:

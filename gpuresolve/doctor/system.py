@@ -19,7 +19,7 @@ from gpuresolve.util.wording import listing
 _NONE = Version("0")
 
 
-def for_another_processor(inventory: Inventory) -> Iterator[Finding]:
+def wrong_processor(inventory: Inventory) -> Iterator[Finding]:
     """One finding at most. An environment is made for one processor throughout, so its first native package tells."""
     for package in inventory.distributions:
         if files := [file for file in inventory.files(package) if package.key or file.is_module]:
@@ -53,11 +53,11 @@ def unchecked(inventory: Inventory) -> Iterator[Finding]:
         yield Finding("unchecked", "warning", message, "")
 
 
-def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
+def glibc_too_old(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
     """One finding for all packages, since they share one fix."""
     failing: list[tuple[Distribution, SharedObject, Incompatibility]] = []
     for distribution in inventory.distributions:
-        if file := _most_demanding(distribution, programs, inventory):
+        if file := _needing_newest_glibc(distribution, programs, inventory):
             build = Build(glibc=file.elf.glibc)
             reasons = chain(*(incompatibilities_of(build, target, inventory.rules) for target in inventory.targets))
             if reason := next(reasons, None):
@@ -81,7 +81,7 @@ def needing_newer_libc(programs: Sequence[Program], inventory: Inventory) -> Ite
     )
 
 
-def _most_demanding(
+def _needing_newest_glibc(
     distribution: Distribution, programs: Sequence[Program], inventory: Inventory
 ) -> SharedObject | None:
     """The loaded file that needs the newest glibc. Test programs and plug-ins that never load do not count."""

@@ -30,7 +30,7 @@ class _Nvcc:
         return f"{self.path} ({self.release.title})"
 
 
-def compilers(inventory: Inventory) -> Iterator[Finding]:
+def unsuitable_compilers(inventory: Inventory) -> Iterator[Finding]:
     """Check nvcc against the environment and the GPUs, and the host compiler and clang against nvcc."""
     runtime = inventory.runtime
     if not runtime or runtime.kind != "cuda" or inventory.settings.cpu:

@@ -19,7 +19,7 @@ from gpuresolve.util.schema import decode
 TIME_LIMIT = 30
 
 # One line, and the last, since a sitecustomize may print too.
-_QUESTION = """
+_INSPECT_SCRIPT = """
 import json, os, platform, sys, sysconfig
 paths = sysconfig.get_paths()
 is_venv = sys.prefix != getattr(sys, "real_prefix", sys.base_prefix)
@@ -44,7 +44,7 @@ def inspect_python(path: Path) -> Interpreter:
 
     try:
         # -I ignores PYTHONUTF8, and both processes must decode file names alike.
-        command = [str(path.absolute()), "-I", "-B", f"-Xutf8={sys.flags.utf8_mode}", "-c", _QUESTION]
+        command = [str(path.absolute()), "-I", "-B", f"-Xutf8={sys.flags.utf8_mode}", "-c", _INSPECT_SCRIPT]
         process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
     except OSError as error:
         raise BadInput(f"cannot run the Python at {path}: {error.strerror}") from error

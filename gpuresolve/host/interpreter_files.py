@@ -58,7 +58,7 @@ def read_python(path: Path) -> Interpreter:
     base = programs.parent if programs.name == "bin" else programs
     prefix = home if is_venv or os.path.isdir(home / "conda-meta") or home.resolve() == base else base
     stated = _stated_version(prefix, config)
-    minor, free_threaded = _minor(real, prefix, stated)
+    minor, free_threaded = _minor_version(real, prefix, stated)
     name = f"python{minor}{'t' * free_threaded}"
 
     stdlib = next((lib for lib in _libs(base, name) if os.path.isfile(lib / "os.py")), _libs(base, name)[0])
@@ -73,7 +73,7 @@ def read_python(path: Path) -> Interpreter:
         paths["platlib"] = own[1]
     return Interpreter(
         executable=path,
-        version=_release(minor, include, stated, real),
+        version=_full_version(minor, include, stated, real),
         free_threaded=free_threaded,
         cpu=_cpu(real),
         prefix=prefix,
@@ -102,7 +102,7 @@ def _stated_version(prefix: Path, config: dict[str, str]) -> str:
     return match[0] if (match := re.match(r"\d\.\d{1,3}(\.\d{1,3})?", text)) else ""
 
 
-def _minor(executable: Path, prefix: Path, stated: str) -> tuple[str, bool]:
+def _minor_version(executable: Path, prefix: Path, stated: str) -> tuple[str, bool]:
     """The release, as in 3.13, and whether the build is free-threaded."""
     stated_minor = ".".join(stated.split(".")[:2])
     folders = [site.parent for site in prefix.glob("lib*/python*/site-packages") if not site.parent.is_symlink()]
@@ -125,7 +125,7 @@ def _minor(executable: Path, prefix: Path, stated: str) -> tuple[str, bool]:
     raise BadInput(f"the files around {executable} do not say which Python it is")
 
 
-def _release(minor: str, include: Path, stated: str, executable: Path) -> Version:
+def _full_version(minor: str, include: Path, stated: str, executable: Path) -> Version:
     """With its patch release. The header comes first, because pyvenv.cfg outlives an upgrade of the base."""
     release = rf"({re.escape(minor)}\.\d{{1,3}})"
     match = re.search(rf'PY_VERSION\s+"{release}', _text(include / "patchlevel.h")) or re.fullmatch(release, stated)

@@ -21,7 +21,7 @@ from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import did_you_mean
 
 
-def describe(text: str, settings: Settings, rules: Rules, reporter: Reporter) -> TargetDescription:
+def read_target_option(text: str, settings: Settings, rules: Rules, reporter: Reporter) -> TargetDescription:
     if not _is_file(text) and text in settings.targets:
         name, text = text, settings.targets[text]
         if not (_is_file(text) or looks_like_tag(text)):

@@ -13,7 +13,7 @@ from gpuresolve.host.detect.machine import HostDetector, detect_platform, with_l
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.interpreter import find_python, is_version, python_fields
 from gpuresolve.host.saved_targets import TargetDescription
-from gpuresolve.host.target_option import describe, product_fields
+from gpuresolve.host.target_option import product_fields, read_target_option
 from gpuresolve.model.detection import Problem
 from gpuresolve.model.pythons import OLDEST_PYTHON
 from gpuresolve.model.settings import Settings
@@ -39,26 +39,26 @@ def names_a_target(settings: Settings) -> bool:
 
 def choose_targets(detector: HostDetector, *, python: Path | None = None) -> tuple[Target, ...]:
     """The machines that one environment must suit. `python` is that environment's interpreter, if it has one."""
-    chooser = _Chooser(detector, python)
-    return tuple(
-        dict.fromkeys(chooser.complete(described) for base in chooser.bases() for described in chooser.amended(base))
-    )
+    chooser = _TargetChooser(detector, python)
+    descriptions = (amended for base in chooser.descriptions() for amended in chooser.with_flags(base))
+    return tuple(dict.fromkeys(map(chooser.complete, descriptions)))
 
 
-class _Chooser:
+class _TargetChooser:
     def __init__(self, detector: HostDetector, python: Path | None) -> None:
         self.detector, self.settings, self.note = detector, detector.settings, detector.reporter.note
         self.rules, self.python = detector.rules, python
 
-    def bases(self) -> list[TargetDescription]:
+    def descriptions(self) -> list[TargetDescription]:
         if not self.settings.target:
             return [TargetDescription({}) if self.settings.gpu else self._this_machine()]
-        described = [describe(text, self.settings, self.rules, self.detector.reporter) for text in self.settings.target]
-        for text, description in zip(self.settings.target, described, strict=True):
+        texts, reporter = self.settings.target, self.detector.reporter
+        described = [read_target_option(text, self.settings, self.rules, reporter) for text in texts]
+        for text, description in zip(texts, described, strict=True):
             self._report_problems(description, text)
         return described
 
-    def amended(self, base: TargetDescription) -> Iterator[TargetDescription]:
+    def with_flags(self, base: TargetDescription) -> Iterator[TargetDescription]:
         """A description under `--gpu`, `--driver` and `--glibc`. GPUs of two vendors make two machines."""
         fields = dict(base.fields)
         if glibc := self.settings.glibc:
@@ -104,7 +104,7 @@ class _Chooser:
         self._report_problems(described, "this machine")
         if self.settings.driver and target.sm:
             self.note(f"the GPUs are this machine's ({', '.join(f'sm+{sm}' for sm in target.sm)}); --gpu names others")
-        if not (target.kinds or self._is_decided) and (sign := _sign_of_gpus_elsewhere()):
+        if not (target.kinds or self._user_chose_builds) and (sign := _sign_of_gpus_elsewhere()):
             raise BadInput(f"no GPU is in sight, but {sign}; {_ADVICE}")
         if self.settings.python and is_version(self.settings.python) and not self.python:
             # The environment will be made from this interpreter, so its patch release is the one that counts.
@@ -112,7 +112,7 @@ class _Chooser:
         return described
 
     @property
-    def _is_decided(self) -> bool:
+    def _user_chose_builds(self) -> bool:
         """Whether the user has said what kind of builds to use, so that no doubt about the GPUs can change it."""
         settings = self.settings
         return bool(settings.runtime or settings.driver or settings.gpu)
@@ -123,8 +123,8 @@ class _Chooser:
         has_gpus = any(described.fields.get(names.arch_field) for names in VENDOR_NAMES.values())
         # A saved target's driver may have been repaired since, and its tag is enough to plan for.
         is_broken = not self.settings.target and any(problem.severity == "error" for problem in problems)
-        if problems and (is_broken or not has_gpus) and not self._is_decided:
-            raise _stop(problems, machine)
+        if problems and (is_broken or not has_gpus) and not self._user_chose_builds:
+            raise _detection_error(problems, machine)
         for problem in problems if not self.settings.cpu else ():
             self.detector.reporter.warn(f"{machine}: {problem.message}. {problem.fix}")
 
@@ -186,7 +186,7 @@ def _sign_of_gpus_elsewhere() -> str | None:
     return scheduler and f"this looks like a cluster's login node ({scheduler} is on PATH)"
 
 
-def _stop(problems: Sequence[Problem], machine: str) -> BadInput:
+def _detection_error(problems: Sequence[Problem], machine: str) -> BadInput:
     first = min(problems, key=lambda problem: problem.severity != "error")
     reasons = [Cause(first.code, first.fix), Cause(first.code, f"To go on regardless, {_ADVICE}.")]
     return BadInput(f"cannot tell which builds {machine} runs: {first.message}", reasons)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpuresolve.host.local.places import Search
+from gpuresolve.host.local.places import FolderSearch
 from gpuresolve.rules.local import LAYOUTS, TOOLKITS
 
 _SEARCH_PATHS = (
@@ -24,5 +24,7 @@ def bare_machine(request, rules, monkeypatch):
     for variable in (*named, *_SEARCH_PATHS):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("PATH", os.defpath)
-    of_system = Search._of_system
-    monkeypatch.setattr(Search, "_of_system", lambda self: of_system(self) if self._loader.root.name else iter(()))
+    of_system = FolderSearch._of_system
+    monkeypatch.setattr(
+        FolderSearch, "_of_system", lambda self: of_system(self) if self._loader.root.name else iter(())
+    )

@@ -33,7 +33,7 @@ def loaded_libcuda(host_facts: HostFacts) -> LibraryFile | None:
     return host_facts.cuda[0] if host_facts.cuda else None
 
 
-def unclaimed_devices(host_facts: HostFacts) -> list[PciDevice]:
+def nvidia_pci_devices(host_facts: HostFacts) -> list[PciDevice]:
     """NVIDIA's GPUs on the PCI bus, less those set aside for virtual machines."""
     devices = (device for device in host_facts.pci if device.vendor == PCI_VENDOR)
     return [device for device in devices if device.driver not in ("vfio-pci", "pci-stub")]
@@ -46,7 +46,7 @@ def driver_problems(host_facts: HostFacts) -> list[Problem]:
 
 
 def _has_gpu(host_facts: HostFacts) -> bool:
-    listed = host_facts.answer.nvml_gpus or host_facts.answer.cuda_gpus or unclaimed_devices(host_facts)
+    listed = host_facts.answer.nvml_gpus or host_facts.answer.cuda_gpus or nvidia_pci_devices(host_facts)
     return bool(listed or kernel_driver(host_facts)[0] or host_facts.jetson)
 
 
@@ -129,7 +129,7 @@ def _mismatch(host_facts: HostFacts) -> Problem | None:
 
 
 def _not_loaded(host_facts: HostFacts) -> Problem | None:
-    answer, devices = host_facts.answer, unclaimed_devices(host_facts)
+    answer, devices = host_facts.answer, nvidia_pci_devices(host_facts)
     if kernel_driver(host_facts)[0] or answer.nvml_gpus or answer.cuda_gpus or host_facts.jetson:
         return None
     if devices:

@@ -20,7 +20,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Answer:
+class DriverResponse:
     """What NVML and libcuda said. A status is that of the library's first call; None if it was not made."""
 
     #: The call that never returned, because it `hung` or else because it crashed.
@@ -81,7 +81,7 @@ class HostFacts:
     devices: dict[str, bool] = field(default_factory=dict)
     nvml: tuple[LibraryFile, ...] = ()
     cuda: tuple[LibraryFile, ...] = ()
-    answer: Answer = field(default_factory=Answer)
+    answer: DriverResponse = field(default_factory=DriverResponse)
     module_on_disk: str = ""
     stuck_file: str | None = None
     #: On Windows, the names of AMD's display adapters.

@@ -28,7 +28,7 @@ _LIBRARY_FOLDERS = ("/lib/*-linux-gnu", "/usr/lib/*-linux-gnu", "/lib64", "/usr/
 _STARTING = "starting Python"
 
 
-class Tree:
+class FileTree:
     """The files of this machine, or those under another folder, by their paths on the machine."""
 
     def __init__(self, root: str) -> None:
@@ -54,14 +54,14 @@ class Tree:
 
 
 def gather(
-    root: "str | None", request: "dict[str, list[str]]", question: str, environ: "dict[str, str] | None" = None
+    root: "str | None", request: "dict[str, list[str]]", script: str, environ: "dict[str, str] | None" = None
 ) -> "dict[str, Any]":
-    """Gather this machine's facts, running the program `question` on its driver; or only read the files under `root`.
+    """Gather this machine's facts, running the program `script` on its driver; or only read the files under `root`.
 
     `request` is a result of `vendors.probe_request`. Programs and libraries are looked for by the variables in
     `environ`, by default this process's.
     """
-    tree, environ = Tree(root or ""), dict(os.environ) if environ is None else environ
+    tree, environ = FileTree(root or ""), dict(os.environ) if environ is None else environ
     search = environ.get("LD_LIBRARY_PATH", "") if root is None else ""
     wanted = re.compile("|".join(map(fnmatch.translate, ["*_VISIBLE_DEVICES", *request["variables"]])))
     variables = {name: value for name, value in os.environ.items() if wanted.match(name)}
@@ -77,7 +77,7 @@ def gather(
         "cuda": libraries(tree, CUDA, search),
     }
     if root is None and (host_facts["nvml"] or host_facts["cuda"]):
-        host_facts["answer"] = ask_driver(question, environ)
+        host_facts["answer"] = ask_driver(script, environ)
     if not host_facts.get("answer", {}).get("nvml_gpus"):
         host_facts["module_on_disk"] = module_on_disk(environ) if root is None and host_facts["cuda"] else ""
         read_driver_files(tree, host_facts)
@@ -89,7 +89,7 @@ def running_system() -> "dict[str, Any]":
     return {"live": True, "system": sys.platform, "machine": platform.machine(), "macos": macos, "libc": running_libc()}
 
 
-def folder_system(tree: Tree) -> "dict[str, Any]":
+def folder_system(tree: FileTree) -> "dict[str, Any]":
     return {"live": False, "system": "linux", "machine": platform.machine(), "macos": "", "libc": libc_under(tree)}
 
 
@@ -103,7 +103,7 @@ def running_libc() -> str:
         return "musl " + match.group(1) if match else ""
 
 
-def libc_under(tree: Tree) -> str:
+def libc_under(tree: FileTree) -> str:
     for path in tree.find(*(folder + "/libc.so.6" for folder in _LIBRARY_FOLDERS)):
         match = re.search(rb"GNU C Library [^\n]* version (2\.\d+)", tree.read(path, 1 << 25))
         if match:
@@ -117,7 +117,7 @@ def expanded(pattern: str, variables: "dict[str, str]") -> str:
     return glob.escape(variables.get(first[1:]) or first) + slash + rest
 
 
-def pci_devices(tree: Tree, vendors: "list[str]") -> "list[dict[str, str]]":
+def pci_devices(tree: FileTree, vendors: "list[str]") -> "list[dict[str, str]]":
     """These vendors' display and compute devices, with the kernel driver that each is bound to."""
     devices = []
     for folder in tree.find("/sys/bus/pci/devices/*"):
@@ -130,7 +130,7 @@ def pci_devices(tree: Tree, vendors: "list[str]") -> "list[dict[str, str]]":
     return devices
 
 
-def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
+def libraries(tree: FileTree, name: str, search: str) -> "list[dict[str, str]]":
     """Every copy of a library within the loader's reach: on LD_LIBRARY_PATH, in its cache, in its own folders."""
     if os.name == "nt":
         paths = [os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", name)]
@@ -148,14 +148,14 @@ def libraries(tree: Tree, name: str, search: str) -> "list[dict[str, str]]":
     return [{"path": path, "real": real[n]} for n, path in enumerate(usable) if real[n] not in real[:n]]
 
 
-def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
+def ask_driver(script: str, environ: "dict[str, str]") -> "dict[str, Any]":
     """Query the driver in a child process, under a time limit. `busy` names a call that never returned."""
     import subprocess
 
     names = [NVML, CUDA]
     if os.name == "nt":
-        names = [next((file["path"] for file in libraries(Tree(""), name, "")), name) for name in names]
-    command = [sys.executable, "-I", "-S", "-c", question, *names]
+        names = [next((file["path"] for file in libraries(FileTree(""), name, "")), name) for name in names]
+    command = [sys.executable, "-I", "-S", "-c", script, *names]
     nothing = subprocess.DEVNULL
     child = subprocess.Popen(command, env=environ, stdin=nothing, stdout=subprocess.PIPE, stderr=nothing)
     answer: Any = {"busy": _STARTING}
@@ -181,7 +181,7 @@ def ask_driver(question: str, environ: "dict[str, str]") -> "dict[str, Any]":
         child.kill()
 
 
-def read_driver_files(tree: Tree, host_facts: "dict[str, Any]") -> None:
+def read_driver_files(tree: FileTree, host_facts: "dict[str, Any]") -> None:
     """Read the driver's files in /proc. The kernel module answers these reads itself, so they can hang too."""
     progress: Any = {}
 
@@ -219,11 +219,11 @@ def output_of(command: "list[str]", seconds: float = PROC_SECONDS, environ: "dic
     return str(process.stdout.decode(errors="replace"))
 
 
-def report(request: "dict[str, list[str]]", question: str, finder: "list[str]", files: "list[str]") -> None:
+def report(request: "dict[str, list[str]]", script: str, finder: "list[str]", files: "list[str]") -> None:
     """On a cluster node, print its facts, the output of the command `finder`, and the sizes of `files`."""
     answer = {
         "node": platform.node(),
-        "host_facts": gather(None, request, question),
+        "host_facts": gather(None, request, script),
         "finder": output_of(finder, 120) if finder else "",
         "sizes": {path: os.path.getsize(path) for path in files if os.path.exists(path)},
     }

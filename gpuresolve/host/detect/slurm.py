@@ -23,7 +23,7 @@ from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.schema import decode
 
 # The login node's first python3 may be missing on the node. Red Hat 8 always has the last of these.
-_START = """
+_START_PYTHON = """
 check='import ctypes, sys; sys.exit(sys.version_info < (3, 6))'
 for python in python3 /usr/bin/python3 /usr/libexec/platform-python; do
   "$python" -I -c "$check" </dev/null 2>/dev/null && exec "$python" -I -
@@ -35,7 +35,7 @@ _OF_THIS_JOB = re.compile(r"SLURM_(JOB|STEP|NODELIST|NNODES|NPROCS|NTASKS|TASKS|
 
 
 @dataclass(frozen=True)
-class _Report:
+class _NodeReport:
     node: str
     host_facts: HostFacts
     finder: str
@@ -63,9 +63,9 @@ def detect_partition(partition: str, detector: HostDetector) -> Detection:
     return with_local(replace(detection, facts=facts), local, detector.rules)
 
 
-def _run(partition: str, program: str, reporter: Reporter) -> _Report:
+def _run(partition: str, program: str, reporter: Reporter) -> _NodeReport:
     options = [f"--partition={partition}", "--nodes=1", "--ntasks=1", "--time=5", "--job-name=gpuresolve"]
-    command = ["srun", *options, *_gpu_options(partition, reporter), "/bin/sh", "-c", _START]
+    command = ["srun", *options, *_gpu_options(partition, reporter), "/bin/sh", "-c", _START_PYTHON]
     reporter.note(f"waiting for a node of {partition}")
     variables = {name: value for name, value in os.environ.items() if not _OF_THIS_JOB.match(name)}
     pipe = subprocess.PIPE
@@ -77,7 +77,7 @@ def _run(partition: str, program: str, reporter: Reporter) -> _Report:
             srun.terminate()
     for line in output.splitlines():
         if probe.MARK in line and line.endswith("}"):
-            return decode(_Report, json.loads(line.partition(probe.MARK)[2]), f"the probe on {partition}")
+            return decode(_NodeReport, json.loads(line.partition(probe.MARK)[2]), f"the probe on {partition}")
     cause = "; ".join(line.strip() for line in errors.strip().splitlines()[-3:]) or f"exit code {srun.returncode}"
     kind = BadInput if re.search(r"(?i)invalid|no Python|not available|denied|policy", cause) else Fault
     raise kind(f"could not probe partition {partition}: {cause:.500}")
@@ -95,7 +95,7 @@ def _gpu_options(partition: str, reporter: Reporter) -> list[str]:
     return ["--gres=gpu:1"] if re.search(r"\bgpu:", listing) and "SLURM_GRES" not in os.environ else []
 
 
-def _local_of(report: _Report, here: tuple[LocalLibrary, ...], reporter: Reporter) -> tuple[LocalLibrary, ...]:
+def _local_of(report: _NodeReport, here: tuple[LocalLibrary, ...], reporter: Reporter) -> tuple[LocalLibrary, ...]:
     """What gpuresolve found on the node; where it does not run there, this node's libraries that the other shares."""
     if match := re.search(r"(?ms)^\{$.*^\}$", report.finder):
         return read_saved(match[0], Path(report.node)).local or ()
@@ -105,6 +105,6 @@ def _local_of(report: _Report, here: tuple[LocalLibrary, ...], reporter: Reporte
     return tuple(library for library in here if _is_shared(library, report))
 
 
-def _is_shared(library: LocalLibrary, report: _Report) -> bool:
+def _is_shared(library: LocalLibrary, report: _NodeReport) -> bool:
     files = library.path, *library.files
     return all(os.path.exists(file) and report.sizes.get(file) == os.path.getsize(file) for file in files)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpuresolve.model.detection import Gpu
 
 
-def select(gpus: Sequence[Gpu], value: str) -> list[Gpu]:
+def visible_gpus(gpus: Sequence[Gpu], value: str) -> list[Gpu]:
     """The GPUs that a list names, in its order. As in the runtimes, the list ends at its first invalid entry."""
     chosen: list[Gpu] = []
     for entry in (entry.strip().lower() for entry in value.split(",")):
@@ -26,5 +26,5 @@ def select(gpus: Sequence[Gpu], value: str) -> list[Gpu]:
     return chosen
 
 
-def hide_others(gpus: Sequence[Gpu], shown: Sequence[Gpu], variable: str) -> list[Gpu]:
+def mark_hidden(gpus: Sequence[Gpu], shown: Sequence[Gpu], variable: str) -> list[Gpu]:
     return [gpu if gpu in shown or gpu.left_out else replace(gpu, left_out=f"hidden by {variable}") for gpu in gpus]

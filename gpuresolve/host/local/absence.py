@@ -26,7 +26,7 @@ _ANY_VERSION = SpecifierSet()
 
 
 @dataclasses.dataclass(frozen=True)
-class _Requirement:
+class _LibraryRequest:
     key: str
     wanted: SpecifierSet
     runtime: Runtime | None
@@ -65,24 +65,24 @@ def explain_absence(
         return None
     toolkit = rules[LAYOUTS][library_key].toolkit
     key = toolkit if is_whole_toolkit(toolkit, rules) else library_key
-    requirement = _Requirement(key, wanted, runtime, targets, rules)
+    request = _LibraryRequest(key, wanted, runtime, targets, rules)
     here = finder.find()
     per_target = [target.local for target in targets if target.local] or [here]
     known = dict.fromkeys(library for libraries in per_target for library in installs_of(libraries, key, rules))
-    fitting = [library for library in known if not requirement.why_unusable(library)]
+    fitting = [library for library in known if not request.why_unusable(library)]
     if fitting:
-        return _unused(fitting, requirement, finder.settings)
-    sentences = [f"{requirement.why_unusable(library)}." for library in list(known)[:3]]
-    hint = _module_hint(requirement, {library.path for library in known}, finder)
+        return _why_unused(fitting, request, finder.settings)
+    sentences = [f"{request.why_unusable(library)}." for library in list(known)[:3]]
+    hint = _module_hint(request, {library.path for library in known}, finder)
     return " ".join(filter(None, [*(sentences or [_not_found(key, per_target[0], rules)]), hint]))
 
 
-def _unused(fitting: Sequence[LocalLibrary], requirement: _Requirement, settings: Settings) -> str | None:
-    shared = shared_by(requirement.targets, requirement.key, requirement.rules)
-    if not requirement.targets or not all(map(requirement.why_unusable, shared)):
+def _why_unused(fitting: Sequence[LocalLibrary], request: _LibraryRequest, settings: Settings) -> str | None:
+    shared = shared_by(request.targets, request.key, request.rules)
+    if not request.targets or not all(map(request.why_unusable, shared)):
         return None
-    subject = f"The local {describe(fitting[0], requirement.rules)}"
-    if settings.local == "fallback" and not any(target.local for target in requirement.targets):
+    subject = f"The local {describe(fitting[0], request.rules)}"
+    if settings.local == "fallback" and not any(target.local for target in request.targets):
         return f"{subject} would do if the target has it too; --local prefer says so."
     return f"{subject} would do, but not every target has it at that path."
 
@@ -95,17 +95,17 @@ def _not_found(key: str, libraries: Sequence[LocalLibrary], rules: Rules) -> str
     return f"No local {title_of(key, rules)} was found (looked in {', '.join(variables)}, the loader's path)."
 
 
-def _module_hint(requirement: _Requirement, known: Collection[str], finder: LibraryFinder) -> str | None:
+def _module_hint(request: _LibraryRequest, known: Collection[str], finder: LibraryFinder) -> str | None:
     from gpuresolve.host.local.modules import available_modules
 
-    rules = requirement.rules
-    names = [requirement.key, *rules[TOOLKITS][rules[LAYOUTS][requirement.key].toolkit].packages]
+    rules = request.rules
+    names = [request.key, *rules[TOOLKITS][rules[LAYOUTS][request.key].toolkit].packages]
     # A pin is that of the newest release of a framework, and one of its older releases may pin less.
-    is_pinned = any(specifier.operator == "==" for specifier in requirement.wanted)
-    unpinned, second_best = dataclasses.replace(requirement, wanted=_ANY_VERSION), None
+    is_pinned = any(specifier.operator == "==" for specifier in request.wanted)
+    unpinned, second_best = dataclasses.replace(request, wanted=_ANY_VERSION), None
     for module, environ in available_modules(names, finder.reporter):
         libraries = [library for library in finder.find(environ=environ) if library.path not in known]
-        if library := requirement.first_usable(libraries):
+        if library := request.first_usable(libraries):
             return _advice(module, library, "would do", rules)
         if is_pinned and not second_best and (library := unpinned.first_usable(libraries)):
             second_best = _advice(module, library, "may suit a release with another pin", rules)

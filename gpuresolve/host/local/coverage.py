@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuresolve.binary.elf import opened_by_name, read_elf
 from gpuresolve.fetch.facts_cache import FactsCache, files_key
-from gpuresolve.host.local.places import expand
+from gpuresolve.host.local.places import glob_folders
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.libraries import LIBRARIES
@@ -57,7 +57,7 @@ def _kernel_folders(library: LocalLibrary, layout: Layout, environ: Mapping[str,
     """The one that the library itself would choose."""
     if named := environ.get(layout.kernels_variable or ""):
         return [Path(named)]
-    return list(expand(Path(library.path).parent, layout.kernels, rules[TOOLKITS][layout.toolkit]))[:1]
+    return list(glob_folders(Path(library.path).parent, layout.kernels, rules[TOOLKITS][layout.toolkit]))[:1]
 
 
 def _read(key: str, files: Sequence[Path], paths: Sequence[Path], rules: Rules) -> Build:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuresolve.binary.loader_path import LoaderPath, is_stub
-from gpuresolve.host.local.identify import Identifier
+from gpuresolve.host.local.identify import LibraryIdentifier
 from gpuresolve.host.local.mpi import MpiSearch
-from gpuresolve.host.local.places import Place, Search, loaded_module
+from gpuresolve.host.local.places import FolderSearch, LibraryFolder, loaded_module
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.loader import Rules
@@ -39,10 +39,10 @@ class LibraryFinder:
         Without `coverage` no device code is read, and a `build` holds at most the runtime.
         """
         loader = LoaderPath(root and Path(os.path.realpath(root)), environ)
-        search = Search(loader, self.rules)
-        identifier = Identifier(search, self.rules)
+        search = FolderSearch(loader, self.rules)
+        identifier = LibraryIdentifier(search, self.rules)
         distinct: dict[tuple[str, str, str], LocalLibrary] = {}
-        in_use = [] if root else list(_in_use(self.settings))
+        in_use = [] if root else list(_linked_by_stand_ins(self.settings))
         places = search.places(first, _folders(in_use, self.rules))
         for place in _outside_environment(places, self.settings, self.cache_dir):
             if module := loaded_module(place.prefix, loader.environ):
@@ -64,15 +64,15 @@ class LibraryFinder:
         return self.find(first=[*prefixes, *_folders(known, rules)], first_mpis=_mpi_files(known, rules))
 
 
-def _environments(settings: Settings) -> list[str]:
+def _environment_prefixes(settings: Settings) -> list[str]:
     """The prefixes that a command may mean, the likeliest first."""
     prefixes = (settings.prefix, os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), ".venv")
     return [os.path.realpath(prefix) for prefix in prefixes if prefix]
 
 
-def _in_use(settings: Settings) -> Iterator[LocalLibrary]:
+def _linked_by_stand_ins(settings: Settings) -> Iterator[LocalLibrary]:
     """The libraries that the environment's stand-ins link to, so that they stay when their module is not loaded."""
-    for prefix in _environments(settings)[: 1 if settings.prefix else None]:
+    for prefix in _environment_prefixes(settings)[: 1 if settings.prefix else None]:
         for info in sorted(glob.glob("lib/python3*/site-packages/*+local.dist-info", root_dir=prefix)):
             from gpuresolve.host.local.links import recorded_library
 
@@ -90,9 +90,9 @@ def _folders(libraries: Iterable[LocalLibrary], rules: Rules) -> list[Path]:
     return list(map(Path, dict.fromkeys(map(os.path.dirname, files))))
 
 
-def _outside_environment(places: list[Place], settings: Settings, cache_dir: Path) -> Iterator[Place]:
+def _outside_environment(places: list[LibraryFolder], settings: Settings, cache_dir: Path) -> Iterator[LibraryFolder]:
     """`env` puts the environment's own wheels on the search paths. They must not come to stand in for themselves."""
-    own = _environments(settings)
+    own = _environment_prefixes(settings)
     linker_names = os.path.realpath(cache_dir / "local")
     for place in places:
         in_wheel = "site-packages" in place.folder.parts and any(map(place.folder.is_relative_to, own))

@@ -20,7 +20,7 @@ _SPACK_TREES = ("opt/spack/*", "opt/spack/*/*")
 
 
 @dataclass(frozen=True)
-class Place:
+class LibraryFolder:
     """A library folder. Both paths have their links resolved, since `/usr/local/cuda` may point elsewhere tomorrow."""
 
     folder: Path
@@ -28,15 +28,15 @@ class Place:
     via: str
 
 
-def expand(base: Path, patterns: Iterable[str], toolkit: Toolkit, name: str = "") -> Iterator[Path]:
+def glob_folders(base: Path, patterns: Iterable[str], toolkit: Toolkit, name: str = "") -> Iterator[Path]:
     """The folders that a toolkit's patterns match, the highest number first within each pattern."""
-    for pattern in _spelt_out(patterns, toolkit, name or base.name):
+    for pattern in _substituted(patterns, toolkit, name or base.name):
         for match in sorted(glob.glob(pattern, root_dir=base), key=natural_order, reverse=True):
             if os.path.isdir(path := os.path.join(base, match)):
                 yield Path(os.path.realpath(path))
 
 
-def _spelt_out(patterns: Iterable[str], toolkit: Toolkit, name: str) -> Iterator[str]:
+def _substituted(patterns: Iterable[str], toolkit: Toolkit, name: str) -> Iterator[str]:
     cpu = platform.machine()
     for pattern in patterns:
         plain = pattern.replace("{multiarch}", f"{cpu}-linux-gnu").replace("{name}", glob.escape(name))
@@ -49,7 +49,7 @@ def natural_order(text: str) -> tuple[list[int], str]:
     return [int(number) for number in re.findall(r"[0-9]+", text)], text
 
 
-class Search:
+class FolderSearch:
     """One pass over a machine. Each folder is listed once."""
 
     def __init__(self, loader: LoaderPath, rules: Rules) -> None:
@@ -59,12 +59,12 @@ class Search:
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._seen: set[Path] = set()
 
-    def places(self, first: Iterable[Path], in_use: Iterable[Path]) -> list[Place]:
+    def places(self, first: Iterable[Path], in_use: Iterable[Path]) -> list[LibraryFolder]:
         """The folders that hold a GPU library, in the order of preference.
 
         `first` are prefixes or library folders to put before all others. Those `in_use` follow what the user has named.
         """
-        distinct: dict[Path, Place] = {}
+        distinct: dict[Path, LibraryFolder] = {}
         for place in self._all(first, in_use):
             if place.folder.is_relative_to(os.path.realpath(self._loader.root)) and self._holds_any(place.folder):
                 distinct.setdefault(place.folder, place)
@@ -83,7 +83,7 @@ class Search:
     def _holds_any(self, folder: Path) -> bool:
         return not self._stems.isdisjoint(self.listing(folder))
 
-    def _all(self, first: Iterable[Path], in_use: Iterable[Path]) -> Iterator[Place]:
+    def _all(self, first: Iterable[Path], in_use: Iterable[Path]) -> Iterator[LibraryFolder]:
         toolkits = self._toolkits.values()
         own = [variable for layout in self._layouts.values() for variable in layout.variables]
         variables = [*own, *(variable for toolkit in toolkits for variable in toolkit.variables)]
@@ -98,17 +98,18 @@ class Search:
         yield from self._of_system()
         yield from self._of_spack()
 
-    def _of_system(self) -> Iterator[Place]:
+    def _of_system(self) -> Iterator[LibraryFolder]:
         names = (name for name in self._loader.cache if name.partition(".so")[0] in self._stems)
         for folder in dict.fromkeys(path.parent for name in names for path in self._loader.cache[name]):
             yield from self._in_folder(folder, "ld.so.cache")
         for toolkit in self._toolkits.values():
-            for prefix in expand(self._loader.root, (pattern.lstrip("/") for pattern in toolkit.prefixes), toolkit):
+            patterns = (pattern.lstrip("/") for pattern in toolkit.prefixes)
+            for prefix in glob_folders(self._loader.root, patterns, toolkit):
                 yield from self._in_prefix(prefix, "a usual prefix")
         for name in ("usr/local", "usr"):
             yield from self._in_prefix(self._loader.root / name, "the system's folders")
 
-    def _of_modules(self) -> Iterator[Place]:
+    def _of_modules(self) -> Iterator[LibraryFolder]:
         for variable in _PREFIX_LISTS:
             for prefix in self._loader.paths_in(variable):
                 yield from self._in_prefix(prefix, variable)
@@ -120,7 +121,7 @@ class Search:
                 if os.path.isfile(program):
                     yield from self._in_prefix(Path(os.path.realpath(program)).parent.parent, "PATH")
 
-    def _of_spack(self) -> Iterator[Place]:
+    def _of_spack(self) -> Iterator[LibraryFolder]:
         """Spack's packages carry their own search paths, so they work without being loaded."""
         for root in self._loader.paths_in("SPACK_ROOT"):
             names = {*self._layouts, *(name for toolkit in self._toolkits.values() for name in toolkit.packages)}
@@ -129,30 +130,30 @@ class Search:
                 if re.split(r"-[0-9]", os.path.basename(path))[0] in names:
                     yield from self._in_prefix(root / path, "Spack")
 
-    def _in_named(self, path: Path, via: str) -> Iterator[Place]:
+    def _in_named(self, path: Path, via: str) -> Iterator[LibraryFolder]:
         """People set root variables to a prefix or to its library folder."""
         yield from self._in_folder(path, via)
         yield from self._in_prefix(path, via)
 
-    def _in_prefix(self, named: Path, via: str) -> Iterator[Place]:
+    def _in_prefix(self, named: Path, via: str) -> Iterator[LibraryFolder]:
         prefix = Path(os.path.realpath(named))
         if prefix in self._seen or not os.path.isdir(prefix):
             return
         self._seen.add(prefix)
         for toolkit in self._toolkits.values():
-            yield from (Place(folder, prefix, via) for folder in expand(prefix, toolkit.folders, toolkit))
+            yield from (LibraryFolder(folder, prefix, via) for folder in glob_folders(prefix, toolkit.folders, toolkit))
         for toolkit in self._toolkits.values():
-            for related in expand(prefix, toolkit.related, toolkit):
+            for related in glob_folders(prefix, toolkit.related, toolkit):
                 yield from self._in_prefix(related, via)
 
-    def _in_folder(self, named: Path, via: str) -> Iterator[Place]:
+    def _in_folder(self, named: Path, via: str) -> Iterator[LibraryFolder]:
         """A library folder leads to the rest of its prefix: CUPTI, for one, is never on the loader's path."""
         folder = Path(os.path.realpath(named))
         if self._holds_any(folder):
-            patterns = (p for toolkit in self._toolkits.values() for p in _spelt_out(toolkit.folders, toolkit, ""))
+            patterns = (p for toolkit in self._toolkits.values() for p in _substituted(toolkit.folders, toolkit, ""))
             depth = next((pattern.count("/") + 1 for pattern in patterns if folder.match(pattern)), 0)
             prefix = folder.parents[depth - 1] if depth else folder
-            yield Place(folder, prefix, via)
+            yield LibraryFolder(folder, prefix, via)
             yield from self._in_prefix(prefix, via)
 
 

@@ -12,7 +12,7 @@ from gpuresolve.host.environment import SCRIPTS, Environment
 from gpuresolve.host.local.chosen_compiler import flags_for_compiler
 from gpuresolve.host.local.find import LibraryFinder
 from gpuresolve.host.local.links import recorded_library
-from gpuresolve.host.local.places import expand
+from gpuresolve.host.local.places import glob_folders
 from gpuresolve.host.local.toolkits import compiler_incompatibilities, has_compiler, toolkits_for
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import LocalLibrary, Target, gpus_in, kinds_in
@@ -38,7 +38,7 @@ def arch_lists(targets: Sequence[Target], rules: Rules) -> dict[str, str]:
     return lists
 
 
-def _is_worth_adding(folder: Path) -> bool:
+def _belongs_on_search_path(folder: Path) -> bool:
     """The system's own folders are searched anyway, and would hide others if they were moved forward."""
     in_system = folder.parent in _SYSTEM_PREFIXES or (folder.parent.parent == Path("/usr") and "-linux-" in folder.name)
     return folder.is_dir() and not in_system and os.pathsep not in str(folder)
@@ -85,7 +85,7 @@ class BuildVariables:
         by_variable |= dict.fromkeys(("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"), self._linked)
         paths = {}
         for name, folders in (by_variable | {"LD_LIBRARY_PATH": self._loaded}).items():
-            if added := [str(folder) for folder in folders if _is_worth_adding(folder)]:
+            if added := [str(folder) for folder in folders if _belongs_on_search_path(folder)]:
                 present = filter(None, self._environ.get(name, "").split(os.pathsep))
                 paths[name] = os.pathsep.join(dict.fromkeys([*added, *present]))
         return paths
@@ -119,7 +119,7 @@ class BuildVariables:
     def _add_runtime(self, runtime: Runtime) -> None:
         toolkit = self._rules[TOOLKITS][runtime.kind]
         sites = dict.fromkeys(info.parent for info in self._infos)
-        wheels = [root for site in sites for root in expand(site, toolkit.wheels, toolkit)]
+        wheels = [root for site in sites for root in glob_folders(site, toolkit.wheels, toolkit)]
         local = self._local_toolkit(runtime)
         homes = [*wheels, *([Path(local.path)] if local else [])]
         home = next((home for home in homes if (home / "bin" / toolkit.compiler).is_file()), None)
@@ -136,7 +136,7 @@ class BuildVariables:
         self._add_wheels(wheels)
         self._add_local(local.build.runtime if local and local.build.runtime else runtime, local)
         if home and (compiler := chosen.get("CUDACXX")) and compiler != bundled:
-            includes, libraries = (filter(_is_worth_adding, paths) for paths in (self._includes, self._linked))
+            includes, libraries = (filter(_belongs_on_search_path, paths) for paths in (self._includes, self._linked))
             self._values |= flags_for_compiler(compiler, home, includes, libraries, self._compiler_reporter)
 
     def _local_toolkit(self, runtime: Runtime) -> LocalLibrary | None:

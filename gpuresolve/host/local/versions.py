@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.host.local.places import expand
+from gpuresolve.host.local.places import glob_folders
 from gpuresolve.rules.local import Toolkit
 from gpuresolve.util.files import text_or_nothing
 
@@ -56,7 +56,7 @@ def release_of(prefix: Path, key: str, toolkit: Toolkit) -> Version | None:
         in_manifest(prefix, key),
         *(_first_number(text_or_nothing(prefix / name, _MAX_LENGTH)) for name in toolkit.release_files),
     ]
-    for include in expand(prefix, toolkit.includes, toolkit):
+    for include in glob_folders(prefix, toolkit.includes, toolkit):
         stated += [in_header(include / name, toolkit.release_macros) for name in toolkit.release_headers]
     return next(filter(None, stated), None)
 

@@ -13,11 +13,11 @@ from gpuresolve.host.detect.driver_faults import (
     driver_problems,
     kernel_driver,
     loaded_libcuda,
-    unclaimed_devices,
+    nvidia_pci_devices,
 )
 from gpuresolve.host.detect.host_facts import Device, HostFacts
 from gpuresolve.host.detect.vendors import Detector
-from gpuresolve.host.detect.visible import hide_others, select
+from gpuresolve.host.detect.visible import mark_hidden, visible_gpus
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Fact, Findings, Gpu, Problem
 from gpuresolve.rules.drivers import JETSON_LINUX, ceiling_of
@@ -28,13 +28,13 @@ from gpuresolve.util.errors import BadInput
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
-def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findings:
+def describe(host_facts: HostFacts, rules: Rules, has_other_gpus: bool) -> Findings:
     findings = Findings(gpus=_gpus(host_facts, rules), problems=driver_problems(host_facts))
     driver, via = kernel_driver(host_facts)
     # A Jetson's driver number says nothing about CUDA, and R35's is too short for a tag.
     if driver and not host_facts.jetson:
         findings.record("driver", driver, via)
-    _add_ceiling(host_facts, findings, rules)
+    _add_max_cuda(host_facts, findings, rules)
     if library := loaded_libcuda(host_facts):
         via = "the loader" if host_facts.answer.cuda_file else "file names"
         findings.facts.append(Fact("libcuda", library.real, via))
@@ -64,17 +64,17 @@ VENDOR = Detector(
 
 def _gpus(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
     answer = host_facts.answer
-    nvml, cuda = _listed(answer.nvml_gpus, "NVML", rules), _listed(answer.cuda_gpus, "libcuda", rules)
+    nvml, cuda = _from_devices(answer.nvml_gpus, "NVML", rules), _from_devices(answer.cuda_gpus, "libcuda", rules)
     if cuda and not (nvml and all(device.sm for device in answer.nvml_gpus)):
         return cuda
     gpus = nvml or _from_proc(host_facts, rules) or _from_device_tree(host_facts, rules)
     if not gpus:
-        names = (f"NVIDIA device {device.identity}" for device in unclaimed_devices(host_facts))
+        names = (f"NVIDIA device {device.identity}" for device in nvidia_pci_devices(host_facts))
         return [Gpu(name, None, "/sys/bus/pci", index) for index, name in enumerate(names)]
-    return _visible(gpus, cuda, host_facts.variables)
+    return _apply_visible_devices(gpus, cuda, host_facts.variables)
 
 
-def _listed(devices: Sequence[Device], via: str, rules: Rules) -> list[Gpu]:
+def _from_devices(devices: Sequence[Device], via: str, rules: Rules) -> list[Gpu]:
     return [
         Gpu(device.name, f"sm_{device.sm}", via, index, device.uuid)
         if device.sm
@@ -114,19 +114,19 @@ def _from_device_tree(host_facts: HostFacts, rules: Rules) -> list[Gpu]:
     return [replace(next((gpu for gpu in guesses if gpu.arch), guesses[-1]), name=name)]
 
 
-def _visible(gpus: list[Gpu], seen_by_cuda: list[Gpu], variables: dict[str, str]) -> list[Gpu]:
+def _apply_visible_devices(gpus: list[Gpu], seen_by_cuda: list[Gpu], variables: dict[str, str]) -> list[Gpu]:
     """Apply CUDA_VISIBLE_DEVICES, whose numbers follow CUDA's own order: the fastest GPU first, unless told."""
     if _VARIABLE not in variables:
         return gpus
-    shown = select(gpus, variables[_VARIABLE])
+    shown = visible_gpus(gpus, variables[_VARIABLE])
     numbered = re.search(r"(^|,)\s*\d", variables[_VARIABLE]) and variables.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
     if shown and numbered and len({gpu.arch for gpu in gpus}) > 1:
         # Without libcuda's word on which GPUs the numbers mean, builds must suit them all.
         shown = [gpu for gpu in gpus if gpu.arch in {seen.arch for seen in seen_by_cuda or gpus}]
-    return hide_others(gpus, shown, _VARIABLE)
+    return mark_hidden(gpus, shown, _VARIABLE)
 
 
-def _add_ceiling(host_facts: HostFacts, findings: Findings, rules: Rules) -> None:
+def _add_max_cuda(host_facts: HostFacts, findings: Findings, rules: Rules) -> None:
     """Another release's libcuda counts only once it has started: NVML repeats that library's claim unchecked."""
     answer, library, driver = host_facts.answer, loaded_libcuda(host_facts), findings.fields.get("driver")
     foreign = bool(library and library.version and driver and library.version != driver)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpuresolve.host.detect.host_facts import HostFacts
 from gpuresolve.host.detect.vendors import Detector
-from gpuresolve.host.detect.visible import hide_others, select
+from gpuresolve.host.detect.visible import mark_hidden, visible_gpus
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.detection import Findings, Gpu, Problem
 from gpuresolve.rules.hardware import GFX_OVERRIDE
@@ -21,19 +21,19 @@ _HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
-def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findings:
+def describe(host_facts: HostFacts, rules: Rules, has_other_gpus: bool) -> Findings:
     if host_facts.amd_adapters:
-        return _from_adapters(host_facts.amd_adapters, rules, beside_others)
+        return _from_adapters(host_facts.amd_adapters, rules, has_other_gpus)
     nodes = _from_topology(host_facts, rules)
     gpus = list(nodes.values())
     if not gpus:
-        return Findings(problems=[] if beside_others else _without_topology(host_facts))
-    shown = select(gpus, host_facts.variables[_BASE_VARIABLE]) if _BASE_VARIABLE in host_facts.variables else gpus
-    findings = Findings(gpus=hide_others(gpus, shown, _BASE_VARIABLE))
+        return Findings(problems=[] if has_other_gpus else _without_topology(host_facts))
+    shown = visible_gpus(gpus, host_facts.variables[_BASE_VARIABLE]) if _BASE_VARIABLE in host_facts.variables else gpus
+    findings = Findings(gpus=mark_hidden(gpus, shown, _BASE_VARIABLE))
     if variable := next((name for name in _HIP_VARIABLES if name in host_facts.variables), None):
-        shown = select(shown, host_facts.variables[variable])
-        findings.gpus = hide_others(findings.gpus, shown, variable)
-    if beside_others or not all(gpu.integrated for gpu in shown):
+        shown = visible_gpus(shown, host_facts.variables[variable])
+        findings.gpus = mark_hidden(findings.gpus, shown, variable)
+    if has_other_gpus or not all(gpu.integrated for gpu in shown):
         _leave_out_integrated(findings, shown)
     if any(not gpu.left_out for gpu in findings.gpus):
         findings.gpus = [
@@ -41,7 +41,7 @@ def describe(host_facts: HostFacts, rules: Rules, beside_others: bool) -> Findin
         ]
         findings.problems = list(dict.fromkeys(findings.problems))
         _add_rocm(host_facts, findings)
-        findings.problems += _unusable(host_facts, findings.gpus)
+        findings.problems += _gpu_problems(host_facts, findings.gpus)
     return findings
 
 
@@ -65,13 +65,13 @@ VENDOR = Detector(
 )
 
 
-def _from_adapters(names: tuple[str, ...], rules: Rules, beside_others: bool) -> Findings:
+def _from_adapters(names: tuple[str, ...], rules: Rules, has_other_gpus: bool) -> Findings:
     """Many processors call their graphics just `AMD Radeon Graphics`, so a name that is not known is no error."""
     findings, via = Findings(), "the display adapter's name and the table of products"
     for index, name in enumerate(names):
         arch = _arch(None, name, rules)
         findings.gpus.append(Gpu(name, arch, via, index, "", is_integrated(arch or "", rules)))
-    if beside_others or any(gpu.arch and not gpu.integrated for gpu in findings.gpus):
+    if has_other_gpus or any(gpu.arch and not gpu.integrated for gpu in findings.gpus):
         _leave_out_integrated(findings, findings.gpus)
         findings.gpus = [gpu for gpu in findings.gpus if gpu.arch]
     elif unknown := [gpu for gpu in findings.gpus if not gpu.arch]:
@@ -153,7 +153,7 @@ def _leave_out_integrated(findings: Findings, shown: list[Gpu]) -> None:
         findings.problems.append(Problem("integrated-gpu", message, fix, "warning"))
 
 
-def _unusable(host_facts: HostFacts, gpus: list[Gpu]) -> list[Problem]:
+def _gpu_problems(host_facts: HostFacts, gpus: list[Gpu]) -> list[Problem]:
     if unknown := [gpu for gpu in gpus if not gpu.arch and not gpu.left_out]:
         message = f"the kernel does not give the architecture of {unknown[0].name}"
         return [Problem("unknown-gpu", message, "Name the architecture, as in --gpu gfx90a.")]
