@@ -67,7 +67,10 @@ class Component:
 def incompatible_builds(
     programs: Sequence[Program], reported: Collection[str], inventory: Inventory
 ) -> Iterator[Finding]:
-    """For each reason, one finding on each framework with its extensions, and one on all the libraries."""
+    """For each incompatibility, one finding for each framework with its extensions, and one for all the libraries.
+
+    `reported` names the packages to skip, because an earlier finding already has them replaced.
+    """
     if not inventory.wants_gpu:
         return
     groups: dict[tuple[str | None, str, str], list[tuple[Component, Incompatibility]]] = defaultdict(list)
@@ -79,7 +82,7 @@ def incompatible_builds(
     blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].uses_gpu_libraries}
     for key, group in sorted(groups.items(), key=lambda item: not item[1][0][0].uses_gpu_libraries):
         group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
-        # The loss of one feature is no news where the same cause stops a framework.
+        # The loss of one feature is not reported where the same cause stops a framework.
         if group[0][0].essential or key[1:] not in blocked:
             yield _finding([component for component, _ in group], group[0][1], inventory)
 
@@ -171,7 +174,7 @@ def _incompatibilities(component: Component, target: Target, inventory: Inventor
 
 
 def _as_overridden(target: Target, inventory: Inventory) -> Target:
-    """The GPUs as ROCm sees them under a dependable HSA_OVERRIDE_GFX_VERSION."""
+    """The target as ROCm sees it, if HSA_OVERRIDE_GFX_VERSION has a value that is known to work on its GPUs."""
     value = os.environ.get("HSA_OVERRIDE_GFX_VERSION")
     known = {gfx: rule.runs_as for gfx, rule in inventory.rules[GFX_OVERRIDE].items() if rule.value == value}
     return dataclasses.replace(target, gfx=tuple(known.get(gfx, gfx) for gfx in target.gfx))

@@ -1,4 +1,4 @@
-"""What a diagnosis consists of."""
+"""The results of `doctor`: findings, the remedies for them, and the diagnosis that holds them."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +13,7 @@ Severity = Literal["error", "warning"]
 class Remedy:
     """What must change in an environment's packages to fix a finding. All names are those of installed packages."""
 
-    #: Each must give way to another build or release.
+    #: Each must be replaced by another build or release.
     replace: tuple[str, ...] = ()
     #: Each must get what it depends on. It moves to another release only if nothing else helps.
     keep: tuple[str, ...] = ()

@@ -30,12 +30,12 @@ _CONDA_SYSTEM_LIBRARIES = {"libstdc++.so.6": "libstdcxx", "libgcc_s.so.1": "libg
 
 
 def install(inventory: Inventory, requirements: Iterable[str], **changes: Any) -> str:
-    """`changes` are settings that the command needs, beyond those that the user gave."""
+    """An `install` command. `changes` are settings that it needs, beyond those that the user gave."""
     return _command(inventory, "install", dict.fromkeys(requirements), changes)
 
 
 def repair(inventory: Inventory, *flags: str) -> str:
-    """The check that ends an install has settings for which `doctor` has no flag, so those are left out."""
+    """A `doctor --fix` command. After an install, the settings for which `doctor` has no flag are left out."""
     others = {name: value for name, value in vars(inventory.configured).items() if name not in DOCTOR_SETTINGS}
     others.pop("prefix")
     return _command(inventory, "doctor", ["--fix", *flags, *["--verify"] * inventory.verify], others)
@@ -52,7 +52,7 @@ def _command(inventory: Inventory, command: str, words: Iterable[str], changes: 
 
 
 def request_for(key: str, runtime: Runtime | None, inventory: Inventory, *, conda: bool) -> str:
-    """What to ask for to get a library. A key that no rule maps would be taken for some stranger's package."""
+    """The requirement that installs a library. A key that no rule maps could name an unrelated project."""
     rules = inventory.rules
     library, layout = rules[LIBRARIES].get(key), rules[LAYOUTS].get(key)
     if not layout or conda or (library and library.request):
@@ -66,7 +66,7 @@ def reinstalling(distribution: Distribution) -> Remedy:
 
 
 def newer_conda_package(inventory: Inventory, library: SharedObject) -> Remedy | None:
-    """For a system library that is too old. conda's Python finds the prefix's copy before the system's."""
+    """The conda package that replaces a system library which is too old. The prefix's copy is found first."""
     if not inventory.environment.is_conda:
         return None
     from gpuresolve.fetch.conda.records import name_of
@@ -104,7 +104,7 @@ def take_off_path(libraries: Sequence[LoadedObject], inventory: Inventory) -> st
 
 
 def bundle(inventory: Inventory, requirements: Iterable[str]) -> str:
-    """What to carry to a machine that cannot run this one's environments."""
+    """A `prefetch` command, for a target that cannot run this machine's environments."""
     from gpuresolve.resolver.ways_out import flags_for
 
     given = inventory.settings
@@ -114,7 +114,7 @@ def bundle(inventory: Inventory, requirements: Iterable[str]) -> str:
 
 
 def container(inventory: Inventory, requirements: Iterable[str]) -> str:
-    """A container brings a newer libc than the host's, which must never be replaced by hand."""
+    """A `container` command. An image brings a newer libc, whereas the host's must never be replaced by hand."""
     tags = filter(None, map(_gpu_fields, inventory.targets))
     flags = [word for tag in tags for word in ("--target", tag)] or ["--cpu"]
     return shlex.join(["gpuresolve", "container", *requirements, *flags, "-o", "image"])

@@ -81,7 +81,7 @@ def _is_linked_unchanged(entry: dict[str, Any]) -> bool:
 
 
 def _is_checked(path: str, verify: bool) -> bool:
-    """Installers rewrite scripts, bytecode and metadata, so the records of those say nothing."""
+    """Whether to compare a file with its record. Installers rewrite scripts, bytecode and metadata."""
     is_rewritten = path.startswith(("../", "/")) or path.endswith(".pyc") or "-info/" in path
     return not is_rewritten and "\0" not in path and (verify or path.endswith(".py") or bool(_CODE_FILE.search(path)))
 
@@ -107,7 +107,7 @@ def _compare(package: _Manifest, verify: bool) -> tuple[list[str], list[str]]:
 
 
 def _is_needed(path: str, root: str) -> bool:
-    """Container images drop tests, unused libraries, and sources whose bytecode they keep."""
+    """Whether a missing file matters. Images drop tests, unused libraries, and sources that have bytecode."""
     if _PRUNED.search(path):
         return False
     return not os.path.exists(f"{root}{path}c") if path.endswith(".py") else ".cpython-" in path or ".abi3." in path

@@ -176,7 +176,7 @@ class Inventory:
         return self._builds[distribution]
 
     def _build_by_rule(self, distribution: Distribution) -> Build:
-        """Its version files and the variant index usually tell. Its binaries are read only if they do not."""
+        """A library's build, from its version files and the variant index. Its binaries are read only if those fail."""
         name, version, fallback = distribution.name, distribution.version, Build(distribution.implied_runtime)
         probe = partial(probe_installed, distribution.info, name, version, self.platform, self.rules, self.index)
 
@@ -207,7 +207,7 @@ class Inventory:
     def is_for_gpus(self, distribution: Distribution) -> bool:
         """Whether a fault in its GPU code stops the work on a GPU.
 
-        A scanned package may have that code as a side line, or be one of several back ends that another brings.
+        A package with no rule may use the GPU only optionally, or be one of several back ends of another package.
         """
         if not distribution.is_scanned or distribution.optional:
             return not distribution.optional
@@ -266,7 +266,7 @@ class Inventory:
         return owners
 
     def _is_better_owner(self, distribution: Distribution, owner: Distribution, file: SharedObject) -> bool:
-        """Of two packages of one library that wrote the same path, the one whose record has the file's size."""
+        """Whether it owns a file that `owner` lists too: the file is of its library, or has the size in its RECORD."""
         if distribution.key != owner.key:
             return bool(distribution.key) and distribution.key == self.families.key(file.name)
         return any(size == str(file.size) for _, _, size in distribution.record.rows(file.name))

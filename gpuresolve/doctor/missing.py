@@ -21,7 +21,7 @@ CODE = "missing-library"
 
 
 def lost_files(inventory: Inventory) -> Iterator[Finding]:
-    """Uninstalling one of two packages that share paths is the usual cause."""
+    """Find GPU packages whose libraries are gone, usually because a package that shared them was uninstalled."""
     for distribution in inventory.distributions:
         if distribution.key and (lost := _lost(distribution, inventory)):
             cause = "links to files that are gone" if distribution.stand_in else "has lost files, or they are damaged"
@@ -30,7 +30,7 @@ def lost_files(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _lost(distribution: Distribution, inventory: Inventory) -> list[str]:
-    """Only the files that programs cannot do without count, as people prune the rest from images."""
+    """The missing files that programs cannot do without. People prune the others from images."""
     return [
         path
         for path in distribution.shared_objects
@@ -90,6 +90,11 @@ def _is_preloaded_part(lookup: Lookup, inventory: Inventory) -> bool:
 
 
 def _kind(lookup: Lookup, inventory: Inventory) -> str:
+    """Why a library is missing, which decides the fix.
+
+    `system`: it is no GPU library. `unreachable`: the environment has it where the loader does not look. `absent`: a
+    package could supply it. `toolkit`: it is opened by a name without a version, which no wheel has.
+    """
     if not (inventory.families.key(lookup.name) or parse_soname(lookup.name, inventory.rules)):
         return "system"
     if lookup.name in inventory.paths_by_name:

@@ -70,6 +70,7 @@ def _failed_search(modules: list[SharedObject], binding: MpiBinding, inventory: 
 
 
 def _tried(binding: MpiBinding, inventory: Inventory) -> Iterator[SharedObject]:
+    """The MPI libraries that the binding would try to open, in its order."""
     process = Process(inventory.disk, inventory.python)
     yield from (loaded.file for loaded in process.loaded.values() if loaded.file.name.startswith("libmpi"))
     if named := inventory.disk.loader_path.environ.get(binding.variable):

@@ -76,7 +76,7 @@ def _finding(held: dict[Distribution, list[str]], shared: list[str], inventory: 
 
 
 def _preference(distribution: Distribution, inventory: Inventory) -> tuple[bool, bool]:
-    """The one to keep is for the environment's runtime, or else one that something depends on."""
+    """A sort key for the package to keep: that of the environment's runtime, else one that another depends on."""
     runtime = inventory.runtime_of(distribution)
     matches = bool(runtime and inventory.runtime and runtime.line == inventory.runtime.line)
     return matches, any(package.requirement_on(distribution.name) for package in inventory.distributions)

@@ -20,7 +20,7 @@ CODE = "shadowed-library"
 
 
 def shadowed_libraries(programs: Sequence[Program], inventory: Inventory) -> Iterator[Finding]:
-    """One finding for each library and folder at fault, however many of its files are."""
+    """One finding for each library and folder at fault, however many files are involved."""
     findings: dict[tuple[str, str], Finding] = {}
     culprits: dict[tuple[str, str], LoadedObject] = {}
     for program in programs:

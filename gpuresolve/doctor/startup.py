@@ -71,7 +71,7 @@ def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
 
 
 def _preload(distribution: Distribution, process: Process, inventory: Inventory) -> None:
-    """What gpuresolve's import hook does."""
+    """Load the libraries that gpuresolve's import hook would load before the distribution."""
     for file in filter(None, map(inventory.disk.file, inventory.preloads.get(info_stem(distribution.info.name), ()))):
         process.load(file)
 

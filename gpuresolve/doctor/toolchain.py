@@ -43,7 +43,7 @@ def unsuitable_compilers(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _find_nvcc(inventory: Inventory) -> _Nvcc | None:
-    """In the order of CMake and torch's extension builder, with the environment taken as active."""
+    """The nvcc that CMake and torch's extension builder would choose if the environment were active."""
     homes = (f"{home}/bin/nvcc" for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name)))
     for name in (os.environ.get("CUDACXX", ""), *homes, "nvcc"):
         if (path := _which(name, inventory)) and (release := nvcc_release(path, inventory.environment.prefix)):
@@ -102,7 +102,7 @@ def _newest_host(nvcc: _Nvcc, kind: str, inventory: Inventory) -> int | None:
 
 
 def _clang(nvcc: _Nvcc | None, inventory: Inventory) -> Iterator[Finding]:
-    """Only a clang that the user has chosen: most that are installed never see CUDA code."""
+    """Check a clang only if a variable names it, since most that are installed never compile CUDA code."""
     paths = filter(None, (_which(os.environ.get(name, ""), inventory) for name in ("CUDACXX", "CXX", "CC")))
     chosen = ((path, host_compiler(path, inventory.environment.prefix)) for path in paths)
     path, major = next(((path, kind[1]) for path, kind in chosen if kind and kind[0] == "clang"), ("", 0))
@@ -128,7 +128,7 @@ def _unknown_gpus(release: Runtime, inventory: Inventory) -> list[int]:
 
 
 def _which(command: str, inventory: Inventory) -> str | None:
-    """The compiler is the last word that is no option, as in `CXX="ccache g++ -m64"`."""
+    """Find a compiler on PATH. It is the last word that is no option, as in `CXX="ccache g++ -m64"`."""
     words = [word for word in command.split() if not word.startswith("-")]
     folders = os.pathsep.join([str(inventory.environment.prefix / "bin"), *os.get_exec_path()])
     return shutil.which(command, path=folders) or shutil.which(words[-1], path=folders) if words else None

@@ -14,7 +14,7 @@ from gpuresolve.util.wording import ranges
 
 
 def undefined_torch_symbols(reported: Collection[str], inventory: Inventory) -> Iterator[Finding]:
-    """Compared with the installed torch's own files, since it may be anyone's build."""
+    """Symbols are looked up in the installed torch's own files, since it may be anyone's build."""
     if not (torch := inventory.frameworks.get("torch")):
         return
     for distribution in inventory.distributions:

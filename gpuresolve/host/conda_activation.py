@@ -1,4 +1,4 @@
-"""What activating a conda prefix does to the variables: those that it states, and its `activate.d` scripts."""
+"""The environment variables that activating a conda prefix sets, from its JSON files and its `activate.d` scripts."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ def read_state(prefix: Path) -> dict[str, Any]:
 
 
 def stated_variables(prefix: Path) -> dict[str, str]:
-    """The variables that the prefix's packages state, and over them the user's own."""
+    """The variables that packages declare in `env_vars.d`, overridden by those of `conda env config vars`."""
     stated: dict[str, object] = {}
     for file in sorted(prefix.glob("etc/conda/env_vars.d/*.json")):
         stated |= _read_object(file)
@@ -66,7 +66,7 @@ def script_shell() -> str:
 
 
 def _source_scripts(prefix: Path, environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The shell's variables before and after. What the scripts print goes to stderr, so that no shell evaluates it."""
+    """The variables before and after the scripts run. Their output goes to stderr, so that no shell evaluates it."""
     program = f"/usr/bin/env -0 && printf '\\0' && {{ {ACTIVATE}; }} >&2; /usr/bin/env -0"
     process = subprocess.run(
         [script_shell(), "-c", program], env=environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False

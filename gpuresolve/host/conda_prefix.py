@@ -1,4 +1,4 @@
-"""What a conda prefix holds."""
+"""Reads the packages of a conda prefix, and decides which of them a later install must keep."""
 
 import ast
 import re
@@ -72,7 +72,7 @@ def names_to_keep(prefix: Path, records: list[PrefixRecord], rules: Rules) -> li
 def unlisted_packages(
     prefix: Path, planned: Sequence[RepoDataRecord], rules: Rules, removed: Container[str] = ()
 ) -> set[str]:
-    """The installed packages that stay although a plan does not list them, as a lock's plan does not."""
+    """The installed packages that stay although the plan omits them. A plan from a lock knows nothing of the prefix."""
     records = [record for record in installed_records(prefix) if name_of(record) not in removed]
     final = {name_of(record): record for record in (*records, *planned)}
     unplanned = final.keys() - set(map(name_of, planned))

@@ -1,4 +1,4 @@
-"""Which environment a command means, and what it holds."""
+"""Finds the environment that a command works on, and lists its installed distributions."""
 
 import os
 import re
@@ -31,7 +31,7 @@ _VITAL = re.compile(
 class Environment:
     """A virtual environment, a conda prefix or a Python installation. It need not exist yet.
 
-    If it is to be made, it will see the packages of the interpreter `inherits`.
+    If it has to be created, it will have the packages of the interpreter `inherits` as system site-packages.
     """
 
     def __init__(self, prefix: Path, *, inherits: Interpreter | None = None) -> None:
@@ -71,7 +71,7 @@ class Environment:
         return folders[0] if len(folders) == 1 else self.path("platlib")
 
     def path(self, kind: str) -> Path:
-        """One of sysconfig's paths, spelt in one way: from this prefix, and with a `lib64` link resolved."""
+        """One of sysconfig's paths, normalised to start with this prefix and to have a `lib64` link resolved."""
         named, real_prefix = self.interpreter.paths[kind], self.prefix.resolve()
         real = named.resolve()
         return self.prefix / real.relative_to(real_prefix) if real.is_relative_to(real_prefix) else named
@@ -93,7 +93,7 @@ class Environment:
         return _distributions(own, self.interpreter.sys_path, distributions.conda_infos(self.prefix))
 
     def forget(self) -> None:
-        """Ask the interpreter anew next time, because the environment may have changed."""
+        """Drop the cached `interpreter`, because the environment may have changed."""
         vars(self).pop("interpreter", None)
 
 

@@ -39,7 +39,7 @@ print("\\n" + json.dumps({
 
 
 def inspect_python(path: Path) -> Interpreter:
-    """Run an interpreter and ask it."""
+    """Run an interpreter to learn its version and paths."""
     import subprocess
 
     try:

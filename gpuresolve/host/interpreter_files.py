@@ -126,7 +126,7 @@ def _minor_version(executable: Path, prefix: Path, stated: str) -> tuple[str, bo
 
 
 def _full_version(minor: str, include: Path, stated: str, executable: Path) -> Version:
-    """With its patch release. The header comes first, because pyvenv.cfg outlives an upgrade of the base."""
+    """The version with its patch release. The header wins, since pyvenv.cfg is stale after the base is upgraded."""
     release = rf"({re.escape(minor)}\.\d{{1,3}})"
     match = re.search(rf'PY_VERSION\s+"{release}', _text(include / "patchlevel.h")) or re.fullmatch(release, stated)
     match = match or re.search(rf"\0{release}\+?\0", _text(executable))
@@ -146,7 +146,7 @@ def _libs(prefix: Path, name: str) -> list[Path]:
 
 
 def _site_folders(prefix: Path, name: str, is_venv: bool) -> list[Path]:
-    """The one that packages are installed into comes first, whether or not it exists yet."""
+    """The site-packages folders. The first is the one that packages go into, and need not exist yet."""
     folders = [lib / "site-packages" for lib in _libs(prefix, name)]
     if not is_venv and prefix == Path("/usr"):
         # Debian renames the folders, and both Debian and Fedora add /usr/local's.

@@ -1,4 +1,4 @@
-"""Reading what `nvidia-smi` printed: its table, `-L`, `-q`, or a query in CSV."""
+"""Parses the output of `nvidia-smi`: its table, `-L`, `-q`, or a query in CSV."""
 
 import csv
 import re
@@ -101,7 +101,7 @@ def _header(row: list[str]) -> dict[str, int]:
 
 
 def _under_header(header: list[str], rows: list[list[str]], file: object) -> Iterator[dict[str, str]]:
-    """Prompts and notes are passed over, but not a damaged row: a GPU would go missing."""
+    """Read the rows below a header. Prompts are skipped, but a damaged row is an error, since it may be a GPU."""
     for row in rows:
         if len(row) == len(header) and not _header(row):
             yield {name: row[place] for name, place in _header(header).items()}
@@ -110,7 +110,7 @@ def _under_header(header: list[str], rows: list[list[str]], file: object) -> Ite
 
 
 def _guess_columns(row: list[str]) -> dict[str, str]:
-    """Under `noheader` a cell is known by its form. A bare `9.0` could be any number, so it needs company."""
+    """Recognise the cells of a `noheader` row by their form. `9.0` counts only beside a name or a driver."""
     matching = {name: [cell for cell in row if re.fullmatch(form, cell)] for name, form in _FORMS.items()}
     record = {name: cells[0] for name, cells in matching.items() if len(cells) == 1}
     return record if record.keys() & {"name", "driver"} else {}

@@ -48,7 +48,7 @@ def save(name: str, detection: Detection) -> Path:
 
 
 def read_saved(text: str, file: Path) -> TargetDescription:
-    """Later releases may add keys within a format, so those that are not known are passed over."""
+    """Parse the output of `detect --json`. Unknown keys are ignored, since later releases may add some."""
     try:
         document = decode(dict[str, Any], json.loads(text), file)
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""What a value of `--target` says: a tag, a file, or the name of a saved or published target."""
+"""Reads a value of `--target`: a tag, a file, or the name of a saved or published target."""
 
 import os
 import re
@@ -66,7 +66,7 @@ def _from_file(file: Path, settings: Settings, rules: Rules, reporter: Reporter)
 
 
 def _without_forward_compatibility(fields: Fields, file: Path, rules: Rules, reporter: Reporter) -> Fields:
-    """nvidia-smi shows the version of whichever libcuda it finds, even one that cannot start."""
+    """Cap CUDA at the driver's own. nvidia-smi shows that of whichever libcuda it finds, even one that cannot start."""
     driver, shown = fields.get("driver"), fields.get("cuda")
     own = ceiling_of(driver, rules) if driver else None
     if not (driver and shown and own and shown.release > own.release):

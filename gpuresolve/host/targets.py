@@ -1,4 +1,4 @@
-"""Which machines a command works for: this one, or those that `--target` and the other flags describe."""
+"""Chooses the machines that a command works for: this one, or those that `--target` and the other flags describe."""
 
 import os
 import shutil
@@ -59,7 +59,7 @@ class _TargetChooser:
         return described
 
     def with_flags(self, base: TargetDescription) -> Iterator[TargetDescription]:
-        """A description under `--gpu`, `--driver` and `--glibc`. GPUs of two vendors make two machines."""
+        """Apply `--gpu`, `--driver` and `--glibc` to a description. GPUs of two vendors make two machines."""
         fields = dict(base.fields)
         if glibc := self.settings.glibc:
             fields = {"os": "linux"} | fields | {"musl": None} | parse_field("glibc", glibc.strip(), "--glibc")

@@ -29,7 +29,7 @@ from gpuresolve.util.reporter import Reporter
 
 
 def verify(plan: Plan, detector: HostDetector) -> None:
-    """Raise Refusal unless each is at its path, can still stand in for its package, and fits the plan's targets.
+    """Raise Refusal unless each local library is still there, can stand in for its package, and fits the targets.
 
     No module need be loaded for this. A library that was updated in place is taken, with a note.
     """

@@ -1,4 +1,4 @@
-"""Asks NVML and libcuda. It runs as a program of its own, because a broken driver can hang or crash its caller.
+"""Queries NVML and libcuda. It runs as a program of its own, because a broken driver can hang or crash its caller.
 
 It prints one dictionary a line, as soon as each fact is known. It needs only Python 3.6 and its standard library.
 """

@@ -27,7 +27,7 @@ def kernel_driver(host_facts: HostFacts) -> tuple[str | None, str]:
 
 
 def loaded_libcuda(host_facts: HostFacts) -> LibraryFile | None:
-    """The libcuda that a program gets."""
+    """The libcuda that the dynamic loader chooses."""
     if real := host_facts.answer.cuda_file:
         return next((library for library in host_facts.cuda if library.real == real), LibraryFile(real, real))
     return host_facts.cuda[0] if host_facts.cuda else None

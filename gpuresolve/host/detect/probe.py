@@ -56,7 +56,7 @@ class FileTree:
 def gather(
     root: "str | None", request: "dict[str, list[str]]", script: str, environ: "dict[str, str] | None" = None
 ) -> "dict[str, Any]":
-    """Gather this machine's facts, running the program `script` on its driver; or only read the files under `root`.
+    """Gather this machine's facts, running `script` to query its driver. With a `root`, only read its files.
 
     `request` is a result of `vendors.probe_request`. Programs and libraries are looked for by the variables in
     `environ`, by default this process's.

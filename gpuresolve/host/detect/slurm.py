@@ -43,7 +43,7 @@ class _NodeReport:
 
 
 def detect_partition(partition: str, detector: HostDetector) -> Detection:
-    """Describe one node of a partition. The Python is this side's, since the node's own only runs the probe."""
+    """Describe one node of a partition. Its Python is taken from this machine; the node's only runs the probe."""
     if not re.fullmatch(r"\w[\w.+@-]*", partition):
         raise BadInput(f"{partition!r:.80} is not the name of one Slurm partition")
     if not shutil.which("srun"):
@@ -96,7 +96,7 @@ def _gpu_options(partition: str, reporter: Reporter) -> list[str]:
 
 
 def _local_of(report: _NodeReport, here: tuple[LocalLibrary, ...], reporter: Reporter) -> tuple[LocalLibrary, ...]:
-    """What gpuresolve found on the node; where it does not run there, this node's libraries that the other shares."""
+    """The node's local libraries. If gpuresolve cannot run there, those of this machine that the node sees too."""
     if match := re.search(r"(?ms)^\{$.*^\}$", report.finder):
         return read_saved(match[0], Path(report.node)).local or ()
     reporter.note(

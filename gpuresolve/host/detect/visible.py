@@ -27,4 +27,5 @@ def visible_gpus(gpus: Sequence[Gpu], value: str) -> list[Gpu]:
 
 
 def mark_hidden(gpus: Sequence[Gpu], shown: Sequence[Gpu], variable: str) -> list[Gpu]:
+    """All the GPUs, with those that are not `shown` marked as hidden by the variable."""
     return [gpu if gpu in shown or gpu.left_out else replace(gpu, left_out=f"hidden by {variable}") for gpu in gpus]

@@ -1,4 +1,4 @@
-"""Adds what only a library's contents can tell. Each file is read once, until it changes."""
+"""Reads the GPU architectures and runtime of local libraries from their binaries, and caches the result."""
 
 import dataclasses
 import os
@@ -54,7 +54,7 @@ def _measured(
 
 
 def _kernel_folders(library: LocalLibrary, layout: Layout, environ: Mapping[str, str], rules: Rules) -> list[Path]:
-    """The one that the library itself would choose."""
+    """The folder of kernel files, such as Tensile's, that the library would load from. There is one at most."""
     if named := environ.get(layout.kernels_variable or ""):
         return [Path(named)]
     return list(glob_folders(Path(library.path).parent, layout.kernels, rules[TOOLKITS][layout.toolkit]))[:1]

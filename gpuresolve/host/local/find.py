@@ -84,14 +84,14 @@ def _mpi_files(libraries: Iterable[LocalLibrary], rules: Rules) -> list[Path]:
 
 
 def _folders(libraries: Iterable[LocalLibrary], rules: Rules) -> list[Path]:
-    """A compiler has no library folder, and gives its prefix."""
+    """The folders of the GPU libraries. For a compiler, which has no library folder, its prefix is used."""
     for_gpus = (library for library in libraries if library.name not in rules[MPIS])
     files = (file for library in for_gpus for file in library.files or [os.path.dirname(library.path)])
     return list(map(Path, dict.fromkeys(map(os.path.dirname, files))))
 
 
 def _outside_environment(places: list[LibraryFolder], settings: Settings, cache_dir: Path) -> Iterator[LibraryFolder]:
-    """`env` puts the environment's own wheels on the search paths. They must not come to stand in for themselves."""
+    """Drop stubs and the environment's own wheels, which `env` puts on the search paths and are no local installs."""
     own = _environment_prefixes(settings)
     linker_names = os.path.realpath(cache_dir / "local")
     for place in places:

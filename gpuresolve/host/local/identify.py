@@ -21,7 +21,7 @@ from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import LocalLibrary
 from gpuresolve.rules.hardware import majors
 from gpuresolve.rules.loader import Rules
-from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout, distributions_of, is_whole_toolkit, stem_of
+from gpuresolve.rules.local import LAYOUTS, TOOLKITS, Layout, distributions_of, is_whole_toolkit, layouts_of, stem_of
 from gpuresolve.util.errors import BadInput
 
 # A stub that was copied out of its folder still says what it is when it is called.
@@ -77,12 +77,8 @@ class LibraryIdentifier:
             yield library
 
     def _programs(self, runtime: Runtime, place: LibraryFolder) -> Iterator[LocalLibrary]:
-        for key, layout in self._layouts.items():
-            if (
-                layout.toolkit == runtime.kind
-                and layout.program
-                and os.path.isfile(path := place.prefix / layout.program)
-            ):
+        for key, layout in layouts_of(runtime.kind, self._rules).items():
+            if layout.program and os.path.isfile(path := place.prefix / layout.program):
                 version = versions.in_manifest(place.prefix, layout.manifest) or runtime.number
                 yield LocalLibrary(key, str(version), str(path), place.via, build=Build(runtime))
 
@@ -97,7 +93,7 @@ class LibraryIdentifier:
         return LocalLibrary(key, str(version), files[0], place.via, main.soname, Build(runtime), files, headers)
 
     def _library_files(self, folder: Path, stems: Sequence[str]) -> list[_LibraryFile]:
-        """One for each soname, the newest first. A file that a soname's link does not lead to is a leftover."""
+        """One file for each soname, the newest first. Older copies that the soname does not link to are skipped."""
         names: dict[tuple[int, int], list[str]] = defaultdict(list)
         listing = self._search.listing(folder)
         for pattern in stems:
@@ -116,7 +112,7 @@ class LibraryIdentifier:
         return sorted(kept, key=lambda item: (-(item.major or 0), item.soname))
 
     def _companions(self, folder: Path, layout: Layout, main: _LibraryFile) -> list[_LibraryFile]:
-        """Where two majors share a folder, each takes the files that are numbered like it."""
+        """The library's other files. Where two majors share a folder, each takes the files with its own number."""
         objects = self._library_files(folder, layout.also)
         other_majors = {sibling.major for sibling in self._library_files(folder, [main.stem])} - {main.major}
         numbered = {*layout.complete_with, *(library.stem for library in objects if library.major == main.major)}
@@ -139,7 +135,7 @@ class LibraryIdentifier:
         return Runtime(layout.toolkit, (possible[0],)) if len(possible) == 1 else None
 
     def _release(self, place: LibraryFolder, layout: Layout, major: int | None) -> Version | None:
-        """That of the toolkit around a folder."""
+        """The release of the toolkit that a folder belongs to, if it is of this major."""
         key = place.prefix, layout.toolkit
         if key not in self._releases:
             toolkit = self._toolkits[layout.toolkit]
@@ -193,7 +189,7 @@ def _is_superseded(name: str, sibling: str) -> bool:
 
 
 def _is_usable(file: Path) -> bool:
-    """Not a stub, not for another CPU, and to be found under the name by which programs ask for it."""
+    """Whether the file is a real library for this CPU, and not a stub, and is named by its soname."""
     try:
         elf = read_elf(file)
         if is_stub(file) or elf.machine != platform.machine() or elf.soname not in (None, file.name):

@@ -73,14 +73,14 @@ def stand_in_files(package: Package, rules: Rules) -> tuple[dict[str, bytes], di
 
 
 def _mpi_forwarder(library: LocalLibrary, rules: Rules) -> dict[str, bytes]:
-    """Goes in the prefix's `lib`. A link would not do: it keeps the library's soname, and changes its `$ORIGIN`."""
+    """A tiny library in the prefix's `lib` that loads the MPI. A link would keep the soname and change `$ORIGIN`."""
     soname = rules[MPIS][library.name].soname
     paths = [file for file in library.files if file != launcher_of(library)]
     return {f"../../{soname}": forwarder(soname, paths, platform.machine())}
 
 
 def _preloading(library: LocalLibrary, rules: Rules) -> str:
-    """JAX imports a wheel's package before it loads the library, which then finds these by their sonames."""
+    """Code for `__init__.py` that preloads what the library opens by soname. JAX imports the package first."""
     names = [os.path.basename(file) for file in library.files if stem_of(file) in rules[LAYOUTS][library.name].preloads]
     return _PRELOAD.format(names=ascii(names)) if names else ""
 
@@ -128,14 +128,14 @@ def _own_links(library: LocalLibrary, major: int, rules: Rules) -> Links:
 
 
 def _matching(place: str, folder: Path, patterns: Iterable[str]) -> Links:
-    """Files only: a wheel that is installed later would write through a link to a folder."""
+    """Links to the matching files. None leads to a folder, since a later wheel would be written through it."""
     for pattern in patterns:
         names = sorted(glob.glob(pattern, root_dir=folder, recursive=True))
         yield from ((f"{place}/{name}", str(folder / name)) for name in names if (folder / name).is_file())
 
 
 def _needed_links(folder: str, key: str, major: int, rules: Rules) -> Links:
-    """An installed library looks only in its own folder, where a wheel's also looks in those of the wheels it needs."""
+    """Links to its dependencies. A local library searches only its own folder, and a wheel's searches theirs too."""
     for needed in rules[LAYOUTS][key].needs:
         layout, homes = rules[LAYOUTS][needed], wheel_folders(needed, major, rules)
         if (number := layout.so_number(major)) and distribution_for(needed, major, rules) and folder not in homes:

@@ -30,7 +30,7 @@ class MpiSearch:
         self._patterns = tuple(dict.fromkeys(pattern for rule in self._mpis.values() for pattern in rule.files))
 
     def libraries(self, first: Iterable[Path], in_use: Iterable[Path]) -> list[LocalLibrary]:
-        """In the order of preference. `first` go before all others, and those `in_use` before the system's."""
+        """The MPIs, the best first. `first` go before all others, and those `in_use` before the system's."""
         if platform.machine() not in PROCESSORS:
             return []
         libraries: dict[Path, LocalLibrary | None] = {}

@@ -50,7 +50,7 @@ def natural_order(text: str) -> tuple[list[int], str]:
 
 
 class FolderSearch:
-    """One pass over a machine. Each folder is listed once."""
+    """Finds the folders that hold GPU libraries. It serves one search, and lists each folder once."""
 
     def __init__(self, loader: LoaderPath, rules: Rules) -> None:
         self._loader = loader

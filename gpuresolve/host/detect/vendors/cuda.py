@@ -121,13 +121,16 @@ def _apply_visible_devices(gpus: list[Gpu], seen_by_cuda: list[Gpu], variables: 
     shown = visible_gpus(gpus, variables[_VARIABLE])
     numbered = re.search(r"(^|,)\s*\d", variables[_VARIABLE]) and variables.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
     if shown and numbered and len({gpu.arch for gpu in gpus}) > 1:
-        # Without libcuda's word on which GPUs the numbers mean, builds must suit them all.
+        # Unless libcuda said which GPUs the numbers mean, builds must suit them all.
         shown = [gpu for gpu in gpus if gpu.arch in {seen.arch for seen in seen_by_cuda or gpus}]
     return mark_hidden(gpus, shown, _VARIABLE)
 
 
 def _add_max_cuda(host_facts: HostFacts, findings: Findings, rules: Rules) -> None:
-    """Another release's libcuda counts only once it has started: NVML repeats that library's claim unchecked."""
+    """Record the newest CUDA that the driver supports.
+
+    A libcuda of another release than the driver counts only if cuInit succeeded. NVML repeats its version unchecked.
+    """
     answer, library, driver = host_facts.answer, loaded_libcuda(host_facts), findings.fields.get("driver")
     foreign = bool(library and library.version and driver and library.version != driver)
     running = driver or answer.nvml_status == 0

@@ -109,7 +109,7 @@ def _overridden(gpu: Gpu, node: int, host_facts: HostFacts, rules: Rules, findin
 
 
 def _from_topology(host_facts: HostFacts, rules: Rules) -> dict[int, Gpu]:
-    """By the runtime's node numbers, which count processors too, but not the GPUs that a container was not given."""
+    """The GPUs by ROCm's node numbers. Those count CPUs too, and skip the GPUs that a container was not given."""
     nodes = {int(path.split("/")[-2]): path for path in host_facts.matching(r".*/topology/nodes/\d+/properties")}
     render_nodes = [path for path in host_facts.devices if "renderD" in path]
     gpus: dict[int, Gpu] = {}
@@ -179,7 +179,7 @@ def _without_topology(host_facts: HostFacts) -> list[Problem]:
 
 
 def _add_rocm(host_facts: HostFacts, findings: Findings) -> None:
-    """The release that ROCM_PATH or /opt/rocm leads to, else the newest that is installed."""
+    """Record the release that ROCM_PATH or /opt/rocm leads to, else the newest that is installed."""
     releases = {path: release for path, text in host_facts.files.items() if (release := _rocm_release(path, text))}
     defaults = (
         f"{root}/.info/version" for root in (host_facts.variables.get("ROCM_PATH"), "/opt/rocm", "/opt/rocm/core")
