@@ -14,15 +14,14 @@ from gpuresolve.compat.policy import Policy
 from gpuresolve.compat.torch_symbols import comparable_symbols, incompatibility_in, match_indexed
 from gpuresolve.doctor.findings import Finding, error_if
 from gpuresolve.doctor.locks.selection import Selection
-from gpuresolve.lock.facts import Facts
+from gpuresolve.fetch.inspection import Inspector
+from gpuresolve.lock.facts import Facts, facts_of
 from gpuresolve.lock.foreign import conflicting_builds, frameworks_first, runtimes_of, validate_each_runtime
 from gpuresolve.lock.validate import library_in, with_allowed
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
-from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.libraries import key_of, library_of
-from gpuresolve.rules.loader import Rules
 from gpuresolve.util.wording import listing
 
 _MAX_NAMES = 6
@@ -31,27 +30,21 @@ _MAX_NAMES = 6
 class Checks:
     """Checks the packages that one lock selects for one target."""
 
-    def __init__(
-        self,
-        selection: Selection,
-        facts: Facts,
-        settings: Settings,
-        rules: Rules,
-        index: VariantIndex,
-        fix_options: tuple[str, ...],
-    ) -> None:
+    def __init__(self, selection: Selection, settings: Settings, inspector: Inspector, fix_options: tuple[str, ...]):
         """`fix_options` make `resolve` answer in the terms of the tool that wrote the lock."""
-        self._selection, self._facts, self._fix_options = selection, facts, fix_options
-        self._settings, self._rules, self._index = settings, rules, index
-        self._packages = frameworks_first(facts.packages, rules)
-        self.runtimes = runtimes_of(self._packages, rules)
+        self.selection, self._settings, self._fix_options = selection, settings, fix_options
+        self._rules, self._index = inspector.rules, inspector.index
+        packages = selection.packages
+        self._facts = Facts(packages, {}) if selection.own else facts_of(packages, [selection.target], inspector)
+        self._packages = frameworks_first(self._facts.packages, self._rules)
+        self.runtimes = runtimes_of(self._packages, self._rules)
 
     @property
     def uses_gpu(self) -> bool:
         return any(runtime != CPU for runtime in self.runtimes)
 
     def findings(self) -> Iterator[Finding]:
-        selection = self._selection
+        selection = self.selection
         if selection.unsupported:
             message = f"The lock cannot be installed: {selection.unsupported}."
             yield Finding("wrong-platform", "error", message, self._fix(()))
@@ -64,7 +57,7 @@ class Checks:
         yield from self._unchecked()
 
     def _incompatible_builds(self) -> Iterator[Finding]:
-        target, rules, own = self._selection.target, self._rules, self._selection.own
+        target, rules, own = self.selection.target, self._rules, self.selection.own
         plan = with_allowed(Plan((target,), None, self._packages), self._settings)
         validation = own.validation if own else validate_each_runtime(plan, rules)
         if own and own.leaves_gpu_unused:
@@ -90,7 +83,7 @@ class Checks:
         if "torch" not in wheels:
             return
         torch, policy = Version(wheels["torch"].version), Policy(self._rules, self._settings.allow)
-        exports, platform = self._index.torch_exports, self._selection.target.platform
+        exports, platform = self._index.torch_exports, self.selection.target.platform
         for name, linkage in self._facts.linkages.items():
             symbols = comparable_symbols(linkage, wheels[name].runtime)
             if reason := incompatibility_in(match_indexed(symbols, torch, platform, exports, self._rules), torch):
@@ -105,7 +98,7 @@ class Checks:
                 name = f"{package.name} {package.version}"
                 message = f"The GPU code of {name} was not checked: {package.unchecked_reason}."
                 yield Finding("unchecked", "warning", message, "", (package.name,))
-        for option, names in self._selection.unselected:
+        for option, names in self.selection.unselected:
             if gpu := sorted(name for name in names if library_of(name, self._rules) or has_gpu_name(name)):
                 yield Finding("unchecked", "warning", f"Only with {option} is {listing(gpu, limit=2)} checked.", "")
 
@@ -122,7 +115,7 @@ class Checks:
         wanted = list(dict.fromkeys(names or at_fault))[:_MAX_NAMES] or ["-r", "pyproject.toml"]
         is_conda = any(package.record and package.name in at_fault for package in self._packages)
         options = ("--backend", "conda") if is_conda else self._fix_options
-        return shlex.join(["gpuresolve", "resolve", *wanted, "--target", str(self._selection.target), *options])
+        return shlex.join(["gpuresolve", "resolve", *wanted, "--target", str(self.selection.target), *options])
 
 
 def _doctor_codes(kind: type[Incompatibility]) -> dict[str, str]:

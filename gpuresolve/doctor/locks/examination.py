@@ -12,7 +12,6 @@ from gpuresolve.doctor.locks.selection import Choices, Selection
 from gpuresolve.fetch.inspection import Inspector
 from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets, names_a_target
-from gpuresolve.lock.facts import Facts, facts_of
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules
@@ -36,45 +35,34 @@ def check_lock(
     if not (settings.cpu or names_a_target(settings) or targets[0].kinds):
         reporter.warn("this machine has no GPU, so none was checked; name one with --target or --gpu")
 
-    def facts_for(selection: Selection) -> Facts:
-        if selection.own:
-            return Facts(selection.packages, {})
-        return facts_of(selection.packages, [selection.target], inspector)
-
     findings: list[Finding] = []
     checked: list[str] = []
     with reporter.working(f"checking {path}"):
         for target in targets:
             with _well_formed(path):
                 selections = list(reader.select(target, choices))
-            checks = [
-                (part, Checks(part, facts_for(part), settings, rules, inspector.index, fix_options))
-                for part in selections
-            ]
-            for selection, found in _applicable(checks, target, choices, reporter):
+            checks = [Checks(selection, settings, inspector, fix_options) for selection in selections]
+            for check in checks if choices.environments else _meant_for(target, checks, reporter):
+                selection = check.selection
                 checked.append(str(selection.target))
                 where = [f"environment {selection.environment}"] * bool(selection.environment)
                 where += [f"on {target}"] * (len(targets) > 1)
                 prefix = f"{' '.join(where).capitalize()}: " if where else ""
-                findings += [replace(finding, message=prefix + finding.message) for finding in found]
+                findings += [replace(finding, message=prefix + finding.message) for finding in check.findings()]
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "error")
     return Diagnosis(path, tuple(dict.fromkeys(checked)), tuple(ordered))
 
 
-def _applicable(
-    checks: list[tuple[Selection, Checks]], target: Target, choices: Choices, reporter: Reporter
-) -> list[tuple[Selection, list[Finding]]]:
-    """A lock may have environments for the CPU and for GPUs. Unless they are named, each is checked for its own."""
-    suited = [pair for pair in checks if pair[1].runtimes and pair[1].uses_gpu == bool(target.kinds)]
-    results = []
-    for selection, check in checks:
-        if suited and check.runtimes and (selection, check) not in suited and not choices.environments:
-            if selection.environment:
-                meant_for = "GPUs" if check.uses_gpu else "the CPU"
-                reporter.note(f"the environment {selection.environment} is for {meant_for}, and was left out")
-        else:
-            results.append((selection, list(check.findings())))
-    return results
+def _meant_for(target: Target, checks: list[Checks], reporter: Reporter) -> Iterator[Checks]:
+    """Where a lock has environments for the CPU and for GPUs, leave out those of the other kind than the target."""
+    other_kind = [check for check in checks if check.runtimes and check.uses_gpu != bool(target.kinds)]
+    has_own_kind = any(check.runtimes and check not in other_kind for check in checks)
+    for check in checks:
+        if not (has_own_kind and check in other_kind):
+            yield check
+        elif name := check.selection.environment:
+            kind = "GPUs" if check.uses_gpu else "the CPU"
+            reporter.note(f"the environment {name} is for {kind}, and was left out")
 
 
 def _open(path: Path, choices: Choices, settings: Settings, rules: Rules) -> tuple[_Reader, tuple[str, ...]]:

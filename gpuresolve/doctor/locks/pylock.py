@@ -40,7 +40,7 @@ class Pylock:
         errors = []
         for candidate in with_pythons(target, choices):
             try:
-                packages = self._packages(candidate, choices.extras, choices.groups)
+                packages = self._packages(candidate, choices)
             except pylock.PylockSelectError as error:
                 errors.append(str(error))
                 continue
@@ -48,17 +48,16 @@ class Pylock:
             return
         yield Selection(target, unsupported=errors[0][0].lower() + errors[0][1:])
 
-    def _packages(self, target: Target, extras: tuple[str, ...], groups: tuple[str, ...]) -> tuple[Package, ...]:
-        selected = self._lock.select(target, extras, self._lock.selected_groups(groups))
+    def _packages(self, target: Target, choices: Choices) -> tuple[Package, ...]:
+        selected = self._lock.select(target, choices.extras, self._lock.selected_groups(choices.groups))
         return tuple(Package(entry.name, str(entry.version or "0"), file=self._wheel(file)) for entry, file in selected)
 
     def _unselected(self, target: Target, packages: tuple[Package, ...]) -> Iterator[tuple[str, frozenset[str]]]:
-        options: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
-        options |= {f"--extra {name}": ((name,), ()) for name in self._lock.extras}
-        options |= {f"--group {name}": ((), (name,)) for name in self._lock.groups}
-        for option, (extras, groups) in options.items():
+        options = {f"--extra {name}": Choices(extras=(name,)) for name in self._lock.extras}
+        options |= {f"--group {name}": Choices(groups=(name,)) for name in self._lock.groups}
+        for option, choices in options.items():
             try:
-                names = frozenset(package.name for package in self._packages(target, extras, groups))
+                names = frozenset(package.name for package in self._packages(target, choices))
             except pylock.PylockSelectError:
                 continue
             yield option, names - {package.name for package in packages}
