@@ -14,7 +14,7 @@ from gpuresolve.commands.examination import guarded, targets_to_check
 from gpuresolve.commands.session import Session
 from gpuresolve.doctor.examination import examine_for
 from gpuresolve.doctor.findings import Diagnosis
-from gpuresolve.host.environment import OWN, Environment
+from gpuresolve.host.environment import TEMP_PREFIX, Environment
 from gpuresolve.host.interpreter import python_fields
 from gpuresolve.model.detection import Problem
 from gpuresolve.model.target import Target
@@ -123,7 +123,7 @@ def environments_under(root: Path, reporter: Reporter) -> Iterator[Path]:
             # conda keeps named environments inside its base.
             waiting += [folder / "envs"] if os.path.isdir(folder / "envs") else []
         elif folder == root or folder.name == "envs" or not folder.is_symlink():
-            wanted = (name for name in entries if name not in _SKIPPED and not name.startswith(OWN))
+            wanted = (name for name in entries if name not in _SKIPPED and not name.startswith(TEMP_PREFIX))
             waiting += [folder / name for name in wanted if _is_folder(entries[name])]
 
 

@@ -15,9 +15,9 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 
 #: gpuresolve's own temporary entries in a prefix start with this.
-OWN = ".gpuresolve-"
+TEMP_PREFIX = ".gpuresolve-"
 #: What a killed conda install of version 1 left in a prefix, to undo it with.
-UNDO = f"{OWN}undo"
+OLD_UNDO_FOLDER = f"{TEMP_PREFIX}undo"
 SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 _PYTHONS = (PYTHON, "bin/python3", "python.exe")
@@ -107,13 +107,13 @@ def locate(settings: Settings) -> Environment:
 
 def unfinished_installs(prefix: Path) -> list[Path]:
     """The work folders of installs that are running or were killed. Each holds the files that its install replaced."""
-    journals = prefix.glob(f"{OWN}work-*/journal.json")
-    return [*filter(os.path.isdir, [prefix / UNDO]), *(journal.parent for journal in journals)]
+    journals = prefix.glob(f"{TEMP_PREFIX}work-*/journal.json")
+    return [*filter(os.path.isdir, [prefix / OLD_UNDO_FOLDER]), *(journal.parent for journal in journals)]
 
 
-def is_vital(path: str) -> bool:
+def is_protected(path: str) -> bool:
     """Whether a path in a prefix belongs to the environment itself, so that no wheel may replace or remove it."""
-    return path.startswith(OWN) or bool(_VITAL.fullmatch(path))
+    return path.startswith(TEMP_PREFIX) or bool(_VITAL.fullmatch(path))
 
 
 def site_folders(prefix: Path) -> list[Path]:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuresolve.fetch.cache.disk import holding, writing_to
-from gpuresolve.host.environment import OWN, UNDO, Environment
+from gpuresolve.host.environment import OLD_UNDO_FOLDER, TEMP_PREFIX, Environment
 from gpuresolve.installer.signals import uninterrupted
 from gpuresolve.installer.transaction import REMEDY, Transaction, remove_if_empty
 from gpuresolve.util.errors import BadInput
@@ -32,7 +32,7 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
         with writing_to(prefix, REMEDY):
             prefix.mkdir(parents=True, exist_ok=True)
             waiting = partial(reporter.note, f"waiting for another install into {prefix}")
-            stack.enter_context(holding(prefix / f"{OWN}lock", waiting))
+            stack.enter_context(holding(prefix / f"{TEMP_PREFIX}lock", waiting))
             with uninterrupted():
                 _recover(prefix, reporter)
         environment.forget()
@@ -44,10 +44,10 @@ def locked(environment: Environment, reporter: Reporter) -> Iterator[None]:
 
 
 def _recover(prefix: Path, reporter: Reporter) -> None:
-    for work in prefix.glob(f"{OWN}work-*"):
+    for work in prefix.glob(f"{TEMP_PREFIX}work-*"):
         if Transaction(prefix, work).clean_up():
             reporter.note(f"undid an interrupted install in {prefix}")
-    if (prefix / UNDO).is_dir():
+    if (prefix / OLD_UNDO_FOLDER).is_dir():
         from gpuresolve.installer.old_journal import roll_back
 
         roll_back(prefix, reporter)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuresolve.host.conda_prefix import META
-from gpuresolve.host.environment import OWN, UNDO
+from gpuresolve.host.environment import OLD_UNDO_FOLDER, TEMP_PREFIX
 from gpuresolve.util.errors import Fault
 from gpuresolve.util.files import check_format
 from gpuresolve.util.flushing import flush_filesystem
@@ -23,7 +23,7 @@ FORMAT = 1
 
 def roll_back(prefix: Path, reporter: Reporter) -> None:
     """Undo the install, removing only files that a conda record lists. It is safe to repeat after a kill."""
-    folder = prefix / UNDO
+    folder = prefix / OLD_UNDO_FOLDER
     before, recorded = _paths_before(folder / "journal.json"), set(_recorded_paths(prefix))
     new_paths = [path for path in _paths(prefix) if path not in before]
     # The records go last, because a repeated rollback needs them.
@@ -39,8 +39,8 @@ def roll_back(prefix: Path, reporter: Reporter) -> None:
                 (destination_root / path).unlink(missing_ok=True)
                 _link_or_copy(saved / path, destination_root / path)
     flush_filesystem(prefix)
-    shutil.rmtree(prefix / f"{UNDO}.part", ignore_errors=True)
-    shutil.rmtree(folder.rename(prefix / f"{UNDO}.part"), ignore_errors=True)
+    shutil.rmtree(prefix / f"{OLD_UNDO_FOLDER}.part", ignore_errors=True)
+    shutil.rmtree(folder.rename(prefix / f"{OLD_UNDO_FOLDER}.part"), ignore_errors=True)
     reporter.note(f"undid an interrupted install in {prefix}")
     if left := [path for path in new_paths if os.path.isfile(prefix / path)]:
         reporter.warn(
@@ -69,7 +69,9 @@ def _paths(root: Path) -> Iterator[str]:
     for folder, folders, files in os.walk(root):
         relative = os.path.relpath(folder, root)
         if relative == ".":
-            folders[:], files = ([name for name in names if not name.startswith(OWN)] for names in (folders, files))
+            folders[:], files = (
+                [name for name in names if not name.startswith(TEMP_PREFIX)] for names in (folders, files)
+            )
         yield from (os.path.normpath(os.path.join(relative, name)) for name in (*folders, *files))
 
 

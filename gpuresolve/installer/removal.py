@@ -12,7 +12,7 @@ from packaging.tags import Tag, parse_tag
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
 from gpuresolve.host.distributions import conda_files, recorded_files, recorded_origin, wheel_tags
-from gpuresolve.host.environment import is_vital
+from gpuresolve.host.environment import is_protected
 from gpuresolve.installer.transaction import is_within, real_roots
 from gpuresolve.model.plan import Artifact, Plan
 from gpuresolve.model.request import Installed
@@ -82,7 +82,7 @@ def _without_protected_files(paths: Collection[str], prefix: Path) -> Iterator[s
         folder, name = os.path.split(path)
         relative = _relative(os.path.join(real[folder], name), start)
         is_from_conda = relative in from_conda and "/site-packages/" not in relative
-        if not (is_vital(relative) or _STANDARD_LIBRARY.fullmatch(relative) or is_from_conda):
+        if not (is_protected(relative) or _STANDARD_LIBRARY.fullmatch(relative) or is_from_conda):
             yield path
 
 

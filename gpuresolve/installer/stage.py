@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpuresolve.fetch.cache.disk import require_space
 from gpuresolve.fetch.cache.unpacked import File, Unpacked
-from gpuresolve.host.environment import is_vital
+from gpuresolve.host.environment import is_protected
 from gpuresolve.installer.linking import PathClash, clear_path, link_files
 from gpuresolve.installer.scripts import entry_point_script, with_interpreter
 from gpuresolve.util.dataclass import dataclass
@@ -146,7 +146,7 @@ class Stage:
 
     def _check_not_vital(self, name: str, paths: Iterable[str]) -> None:
         for path in paths:
-            if is_vital(path):
+            if is_protected(path):
                 raise Fault(f"{name} would replace {path}, which belongs to the environment itself")
 
 

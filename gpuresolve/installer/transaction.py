@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuresolve.fetch.cache.disk import writing_to
-from gpuresolve.host.environment import OWN
+from gpuresolve.host.environment import TEMP_PREFIX
 from gpuresolve.installer.signals import one_interrupt
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
@@ -31,7 +31,7 @@ Move = tuple[str, str]
 @contextmanager
 def transaction(prefix: Path) -> Iterator["Transaction"]:
     """Start a change. Whatever is not committed by the end is undone, however often the user presses Ctrl-C."""
-    change = Transaction(prefix, prefix / f"{OWN}work-{os.urandom(4).hex()}")
+    change = Transaction(prefix, prefix / f"{TEMP_PREFIX}work-{os.urandom(4).hex()}")
     with one_interrupt() as defer_signals:
         try:
             with writing_to(prefix, REMEDY):
@@ -88,7 +88,7 @@ class Transaction:
             self._roll_back()
         elif os.path.exists(self.work / "done.json"):
             moves, _ = self._journal("done.json")
-            self._remove_empty_folders(source for source, _ in moves if not source.startswith(OWN))
+            self._remove_empty_folders(source for source, _ in moves if not source.startswith(TEMP_PREFIX))
         shutil.rmtree(self.work, ignore_errors=True)
         return is_unfinished
 
@@ -99,7 +99,7 @@ class Transaction:
             if not os.path.lexists(self.prefix / target) or os.path.lexists(self.prefix / source):
                 continue
             (self.prefix / source).parent.mkdir(parents=True, exist_ok=True)
-            if source.startswith(OWN):
+            if source.startswith(TEMP_PREFIX):
                 self._undo_move(target, self.prefix / source, files, started)
             else:
                 os.rename(self.prefix / target, self.prefix / source)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpuresolve.host.environment import OWN, PYTHON, SCRIPTS, Environment, site_folders
+from gpuresolve.host.environment import PYTHON, SCRIPTS, TEMP_PREFIX, Environment, site_folders
 from gpuresolve.host.interpreter import find_python, inspect_python, is_version, own_python
 from gpuresolve.host.interpreter_files import Interpreter
 from gpuresolve.installer.quoting import quote_for_activate
@@ -160,7 +160,7 @@ def _check_version(interpreter: Interpreter, target: Target, subject: str, remed
 
 def _check_empty(prefix: Path) -> None:
     names = os.listdir(prefix) if prefix.is_dir() else []
-    if any(name not in _IGNORED_ENTRIES and not name.startswith(OWN) for name in names):
+    if any(name not in _IGNORED_ENTRIES and not name.startswith(TEMP_PREFIX) for name in names):
         raise BadInput(f"{prefix} is neither empty nor a Python environment; name another folder with --prefix")
 
 

@@ -15,7 +15,7 @@ from gpuresolve.commands.pack.interpreter import BasePython, base_python
 from gpuresolve.commands.pack.relocation import Prefix
 from gpuresolve.commands.pack.tree import PackTree
 from gpuresolve.commands.session import Session
-from gpuresolve.host.environment import OWN, Environment, locate
+from gpuresolve.host.environment import TEMP_PREFIX, Environment, locate
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.files import can_write, make_folder, read_json
@@ -60,7 +60,7 @@ def pack(output: Path, session: Session, *, at: Path | None = None) -> Pack:
     # Beside the environment, the copy is made of hard links and takes no room.
     beside = environment.prefix.resolve().parent
     partial = make_folder(output.absolute().parent) / f".{output.name}.{os.urandom(4).hex()}.part"
-    with tempfile.TemporaryDirectory(prefix=f"{OWN}pack-", dir=beside if can_write(beside) else None) as folder:
+    with tempfile.TemporaryDirectory(prefix=f"{TEMP_PREFIX}pack-", dir=beside if can_write(beside) else None) as folder:
         tree = PackTree(Path(folder, "root"), at)
         try:
             with reporter.progress(f"Packing {environment.prefix}", None):

@@ -18,7 +18,7 @@ from gpuresolve.commands.pack.relocation import (
 )
 from gpuresolve.host.conda_activation import stated_variables
 from gpuresolve.host.conda_prefix import installed_records
-from gpuresolve.host.environment import OWN, Environment
+from gpuresolve.host.environment import TEMP_PREFIX, Environment
 
 #: Records of how things were built or installed. Nothing follows the paths in them when it runs.
 _ONLY_RECORDS = re.compile(r"conda-meta/.*|.*\.dist-info/.*|.*\.(pyc|a|o)|share/(man|doc|info)/.*|pyvenv\.cfg")
@@ -129,7 +129,7 @@ class PackTree:
 
 def _entries(prefix: Path, start: str = "") -> Iterator[str]:
     for entry in sorted(os.scandir(prefix / start), key=lambda entry: entry.name):
-        if start or not entry.name.startswith(OWN):
+        if start or not entry.name.startswith(TEMP_PREFIX):
             yield start + entry.name
             if entry.is_dir(follow_symlinks=False):
                 yield from _entries(prefix, f"{start}{entry.name}/")

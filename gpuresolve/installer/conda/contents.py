@@ -11,7 +11,7 @@ from typing import Any
 from rattler import RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_of
-from gpuresolve.host.environment import OWN
+from gpuresolve.host.environment import TEMP_PREFIX
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import Fault
 
@@ -76,7 +76,7 @@ def _read(record: RepoDataRecord, folder: Path, site_packages: str) -> Contents:
             raise _invalid(record, f"{path!r:.200} would be written outside the prefix")
         first, _, rest = posixpath.normpath(path).partition("/")
         destination = posixpath.normpath(f"{noarch_folders.get(first, first)}/{rest}")
-        if destination.startswith(OWN) or re.fullmatch(r"conda-meta(/history|/[^/]*\.json)?", destination):
+        if destination.startswith(TEMP_PREFIX) or re.fullmatch(r"conda-meta(/history|/[^/]*\.json)?", destination):
             raise _invalid(record, f"it would replace {destination!r:.200}, which belongs to the environment itself")
         if os.path.islink(source := f"{folder}/{path}"):
             links[destination] = os.readlink(source)

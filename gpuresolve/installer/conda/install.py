@@ -14,7 +14,7 @@ from gpuresolve.fetch.cache.store import Store
 from gpuresolve.fetch.conda.package_cache import unpack_all
 from gpuresolve.fetch.conda.records import artifact_of, name_of, restore, stored_form, version_of
 from gpuresolve.host.conda_prefix import META, installed_records, record_stem, unlisted_packages
-from gpuresolve.host.environment import OWN, Environment
+from gpuresolve.host.environment import TEMP_PREFIX, Environment
 from gpuresolve.installer.conda import stage
 from gpuresolve.installer.conda.contents import Contents, check_links, check_record, is_contained, read_contents
 from gpuresolve.installer.conda.link_scripts import LinkScripts
@@ -220,7 +220,7 @@ def _links(prefix: Path, records: Iterable[PrefixRecord]) -> dict[str, str]:
 
 def _removable(prefix: Path, paths: Collection[str]) -> list[str]:
     """A record is only a text file: whatever it says, nothing outside the prefix is touched, and no folder."""
-    paths = [path for path in paths if is_contained(path) and not path.startswith(OWN)]
+    paths = [path for path in paths if is_contained(path) and not path.startswith(TEMP_PREFIX)]
     roots = real_roots(prefix, ())
     inside = {folder for folder in set(map(os.path.dirname, paths)) if is_within(f"{prefix}/{folder}", roots)}
     files = [f"{prefix}/{path}" for path in paths if os.path.dirname(path) in inside]

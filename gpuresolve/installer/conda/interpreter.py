@@ -7,7 +7,7 @@ from pathlib import Path
 import platformdirs
 from packaging.version import Version
 
-from gpuresolve.host.environment import OWN, Environment
+from gpuresolve.host.environment import TEMP_PREFIX, Environment
 from gpuresolve.installer.conda.install import check_host
 from gpuresolve.installer.locking import locked
 from gpuresolve.model.request import Inputs, Request
@@ -29,7 +29,7 @@ def provide_python(
     target = replace(host, python=Version(number), free_threaded=number != version)
     environment = Environment(platformdirs.user_data_path("gpuresolve") / "python" / f"{version}-{host.platform}")
     if prefix and environment.python is None and not can_write(environment.prefix):
-        environment = Environment(prefix / f"{OWN}python-{version}")
+        environment = Environment(prefix / f"{TEMP_PREFIX}python-{version}")
     with locked(environment, reporter):
         if environment.python is None or environment.is_interrupted:
             reporter.note(f"this machine has no Python {version}; installing one in {environment.prefix}")
