@@ -10,6 +10,7 @@ import pytest
 from gpuresolve import api
 from gpuresolve.cli.doctor import command
 from gpuresolve.doctor.fixes import DOCTOR_SETTINGS
+from support.device_code import cuda_library
 from support.index import LINUX, torch_files
 from support.linking import add_torch, library
 
@@ -224,3 +225,15 @@ def test_a_second_framework_follows_the_cuda_of_the_first(site, doctor, remedies
     site.add("jaxlib", "0.9.2").add("jax-cuda13-plugin", "0.9.2", library("jax_cuda13_plugin/_versions.so"))
     doctor().only("missing-library")
     assert remedies == [api.Remedy(replace=("jax-cuda13-plugin",), keep=("torch",), either=True)]
+
+
+def test_an_nvrtc_that_is_too_new_for_openmm_steps_back(index, site, cli):
+    for version in ("12.2.140", "12.9.86"):
+        files = library("nvidia/cuda_nvrtc/lib/libnvrtc.so.12", mark=version)
+        publish(index, site, "nvidia-cuda-nvrtc-cu12", version, files, installed=version == "12.9.86")
+    publish(index, site, "openmm", "8.3.0", requires=["openmm-cuda-12; extra == 'cuda12'"], installed=True)
+    files = {"libOpenMMCUDA.so": cuda_library("80", toolkit="12.0")}
+    publish(index, site, "openmm-cuda-12", "8.3.0", files, requires=["nvidia-cuda-nvrtc-cu12"], installed=True)
+    result = cli("doctor", "--prefix", site.prefix, "--target", "driver+535-sm+80", "--fix", "--yes")
+    assert result.code == 0, result
+    assert versions(site) == ["nvidia_cuda_nvrtc_cu12-12.2.140", "openmm-8.3.0", "openmm_cuda_12-8.3.0"]
