@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 
 from packaging.utils import canonicalize_name
@@ -20,7 +21,7 @@ from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.eras import within_eras
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.mpi import external_constraints
-from gpuresolve.resolver.conda.plan import plan_of
+from gpuresolve.resolver.conda.plan import plan_of, with_python
 from gpuresolve.resolver.conda.preferences import keepable_versions
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.shared_libraries import resolve_with_conda_libraries
@@ -49,7 +50,7 @@ class CondaBackend:
 
     def answer(self) -> Answer:
         try:
-            return driver.solve(self)
+            answer = driver.solve(self)
         except Refusal:
             candidates = self._candidates
             parsed = candidates.conda_request
@@ -61,6 +62,8 @@ class CondaBackend:
             for warning in parsed.warnings:
                 candidates.reporter.warn(warning)
             raise
+        warnings = (*answer.plan.warnings, *pip_part.left_behind(answer.plan, self._candidates))
+        return answer._replace(plan=replace(answer.plan, warnings=warnings))
 
     def solutions(self) -> Iterator[Solution]:
         """Those that keep the versions of the lock that is being rewritten come first."""
@@ -104,44 +107,46 @@ class CondaBackend:
 
         `needed` holds the constraints that wheels were found to put on conda's packages, each with its reason.
         """
-        solver, candidates, given = self._solver, self._candidates, solution
+        candidates, read = self._candidates, self._read_pip_part
+        target = with_python(candidates.request.targets[0], solution)
+        parsed, new_catalog = read(candidates.conda_request, target) if read else (Parsed(), None)
+        # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
+        bounds = [*pip_part.unmet_bounds(parsed, solution, candidates.rules), *needed]
+        bounded, solver = self._bounded(solution, bounds) if bounds else (solution, self._solver)
+        conda = _conda_answer(bounded, solver, needed)
+        if not (new_catalog and (parsed.requirements or pip_part.unmet_bounds(parsed, bounded, candidates.rules))):
+            return conda
+        request = pip_part.request_for(conda.plan, bounded, parsed, candidates)
+        return self._with_wheels(conda, request, new_catalog, partial(self._narrowed, solution, bounded, needed))
 
-        def narrowed(unmet: Mapping[str, str]) -> Answer | None:
-            """The answer in which conda's packages give the wheels what they lack, if the specs leave room for it."""
-            more = pip_part.bounds_for_wheels(unmet, solution, candidates)
-            with suppress(Refusal):
-                if more.keys() - needed.keys() and all(map(self._leaves_room, more)):
-                    return self._with_pip_part(given, {**needed, **more})
-            return None
-
-        plan = plan_of(solution, solver)
-        parsed, new_catalog = (
-            self._read_pip_part(candidates.conda_request, plan.targets[0]) if self._read_pip_part else (Parsed(), None)
-        )
-        if bounds := [*pip_part.unmet_bounds(parsed, solution, candidates.rules), *needed]:
-            # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
-            solution, solver = self._bounded(solution, bounds)
-            plan = plan_of(solution, solver)
-            kept = (
-                f"{why}, so conda brings such a release" for bound, why in needed.items() if bound in solver.constraints
-            )
-            plan = replace(plan, notes=(*plan.notes, *kept))
-        plan = replace(plan, warnings=(*plan.warnings, *pip_part.overwritten(solution, candidates)))
-        wheels = None
-        if new_catalog and (parsed.requirements or pip_part.unmet_bounds(parsed, solution, candidates.rules)):
-            request = pip_part.request_for(plan, solution, parsed, candidates)
-            try:
-                wheels, unmet = self._wheels(plan, request, new_catalog)
-            except Unsolvable as refusal:
-                if answer := narrowed(refusal.unmet_by_conda):
-                    return answer
-                raise
-            if (answer := narrowed(unmet)) and len(answer.plan.relaxed) < len(wheels.plan.relaxed):
+    def _with_wheels(
+        self,
+        conda: Answer,
+        request: Request,
+        new_catalog: CatalogFactory,
+        narrowed: Callable[[Mapping[str, str]], Answer | None],
+    ) -> Answer:
+        """Conda's packages give way to the wheels if these have no solution otherwise, or if that moves fewer pins."""
+        try:
+            wheels, unmet = self._wheels(conda.plan, request, new_catalog)
+        except Unsolvable as refusal:
+            if answer := narrowed(refusal.unmet_by_conda):
                 return answer
-            plan = pip_part.joined(plan, wheels.plan, request)
-        plan = replace(plan, warnings=(*plan.warnings, *pip_part.left_behind(plan, solution, candidates)))
-        builds = NewerBuilds(solution, solver)
-        return Answer(plan, lambda word: builds.choice(word, plan) or (wheels and wheels.choice(word)))
+            raise
+        if (answer := narrowed(unmet)) and len(answer.plan.relaxed) < len(wheels.plan.relaxed):
+            return answer
+        plan = pip_part.joined(conda.plan, wheels.plan, request)
+        return Answer(plan, lambda word: conda.choice(word) or wheels.choice(word))
+
+    def _narrowed(
+        self, solution: Solution, bounded: Solution, needed: Mapping[str, str], unmet: Mapping[str, str]
+    ) -> Answer | None:
+        """The answer in which conda's packages give the wheels what `bounded` did not, if the specs leave room."""
+        more = pip_part.bounds_for_wheels(unmet, bounded, self._candidates)
+        with suppress(Refusal):
+            if more.keys() - needed.keys() and all(map(self._leaves_room, more)):
+                return self._with_pip_part(solution, {**needed, **more})
+        return None
 
     def refusal(self) -> Refusal:
         return refuse(self._solver)
@@ -156,15 +161,21 @@ class CondaBackend:
         raise refuse(solver)
 
     def _leaves_room(self, bound: str) -> bool:
-        specs = [
-            MatchSpec(bound),
-            *(root.in_any_build for root in self._candidates.roots if root.name == name_in(bound)),
-        ]
-        return any(all(spec.matches(record) for spec in specs) for record in self._candidates.records(name_in(bound)))
+        name = name_in(bound)
+        specs = [MatchSpec(bound), *(root.in_any_build for root in self._candidates.roots if root.name == name)]
+        return any(all(spec.matches(record) for spec in specs) for record in self._candidates.records(name))
 
     def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> tuple[Answer, Mapping[str, str]]:
         """The pip part, and the requirements on conda's packages that made pins of it move."""
         return resolve_with_conda_libraries(conda, request, new_catalog), {}
+
+
+def _conda_answer(solution: Solution, solver: Solver, needed: Mapping[str, str]) -> Answer:
+    plan = plan_of(solution, solver)
+    kept = (f"{why}, so conda brings such a release" for bound, why in needed.items() if bound in solver.constraints)
+    warnings = (*plan.warnings, *pip_part.overwritten(solution, solver.candidates))
+    plan = replace(plan, notes=(*plan.notes, *kept), warnings=warnings)
+    return Answer(plan, partial(NewerBuilds(solution, solver).choice, plan=plan))
 
 
 def _costs_a_request(before: Plan, after: Plan, capped: Collection[str]) -> bool:

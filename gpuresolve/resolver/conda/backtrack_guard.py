@@ -4,7 +4,7 @@ from rattler import MatchSpec, RepoDataRecord
 
 from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.requirements.conda_specs import CondaSpec
-from gpuresolve.resolver.conda.candidates import is_same
+from gpuresolve.resolver.conda.candidates import newest_of
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities, is_ruled_out_by_target
 from gpuresolve.resolver.conda.refusal import FailedCondaSolve
 from gpuresolve.resolver.conda.solver import Solution, Solver
@@ -20,8 +20,7 @@ def check_backtracking(solution: Solution, solver: Solver) -> None:
     present = {decisions.key(name) for name in frameworks & solution.records.keys()}
     absent = {name for name in frameworks if decisions.key(name) not in present and candidates.records(name)}
     for name, chosen in sorted(solution.records.items()) if absent else ():
-        installed = candidates.installed.get(name)
-        if name in decisions.builds.names or (installed and is_same(chosen, installed)):
+        if name in decisions.builds.names or candidates.is_installed(chosen):
             continue
         if absent.isdisjoint(dependencies_of(name, candidates.dependencies)):
             continue
@@ -29,11 +28,10 @@ def check_backtracking(solution: Solution, solver: Solver) -> None:
             continue
         roots = [root.name for root in candidates.roots]
         brought_by = (root for root in roots if name in dependencies_of(root, candidates.dependencies))
-        spec, origin = (
-            CondaSpec(name, f" =={newest[0].version}", typed=name),
-            name if name in roots else next(brought_by, ""),
+        spec = CondaSpec(name, f" =={newest.version}", typed=name)
+        unmet = FailedCondaSolve(solver).trace(
+            spec, Incompatibilities(solver), name if name in roots else next(brought_by, "")
         )
-        unmet = FailedCondaSolve(solver).trace(spec, Incompatibilities(solver), origin)
         if not isinstance(unmet, Unmet) or unmet.name == name:
             continue
         reasons = (exclusion.reason for exclusion in decisive(unmet.exclusions) if exclusion.package in absent)
@@ -45,15 +43,12 @@ def check_backtracking(solution: Solution, solver: Solver) -> None:
             raise unmet.refusal(candidates.request.targets)
 
 
-def _newest(chosen: RepoDataRecord, solution: Solution, solver: Solver) -> list[RepoDataRecord]:
-    """The builds of the package's newest release, unless that was chosen or something asks for an older one."""
+def _newest(chosen: RepoDataRecord, solution: Solution, solver: Solver) -> RepoDataRecord | None:
+    """A build of the package's newest release, unless that was chosen or something asks for an older one."""
     name, candidates = name_of(chosen), solver.candidates
     texts = [spec for record in solution.records.values() for spec in (*record.depends, *record.constrains)]
     specs = [MatchSpec(text) for text in (*texts, *solver.constraints) if name_in(text) == name]
     specs += (root.spec(solution.runtime, candidates.rules) for root in candidates.roots if root.name == name)
-    version = max((record.version for record in candidates.records(name)), default=chosen.version)
-    return [
-        record
-        for record in candidates.records(name)
-        if record.version == version != chosen.version and all(spec.matches(record) for spec in specs)
-    ]
+    newest = newest_of(candidates.records(name)) or chosen
+    builds = candidates.builds_of(newest) if newest.version != chosen.version else []
+    return next((record for record in builds if all(spec.matches(record) for spec in specs)), None)

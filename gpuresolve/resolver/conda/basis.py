@@ -8,7 +8,7 @@ from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.model.plan import Basis
 from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.resolver.conda.builds import Builds
-from gpuresolve.resolver.ranking import dependencies_of
+from gpuresolve.util.graphs import reachable
 
 UNCHECKED_REASON = "the variant index has no record of it, and only an install reads conda packages"
 #: conda-forge's names for the parts of the vendors' toolkits, which serve every GPU of their release.
@@ -26,8 +26,7 @@ def basis_by_name(records: Mapping[str, RepoDataRecord], builds: Builds) -> dict
     def direct(name: str) -> Iterable[str]:
         return (dependency for dependency in map(name_in, records[name].depends) if dependency in records)
 
-    known = builds.listed & records.keys()
-    covered = known.union(*(dependencies_of(name, direct) for name in known))
+    covered = set(reachable(builds.listed & records.keys(), direct))
 
     def basis(name: str, record: RepoDataRecord) -> Basis:
         build, is_pure = builds.of(record), record.subdir == "noarch"

@@ -1,6 +1,8 @@
 """All that one solve may choose from: the channels' records, the prefix's and those of local libraries."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -28,21 +30,21 @@ from gpuresolve.util.reporter import Reporter
 from gpuresolve.util.requires_dist import requirement_name
 
 
+@dataclass(eq=False)
 class Candidates:
-    def __init__(
-        self,
-        conda_request: CondaRequest,
-        request: Request,
-        catalog: Catalog,
-        settings: Settings,
-        rules: Rules,
-        index: VariantIndex,
-        reporter: Reporter,
-        shared: Callable[[Hashable, Callable[[], Any]], Any],
-    ) -> None:
-        """`shared(key, make)` keeps a value for the ways out of the same request."""
-        self.conda_request, self.request, self.catalog, self._shared = conda_request, request, catalog, shared
-        self.settings, self.rules, self.index, self.reporter = settings, rules, index, reporter
+    conda_request: CondaRequest
+    request: Request
+    catalog: Catalog
+    settings: Settings
+    rules: Rules
+    index: VariantIndex
+    reporter: Reporter
+    #: `shared(key, make)` keeps a value for the ways out of the same request.
+    shared: Callable[[Hashable, Callable[[], Any]], Any]
+
+    def __post_init__(self) -> None:
+        conda_request, request, catalog = self.conda_request, self.request, self.catalog
+        settings, rules = self.settings, self.rules
         records = request.conda_prefix.records
         self.installed: dict[str, RepoDataRecord] = {name_of(record): record for record in records}
         #: The prefix's other packages, which must still be there afterwards.
@@ -63,26 +65,13 @@ class Candidates:
         cpu_by_default, scans = frozenset(self._cpu_by_default()), request.conda_prefix.scans
         # The ways out of a refusal, and the tries of `--relax`, mostly check the same records for the same targets.
         machines = repr([vars(target) | {"python": None} for target in request.targets])
-        self.decisions: Decisions = shared(
+        self.decisions: Decisions = self.shared(
             (catalog, machines, self._cutoff, frozenset(names), cpu_by_default, *self.installed, *scans),
-            lambda: Decisions(request, catalog, settings, rules, index, names, cpu_by_default),
+            lambda: Decisions(request, catalog, settings, rules, self.index, names, cpu_by_default),
         )
         #: The solves that were made with these decisions, and what was found out about the records.
-        self.once: Once = shared(self.decisions, Once)
+        self.once: Once = self.shared(self.decisions, Once)
         self.stand_ins = StandIns(request.targets, catalog, self.decisions, settings, rules)
-
-    def for_request(self, conda_request: CondaRequest) -> "Candidates":
-        """The candidates of other specs, from the same channels."""
-        return Candidates(
-            conda_request,
-            self.request,
-            self.catalog,
-            self.settings,
-            self.rules,
-            self.index,
-            self.reporter,
-            self._shared,
-        )
 
     def records(self, name: str) -> list[RepoDataRecord]:
         """The package's records in the channels and the prefix, whether or not they fit the targets."""
@@ -97,8 +86,20 @@ class Candidates:
             self._by_name[name] = records
         return self._by_name[name]
 
+    def builds_of(self, release: RepoDataRecord) -> list[RepoDataRecord]:
+        return [record for record in self.records(name_of(release)) if record.version == release.version]
+
     def releases(self, name: str) -> set[Version]:
         return self.once(("releases", name), lambda: set(map(version_of, self.records(name))))
+
+    def is_installed(self, record: RepoDataRecord) -> bool:
+        installed = self.installed.get(name_of(record))
+        return installed is not None and is_same(record, installed)
+
+    def current_at(self, time: datetime, name: str) -> RepoDataRecord | None:
+        """A build of the newest final release at that time."""
+        existing = (record for record in self.records(name) if record.timestamp and record.timestamp <= time)
+        return newest_of(record for record in existing if not version_of(record).is_prerelease)
 
     def in_any_build(self, root: CondaSpec) -> list[RepoDataRecord]:
         """The records of the releases that the spec admits."""
@@ -129,7 +130,7 @@ class Candidates:
             name = name_of(record)
             if self.stand_ins.library(record) and (settings.local != "fallback" or settings.offline):
                 by_name.setdefault(name, record)
-            elif name in self.installed and is_same(record, self.installed[name]):
+            elif self.is_installed(record):
                 renewed = (settings.upgrade and self.decisions.is_requested(name)) or name in self.upgrades
                 by_name |= {} if renewed or name in by_name else {name: record}
         return by_name
@@ -162,7 +163,7 @@ class Candidates:
         """The direct dependencies of the package's newest release."""
 
         def of_newest() -> set[str]:
-            newest = max(self.records(name), key=lambda record: record.version, default=None)
+            newest = newest_of(self.records(name))
             return set(map(name_in, newest.depends if newest else ()))
 
         return self.once(("dependencies", name), of_newest)
@@ -178,6 +179,15 @@ class Candidates:
             return root
         spec = root.spec(self.conda_request.runtime, self.rules)
         return root if any(map(spec.matches, self.records(root.name))) else root.without_build()
+
+
+def newest_of(records: Iterable[RepoDataRecord]) -> RepoDataRecord | None:
+    return max(records, key=lambda record: record.version, default=None)
+
+
+def first_built(records: Iterable[RepoDataRecord]) -> datetime | None:
+    """A release is built again for years, and only its first build tells its age."""
+    return min(filter(None, (record.timestamp for record in records)), default=None)
 
 
 def is_same(first: RepoDataRecord, second: RepoDataRecord) -> bool:

@@ -23,6 +23,8 @@ from gpuresolve.rules.conda import BUNDLE, CONDA, CUDA_VERSION, jit_keys
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.graphs import reachable
+from gpuresolve.util.once import Once
 
 # Before this release, Jetson boards have a toolkit of their own.
 _UNIFIED_ARM = (13,)
@@ -49,8 +51,7 @@ class Decisions:
         self._policy = Policy(rules, settings.allow)
         self._installed = {record.file_name for record in request.conda_prefix.records}
         self._rejections: dict[tuple[str, Runtime | None], list[Incompatibility]] = {}
-        self._with_cpu_build: dict[str, bool] = {}
-        self._with_compatible_build: dict[tuple[str, Runtime | None], bool] = {}
+        self._once = Once()
 
     def key(self, name: str) -> str:
         """The key of the package's library, or its own name if it belongs to none."""
@@ -141,25 +142,20 @@ class Decisions:
     @cached_property
     def _allowed_with_dependencies(self) -> set[str]:
         names = self.builds.names & set(self._catalog.loaded)
-        allowed: set[str] = set()
-        added = {name for name in names if self._policy.allows(name, self.key(name))}
-        while added:
-            allowed |= added
-            specs = {spec for name in added for record in self._catalog.records(name) for spec in record.depends}
-            added = (set(map(name_in, specs)) & names) - allowed
-        return allowed
+
+        def dependencies(name: str) -> set[str]:
+            specs = {spec for record in self._catalog.records(name) for spec in record.depends}
+            return set(map(name_in, specs)) & names
+
+        return set(reachable((name for name in names if self._policy.allows(name, self.key(name))), dependencies))
 
     def _has_compatible_build(self, name: str, runtime: Runtime | None) -> bool:
-        if (name, runtime) not in self._with_compatible_build:
-            incompatible = (self.incompatibilities_of(record, runtime) for record in self._catalog.records(name))
-            self._with_compatible_build[name, runtime] = not all(incompatible)
-        return self._with_compatible_build[name, runtime]
+        incompatible = (self.incompatibilities_of(record, runtime) for record in self._catalog.records(name))
+        return self._once((name, runtime), lambda: not all(incompatible))
 
     def _has_cpu_build(self, name: str) -> bool:
-        if name not in self._with_cpu_build:
-            builds = map(self.builds.of, self._catalog.records(name))
-            self._with_cpu_build[name] = any(build and build.runtime == CPU for build in builds)
-        return self._with_cpu_build[name]
+        builds = map(self.builds.of, self._catalog.records(name))
+        return self._once(name, lambda: any(build and build.runtime == CPU for build in builds))
 
     def _jetson_incompatibilities(self, name: str, build: Build) -> list[Incompatibility]:
         """An unmeasured build is assumed to run on server GPUs. It is rejected for a Jetson, which needs its own."""

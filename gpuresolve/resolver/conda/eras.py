@@ -5,10 +5,9 @@ from datetime import datetime
 from functools import partial
 
 from packaging.version import Version
-from rattler import RepoDataRecord
 
-from gpuresolve.fetch.conda.records import name_in, name_of, version_of
-from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.fetch.conda.records import name_in, version_of
+from gpuresolve.resolver.conda.candidates import first_built, newest_of
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.pip_part import distributions_in
 from gpuresolve.resolver.conda.preferences import admits_version
@@ -35,7 +34,7 @@ def within_eras(solution: Solution, solver: Solver) -> tuple[Solution, dict[str,
 def _gaps(solution: Solution, solver: Solver) -> Iterator[Gap]:
     """Only between Python packages, since a native library's builds state the releases that they can link."""
     candidates, builds, records = solver.candidates, NewerBuilds(solution, solver), solution.records
-    versions, for_gpu = _versions(solution), solver.decisions.builds.names
+    versions, for_gpu = {name: version_of(record) for name, record in records.items()}, solver.decisions.builds.names
     names = {
         name for name in records.keys() - candidates.installed if distributions_in(records[name], candidates.rules)
     }
@@ -47,28 +46,16 @@ def _gaps(solution: Solution, solver: Solver) -> Iterator[Gap]:
             if name_in(text) in names
         ]
 
+    def current(time: datetime, name: str) -> Version | None:
+        return version_of(record) if (record := candidates.current_at(time, name)) else None
+
     for name in sorted(names):
         if for_gpu.isdisjoint({name, *dependencies_of(name, candidates.dependencies)}):
             continue
-        newest = max(builds.admitted(name), key=lambda record: record.version, default=records[name])
-        then, latest = _released(records[name], candidates), _released(newest, candidates)
+        newest = newest_of(builds.admitted(name)) or records[name]
+        then, latest = (first_built(candidates.builds_of(record)) for record in (records[name], newest))
         if then and latest and latest - then > GRACE and builds.cannot_run(newest):
-            gaps = gaps_below(name, versions, requirements, partial(_current_at, then, candidates))
+            gaps = gaps_below(name, versions, requirements, partial(current, then))
             yield from (
                 gap for gap in gaps if any(version_of(old).major <= gap.major for old in builds.admitted(gap.name))
             )
-
-
-def _versions(solution: Solution) -> dict[str, Version]:
-    return {name: version_of(record) for name, record in solution.records.items()}
-
-
-def _released(record: RepoDataRecord, candidates: Candidates) -> datetime | None:
-    """A release is built again for years, and only its first build tells its age."""
-    same = (build for build in candidates.records(name_of(record)) if build.version == record.version)
-    return min(filter(None, (build.timestamp for build in same)), default=None)
-
-
-def _current_at(time: datetime, candidates: Candidates, name: str) -> Version | None:
-    existing = (record for record in candidates.records(name) if (built := record.timestamp) and built <= time)
-    return max((version for version in map(version_of, existing) if not version.is_prerelease), default=None)

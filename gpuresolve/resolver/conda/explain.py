@@ -86,9 +86,8 @@ class NewerBuilds:
 
     def cannot_run(self, release: RepoDataRecord) -> bool:
         """Whether the targets' GPUs, driver or glibc rule out every build of this record's release."""
-        builds = [record for record in self._candidates.records(name_of(release)) if record.version == release.version]
-        reasons = (exclusion.reason for exclusion in self._incompatibilities.against_all(builds))
-        return any(map(is_ruled_out_by_target, reasons))
+        exclusions = self._incompatibilities.against_all(self._candidates.builds_of(release))
+        return any(is_ruled_out_by_target(exclusion.reason) for exclusion in exclusions)
 
     def _newer(self, name: str) -> list[RepoDataRecord]:
         """The newer releases, and the same release for a newer runtime. The newest comes first."""

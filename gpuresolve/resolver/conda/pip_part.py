@@ -68,8 +68,13 @@ def bounds_for_wheels(unmet: Mapping[str, str], solution: Solution, candidates: 
 
 def request_for(plan: Plan, solution: Solution, parsed: Parsed, candidates: Candidates) -> Request:
     """What to ask the solver for wheels."""
-    conda = {installed.name: installed for installed in _from_conda(solution, candidates)}
-    present = {installed.name: installed for installed in _still_there(solution, candidates)}
+    conda = {
+        name: Installed(name, version_of(record), fixed=True, build=candidates.decisions.builds.of(record))
+        for record in solution.records.values()
+        for name in distributions_in(record, candidates.rules)
+    }
+    # These include conda's distributions under their true names, which no rule need list.
+    present = {each.name: each for each in candidates.request.installed} if _keeps_python(plan, candidates) else {}
     return replace(
         parsed.added_to(candidates.request),
         constraints=(*parsed.constraints, *candidates.request.constraints),
@@ -113,12 +118,17 @@ def overwritten(solution: Solution, candidates: Candidates) -> list[str]:
     return warnings
 
 
-def left_behind(plan: Plan, solution: Solution, candidates: Candidates) -> list[str]:
+def left_behind(plan: Plan, candidates: Candidates) -> list[str]:
     """A warning for what pip installed for a Python that is being replaced, unless the plan brings it again."""
-    old, new = candidates.installed.get("python"), solution.records.get("python")
-    lost = sorted(_installed_by_pip(candidates.request).keys() - {package.name for package in plan.packages})
-    if old and new and lost and version_of(old).release[:2] != version_of(new).release[:2]:
-        return [f"Python {new.version} will not see what pip installed for {old.version}: {', '.join(lost)}"]
+    versions = {package.name: package.version for package in plan.packages}
+    lost = sorted(_installed_by_pip(candidates.request).keys() - versions.keys())
+    if (
+        lost
+        and (old := candidates.installed.get("python"))
+        and "python" in versions
+        and not _keeps_python(plan, candidates)
+    ):
+        return [f"Python {versions['python']} will not see what pip installed for {old.version}: {', '.join(lost)}"]
     return []
 
 
@@ -126,18 +136,10 @@ def _installed_by_pip(request: Request) -> dict[str, Installed]:
     return {wheel.name: wheel for wheel in request.installed if not wheel.fixed and not wheel.inherited}
 
 
-def _still_there(solution: Solution, candidates: Candidates) -> list[Installed]:
-    """The prefix's distributions. conda's are among them under their true names, which no rule need list."""
+def _keeps_python(plan: Plan, candidates: Candidates) -> bool:
+    """Whether the prefix's site-packages folder stays in use."""
     old = candidates.installed.get("python")
-    if old is None or version_of(old).release[:2] != version_of(solution.records["python"]).release[:2]:
-        return []
-    return list(candidates.request.installed)
-
-
-def _from_conda(solution: Solution, candidates: Candidates) -> Iterator[Installed]:
-    for record in solution.records.values():
-        for name in distributions_in(record, candidates.rules):
-            yield Installed(name, version_of(record), fixed=True, build=candidates.decisions.builds.of(record))
+    return bool(old and version_of(old).release[:2] == plan.targets[0].python.release[:2])
 
 
 def _provided(solution: Solution, candidates: Candidates, distributions: set[str]) -> Iterator[str]:

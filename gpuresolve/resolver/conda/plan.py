@@ -8,10 +8,10 @@ from rattler import RepoDataRecord
 from gpuresolve.compat.stand_in import shared_by
 from gpuresolve.fetch.conda.records import artifact_of, declared_runtime, name_in, name_of, stored_form, version_of
 from gpuresolve.model.build import CPU, Runtime
-from gpuresolve.model.plan import Basis, Package, Plan
+from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.basis import UNCHECKED_REASON, basis_by_name
-from gpuresolve.resolver.conda.candidates import Candidates, is_same
+from gpuresolve.resolver.conda.candidates import Candidates, newest_of
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.mpi import mpi_notes
 from gpuresolve.resolver.conda.solver import Solution, Solver, marked_runtime
@@ -20,16 +20,9 @@ from gpuresolve.util.redaction import redact
 
 
 def plan_of(solution: Solution, solver: Solver) -> Plan:
-    candidates = solver.candidates
-    requested = {name_of(record) for record in solver.requested(solution)}
-    records = [solution.records[name] for name in sorted(solution.records)]
-    basis = basis_by_name(solution.records, candidates.decisions.builds)
-    packages = tuple(
-        _package(record, solution, candidates, name_of(record) in requested, basis[name_of(record)])
-        for record in records
-    )
-    runtime = _runtime(solution, candidates)
-    decisions, request, rules = candidates.decisions, candidates.request, candidates.rules
+    candidates, decisions = solver.candidates, solver.decisions
+    request, rules = candidates.request, candidates.rules
+    packages, runtime = tuple(_packages(solution, solver)), _runtime(solution, candidates)
     warnings = [*candidates.conda_request.warnings]
     notes = [] if request.is_trial else list(NewerBuilds(solution, solver).notes())
     libraries = _one_record_per_library(solution, candidates)
@@ -47,11 +40,11 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     for remark, lost_gpu in _ruled_out_by_scans(solution, candidates):
         (warnings if lost_gpu else notes).append(remark)
     return Plan(
-        targets=tuple(_with_python(target, solution) for target in candidates.request.targets),
+        targets=tuple(with_python(target, solution) for target in request.targets),
         runtime=runtime,
         packages=packages,
-        requirements=candidates.request.inputs.arguments,
-        allowed=candidates.decisions.waived(solution.records, solution.runtime),
+        requirements=request.inputs.arguments,
+        allowed=decisions.waived(solution.records, solution.runtime),
         on_cpu=solution.runtime == CPU and runtime is not None,
         warnings=tuple(dict.fromkeys(warnings)),
         notes=tuple(dict.fromkeys([*candidates.conda_request.notes, *notes, *mpi_notes(solution.records, candidates)])),
@@ -59,28 +52,28 @@ def plan_of(solution: Solution, solver: Solver) -> Plan:
     )
 
 
-def _package(
-    record: RepoDataRecord, solution: Solution, candidates: Candidates, requested: bool, basis: Basis
-) -> Package:
-    name, build = name_of(record), candidates.decisions.builds.of(record)
-    local, installed = candidates.stand_ins.library(record), candidates.installed.get(name)
-    return Package(
-        name,
-        str(record.version),
-        source="local" if local else "conda",
-        variant=candidates.decisions.builds.label(record),
-        file=None if local else artifact_of(record),
-        index=None if local or not record.channel else redact(record.channel),
-        local=local,
-        build=build,
-        record=stored_form(record),
-        dependencies=tuple(sorted(set(map(name_in, record.depends)) & solution.records.keys())),
-        requested=requested,
-        kept=bool(installed and is_same(record, installed)),
-        basis=basis,
-        gpu_is_optional=candidates.decisions.builds.gpu_is_optional(record),
-        unchecked_reason=UNCHECKED_REASON if basis == "unchecked" else None,
-    )
+def _packages(solution: Solution, solver: Solver) -> Iterator[Package]:
+    candidates, builds = solver.candidates, solver.decisions.builds
+    requested, basis = set(map(name_of, solver.requested(solution))), basis_by_name(solution.records, builds)
+    for name, record in sorted(solution.records.items()):
+        local = candidates.stand_ins.library(record)
+        yield Package(
+            name,
+            str(record.version),
+            source="local" if local else "conda",
+            variant=builds.label(record),
+            file=None if local else artifact_of(record),
+            index=None if local or not record.channel else redact(record.channel),
+            local=local,
+            build=builds.of(record),
+            record=stored_form(record),
+            dependencies=tuple(sorted(set(map(name_in, record.depends)) & solution.records.keys())),
+            requested=name in requested,
+            kept=candidates.is_installed(record),
+            basis=basis[name],
+            gpu_is_optional=builds.gpu_is_optional(record),
+            unchecked_reason=UNCHECKED_REASON if basis[name] == "unchecked" else None,
+        )
 
 
 def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
@@ -93,7 +86,7 @@ def _runtime(solution: Solution, candidates: Candidates) -> Runtime | None:
     return max(built, key=lambda runtime: (runtime != CPU, runtime.release), default=None)
 
 
-def _with_python(target: Target, solution: Solution) -> Target:
+def with_python(target: Target, solution: Solution) -> Target:
     python = solution.records.get("python")
     if python is None:
         return target
@@ -150,7 +143,7 @@ def _ruled_out_by_scans(solution: Solution, candidates: Candidates) -> Iterator[
 def _download_size(name: str, runtime: Runtime, candidates: Candidates) -> int:
     """The size of the package's newest build for the runtime."""
     records = (record for record in candidates.records(name) if runtime.line.agrees(declared_runtime(record) or CPU))
-    newest = max(records, key=lambda record: record.version, default=None)
+    newest = newest_of(records)
     return (newest.size or 0) if newest else 0
 
 
@@ -161,14 +154,12 @@ def _unused_local(solution: Solution, candidates: Candidates) -> Iterator[str]:
     for record in _one_record_per_library(solution, candidates):
         name = name_of(record)
         copies = shared_by(candidates.request.targets, decisions.key(name), candidates.rules)
-        if not copies or stand_ins.library(record) or not (stand_ins.is_library(name)):
+        if not copies or stand_ins.library(record) or not stand_ins.is_library(name):
             continue
         library = decisions.builds.library(name)
         what = f"the local {library.title if library else name} {copies[0].version}"
         own = stand_ins.records(name, None)
-        if reasons := [
-            reason for stand_in in own for reason in decisions.incompatibilities_of(stand_in, solution.runtime)
-        ]:
+        if reasons := [why for stand_in in own for why in decisions.incompatibilities_of(stand_in, solution.runtime)]:
             yield f"{reasons[0].about(what)}, so {name} is downloaded"
         else:
             why = "other conda packages need their own build of it" if own else "conda packages need its whole layout"

@@ -18,7 +18,7 @@ from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver import relaxing
-from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.resolver.conda.candidates import Candidates, first_built
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.nearest import Nearest, NearestSearch
 from gpuresolve.resolver.conda.pip_part import bounds_for_wheels, distributions_in
@@ -125,7 +125,7 @@ class RelaxedSpecs:
         return python_change(None, self.python, reason)
 
     def _with(self, roots: Sequence[CondaSpec], python_pin: str | None) -> Candidates:
-        return self._given.for_request(replace(self._request, roots=list(roots), python_pin=python_pin))
+        return replace(self._given, conda_request=replace(self._request, roots=list(roots), python_pin=python_pin))
 
     def _move_pins(self) -> Solution:
         self._changes = [*(self._move_frameworks_to_pip() if self._as_wheels else ()), *export_changes(self._given)]
@@ -258,20 +258,15 @@ class RelaxedSpecs:
         """Cap the unpinned Python packages at their releases of the pins' time, if that solves."""
         python, candidates = solution.records.get("python"), self.candidates
         pins = (root for root in self._given.roots if ONE_VERSION.fullmatch(root.version or "") and root.name != "pip")
-        times = (
-            min((record.timestamp for record in self._given.in_any_build(root) if record.timestamp), default=None)
-            for root in filter(self._is_for_python, pins)
-        )
+        times = (first_built(self._given.in_any_build(root)) for root in filter(self._is_for_python, pins))
         era = relaxing.era_of(filter(None, times), version_of(python), candidates.request.now) if python else None
         if era is None:
             return
         roots, exempt = [], {*relaxing.ALWAYS_NEWEST, *candidates.decisions.builds.names, *candidates.installed}
         for root in candidates.roots:
             is_free = not root.rest and root.name not in exempt and self._is_for_python(root)
-            records = candidates.records(root.name) if is_free else []
-            existing = (record.version for record in records if record.timestamp and record.timestamp <= era)
-            current = max(existing, default=None)
-            roots.append(replace(root, rest=f" <={current}") if current else root)
+            current = candidates.current_at(era, root.name) if is_free else None
+            roots.append(replace(root, rest=f" <={current.version}") if current else root)
         if roots != candidates.roots:
             capped = self._with(roots, candidates.conda_request.python_pin)
             if Solver(capped).solve(solution.runtime):

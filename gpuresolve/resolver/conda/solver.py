@@ -1,6 +1,7 @@
 """Runs rattler's solver within one runtime, and scores its solutions."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Literal
 
@@ -129,15 +130,14 @@ class Solver:
             pending += [part[len(part) // 2 :], part[: len(part) // 2]] if len(part) > 1 else []
         return solution
 
-    def _unwanted_gpu_builds(self, solution: Solution) -> Iterator[str]:
+    def _unwanted_gpu_builds(self, solution: Solution) -> list[str]:
         """The packages whose name means the CPU build, but that got a GPU build which the prefix lacks."""
-        for name in sorted(solution.records.keys() & set(self.decisions.cpu_by_default)):
-            records = (solution.records[name], self.candidates.installed.get(name))
-            chosen, installed = (
-                record is not None and declared_runtime(record) not in (None, CPU) for record in records
-            )
-            if chosen and not installed:
-                yield name
+
+        def for_gpu(records: Mapping[str, RepoDataRecord]) -> set[str]:
+            names = records.keys() & self.decisions.cpu_by_default
+            return {name for name in names if declared_runtime(records[name]) not in (None, CPU)}
+
+        return sorted(for_gpu(solution.records) - for_gpu(self.candidates.installed))
 
     def _run(self, runtime: Runtime, specs: list[MatchSpec], strategy: Strategy, caps: list[str]) -> Solution:
         constraints, archspec = (*_pins(runtime), *self.constraints, *caps), self.candidates.conda_request.archspec
@@ -163,10 +163,8 @@ class Solver:
         # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
         is_whole_request = len(specs) >= len(self._roots)
         if is_whole_request and "python" in records and "pip" not in records and self._may_add_pip():
-            try:
+            with suppress(SolverError):
                 return self._run(runtime, [*specs, MatchSpec("pip")], strategy, caps)
-            except SolverError:
-                pass
         return Solution(runtime, records, tuple(self.constraints))
 
     def _may_add_pip(self) -> bool:

@@ -94,5 +94,5 @@ def _nearest(root: CondaSpec, solver: Solver) -> list[Version]:
     records = solver.candidates.records(root.name)
     incompatibilities = Incompatibilities(solver, roots=[spec for spec in solver.candidates.roots if spec is not root])
     usable = {version_of(record) for record in records if not incompatibilities.against(record)}
-    matching = {version_of(record) for record in records if root.in_any_build.matches(record)}
-    return nearest_releases(set(map(version_of, records)), usable, matching or bounds_in(root.version or "0"))
+    pin = solver.candidates.pin(root)
+    return nearest_releases(pin.releases, usable, pin.admitted or bounds_in(root.version or "0"))
