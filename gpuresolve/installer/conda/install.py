@@ -84,6 +84,7 @@ def _setting_variables(prefix: Path, variables: Mapping[str, str]) -> Iterator[b
 
 def reinstall_all(environment: Environment, store: Store) -> None:
     """Link the prefix's packages again, from the files that its records name."""
+    check_host()
     present = {name_of(record): record for record in installed_records(environment.prefix)}
     stand_ins = {name for name, record in present.items() if str(record.build).startswith("local_")}
     planned = {name: package_of(record) for name, record in present.items() if name not in stand_ins}
@@ -165,12 +166,8 @@ def _changing(
 
 def _is_present(package: Package, present: Mapping[str, RepoDataRecord]) -> bool:
     record = present.get(package.name)
-    return bool(
-        record
-        and package.record
-        and str(record.version) == package.version
-        and str(record.build) == package.record.get("build")
-    )
+    build = (package.record or {}).get("build")
+    return record is not None and (str(record.version), str(record.build)) == (package.version, build)
 
 
 def package_of(record: PrefixRecord) -> Package:
@@ -185,9 +182,8 @@ def _site_packages(python: RepoDataRecord | None) -> str:
     """Where noarch packages go."""
     if python is None:
         return ""
-    minor = ".".join(map(str, version_of(python).release[:2]))
-    usual = "Lib/site-packages" if os.name == "nt" else f"lib/python{minor}/site-packages"
-    return python.python_site_packages_path or usual
+    version = version_of(python)
+    return python.python_site_packages_path or f"lib/python{version.major}.{version.minor}/site-packages"
 
 
 def _unpack(packages: Sequence[Package], site_packages: str, store: Store, read_all: bool) -> dict[str, Contents]:

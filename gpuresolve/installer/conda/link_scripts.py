@@ -57,7 +57,7 @@ class LinkScripts:
         return [record for record in records if self._script(action, record).is_file()]
 
     def _script(self, action: str, record: RepoDataRecord) -> Path:
-        return self._prefix / SCRIPTS / f".{name_of(record)}-{action}.{'bat' if os.name == 'nt' else 'sh'}"
+        return self._prefix / SCRIPTS / f".{name_of(record)}-{action}.sh"
 
     def _run(self, action: str, record: RepoDataRecord) -> str | None:
         """Returns the error message if the script fails."""
@@ -70,10 +70,9 @@ class LinkScripts:
             "PKG_VERSION": str(record.version),
             "PKG_BUILDNUM": str(record.build_number),
         }
-        shell = [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c"] if os.name == "nt" else [script_shell()]
         with self._reporter.progress(f"Running {subject}", None):
             process = subprocess.run(
-                [*shell, str(self._script(action, record))],
+                [script_shell(), str(self._script(action, record))],
                 env=environ | activated(prefix, environ),
                 cwd=prefix / SCRIPTS,
                 stdin=subprocess.DEVNULL,

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shutil
 import warnings
@@ -74,7 +73,7 @@ def finish(package: Package, contents: Contents, staged: Path, prefix: Path) -> 
         record["link"]["source"] = str(contents.folder)
     if package.requested:
         record["requested_specs"] = [package.name]
-    entries = record["paths_data"]["paths"] if _SHELL_METACHARACTERS.search(str(prefix)) and os.name != "nt" else []
+    entries = record["paths_data"]["paths"] if _SHELL_METACHARACTERS.search(str(prefix)) else []
     unquoted_files = _quote_prefix(entries, contents, staged, prefix)
     file.write_text(json.dumps(record, indent=2))
     return unquoted_files

@@ -12,7 +12,7 @@ from gpuresolve.resolver.conda.stand_ins import HOLDS_LINKS
 from gpuresolve.util.files import write_atomically
 
 
-def link_stand_in(package: Package, prefix: Path, *, occupied: Collection[str] = ()) -> None:
+def link_stand_in(package: Package, prefix: Path, *, occupied: Collection[str]) -> None:
     """Write the links, except at paths that are `occupied`, and the record by which conda can remove them again."""
     assert package.local and package.record
     record, paths = dict(package.record), []
