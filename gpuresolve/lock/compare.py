@@ -70,9 +70,7 @@ class Contents:
             raise BadInput(f"{path} is not conda's explicit file: it has no @EXPLICIT")
         files = filter(None, (_CONDA_FILE.search(line) for line in lines if not line.startswith("#")))
         targets = frozenset(line.removeprefix("# made for ") for line in lines if line.startswith("# made for "))
-        return _all_requested(Pin(canonicalize_name(file[1]), file[2], file[3]) for file in files) | cls(
-            targets=targets
-        )
+        return _all_requested((Pin(canonicalize_name(file[1]), file[2], file[3]) for file in files), targets)
 
 
 @dataclass(frozen=True)
@@ -148,9 +146,9 @@ def compare(old: Contents, new: Contents) -> Changes:
     )
 
 
-def _all_requested(pins: Iterable[Pin]) -> Contents:
+def _all_requested(pins: Iterable[Pin], targets: frozenset[str] = frozenset()) -> Contents:
     unique = frozenset(pins)
-    return Contents(unique, frozenset(pin.name for pin in unique))
+    return Contents(unique, frozenset(pin.name for pin in unique), targets)
 
 
 def _listed(pins: Iterable[Pin]) -> str:

@@ -28,7 +28,9 @@ def select_foreign(
 ) -> Plan:
     """The lock's packages for these targets. With `any_python`, the nearest Python that the lock supports will do."""
     errors = []
-    for candidates in _with_each_python(targets) if any_python else [targets]:
+    # Some locks state their Python only in their wheel tags.
+    nearby = (tuple(with_python_of(near, target) for target in targets) for near in with_nearest_pythons(targets[0]))
+    for candidates in nearby if any_python else [targets]:
         try:
             selected = lock.select(narrowest(candidates), extras, groups)
         except PylockSelectError as error:
@@ -116,9 +118,3 @@ def conflicting_builds(plan: Plan, rules: Rules) -> Iterator[Cause]:
         if pairing and framework and not framework.is_prerelease and framework not in pairing.specifier:
             message = f"{name} {package.version} is built against {pairing}, and the lock has {framework}."
             yield Cause("mixed-builds", message, name)
-
-
-def _with_each_python(targets: tuple[Target, ...]) -> Iterator[tuple[Target, ...]]:
-    """The targets with each Python, nearest first, for a lock that states its Python only in its wheel tags."""
-    for nearest in with_nearest_pythons(targets[0]):
-        yield tuple(with_python_of(nearest, target) for target in targets)

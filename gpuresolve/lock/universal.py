@@ -67,16 +67,14 @@ def universal_document(
     visible = {markers.index(marker): marker for marker in markers}
     packages, alternatives = [], []
     for table, selection, positions in _merged_packages(environments, folder):
-        tool_table = table.pop("tool", {}).get(TOOL, {}) | {"environments": positions} | encode(selection)
+        table["tool"] = {TOOL: table.pop("tool", {}).get(TOOL, {}) | {"environments": positions} | encode(selection)}
         own_markers = [visible[position] for position in positions if position in visible]
         conditions = [_any_of(own_markers) if len(own_markers) < len(visible) else "", _selection_marker(selection)]
         marker = " and ".join(filter(None, conditions)) or None
         if own_markers:
-            packages.append(
-                {"name": table["name"], "version": None, "marker": marker} | table | {"tool": {TOOL: tool_table}}
-            )
+            packages.append({"name": table["name"], "version": None, "marker": marker} | table)
         else:
-            alternatives.append(table | {"tool": {TOOL: tool_table}})
+            alternatives.append(table)
     header = Header(
         format=FORMAT,
         targets=tuple(str(target) for plan in plans for target in plan.targets),

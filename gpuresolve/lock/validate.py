@@ -114,12 +114,11 @@ def _incompatibilities(
             wheel_tag = _wheel_tags(package.file.filename)
             if tags.isdisjoint(parse_tag(wheel_tag)):
                 yield package, None, WrongWheelTags(_libc(target), wheel_tag)
-    libraries = {(package.source, package.name): library_in(package, rules) for package in packages}
-    keys = {key for key, _ in filter(None, libraries.values())}
+    libraries = [library_in(package, rules) or (None, None) for package in packages]
+    keys = {key for key, _ in libraries if key}
     keys |= jit_keys((package.name for package in packages if package.record is not None), rules)
     compilers = driver_jit_compilers(keys, {package.name for package in packages}, rules)
-    for package in packages:
-        key, library = libraries[package.source, package.name] or (None, None)
+    for package, (key, library) in zip(packages, libraries, strict=True):
         reasons = list(_gpu_incompatibilities(package, library, plan, target, rules))
         if key in compilers and not reasons and package.runtime:
             reasons += jit_incompatibilities(package.runtime, target, rules)

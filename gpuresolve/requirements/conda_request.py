@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from gpuresolve.fetch.conda.channels import DEFAULT, choose_channels, members_of, replaced
@@ -79,8 +80,10 @@ def read_conda_request(
     parsed.pip_inputs = replace(inputs, requirements=for_pip, files=others)
     parsed.roots = [item for item in items if isinstance(item, CondaSpec)]
     hints = [item for item in items if isinstance(item, RuntimeHint)]
-    _set_channels(parsed, listed, hints, settings, rules, config)
-    _set_runtime(parsed, hints, request, settings, rules, reporter)
+    hints += _set_channels(parsed, listed, settings, rules, config)
+    _set_runtime(parsed, hints, request.runtime, settings, rules)
+    for hint in () if settings.relax else parsed.set_aside:
+        reporter.note(f"{hint.typed} asks for {hint.runtime.title}, which is set aside")
     _set_python(parsed, request, settings)
     if request.for_lock and (secrets := [name for name, value in parsed.variables.items() if is_secret(name, value)]):
         parsed.warnings.append(f"a lock holds no credentials, so it leaves out {', '.join(secrets)} of `variables:`")
@@ -94,53 +97,41 @@ def read_conda_request(
 
 
 def _set_channels(
-    parsed: CondaRequest,
-    listed: list[str],
-    hints: list[RuntimeHint],
-    settings: Settings,
-    rules: Rules,
-    config: CondaConfig,
-) -> None:
+    parsed: CondaRequest, listed: list[str], settings: Settings, rules: Rules, config: CondaConfig
+) -> list[RuntimeHint]:
+    """Returns the runtimes that replaced channels such as `nvidia/label/cuda-11.8.0` asked for."""
+    hints, why_replaced = [], partial(replaced, settings=settings, rules=rules, config=config)
     parsed.channels = choose_channels(listed, settings, rules, config)
     if parsed.channels != choose_channels(listed, settings, rules, CondaConfig()):
         origin = config.origins.get("channels", "conda's configuration")
         parsed.notes.append(f"using the channels {', '.join(map(redact, parsed.channels))} (from {origin})")
     instead = ", ".join(map(redact, settings.channel or [DEFAULT]))
     for name in dict.fromkeys(members_of([*listed, *(root.channel for root in parsed.roots if root.channel)], config)):
-        if (why := replaced(name, settings, rules, config)) and name not in settings.channel:
+        if (why := why_replaced(name)) and name not in settings.channel:
             parsed.foreign_builds = True
             parsed.warnings.append(f"the {name} channel {why}; {instead} is used in its place")
             if label := re.search(r"/label/cuda-(\d+)\.(\d+)", name):
                 hints.append(RuntimeHint(Runtime("cuda", (int(label[1]), int(label[2]))), name))
     for name in settings.channel:
-        if why := replaced(name, settings, rules, config):
+        if why := why_replaced(name):
             parsed.warnings.append(f"the {name} channel {why}")
+
+    def is_default(channel: str) -> bool:
+        """Whether `channel::name` means no more than `name` from the channels that stand for the default."""
+        return all(map(why_replaced, config.members(channel))) or (channel == DEFAULT and bool(settings.channel))
+
     parsed.roots = [
-        replace(root, channel=None) if root.channel and _is_default(root.channel, settings, rules, config) else root
-        for root in parsed.roots
+        replace(root, channel=None) if root.channel and is_default(root.channel) else root for root in parsed.roots
     ]
-
-
-def _is_default(channel: str, settings: Settings, rules: Rules, config: CondaConfig) -> bool:
-    """Whether `channel::name` means no more than `name` from the channels that stand for the default."""
-    is_replaced = all(replaced(member, settings, rules, config) for member in config.members(channel))
-    return bool(is_replaced or (channel == "conda-forge" and settings.channel))
+    return hints
 
 
 def _set_runtime(
-    parsed: CondaRequest,
-    hints: list[RuntimeHint],
-    request: Request,
-    settings: Settings,
-    rules: Rules,
-    reporter: Reporter,
+    parsed: CondaRequest, hints: list[RuntimeHint], flag: Runtime | None, settings: Settings, rules: Rules
 ) -> None:
     """`--cuda` overrides a CUDA version named in the file, and drops the specs that named it."""
-    flag = request.runtime
     overruled = [hint for hint in hints if settings.retarget or (flag and not flag.agrees(hint.runtime))]
     parsed.set_aside = overruled
-    for hint in () if settings.relax else overruled:
-        reporter.note(f"{hint.typed} asks for {hint.runtime.title}, which is set aside")
     typed = {hint.typed for hint in overruled}
     parsed.roots = [
         kept for root in parsed.roots for kept in (_without_hint(root, flag, rules) if root.typed in typed else [root])
@@ -164,7 +155,7 @@ def _without_hint(root: CondaSpec, flag: Runtime | None, rules: Rules) -> list[C
 def _set_python(parsed: CondaRequest, request: Request, settings: Settings) -> None:
     """--python or a tag decides, then a spec, then the prefix. With none of these, the solver is free."""
     target = request.targets[0]
-    if settings.python or any("python+" in tag for tag in settings.target):
+    if settings.python or any("python+" in tag.lower() for tag in settings.target):
         is_exact = settings.python and re.fullmatch(r"\d+\.\d+\.\d+t?", settings.python)
         release = str(target.python) if is_exact else target.python_minor.removesuffix("t")
         rest = f" {release}.*" + (" *t" if target.free_threaded else "")

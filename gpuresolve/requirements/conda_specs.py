@@ -144,8 +144,7 @@ def combine(hints: Sequence[RuntimeHint]) -> RuntimeHint | None:
     """The one runtime that all the hints allow."""
     best = max(hints, key=lambda hint: len(hint.runtime.release), default=None)
     for hint in hints:
-        assert best
-        if not hint.runtime.agrees(best.runtime):
+        if best and not hint.runtime.agrees(best.runtime):
             raise BadInput(
                 f"{best.typed} asks for {best.runtime.title} and {hint.typed} for {hint.runtime.title}; "
                 "remove one, or choose with --cuda or --cpu"

@@ -65,7 +65,8 @@ class Entry:
 
     def located(self) -> "tuple[Entry, DirectSource]":
         """Return the entry with any hash or name that its path or URL gives, and the source that it points to."""
-        location = locate(self.location or "", self.folder)
+        # As in pip, the current folder goes first.
+        location = locate(self.location or "", [Path(), self.folder])
         if self.editable and location.source.kind == "archive":
             raise BadInput(f"{self.location} cannot be editable: -e takes a project's folder or a git URL")
         entry = self

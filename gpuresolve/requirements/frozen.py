@@ -8,8 +8,8 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.pins import PinChange
@@ -18,6 +18,7 @@ from gpuresolve.requirements.entries import Entry
 from gpuresolve.requirements.locations import file_name
 from gpuresolve.rules.libraries import LIBRARIES, Library, is_runtime_part, library_of, rule_of
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.lenient import version_or_none
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.requires_dist import requirement_name
 from gpuresolve.util.urls import local_path
@@ -25,14 +26,10 @@ from gpuresolve.util.urls import local_path
 
 def is_frozen_gpu_pin(requirement: Requirement, rules: Rules) -> bool:
     """Whether the requirement pins a build for one runtime, so that `--retarget` would change it."""
-    return _pinned(requirement) is not None and bool(
-        retarget_entries([Entry(requirement)], rules, beside_framework=True)[1]
-    )
+    return _retargeted(requirement, rules, beside_framework=True) != requirement
 
 
-def retarget_entries(
-    entries: list[Entry], rules: Rules, *, beside_framework: bool = False
-) -> tuple[list[Entry], list[str], list[PinChange]]:
+def retarget_entries(entries: list[Entry], rules: Rules) -> tuple[list[Entry], list[str], list[PinChange]]:
     """Return the entries without their pins on one runtime, and each change as a note and as a `PinChange`.
 
     Runtime libraries are dropped where a framework will bring its own. Alone, they are asked for by name.
@@ -40,9 +37,7 @@ def retarget_entries(
     notes: list[str] = []
     kept, dropped, changes = [], [], []
     entries = [_by_name(entry, rules, notes) for entry in entries]
-    beside_framework = beside_framework or any(
-        _is_framework(entry.name, rules) for entry in entries if not entry.constraint
-    )
+    beside_framework = any(_is_framework(entry.name, rules) for entry in entries if not entry.constraint)
     for entry in entries:
         before = entry.requirement
         after = before if entry.location else _retargeted(before, rules, beside_framework or entry.constraint)
@@ -124,7 +119,7 @@ def _by_name(entry: Entry, rules: Rules, notes: list[str]) -> Entry:
         return entry
     try:
         name, version = parse_wheel_filename(file_name(entry.location))[:2]
-    except (InvalidWheelFilename, ValueError):
+    except ValueError:
         name, version = None, None
     gone = (path := local_path(entry.location)) is not None and not os.path.exists(path)
     remote_build = entry.location.startswith("http") and name is not None and library_of(name, rules) is not None
@@ -141,13 +136,8 @@ def _is_framework(name: str, rules: Rules) -> bool:
 
 
 def _pinned(requirement: Requirement) -> Version | None:
-    for clause in requirement.specifier:
-        if clause.operator in ("==", "==="):
-            try:
-                return Version(clause.version)
-            except InvalidVersion:
-                continue
-    return None
+    exact = (clause.version for clause in requirement.specifier if clause.operator in ("==", "==="))
+    return next(filter(None, map(version_or_none, exact)), None)
 
 
 def _brief(requirement: Requirement) -> str:

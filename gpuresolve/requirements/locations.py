@@ -28,7 +28,7 @@ class Location:
 
 def direct_source(url: str, folder: Path) -> DirectSource:
     """Where the URL of a `name @ url` requirement points. A relative one starts from `folder`."""
-    return _locate(url, [folder]).source
+    return locate(url, [folder]).source
 
 
 def is_location(text: str) -> bool:
@@ -36,12 +36,8 @@ def is_location(text: str) -> bool:
     return "/" in text or os.sep in text or text.startswith((".", "~", "file:")) or text.lower().endswith(ARCHIVES)
 
 
-def locate(text: str, folder: Path) -> Location:
-    """A relative path is looked for in the current folder, as pip does, and then in `folder`."""
-    return _locate(text, [Path(), folder])
-
-
-def _locate(text: str, folders: Sequence[Path]) -> Location:
+def locate(text: str, folders: Sequence[Path]) -> Location:
+    """A relative path is looked for in each of the folders."""
     if not URL.match(text):
         if re.match(r"[\w.-]+@[\w.-]+:", text):
             raise BadInput(f"write {text} as git+ssh://{text.replace(':', '/', 1)}")

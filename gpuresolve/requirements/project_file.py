@@ -55,9 +55,7 @@ class ProjectFile:
             if isinstance(item, dict) and isinstance(item.get("include-group"), str):
                 yield from self._group(canonicalize_name(item["include-group"]), (*including, name), done)
             else:
-                yield from (
-                    dataclasses.replace(entry, groups=(*including, name)) for entry in self._entries([item], key)
-                )
+                yield dataclasses.replace(self._entries([item], key)[0], groups=(*including, name))
 
     def _declared(self) -> dict[str, list[Entry]]:
         """The entries of each extra, with the plain dependencies under the empty name."""
@@ -104,9 +102,8 @@ class ProjectFile:
         return result
 
     def _extra(self, by_extra: dict[str, list[Entry]], name: str) -> list[Entry]:
-        if canonicalize_name(name) not in by_extra:
+        if (extra := canonicalize_name(name)) not in by_extra:
             raise self._unknown("extra", name, list(filter(None, by_extra)))
-        extra = canonicalize_name(name)
         return [dataclasses.replace(entry, extra=extra) for entry in by_extra[extra]]
 
     def _entries(self, items: object, key: str) -> list[Entry]:

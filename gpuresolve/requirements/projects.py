@@ -45,9 +45,8 @@ def read_projects(
     configured: list[tuple[UvProject, list[Entry]]] = []
     for path in paths or [Path(PYPROJECT)] * selects:
         project = UvProject(path) if path.suffix.lower() == ".toml" else None
-        selected = _selected(
-            ProjectFile(path, builder_for(with_pip_config(settings))), project, inputs, is_named=bool(paths)
-        )
+        file = ProjectFile(path, builder_for(with_pip_config(settings)))
+        selected = _selected(file, project, inputs, is_named=bool(paths))
         entries += selected
         configured += [(project, selected)] if project else []
     for entry in typed:
@@ -55,10 +54,12 @@ def read_projects(
             configured.append((UvProject(pyproject), [entry]))
     for project, selected in configured:
         current = replace(settings, **changes)
-        builder = builder_for(with_pip_config(current))
-        added, uv_changes = _configuration(project, selected, current, reporter, builder, markers)
-        entries += added
-        changes |= uv_changes
+        constraints = list(workspace_entries(project))
+        sources = Sources(markers, builder_for(with_pip_config(current)))
+        sources.collect_all(project, selected, constraints)
+        _report_differences(project, selected, sources, reporter)
+        entries += constraints + sources.locations
+        changes |= uv_settings(project, sources.indexes, current)
     return entries, changes
 
 
@@ -74,25 +75,8 @@ def _selected(file: ProjectFile, project: UvProject | None, inputs: Inputs, *, i
     return entries + [entry for group in inputs.groups for entry in file.group(group)]
 
 
-def _configuration(
-    project: UvProject,
-    selected: list[Entry],
-    settings: Settings,
-    reporter: Reporter,
-    builder: MetadataBuilder,
-    markers: Markers | None,
-) -> tuple[list[Entry], dict[str, Any]]:
-    def dependencies_of(path: Path, extras: list[str]) -> list[Entry]:
-        return ProjectFile(path, builder).dependencies(extras, strict=False)
-
-    entries = list(workspace_entries(project))
-    sources = Sources(markers, dependencies_of)
-    if not project.settings_table.get("no-sources", bool, False):
-        sources.collect(project, selected)
-        sources.collect(project.root, entries)
-        for entry in selected:
-            if entry.location and os.path.isdir(entry.location):
-                sources.follow(Path(os.path.abspath(entry.location)), entry.requirement.extras)
+def _report_differences(project: UvProject, selected: list[Entry], sources: Sources, reporter: Reporter) -> None:
+    """Says where uv may do otherwise."""
     ignored = ignored_keys(project)
     ignored[str(project.path)] += [project.table.key(key) for key in dict.fromkeys(sources.ignored)]
     for path, keys in ignored.items():
@@ -101,12 +85,6 @@ def _configuration(
     if project.is_configured and (outside := ignored_outside_project()):
         reporter.warn(f"uv's settings outside the project are not read: {', '.join(outside)}")
     uses_uv = project.is_configured or (project.root.folder / "uv.lock").is_file()
-    if (
-        uses_uv
-        and not any(entry.groups or entry.location for entry in selected)
-        and (default := project.default_groups)
-    ):
-        flags = " ".join(f"--group {group}" for group in default)
+    if uses_uv and not any(entry.groups or entry.location for entry in selected) and project.default_groups:
+        flags = " ".join(f"--group {group}" for group in project.default_groups)
         reporter.note(f"{project.path}: as in `uv pip`, the default groups are left out; {flags} adds them")
-
-    return entries + sources.locations, uv_settings(project, sources.indexes, settings)

@@ -1,6 +1,5 @@
 """Turns everything that a command names into one list of requirements."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import field, replace
@@ -74,13 +73,7 @@ class InputReader:
     def read(self, inputs: Inputs, markers: Markers | None = None) -> Parsed:
         """Read all inputs. With the target's marker values, what does not apply to it is left out."""
         if lock := next(filter(_is_lock, inputs.files), None):
-            if (
-                inputs.requirements
-                or inputs.editables
-                or inputs.constraints
-                or inputs.overrides
-                or len(inputs.files) > 1
-            ):
+            if any((inputs.requirements, inputs.editables, inputs.constraints, inputs.overrides, inputs.files[1:])):
                 raise BadInput(f"{lock} is a lock, which is installed as it is: give it without other requirements")
             return Parsed(lock=lock)
         reader = RequirementsReader(self.settings, self.reporter, self.network_for)
@@ -202,7 +195,7 @@ def _located(entry: Entry, builder: MetadataBuilder) -> tuple[Entry, DirectSourc
 
 def _one_source(name: str, first: DirectSource, second: DirectSource) -> DirectSource:
     editable = first.editable or second.editable
-    if dataclasses.replace(first, editable=editable) != dataclasses.replace(second, editable=editable):
+    if replace(first, editable=editable) != replace(second, editable=editable):
         places = [source.url + (f"@{source.revision}" if source.revision else "") for source in (first, second)]
         raise BadInput(f"{name} is asked for from two places: {' and '.join(places)}")
-    return dataclasses.replace(first, editable=editable, hashes=tuple(dict.fromkeys((*first.hashes, *second.hashes))))
+    return replace(first, editable=editable, hashes=tuple(dict.fromkeys((*first.hashes, *second.hashes))))

@@ -46,13 +46,7 @@ _FORMATS = ("--no-binary", "--only-binary")
 _LISTS = ("--extra-index-url", "--find-links", "--trusted-host")
 #: These change nothing here: wheels are preferred anyway, and extensions see the plan's torch.
 _NEEDLESS = ("--prefer-binary", "--use-feature", "--no-build-isolation", "--no-cache-dir")
-_UNSUPPORTED = (
-    "--all-releases",
-    "--only-final",
-    "--config-settings",
-    "--global-option",
-    "--install-option",
-)
+_UNSUPPORTED = ("--all-releases", "--only-final", "--config-settings", "--global-option", "--install-option")
 _FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-build-isolation", "--no-cache-dir")
 _KNOWN = {*_ALIASES.values(), *_LISTS, *_FORMATS, *_NEEDLESS, *_UNSUPPORTED, *_FLAGS, "--hash"}
 

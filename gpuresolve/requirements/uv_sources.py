@@ -1,8 +1,7 @@
 """`[tool.uv.sources]`: the index, repository, URL or folder that each dependency of a project comes from."""
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.requirements.entries import Entry, Markers, errors_prefixed_with, marker_holds
+from gpuresolve.requirements.metadata_builder import MetadataBuilder
+from gpuresolve.requirements.project_file import ProjectFile
 from gpuresolve.requirements.pyproject import PYPROJECT
 from gpuresolve.requirements.uv_indexes import UvIndex, anchored, indexes_in
 from gpuresolve.requirements.uv_project import UvProject
@@ -19,9 +20,6 @@ from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.schema import decode, did_you_mean
-
-#: Lists the dependencies of a pyproject.toml with some of its extras.
-DependenciesOf = Callable[[Path, list[str]], list[Entry]]
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,8 @@ class _Source:
 class Sources:
     """Collects the sources of a project's dependencies, and of the dependencies of those that are folders."""
 
-    def __init__(self, markers: Markers | None, dependencies_of: DependenciesOf) -> None:
-        self._markers, self._dependencies_of = markers, dependencies_of
+    def __init__(self, markers: Markers | None, builder: MetadataBuilder) -> None:
+        self._markers, self._builder = markers, builder
         self._followed: set[tuple[Path, frozenset[str]]] = set()
         #: Constraints that say where a package comes from.
         self.locations: list[Entry] = []
@@ -56,27 +54,35 @@ class Sources:
         #: The keys that gpuresolve does not obey.
         self.ignored: list[str] = []
 
-    def collect(self, project: UvProject, entries: Iterable[Entry]) -> None:
+    def collect_all(self, project: UvProject, selected: list[Entry], constraints: list[Entry]) -> None:
+        """For the entries taken from a project, and the constraints of its workspace."""
+        if not project.settings_table.get("no-sources", bool, False):
+            self._collect(project, selected)
+            self._collect(project.root, constraints)
+            for entry in selected:
+                if entry.location and os.path.isdir(entry.location):
+                    self._follow(Path(os.path.abspath(entry.location)), entry.requirement.extras)
+
+    def _collect(self, project: UvProject, entries: Iterable[Entry]) -> None:
         for entry in entries:
             if entry.location is None and marker_holds(entry.requirement.marker, self._markers):
                 # A member's own table goes before that of its workspace.
                 owner = project if entry.name in _declared(project) else project.root
                 with errors_prefixed_with(owner.table.where(f"sources.{entry.name}")):
-                    source = next(
-                        (source for source in _sources(owner, entry.name) if self._applies(source, entry)), None
-                    )
+                    source = next((each for each in _sources(owner, entry.name) if self._applies(each, entry)), None)
                     folder = source and self._add(source, entry, owner)
                 if folder:
-                    self.follow(folder, entry.requirement.extras)
+                    self._follow(folder, entry.requirement.extras)
 
-    def follow(self, folder: Path, extras: Iterable[str]) -> None:
+    def _follow(self, folder: Path, extras: Iterable[str]) -> None:
         """Collect the sources of a project that is installed from its folder."""
         key = (folder, frozenset(extras))
         if key not in self._followed and (folder / PYPROJECT).is_file():
             self._followed.add(key)
             project = UvProject(folder / PYPROJECT)
             if _declared(project) or _declared(project.root):
-                self.collect(project, self._dependencies_of(project.path, sorted(extras)))
+                file = ProjectFile(project.path, self._builder)
+                self._collect(project, file.dependencies(sorted(extras), strict=False))
 
     def _applies(self, source: _Source, entry: Entry) -> bool:
         for wanted, actual in ((source.extra, [entry.extra]), (source.group, entry.groups)):
@@ -103,8 +109,7 @@ class Sources:
         is_folder = os.path.isdir(location)
         editable = is_folder and (source.workspace if source.editable is None else source.editable)
         where = owner.table.where(f"sources.{entry.name}")
-        located = Entry(Requirement(entry.name), where, location, editable=editable)
-        self.locations.append(replace(located, constraint=True))
+        self.locations.append(Entry(Requirement(entry.name), where, location, editable=editable, constraint=True))
         return Path(location) if is_folder else None
 
 

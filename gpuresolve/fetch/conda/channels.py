@@ -69,9 +69,8 @@ def choose_channels(listed: Sequence[str], settings: Settings, rules: Rules, con
     """
     names = [name for name in listed if name != "nodefaults"]
     if not settings.channel and "nodefaults" not in listed:
-        names += [name for name in config.channels if name != "nodefaults"] or [
-            "defaults" if config.default_channels else DEFAULT
-        ]
+        configured = [name for name in config.channels if name != "nodefaults"]
+        names += configured or ["defaults" if config.default_channels else DEFAULT]
     names = members_of(names, config)
     kept = [name for name in names if not replaced(name, settings, rules, config)]
     if settings.channel or not kept or kept != names:
