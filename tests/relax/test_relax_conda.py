@@ -102,6 +102,11 @@ def test_a_pip_pin_of_a_conda_package_moves_for_what_a_wheel_needs(relax, index)
     assert written[-2:] == ["- typed==1", "- typing-extensions==4.16"]
 
 
+def test_a_pip_pin_of_a_conda_package_moves_into_the_conda_range(relax):
+    _, written = relax("python=3.9", "typing_extensions<4.12", "pip:\n    - typing-extensions==4.16")
+    assert written[1:] == ["- typing_extensions<4.12", "- pip:", "- typing-extensions==4.10"]
+
+
 def test_a_need_that_conda_cannot_meet_is_named(relax, cli, index):
     index.add("typed", "1", requires=["typing-extensions>=5"])
     Path("in.yml").write_text("dependencies: [python=3.9, typing_extensions=3.10, pip: [typed==1]]")

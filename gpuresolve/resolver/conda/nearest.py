@@ -24,7 +24,7 @@ class Nearest(NamedTuple):
 
 class NearestSearch:
     def __init__(self, solver: Solver, runtime: Runtime, pins: Sequence[CondaSpec]) -> None:
-        """The solver's own roots have no versions. `pins` are those of them that had one."""
+        """A pin takes the place of the solver's root of the same name, if there is one."""
         self._solver, self._candidates, self._runtime, self._pins = solver, solver.candidates, runtime, pins
         #: By name, the builds within each pin that the targets can run.
         self._within = {pin.name: self._usable(self._candidates.in_any_build(pin)) for pin in pins}
@@ -34,8 +34,9 @@ class NearestSearch:
         return first and with_least_change(first, self._clashes, self._freeing)
 
     def _freeing(self, names: Collection[str]) -> Nearest | None:
-        held = {pin.name: pin.without_build() for pin in self._pins if pin.name not in names}
-        roots = [held.get(root.name, root) for root in self._candidates.roots]
+        specs = {pin.name: replace(pin, rest="") if pin.name in names else pin.without_build() for pin in self._pins}
+        roots = [specs.get(root.name, root) for root in self._candidates.roots]
+        roots += (spec for spec in specs.values() if spec not in roots)
         solution = self._solver.solve(self._runtime, roots)
         if solution and names:
             floors = {pin.name: floor for pin in self._pins if pin.name in names and (floor := self._floor(pin))}

@@ -5,21 +5,19 @@ from collections.abc import Iterator, Mapping
 from packaging.version import Version
 from rattler import MatchSpec, RepoDataRecord
 
-from gpuresolve.fetch.conda.records import name_in, name_of, version_of
+from gpuresolve.fetch.conda.records import name_in, name_of
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.conda_specs import CondaSpec
 from gpuresolve.resolver.conda.backend import CondaBackend
 from gpuresolve.resolver.conda.candidates import Candidates
-from gpuresolve.resolver.conda.explain import NewerBuilds
-from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
+from gpuresolve.resolver.conda.nearest import NearestSearch
 from gpuresolve.resolver.conda.relaxed_specs import NoRelaxation, RelaxedSpecs, framework_roots
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.pypi.relax import relax
 from gpuresolve.resolver.refusal import Unsolvable
-from gpuresolve.resolver.relaxing import Pin, nearest_first
 from gpuresolve.util.errors import Cause, Refusal
 
 
@@ -84,44 +82,25 @@ class RelaxingCondaBackend(CondaBackend):
         offered = [bound for bound in bounds if self._candidates.matching(MatchSpec(bound), solution.runtime)]
         solver = Solver(self._candidates)
         solution = solver.with_most_of(offered, solution)
-        nearest = list(_nearest([bound for bound in bounds if bound not in solver.constraints], solution, solver))
+        unmet = [bound for bound in bounds if bound not in solver.constraints]
         pinning = Solver(self._candidates, solver.constraints)
-        solution = pinning.with_most_of(list(map(_pin, nearest)), solution)
-        return pinning.with_most_of(_lowest_from(nearest, solution, pinning), solution), solver
+        return pinning.with_most_of(_nearest(unmet, solution, solver), solution), solver
 
     def _wheels(self, conda: Plan, request: Request, new_catalog: CatalogFactory) -> tuple[Answer, Mapping[str, str]]:
         relaxed = relax(request, new_catalog)
         return relaxed.added_to(super()._wheels(conda, relaxed.request, new_catalog)[0]), relaxed.unmet_by_conda
 
 
-def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> Iterator[RepoDataRecord]:
-    """For each bound that cannot hold, the nearest release that the solution's other packages accept."""
-    builds, pythons = NewerBuilds(solution, solver), []
-    if python := solution.records.get("python"):
-        pythons = [CondaSpec("python", f" =={python.version}")]
-    incompatibilities = Incompatibilities(solver, solution.runtime, [*pythons, *solver.candidates.roots])
-    for spec in map(MatchSpec, bounds):
-        name = name_in(str(spec))
-        if name in solution.records and name not in solver.decisions.builds.names:
-            within = set(map(version_of, solver.candidates.matching(spec, solution.runtime)))
-            origin = Pin(spec.version or "", solver.candidates.releases(name), within).origin
-            usable = filter(incompatibilities.is_usable_alone, builds.admitted(name))
-            by_version = {version_of(record): record for record in usable if not version_of(record).is_prerelease}
-            yield from (by_version[version] for version in nearest_first(by_version, origin)[:1])
-
-
-def _lowest_from(nearest: list[RepoDataRecord], solution: Solution, solver: Solver) -> list[str]:
-    """Where the nearest release's own dependencies were in the way, pins of the first later releases that solve."""
-    records = solution.records
-    floors = {
-        name_of(old): f" >{old.version}" for old in nearest if records.get(name_of(old), old).version > old.version
-    }
-    if not floors:
-        return []
-    kept = {root.name: f" =={records[root.name].version}" for root in solver.candidates.roots if root.name in records}
-    specs = [CondaSpec(name, rest) for name, rest in (kept | floors).items()]
-    lowest = solver.solve(solution.runtime, specs, strategy="lowest-direct")
-    return [_pin(lowest.records[name]) for name in floors] if lowest else []
+def _nearest(bounds: list[str], solution: Solution, solver: Solver) -> list[str]:
+    """For the bounds that cannot hold, pins of the nearest releases that the other requested packages accept."""
+    candidates, records = solver.candidates, solution.records
+    rests = {name: bound.removeprefix(name) for bound in bounds if (name := name_in(bound)) in records}
+    pins = [CondaSpec(name, rest) for name, rest in rests.items() if name not in solver.decisions.builds.names]
+    others = {"python", *map(name_of, solver.requested(solution))} - {pin.name for pin in pins}
+    held = [_pin(records[name]) for name in sorted(others & records.keys())]
+    held += (str(root.spec(solution.runtime, candidates.rules)) for root in candidates.roots)
+    nearest = pins and NearestSearch(Solver(candidates, [*solver.constraints, *held]), solution.runtime, pins).best()
+    return [_pin(nearest.solution.records[pin.name]) for pin in pins] if nearest else []
 
 
 def _pin(record: RepoDataRecord) -> str:

@@ -1,7 +1,6 @@
 """Runs rattler's solver within one runtime, and scores its solutions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Literal
 
@@ -53,7 +52,7 @@ class Solver:
         needed = set().union(*(dependencies_of(root.name, candidates.dependencies) for root in candidates.roots))
         self._roots = sorted(candidates.roots, key=lambda root: (root.name == "python", root.name in needed))
         self._pools: dict[Runtime, tuple[list[RepoDataRecord], list[RepoDataRecord]]] = {}
-        #: rattler's own account of each runtime that failed.
+        #: rattler's own account of the last failure in each runtime.
         self.errors: dict[Runtime, str] = {}
 
     def runtimes(self) -> list[Runtime]:
@@ -94,27 +93,18 @@ class Solver:
         if not (is_explained or all(self.candidates.has_usable(spec, runtime) for spec in specs)):
             return None
         run = partial(self._run, runtime, specs, strategy)
-        try:
-            solution = run([])
-        except SolverError as error:
-            if roots is None:
-                self.errors[runtime] = redact(str(error))
+        if (solution := run([])) is None:
             return None
         on_cpu = [f"{name} * *cpu*" for name in self._unwanted_gpu_builds(solution)]
-        if on_cpu:
-            try:
-                solution = run(on_cpu)
-            except SolverError:
-                on_cpu = []  # Another package requires the GPU build.
+        if on_cpu and (without_gpu := run(on_cpu)):
+            solution = without_gpu
+        else:
+            on_cpu = []  # Another package may require the GPU build.
         if compilers := self.decisions.too_new_compilers(solution.records):
             driver = min(target.cuda.release for target in self._targets if target.cuda)
-            caps = [f"{name} <{_next_release(driver)}" for name in compilers]
-            try:
-                return run([*caps, *on_cpu])
-            except SolverError as error:
-                if any(decision.is_rejected for decision in compilers.values()):
-                    self.errors[runtime] = redact(str(error))
-                    return None
+            capped = run([*(f"{name} <{_next_release(driver)}" for name in compilers), *on_cpu])
+            if capped or any(decision.is_rejected for decision in compilers.values()):
+                return capped
         return solution
 
     def with_most_of(self, wishes: Sequence[str], solution: Solution) -> Solution:
@@ -139,7 +129,7 @@ class Solver:
 
         return sorted(for_gpu(solution.records) - for_gpu(self.candidates.installed))
 
-    def _run(self, runtime: Runtime, specs: list[MatchSpec], strategy: Strategy, caps: list[str]) -> Solution:
+    def _run(self, runtime: Runtime, specs: list[MatchSpec], strategy: Strategy, caps: list[str]) -> Solution | None:
         constraints, archspec = (*_pins(runtime), *self.constraints, *caps), self.candidates.conda_request.archspec
 
         def solve() -> dict[str, RepoDataRecord]:
@@ -159,16 +149,18 @@ class Solver:
 
         # Several ways out can come to the same problem. What is on offer follows from the decisions and `--local`.
         problem = self._settings.local, runtime, tuple(map(str, specs)), constraints, strategy, archspec
-        records = self.candidates.once(problem, solve)
+        try:
+            records = self.candidates.once(problem, solve)
+        except SolverError as error:
+            self.errors[runtime] = redact(str(error))
+            return None
+        solution = Solution(runtime, records, tuple(self.constraints))
         # As conda does: without its own pip, `pip install` in the prefix would reach some other Python.
         is_whole_request = len(specs) >= len(self._roots)
-        if is_whole_request and "python" in records and "pip" not in records and self._may_add_pip():
-            with suppress(SolverError):
-                return self._run(runtime, [*specs, MatchSpec("pip")], strategy, caps)
-        return Solution(runtime, records, tuple(self.constraints))
-
-    def _may_add_pip(self) -> bool:
-        return "python" not in self.candidates.installed and bool(self.candidates.records("pip"))
+        has_new_python = "python" in records and "python" not in self.candidates.installed
+        if is_whole_request and has_new_python and "pip" not in records and self.candidates.records("pip"):
+            return self._run(runtime, [*specs, MatchSpec("pip")], strategy, caps) or solution
+        return solution
 
     def _pool(self, runtime: Runtime) -> tuple[list[RepoDataRecord], list[RepoDataRecord]]:
         if runtime not in self._pools:
