@@ -29,7 +29,7 @@ def scan_unchecked(plan: Plan, session: Session, inspector: Inspector) -> list[S
         for record, folder in zip(restore(files.values()), folders, strict=True):
             paths = (path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")))
             paths = (path for path in paths if not path.startswith("info/"))
-            if scan := scan_package(record, folder, paths, plan.targets[0].platform, inspector, session.rules):
+            if scan := scan_package(record, folder, paths, plan.targets[0].platform, inspector):
                 session.conda_scans[record.file_name] = scan
                 scans.append(scan)
     return scans

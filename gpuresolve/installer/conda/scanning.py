@@ -16,11 +16,10 @@ from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.basis import basis_by_name
 from gpuresolve.resolver.conda.builds import Builds
 from gpuresolve.rules.conda import wheel_library
-from gpuresolve.rules.loader import Rules
 
 
 def scan_package(
-    record: RepoDataRecord, folder: Path, paths: Iterable[str], platform: str, inspector: Inspector, rules: Rules
+    record: RepoDataRecord, folder: Path, paths: Iterable[str], platform: str, inspector: Inspector
 ) -> Scan | None:
     """`paths` are the package's files, relative to `folder`. Returns None if they cannot be read."""
     name, declared = name_of(record), declared_runtime(record)
@@ -37,7 +36,7 @@ def scan_package(
     is_finer = measured and (declared is None or (measured.agrees(declared) and measured.release > declared.release))
     # glibc is left to the record's own `__glibc`.
     build = replace(facts.build, runtime=measured if is_finer else declared, glibc=None, origin="measured")
-    _, library = wheel_library(name, rules) or (None, None)
+    _, library = wheel_library(name, inspector.rules) or (None, None)
     return Scan(record, build, gpu_is_optional(name, facts.linkage, library))
 
 
@@ -52,6 +51,6 @@ def scan_installed(
     for name, basis in basis_by_name(records, Builds(platform, inspector.rules, inspector.index)).items():
         if basis == "unchecked" and isinstance(record := records[name], PrefixRecord):
             paths = map(str, record.files)
-            if scan := scan_package(record, prefix, paths, platform, inspector, inspector.rules):
+            if scan := scan_package(record, prefix, paths, platform, inspector):
                 scans[record.file_name] = scan
     return scans
