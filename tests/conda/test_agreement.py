@@ -18,6 +18,14 @@ def test_a_request_that_chooses_the_cpu_for_a_gpu_target(cli):
     assert check_agreement(cli, ["pytorch", "cpuonly", "--backend", "conda"], OLD_DRIVER, "env")["runtime"] == "cpu"
 
 
+def test_a_conda_lock_brings_its_own_python_whatever_the_tag_says(cli):
+    assert cli("resolve", "python=3.9", "--backend", "conda", "--target", OLD_DRIVER, "-o", "pylock.toml").code == 0
+    for command in (["doctor"], ["install", "--dry-run"]):
+        on_lock = [*command, "--lock", "pylock.toml", "--target"]
+        assert cli(*on_lock, f"{OLD_DRIVER}-python+3.12").code == 0
+        assert cli(*on_lock, OLD_DRIVER, "--python", "3.12").code == 1
+
+
 def test_an_allowed_old_driver(cli):
     plan = check_agreement(cli, ["torch", "--allow", "torch", "--backend", "conda"], OLD_DRIVER, "env")
     assert any(warning.startswith("pytorch 2.10.0 needs driver 580") for warning in plan["warnings"])

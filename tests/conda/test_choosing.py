@@ -64,6 +64,11 @@ def test_the_targets_take_the_python_that_conda_chose(solve):
     assert f"-python+{PYTHON}-" in solve("torch", *V100.split())["targets"][0]
 
 
+@pytest.mark.parametrize("field", ["python+3.9", "PYTHON+3.9"])
+def test_a_tag_fixes_the_python_in_either_case(solve, field):
+    assert solve("python", "--target", f"linux-x86_64-glibc+2.28-{field}")["builds"]["python"].startswith("3.9.")
+
+
 def test_a_step_back_is_noted(solve):
     assert solve("torch", *V100.split())["notes"][0].startswith("pytorch 2.10.0 (cu130) has no code for sm+70")
 

@@ -1,7 +1,13 @@
 """`doctor --fix` in conda prefixes."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
+
+from gpuresolve.host.environment import Environment
+from gpuresolve.installer.conda.install import reinstall_all
+from gpuresolve.util.errors import BadInput
 from support.conda import SITE, Channel
 from support.device_code import fatbin
 from support.linking import library, write_files
@@ -13,6 +19,12 @@ def add_extension(prefix, metadata=""):
     info = {"METADATA": f"Name: ops\nVersion: 1.0\n{metadata}", "RECORD": "ops.abi3.so,,\n"}
     write_files(prefix / SITE, library("ops.abi3.so", **traits))
     write_files(prefix / SITE / "ops-1.0.dist-info", info)
+
+
+def test_a_prefix_is_not_relinked_on_windows(session, monkeypatch):
+    monkeypatch.setattr("gpuresolve.installer.conda.install.os", SimpleNamespace(name="nt"))
+    with pytest.raises(BadInput, match="does not install conda packages on Windows"):
+        reinstall_all(Environment(Path("env")), session.store)
 
 
 def test_another_driver_and_a_damaged_file_are_one_repair(install, cli, evaluate):
