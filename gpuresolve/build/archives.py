@@ -4,7 +4,6 @@ import os
 import shutil
 import tarfile
 import zipfile
-import zlib
 from pathlib import Path
 
 from gpuresolve.util.errors import BadInput
@@ -20,8 +19,12 @@ def unpack(archive: Path, title: str, folder: Path) -> Path:
     unpack_format = _unpack_zip if title.lower().endswith(".zip") or _starts_as_zip(archive) else _unpack_tar
     try:
         unpack_format(archive, title, folder)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OverflowError, NotImplementedError) as error:
-        raise BadInput(f"cannot unpack {title}: {str(error).splitlines()[0].rstrip(':')}") from error
+    except Exception as error:
+        # Each decompressor raises errors of its own, bz2 a plain OSError. A failure of the disk has an errno.
+        if isinstance(error, BadInput) or getattr(error, "errno", None):
+            raise
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise BadInput(f"cannot unpack {title}: {cause or 'it ends too soon'}") from error
     tops = [path for path in folder.iterdir() if path.name != "__MACOSX" and not path.name.startswith("._")]
     return tops[0] if len(tops) == 1 and tops[0].is_dir() else folder
 

@@ -4,9 +4,6 @@ import sysconfig
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from gpuresolve.build.permission import check_build_allowed
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
@@ -19,6 +16,7 @@ from gpuresolve.rules.source_builds import build_inputs, gfx_of, recipe_for, sha
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.redaction import without_credentials
 from gpuresolve.util.reporter import Reporter
+from gpuresolve.util.requires_dist import is_for_extra, requirement_name
 
 # Most resolves build nothing, so what fetches and builds sources is imported only when it is used.
 if TYPE_CHECKING:
@@ -109,10 +107,8 @@ class SourceMetadataBuilder:
 
 def _undeclared(text: str, frameworks: Sequence[str]) -> list[str]:
     """Return the frameworks that the build uses and the metadata omits. The result needs them to run."""
-    requirements = [Requirement(line) for line in Metadata.parse(text).requires] if frameworks else []
-    names = {
-        canonicalize_name(requirement.name) for requirement in requirements if "extra" not in str(requirement.marker)
-    }
+    lines = Metadata.parse(text).requires if frameworks else ()
+    names = {requirement_name(line) for line in lines if not is_for_extra(line)}
     return [name for name in frameworks if name not in names]
 
 

@@ -141,3 +141,31 @@ def test_a_web_page_saved_as_an_archive(read):
     Path("demo-1.tar.gz").write_text("<html>Sign in</html>")
     with pytest.raises(BadInput, match=r"cannot unpack demo-1\.tar\.gz"):
         read(Path("demo-1.tar.gz"))
+
+
+def test_an_extension_may_spell_a_requirement_as_old_tools_allowed(read, tmp_path):
+    pkg_info = metadata("ext", "1", ["einops>=0.6.*"])
+    sdist = make_sdist(tmp_path, "ext", "1", files={"setup.py": IMPORTS_TORCH}, pkg_info=pkg_info)
+    assert sorted(read(sdist).requires) == ["einops>=0.6.*", "torch"]
+
+
+def test_an_encrypted_zip_is_bad_input(tmp_path):
+    with zipfile.ZipFile("locked.zip", "w") as archive:
+        archive.writestr("top/setup.py", "")
+        archive.getinfo("top/setup.py").flag_bits |= 1
+    with pytest.raises(BadInput, match=r"cannot unpack locked\.zip: .*encrypted"):
+        archives.unpack(Path("locked.zip"), "locked.zip", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("compression", "damage"), [("gz", "cut short"), ("bz2", "overwritten"), ("xz", "overwritten")]
+)
+def test_a_damaged_archive_is_bad_input(tmp_path, compression, damage):
+    path = Path(f"demo.tar.{compression}")
+    Path("data").write_text(" ".join(map(str, range(200_000))))
+    with tarfile.open(path, f"w:{compression}") as archive:
+        archive.add("data")
+    data = path.read_bytes()
+    path.write_bytes(data[:-2000] + (b"" if damage == "cut short" else b"\xff" * 1000 + data[-1000:]))
+    with pytest.raises(BadInput, match=f"cannot unpack {path}"):
+        archives.unpack(path, path.name, tmp_path / "out")
