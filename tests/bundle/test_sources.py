@@ -1,6 +1,8 @@
 """Bundles of conda packages, of source code, and with a Python."""
 
+import gzip
 import json
+import lzma
 import shutil
 from pathlib import Path
 
@@ -115,3 +117,15 @@ def test_format_2_of_the_manifest_opens():
     offer = {"lock": "pylock.toml", "targets": ["linux-x86_64"], "build_tools": {"build-tools/a.whl": "0" * 64}}
     Path("bundle.json").write_text(json.dumps({"format": 2, "environments": [offer]}))
     assert Manifest.load(Path("bundle.json")).environments[0].build_tools == offer["build_tools"]
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [(".tar.xz", lzma.compress), (".tar", bytes)])
+def test_a_bundle_owns_every_kind_of_source_archive(cli, index, tmp_path, suffix, compress):
+    index.add("small", "1.0")
+    sdist = make_sdist(tmp_path / "sources", "native", "1.0", files={"native.pyx": ""})
+    archive = Path(f"native-1.0{suffix}")
+    archive.write_bytes(compress(gzip.decompress(sdist.read_bytes())))
+    for wanted in (f"./{archive}", f"./{archive}", "small"):
+        result = cli("prefetch", wanted, "-o", "bundle")
+        assert result.code == 0, result.err
+        assert Path("bundle/sources", archive).exists() == (wanted != "small")

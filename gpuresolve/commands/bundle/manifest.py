@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import field, replace
 from pathlib import Path, PurePosixPath
 
+from gpuresolve.requirements.locations import ARCHIVES
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_json, write_atomically
@@ -20,7 +21,7 @@ FORMAT = 1
 FORMAT_WITH_SOURCES = 2
 BUNDLE = "bundle.json"
 
-_ARCHIVES = (".whl", ".conda", ".tar.bz2", ".tar.gz", ".tgz", ".zip")
+_ARCHIVES = (*ARCHIVES, ".conda")
 _FOR_PIP = re.compile(rb"(--no-index\n(--find-links \S+\n|\S+==\S+ --hash=sha256:\w+\n)*)?")
 _LAUNCHER = b"#!/bin/sh\n# Starts the copy of gpuresolve"
 _ANOTHER_TOOL = re.compile(rb"""^created-by *= *["'](?!gpuresolve["'])""", re.MULTILINE)
@@ -117,13 +118,13 @@ class _Ownership:
             return bool(_FOR_PIP.fullmatch(file.read_bytes()))
         if name == "gpuresolve":
             return _LAUNCHER.startswith(file.read_bytes()[: len(_LAUNCHER)])
-        return name in ("Containerfile", "apptainer.def") or ("/" in name and name.endswith(_ARCHIVES))
+        return name in ("Containerfile", "apptainer.def") or ("/" in name and name.lower().endswith(_ARCHIVES))
 
     def may_delete(self, name: str) -> bool:
         if not self.may_replace(name):
             return False
         # An archive that no record names was fetched by a run that was interrupted before it wrote its locks.
-        if not name.endswith(_ARCHIVES) or PurePosixPath(name).name.encode() not in self._records:
+        if not name.lower().endswith(_ARCHIVES) or PurePosixPath(name).name.encode() not in self._records:
             return True
         return sha256_of(self._folder / name).encode() in self._records
 
