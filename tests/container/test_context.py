@@ -199,3 +199,13 @@ def test_a_file_behind_a_token_is_copied_and_the_token_is_not(cli, httpserver, c
     assert result.code == 0, result.err
     assert list(IMAGE.rglob(wheel.name))
     assert [path for path in IMAGE.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
+
+
+def test_a_neighbour_with_an_invalid_version_does_not_stop_gpuresolve_from_being_carried(container, monkeypatch):
+    """Ubuntu's Python has `distro-info 1.1build1`."""
+    info = Path("site/distro_info-1.1build1.egg-info")
+    info.mkdir(parents=True)
+    (info / "PKG-INFO").write_text("Metadata-Version: 1.0\nName: distro-info\nVersion: 1.1build1\n")
+    monkeypatch.syspath_prepend("site")
+    container("torch", *on(PASCAL))
+    assert len(list(IMAGE.glob("tool/*.tar.gz"))) == 1

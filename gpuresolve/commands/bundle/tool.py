@@ -10,12 +10,13 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from gpuresolve.commands.bundle.python import UNSET, python_plan
@@ -122,15 +123,12 @@ def _requirements() -> list[str]:
 
 def _dependencies(target: Target, session: Session) -> Plan:
     """The versions that run here where the target has them, so that a new release changes nothing unasked."""
-
     declared = map(Requirement, _requirements())
     requirements = tuple(requirement for requirement in declared if "extra" not in str(requirement.marker or ""))
     session = session.amended(**UNSET, local="never", no_vendor_indexes=True)
     request = Request(requirements, (target,), for_lock=True)
-    installed = {dist.name: dist.version for dist in reversed(list(metadata.distributions()))}
-    pins = tuple(Requirement(f"{name}=={version}") for name, version in installed.items() if name)
     try:
-        plan = session.resolve_wheels(replace(request, constraints=pins))
+        plan = session.resolve_wheels(replace(request, constraints=tuple(_installed_pins())))
     except Refusal:
         try:
             plan = session.resolve_wheels(request)
@@ -140,6 +138,13 @@ def _dependencies(target: Target, session: Session) -> Plan:
     if unbuilt := [package.name for package in plan.packages if package.needs_building]:
         raise Refusal(f"gpuresolve cannot be carried for {target}: there is no wheel of {', '.join(unbuilt)}")
     return session.with_hashes(plan)
+
+
+def _installed_pins() -> Iterator[Requirement]:
+    """A system's Python may also have packages whose versions are not valid, and gpuresolve needs none of those."""
+    for name, version in {dist.name: dist.version for dist in reversed(list(metadata.distributions()))}.items():
+        with suppress(InvalidRequirement):
+            yield Requirement(f"{name}=={version}")
 
 
 @cache
