@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from gpuresolve.commands.session import Session
-from gpuresolve.fetch.conda.condarc import read_config
 from gpuresolve.host.saved_targets import saved_targets
 from gpuresolve.host.target_option import read_target_option
 from gpuresolve.model.expansion import Expanded
@@ -75,7 +74,7 @@ def configuration(session: Session) -> Configuration:
         elif name == "cache_dir":
             value = session.cache_dir
         settings.append(ConfiguredSetting(name.replace("_", "-"), redact_all(_shown(value)), tuple(sources)))
-    conda = read_config()
+    conda = session.conda_config()
     for name, origin in conda.origins.items():
         if hasattr(conda, name):
             settings.append(ConfiguredSetting(f"conda.{name}", redact_all(_shown(getattr(conda, name))), (origin,)))

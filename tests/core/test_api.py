@@ -67,3 +67,15 @@ def test_manual_lists_every_public_name_and_setting():
     docs = Path(__file__).parents[2] / "docs"
     assert set(api.__all__) <= set(re.findall(r"\w+", (docs / "api.md").read_text()))
     assert set(vars(api.Settings())) <= set(re.findall(r"\w+", (docs / "settings.md").read_text().replace("-", "_")))
+
+
+def test_an_unknown_kind_of_recipe_is_bad_input(volta):
+    with pytest.raises(api.BadInput, match="containerfile or apptainer, not 'docker'"):
+        api.container("torch", "image", format="docker", settings=volta)
+
+
+def test_config_shows_condas_settings_only_where_they_apply(monkeypatch):
+    Path("condarc").write_text("channel_priority: strict\n")
+    monkeypatch.setenv("CONDARC", "condarc")
+    assert "conda.channel_priority" in [setting.name for setting in api.config().settings]
+    assert "conda.channel_priority" not in [setting.name for setting in api.config(settings=api.Settings()).settings]

@@ -304,3 +304,15 @@ def test_a_sites_torch_is_not_kept_for_a_gpu_that_it_lacks(cli, wheels, site_pyt
     result = cli("install", "upon", *site_python, "--gpu", "H100")
     assert result.code == 1
     assert "no code for sm+90" in result.err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_image_is_refused_only_for_the_environment_that_has_local_libraries(cli, wheels, cudnn, order):
+    make_wheel(wheels, "small", "1.0")
+    with_local, without = (f"python+{python}-driver+550-sm+70" for python in ("3.12", "3.13"))
+    targets = [f"--target={tag}" for tag in (with_local, without)[::order]]
+    assert cli("lock", "small", "demo; python_version == '3.12'", "--local", "prefer", *targets).code == 0
+    container = ("container", "-r", "pylock.toml", "-o", "image", "--dry-run", "--target")
+    accepted, refused = cli(*container, without), cli(*container, with_local)
+    assert accepted.code == 0, accepted.err
+    assert (refused.code, "relies on local libraries" in refused.err) == (1, True)

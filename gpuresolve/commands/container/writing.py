@@ -79,6 +79,8 @@ def write_context(
     The options that are None stay as the folder's earlier recipe has them.
     """
     settings = session.settings
+    if format not in RECIPES:
+        raise BadInput(f"the format of a recipe is {' or '.join(RECIPES)}, not {format!r:.40}")
     if settings.local == "only":
         raise BadInput("an image cannot use this machine's libraries, so container does not take --local only")
     recipes = _earlier_recipes(folder, format)
@@ -131,15 +133,19 @@ def _plan(
     if lock := lock_among(inputs):
         targets, session = locked_targets(lock, session)
         environments = Lock.load(lock).environments()
-        if len(environments) > 1:
-            if not names_a_target(session.settings):
-                tags = [Cause("target", f"--target {target}") for target in targets if target.os == "linux"]
-                raise BadInput(f"{lock} holds several environments, and an image holds one; name its machine", tags)
-            session = session.amended(python=plan_of_lock(lock, inputs, targets, session).targets[0].python_minor)
-        header = environments[0].header
-        if header and header.local:
+        if len(environments) == 1:
+            header = environments[0].header
+            has_local, has_conda = bool(header and header.local), bool(header and header.conda)
+        elif names_a_target(session.settings):
+            chosen = plan_of_lock(lock, inputs, targets, session)
+            has_local, has_conda = any(package.local for package in chosen.packages), has_conda_part(chosen)
+            session = session.amended(python=chosen.targets[0].python_minor)
+        else:
+            tags = [Cause("target", f"--target {target}") for target in targets if target.os == "linux"]
+            raise BadInput(f"{lock} holds several environments, and an image holds one; name its machine", tags)
+        if has_local:
             raise Refusal(f"{lock} relies on local libraries, which an image does not have; resolve with --local never")
-        image, targets = _in_image(targets, session, from_conda=with_python or bool(header and header.conda))
+        image, targets = _in_image(targets, session, from_conda=with_python or has_conda)
         return plan_of_lock(lock, inputs, targets, session), image, session
     request, session = planning.make_request(inputs, session, command=command, for_lock=True)
     image, targets = _in_image(request.targets, session, from_conda=with_python or session.settings.backend == "conda")
