@@ -79,7 +79,7 @@ class SourceMetadataBuilder:
 
     def _read(self, source: "Source", request: Request, requested_name: str) -> str:
         from gpuresolve.build import declared
-        from gpuresolve.build.environments import PlannedPackages, python_like
+        from gpuresolve.build.environments import python_like
 
         if isinstance(source.origin, Artifact) and source.origin.filename.endswith(".whl"):
             return self._of_wheel(source.origin)
@@ -97,8 +97,7 @@ class SourceMetadataBuilder:
                 check_build_allowed(requested_name or name, source.title, source.origin, self.settings)
                 cost = f", which takes {' and '.join(frameworks)}" if frameworks else ""
                 self.reporter.note(f"asking {source.title} for its requirements{cost}")
-                planned = project.environment.choose(frameworks, request) if frameworks else PlannedPackages()
-                text = project.metadata(planned)
+                text = project.metadata(project.environment.choose(frameworks, request))
             return declared.with_requirements(text, _undeclared(text, frameworks))
 
     def _of_wheel(self, wheel: Artifact) -> str:

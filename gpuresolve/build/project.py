@@ -67,9 +67,8 @@ class Project:
 
     def _variables(self, has_framework: bool) -> dict[str, str]:
         # The environment's own compiler is worth a warning only if no other is supplied.
-        variables = (
-            self._gpu_variables(self._compiler_for is None) if has_framework else arch_lists(self._targets, self._rules)
-        )
+        warns = self._compiler_for is None
+        variables = self._gpu_variables(warns) if has_framework else arch_lists(self._targets, self._rules)
         if self._compiler_for is None:
             return variables
         runtime, gpu_build = self._compiler_for

@@ -10,7 +10,7 @@ from gpuresolve.build.archives import unpack
 from gpuresolve.build.git import Repository
 from gpuresolve.build.results import Results, publish
 from gpuresolve.fetch.cache.store import Store
-from gpuresolve.model.plan import Artifact, DirectSource
+from gpuresolve.model.plan import Artifact, DirectSource, Package
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.locations import archive_of
 from gpuresolve.util.errors import BadInput
@@ -42,6 +42,12 @@ class Source:
             origin = Repository(origin, store, settings).pinned()
         self.origin = origin
 
+    @classmethod
+    def of_package(cls, package: Package, store: Store, settings: Settings) -> "Source":
+        origin = package.file or package.direct
+        assert origin
+        return cls(origin, package.direct.subdirectory if package.direct else None, store, settings)
+
     @property
     def title(self) -> str:
         if isinstance(self.origin, Artifact):
@@ -62,9 +68,7 @@ class Source:
         if isinstance(self.origin, Artifact):
             root = unpack(self._store.fetch(self.origin), self.title, work / "source")
         elif self.origin.kind == "git":
-            root = shutil.copytree(
-                Repository(self.origin, self._store, self._settings).checkout(), work / "source", symlinks=True
-            )
+            root = self._copy_checkout(self.origin, work / "source")
         else:
             root = self._folder()
         return self._project_in(root)
@@ -78,14 +82,12 @@ class Source:
         place = platformdirs.user_data_path("gpuresolve") / "src" / f"{name}-{self.origin.commit!s:.12}"
         if not place.is_dir():
             partial = place.with_name(f".{place.name}.{os.urandom(6).hex()}.part")
-            publish(
-                shutil.copytree(
-                    Repository(self.origin, self._store, self._settings).checkout(), partial, symlinks=True
-                ),
-                place,
-            )
+            publish(self._copy_checkout(self.origin, partial), place)
         self._store.reporter.note(f"the editable checkout of {name} is {place}")
         return self._project_in(place)
+
+    def _copy_checkout(self, origin: DirectSource, destination: Path) -> Path:
+        return shutil.copytree(Repository(origin, self._store, self._settings).checkout(), destination, symlinks=True)
 
     def _folder(self) -> Path:
         folder = local_path(self.origin.url)

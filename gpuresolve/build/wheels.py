@@ -106,11 +106,9 @@ class WheelBuilder:
         direct = package.direct
         if direct and self._python is None:
             direct = dataclasses.replace(direct, editable=False)
-        origin = package.file or direct
-        assert origin
-        source = Source(origin, direct.subdirectory if direct else None, self._store, self._settings)
-        wheel = self._results.wheel(key) if (key := self._key(package, source, self._gpu_runtime)) else None
-        wheel = wheel or self._build(package, source)
+        source = Source.of_package(dataclasses.replace(package, direct=direct), self._store, self._settings)
+        key = self._key(package, source, self._gpu_runtime)
+        wheel = (self._results.wheel(key) if key else None) or self._build(package, source)
         version = self._checked_version(package, wheel)
         direct = direct if isinstance(source.origin, Artifact) else source.origin
         return dataclasses.replace(package, version=version, file=wheel, direct=direct)

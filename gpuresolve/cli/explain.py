@@ -6,7 +6,6 @@ import click
 
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_json, say
-from gpuresolve.commands.explain import explain
 
 
 @click.command("explain")
@@ -19,6 +18,8 @@ def command(name: str, as_json: bool, **flags: Any) -> None:
 
     The requirements default to NAME itself. If NAME is installed, the answer is about that release.
     """
+    from gpuresolve.commands.explain import explain
+
     session = options.session_of(flags)
     explanation = explain(name, options.inputs_of(flags), session)
     if as_json:

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +16,6 @@ from gpuresolve.doctor.examination import examine_for
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.host.environment import TEMP_PREFIX, Environment
 from gpuresolve.host.interpreter import python_fields
-from gpuresolve.model.detection import Problem
-from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, GpuresolveError
 from gpuresolve.util.reporter import Reporter
@@ -61,32 +59,6 @@ class Audit:
         return {"ok": self.ok, "targets": list(self.targets), "environments": environments}
 
 
-@dataclass(frozen=True)
-class _Examiner:
-    """Examines one environment at a time, with the session and targets that all of them share."""
-
-    session: Session
-    targets: Sequence[Target]
-    problems: Sequence[Problem]
-    run: bool
-    verify: bool
-
-    def __call__(self, prefix: Path) -> AuditEntry:
-        try:
-            os.listdir(prefix)
-            environment = Environment(prefix)
-            session = self.session.amended(prefix=prefix)
-            python = python_fields(None, environment.python)[0] if environment.python else {}
-            targets = [replace(target, **python) for target in self.targets]
-            inventory = session.inventory(environment, targets, verify=self.verify)
-            diagnosis = examine_for(inventory, self.problems, run=self.run)
-        except OSError as error:
-            return AuditEntry(prefix, error=f"cannot read {error.filename or prefix}: {error.strerror or error}")
-        except GpuresolveError as error:
-            return AuditEntry(prefix, error=str(error))
-        return AuditEntry(prefix, diagnosis)
-
-
 def audit(
     prefixes: Iterable[Path], under: Iterable[Path], session: Session, *, run: bool = False, verify: bool = False
 ) -> Audit:
@@ -101,9 +73,22 @@ def audit(
     session = guarded(session, paths, run=run)
     targets, problems = targets_to_check(session)
     session.reporter.note(f"examining {counted(len(paths), 'environment')}")
-    entries = _map(_Examiner(session, targets, problems, run, verify), paths)
+
+    def examine(prefix: Path) -> AuditEntry:
+        try:
+            os.listdir(prefix)
+            environment = Environment(prefix)
+            python = python_fields(None, environment.python)[0] if environment.python else {}
+            own_targets = [replace(target, **python) for target in targets]
+            inventory = session.amended(prefix=prefix).inventory(environment, own_targets, verify=verify)
+            return AuditEntry(prefix, examine_for(inventory, problems, run=run))
+        except OSError as error:
+            return AuditEntry(prefix, error=f"cannot read {error.filename or prefix}: {error.strerror or error}")
+        except GpuresolveError as error:
+            return AuditEntry(prefix, error=str(error))
+
     tags = ("-".join(part for part in str(target).split("-") if not part.startswith("python+")) for target in targets)
-    return Audit(tuple(tags), tuple(entries))
+    return Audit(tuple(tags), tuple(_map(examine, paths, launches=run)))
 
 
 def environments_under(root: Path, reporter: Reporter) -> Iterator[Path]:
@@ -131,16 +116,17 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
+Examiner = Callable[[Path], AuditEntry]
 #: In a worker process: the examiner that it inherited.
-_examiner: _Examiner | None = None
+_examiner: Examiner | None = None
 
 
-def _map(examiner: _Examiner, prefixes: list[Path]) -> Iterator[AuditEntry]:
+def _map(examiner: Examiner, prefixes: list[Path], *, launches: bool) -> Iterator[AuditEntry]:
     """Forked workers inherit the rules and facts that the first environment loaded."""
     first, *rest = prefixes
     yield examiner(first)
     # Launches must not share a GPU, and a process that has threads cannot be forked safely.
-    can_fork = sys.platform == "linux" and not examiner.run and threading.active_count() == 1
+    can_fork = sys.platform == "linux" and not launches and threading.active_count() == 1
     workers = min(len(os.sched_getaffinity(0)), len(rest) // 4, _MAX_WORKERS) if can_fork else 1
     if workers < 2:
         yield from map(examiner, rest)
@@ -149,7 +135,7 @@ def _map(examiner: _Examiner, prefixes: list[Path]) -> Iterator[AuditEntry]:
         yield from pool.map(_examine_in_worker, rest)
 
 
-def _adopt(examiner: _Examiner) -> None:
+def _adopt(examiner: Examiner) -> None:
     global _examiner
     _examiner = examiner
 

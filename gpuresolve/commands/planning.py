@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from gpuresolve.commands.session import Session
+from gpuresolve.commands.targets import TARGET_SETTINGS
 from gpuresolve.host.local.absence import explain_absence
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.model.plan import Plan
@@ -160,27 +161,15 @@ def _with_upgrade_note(plan: Plan, request: Request, session: Session) -> Plan:
     return with_upgrade_note(plan, request, session.rules, solve_with)
 
 
-def _with_given_settings(request: Request, session: Session) -> Session:
-    """A silent session with the settings as the user gave them."""
-    return session.with_settings(request.settings or session.settings).reporting_to(Reporter())
-
-
 def _plan_suggestion(suggestion: "Suggestion", request: Request, session: Session) -> Plan:
     """Plan a changed request from the start, as its command would."""
     from gpuresolve.host.environment import Environment
 
     # If the targets are split, each group gets a new environment.
     environment = Environment(request.prefix) if request.prefix and "target" not in suggestion.settings else None
-    changes_target = suggestion.settings.keys() & {
-        "target",
-        "gpu",
-        "driver",
-        "glibc",
-        "python",
-        "cpu",
-        *INSTALLED_RUNTIMES,
-    }
-    quiet = _with_given_settings(request, session).amended(relax=session.settings.relax, write_relaxed=None)
+    changes_target = suggestion.settings.keys() & {*TARGET_SETTINGS, "cpu", *INSTALLED_RUNTIMES}
+    given = session.with_settings(request.settings or session.settings)
+    quiet = given.amended(relax=session.settings.relax, write_relaxed=None).reporting_to(Reporter())
     changed, amended = make_request(
         suggestion.inputs,
         quiet.amended(**suggestion.settings),

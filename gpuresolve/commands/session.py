@@ -13,8 +13,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gpuresolve.model.plan import has_conda_part
+from gpuresolve.model.plan import Artifact, Plan, has_conda_part
 from gpuresolve.model.settings import Settings
+from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import can_write
@@ -39,9 +40,7 @@ if TYPE_CHECKING:
     from gpuresolve.installer.wheels import Installer
     from gpuresolve.lock.replay import LockReader
     from gpuresolve.model.linkage import BuildFacts
-    from gpuresolve.model.plan import Artifact, Plan
     from gpuresolve.model.request import Request, Scan
-    from gpuresolve.model.target import Target
     from gpuresolve.requirements.conda_request import CondaRequest
     from gpuresolve.requirements.reading import InputReader
     from gpuresolve.resolver.conda.candidates import Candidates
@@ -215,7 +214,7 @@ class Session:
         config, store = self.conda_config(), self.store
         return Catalog(channels, subdir, self.settings, self.rules, config, store, self.network_for, refresh, pooled)
 
-    def conda_store(self, files: Iterable["Artifact"]) -> "Store":
+    def conda_store(self, files: Iterable[Artifact]) -> "Store":
         """The store that fetches these conda packages, with the certificates, proxy and logins of `.condarc`."""
         from gpuresolve.fetch.conda.connection import settings_for_channels
 
@@ -242,7 +241,7 @@ class Session:
     def variables(
         self,
         environment: "Environment",
-        targets: Sequence["Target"],
+        targets: Sequence[Target],
         *,
         compiles: bool = True,
         environ: Mapping[str, str] = os.environ,
@@ -257,7 +256,7 @@ class Session:
 
         return Installer(self.rules, self.store, self.inspector, self.indexes, self.choose_python)
 
-    def choose_python(self, plan: "Plan", environment: "Environment", python: Path | None = None) -> Path:
+    def choose_python(self, plan: Plan, environment: "Environment", python: Path | None = None) -> Path:
         """The environment's interpreter, or the one to make it from, which is fetched if this machine lacks it."""
         from gpuresolve.installer.venvs import choose_python
 
@@ -287,7 +286,7 @@ class Session:
 
         return InputReader(self.settings, self.rules, self.reporter, self.network_for, builder_for)
 
-    def resolve_wheels(self, request: "Request") -> "Plan":
+    def resolve_wheels(self, request: "Request") -> Plan:
         """Solve a request that is complete as it stands. No way out is looked for."""
         from gpuresolve.resolver import driver
         from gpuresolve.resolver.pypi.backend import PypiBackend
@@ -306,7 +305,7 @@ class Session:
         inspector, wheels, builder = self.inspector(), self.remote_wheels, self.metadata_builder
         return kind(request, self.settings, lambda: self.configured, inspector, wheels, builder, work)
 
-    def resolve_conda(self, request: "Request") -> "Plan":
+    def resolve_conda(self, request: "Request") -> Plan:
         """Solve conda specs alone: with no pip part, and no search for ways out."""
         from gpuresolve.resolver.conda.backend import CondaBackend
 
@@ -336,7 +335,7 @@ class Session:
 
         return SourceMetadataBuilder(self.settings, self.rules, self.reporter, self.remote_wheels, self.open_project)
 
-    def build_wheels(self, plan: "Plan", *, python: Path | None) -> "Plan":
+    def build_wheels(self, plan: Plan, *, python: Path | None) -> Plan:
         if not any(package.needs_building for package in plan.packages):
             return plan
         from gpuresolve.build.wheels import WheelBuilder
@@ -344,7 +343,7 @@ class Session:
         return WheelBuilder(plan, python, self.settings, self.rules, self.remote_wheels, self.open_project).build()
 
     def open_project(
-        self, name: str, title: str, tree: Path, work: Path, python: Path, targets: Sequence["Target"]
+        self, name: str, title: str, tree: Path, work: Path, python: Path, targets: Sequence[Target]
     ) -> "Project":
         from gpuresolve.build.backend import Backend
         from gpuresolve.build.compilers import ToolkitFinder
@@ -384,12 +383,12 @@ class Session:
             session.install_conda_tools,
         )
 
-    def with_hashes(self, plan: "Plan") -> "Plan":
+    def with_hashes(self, plan: Plan) -> Plan:
         from gpuresolve.lock.write import with_hashes
 
         return with_hashes(plan, lambda: self.store)
 
-    def write_lock(self, plan: "Plan", path: Path) -> None:
+    def write_lock(self, plan: Plan, path: Path) -> None:
         from gpuresolve.lock.write import write_lock
 
         write_lock(self.with_hashes(plan), path, self.settings, self.reporter)
@@ -400,16 +399,14 @@ class Session:
         from gpuresolve.lock.relocate import Relocator
         from gpuresolve.lock.replay import LockReader
 
-        def relocate(plan: "Plan", installed: Container[tuple[str, str]]) -> "Plan":
+        def relocate(plan: Plan, installed: Container[tuple[str, str]]) -> Plan:
             config = self.conda_config() if has_conda_part(plan) else CondaConfig()
             relocator = Relocator(self.settings, self.rules, self.store, self.pages(), config, self.network_for)
             return relocator.relocate(plan, installed)
 
         return LockReader(self.settings, self.rules, self.index, self.reporter, self.detector, relocate, self.inspector)
 
-    def inventory(
-        self, environment: "Environment", targets: Sequence["Target"], *, verify: bool = False
-    ) -> "Inventory":
+    def inventory(self, environment: "Environment", targets: Sequence[Target], *, verify: bool = False) -> "Inventory":
         from gpuresolve.doctor.inventory import Inventory
 
         inspector, finder = self.inspector(), self.library_finder()

@@ -13,6 +13,7 @@ from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK
 from gpuresolve.commands.project.locking import Locker, ProjectLock, earlier_lock
 from gpuresolve.commands.session import Session
+from gpuresolve.commands.targets import TARGET_SETTINGS
 from gpuresolve.host.environment import Environment, locate
 from gpuresolve.installer.changes import compare
 from gpuresolve.installer.dependents import DependencyGraph, Node, editable_folder
@@ -21,6 +22,7 @@ from gpuresolve.installer.reinstall import repair_interpreter, with_reinstalls
 from gpuresolve.lock.load import Lock
 from gpuresolve.model.plan import Package, Plan, has_conda_part
 from gpuresolve.model.request import Inputs
+from gpuresolve.model.settings import NO_RUNTIME
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -69,7 +71,7 @@ def sync(
         on_lock(relocked)
     # The lock's files may be in the places that it was made from. Its runtime flags are not recalled.
     recalled = memory.recall_settings(session, lock)[0]
-    session = recalled.amended(**{name: getattr(session.settings, name) for name in memory.RUNTIME_SETTINGS})
+    session = recalled.amended(**{name: getattr(session.settings, name) for name in NO_RUNTIME})
     session = session.with_pip_config()
     always = lock.project.inputs if lock.project else {}
     extras = lock.extras if all_extras else _not_always_installed(extras, always.get("extras", ()))
@@ -117,7 +119,7 @@ def _current_lock(
         return earlier, None
     if earlier:
         # Flags that name a machine or a runtime choose among the lock's environments, and do not change the lock.
-        session = memory.without_flags(session, (*memory.TARGET_SETTINGS, *memory.RUNTIME_SETTINGS))
+        session = memory.without_flags(session, (*TARGET_SETTINGS, *NO_RUNTIME))
         # Nor is a lock stale because its files are to come from a mirror.
         remembered = Locker(Inputs(), memory.without_flags(session, memory.RESOLVER_SETTINGS), earlier)
         if locked_only:

@@ -1,6 +1,6 @@
 """Groups and splits the targets of a command that plans for several machines."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gpuresolve.commands.session import Session
 from gpuresolve.host.targets import names_a_target
@@ -11,6 +11,9 @@ from gpuresolve.model.target import Target, gpus_in
 from gpuresolve.model.vendors import arch_kind
 from gpuresolve.rules.products import identify
 from gpuresolve.util.errors import BadInput, Cause
+
+#: The settings that describe a machine.
+TARGET_SETTINGS = ("target", "gpu", "driver", "glibc", "python")
 
 
 def for_targets(session: Session, targets: Iterable[Target | str]) -> Session:
@@ -31,6 +34,19 @@ def by_platform(targets: Iterable[Target]) -> list[list[Target]]:
     for target in dict.fromkeys(targets):
         kinds.setdefault(platform_kind(target), []).append(target)
     return list(kinds.values())
+
+
+def merged(plans: Iterable[Plan], join: Callable[[Plan, Plan], Plan | None]) -> list[Plan]:
+    """Merge each plan into the first earlier one for which `join` gives a plan that serves both."""
+    result: list[Plan] = []
+    for plan in plans:
+        for position, earlier in enumerate(result):
+            if len(by_platform((*earlier.targets, *plan.targets))) == 1 and (joint := join(earlier, plan)):
+                result[position] = joint
+                break
+        else:
+            result.append(plan)
+    return result
 
 
 def require_target(plan: Plan, settings: Settings) -> None:

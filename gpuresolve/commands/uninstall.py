@@ -101,7 +101,6 @@ def _with_orphans(named: Sequence[Node], graph: DependencyGraph) -> list[Node]:
 
 def _remove(leaving: Sequence[Node], graph: DependencyGraph, environment: Environment, session: Session) -> None:
     """Remove the packages. If the wheels cannot be removed, the conda packages are restored."""
-
     target = session.amended(local="never", python=None).detector.host_target(python=environment.python)
     plan = Plan((target,), None, (), removed=tuple(node.name for node in leaving if node.wheel))
     with ExitStack() as stack:

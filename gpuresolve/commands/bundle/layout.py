@@ -1,11 +1,13 @@
 """Copies a plan's wheels and conda packages into a bundle."""
 
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Artifact, Package, Plan
+from gpuresolve.util.urls import local_path
 
 
 class BundleLayout:
@@ -18,12 +20,16 @@ class BundleLayout:
         """The plan with each hashed file moved to the subfolder that `where` names, if it names one."""
         return replace(plan, packages=tuple(self._place(package, where(package)) for package in plan.packages))
 
+    def placed(self, plan: Plan) -> dict[str, str]:
+        """The SHA-256 of each of the plan's files that `place` has moved, by its path within the folder."""
+        paths = (local_path(package.file.url) for package in plan.packages if package.file)
+        names = (path.relative_to(self._folder).as_posix() for path in paths if path)
+        return {name: str(self.files[name].sha256) for name in names}
+
     def fill(self, session: Session) -> None:
         """Fetch what the folder does not already hold intact."""
-        folders: dict[PurePosixPath, list[Artifact]] = {}
-        for name, artifact in self.files.items():
-            folders.setdefault(PurePosixPath(name).parent, []).append(artifact)
-        for folder, artifacts in folders.items():
+        for folder in folders_of(self.files):
+            artifacts = [file for name, file in self.files.items() if posixpath.dirname(name) == folder]
             conda = [file for file in artifacts if file.filename.endswith((".conda", ".tar.bz2"))]
             session.conda_store(conda).export(artifacts, self._folder / folder)
 
@@ -40,3 +46,7 @@ class BundleLayout:
         # A wheel needs no memory of the tree or address that it came from, which the node cannot reach.
         direct = package.direct if package.needs_building else None
         return replace(package, file=replace(file, url=(self._folder / name).as_uri()), direct=direct)
+
+
+def folders_of(paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(posixpath.dirname, paths))))

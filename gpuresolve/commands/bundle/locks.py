@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from gpuresolve.commands.session import Session
-from gpuresolve.commands.targets import by_platform, for_targets
+from gpuresolve.commands.targets import by_platform, for_targets, merged
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Contents
 from gpuresolve.lock.load import Lock, locked_versions
@@ -44,16 +44,11 @@ def plans_of_lock(path: Path, inputs: Inputs, targets: Sequence[Target], session
     """The plans that a lock has for these targets: one for each of its environments that some of them need."""
     if len(Lock.load(path).environments()) == 1:
         return [plan_of_lock(path, inputs, group, session) for group in by_platform(targets)]
-    plans: list[Plan] = []
-    for target in targets:
-        plan = plan_of_lock(path, inputs, [target], session)
-        for position, earlier in enumerate(plans):
-            if earlier.packages == plan.packages and len(by_platform((*earlier.targets, target))) == 1:
-                plans[position] = replace(earlier, targets=(*earlier.targets, *plan.targets))
-                break
-        else:
-            plans.append(plan)
-    return plans
+
+    def join(first: Plan, second: Plan) -> Plan | None:
+        return replace(first, targets=first.targets + second.targets) if first.packages == second.packages else None
+
+    return merged((plan_of_lock(path, inputs, [target], session) for target in targets), join)
 
 
 def plan_of_lock(path: Path, inputs: Inputs, targets: Iterable[Target], session: Session) -> Plan:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from packaging.version import Version
 
 from gpuresolve.commands import planning
 from gpuresolve.commands.bundle.adding import Addition
-from gpuresolve.commands.bundle.layout import BundleLayout
+from gpuresolve.commands.bundle.layout import BundleLayout, folders_of
 from gpuresolve.commands.bundle.locks import (
     earlier_contents,
     earlier_versions,
@@ -46,7 +46,6 @@ from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import write_atomically
-from gpuresolve.util.urls import local_path
 
 
 @dataclass(frozen=True)
@@ -112,9 +111,10 @@ def _write(
         entry = BundledEnvironment(name, tuple(map(str, plan.targets)))
         if any(package.needs_building for package in plan.packages):
             placed_tools = layout.place(replace(plan, packages=build_tools), lambda _: "build-tools")
-            entry = replace(entry, build_tools=_hashes(placed_tools, folder))
+            entry = replace(entry, build_tools=layout.placed(placed_tools))
         if not has_conda_part(plan):
-            texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, entry, folder)
+            folders = folders_of([*layout.placed(placed), *(entry.build_tools or ())])
+            texts[re.sub(r"^pylock(.*)\.toml$", r"requirements\1.txt", name)] = _for_pip(placed, folders)
         if with_python and not has_conda_part(plan):
             entry = replace(entry, python=f"python/{name}")
             python = layout.place(python_plan(narrowest(plan.targets), session, pythons), _subfolder)
@@ -190,17 +190,9 @@ def _subfolder(package: Package) -> str:
     return "conda" if package.source == "conda" else "sources" if package.needs_building else "wheels"
 
 
-def _hashes(plan: Plan, folder: Path) -> dict[str, str]:
-    """The SHA-256 of each placed file, by its path in the bundle."""
-    files = (package.file for package in plan.packages if package.file)
-    paths = ((path, file.sha256) for file in files if (path := local_path(file.url)))
-    return {path.relative_to(folder.resolve()).as_posix(): sha256 for path, sha256 in paths if sha256}
-
-
-def _for_pip(plan: Plan, entry: BundledEnvironment, folder: Path) -> str:
+def _for_pip(plan: Plan, folders: Sequence[str]) -> str:
     """pip looks for a relative `--find-links` beside the requirements file."""
     wheels = {f"{package.name}=={package.version}": package.file for package in plan.packages if package.file}
-    folders = sorted({PurePosixPath(name).parent for name in (*_hashes(plan, folder), *(entry.build_tools or ()))})
     pins = sorted(f"{pin} --hash=sha256:{file.sha256}" for pin, file in wheels.items())
     return "\n".join(["--no-index", *(f"--find-links {name}" for name in folders), *pins, ""])
 

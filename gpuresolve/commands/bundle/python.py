@@ -22,7 +22,6 @@ def python_plan(
     target: Target, session: Session, preferred: Mapping[str, Version], *, instead: tuple[str, ...] = ()
 ) -> Plan:
     """Solve for the target's Python, or for the conda packages in `instead`."""
-
     if target.musl:
         raise BadInput(f"conda has no Python for musl+{target.musl}, so none can be carried; use the system's")
     session = session.amended(**UNSET, local="never", python=target.python_minor)

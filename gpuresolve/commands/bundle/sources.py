@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.build.compilers import toolkit_wheels
-from gpuresolve.build.environments import PlannedPackages, python_like
+from gpuresolve.build.environments import python_like
 from gpuresolve.build.permission import check_plan_builds
 from gpuresolve.build.results import Results
 from gpuresolve.build.trees import Source
@@ -47,11 +47,7 @@ class _BundledSource:
     def __init__(self, package: Package, plan: Plan, work: Path, session: Session) -> None:
         self._package, self._plan, self._session = package, plan, session
         self._title = f"{package.name} {package.version}"
-        origin = package.file or package.direct
-        assert origin
-        self._source = Source(
-            origin, package.direct.subdirectory if package.direct else None, session.store, session.settings
-        )
+        self._source = Source.of_package(package, session.store, session.settings)
         self._tree = self._source.tree(work)
         python = python_like(plan.targets)
         self._project = session.open_project(package.name, self._title, self._tree, work, python, plan.targets)
@@ -115,19 +111,16 @@ class _BundledSource:
 
     def _dynamic_requirements(self) -> list[Requirement]:
         """What the back end asks for once it runs. Some ask for CMake or Ninja only where they find none on PATH."""
-        project, requirements = self._project, []
+        project = self._project
+        pins = tuple(Requirement(f"{name}=={each.version.public}") for name, each in self._frameworks.items())
         try:
-            planned = PlannedPackages()
-            if self._frameworks:
-                pins = (Requirement(f"{name}=={each.version.public}") for name, each in self._frameworks.items())
-                planned = project.environment.choose(list(self._frameworks), Request(tuple(pins), ()))
-            project.prepare("wheel", planned)
+            project.prepare("wheel", project.environment.choose(list(self._frameworks), Request(pins, ())))
             requirements = project.backend.further_requires("wheel")
         except GpuresolveError as error:
             self._session.reporter.warn(
                 f"the bundle has only the build tools that {self._title} declares, as its back end did not run: {error}"
             )
-            return requirements
+            return []
         project.backend.variables["PATH"] = str(self._tree / "no-programs")
         with suppress(Refusal):
             requirements += project.backend.further_requires("wheel")

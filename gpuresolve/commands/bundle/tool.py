@@ -28,6 +28,7 @@ from gpuresolve.rules.loader import shipped
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Cause, Refusal
 from gpuresolve.util.files import write_atomically, write_executable
+from gpuresolve.util.hashes import sha256_of
 
 LAUNCHER = "gpuresolve"
 OLDEST_PYTHON = Version("3.10")
@@ -90,9 +91,8 @@ def write_tools(tools: Sequence[Tool], folder: Path, session: Session) -> None:
         archive, target = folder / tool.name, tool.target
         if not _is_intact(archive):
             write_atomically(archive, tool.pack(session))
-        digest = hashlib.sha256(archive.read_bytes()).hexdigest()
         system, python = f"{_SYSTEMS[target.os]} {target.cpu}", "carried" if tool.python else "found"
-        offers.append(shlex.join(["offer", system, target.python_minor, python, tool.name, digest]))
+        offers.append(shlex.join(["offer", system, target.python_minor, python, tool.name, sha256_of(archive)]))
     script = Path(__file__).with_name("launcher.sh").read_text().replace("@OFFERS@", "\n".join(offers))
     write_executable(folder / LAUNCHER, script)
 

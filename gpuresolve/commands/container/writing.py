@@ -9,7 +9,7 @@ from typing import Literal
 from packaging.version import Version
 
 from gpuresolve.commands import planning
-from gpuresolve.commands.bundle.layout import BundleLayout
+from gpuresolve.commands.bundle.layout import BundleLayout, folders_of
 from gpuresolve.commands.bundle.locks import (
     earlier_contents,
     earlier_versions,
@@ -186,7 +186,7 @@ def _write(plan: Plan, image: Image, options: ImageOptions, folder: Path, format
     locks = {f"layers/pylock.{layer.name}.toml": plan_up_to(layers[:n], plan) for n, layer in enumerate(layers, 1)}
     locks[LOCK] = plan
     texts = {name: lock_text(part, (folder / name).parent, session.settings) for name, part in locks.items()}
-    steps = [Step(name, _local_folders(part, folder)) for name, part in locks.items()]
+    steps = [Step(name, folders_of(layout.placed(part))) for name, part in locks.items()]
     recipe = Recipe(image.name, plan, steps, *host_needs(plan, session.rules), options)
     generated = recipe.containerfile() if format == "containerfile" else recipe.apptainer()
     tool = _tool(plan, image, earlier_versions([folder / LOCK], session), session)
@@ -211,14 +211,8 @@ def _subfolder(package: Package, layers: list[Layer]) -> str | None:
     return f"files/{next((layer.name for layer in layers if package in layer.adds), 'rest')}"
 
 
-def _local_folders(plan: Plan, folder: Path) -> tuple[str, ...]:
-    paths = (path for package in plan.packages if package.file and (path := local_path(package.file.url)))
-    return tuple(sorted({path.parent.relative_to(folder.resolve()).as_posix() for path in paths}))
-
-
 def _tool(plan: Plan, image: Image, preferred: dict[str, Version], session: Session) -> Tool:
     target = narrowest(plan.targets)
     if image.python and image.python >= OLDEST_PYTHON:
-        target = replace(target, python=image.python, free_threaded=False)
-        return Tool.plan(target, session, preferred, with_python=False)
+        return Tool.plan(replace(target, python=image.python), session, preferred, with_python=False)
     return Tool.plan(target, session, preferred, with_python=True)

@@ -10,6 +10,7 @@ from gpuresolve.host.conda_prefix import installed_records
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.interpreter_files import sees_system_site, venv_config
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.graphs import reachable
 
 #: Where a pack keeps it.
 CARRIED = ".python"
@@ -57,8 +58,6 @@ def _files_at(root: Path) -> Iterator[Path]:
 def _conda_files(prefix: Path) -> Iterator[str]:
     """Python's and those of what it depends on. The prefix may be a large base environment."""
     records = {record.name.normalized: record for record in installed_records(prefix)}
-    names = ["python"]
-    for name in names:
-        if record := records.pop(name, None):
-            yield from map(str, record.files)
-            names += (needed for needed in map(name_in, record.depends) if needed != "pip")
+    needs = {name: set(map(name_in, record.depends)) - {"pip"} for name, record in records.items()}
+    for name in records.keys() & reachable(["python"], lambda name: needs.get(name, ())):
+        yield from map(str, records[name].files)

@@ -104,7 +104,7 @@ class PackTree:
         if not room:
             data = with_relative_run_path(source, data, prefix, to_root)
         moved = with_prefix(data, prefix, bytes(self.destination / under), room) if self.destination else data
-        if moved == data and prefix.pattern.search(data) and self.destination not in (prefix.folder,):
+        if moved == data and prefix.pattern.search(data) and self.destination != prefix.folder:
             self.unmoved.append(os.path.join(under, name))
         return moved
 

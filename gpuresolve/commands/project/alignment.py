@@ -115,10 +115,9 @@ class Alignment:
         return {position: version for position, version in versions if version}
 
     def _cost(self, plans: Sequence[Plan]) -> tuple[int, int]:
-        extra_versions = {name: len(versions) - 1 for name, versions in differences(plans, self._rules).items()}
-        return sum(count for name, count in extra_versions.items() if name in self._requested), sum(
-            extra_versions.values()
-        )
+        """How many versions there are too many: of the requested packages, and of all."""
+        extra = {name: len(versions) - 1 for name, versions in differences(plans, self._rules).items()}
+        return sum(extra.get(name, 0) for name in self._requested), sum(extra.values())
 
 
 def _builds(plans: Sequence[Plan]) -> int:

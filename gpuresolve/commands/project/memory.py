@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.session import Session
-from gpuresolve.commands.targets import for_each_gpu, for_targets
+from gpuresolve.commands.targets import TARGET_SETTINGS, for_each_gpu, for_targets
 from gpuresolve.host.interpreter import pinned_python
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
@@ -28,12 +28,10 @@ from gpuresolve.util.files import read_text
 from gpuresolve.util.redaction import redact_all
 from gpuresolve.util.schema import decode, encode
 
-TARGET_SETTINGS = ("target", "gpu", "driver", "glibc", "python")
-RUNTIME_SETTINGS = tuple(NO_RUNTIME)
 INDEX_SETTINGS = ("index_url", "extra_index_url", "find_links", "only_binary", "no_binary", "no_index")
 #: The settings besides the targets that decide what is locked.
 RESOLVER_SETTINGS = (
-    *RUNTIME_SETTINGS,
+    *NO_RUNTIME,
     *("backend", "channel", "local", "allow", "pre", "retarget", "relax", "strict", "exclude_newer", "index_strategy"),
     *(*INDEX_SETTINGS, "no_vendor_indexes"),
 )
@@ -61,13 +59,13 @@ def recall_settings(session: Session, earlier: Lock | None) -> tuple[Session, di
     if earlier and earlier.project:
         table = {name: value for name, value in earlier.project.settings.items() if name in RESOLVER_SETTINGS}
         settings = decode(Settings, table, earlier.path, f"tool.{PROJECT_TOOL}.settings")
-        replaced = {*given, *(RUNTIME_SETTINGS if given.keys() & RUNTIME_SETTINGS else ())}
+        replaced = {*given, *(NO_RUNTIME if given.keys() & NO_RUNTIME else ())}
         remembered = {name: getattr(settings, name) for name in table if name not in replaced}
     # A lock holds no credentials, so an address that the user has configured with some stays as it is.
     restored = {
         name: value for name, value in remembered.items() if encode(value) != _stored(getattr(session.settings, name))
     }
-    if restored.keys() & RUNTIME_SETTINGS:
+    if restored.keys() & NO_RUNTIME:
         restored = NO_RUNTIME | restored
     return session.amended(**restored), {name: _stored(value) for name, value in sorted((remembered | given).items())}
 

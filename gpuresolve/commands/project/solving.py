@@ -11,7 +11,7 @@ from gpuresolve.commands.project.alignment import Alignment, Versions, differenc
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.project.memory import Machines
 from gpuresolve.commands.session import Session
-from gpuresolve.commands.targets import by_platform, for_targets
+from gpuresolve.commands.targets import for_targets, merged
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock, versions_in, versions_of
@@ -38,7 +38,7 @@ class ProjectSolver:
     def environments(self) -> list[LockedEnvironment]:
         plans = [self._solve_alone(tag) for tag in self._tags]
         if len(plans) > 1:
-            plans = self._merged(Alignment(plans, self._solve_with_bounds, self._rules).run())
+            plans = merged(Alignment(plans, self._solve_with_bounds, self._rules).run(), self._solve_together)
         return [LockedEnvironment(plan, self._optional(plan)) for plan in plans]
 
     def _solve_alone(self, tag: str) -> Plan:
@@ -116,28 +116,13 @@ class ProjectSolver:
         preferred = {**(shared if moves_gpu else versions_of(plan.packages)), **bounds}
         return self._solve_again([plan], self._project.optional, preferred, bounds)
 
-    def _merged(self, plans: Sequence[Plan]) -> list[Plan]:
-        """Join the machines of one platform where one environment serves them and nobody gets an older release."""
-        merged: list[Plan] = []
-        for plan in plans:
-            for position, earlier in enumerate(merged):
-                if joint := self._solve_together(earlier, plan):
-                    merged[position] = joint
-                    break
-            else:
-                merged.append(plan)
-        return merged
-
     def _solve_together(self, first: Plan, second: Plan) -> Plan | None:
+        """One environment for the machines of both plans, if one serves them and nobody gets an older release."""
         targets = (*first.targets, *second.targets)
-        if len(by_platform(targets)) > 1:
-            return None
         if (first.packages, first.runtime, first.on_cpu) == (second.packages, second.runtime, second.on_cpu):
             self._tags_of[targets] = (*self._tags_of[first.targets], *self._tags_of[second.targets])
             return replace(first, targets=targets, warnings=tuple(dict.fromkeys((*first.warnings, *second.warnings))))
-        if kinds_in(first.targets) != kinds_in(second.targets):
-            return None
-        if differences([first, second], self._rules):
+        if kinds_in(first.targets) != kinds_in(second.targets) or differences([first, second], self._rules):
             return None
         # What one of them has is preferred if it runs on both, so that a lock stays as it is when it is made again.
         for existing in (first, second):
