@@ -209,3 +209,10 @@ def test_a_neighbour_with_an_invalid_version_does_not_stop_gpuresolve_from_being
     monkeypatch.syspath_prepend("site")
     container("torch", *on(PASCAL))
     assert len(list(IMAGE.glob("tool/*.tar.gz"))) == 1
+
+
+@pytest.mark.parametrize("switch", ["--cache-mounts", "--no-cache-mounts", "--pin-base", "--no-pin-base"])
+def test_a_way_out_repeats_the_switches_that_were_given(cli, switch):
+    """Without one, the command would go back to what the folder's earlier recipe has."""
+    refusal = cli("container", "torch>=2.8", *on(PASCAL), switch, "-o", IMAGE, "--json").json
+    assert {switch in way["command"].split() for way in refusal["ways_out"]} == {True}

@@ -90,7 +90,8 @@ def write_context(
     flags = [*["--with-python"] * with_python, *(["--base-image", settings.base_image] if settings.base_image else [])]
     flags += ["--user", user] if user else []
     flags += ["--system-package", ",".join(options.system_packages)] if system_packages else []
-    flags += [*["--no-cache-mounts"] * (cache_mounts is False), *["--pin-base"] * bool(pin_base)]
+    switches = {"cache-mounts": cache_mounts, "pin-base": pin_base}
+    flags += [f"--{name}" if is_on else f"--no-{name}" for name, is_on in switches.items() if is_on is not None]
     flags += ["--registry", without_credentials(registry)] if registry else []
     command = shlex.join(["container", *flags, *["--format", format] * (format == "apptainer"), "-o", str(folder)])
     preferred = earlier_versions([folder / LOCK], session)
