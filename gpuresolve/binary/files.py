@@ -17,7 +17,9 @@ def report_on(file: Region, path: str, *, opened: bool) -> FileReport | None:
     if head.startswith(elf.MAGIC):
         return _elf(elf.ElfFile(file), path, opened)
     if head.startswith(pe.MAGICS):
-        return _pe(pe.PeFile(file), path)
+        dll = pe.PeFile(file)
+        code, needed, delayed = _device_code(dll.sections_named), dll.imports(), dll.delay_imports()
+        return FileReport(path, **code, needed=needed, opened=delayed, is_module=dll.is_python_module())
     for scanner in scanners().values():
         if head.startswith(scanner.magics):
             return FileReport(path, "device", **scanner.read_file(file))
@@ -44,13 +46,3 @@ def _elf(file: elf.ElfFile, path: str, opened: bool) -> FileReport:
 def _device_code(sections: Sections) -> Fields:
     reports = (scanner.read_library(sections) for scanner in scanners().values())
     return {field: value for fields in reports for field, value in fields.items() if value}
-
-
-def _pe(file: pe.PeFile, path: str) -> FileReport:
-    return FileReport(
-        path,
-        **_device_code(file.sections_named),
-        needed=file.imports(),
-        opened=file.delay_imports(),
-        is_module=file.is_python_module(),
-    )

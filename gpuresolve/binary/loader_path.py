@@ -7,25 +7,12 @@ import struct
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
-
-from gpuresolve.util.dataclass import dataclass
-
-Step = Literal["LD_LIBRARY_PATH", "ld.so.cache", "the default folders"]
 
 # The layout of the cache is that of glibc's dl-cache.h. Before 2.32 an older table comes first.
 _MAGIC = b"glibc-ld.so.cache1.1"
 _HEADER = struct.Struct("=20sI24x")
 _ENTRY = struct.Struct("=iII12x")
 _CPU_FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03, "ppc64le": 0x0503}
-
-
-@dataclass(frozen=True)
-class Hit:
-    """A file that the search found, and the part of the search that found it."""
-
-    path: Path
-    step: Step
 
 
 class LoaderPath:
@@ -64,16 +51,11 @@ class LoaderPath:
         names = (f"lib/{multiarch}", f"usr/lib/{multiarch}", "lib64", "usr/lib64", "lib", "usr/lib")
         return tuple(self.root / name for name in names if os.path.isdir(self.root / name))
 
-    def find(self, name: str) -> list[Hit]:
-        """Every distinct file that a search for `name` passes, the winner first."""
-        hits = [Hit(folder / name, "LD_LIBRARY_PATH") for folder in self.path_folders]
-        hits += [Hit(path, "ld.so.cache") for path in self.cache.get(name, ())]
-        hits += [Hit(folder / name, "the default folders") for folder in self.default_folders]
-        distinct: dict[str, Hit] = {}
-        for hit in hits:
-            if os.path.isfile(hit.path):
-                distinct.setdefault(os.path.realpath(hit.path), hit)
-        return list(distinct.values())
+    def find(self, name: str) -> Path | None:
+        """The file that a search for `name` ends at."""
+        paths = [folder / name for folder in self.path_folders]
+        paths += [*self.cache.get(name, ()), *(folder / name for folder in self.default_folders)]
+        return next(filter(os.path.isfile, paths), None)
 
 
 class _Cache(Mapping[str, tuple[Path, ...]]):

@@ -1,10 +1,10 @@
 """Works out the facts of any wheel from the reports on its libraries. It needs no rule on the wheel."""
 
-import dataclasses
 import fnmatch
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -19,14 +19,13 @@ from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.measure import MeasureRule, matches
 from gpuresolve.rules.sonames import Soname, linked_major, parse_soname, without_runtime_suffix
 from gpuresolve.rules.torch_exports import symbol_hash
+from gpuresolve.util.graphs import reachable
 
 #: A library with less than this share of the kernels of the largest is a side module, unless it has `_MANY_KERNELS`.
 _SIDE_SHARE, _MANY_KERNELS = 0.1, 10
 _NATIVE = re.compile(r"\.(so(\.[\w.]+)?|pyd|dll)$")
 _DEVICE_FILES = {suffix: kind for kind, scanner in scanners().items() for suffix in scanner.suffixes}
 _TORCH_GPU_LIBRARIES = {name: kind for kind, scanner in scanners().items() for name in scanner.torch_libraries}
-#: A name that the program completes as it runs.
-_TEMPLATE = re.compile(r"|.*[%{].*")
 #: bitsandbytes numbers Intel's releases by their years.
 _VARIANT_LABELS = {kind: scanner.file_label_pattern for kind, scanner in scanners().items()} | {"xpu": r"xpu\d*"}
 _VARIANT_LABEL = re.compile(
@@ -60,9 +59,7 @@ def wheel_facts(reports: Sequence[FileReport], paths: Collection[str], subject: 
     method, rules = subject.method, subject.rules
     named = subject.implied or Runtime.from_label(subject.name)
     labels = {report.path: _variant_label(report.path) for report in reports}
-    runtimes = sorted(
-        {label for label in labels.values() if label}, key=lambda runtime: (runtime.kind, runtime.release)
-    )
+    runtimes = sorted(set(filter(None, labels.values())), key=lambda runtime: (runtime.kind, runtime.release))
     if len(runtimes) < 2:
         return _Wheel(reports, paths, method, rules).facts(named)
     shared = [report for report in reports if labels[report.path] is None]
@@ -72,12 +69,9 @@ def wheel_facts(reports: Sequence[FileReport], paths: Collection[str], subject: 
         files = [report for report in reports if labels[report.path] == runtime]
         files += [report for report in shared if _links_match(report, runtime, rules)]
         facts = _Wheel(files, paths, method, rules).facts(runtime)
-        built = facts.build.runtime
         # The label is what the package chooses by, so it wins over the compiler that made the file.
-        is_refined = built and built.agrees(runtime) and len(runtime.release) < 2
-        variants.append(
-            dataclasses.replace(facts, build=dataclasses.replace(facts.build, runtime=built if is_refined else runtime))
-        )
+        built = most_precise(runtime, facts.build.runtime)
+        variants.append(BuildFacts(replace(facts.build, runtime=built), facts.linkage))
     common = _Wheel(shared, paths, method, rules)
     linkage = Linkage(is_plugin=any(not common.uses_gpu(report) for report in shared), variants=tuple(variants))
     return BuildFacts(Build(glibc=_newest_glibc(shared)), linkage)
@@ -143,7 +137,9 @@ class _Wheel:
     ) -> None:
         self._reports, self._paths, self._method, self._rules = reports, paths, method, rules
         self._held = {*map(posixpath.basename, paths), *(report.soname for report in reports if report.soname)}
-        self._by_name = {name: r for r in reports for name in (r.soname, posixpath.basename(r.path)) if name}
+        self._by_path = {report.path: report for report in reports}
+        path_of = {name: r.path for r in reports for name in (r.soname, posixpath.basename(r.path)) if name}
+        self._linked_by = {r.path: [path_of[name] for name in r.needed if name in path_of] for r in reports}
         self._with_kernels = [report for report in reports if report.has_device_code]
         self._main = self._main_files()
 
@@ -153,7 +149,7 @@ class _Wheel:
         links = {name for report in self._reports for name in self._vendors(report.needed) if name not in self._held}
         opens = {name for report in self._reports for name in self._opened(report, runtime)} - links
         unseen = {*self._bundled_without_backends(), *(self._method.opens if self._with_kernels else ())}
-        linkage = dataclasses.replace(
+        linkage = replace(
             linkage_from_names(self._paths, self._rules),
             links=tuple(sorted(links)),
             opens=tuple(sorted(opens | unseen)),
@@ -164,7 +160,7 @@ class _Wheel:
             torch_is_optional=self._torch_is_optional(),
             read_from="binaries",
         )
-        return BuildFacts(dataclasses.replace(covered, runtime=runtime, glibc=_newest_glibc(self._reports)), linkage)
+        return BuildFacts(replace(covered, runtime=runtime, glibc=_newest_glibc(self._reports)), linkage)
 
     def uses_gpu(self, report: FileReport) -> bool:
         return any(
@@ -223,8 +219,7 @@ class _Wheel:
 
     def _required(self, links: set[str], runtime: Runtime | None) -> set[str]:
         """See `SonameRule.role`. In a wheel without kernels, whatever uses the GPU stands for them."""
-        main = {report.path for report in self._main}
-        users = [r for r in self._reports if not main or main & {file.path for file in self._loaded_with([r])}]
+        users = self._users_of(self._main) if self._main else self._reports
         counted = [report for report in users if not matches(report.path, *self._method.optional)]
         beside_kernels = {name for report in self._loaded_with(counted) for name in report.needed}
         opened = {name for report in self._main for name in self._opened(report, runtime)}
@@ -254,7 +249,7 @@ class _Wheel:
     def _opened(self, report: FileReport, runtime: Runtime | None) -> set[str]:
         """`libcublas.so.%d` is completed for the wheel's runtime, and left out if that is not known."""
         names = {
-            (runtime and soname.name_in(runtime)) if _is_template(soname) else name
+            (runtime and soname.name_in(runtime)) if soname.is_template else name
             for name, soname in self._vendors(report.opened).items()
         }
         return {name for name in names if name and name not in self._held}
@@ -294,25 +289,20 @@ class _Wheel:
             return bool(importers)
         if self._main:
             most = max(map(_kernel_count, self._main))
-            largest = {report.path for report in self._main if _kernel_count(report) == most}
-            users = [r for r in self._reports if largest & {file.path for file in self._loaded_with([r])}]
+            users = self._users_of(report for report in self._main if _kernel_count(report) == most)
             return not any(map(imports_torch, users))
         modules = [report for report in self._reports if report.is_module]
         return 2 * sum(map(imports_torch, modules)) < len(modules)
 
     def _loaded_with(self, reports: Iterable[FileReport]) -> list[FileReport]:
         """These files, and all of the wheel's that they link, directly or not."""
-        loaded, waiting = dict[str, FileReport](), list(reports)
-        while waiting:
-            report = waiting.pop()
-            if loaded.setdefault(report.path, report) is report:
-                linked = (self._by_name[name] for name in report.needed if name in self._by_name)
-                waiting += (file for file in linked if file.path not in loaded)
-        return list(loaded.values())
+        paths = reachable((report.path for report in reports), self._linked_by.__getitem__)
+        return [self._by_path[path] for path in paths]
+
+    def _users_of(self, reports: Iterable[FileReport]) -> list[FileReport]:
+        """These files, and all of the wheel's that link one of them, directly or not."""
+        paths = {report.path for report in reports}
+        return [user for user in self._reports if paths & {file.path for file in self._loaded_with([user])}]
 
     def _vendors(self, names: Iterable[str]) -> dict[str, Soname]:
         return {name: soname for name in names if (soname := parse_soname(name, self._rules))}
-
-
-def _is_template(soname: Soname) -> bool:
-    return soname.version is not None and bool(_TEMPLATE.fullmatch(soname.version))

@@ -6,7 +6,6 @@ from array import array
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from packaging.version import Version
 
@@ -26,7 +25,7 @@ from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.fetch.wheel_reading import WheelReader
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.linkage import BuildFacts, Linkage
-from gpuresolve.model.plan import Artifact
+from gpuresolve.model.plan import Artifact, Basis
 from gpuresolve.rules.index import Record, VariantIndex
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.vendor_indexes import folder_runtime
@@ -34,8 +33,6 @@ from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Fault
 from gpuresolve.util.record_file import RecordFile
 from gpuresolve.util.reporter import Reporter, size
-
-Basis = Literal["measured", "inferred", "vendor", "no-gpu-code", "no-sign", "unchecked"]
 
 #: The most packed bytes of libraries that are fetched while solving: of one wheel, and by one `Inspector` in all.
 WHEEL_BUDGET, TOTAL_BUDGET = 128 << 20, 512 << 20
@@ -62,6 +59,7 @@ class Inspection:
 
 
 _NO_GPU_CODE = Inspection("no-gpu-code", BuildFacts(Build(), Linkage()))
+_UNKNOWN_RUNTIME = "its files do not tell which runtime it is built for"
 
 
 class _NotRead(Exception):
@@ -146,11 +144,12 @@ class Inspector:
         """Inspect an unpacked wheel. `files` maps each path in the wheel to its place on disk."""
         subject = Subject.of_release(name, version, platform, self.rules)
         record = self.index.find(name, version, platform, sha256=sha256) if sha256 else None
-        if record and record.files and record.build.origin == "measured" and _is_measured(record.linkage):
-            return _inspection(record.facts)
-        # A vendor's library takes seconds to read, and the index infers its GPUs reliably from other releases.
-        if record and record.files and subject.has_library_rule and not subject.reads_links:
-            return _inspection(BuildFacts(record.build, linkage_from_names(files, subject.rules)))
+        if record and record.files:
+            if record.build.origin == "measured" and record.linkage and record.linkage.read_from == "binaries":
+                return _inspection(record.facts)
+            # A vendor's library takes seconds to read, and the index infers its GPUs reliably from other releases.
+            if not subject.reads_links:
+                return _inspection(BuildFacts(record.build, linkage_from_names(files, subject.rules)))
         try:
             linked = self._scan(subject, files, sha256)
             if not subject.has_library_rule:
@@ -230,9 +229,8 @@ class Inspector:
         def read() -> Build | None:
             with self.reader(file, download=is_cheap) as wheel:
                 members = zip_members(wheel.archive)
-                return subject.build_from(
-                    collect_evidence(members, subject.method, deep=is_cheap, read=wheel.reports_on)
-                )
+                evidence = collect_evidence(members, subject.method, deep=is_cheap, read=wheel.reports_on)
+            return subject.build_from(evidence)
 
         try:
             return subject.build_from_name() or self.cache.remembered(Build, (identity(file), subject.platform), read)
@@ -242,10 +240,8 @@ class Inspector:
 
     def _of_library_file(self, subject: Subject, version: Version, file: Artifact | None) -> Inspection:
         library = self.library_build(subject, version, file)
-        if library.build is None and is_pure(file):
-            return _NO_GPU_CODE
         if library.build is None:
-            return _unchecked(subject, "its files do not tell which runtime it is built for")
+            return _NO_GPU_CODE if is_pure(file) else _unchecked(subject, _UNKNOWN_RUNTIME)
         linkage, reason = None, None
         if file and file.filename.endswith(".whl") and subject.reads_links and not is_pure(file):
             try:
@@ -295,12 +291,8 @@ class Inspector:
 
     def _from_earlier_release(self, subject: Subject, version: Version, file: Artifact, reason: str) -> Inspection:
         """Assume the facts of the previous release, if that has the same platform and label and a similar size."""
-        earlier = [
-            record
-            for record in self.index.records(subject.name)
-            if record.platform == subject.platform and record.version.local == version.local
-            if record.version < version
-        ]
+        records = self.index.records(subject.name, "wheel", subject.platform)
+        earlier = [record for record in records if record.version.local == version.local and record.version < version]
         nearest = max(earlier, key=lambda record: record.version, default=None)
         sizes = nearest.files.values() if nearest else ()
         if not (nearest and nearest.facts.has_gpu_code and any(n / 2 <= (file.size or 0) <= n * 2 for n in sizes)):
@@ -329,7 +321,7 @@ def _of_library(library: LibraryBuild, linkage: Linkage | None, files: Iterable[
     if library.build:
         return Inspection(library.build.origin, BuildFacts(library.build, linkage), inferred_from=library.inferred_from)
     if any(map(is_binary_name, files)):
-        return Inspection("unchecked", reason="its files do not tell which runtime it is built for")
+        return Inspection("unchecked", reason=_UNKNOWN_RUNTIME)
     return _NO_GPU_CODE
 
 
@@ -338,7 +330,3 @@ def _by_rule(subject: Subject, files: Mapping[str, Path]) -> Build | None:
     useful = (path for path in files if method.has_clue(path) or method.decisive(path) or is_binary_name(path))
     members = [file_member(files[path], path) for path in useful]
     return subject.build_from_name() or subject.build_from(collect_evidence(members, method, deep=True))
-
-
-def _is_measured(linkage: Linkage | None) -> bool:
-    return bool(linkage and linkage.read_from == "binaries")

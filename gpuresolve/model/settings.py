@@ -15,7 +15,7 @@ from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
-from gpuresolve.util.schema import annotations, decode
+from gpuresolve.util.schema import annotations, decode, table_at
 from gpuresolve.util.timestamps import parse_cutoff
 
 FILE_NAME = "gpuresolve.toml"
@@ -23,6 +23,7 @@ T = typing.TypeVar("T")
 
 # Every level adds to these, so a project's rules do not hide the site's.
 _CUMULATIVE = ("rules", "variant_index", "targets", "mirrors", "site_cache")
+_MAY_BE_PATHS = ("index_url", "extra_index_url", "index_source", "find_links", "target", "targets")
 _VARIABLES = "the GPURESOLVE_ variables"
 #: The settings that fix the runtime, with the values that leave it open.
 NO_RUNTIME: dict[str, Any] = dict.fromkeys(VENDOR_NAMES) | {"cpu": False}
@@ -150,7 +151,12 @@ class Settings:
     def cutoff_at(self, now: datetime | None, package: str | None = None) -> datetime | None:
         """The general cutoff, or a package's own. A duration counts back from `now`, by default the present."""
         text = self.exclude_newer_package[package] if package else self.exclude_newer
-        return _cutoff(text, f"exclude-newer-package.{package}" if package else "--exclude-newer", now)
+        try:
+            return parse_cutoff(text, now) if text else None
+        except ValueError:
+            option = f"exclude-newer-package.{package}" if package else "--exclude-newer"
+            expected = "a date such as 2026-12-24, or a time, or a duration such as '7 days'"
+            raise BadInput(f"{option} should be {expected}, not {text!r}") from None
 
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
@@ -196,14 +202,6 @@ def effective_values(flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
     return values, origins
 
 
-def _cutoff(text: str | None, option: str, now: datetime | None) -> datetime | None:
-    try:
-        return parse_cutoff(text, now) if text else None
-    except ValueError:
-        expected = "a date such as 2026-12-24, or a time, or a duration such as '7 days'"
-        raise BadInput(f"{option} should be {expected}, not {text!r}") from None
-
-
 def settings_files() -> list[Path]:
     """The site's and the user's files, which need not exist, and the project's if there is one. Weakest first."""
     import platformdirs
@@ -239,36 +237,22 @@ def _has_settings(pyproject: Path) -> bool:
 
 
 def _read_file(file: Path) -> dict[str, Any]:
-    table: Any = read_toml(file)
-    if file.name != FILE_NAME:
-        tools = decode(dict[str, Any], table.get("tool", {}), file, "tool")
-        table = decode(dict[str, Any], tools.get("gpuresolve", {}), file, "tool.gpuresolve")
-    values = _checked(table, file)
+    document = read_toml(file)
+    values = _checked(document if file.name == FILE_NAME else table_at(document, file, "tool", "gpuresolve"), file)
     if "write_relaxed" in values:
         raise BadInput(f"{file}: write-relaxed overwrites a file, so it is taken only as a flag")
     return values
 
 
 def _located(name: str, value: Any, file: Path) -> Any:
-    """Paths in a file are relative to it."""
-    if name in ("index_url", "index_source"):
-        return _beside(file, value)
-    if name in ("target", "find_links", "extra_index_url"):
-        return tuple(_beside(file, item) for item in value)
-    if name == "targets":
-        return {key: _beside(file, item) for key, item in value.items()}
-    return _anchored(value, file.parent)
-
-
-def _anchored(value: Any, folder: Path) -> Any:
+    """Paths in a file are relative to it. Text that may or may not be a path is one if it exists beside the file."""
     if isinstance(value, tuple):
-        return tuple(_anchored(item, folder) for item in value)
-    return folder / os.path.expanduser(value) if isinstance(value, Path) else value
-
-
-def _beside(file: Path, text: str) -> str:
-    """Text that may or may not be a path is one if it exists beside the file."""
-    return str(file.parent / text) if os.path.exists(file.parent / text) else text
+        return tuple(_located(name, item, file) for item in value)
+    if isinstance(value, dict):
+        return {key: _located(name, item, file) for key, item in value.items()}
+    if isinstance(value, Path):
+        return file.parent / os.path.expanduser(value)
+    return str(file.parent / value) if name in _MAY_BE_PATHS and os.path.exists(file.parent / value) else value
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:

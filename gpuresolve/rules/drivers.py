@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.target import Target
-from gpuresolve.rules.hardware import SM, cuda_releases, driver_for
+from gpuresolve.rules.hardware import SM, branch_for, cuda_releases
 from gpuresolve.rules.loader import RELEASE_KEY, Rules, Section
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
@@ -48,8 +48,8 @@ def with_implied_driver(target: Target, rules: Rules) -> Target:
             raise BadInput(f"driver {target.driver} is older than every CUDA release that gpuresolve knows")
         return replace(target, cuda=ceiling)
     if target.cuda and not target.driver and not _is_jetson(target, rules):
-        retired, driver = rules[RETIRED_CUDA].get(target.cuda.number), driver_for(target.cuda, rules)
-        return replace(target, driver=str(retired.branch) if retired else driver and driver.partition(".")[0])
+        retired = rules[RETIRED_CUDA].get(target.cuda.number)
+        return replace(target, driver=str(retired.branch) if retired else branch_for(target.cuda, rules))
     return target
 
 

@@ -93,6 +93,12 @@ def driver_for(cuda: Runtime, rules: Rules) -> str | None:
     return next((release.driver for release in later), None)
 
 
+def branch_for(cuda: Runtime, rules: Rules) -> str | None:
+    """The branch of that driver: `570` for `cuda+12.8`."""
+    driver = driver_for(cuda, rules)
+    return driver and driver.partition(".")[0]
+
+
 def driver_floor(cuda: Runtime, rules: Rules) -> str | None:
     """The oldest driver that runs machine code built with a release, through minor-version compatibility."""
     release = rules[CUDA].get(cuda.number)

@@ -75,6 +75,11 @@ class Soname(NamedTuple):
             return {Runtime(self.rule.runtime, (int(major),))}
         return {Runtime.parse(line) for line, known in self.rule.versions.items() if known.partition(".")[0] == major}
 
+    @property
+    def is_template(self) -> bool:
+        """Whether a program adds the version as it runs, as to `libnvrtc.so.%d` and `libnvrtc.so.`."""
+        return self.version is not None and bool(re.search(r"^$|[%{]", self.version))
+
     def name_in(self, runtime: Runtime) -> str | None:
         """What the library is called in a release of the runtime."""
         version = self.rule.versions.get(str(runtime.line))

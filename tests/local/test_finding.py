@@ -153,7 +153,7 @@ def test_the_loaders_cache_is_read(tmp_path, session):
     installs.cudnn(root / "srv/odd")
     installs.write(root / "etc/ld.so.conf", "/srv/odd/lib\n")
     subprocess.run([shutil.which("ldconfig", path="/sbin:/usr/sbin"), "-r", root], check=True)
-    assert [hit.step for hit in LoaderPath(root).find("libcudnn.so.9")] == ["ld.so.cache"]
+    assert LoaderPath(root).find("libcudnn.so.9") == root / "srv/odd/lib/libcudnn.so.9"
     library = the("cudnn", session, root)
     assert (library.found_via, library.include) == ("ld.so.cache", "/srv/odd/include")
     (root / "etc/ld.so.cache").write_bytes((root / "etc/ld.so.cache").read_bytes()[:100])

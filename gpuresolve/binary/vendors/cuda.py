@@ -7,11 +7,10 @@ from gpuresolve.binary.elf import ElfFile
 from gpuresolve.binary.region import Region
 from gpuresolve.binary.report import FileReport
 from gpuresolve.binary.vendors import Fields, Scanner, Sections, without_strays
-from gpuresolve.compat.vendors.cuda import ptx_compiles, sass_runs, split_sm
+from gpuresolve.compat.vendors.cuda import has_code_for, has_sass, ptx_compiles, sass_runs, split_sm
 from gpuresolve.model.build import Build
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.loader import Rules
-from gpuresolve.util.dataclass import dataclass
 
 #: PTX is a fallback for all of a file's kernels or for none, so it needs this share of the usual count of images.
 PTX_SHARE = 0.75
@@ -41,9 +40,9 @@ class CudaScanner(Scanner):
         return bool(report.kernels(report.sass) or report.kernels(report.ptx))
 
     def coverage(self, files: Sequence[FileReport], rules: Rules) -> Mapping[str, set[str]]:
-        parts = [_part(file) for file in files if file.sass or file.ptx]
+        parts = [_covered_by(file) for file in files if file.sass or file.ptx]
         # A file of nothing but `a` and `f` code is a fast path for those GPUs, beside the general ones.
-        parts = [part for part in parts if any(code.isdigit() for code in part.sass | part.ptx)] or parts
+        parts = [part for part in parts if any(code.isdigit() for code in part.sass + part.ptx)] or parts
         sass, ptx = _common_sm(parts, rules)
         return {"sass": sass, "ptx": ptx}
 
@@ -54,20 +53,6 @@ class CudaScanner(Scanner):
 VENDOR = CudaScanner()
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The targets that one file covers."""
-
-    sass: frozenset[str]
-    ptx: frozenset[str]
-
-    def native(self, sm: int, rules: Rules) -> bool:
-        return any(sass_runs(code, sm, None, rules) for code in self.sass)
-
-    def serves(self, sm: int, rules: Rules) -> bool:
-        return self.native(sm, rules) or any(ptx_compiles(code, sm) for code in self.ptx)
-
-
 def known_sm(platform: str, rules: Rules) -> list[int]:
     """Tegra GPUs come only with an Arm processor."""
     return sorted(int(sm) for sm, rule in rules[SM].items() if not rule.tegra or platform == "linux-aarch64")
@@ -75,35 +60,31 @@ def known_sm(platform: str, rules: Rules) -> list[int]:
 
 def served_sm(build: Build, rules: Rules) -> set[int]:
     """The known GPUs, Tegra aside, that a build has machine code or PTX for."""
-    part = _Part(frozenset(build.sass), frozenset(build.ptx))
-    return {sm for sm in known_sm("", rules) if part.serves(sm, rules)}
+    return {sm for sm in known_sm("", rules) if has_code_for(build, sm, rules)}
 
 
-def _part(file: FileReport) -> _Part:
+def _covered_by(file: FileReport) -> Build:
     sass, ptx = without_strays(file.kernels(file.sass)), file.kernels(file.ptx)
     usual = sorted(file.sass[code] for code in sass)[(len(sass) - 1) // 2] if sass else max(ptx.values(), default=0)
     # The link step adds a cubin for each target, and no PTX.
-    return _Part(frozenset(sass), frozenset(code for code, count in ptx.items() if count + 1 >= usual * PTX_SHARE))
+    return Build(sass=tuple(sass), ptx=tuple(code for code, count in ptx.items() if count + 1 >= usual * PTX_SHARE))
 
 
-def _common_sm(parts: Sequence[_Part], rules: Rules) -> tuple[set[str], set[str]]:
+def _common_sm(parts: Sequence[Build], rules: Rules) -> tuple[set[str], set[str]]:
+    """The machine code and PTX of any part that reach only GPUs which every part serves."""
     all_sass, all_ptx = {c for part in parts for c in part.sass}, {c for part in parts for c in part.ptx}
     devices = {*known_sm("", rules), FUTURE_SM}
 
-    def everywhere(code: str, reaches: Callable[[int], bool], has: Callable[[_Part, int, Rules], bool]) -> bool:
-        return all(has(part, sm, rules) for sm in devices | {split_sm(code)[0]} if reaches(sm) for part in parts)
+    def everywhere(code: str, has: Callable[[Build, int, Rules], bool], *, is_ptx: bool = False) -> bool:
+        gpus = devices | {split_sm(code)[0]}
+        reached = (sm for sm in gpus if (ptx_compiles(code, sm) if is_ptx else sass_runs(code, sm, None, rules)))
+        return all(has(part, sm, rules) for sm in reached for part in parts)
 
-    def machine_code(code: str, has: Callable[[_Part, int, Rules], bool]) -> bool:
-        return everywhere(code, lambda sm: sass_runs(code, sm, None, rules), has)
-
-    def compiled(code: str) -> bool:
-        return everywhere(code, lambda sm: ptx_compiles(code, sm), _Part.serves)
-
-    ptx = set(filter(compiled, all_ptx))
-    sass = {code for code in all_sass if machine_code(code, _Part.native)}
+    ptx = {code for code in all_ptx if everywhere(code, has_code_for, is_ptx=True)}
+    sass = {code for code in all_sass if everywhere(code, has_sass)}
     # Where one file has machine code and another only PTX, the GPU is served, though no single code says so.
-    kept = _Part(frozenset(sass), frozenset(ptx))
+    kept = Build(sass=tuple(sass), ptx=tuple(ptx))
     sass |= {
-        code for code in all_sass if not kept.serves(split_sm(code)[0], rules) and machine_code(code, _Part.serves)
+        code for code in all_sass if not has_code_for(kept, split_sm(code)[0], rules) and everywhere(code, has_code_for)
     }
     return (sass, ptx) if sass or ptx else (all_sass, all_ptx)

@@ -15,7 +15,7 @@ from gpuresolve.compat.incompatibilities import (
 from gpuresolve.compat.vendors import Ranker, Vendor, Workaround
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
-from gpuresolve.rules.hardware import SM, driver_floor, driver_for, majors
+from gpuresolve.rules.hardware import SM, branch_for, driver_floor, majors
 from gpuresolve.rules.libraries import Limit
 from gpuresolve.rules.loader import Rules
 
@@ -61,7 +61,7 @@ class Cuda(Vendor):
         ceiling = min((target.cuda.release for target in targets if target.cuda), default=None)
         if ceiling and any(reason.code == "wrong-runtime" for reason in reasons):
             later = (Runtime("cuda", (major,)) for major in majors("cuda", rules) if (major,) > ceiling)
-            needed |= {branch for runtime in later if (branch := _branch(driver_for(runtime, rules)))}
+            needed |= {branch for runtime in later if (branch := branch_for(runtime, rules))}
         for driver in sorted(needed, key=Version):
             yield f"update the driver to {driver}", {"driver": driver}
 
@@ -84,8 +84,7 @@ def jit_incompatibilities(compiler: Runtime, target: Target, rules: Rules) -> li
     """A compiler whose PTX is handed to the driver must not be newer than that driver."""
     if target.cuda is None or compiler.release <= target.cuda.release:
         return []
-    needed = _branch(driver_for(compiler, rules))
-    return [CompilerNewerThanDriver("the PTX that it writes", needed, target.driver, target.cuda)]
+    return [CompilerNewerThanDriver("the PTX that it writes", branch_for(compiler, rules), target.driver, target.cuda)]
 
 
 def _check_driver(built: Runtime, limits: Sequence[Limit], target: Target, rules: Rules) -> Iterator[Incompatibility]:
@@ -93,12 +92,12 @@ def _check_driver(built: Runtime, limits: Sequence[Limit], target: Target, rules
         return
     floor = driver_floor(built, rules)
     if built.release[:1] > target.cuda.release[:1]:
-        yield DriverTooOld(built.line.title, _branch(floor), target.driver, target.cuda)
+        yield DriverTooOld(built.line.title, floor and floor.partition(".")[0], target.driver, target.cuda)
     elif built.release > target.cuda.release and floor and _is_older_in_branch(target, floor):
         yield DriverTooOld(built.title, floor, target.driver, target.cuda)
     for needed in (limit.driver_cuda for limit in limits):
         if needed and needed.release > target.cuda.release:
-            yield DriverTooOld(needed.title, _branch(driver_for(needed, rules)), target.driver, target.cuda)
+            yield DriverTooOld(needed.title, branch_for(needed, rules), target.driver, target.cuda)
 
 
 def _is_older_in_branch(target: Target, floor: str) -> bool:
@@ -109,12 +108,13 @@ def _is_older_in_branch(target: Target, floor: str) -> bool:
     )
 
 
-def _branch(driver: str | None) -> str | None:
-    return driver and driver.partition(".")[0]
-
-
 def has_sass(build: Build, sm: int, rules: Rules) -> bool:
     return any(sass_runs(code, sm, build.runtime, rules) for code in build.sass)
+
+
+def has_code_for(build: Build, sm: int, rules: Rules) -> bool:
+    """Whether it has machine code for a GPU, or PTX that a new enough driver compiles for it."""
+    return has_sass(build, sm, rules) or any(ptx_compiles(code, sm) for code in build.ptx)
 
 
 def _describe_coverage(codes: Sequence[str]) -> str:
@@ -140,10 +140,9 @@ def _check_gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, r
         return None
     # Minor-version compatibility covers machine code only: the driver reads no PTX that is newer than itself.
     if needs_jit and build.runtime.release > target.cuda.release:
-        needed = _branch(driver_for(build.runtime, rules))
-        return DriverTooOld(f"the PTX that serves {arch}", needed, target.driver, target.cuda)
+        return DriverTooOld(f"the PTX that serves {arch}", branch_for(build.runtime, rules), target.driver, target.cuda)
     if device and not device.also and device.first.release > target.cuda.release:
-        return DriverTooOld(arch, _branch(driver_for(device.first, rules)), target.driver, target.cuda)
+        return DriverTooOld(arch, branch_for(device.first, rules), target.driver, target.cuda)
     return None
 
 

@@ -127,10 +127,12 @@ class Indexes:
 
     def _listed(self, index: str | None, name: str) -> Listing:
         listed = self._once(("page", index, name), partial(self._project, index, name))
-        if index and self._owner(index):
-            listed = listed.mapped(partial(self.redirected, index=_address(index)))
-        address = index and (_address(index) if self._vendor_of_named_index(index) else without_credentials(index))
-        return listed.mapped(partial(_listed_by, address)) if address else listed
+        if not index:
+            return listed
+        address = _address(index) if self._vendor_of_named_index(index) else without_credentials(index)
+        if self._owner(index):
+            listed = listed.mapped(partial(self.redirected, index=address))
+        return listed.mapped(lambda files: [file._replace(index_url=address) for file in files])
 
     def _project(self, index: str | None, name: str) -> Listing:
         if index in self._down:
@@ -163,7 +165,7 @@ class Indexes:
     def _from_vendors(self, vendors: dict[str, Vendor], name: str, runtime: Runtime) -> Listing:
         places = [(key, folder) for key in vendors for folder in self._folders(key, runtime)]
         with ThreadPoolExecutor(8) as pool:
-            pages = pool.map(lambda place: self._vendor_page(place[0], place[1], name), places)
+            pages = pool.map(lambda place: self._vendor_page(*place, name), places)
             # Several folders may list the same file.
             return Listing.of({file.url: file for page in pages for file in page}.values())
 
@@ -202,9 +204,7 @@ class Indexes:
         mirrors = {key: mirror for key in self._known if (mirror := self._mirror(key))}
         if not mirrors:
             return list(files)
-        is_mirror = any(
-            self._known[key].owns(index, mirror) and index.startswith(mirror) for key, mirror in mirrors.items()
-        )
+        is_mirror = any(index.startswith(url) and self._known[key].owns(index, url) for key, url in mirrors.items())
         # A vendor that has no mirror of its own has its files beside the mirrored page that lists them.
         unmirrored = [vendor for key, vendor in self._known.items() if is_mirror and key not in mirrors]
         foreign_urls = tuple(f"{url}/" for vendor in unmirrored for url in vendor.other_urls)
@@ -216,10 +216,6 @@ class Indexes:
             return next((url for url in moved if url != link), link)
 
         return [file._replace(url=moved_link(file.url)) for file in files]
-
-
-def _listed_by(address: str, files: Sequence[RemoteFile]) -> list[RemoteFile]:
-    return [file._replace(index_url=address) for file in files]
 
 
 def _address(index: str) -> str:
