@@ -7,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuresolve.model.target import Target
+from gpuresolve.util.lenient import bounds_in
 
 OLDEST_PYTHON = Version("3.7")
 #: How many minor versions above a target's own are tried.
@@ -15,8 +16,11 @@ _NEWER_PYTHONS = 8
 
 def allows_python(requires_python: SpecifierSet, python: Version) -> bool:
     """A version with no patch release stands for any, so `>=3.9.2` allows 3.9."""
-    patches = [python] if len(python.release) > 2 else [python, Version(f"{python}.99")]
-    return any(requires_python.contains(patch, prereleases=True) for patch in patches)
+    if len(python.release) > 2:
+        return requires_python.contains(python, prereleases=True)
+    # If any patch release is allowed, then so is the first, or one at or just after a bound.
+    patches = {0, *(bound.micro + step for bound in bounds_in(str(requires_python)) for step in (0, 1))}
+    return any(requires_python.contains(f"{python.major}.{python.minor}.{patch}") for patch in patches)
 
 
 def with_nearest_pythons(target: Target) -> Iterator[Target]:
