@@ -200,4 +200,4 @@ def readable_archive(name: str) -> Iterator[None]:
     try:
         yield
     except _ARCHIVE_ERRORS as error:
-        raise Malformed(f"{name} is truncated or damaged: {error or 'it ends too soon'}") from error
+        raise Malformed(f"{name} is truncated or damaged: {str(error) or 'it ends too soon'}") from error

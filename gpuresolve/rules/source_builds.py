@@ -7,7 +7,7 @@ from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -18,6 +18,14 @@ from gpuresolve.rules.loader import Rules, Section, check_patterns
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.files import text_or_nothing
 from gpuresolve.util.globs import matches_any
+
+
+def _check_tools(tools: Iterable[str]) -> None:
+    for tool in tools:
+        try:
+            Requirement(tool)
+        except InvalidRequirement:
+            raise ValueError(f"tools: {tool!r} is not a requirement") from None
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Framework:
 
     def __post_init__(self) -> None:
         check_patterns(self.uses, self.needs)
+        _check_tools(self.tools)
 
     def has_cxx11_abi(self, version: Version, runtime: Runtime | None) -> bool:
         return any(clause.covers(version, runtime) for clause in self.cxx11_abi)
@@ -113,6 +122,7 @@ class Recipe:
     needs_gpu: bool = False
 
     def __post_init__(self) -> None:
+        _check_tools(self.tools)
         for text in self.gfx_spellings:
             if not re.fullmatch(r"([^{}]|\{(gfx|family)\})*", text):
                 raise ValueError(f"gfx_spellings may hold only {{gfx}} and {{family}} in braces, not {text!r}")

@@ -117,6 +117,8 @@ UNREADABLE = {
     'nvcc_host.cu12 = { gcc = 1, clang = 1, source = "x" }': "nvcc_host.cu12 should be named by its number",
     'clang_cuda."18.1" = { cuda = "cuda+12", source = "x" }': "clang_cuda.18.1 should be named by its number",
     'mpi.mpich.macros = ["MPICH("]': "mpi.mpich: not a regular expression",
+    'recipe.mmcv.tools = ["ninja >"]': "recipe.mmcv: tools: 'ninja >' is not a requirement",
+    'built_against.torch.tools = ["a b"]': "built_against.torch: tools: 'a b' is not a requirement",
     'recipe.rocm.gfx_spellings = ["{arch}"]': "recipe.rocm: gfx_spellings may hold only {gfx} and {family}",
 }
 

@@ -45,6 +45,12 @@ def test_a_damaged_member_does_not_hide_the_others(cli):
     assert [report["path"] for report in cli("scan", "a.whl", "--json").json["files"]] == ["bad.so", "good.so"]
 
 
+def _overlong(archive):
+    """The directory gives the one member sizes that run past the end of the file."""
+    sizes = archive.rindex(b"PK\1\2") + 20
+    return archive[:sizes] + (1 << 20).to_bytes(4, "little") * 2 + archive[sizes + 8 :]
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -56,6 +62,7 @@ def test_a_damaged_member_does_not_hide_the_others(cli):
         (made.zipped({"a.so": LIBRARY})[:-30], "is truncated or damaged"),
         (made.tar({"a.so": LIBRARY}, "w:bz2")[:-60], "is truncated or damaged"),
         (made.zipped({"a.so": LIBRARY}, 0).replace(b"code", b"edoc"), "Bad CRC"),
+        (_overlong(made.zipped({"a.so": LIBRARY}, 0)), "is truncated or damaged: it ends too soon"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
