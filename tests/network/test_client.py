@@ -9,9 +9,11 @@ import pytest
 import trustme
 
 from gpuresolve.fetch.http.client import Network
+from gpuresolve.fetch.pypi.ranges import NoRanges, open_by_ranges
 from gpuresolve.model.settings import Settings
 from gpuresolve.util.errors import BadInput, Fault, Unreachable
 from gpuresolve.util.redaction import without_credentials
+from support.device_code import zipped
 from support.faulty import FaultyServer
 
 
@@ -210,3 +212,16 @@ def test_an_unusable_certificate_file_is_bad_input(server, tmp_path, setting):
 def test_requests_is_imported_only_for_a_request():
     code = "import sys, gpuresolve.fetch.http.client, gpuresolve.fetch.cache.store; sys.exit('requests' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_range_that_breaks_off_is_asked_for_again(server):
+    wheel = server.offer("demo-1-py3-none-any.whl", zipped({"demo-1.dist-info/METADATA": b"Name: demo"}))
+    server.faults = ["drop"]
+    with open_by_ranges(wheel, Network(Settings())) as archive:
+        assert archive.read("demo-1.dist-info/METADATA") == b"Name: demo"
+
+
+def test_a_length_that_is_no_number_counts_as_unknown(server):
+    server.faults = [(200, {"Content-Length": "many"})]
+    with pytest.raises(NoRanges):
+        open_by_ranges(server.offer("demo-1-py3-none-any.whl", b"contents"), Network(Settings()))

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuresolve.fetch.http.keyring import Keyring
 from gpuresolve.model.settings import Settings
@@ -17,6 +17,7 @@ from gpuresolve.util.urls import Credentials, origin
 if TYPE_CHECKING:
     import requests
 
+T = TypeVar("T")
 _PIECE = 1 << 18
 
 
@@ -70,12 +71,20 @@ class Network:
 
         Unless `patient`, a host that does not accept the connection soon is given up at once.
         """
+
+        def request() -> Reply:
+            with self.open(url, headers=headers, patient=patient) as response:
+                body = _read(response, limit)
+                return Reply(response.status_code, without_credentials(response.url), response.headers, body)
+
+        return self.retrying(request)
+
+    def retrying(self, request: Callable[[], T]) -> T:
+        """Make a request again while its answer breaks off, as often as the settings allow."""
         failures = 0
         while True:
             try:
-                with self.open(url, headers=headers, patient=patient) as response:
-                    body = _read(response, limit)
-                    return Reply(response.status_code, without_credentials(response.url), response.headers, body)
+                return request()
             except Interrupted:
                 failures += 1
                 if not self.wait_to_retry(failures):

@@ -86,22 +86,15 @@ class _Fetcher(RemoteFetcher):  # type: ignore[misc]
         return body[first - start : last + 1 - start]
 
     def _get(self, span: str) -> tuple[int, bytes]:
-        failures = 0
-        while True:
-            try:
-                return self._request_span(span)
-            except Interrupted:
-                failures += 1
-                if not self._network.wait_to_retry(failures):
-                    raise
+        return self._network.retrying(lambda: self._request_span(span))
 
     def _request_span(self, span: str) -> tuple[int, bytes]:
         url = self._artifact.url
         with self._network.open(url, headers={"Range": f"bytes={span}", "Accept-Encoding": "identity"}) as response:
             if response.status_code in (401, 403, 404, 410):
                 raise Fault(f"{url} answered {response.status_code} {response.reason}")
-            length = int(response.headers.get("Content-Length") or _TAIL + 1)
-            if response.status_code == 200 and length <= _TAIL:
+            length = response.raw.length_remaining
+            if response.status_code == 200 and length is not None and length <= _TAIL:
                 return 0, response.content
             if response.status_code == 416 and span.startswith("-"):
                 # Some servers answer so when the file is shorter than the tail asked for.
@@ -109,4 +102,7 @@ class _Fetcher(RemoteFetcher):  # type: ignore[misc]
             sent = re.match(r"bytes (\d+)-(\d+)", response.headers.get("Content-Range", ""))
             if response.status_code != 206 or not sent or int(sent[2]) - int(sent[1]) > 2 * _BUFFERED:
                 raise NoRanges(f"the server of {self._artifact.filename} does not send parts of files")
-            return int(sent[1]), response.raw.read(int(sent[2]) - int(sent[1]) + 1)
+            start, count = int(sent[1]), int(sent[2]) - int(sent[1]) + 1
+            if len(body := response.raw.read(count)) < count:
+                raise Interrupted(f"the server of {self._artifact.filename} sent less than it announced")
+            return start, body
