@@ -43,7 +43,9 @@ def check_patterns(*patterns: str) -> None:
     """For the `__post_init__` of a rule that has regular expressions."""
     try:
         for pattern in patterns:
-            re.compile(pattern)
+            # Most names of macros are plain words, and compiling takes time.
+            if not pattern.isidentifier():
+                re.compile(pattern)
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}") from error
 

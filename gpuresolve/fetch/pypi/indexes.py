@@ -165,7 +165,7 @@ class Indexes:
     def _from_vendors(self, vendors: dict[str, Vendor], name: str, runtime: Runtime) -> Listing:
         places = [(key, folder) for key in vendors for folder in self._folders(key, runtime)]
         with ThreadPoolExecutor(8) as pool:
-            pages = pool.map(lambda place: self._vendor_page(*place, name), places)
+            pages = pool.map(lambda place: self._vendor_page(place[0], place[1], name), places)
             # Several folders may list the same file.
             return Listing.of({file.url: file for page in pages for file in page}.values())
 
