@@ -20,9 +20,8 @@ def fit_warnings(
 ) -> Iterator[str]:
     """The incompatibilities that the policy waived, and code that the driver has to compile."""
     yield from decision.warnings(subject)
-    if not any(reason.is_about_gpu for reason in decision.incompatibilities) and not all_native(
-        [build], request, rules
-    ):
+    runs_on_gpu = not any(reason.is_about_gpu for reason in decision.incompatibilities)
+    if runs_on_gpu and not all_native([build], request, rules):
         yield f"{subject} has only PTX for this GPU, which the driver compiles at the first launch"
 
 

@@ -40,16 +40,12 @@ class Unsolvable(Refusal):
     unmet_by_conda: Mapping[str, str] = MappingProxyType({})
 
     def __init__(
-        self,
-        message: str,
-        reasons: Sequence[Cause],
-        incompatibilities: Sequence[Incompatibility] = (),
-        nearest: Mapping[str, Sequence[Version]] | None = None,
+        self, message: str, reasons: Sequence[Cause], incompatibilities: Sequence[Incompatibility] = ()
     ) -> None:
         super().__init__(message, reasons)
         self.incompatibilities = tuple(incompatibilities)
         #: For a name that was asked for, the closest releases that fit.
-        self.nearest = dict(nearest or {})
+        self.nearest: dict[str, Sequence[Version]] = {}
 
     @property
     def is_about_python(self) -> bool:

@@ -17,8 +17,6 @@ from gpuresolve.util.lenient import version_or_none
 from gpuresolve.util.wording import listed
 
 _MAX_NAMED = 3
-#: By setting: the incompatibility that states the value which it needs.
-_CURED_BY: dict[str, type[DriverTooOld | GlibcTooOld]] = {"driver": DriverTooOld, "glibc": GlibcTooOld}
 
 
 def with_upgrade_note(plan: Plan, request: Request, rules: Rules, solve_with: Callable[[dict[str, str]], Plan]) -> Plan:
@@ -44,17 +42,12 @@ def _steps(
     notes: Sequence[PassedOver], request: Request, rules: Rules
 ) -> Iterator[tuple[str, dict[str, str], list[PassedOver]]]:
     """Each possible upgrade: its title, the settings that simulate it, and the notes that it would resolve."""
-    for setting, kind in _CURED_BY.items():
-        held = {
-            note: str(note.reason.needed)
-            for note in notes
-            if isinstance(note.reason, DriverTooOld | GlibcTooOld)
-            and isinstance(note.reason, kind)
-            and note.reason.needed
-        }
-        if held:
-            needed = min(held.values(), key=Version)
-            yield f"{setting} {needed}", {setting: needed}, list(held)
+    drivers = {note: note.reason.needed for note in notes if isinstance(note.reason, DriverTooOld)}
+    glibcs = {note: note.reason.needed for note in notes if isinstance(note.reason, GlibcTooOld)}
+    for setting, needs in (("driver", drivers), ("glibc", glibcs)):
+        if held := {note: str(needed) for note, needed in needs.items() if needed}:
+            least = min(held.values(), key=Version)
+            yield f"{setting} {least}", {setting: least}, list(held)
     # An older Python holds back NumPy and its like in most plans, which is not worth a second solve.
     for_python = [note for note in notes if note.reason.code == "wrong-python" and library_key(note.package, rules)]
     later = [release.version for release in rules[PYTHONS].values() if release.version > request.targets[0].python]

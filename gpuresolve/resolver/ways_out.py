@@ -139,14 +139,8 @@ def flags_for(settings: Settings, configured: Settings) -> Iterator[str]:
     """The flags that turn the configured settings into these."""
     for field in dataclasses.fields(settings):
         value, flag = getattr(settings, field.name), "--" + field.name.replace("_", "-")
-        if (
-            field.name in _SETTINGS_WITHOUT_FLAGS
-            or value == getattr(configured, field.name)
-            or value is None
-            or value is False
-        ):
-            continue
-        if field.name == "cache_dir" and settings.no_cache:
+        has_flag = field.name not in _SETTINGS_WITHOUT_FLAGS and not (field.name == "cache_dir" and settings.no_cache)
+        if not has_flag or value is None or value is False or value == getattr(configured, field.name):
             continue
         for item in value if isinstance(value, tuple) else [value]:
             yield from [flag] if item is True else [flag, str(item)]

@@ -56,9 +56,7 @@ class PypiBackend:
         request = self._catalog.request
         if self._catalog.indexes.outages:
             _check_outage(solution, *self._outages())
-        unhashed = sorted(
-            name for name, chosen in solution.chosen.items() if chosen.file and name not in request.hashes
-        )
+        unhashed = sorted({name for name, chosen in solution.chosen.items() if chosen.file} - request.hashes.keys())
         if request.require_hashes and unhashed:
             raise BadInput(f"--require-hashes is set, and there is no hash for the dependency {', '.join(unhashed)}")
         plan = make_plan(solution, InstalledPackages(solution).removed)

@@ -293,20 +293,19 @@ class _Resolution(Resolution[Requirement, Candidate, Identifier]):
 
     # Blame.
 
-    def _blame_for(self, candidate: Candidate, reason: _Blame | _Criterion) -> _Blame:
-        return reason if isinstance(reason, _Blame) else self._blame_for_conflict(candidate, reason)
-
     def _latest_culprit(self) -> Candidate | None:
         blame = self._blame_for(*next(reversed(self._rejected.items())))
         return next((choice for choice in reversed(self._trail) if choice in blame.choices), None)
 
-    def _blame_for_conflict(self, candidate: Candidate, criterion: _Criterion) -> _Blame:
-        """`criterion` has no candidate left, now that its last requirement, which is the candidate's, was added."""
-        *_, newest = criterion.information
+    def _blame_for(self, candidate: Candidate, reason: _Blame | _Criterion) -> _Blame:
+        """A criterion has no candidate left, now that its last requirement, which is the candidate's, was added."""
+        if isinstance(reason, _Blame):
+            return reason
+        *_, newest = reason.information
         identifier = identify(newest.requirement)
-        others = [edge for edge in self._edges_to(identifier, criterion) if edge is not newest]
-        essential = self._minimal_edges([newest, *others], set(criterion.incompatibilities), keep_first=True)
-        failed = [excluded for excluded in criterion.incompatibilities if _admits(essential, excluded)]
+        others = [edge for edge in self._edges_to(identifier, reason) if edge is not newest]
+        essential = self._minimal_edges([newest, *others], set(reason.incompatibilities), keep_first=True)
+        failed = [excluded for excluded in reason.incompatibilities if _admits(essential, excluded)]
         nogood = Nogood([DeadEnd(identifier, (), frozenset(failed))])
         nogood = nogood.given(self._provider.dependencies_of(candidate), self._matches)
         own = _Blame(_parents(essential) - {candidate}, [*essential[1:], newest], nogood)

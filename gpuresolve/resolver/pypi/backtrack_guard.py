@@ -6,22 +6,16 @@ sglang 0.5.2 keeps its whole server behind an extra, so it is no stand-in for a 
 
 from collections.abc import Iterable, Sequence
 
-from packaging.utils import canonicalize_name
 from resolvelib.resolvers import ResolutionImpossible
 
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.dependencies import Dependencies
 from gpuresolve.resolver.pypi.finder import Finder
-from gpuresolve.resolver.pypi.model import (
-    Candidate,
-    Identifier,
-    Requirement,
-    UnsupportedLibrary,
-    identify,
-)
+from gpuresolve.resolver.pypi.model import Candidate, Identifier, Requirement, UnsupportedLibrary, identify
 from gpuresolve.resolver.pypi.provider import Edge
 from gpuresolve.resolver.ranking import lacks_most_dependencies
 from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.util.graphs import reachable
 
 
 class BacktrackGuard:
@@ -29,8 +23,7 @@ class BacktrackGuard:
 
     def __init__(self, catalog: Catalog, finder: Finder, dependencies: Dependencies) -> None:
         self._catalog, self._finder, self._dependencies = catalog, finder, dependencies
-        requested = (Requirement(canonicalize_name(parsed.name)) for parsed in catalog.request.requirements)
-        self._requested = set(map(self._framework, requested))
+        self._requested = {self._framework(Requirement(name)) for name in catalog.requested}
         #: For a package: its newest candidate that failed over a framework, that framework's key, and the conflict.
         self._failed: dict[Identifier, tuple[Candidate, str, Sequence[Edge]]] = {}
         #: The same for a candidate that depends on a framework and failed over something else.
@@ -63,40 +56,31 @@ class BacktrackGuard:
         """Check indirect dependencies too. `requirements` are all those that the solution meets."""
         for name in filter(choices.__contains__, self._failed):
             own = (requirement for requirement in requirements if identify(requirement) == name)
-            self._check(choices[name], own, self._transitive_requirements(choices[name], choices))
+            below = reachable([name], lambda parent: map(identify, self._dependencies.of(choices[parent])))
+            brought = (requirement for parent in below for requirement in self._dependencies.of(choices[parent]))
+            self._check(choices[name], own, brought)
 
     def _check(self, choice: Candidate, requirements: Iterable[Requirement], brought: Iterable[Requirement]) -> None:
         failed, key, conflict = self._failed[identify(choice)]
         if not _replaces(choice, failed, requirements) or key in map(self._framework, brought):
             return
         # The older release is accepted if it is a GPU build, or is similar and the framework was requested anyway.
-        if not (
-            _is_gpu_build(choice) or (key in self._requested and not self._lacks_most_dependencies(choice, failed))
-        ):
+        if not choice.is_for_gpu and (key not in self._requested or self._lacks_most_dependencies(choice, failed)):
             raise ResolutionImpossible(list(conflict))
 
     def _lacks_most_dependencies(self, choice: Candidate, failed: Candidate) -> bool:
         """Whether it needs no framework, and fewer than half of the other packages that the newer release needs."""
         needed = self._dependencies.of(choice)
-        if _is_gpu_build(choice) or any(map(self._framework, needed)):
+        if choice.is_for_gpu or any(map(self._framework, needed)):
             return False
         newer = {requirement.name for requirement in self._dependencies.of(failed) if not self._framework(requirement)}
         return lacks_most_dependencies((requirement.name for requirement in needed), newer)
 
-    def _transitive_requirements(self, choice: Candidate, choices: dict[Identifier, Candidate]) -> list[Requirement]:
-        requirements, seen = list(self._dependencies.of(choice)), {identify(choice)}
-        for requirement in requirements:
-            if identify(requirement) not in seen:
-                seen.add(identify(requirement))
-                requirements += self._dependencies.of(choices[identify(requirement)])
-        return requirements
-
     def _framework(self, requirement: Requirement) -> str | None:
         """Return the key of the required library, if it is a framework or is compiled against one."""
-        libraries = self._catalog.rules[LIBRARIES]
         name = requirement.library_key if isinstance(requirement, UnsupportedLibrary) else requirement.name
         key = self._catalog.library_key(requirement.name) or name
-        library = libraries.get(key)
+        library = self._catalog.rules[LIBRARIES].get(key)
         return key if library and library.rule_for(requirement.name).is_framework_or_extension else None
 
     def _has_no_usable_release(self, requirement: Requirement, key: str) -> bool:
@@ -110,7 +94,3 @@ def _replaces(choice: Candidate, failed: Candidate, requirements: Iterable[Requi
     """Whether `choice` is an older release, taken although nothing asked for one."""
     was_wanted = all(requirement.accepts(failed) for requirement in requirements if not requirement.candidate)
     return was_wanted and choice.version < failed.version
-
-
-def _is_gpu_build(candidate: Candidate) -> bool:
-    return bool(candidate.runtime and candidate.runtime.is_gpu)

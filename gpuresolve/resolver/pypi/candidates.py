@@ -54,12 +54,10 @@ def exclusions(candidates: Sequence[Candidate], solver: Solver) -> list[Exclusio
         for candidate in candidates
         if all(reason.code != "wrong-platform" for reason in candidate.incompatibilities)
     }
-    catalog, from_indexes = solver.catalog, {build.name for build in candidates if build.file and not build.direct}
+    catalog, from_indexes = solver.catalog, {build.name for build in candidates if build.is_listed}
 
     def releases(name: str) -> list[Version]:
-        return (
-            [release.version for release in catalog.releases(name, solver.fork.wanted)] if name in from_indexes else []
-        )
+        return [release.version for release in solver.releases(name)] if name in from_indexes else []
 
     return [
         Exclusion(title_of(build.name, catalog), build.name, build.public, build.label, reason, releases)

@@ -67,6 +67,8 @@ class Catalog:
         self.markers = marker_environment(self.platform)
         self.indexes, self._releases, self._files = shared.indexes, shared.releases, shared.files
         self._for_targets = shared.files(("targets", repr(request.targets)), Once)
+        #: The names in the request, as the user gave them.
+        self.requested = {canonicalize_name(requirement.name) for requirement in request.requirements}
         self.installed = {installed.name: installed for installed in reversed(request.installed)}
         cutoffs = {name: settings.cutoff_at(request.now, name) for name in settings.exclude_newer_package}
         self.chooser = FileChooser(self.platform, settings.cutoff_at(request.now), cutoffs)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat import unavailable
@@ -31,9 +30,8 @@ class Decisions:
 
         `torch_runtime` picks the library that a package like bitsandbytes loads, once a solve has shown it.
         """
-        self._torch_runtime = torch_runtime
-        self._requested = {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}
-        self._catalog, self.fork, self._jit_compilers = catalog, fork, jit_compilers
+        self._catalog, self.fork = catalog, fork
+        self._jit_compilers, self._torch_runtime = jit_compilers, torch_runtime
         self._policy = Policy(catalog.rules, catalog.settings.allow)
         self._checked: dict[tuple[Candidate, Runtime, bool], Candidate] = {}
         #: Whether anything so far has depended on the runtime.
@@ -61,7 +59,7 @@ class Decisions:
 
     def binds_runtime(self, candidate: Candidate) -> bool:
         """Whether the environment must be on the candidate's CUDA major. One that needs only the driver is free."""
-        is_named_for_it = candidate.name in self._requested and Runtime.from_label(candidate.name)
+        is_named_for_it = candidate.name in self._catalog.requested and Runtime.from_label(candidate.name)
         is_labelled = is_named_for_it or Runtime.from_label(candidate.version.local)
         return bool(self._catalog.library(candidate.name) and not candidate.gpu_is_optional) or bool(
             is_labelled or not is_self_contained(candidate.linkage)

@@ -20,7 +20,7 @@ from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
-from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, UnusableParent
+from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, VirtualRequirement
 from gpuresolve.resolver.pypi.mpi import mpi_requirements
 from gpuresolve.resolver.pypi.names import Names, rule_requirement
 from gpuresolve.resolver.pypi.placeholders import placeholder
@@ -98,7 +98,7 @@ class Dependencies:
         parsed = (_parse(settle_markers(line, *candidate.variant)) for line in wanted)
         requirements: list[PackagingRequirement] = []
         for requirement in parsed:
-            overrides = self._catalog.request.overrides.get(canonicalize_name(requirement.name)) if overridden else None
+            overrides = self._catalog.request.overrides.get(_name(requirement)) if overridden else None
             # As in uv, an override replaces the marker too, except for what that says of extras.
             is_replaced = overrides is not None and "extra" not in str(requirement.marker)
             if is_replaced or applies(requirement, self._catalog.markers, extra):
@@ -117,7 +117,7 @@ class Dependencies:
             brought = set(self.declared(candidate, extra)) - set(self.declared(candidate))
         except _INVALID:
             return False
-        return any(self._catalog.library(canonicalize_name(requirement.name)) for requirement in brought)
+        return any(self._catalog.library(_name(requirement)) for requirement in brought)
 
     def missing_extras(self, candidate: Candidate) -> list[str]:
         if candidate.stand_in or candidate.provided_by or not candidate.extras:
@@ -165,8 +165,7 @@ class Dependencies:
 
     def _from_binaries(self, candidate: Candidate, declared: list[PackagingRequirement]) -> Iterator[Requirement]:
         """The suppliers of the sonames that it needs, and a torch that exports the symbols that it imports."""
-        on_torch = [parsed for parsed in declared if canonicalize_name(parsed.name) == TORCH]
-        if self._is_torch_extension(candidate, on_torch):
+        if self._is_torch_extension(candidate, declared):
             requirement = torch_requirement(candidate, self._catalog)
             yield Requirement(TORCH) if self._decisions.is_allowed(candidate.name) else requirement
         suppliers: dict[PackagingRequirement, str] = {}
@@ -182,14 +181,14 @@ class Dependencies:
         library = self._catalog.library(name)
         return bool(library and library.role in ("library", "compiler") and name.startswith("nvidia-"))
 
-    def _is_torch_extension(self, candidate: Candidate, on_torch: list[PackagingRequirement]) -> bool:
+    def _is_torch_extension(self, candidate: Candidate, declared: list[PackagingRequirement]) -> bool:
         if candidate.name == TORCH or candidate.basis is None:
             return False
         if candidate.linkage is None or candidate.linkage.read_from != "binaries":
             return needs_torch(candidate.linkage) or labelled_release(candidate.version) is not None
         # A package that offers torch only as an extra works without it.
         offered = (line for line in self._catalog.metadata(candidate).requires if requirement_name(line) == TORCH)
-        return needs_torch(candidate.linkage) and (bool(on_torch) or not any(map(_only_for, offered)))
+        return needs_torch(candidate.linkage) and (TORCH in map(_name, declared) or not any(map(_only_for, offered)))
 
     def with_bases(self, requirements: Iterable[Requirement]) -> Iterator[Requirement]:
         """Yield the requirements, and before each one with extras the same without them, to bind the base package."""
@@ -237,7 +236,8 @@ class Dependencies:
 
 
 def _ruled_out(candidate: Candidate, reason: Incompatibility) -> Requirement:
-    return UnusableParent(f"<usable {candidate.name}>", incompatibility=reason)
+    """The only dependency of a candidate that its own metadata rules out. Nothing meets it."""
+    return VirtualRequirement(f"<usable {candidate.name}>", incompatibility=reason)
 
 
 def _name(requirement: PackagingRequirement) -> str:

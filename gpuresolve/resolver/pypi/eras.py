@@ -71,8 +71,7 @@ def _versions(solution: Solution) -> dict[str, Version]:
 
 def _releases(candidate: Candidate, solver: Solver) -> Iterable[Release]:
     """Empty for what did not come from an index, so that no page is fetched only for this."""
-    is_listed = candidate.file and not candidate.direct
-    return solver.catalog.releases(candidate.name, solver.fork.wanted) if is_listed else ()
+    return solver.releases(candidate.name) if candidate.is_listed else ()
 
 
 def _time_of(candidate: Candidate, solver: Solver) -> datetime | None:

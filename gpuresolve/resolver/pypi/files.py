@@ -89,7 +89,8 @@ class FileChooser:
         target = self._platform
         tags = [tag for wheel in wheels for tag in wheel_name(wheel.filename).tags]
         own_python = [tag for tag in tags if tag[:2] in self._pythons]
-        glibcs = [glibc for tag in own_python or tags if (glibc := _glibc(tag[2], target.cpu))]
+        own_cpu = (platform for _, _, platform in own_python or tags if platform.endswith(f"_{target.cpu}"))
+        glibcs = list(filter(None, map(glibc_of_tag, own_cpu)))
         if glibcs and target.musl:
             return incompatibilities.NeedsGlibc(target.musl)
         if glibcs and target.glibc and min(glibcs) > target.glibc:
@@ -97,10 +98,6 @@ class FileChooser:
         if any(tag[2] in self._platforms for tag in tags):
             return unavailable.WrongPython(target.python_minor)
         return unavailable.WrongPlatform(f"macos+{target.macos}-{target.cpu}" if target.macos else target.platform)
-
-
-def _glibc(platform: str, cpu: str) -> Version | None:
-    return glibc_of_tag(platform) if platform.endswith(f"_{cpu}") else None
 
 
 @functools.cache

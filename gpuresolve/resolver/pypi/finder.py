@@ -51,10 +51,10 @@ class _Query:
         return bool(self.library and self.library.from_source)
 
     def admits(self, release: Release) -> bool:
-        if not self.specifier or self.specifier.contains(release.version, prereleases=True):
+        if not self.specifier or release.version in self.specifier:
             return True
         labelled = (file.version for file in release.files if "+" in file.version) if "+" in str(self.specifier) else ()
-        return any(self.specifier.contains(version, prereleases=True) for version in labelled)
+        return any(version in self.specifier for version in labelled)
 
 
 class Finder:
@@ -129,7 +129,7 @@ class Finder:
             for release in next(filter(None, map(list, self._tiers(query, runtime))), []):
                 offers = self._catalog.offers(name, release)
                 for offer in [offer for offer in offers if offer.is_wheel] or offers:
-                    if query.specifier.contains(offer.version, prereleases=True):
+                    if offer.version in query.specifier:
                         known = self._with_source_policy(self._catalog.with_cached_facts(offer), query)
                         checked[offer] = query.step_back.checked(self._decisions.checked(known))
                         query.step_back.note(checked[offer])
@@ -267,8 +267,7 @@ class Finder:
     ) -> Candidate:
         """Return the offer with its incompatibilities. Its binaries are read only if known facts do not reject it."""
         if query.requirements and all(requirement.unused for requirement in query.requirements):
-            basis = offer.basis or (offer.build.origin if offer.build else "no-sign")
-            return replace(offer, build=None, linkage=None, basis=basis, inferred_from=None)
+            return replace(offer, build=None, linkage=None, basis=offer.known_basis, inferred_from=None)
         if offer.basis is None:
             if decide(candidate := self._decisions.checked(offer, any_minor=any_minor)).is_rejected:
                 return candidate

@@ -31,10 +31,9 @@ def requirements_of(name: str, solution: Solution) -> list[Requirement]:
 def admitted_newer(chosen: Candidate, solution: Solution) -> list[Release]:
     """The newer final releases that the request and all the other packages admit, newest first."""
     solver = solution.solver
-    if not chosen.file or chosen.direct or solver.catalog.request.preferred.get(chosen.name) == chosen.version:
+    if not chosen.is_listed or solver.catalog.request.preferred.get(chosen.name) == chosen.version:
         return []
-    releases = solver.catalog.releases(chosen.name, solver.fork.wanted)
-    later = takewhile(lambda release: release.version > chosen.public, releases)
+    later = takewhile(lambda release: release.version > chosen.public, solver.releases(chosen.name))
     newer = [release for release in later if not release.version.is_prerelease]
     if not newer:
         return []
@@ -53,9 +52,8 @@ def held_for_target(solution: Solution) -> set[str]:
     }
     held = {name for name, build in newest.items() if solver.decisions.checked(build).incompatibilities}
     for name, build in newest.items():
-        if name not in held and any(
-            blocker.name in held or blocker.cannot_run for blocker in blockers(build, solution)
-        ):
+        unmet = () if name in held else blockers(build, solution)
+        if any(blocker.name in held or blocker.cannot_run for blocker in unmet):
             held.add(name)
     return held
 
@@ -69,7 +67,7 @@ def what_holds_back(chosen: Candidate, wanted: Requirement, solution: Solution) 
             return None
         note, key = partial(held_back_note, name, chosen.public, best.public), solver.catalog.library_key(name)
         for requirement, parent in sorted(requirements_on(name, solution), key=lambda edge: not edge[0].is_pin):
-            if parent and not requirement.specifier.contains(best.version, prereleases=True):
+            if parent and best.version not in requirement.specifier:
                 # The parts of one library pin each other, which is not worth a note.
                 is_sibling = key and key in (parent.name, solver.catalog.library_key(parent.name))
                 return None if is_sibling else note(Requirer(str(parent), f"{name}{requirement.specifier}"))
@@ -109,23 +107,17 @@ def blockers(build: Candidate, solution: Solution, *, of_any_kind: bool = False)
     Only GPU packages are searched for a release that fits, unless `of_any_kind` allows the requests for the others.
     """
     solver, catalog, unmet = solution.solver, solution.solver.catalog, []
+
+    def is_for_gpu(name: str) -> bool:
+        return bool(catalog.library(name) or catalog.index.records(name))
+
     with contextlib.suppress(Fault):
         for requirement in solver.dependencies.of(build):
             name, chosen = requirement.name, solution.chosen.get(requirement.name)
-            if (
-                isinstance(requirement, VirtualRequirement)
-                or name == build.name
-                or (chosen and requirement.accepts(chosen))
-            ):
+            is_met = name == build.name or (chosen and requirement.accepts(chosen))
+            if is_met or isinstance(requirement, VirtualRequirement):
                 continue
-            is_for_gpu = bool(catalog.library(name) or catalog.index.records(name))
-            cannot_run = (is_for_gpu or of_any_kind) and solver.best(requirement) is None
+            cannot_run = (of_any_kind or is_for_gpu(name)) and solver.best(requirement) is None
             if chosen or cannot_run:
-                unmet.append(
-                    (
-                        not cannot_run,
-                        not is_for_gpu,
-                        Blocker(name, str(requirement), chosen and chosen.version, cannot_run),
-                    )
-                )
-    return [entry[2] for entry in sorted(unmet, key=lambda entry: entry[:2])]
+                unmet.append(Blocker(name, str(requirement), chosen and chosen.version, cannot_run))
+    return sorted(unmet, key=lambda blocker: (not blocker.cannot_run, not is_for_gpu(blocker.name)))

@@ -45,9 +45,8 @@ class InstalledPackages:
         gone = set(self._clashing)
         while orphans := {name for name in self._unmentioned.keys() - gone if self._is_orphan(name, gone)}:
             gone |= orphans
-        return frozenset(
-            name for name in gone if not (self._unmentioned[name].fixed or self._unmentioned[name].inherited)
-        )
+        packages = (self._unmentioned[name] for name in gone)
+        return frozenset(package.name for package in packages if not (package.fixed or package.inherited))
 
     @functools.cached_property
     def _clashing(self) -> frozenset[str]:
@@ -115,17 +114,16 @@ class InstalledPackages:
             if not library.suits_framework(installed.version, runtime, chosen[library.follows].runtime):
                 return True
             pairing = library.framework_requirement(installed.version, runtime)
-            if pairing and not pairing.specifier.contains(chosen[library.follows].version, prereleases=True):
+            if pairing and chosen[library.follows].version not in pairing.specifier:
                 return True
         for requirement in self._requirements(installed):
             name: str = canonicalize_name(requirement.name)
-            holds = functools.partial(requirement.specifier.contains, prereleases=True)
             if name not in self._catalog.installed:
                 name = self._installed_substitutes.get(name, name)
             if name in self.removed:
                 return True
-            was_met = name in self._replaced and holds(self._catalog.installed[name].version)
-            if was_met and not holds(chosen[name].version):
+            was_met = name in self._replaced and self._catalog.installed[name].version in requirement.specifier
+            if was_met and chosen[name].version not in requirement.specifier:
                 return True
         return False
 

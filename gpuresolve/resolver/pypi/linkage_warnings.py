@@ -29,10 +29,6 @@ def linkage_warnings(candidate: Candidate, solution: Solution) -> Iterator[str]:
         yield from _narrower_modules(candidate, solution)
 
 
-def _is_requested(candidate: Candidate, solution: Solution) -> bool:
-    return any(root.name == candidate.name for root in solution.solver.roots)
-
-
 def _unread_links(candidate: Candidate, solution: Solution) -> Iterator[str]:
     is_measured = candidate.basis == "measured" and not candidate.has_rule and not solution.solver.fork.on_cpu
     if is_measured and candidate.build and candidate.runtime and candidate.build.has_device_code:
@@ -43,7 +39,7 @@ def _other_vendor(candidate: Candidate, solution: Solution) -> Iterator[str]:
     """Warn of a requested package whose GPU code is all for another vendor, unless it is known to work on the CPU."""
     catalog, fork = solution.solver.catalog, solution.solver.fork
     is_known = gpu_is_optional(candidate.name, candidate.linkage, catalog.library(candidate.name))
-    if candidate.gpu_is_optional and not (is_known or fork.on_cpu) and _is_requested(candidate, solution):
+    if candidate.gpu_is_optional and not (is_known or fork.on_cpu) and candidate.name in solution.requested:
         yield f"{candidate} has GPU code, but none for {Runtime(fork.runtime.kind).title}"
 
 
@@ -79,9 +75,9 @@ def _other_torch(candidate: Candidate, solution: Solution) -> Iterator[str]:
         is_side_module = candidate.linkage.torch_is_optional or candidate.linkage.is_plugin
         if not is_side_module:
             yield reason.about(str(candidate))
-        elif _is_requested(candidate, solution):
+        elif candidate.name in solution.requested:
             yield reason.about(f"a module of {candidate}")
-    elif (labelled := labelled_release(candidate.version)) and not labelled.contains(torch.version, prereleases=True):
+    elif (labelled := labelled_release(candidate.version)) and torch.version not in labelled:
         yield f"{candidate} was built for torch{labelled}; it loads with {torch}, but may still misbehave"
 
 
@@ -89,14 +85,8 @@ def _narrower_modules(candidate: Candidate, solution: Solution) -> Iterator[str]
     """Warn of a module that lacks code for a target's GPU. That is common, so only requested packages count."""
     assert candidate.linkage
     solver = solution.solver
-    is_requested = _is_requested(candidate, solution)
-    if (
-        candidate.has_rule
-        or candidate.build is None
-        or candidate.incompatibilities
-        or solver.fork.on_cpu
-        or not is_requested
-    ):
+    uses_gpu = not (solver.fork.on_cpu or candidate.incompatibilities)
+    if candidate.has_rule or not (candidate.build and uses_gpu and candidate.name in solution.requested):
         return
     for module in candidate.linkage.narrower_modules:
         build = replace(candidate.build, sass=module.sass, ptx=module.ptx)

@@ -78,6 +78,20 @@ class Candidate:
         return bool(self.file and self.file.is_source)
 
     @property
+    def is_listed(self) -> bool:
+        """Whether it is one of an index's files. Only then may the pages of its package be fetched."""
+        return bool(self.file and not self.direct)
+
+    @property
+    def needs_building(self) -> bool:
+        return self.is_sdist or bool(self.direct and not self.is_wheel)
+
+    @property
+    def known_basis(self) -> Basis:
+        """Its basis without any further inspection."""
+        return self.basis or (self.build.origin if self.build else "no-sign")
+
+    @property
     def uploaded(self) -> datetime | None:
         return self.file.upload_time if self.file else None
 
@@ -88,6 +102,10 @@ class Candidate:
     @property
     def runtime(self) -> Runtime | None:
         return self.build.runtime if self.build else None
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return bool(self.runtime and self.runtime.is_gpu)
 
     @property
     def label(self) -> str | None:
@@ -134,12 +152,8 @@ class Requirement:
     needed_for: str | None = None
     #: Releases to try first.
     preferred: SpecifierSet | None = None
-    #: Why nothing can meet it. Set on `UnusableParent` and `UnsupportedLibrary`.
+    #: Why nothing can meet it. Only a `VirtualRequirement` has one.
     incompatibility: Incompatibility | None = None
-
-    @property
-    def display_name(self) -> str:
-        return self.name
 
     @cached_property
     def is_pin(self) -> bool:
@@ -165,7 +179,7 @@ class Requirement:
             return (self.candidate.version, self.candidate.key) == (candidate.version, candidate.key)
         if self.runtime and candidate.runtime and not self.runtime.agrees(candidate.runtime):
             return False
-        return not self.specifier or self.specifier.contains(candidate.version, prereleases=True)
+        return not self.specifier or candidate.version in self.specifier
 
     def __str__(self) -> str:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
@@ -193,20 +207,12 @@ class FilesOwner(Candidate):
     """The only candidate that meets a `FilesRequirement`. Its key is the claiming distribution."""
 
 
-class UnusableParent(VirtualRequirement):
-    """The only dependency of a candidate that its own metadata rules out. Nothing meets it."""
-
-
 @dataclass(frozen=True, eq=False)
 class UnsupportedLibrary(VirtualRequirement):
     """A requirement on a library that has no distribution for the fork's runtime. Nothing meets it."""
 
     library_key: str = ""
     title: str = ""
-
-    @property
-    def display_name(self) -> str:
-        return self.title
 
 
 def names_a_prerelease(specifier: SpecifierSet) -> bool:

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement as PackagingRequirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.mpi import describe_mpi, local_mpi_note, may_use_local_mpi, shared_mpis
@@ -103,7 +102,7 @@ def _distribution_for(binding: str, catalog: Catalog) -> str | None:
     if _has_other_mpi(catalog):
         return None
     local = [rules[MPIS][library.name].distribution for library in _local_mpis(catalog)]
-    requested = [name for name in mpi_distributions(rules) if name in _requested(catalog)]
+    requested = [name for name in mpi_distributions(rules) if name in catalog.requested]
     wheels = _wheels_chosen(catalog)
     if preferred := requested or (local + wheels if catalog.settings.prefers_local else wheels + local):
         return preferred[0]
@@ -135,19 +134,15 @@ def _wheels_chosen(catalog: Catalog) -> list[str]:
     return [
         name
         for name in mpi_distributions(catalog.rules)
-        if name in _requested(catalog) or (name in versions and versions[name].local != "local")
+        if name in catalog.requested or (name in versions and versions[name].local != "local")
     ]
 
 
 def _has_other_mpi(catalog: Catalog) -> bool:
     """Whether the environment gets an MPI in another way, whose files a wheel or a stand-in would overwrite."""
     request = catalog.request
-    if CONDA_MPI in request.provided or _OTHER_MPIS & {*_requested(catalog), *catalog.installed}:
+    if CONDA_MPI in request.provided or _OTHER_MPIS & {*catalog.requested, *catalog.installed}:
         return True
     # As with a Python and an MPI that were both built into /usr/local.
     prefixes = {Path(library.path).parent.parent for library in shared_mpis(request.targets, catalog.rules)}
     return request.prefix in prefixes and not catalog.installed.keys() & mpi_distributions(catalog.rules)
-
-
-def _requested(catalog: Catalog) -> set[str]:
-    return {canonicalize_name(requirement.name) for requirement in catalog.request.requirements}

@@ -28,14 +28,13 @@ def fixed_build_causes(names: Iterable[str | None], catalog: Catalog) -> tuple[C
 def without_the_index(catalog: Catalog) -> Iterator[Suggestion]:
     """Suggest ignoring the named index. That is possible for a flag or a file's option, but not for a setting."""
     request = catalog.request
-    by_flag = (
-        request.settings and request.settings.index_url and request.settings.index_url == catalog.settings.index_url
-    )
+    given = request.settings and request.settings.index_url
+    by_flag = given and given == catalog.settings.index_url
     if by_flag and not (catalog.settings.package_index or catalog.settings.index_strategy):
         configured = {"index_url": catalog.configured().index_url}
-        yield Suggestion(lambda plan: "leave --index-url out", request.inputs, configured)
+        yield Suggestion("leave --index-url out", request.inputs, configured)
     elif request.inputs.files or request.inputs.editables:
-        yield Suggestion(lambda plan: "choose builds for this target", request.inputs, {"retarget": True})
+        yield Suggestion("choose builds for this target", request.inputs, {"retarget": True})
 
 
 def fixed_build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:

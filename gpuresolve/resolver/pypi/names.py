@@ -113,14 +113,10 @@ class Names:
 
     def _exists_only_as_written(self, requirement: Requirement, library: Library, mapped: Requirement) -> bool:
         """Whether the releases asked for exist only under the name as written, as `tensorrt==8.6.1` does."""
-        if (
-            not requirement.specifier
-            or requirement.name == mapped.name
-            or requirement.name not in library.distributions
-        ):
+        if not requirement.specifier or requirement.name not in library.distributions.keys() - {mapped.name}:
             return False
         releases = self._catalog.releases(mapped.name, self._fork.wanted)
-        return not any(requirement.specifier.contains(release.version, prereleases=True) for release in releases)
+        return not any(release.version in requirement.specifier for release in releases)
 
     def templates(self, library: Library) -> tuple[str, ...] | None:
         for wanted in (self._fork.wanted, self._fork.runtime):

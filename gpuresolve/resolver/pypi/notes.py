@@ -11,7 +11,7 @@ from gpuresolve.resolver.pypi.held_back import held_for_target, what_holds_back
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
 from gpuresolve.resolver.pypi.solver import Solution, Solver
 from gpuresolve.resolver.wording import Exclusion, main_reasons, passed_over_notes
-from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.libraries import rule_of
 from gpuresolve.util.errors import Fault
 
 _CURABLE = ("wrong-python", "glibc-too-old")
@@ -24,7 +24,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
     # A library's distributions share its title, and get one note between them.
     passed_over: dict[str, list[Exclusion]] = {}
     for candidate in chosen:
-        if candidate.file is None or candidate.direct:
+        if not candidate.is_listed:
             continue
         library, root = catalog.library(candidate.name), requested.get(candidate.name)
         is_framework = bool(library and library.is_framework)
@@ -32,7 +32,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
             yield from unfit_installed(candidate.name, solver)
         if catalog.settings.local == "prefer" and root:
             yield from missing_locally(root, solver)
-        if candidate.file.is_source and candidate.name not in catalog.replacements:
+        if candidate.is_sdist and candidate.name not in catalog.replacements:
             yield _must_be_built(candidate, solver)
         if root:
             yield from _cpu_distribution(candidate, solution)
@@ -46,9 +46,8 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
             continue
         requirement = PackagingRequirement(f"{root.requested}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
-            for exclusion in main_reasons(
-                exclusions(_newer(requirement, candidate, solution), solver), candidate.public
-            ):
+            against_newer = exclusions(_newer(requirement, candidate, solver), solver)
+            for exclusion in main_reasons(against_newer, candidate.public):
                 passed_over.setdefault(exclusion.title, []).append(exclusion)
     for group in passed_over.values():
         yield from passed_over_notes(group)
@@ -65,14 +64,13 @@ def _must_be_built(source: Candidate, solver: Solver) -> str:
 def _cpu_distribution(candidate: Candidate, solution: Solution) -> Iterator[str]:
     """Names the GPU build to someone with an NVIDIA GPU who asked for the CPU one, such as plain `onnxruntime`."""
     catalog, fork = solution.solver.catalog, solution.solver.fork
-    library = catalog.rules[LIBRARIES].get(catalog.library_key(candidate.name) or "")
+    library = rule_of(candidate.name, catalog.rules)
     if library and library.is_neutral(candidate.name) and fork.wanted.kind == "cuda":
         for name in [name for name, provided in library.provides.items() if provided == candidate.name][:1]:
             yield f"{candidate} runs on the CPU only; the GPU builds are named {name}"
 
 
-def _newer(requirement: PackagingRequirement, chosen: Candidate, solution: Solution) -> list[Candidate]:
-    solver = solution.solver
+def _newer(requirement: PackagingRequirement, chosen: Candidate, solver: Solver) -> list[Candidate]:
     if not solver.catalog.library(chosen.name):
         newer = Requirement(chosen.name, requirement.specifier & f">{chosen.public}")
         return solver.finder.all_builds(chosen.name, [newer])

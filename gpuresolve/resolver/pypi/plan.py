@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from gpuresolve.binary.signs import sign_in_metadata
 from gpuresolve.compat.policy import Decision
 from gpuresolve.model.build import Runtime
-from gpuresolve.model.plan import Basis, Package, Plan
+from gpuresolve.model.plan import Artifact, Basis, Package, Plan
 from gpuresolve.resolver.notes import fit_warnings, gpu_build_on_cpu_warnings, inference_note, savings_notes
 from gpuresolve.resolver.pypi.candidates import title_of
 from gpuresolve.resolver.pypi.catalog import Catalog
@@ -29,31 +29,27 @@ _ROLE_ORDER = {"framework": 0, "extension": 1, "library": 2}
 
 def make_plan(solution: Solution, removed: frozenset[str]) -> Plan:
     solver = solution.solver
-    catalog, request, requested = solver.catalog, solver.catalog.request, {root.name for root in solver.roots}
+    catalog, request = solver.catalog, solver.catalog.request
     chosen = [solution.chosen[name] for name in sorted(solution.chosen)]
-    waived = [
-        candidate for candidate in chosen if _decision(candidate, solution, candidate.name in requested).needs_allow
-    ]
+    waived = [pin.name for pin in chosen if _decision(pin, solution, pin.name in solution.requested).needs_allow]
     notes = [*solution.notes, *fixed_build_notes(chosen, catalog)]
     notes += () if request.is_trial else choice_notes(solution, chosen)
     notes += mpi_notes(solution.chosen, catalog)
-    packages = _with_sizes(
-        [_package(candidate, solution, candidate.name in requested) for candidate in chosen], catalog
-    )
+    packages = _with_sizes([_package(candidate, solution) for candidate in chosen], catalog)
     return Plan(
         targets=request.targets,
         runtime=_runtime(solution),
         packages=packages,
         requirements=request.inputs.arguments,
         removed=tuple(sorted(removed | replaced_mpis(solution.chosen, catalog))),
-        allowed=tuple(candidate.name for candidate in waived),
+        allowed=tuple(waived),
         on_cpu=solver.fork.on_cpu and solver.depends_on_runtime,
         warnings=tuple(dict.fromkeys(_warnings(solution, chosen, packages))),
         notes=tuple(dict.fromkeys([*notes, *build_notes(chosen, catalog), *_savings(solution, chosen)])),
     )
 
 
-def _package(candidate: Candidate, solution: Solution, requested: bool) -> Package:
+def _package(candidate: Candidate, solution: Solution) -> Package:
     is_local = candidate.stand_in or (candidate.installed and candidate.installed.inherited)
     basis, unchecked_reason = _basis(candidate, solution.solver.catalog)
     return Package(
@@ -67,7 +63,7 @@ def _package(candidate: Candidate, solution: Solution, requested: bool) -> Packa
         local=candidate.stand_in.library if candidate.stand_in else None,
         build=candidate.build,
         dependencies=tuple(sorted(solution.graph[candidate.name])),
-        requested=requested,
+        requested=candidate.name in solution.requested,
         kept=candidate.installed is not None,
         basis=basis,
         unchecked_reason=unchecked_reason,
@@ -84,7 +80,7 @@ def _basis(candidate: Candidate, catalog: Catalog) -> tuple[Basis, str | None]:
             return "unchecked", f"it has no wheel to read, and {sign}"
         if metadata.gpu_in_summary:
             return "unchecked", "it has no wheel to read, and it describes itself as a GPU package"
-    return candidate.basis or (candidate.build.origin if candidate.build else "no-sign"), candidate.unchecked_reason
+    return candidate.known_basis, candidate.unchecked_reason
 
 
 def _runtime(solution: Solution) -> Runtime | None:
@@ -187,7 +183,7 @@ def _override_warnings(solution: Solution) -> Iterator[str]:
             if name not in catalog.request.overrides or not catalog.library(name):
                 continue
             chosen = solution.chosen.get(name)
-            if chosen is None or not requirement.specifier.contains(chosen.version, prereleases=True):
+            if chosen is None or chosen.version not in requirement.specifier:
                 outcome = f"gives it {chosen.version}" if chosen else "leaves that out"
                 yield f"{candidate} asks for {name}{requirement.specifier}, and an override {outcome}"
 
@@ -198,17 +194,14 @@ def _with_sizes(packages: list[Package], catalog: Catalog) -> tuple[Package, ...
     Only GPU packages and vendors' files are asked about: each costs a request, and the rest are small.
     """
 
-    def is_wanted(package: Package) -> bool:
-        is_unsized = package.file and package.file.size is None and package.file.url.startswith("http")
-        return bool(is_unsized and (package.build or catalog.indexes.is_vendor_package(package.name)))
+    def sized(package: Package, file: Artifact) -> Package:
+        return replace(package, file=replace(file, size=catalog.wheels.size(file, catalog.reporter)))
 
-    def sized(package: Package) -> Package:
-        if not (package.file and is_wanted(package)):
-            return package
-        size = catalog.wheels.size(package.file, catalog.reporter)
-        return replace(package, file=replace(package.file, size=size))
-
-    if not any(map(is_wanted, packages)):
-        return tuple(packages)
     with ThreadPoolExecutor(8) as pool:
-        return tuple(pool.map(sized, packages))
+        asked = {
+            package.name: pool.submit(sized, package, file)
+            for package in packages
+            if (file := package.file) and file.size is None and file.url.startswith("http")
+            if package.build or catalog.indexes.is_vendor_package(package.name)
+        }
+    return tuple(asked[package.name].result() if package.name in asked else package for package in packages)

@@ -20,6 +20,7 @@ from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, Identifier, Re
 from gpuresolve.resolver.pypi.substitutes import Substitutes
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.util.errors import Cause
+from gpuresolve.util.graphs import reachable
 
 #: An edge of the dependency graph: a requirement, and the candidate that has it (None for a root requirement).
 Edge = RequirementInformation[Requirement, Candidate]
@@ -184,11 +185,7 @@ class GaveUp(Unsolvable):
 
 def with_ancestors(names: Iterable[str], parents: Mapping[str, Candidate | None]) -> list[str]:
     """The packages, and those that brought them."""
-    known = list(dict.fromkeys(names))
-    for name in known:
-        if (parent := parents.get(name)) and parent.name not in known:
-            known.append(parent.name)
-    return known
+    return reachable(names, lambda name: [parent.name] if (parent := parents.get(name)) else [])
 
 
 class ConflictReporter(BaseReporter[Requirement, Candidate, Identifier]):

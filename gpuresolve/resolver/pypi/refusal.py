@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import chain
 
 from packaging.requirements import Requirement as PackagingRequirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -124,7 +123,7 @@ def unmet_by_conda(failures: Iterable[Failure]) -> dict[str, str]:
     for failure in failures:
         for needed, parent in chain(failure.conflict, *failure.conflicts):
             installed = failure.solver.catalog.installed.get(needed.name)
-            if parent and installed and installed.fixed and not needed.specifier.contains(installed.version, True):
+            if parent and installed and installed.fixed and installed.version not in needed.specifier:
                 unmet[f"{needed.name}{needed.specifier}"] = str(parent)
                 break
     return unmet
@@ -147,15 +146,16 @@ def _unmet_in_every_runtime(parsed: PackagingRequirement, solvers: Sequence[Solv
     if not builds and not requirement.incompatibility:
         releases = [str(version) for version in sorted({build.public for build in everything})]
         unmet = replace(unmet, releases=releases, builds=sorted({build.label for build in in_range if build.label}))
-    title, nearest = title_of(name, solver.catalog), _nearest(parsed.specifier, everything)
-    return replace(unmet, title=title, specifier=str(parsed.specifier), nearest=nearest)
+    usable = {build.public for build in everything if not build.incompatibilities}
+    nearest = nearest_releases([build.public for build in everything], usable, bounds_in(str(parsed.specifier)))
+    return replace(unmet, title=title_of(name, solver.catalog), specifier=str(parsed.specifier), nearest=nearest)
 
 
 def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver) -> Unmet:
     catalog, name = solver.catalog, requirement.name
     against = exclusions([_without_wrong_python(build, solver) for build in builds], solver)
-    if (reason := requirement.incompatibility) and not against:
-        against = [Exclusion(requirement.display_name, requirement.requested or "", Version("0"), None, reason)]
+    if isinstance(requirement, UnsupportedLibrary) and (reason := requirement.incompatibility) and not against:
+        against = [Exclusion(requirement.title, requirement.requested or "", Version("0"), None, reason)]
     hints = [Cause("installed", f"T{line[1:]}.", name) for line in unfit_installed(name, solver)]
     hints += [Cause("no-local", line, name) for line in missing_locally(requirement, solver)]
     vendors, kind = catalog.rules[VENDORS].values(), solver.fork.runtime.kind
@@ -174,15 +174,15 @@ def _unmet(requirement: Requirement, builds: Sequence[Candidate], solver: Solver
         exclusions=against,
         hints=hints,
         related=[reason for build in builds for reason in build.incompatibilities if reason.code == "wrong-python"],
-        exists=bool(against) or any(catalog.releases(name, solver.fork.wanted)),
+        exists=bool(against) or any(solver.releases(name)),
         known_names=[*catalog.rules[STACKS], *catalog.rules[LIBRARIES]],
     )
 
 
 def _has_source(name: str, builds: Sequence[Candidate], solver: Solver) -> bool:
     """Whether one of these releases has a source distribution for this Python, and is no GPU library."""
-    catalog, versions = solver.catalog, {build.public for build in builds if build.file and not build.direct}
-    releases = catalog.releases(name, solver.fork.wanted) if versions and not catalog.library(name) else ()
+    catalog, versions = solver.catalog, {build.public for build in builds if build.is_listed}
+    releases = solver.releases(name) if versions and not catalog.library(name) else ()
     offers = (offer for release in releases if release.version in versions for offer in catalog.offers(name, release))
     return any(offer.is_sdist and offer.incompatibilities == (SourceOnly(),) for offer in offers)
 
@@ -200,12 +200,6 @@ def _without_wrong_python(candidate: Candidate, solver: Solver) -> Candidate:
     return replace(checked, incompatibilities=lasting) if lasting else candidate
 
 
-def _nearest(wanted: SpecifierSet, everything: Sequence[Candidate]) -> list[Version]:
-    """The releases that fit and lie closest to the range asked for."""
-    usable = {candidate.public for candidate in everything if not candidate.incompatibilities}
-    return nearest_releases([candidate.public for candidate in everything], usable, bounds_in(str(wanted)))
-
-
 def _conflict(failure: Failure) -> Conflict:
     solver, edges = failure.solver, failure.conflict
     catalog, (requirement, parent) = solver.catalog, edges[-1]
@@ -219,7 +213,7 @@ def _conflict(failure: Failure) -> Conflict:
     # A build's own request has no inputs, and what is fixed there comes from the plan.
     installed = catalog.installed.get(name) if catalog.request.inputs.arguments else None
     brought = installed.version if installed and installed.fixed else None
-    if brought and (outside := [edge for edge in edges if not edge.requirement.specifier.contains(brought, True)]):
+    if brought and (outside := [edge for edge in edges if brought not in edge.requirement.specifier]):
         requirers = [*_requirers(outside, failure), Requirer(CONDA, f"{name} {brought}")]
         return Disagreement(name=name, title=title_of(name, catalog), requirers=requirers)
     if blocked := next((edge for edge in edges if solver.best(edge.requirement) is None), None):
@@ -268,7 +262,7 @@ def _blocked(edge: Edge, failure: Failure) -> Unmet:
     if requirement.runtime and not builds:
         unmet = replace(unmet, title=str(requirement), specifier="", exists=True)
     elif not builds:
-        versions = [release.version for release in reversed(solver.catalog.releases(name, solver.fork.wanted))]
+        versions = [release.version for release in reversed(solver.releases(name))]
         if not any(requirement.specifier.filter(versions, prereleases=True)):
             unmet = replace(unmet, releases=[str(version) for version in versions if not version.is_prerelease])
     return replace(unmet, requirers=[_requirer(edge, failure), *_constraints_on(name, solver)], related=related)
@@ -333,10 +327,7 @@ def _why_added(requirement: Requirement, parent: Candidate, solver: Solver) -> s
 
 def _origin(candidate: Candidate, failure: Failure) -> str:
     """The requested package that brought this one."""
-    chain = [candidate.name]
-    while (parent := failure.parents.get(chain[-1])) and parent.name not in chain:
-        chain.append(parent.name)
-    return chain[-1]
+    return with_ancestors([candidate.name], failure.parents)[-1]
 
 
 def _names_in(edges: Iterable[Edge], failure: Failure) -> set[str]:

@@ -135,7 +135,7 @@ class _Relaxer:
         """Newest first. If the index fails, the solve reports that."""
         with suppress(GpuresolveError):
             releases = within_bounds(self._catalog.releases(_name(root), fork.wanted), root.specifier)
-            return [release for release in releases if root.specifier.contains(release.version)]
+            return [release for release in releases if release.version in root.specifier]
         return []
 
     def _marks_an_era(self, root: PackagingRequirement, admitted: Sequence[Release]) -> bool:
@@ -161,9 +161,8 @@ class _Relaxer:
         ]
         if len(foreign) == len(self._roots.requested):
             return []
-        self._roots = replace(
-            self._roots, requested=tuple(root for root in self._roots.requested if root not in foreign)
-        )
+        remaining = tuple(root for root in self._roots.requested if root not in foreign)
+        self._roots = replace(self._roots, requested=remaining)
         reason = f"no release is for {catalog.platform.platform}"
         return [PinChange(_name(root), str(root), None, reason) for root in foreign]
 
@@ -218,7 +217,7 @@ class _Relaxer:
             for distribution in solver.names.requirements(PackagingRequirement(name), requested=True)[:1]:
                 # A constraint on one of conda's packages has to move even if no wheel needs that package.
                 chosen = solution.chosen.get(distribution.name) or self._from_conda(distribution.name)
-                if chosen and not pin.contains(chosen.version, prereleases=True):
+                if chosen and chosen.version not in pin:
                     moved[name] = chosen
         pinned = [chosen for chosen in moved.values() if chosen.name in self._catalog.pinned and chosen.file]
         steps = sum(self._catalog.pin(chosen.name, solver.fork.wanted).distance(chosen.public) for chosen in pinned)
@@ -244,7 +243,7 @@ class _Relaxer:
         def amended(roots: Iterable[PackagingRequirement]) -> Iterator[PackagingRequirement]:
             for root in roots:
                 chosen = best.moved.get(_name(root))
-                if chosen is None or root.specifier.contains(chosen.version, prereleases=True):
+                if chosen is None or chosen.version in root.specifier:
                     yield root
                     continue
                 moved = with_specifier(root, widened(root.specifier, chosen.public))
@@ -294,9 +293,7 @@ class _Relaxer:
             return f"it has no build for {solver.fork.runtime.title}, which the other packages use"
         edges = best.conflicts[name].conflict
         needs = [
-            needed.incompatibility.about(str(parent or needed.display_name))
-            if needed.incompatibility
-            else f"{parent} needs {needed}"
+            needed.incompatibility.about(str(parent)) if needed.incompatibility else f"{parent} needs {needed}"
             for needed, parent in sorted(edges, key=lambda edge: not edge.parent or edge.parent.name != chosen.name)
             if parent and not needed.is_open
         ]
@@ -307,7 +304,7 @@ def widened(specifier: SpecifierSet, version: Version) -> SpecifierSet:
     """The specifier changed just enough to admit the version. Each clause keeps its form."""
     clauses = []
     for clause in specifier:
-        if clause.contains(version, prereleases=True):
+        if version in clause:
             clauses.append(str(clause))
         elif clause.operator != "!=":
             clauses.append(_moved_clause(clause, version))
@@ -354,7 +351,7 @@ def _is_for_another_system(root: PackagingRequirement, solvers: Iterable[Solver]
             catalog, library = solver.catalog, solver.catalog.library(mapped.name)
             if (library and library.is_framework_or_extension) or mapped.name in catalog.installed:
                 return False
-            releases = () if mapped.incompatibility else catalog.releases(mapped.name, solver.fork.wanted)
+            releases = () if mapped.incompatibility else solver.releases(mapped.name)
             for release in releases:
                 # A GPU library's source distribution is only a placeholder.
                 if installable := [file for file in release.files if file.is_wheel or (file.is_source and not library)]:
@@ -389,8 +386,7 @@ def _excluders(moved: Candidate, pin: SpecifierSet, outcome: _Outcome) -> dict[s
     solver = outcome.solution.solver
     if not moved.file:
         return {}
-    releases = solver.catalog.releases(moved.name, solver.fork.wanted)
-    pinned = [release.version for release in releases if pin.contains(release.version, prereleases=True)]
+    pinned = [release.version for release in solver.releases(moved.name) if release.version in pin]
     return {
         parent.name: f"{parent} needs {needed}"
         for parent in outcome.solution.pins

@@ -81,7 +81,7 @@ class RelaxCatalog(Catalog):
 
     def is_much_older(self, candidate: Candidate, runtime: Runtime) -> bool:
         """Whether it came out over a year before its pin."""
-        if not candidate.file or candidate.direct or candidate.name not in self.pinned:
+        if not candidate.is_listed or candidate.name not in self.pinned:
             return False
         releases = self._by_version(candidate.name, runtime)
         return _is_much_older(releases.get(self.pin(candidate.name, runtime).origin), releases[candidate.public])
@@ -92,7 +92,7 @@ class RelaxCatalog(Catalog):
             return False
         dependents: dict[str, list[str]] = {}
         for dependent, names in solution.graph.items():
-            for name in names - {root.name for root in solution.solver.roots}:
+            for name in names - solution.requested:
                 dependents.setdefault(name, []).append(dependent)
         uploaded = {name: chosen.uploaded for name, chosen in solution.chosen.items()}
         before, is_settled = dict(self.later_eras), False

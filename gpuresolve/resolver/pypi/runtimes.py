@@ -87,7 +87,7 @@ def _score(solution: Solution) -> Score:
     catalog, depended_on = solver.catalog, solver.depended_on(solution)
     roots = sorted(enumerate(solver.roots), key=lambda pair: pair[1].name in depended_on)
     local = {name for name, candidate in chosen.items() if candidate.stand_in and catalog.settings.local == "prefer"}
-    frameworks = sorted(name for name in chosen if _is_framework(catalog, name))
+    frameworks = sorted(name for name in chosen if (rule := catalog.library(name)) and rule.is_framework_or_extension)
     return Score(
         changes=_changes(catalog, solver.fork),
         local=sum(root.name in local for root in solver.roots),
@@ -131,8 +131,3 @@ def _may_beat(solver: Solver, solution: Solution) -> bool:
 
 def _version_key(candidate: Candidate) -> tuple[bool, Version]:
     return not candidate.version.is_prerelease, candidate.public
-
-
-def _is_framework(catalog: Catalog, name: str) -> bool:
-    library = catalog.library(name)
-    return library is not None and library.is_framework_or_extension

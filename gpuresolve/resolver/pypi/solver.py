@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,7 @@ from packaging.requirements import Requirement as PackagingRequirement
 from resolvelib import ResolutionImpossible
 
 from gpuresolve.compat.driver_jit import driver_jit_compilers
+from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.linkage import BuildFacts
 from gpuresolve.resolver.pypi.backjumping import resolve_candidates
@@ -60,6 +62,11 @@ class Solution:
     pins: tuple[Candidate, ...]
     #: Why a newer release was passed over, where only the solver knows.
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def requested(self) -> frozenset[str]:
+        """The distributions that the requested names stand for."""
+        return frozenset(root.name for root in self.solver.roots)
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,9 @@ class Solver:
 
     def best(self, requirement: Requirement) -> Candidate | None:
         return self.finder.best(requirement)
+
+    def releases(self, name: str) -> Sequence[Release]:
+        return self.catalog.releases(name, self.fork.wanted)
 
     def solve(self) -> Solution | Failure:
         scratch = Solver(self.catalog, self.fork, self.root_requirements, self._jit_compilers)

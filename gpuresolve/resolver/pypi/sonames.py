@@ -9,7 +9,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
 from gpuresolve.resolver.pypi.names import rule_requirement
-from gpuresolve.rules.libraries import LIBRARIES
+from gpuresolve.rules.libraries import rule_of
 
 
 def required_sonames(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> tuple[str, ...]:
@@ -50,6 +50,6 @@ def _bounds(name: str, versions: list[Version], catalog: Catalog) -> str:
 
 def _companions(name: str, catalog: Catalog, line: Runtime) -> list[PackagingRequirement]:
     """What a request for the library by its own name would bring with it, as cuDNN brings NVRTC."""
-    library = catalog.rules[LIBRARIES].get(catalog.library_key(name) or "")
+    library = rule_of(name, catalog.rules)
     request = library.request.get(str(line), ()) if library else ()
     return [rule_requirement(text) for text in request[1:]] if request[:1] == (name,) else []

@@ -19,16 +19,12 @@ from gpuresolve.rules.vendor_indexes import VENDORS, Vendor
 _PLATFORM_TAGS = {"linux": ("linux", "manylinux", "musllinux"), "macos": ("macosx",), "windows": ("win",)}
 
 
-def needs_building(candidate: Candidate) -> bool:
-    return candidate.is_sdist or bool(candidate.direct and not candidate.is_wheel)
-
-
 def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candidate:
     """Give a source, or a prebuilt wheel that was not read, the facts that its build will have in this fork."""
     is_read = candidate.basis in ("measured", "no-gpu-code")
-    if is_read or not (needs_building(candidate) or _is_prebuilt(candidate, catalog)):
+    if is_read or not (candidate.needs_building or _is_prebuilt(candidate, catalog)):
         return candidate
-    if candidate.basis and (vendor := stub_vendor(candidate, catalog)):
+    if candidate.basis and (vendor := _stub_vendor(candidate, catalog)):
         reason = f"it is a stub, whose build downloads a wheel from {vendor.title} that was not seen"
         return replace(candidate, basis="unchecked", unchecked_reason=reason)
     if fork.on_cpu:
@@ -39,7 +35,7 @@ def as_built(candidate: Candidate, catalog: Catalog, fork: RuntimeFork) -> Candi
     floor = gpu_build.min_sm or 0
     too_old = sorted({sm for target in catalog.request.targets for sm in target.sm if sm < floor})
     reasons = (VendorDropped(f"sm+{sm}", f"the vendor's floor is sm+{floor}") for sm in too_old)
-    if candidate.basis and needs_building(candidate):
+    if candidate.basis and candidate.needs_building:
         candidate = replace(
             candidate, basis="unchecked", unchecked_reason="it can be checked only once it has been compiled"
         )
@@ -55,14 +51,14 @@ def _is_prebuilt(candidate: Candidate, catalog: Catalog) -> bool:
 def implied_requirements(candidate: Candidate, catalog: Catalog) -> list[PackagingRequirement]:
     """The libraries that its recipe says it links, and the framework that a prebuilt wheel was compiled against."""
     is_prebuilt, rules = _is_prebuilt(candidate, catalog), catalog.rules
-    gpu_build = _gpu_build(candidate, catalog) if is_prebuilt or needs_building(candidate) else None
+    gpu_build = _gpu_build(candidate, catalog) if is_prebuilt or candidate.needs_building else None
     names = [name for name in (gpu_build.links if gpu_build else ()) if name in rules[LIBRARIES]]
     for vendor in rules[VENDORS].values() if is_prebuilt else ():
         names += [rule.framework for rule in vendor.prebuilt if rule.framework and candidate.name in rule.packages]
     return [PackagingRequirement(name) for name in dict.fromkeys(names)]
 
 
-def stub_vendor(candidate: Candidate, catalog: Catalog) -> Vendor | None:
+def _stub_vendor(candidate: Candidate, catalog: Catalog) -> Vendor | None:
     """The vendor from whose index this source distribution would only download a wheel."""
     vendors = catalog.rules[VENDORS].values() if candidate.is_sdist else ()
     return next((vendor for vendor in vendors if vendor.stubs and vendor.serves(candidate.name)), None)
@@ -70,18 +66,17 @@ def stub_vendor(candidate: Candidate, catalog: Catalog) -> Vendor | None:
 
 def is_cpu_wheel(candidate: Candidate, catalog: Catalog) -> bool:
     """Whether it is an index's CPU build of a project that can be compiled for a GPU."""
-    is_listed = candidate.file and candidate.file.url.startswith("http") and not candidate.direct
-    if not (is_listed and candidate.is_wheel) or (candidate.runtime and candidate.runtime.is_gpu):
+    file = candidate.file
+    if not (file and file.is_wheel and file.url.startswith("http")) or candidate.direct or candidate.is_for_gpu:
         return False
-    assert candidate.file
-    is_default = candidate.file.index_url not in catalog.indexes.named_folders and not candidate.version.local
+    is_default = file.index_url not in catalog.indexes.named_folders and not candidate.version.local
     return is_default and recipe_for(candidate.name, catalog.rules).cpu_by_default
 
 
 def build_notes(chosen: Iterable[Candidate], catalog: Catalog) -> Iterator[str]:
     gpus = ", ".join(map(str, gpus_in(catalog.request.targets)))
     for candidate in chosen:
-        if needs_building(candidate) and candidate.runtime and _gpu_build(candidate, catalog):
+        if candidate.needs_building and candidate.runtime and _gpu_build(candidate, catalog):
             compiler = "; nvcc is fetched if the machine has none that suits" * (candidate.runtime.kind == "cuda")
             yield f"{candidate} will be compiled with {candidate.runtime.title}{f' for {gpus}' * bool(gpus)}{compiler}"
 
@@ -94,10 +89,10 @@ def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeF
         recipe = recipe_for(candidate.name, catalog.rules)
         if fork.on_cpu and recipe.needs_gpu:
             yield f"{candidate} has no kernels for the CPU, and needs a GPU to do its work"
-        if fork.on_cpu or not recipe.cpu_by_default or (candidate.runtime and candidate.runtime.is_gpu):
+        if fork.on_cpu or not recipe.cpu_by_default or candidate.is_for_gpu:
             continue
         runtime = fork.runtime.line.title
-        if needs_building(candidate):
+        if candidate.needs_building:
             yield f"{candidate} will be built for the CPU only: no rule says how to build it for {runtime}"
         elif is_cpu_wheel(candidate, catalog) or candidate.installed:
             change = f"--no-binary {candidate.name}" if candidate.file else "uninstalling it and installing it again"
