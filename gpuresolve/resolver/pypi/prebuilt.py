@@ -5,7 +5,7 @@ wheel as the package's only file and its framework pinned. The wheel is judged t
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement as PackagingRequirement
@@ -32,9 +32,9 @@ _EARLIER_RELEASES = 10
 def solve_preferring_prebuilt(catalog: Catalog, roots: RootRequirements) -> Solution | list[Failure]:
     catalog.replacements.clear()
     sourceless = [root for root in roots.requested if _has_no_usable_source(canonicalize_name(root.name), catalog)]
-    frameworks = {rule.framework for root in sourceless for _, rule in _rules(canonicalize_name(root.name), catalog)}
+    frameworks = _frameworks((canonicalize_name(root.name) for root in sourceless), catalog)
     others = [root for root in roots.requested if root not in sourceless]
-    requested = (*others, *(PackagingRequirement(name) for name in frameworks if name))
+    requested = (*others, *map(PackagingRequirement, frameworks))
     result = best_solution(catalog, replace(roots, requested=requested) if sourceless else roots)
     if not isinstance(result, Solution):
         return result
@@ -54,6 +54,11 @@ def _rules(name: str, catalog: Catalog) -> list[tuple[str, Prebuilt]]:
     if not rules or name in request.direct or name in request.hashes or catalog.indexes.sole_index(name):
         return []
     return [] if format_control(name, catalog.settings) == "no_binary" else rules
+
+
+def _frameworks(names: Iterable[str], catalog: Catalog) -> set[str]:
+    """What the prebuilt wheels of these packages are compiled against."""
+    return {rule.framework for name in names for _, rule in _rules(name, catalog) if rule.framework}
 
 
 def _has_no_usable_source(name: str, catalog: Catalog) -> bool:
@@ -125,17 +130,17 @@ class _PrebuiltSearch:
 
     def _solve_again(self, names: Sequence[str], roots: RootRequirements) -> bool:
         chosen = self.solution.chosen
-        frameworks = {rule.framework for name in names for _, rule in _rules(name, self._catalog)} & chosen.keys()
-        pins = tuple(PackagingRequirement(f"{name}=={chosen[name].version}") for name in frameworks if name)
+        frameworks = _frameworks(names, self._catalog) & chosen.keys()
+        pins = tuple(PackagingRequirement(f"{name}=={chosen[name].version}") for name in frameworks)
         solver = Solver(self._catalog, self._fork, replace(roots, constraints=roots.constraints + pins))
         result = solver.solve()
         if isinstance(result, Failure):
-            for key, _ in _rules(names[0], self._catalog) if result.fault else ():
-                assert result.fault
-                self._catalog.indexes.outages.setdefault(self._catalog.indexes.vendors[key].title, result.fault)
+            if result.fault:
+                for key, _ in _rules(names[0], self._catalog):
+                    self._catalog.indexes.outages.setdefault(self._catalog.indexes.vendors[key].title, result.fault)
             return False
         # A pin without a label would admit another build of the framework.
-        if any(result.chosen.get(name) != chosen[name] for name in frameworks if name):
+        if any(result.chosen.get(name) != chosen[name] for name in frameworks):
             return False
         replaced = [result.chosen.get(name) for name in names]
         if not all(candidate and candidate.file and not candidate.falls_back_to_cpu for candidate in replaced):
@@ -155,7 +160,7 @@ class _PrebuiltSearch:
     def _conditions(self, source: Candidate) -> str:
         """What no wheel was found for, with the nearest release of the framework that has one."""
         python = f"Python {self._catalog.platform.python_minor}"
-        names = (rule.framework or "" for _, rule in _rules(source.name, self._catalog))
+        names = sorted(_frameworks([source.name], self._catalog))
         framework = next((self.solution.chosen[name] for name in names if name in self.solution.chosen), None)
         if framework is None:
             return f"{self._fork.runtime.line.title} and {python}"
@@ -188,21 +193,14 @@ class _PrebuiltSearch:
             is_release = framework and not framework.version.is_prerelease
             return [framework.runtime] if is_release and framework and framework.runtime else []
         wanted = self._fork.wanted
-        runtimes = [
-            runtime for runtime in map(Runtime.from_folder, rule.labels) if runtime and runtime.agrees(wanted.line)
-        ]
-        runtimes.sort(key=lambda runtime: runtime.release, reverse=True)
+        labelled = filter(None, map(Runtime.from_folder, rule.labels))
+        runtimes = sorted(filter(wanted.line.agrees, labelled), key=lambda runtime: runtime.release, reverse=True)
         # A build that is newer than the plan's libraries or the driver may call what they lack, or bring newer PTX.
-        libraries = (
-            candidate.runtime for candidate in self.solution.chosen.values() if self._is_toolkit_part(candidate)
-        )
+        chosen = self.solution.chosen
+        libraries = (chosen[name].runtime for name in chosen if (part := self._catalog.library(name)) and part.exact)
         limits = [wanted, *libraries, *(target.cuda for target in self._catalog.request.targets)]
         exact = [limit.release for limit in limits if limit and len(limit.release) > 1]
         return [runtime for runtime in runtimes if all(runtime.release <= limit for limit in exact)]
-
-    def _is_toolkit_part(self, candidate: Candidate) -> bool:
-        library = self._catalog.library(candidate.name)
-        return bool(library and library.exact)
 
     def _fields(
         self, name: str, version: Version | None, runtime: Runtime, framework: Candidate | None
