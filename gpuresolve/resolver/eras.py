@@ -3,9 +3,9 @@
 vLLM 0.9.2 asks for `transformers>=4.51`, and cannot be imported beside transformers 5, which came out later.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.version import Version
 
@@ -55,6 +55,11 @@ def gaps_below(
 def widest(gaps: Iterable[Gap]) -> dict[str, Gap]:
     """By dependency: the gap that takes it furthest back."""
     return {gap.name: gap for gap in sorted(gaps, key=lambda gap: gap.major, reverse=True)}
+
+
+def goes_back(before: Mapping[str, Any], after: Mapping[str, Any], capped: Collection[str]) -> bool:
+    """Whether the older dependencies took another package back with them. `before` has the versions that matter."""
+    return any(after[name] < before[name] for name in before if name in after and name not in capped)
 
 
 def closed_notes(gaps: Iterable[Gap], versions: Mapping[str, Version]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """From a request to a plan: the conda part, and then the wheels on top of it."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from rattler import MatchSpec, Version
 
 from gpuresolve.fetch.conda.records import name_in, name_of, restore, version_of
-from gpuresolve.model.plan import Plan
+from gpuresolve.model.plan import Package, Plan
 from gpuresolve.model.request import Request
 from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.reading import Parsed
@@ -27,7 +27,7 @@ from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.shared_libraries import resolve_with_conda_libraries
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.driver import Answer
-from gpuresolve.resolver.eras import closed_notes
+from gpuresolve.resolver.eras import closed_notes, goes_back
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.util.errors import Refusal
@@ -93,9 +93,9 @@ class CondaBackend:
             return answer
         older, gaps = within_eras(solution, self._solver)
         with suppress(Refusal):
-            if older is not solution and not _costs_a_request(
-                answer.plan, (again := self._with_pip_part(older)).plan, gaps
-            ):
+            again = answer if older is solution else self._with_pip_part(older)
+            watched = (package for package in answer.plan.packages if package.requested or package.build)
+            if again is not answer and not goes_back(_versions(watched), _versions(again.plan.packages), gaps):
                 # The pip part may have moved a package again, so the notes follow the plan.
                 records = restore(package for package in again.plan.packages if package.record and package.name in gaps)
                 notes = closed_notes(gaps.values(), {name_of(record): version_of(record) for record in records})
@@ -178,8 +178,5 @@ def _conda_answer(solution: Solution, solver: Solver, needed: Mapping[str, str])
     return Answer(plan, partial(NewerBuilds(solution, solver).choice, plan=plan))
 
 
-def _costs_a_request(before: Plan, after: Plan, capped: Collection[str]) -> bool:
-    """Whether the older dependencies took a requested package back with them, or one for the GPU."""
-    new = {package.name: package.version for package in after.packages if package.name not in capped}
-    watched = (package for package in before.packages if package.name in new and (package.requested or package.build))
-    return any(Version(new[package.name]) < Version(package.version) for package in watched)
+def _versions(packages: Iterable[Package]) -> dict[str, Version]:
+    return {package.name: Version(package.version) for package in packages}

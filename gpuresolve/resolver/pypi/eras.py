@@ -1,6 +1,6 @@
 """Keeps an old release's dependencies near its own time, and warns of pins that the rest has left behind."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import Runtime
-from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, closed_notes, gaps_below, widest
+from gpuresolve.resolver.eras import GRACE, MAX_SOLVES, Gap, closed_notes, gaps_below, goes_back, widest
 from gpuresolve.resolver.pypi.held_back import admitted_newer, held_for_target, requirements_of
 from gpuresolve.resolver.pypi.model import Candidate, VirtualRequirement
 from gpuresolve.resolver.pypi.releases import current_at
@@ -37,7 +37,8 @@ def within_eras(solution: Solution) -> Solution:
         majors = majors | {name: gap.major for name, gap in fresh.items()}
         roots = replace(solver.root_requirements, order=partial(_older_majors_first, majors))
         again = Solver(solver.catalog, solver.fork, roots).solve()
-        if not isinstance(again, Solution) or _downgrades_a_root(solution, again, majors):
+        requested = {name: solution.chosen[name].public for name in solution.requested}
+        if not isinstance(again, Solution) or goes_back(requested, _versions(again), majors):
             break
         notes = (*solution.notes, *again.notes, *closed_notes(fresh.values(), _versions(again)))
         solution = replace(again, notes=tuple(dict.fromkeys(notes)))
@@ -78,12 +79,6 @@ def _time_of(candidate: Candidate, solver: Solver) -> datetime | None:
     """A vendor's page may give no upload time where the default index has one for the same release."""
     same = (release for release in _releases(candidate, solver) if release.version == candidate.public)
     return next((release.uploaded for release in same), None)
-
-
-def _downgrades_a_root(before: Solution, after: Solution, majors: Collection[str]) -> bool:
-    """Whether the older dependencies took a requested package back with them."""
-    names = {root.name for root in before.solver.roots}.intersection(after.chosen).difference(majors)
-    return any(after.chosen[name].public < before.chosen[name].public for name in names)
 
 
 def gap_warnings(solution: Solution) -> Iterator[str]:
