@@ -48,6 +48,8 @@ class Lock:
     standard: pylock.Pylock
     #: None in another tool's lock.
     header: Header | None
+    #: False for a lock that is only checked. It may then name files and repositories that gpuresolve would not fetch.
+    to_install: bool = True
 
     @classmethod
     def load(cls, path: Path) -> "Lock":
@@ -163,9 +165,11 @@ class Lock:
     def package(self, entry: pylock.Package, source: Source) -> Package:
         table = self._package_table(entry)
         file, direct = self._origin(entry, source)
+        # The standard lets an entry leave out the version, which a wheel states in its name.
+        in_name = version_or_none(file.filename.partition("-")[2].partition("-")[0]) if file else None
         return Package(
             name=entry.name,
-            version=str(entry.version or table.version or "0"),
+            version=str(entry.version or table.version or in_name or "0"),
             variant=table.variant,
             file=file,
             index=entry.index,
@@ -182,7 +186,7 @@ class Lock:
         if isinstance(source, pylock.PackageDirectory):
             return None, DirectSource("directory", url, source.subdirectory, editable=bool(source.editable))
         if isinstance(source, pylock.PackageVcs):
-            if source.type != "git":
+            if source.type != "git" and self.to_install:
                 raise BadInput(f"{self.path}: {entry.name} is in a {source.type} repository; only git is supported")
             return None, DirectSource(
                 "git", url, source.subdirectory, False, source.requested_revision, source.commit_id
@@ -201,7 +205,8 @@ class Lock:
     def _artifact(self, filename: str, url: str, hashes: Mapping[str, str], size: int | None) -> Artifact:
         if not re.fullmatch(r"[^./\\\x00][^/\\\x00]*", filename):
             raise BadInput(f"{self.path}: {filename!r} is not a file name")
-        if not re.fullmatch("[0-9a-f]{64}", sha256 := hashes.get("sha256", "").lower()):
+        sha256 = hashes.get("sha256", "").lower() or None
+        if self.to_install and not re.fullmatch("[0-9a-f]{64}", sha256 or ""):
             raise BadInput(f"{self.path}: {filename} needs a sha256 hash of 64 hexadecimal digits")
         return Artifact(filename, url, sha256, size, stated_hashes(hashes, besides=sha256))
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from gpuresolve import api
+from gpuresolve.util.hashes import sha256_of
 
 LINUX = "linux-x86_64-glibc+2.35"
 V100, H100 = (("--target", f"{LINUX}-driver+580-sm+{sm}") for sm in (70, 90))
@@ -85,6 +86,20 @@ def test_a_standard_lock(torch_site, cli, write):
     lock = write("pylock.toml", head + f'[[packages]]\nname = "torch"\nversion = "2.90.0+cu128"\nwheels = [{wheel}]')
     assert faults(cli("doctor", "--lock", lock, *H100, "--json")) == []
     assert faults(cli("doctor", "--lock", lock, *V100, "--json")) == ["arch-unsupported"]
+
+
+@pytest.mark.parametrize(("target", "code"), [(H100, 0), (V100, 1), ((*H100, "--python", "3.9"), 1)])
+def test_doctor_and_install_agree_on_a_standard_lock(torch_site, cli, write, target, code):
+    """The entry need not state its version, which is then the wheel's."""
+    (entry,) = (entry for entry in torch_site.entries if "-2.90.0+cu128-" in entry.path.name)
+    wheel = f'{{ url = "{url_of(torch_site, "2.90.0+cu128")}", hashes = {{ sha256 = "{sha256_of(entry.path)}" }} }}'
+    head = 'lock-version = "1.0"\ncreated-by = "other"\nrequires-python = ">=3.12"\n'
+    lock = write("pylock.toml", head + f'[[packages]]\nname = "torch"\nwheels = [{wheel}]')
+    installed = cli("install", "--lock", lock, "--dry-run", *target)
+    examined = cli("doctor", "--lock", lock, *target)
+    assert (installed.code, examined.code) == (code, code), installed.err + examined.out
+    for text in (installed.err, examined.out):
+        assert ("torch 2.90.0+cu128 has no code for sm+70" in text) == (target is V100), text
 
 
 def test_our_own_lock(torch_site, cli):

@@ -1,25 +1,25 @@
 """Selects from a pylock.toml, whether gpuresolve or another tool wrote it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from packaging import pylock
-
-from gpuresolve.doctor.locks.selection import Choices, Selection, with_pythons
-from gpuresolve.lock.load import Lock, Source
+from gpuresolve.doctor.locks.selection import Choices, Selection
+from gpuresolve.lock.foreign import select_foreign
+from gpuresolve.lock.load import Lock
 from gpuresolve.lock.node import Node, with_python_of
 from gpuresolve.lock.replay import best_first
-from gpuresolve.lock.tables import url_of
-from gpuresolve.model.plan import Artifact, Package
+from gpuresolve.model.plan import Plan
 from gpuresolve.model.settings import Settings
 from gpuresolve.model.target import Target
-from gpuresolve.requirements.locations import file_name
 from gpuresolve.rules.loader import Rules
+from gpuresolve.util.errors import Refusal
 
 
 class Pylock:
     def __init__(self, path: Path, settings: Settings, rules: Rules) -> None:
-        self._lock, self._settings, self._rules = Lock.load(path), settings, rules
+        self._lock, self._settings, self._rules = replace(Lock.load(path), to_install=False), settings, rules
 
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
         self._lock.check_declared(choices.extras, choices.groups)
@@ -37,34 +37,22 @@ class Pylock:
             yield Selection(with_python_of(best.targets[0], target), best.locked.packages, own=best)
 
     def _foreign(self, target: Target, choices: Choices) -> Iterator[Selection]:
-        errors = []
-        for candidate in with_pythons(target, choices):
-            try:
-                packages = self._packages(candidate, choices)
-            except pylock.PylockSelectError as error:
-                errors.append(str(error))
-                continue
-            yield Selection(candidate, packages, unselected=tuple(self._unselected(candidate, packages)))
-            return
-        yield Selection(target, unsupported=errors[0][0].lower() + errors[0][1:])
+        try:
+            plan = self._plan(target, choices, any_python=not choices.names_python)
+        except Refusal as refusal:
+            reason = refusal.reasons[0].message.removesuffix(".")
+            yield Selection(target, unsupported=reason[0].lower() + reason[1:])
+        else:
+            yield Selection(plan.targets[0], plan.packages, unselected=tuple(self._unselected(plan)))
 
-    def _packages(self, target: Target, choices: Choices) -> tuple[Package, ...]:
-        selected = self._lock.select(target, choices.extras, self._lock.selected_groups(choices.groups))
-        return tuple(Package(entry.name, str(entry.version or "0"), file=self._wheel(file)) for entry, file in selected)
+    def _plan(self, target: Target, choices: Choices, *, any_python: bool = False) -> Plan:
+        groups = self._lock.selected_groups(choices.groups)
+        return select_foreign(self._lock, (target,), choices.extras, groups, any_python=any_python)
 
-    def _unselected(self, target: Target, packages: tuple[Package, ...]) -> Iterator[tuple[str, frozenset[str]]]:
+    def _unselected(self, plan: Plan) -> Iterator[tuple[str, frozenset[str]]]:
         options = {f"--extra {name}": Choices(extras=(name,)) for name in self._lock.extras}
         options |= {f"--group {name}": Choices(groups=(name,)) for name in self._lock.groups}
         for option, choices in options.items():
-            try:
-                names = frozenset(package.name for package in self._packages(target, choices))
-            except pylock.PylockSelectError:
-                continue
-            yield option, names - {package.name for package in packages}
-
-    def _wheel(self, source: Source) -> Artifact | None:
-        if not isinstance(source, pylock.PackageWheel | pylock.PackageArchive):
-            return None
-        url = url_of(source.url, source.path, self._lock.path.parent.resolve())
-        filename = source.filename if isinstance(source, pylock.PackageWheel) else file_name(url)
-        return Artifact(filename, url, source.hashes.get("sha256"), source.size) if filename.endswith(".whl") else None
+            with suppress(Refusal):
+                names = frozenset(package.name for package in self._plan(plan.targets[0], choices).packages)
+                yield option, names - {package.name for package in plan.packages}

@@ -1,11 +1,8 @@
 """What a lock would install on one target."""
 
-from collections.abc import Iterable
-
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.lock.replay import CheckedLock
 from gpuresolve.model.plan import Package
-from gpuresolve.model.pythons import with_nearest_pythons
 from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
 
@@ -36,8 +33,3 @@ class Selection:
     without_file: tuple[tuple[Package, Incompatibility], ...] = ()
     #: By the option that would select them, the names of packages that were left out.
     unselected: tuple[tuple[str, frozenset[str]], ...] = ()
-
-
-def with_pythons(target: Target, choices: Choices) -> Iterable[Target]:
-    """The target with each Python that the lock may be installed for, the nearest first."""
-    return [target] if choices.names_python else with_nearest_pythons(target)

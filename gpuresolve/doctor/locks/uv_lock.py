@@ -12,12 +12,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuresolve.compat.incompatibilities import Incompatibility
-from gpuresolve.doctor.locks.selection import Choices, Selection, with_pythons
+from gpuresolve.doctor.locks.selection import Choices, Selection
 from gpuresolve.fetch.pypi.remote_file import RemoteFile
 from gpuresolve.host.interpreter import pinned_python, python_fields
 from gpuresolve.model.plan import Package
 from gpuresolve.model.platform import marker_environment
-from gpuresolve.model.pythons import allows_python
+from gpuresolve.model.pythons import allows_python, with_nearest_pythons
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.locations import file_name
 from gpuresolve.requirements.pyproject import PYPROJECT, Pyproject
@@ -63,7 +63,8 @@ class UvLock:
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
         requires_python = SpecifierSet(self._document.get("requires-python", ""))
         pinned = None if choices.names_python else pinned_python(self._path.parent)
-        candidates = with_pythons(replace(target, **python_fields(pinned)[0]) if pinned else target, choices)
+        preferred = replace(target, **python_fields(pinned)[0]) if pinned else target
+        candidates = [target] if choices.names_python else with_nearest_pythons(preferred)
         supported = next((option for option in candidates if allows_python(requires_python, option.python)), None)
         if supported is None:
             yield Selection(target, unsupported=f"it requires Python {requires_python}")
