@@ -1,6 +1,5 @@
 """Reads what installers leave in site-packages."""
 
-import csv
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from packaging.version import Version
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
 from gpuresolve.util.files import text_or_nothing
+from gpuresolve.util.record_file import RecordFile
 
 #: In a dist-info: the wheel that it came from.
 ORIGIN = "gpuresolve.json"
@@ -67,18 +67,12 @@ def conda_files(prefix: Path) -> set[str]:
 
 
 def recorded_files(info: Path) -> dict[str, str] | None:
-    """Each file's absolute path and recorded digest. None if the distribution keeps no list."""
-    if os.path.isfile(info / "RECORD"):
-        try:
-            rows = [row for row in csv.reader(text_or_nothing(info / "RECORD").splitlines()) if row and row[0]]
-        except csv.Error:
-            return None
-        site = f"{info.parent}{os.sep}"
-        return {os.path.normpath(row[0] if os.path.isabs(row[0]) else site + row[0]): "".join(row[1:2]) for row in rows}
-    if os.path.isfile(info / "installed-files.txt"):
-        lines = text_or_nothing(info / "installed-files.txt").splitlines()
-        return {os.path.normpath(info / line): "" for line in lines if line}
-    return None
+    """Each file's absolute path and recorded digest. None if the distribution's list is missing or damaged."""
+    if (record := RecordFile(info)).is_intact:
+        site = str(info.parent)
+        return {os.path.normpath(os.path.join(site, path)): digest for path, digest, _ in record.rows() if path}
+    lines = text_or_nothing(info / "installed-files.txt").splitlines()
+    return {os.path.normpath(info / line): "" for line in lines if line} or None
 
 
 def origin_text(wheel: Artifact, sha256: str) -> bytes:

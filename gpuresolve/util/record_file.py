@@ -15,10 +15,19 @@ class RecordFile:
     """A missing or unreadable file has no rows. Paths are relative to the folder that holds the dist-info."""
 
     def __init__(self, info: Path) -> None:
-        self.path, self.text = info / "RECORD", ""
+        self.path, self.text, self.is_readable = info / "RECORD", "", False
         with suppress(OSError):
             if self.path.is_file():
                 self.text = self.path.read_bytes().decode("utf-8-sig", "surrogateescape")
+                self.is_readable = True
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether it could be read, and `rows` neither skips nor guesses at any line."""
+        lines = self.text.split("\n")
+        has_open_quote = any(line.startswith('"') and line.count('"') % 2 for line in lines)
+        is_text = "\0" not in self.text and max(map(len, lines)) <= csv.field_size_limit()
+        return self.is_readable and is_text and not has_open_quote
 
     def rows(self, containing: str = "") -> list[list[str]]:
         """The path, hash and size on each line that has this text. Picking lines first is far cheaper for torch."""

@@ -42,6 +42,16 @@ def test_older_and_broken_records_are_read_or_passed_over(session):
         install(plan_of(package("old-one", "3.0")), env, session)
 
 
+@pytest.mark.parametrize("damage", ["demo/\0\0\0\n", '"demo/a\nb.py",,\n', "x" * 200_000], ids=len)
+def test_a_package_with_a_damaged_record_is_not_half_removed(session, damage):
+    env = empty_venv()
+    install(plan_of(package("demo")), env, session)
+    (env.site_packages / "demo-1.0.dist-info/RECORD").write_text(damage)
+    with pytest.raises(BadInput, match="does not list its files"):
+        install(plan_of(removed=("demo",)), env, session)
+    assert [installed.name for installed in env.installed()] == ["demo"]
+
+
 def test_a_venv_whose_python_is_gone_is_named(session):
     env = empty_venv()
     for link in env.prefix.glob("bin/python*"):
