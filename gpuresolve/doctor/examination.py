@@ -50,6 +50,7 @@ def _static_checks(inventory: Inventory, files: bool) -> Iterator[Finding]:
     if inventory.environment.is_interrupted:
         message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
         yield Finding("interrupted-install", "warning", message, "", remedy=Remedy())
+    yield from integrity.unreadable_packages(inventory)
     yield from system.wrong_processor(inventory)
     programs = simulate(inventory)
     clashes = [*overwritten.overwritten_files(inventory), *mixed_builds.mismatched_extensions(inventory)]

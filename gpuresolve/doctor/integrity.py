@@ -1,16 +1,19 @@
-"""`damaged-files`: installed files that are missing, or differ from what their package recorded."""
+"""`damaged-files`: installed files that are missing or unreadable, or differ from what their package recorded."""
 
 import json
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuresolve.doctor.distribution import SHARED_OBJECT
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
-from gpuresolve.util.record_file import has_digest
+from gpuresolve.host.distributions import read_info
+from gpuresolve.util.record_file import RecordFile, has_digest
 from gpuresolve.util.wording import listing
 
 CODE = "damaged-files"
@@ -40,10 +43,27 @@ def damaged_files(reported: Collection[str], inventory: Inventory) -> Iterator[F
     manifests = [*_wheels(inventory, verify), *_conda_packages(environment.prefix, verify)]
     for package in manifests:
         if package.name not in reported:
-            missing, changed = _compare(package, verify)
-            changed = [path for path in changed if not _is_shared(path, package, manifests)]
-            if missing or changed:
-                yield _finding(package, missing, changed, inventory)
+            states = {path: state for path in package.files if (state := _state(path, package, manifests, verify))}
+            if states:
+                yield _finding(package, states, inventory)
+
+
+def unreadable_packages(inventory: Inventory) -> Iterator[Finding]:
+    """Every other check passes over a package whose name or list of files cannot be read."""
+    environment, names = inventory.environment, []
+    # A folder that may not be listed raises here, where elsewhere it looks empty.
+    with suppress(FileNotFoundError):
+        os.listdir(environment.prefix / "conda-meta")
+    with suppress(FileNotFoundError):
+        names = os.listdir(environment.site_packages) if environment.python else []
+    readable = {package.info.name for package in inventory.distributions if package.record.is_readable}
+    for name in sorted(name for name in names if name.endswith(".dist-info") and name not in readable):
+        info = environment.site_packages / name
+        # An uninstall can leave an empty folder behind, and some package managers leave RECORD out.
+        is_installed = os.path.lexists(info / "RECORD") or not os.access(info, os.R_OK)
+        if is_installed and not (read_info(info) and RecordFile(info).is_readable):
+            message = f"The METADATA or RECORD in {info} cannot be read, so this package was not checked."
+            yield Finding("unchecked", "warning", message, "")
 
 
 def _wheels(inventory: Inventory, verify: bool) -> Iterator[_Manifest]:
@@ -86,24 +106,24 @@ def _is_checked(path: str, verify: bool) -> bool:
     return not is_rewritten and "\0" not in path and (verify or path.endswith(".py") or bool(_CODE_FILE.search(path)))
 
 
-def _compare(package: _Manifest, verify: bool) -> tuple[list[str], list[str]]:
-    """The files that are missing, and those that are changed."""
-    missing, changed, root = [], [], f"{package.root}{os.sep}"
-    for path, (size, digest) in package.files.items():
-        try:
-            status = os.stat(root + path)
-        except (FileNotFoundError, NotADirectoryError):
-            # An uninstall takes with it an empty `__init__.py` that other packages share.
-            if verify or (size and _is_needed(path, root)):
-                missing.append(path)
-            continue
-        if status.st_size != size:
+def _state(path: str, package: _Manifest, manifests: list[_Manifest], verify: bool) -> str | None:
+    """What is wrong with a file, if anything: it is `missing`, `unreadable` or `changed`."""
+    root, (size, digest) = f"{package.root}{os.sep}", package.files[path]
+    try:
+        status = os.stat(root + path)
+        if not (stat.S_ISREG(status.st_mode) and (status.st_mode & stat.S_IROTH or os.access(root + path, os.R_OK))):
+            return "unreadable"
+        if status.st_size == size:
+            is_changed = verify and digest and not has_digest(root + path, digest)
+        else:
             # Some wheels are published with a wrong RECORD. A file that is older than it is as it was installed.
-            if verify or status.st_mtime_ns >= package.record.stat().st_mtime_ns:
-                changed.append(path)
-        elif verify and digest and not has_digest(root + path, digest):
-            changed.append(path)
-    return missing, changed
+            is_changed = verify or status.st_mtime_ns >= package.record.stat().st_mtime_ns
+    except (FileNotFoundError, NotADirectoryError):
+        # An uninstall takes with it an empty `__init__.py` that other packages share.
+        return "missing" if verify or (size and _is_needed(path, root)) else None
+    except OSError:
+        return "unreadable"
+    return "changed" if is_changed and not _is_shared(path, package, manifests) else None
 
 
 def _is_needed(path: str, root: str) -> bool:
@@ -120,20 +140,26 @@ def _is_shared(path: str, package: _Manifest, manifests: list[_Manifest]) -> boo
     return any(absolute.removeprefix(f"{neighbour.root}{os.sep}") in neighbour.files for neighbour in neighbours)
 
 
-def _finding(package: _Manifest, missing: list[str], changed: list[str], inventory: Inventory) -> Finding:
+def _finding(package: _Manifest, states: dict[str, str], inventory: Inventory) -> Finding:
     parts = [
         f"{listing(paths, limit=2)} {'is' if len(paths) == 1 else 'are'} {state}"
-        for paths, state in ((missing, "missing"), (changed, "changed"))
-        if paths
+        for state in ("missing", "unreadable", "changed")
+        if (paths := [path for path in states if states[path] == state])
     ]
     message = f"{package.title} is not as it was installed in {package.root}: {', and '.join(parts)}."
-    # People patch modules and strip libraries on purpose, but a library that keeps its size and changes is corrupt.
-    sizes = {path: size for path, (size, _) in package.files.items()}
-    is_broken = any(_CODE_FILE.search(path) and not _PRUNED.search(path) and sizes[path] for path in missing) or any(
-        not inventory.disk.file(f"{package.root}/{path}") or (package.root / path).stat().st_size == sizes[path]
-        for path in filter(SHARED_OBJECT.search, changed)
-    )
+    is_broken = any(_breaks(path, state, package, inventory) for path, state in states.items())
     distribution = inventory.named(package.name)
     is_needed = distribution and distribution.key and not distribution.optional
     remedy = Remedy(reinstall=(package.name,), conda=package.conda)
     return Finding(CODE, error_if(is_broken and is_needed), message, "", (package.name,), remedy=remedy)
+
+
+def _breaks(path: str, state: str, package: _Manifest, inventory: Inventory) -> bool:
+    """People patch modules and strip libraries on purpose, but a library that keeps its size and changes is corrupt."""
+    size, _ = package.files[path]
+    if state != "changed":
+        return bool(size and _CODE_FILE.search(path) and not _PRUNED.search(path))
+    if not SHARED_OBJECT.search(path):
+        return False
+    file = inventory.disk.file(f"{package.root}/{path}")
+    return file is None or file.size == size

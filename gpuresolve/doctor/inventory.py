@@ -196,7 +196,7 @@ class Inventory:
         key = str(distribution), self.platform, files_key(inputs)
         try:
             return self.inspector.cache.remembered(Build, key, read)
-        except BadInput as error:
+        except (BadInput, OSError) as error:
             self.reporter.detail(str(error))
             return fallback
 

@@ -42,7 +42,7 @@ def _entries(distribution: Distribution) -> dict[str, _Entry]:
 
 def _writer(path: str, entries: tuple[_Entry, _Entry]) -> int | None:
     """Which of two RECORD entries describes the file. The size nearly always tells, so few files are hashed."""
-    if not os.path.isfile(path):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return None
     fitting = [index for index, entry in enumerate(entries) if entry.size in ("", str(os.path.getsize(path)))]
     if len(fitting) == 2:

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 from gpuresolve.binary.dynamic_loader import LoadedObject, Process, SharedObject
 from gpuresolve.binary.signs import sign_in_metadata
@@ -16,10 +15,11 @@ from gpuresolve.rules.doctor import STARTUPS, Startup, Step
 from gpuresolve.rules.local import stem_of
 from gpuresolve.rules.measure import method_of
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.files import text_or_nothing
 from gpuresolve.util.requires_dist import is_for_extra
 
 _LOADS_WHEELS = re.compile(
-    rb"""import nvidia|from nvidia|["'/]nvidia["'/.]|pathfinder|load_library\(\)|^import (torch|cupy)""", re.MULTILINE
+    r"""import nvidia|from nvidia|["'/]nvidia["'/.]|pathfinder|load_library\(\)|^import (torch|cupy)""", re.MULTILINE
 )
 
 
@@ -89,9 +89,8 @@ def _finds_wheels(distribution: Distribution, inventory: Inventory) -> bool:
     if sign_in_metadata("", distribution.version, required, inventory.rules):
         return True
     for path in distribution.record.paths(".py"):
-        with suppress(OSError):
-            if path.endswith(".py") and _LOADS_WHEELS.search((distribution.site / path).read_bytes()):
-                return True
+        if path.endswith(".py") and _LOADS_WHEELS.search(text_or_nothing(distribution.site / path)):
+            return True
     return False
 
 

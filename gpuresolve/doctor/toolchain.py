@@ -17,6 +17,7 @@ from gpuresolve.model.build import Runtime
 from gpuresolve.rules.doctor import CLANG_CUDA, NVCC_HOSTS
 from gpuresolve.rules.hardware import SM
 from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.files import text_or_nothing
 
 _HEADER_LIMITS = {"gcc": (r"#if __GNUC__ > (\d+)", 0), "clang": (r"__clang_major__ >= *(\d+)", -1)}
 
@@ -94,7 +95,7 @@ def _newest_host(nvcc: _Nvcc, kind: str, inventory: Inventory) -> int | None:
     root = Path(os.path.realpath(nvcc.path)).parent.parent
     pattern, shift = _HEADER_LIMITS[kind]
     for header in (*root.glob("include/crt/host_config.h"), *root.glob("targets/*/include/crt/host_config.h")):
-        if stated := re.search(pattern, header.read_text(errors="replace")):
+        if stated := re.search(pattern, text_or_nothing(header)):
             return int(stated[1]) + shift
     rules = {Runtime.parse(f"cuda+{number}").release: rule for number, rule in inventory.rules[NVCC_HOSTS].items()}
     release = max((release for release in rules if release <= nvcc.release.release), default=None)

@@ -13,7 +13,7 @@ from gpuresolve.model.request import CondaPrefix
 from gpuresolve.rules.conda import CUDA_VERSION, RUNTIME_HINTS
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.errors import BadInput, Refusal
-from gpuresolve.util.files import read_text
+from gpuresolve.util.files import read_text, text_or_nothing
 
 META = "conda-meta"
 
@@ -41,8 +41,7 @@ def _read(file: Path) -> PrefixRecord:
 def requested_names(prefix: Path, records: list[PrefixRecord]) -> set[str]:
     """The installed packages that somebody asked for: by conda's history, or by the records themselves."""
     names: set[str] = set()
-    history = prefix / META / "history"
-    text = history.read_text(errors="replace") if history.is_file() else ""
+    text = text_or_nothing(prefix / META / "history")
     for action, specs in re.findall(r"^# (update|install|create|remove) specs: (\[.*\])$", text, re.MULTILINE):
         try:
             named = {name_in(str(spec).rpartition("::")[2]) for spec in ast.literal_eval(specs)}

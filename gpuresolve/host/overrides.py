@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuresolve.model.request import Installed
-from gpuresolve.util.files import read_text, write_atomically
+from gpuresolve.util.files import text_or_nothing, write_atomically
 from gpuresolve.util.requires_dist import requirement_name
 
 #: One `name==version` a line. Readers skip what they do not know, so that a later format can add to it.
@@ -34,5 +34,4 @@ def without_overridden(distributions: Iterable[Installed], prefix: Path) -> list
 
 
 def _recorded(prefix: Path) -> set[str]:
-    path = prefix / FILE_NAME
-    return {line for line in read_text(path).splitlines() if "==" in line} if path.is_file() else set()
+    return {line for line in text_or_nothing(prefix / FILE_NAME).splitlines() if "==" in line}

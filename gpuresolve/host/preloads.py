@@ -1,5 +1,6 @@
 """The table that tells an environment's import hook which GPU libraries to load before which packages."""
 
+import os
 from pathlib import Path
 
 from gpuresolve.model.build import Runtime
@@ -39,7 +40,7 @@ class PreloadTable:
 def read_preloads(site: Path) -> tuple[Preload, ...]:
     """Nothing if the table is missing or damaged. The next install then writes it again."""
     file = site / TABLE_FILE
-    if not file.is_file():
+    if not os.path.isfile(file):
         return ()
     try:
         table = decode(PreloadTable, read_json(file), file)
@@ -50,7 +51,7 @@ def read_preloads(site: Path) -> tuple[Preload, ...]:
 
 def active_preloads(site: Path) -> tuple[Preload, ...]:
     """The entries that take effect when the environment's Python starts."""
-    return read_preloads(site) if (site / HOOK_FILE).is_file() and (site / PTH_FILE).is_file() else ()
+    return read_preloads(site) if os.path.isfile(site / HOOK_FILE) and os.path.isfile(site / PTH_FILE) else ()
 
 
 def info_stem(info: str) -> str:

@@ -1,6 +1,9 @@
 """Files that are missing or changed, and packages that others hide."""
 
+import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -33,6 +36,42 @@ def test_what_installers_and_images_do_is_no_damage(site, doctor):
     write_files(site.folder, {"plain/compiled.pyc": "", "../../../bin/tool.py": "#!/a/python", "plain/wrong.py": "22"})
     os.utime(site.folder / "plain/wrong.py", (1, 1))
     assert doctor().findings == []
+
+
+@pytest.mark.parametrize("flags", [(), ("--verify",)])
+@pytest.mark.parametrize("replace", [os.mkdir, os.mkfifo, lambda path: os.symlink(path, path)])
+def test_something_else_in_a_files_place(site, doctor, replace, flags):
+    site.add("plain", "1.0", {"plain/__init__.py": "", "plain/core.py": "x = 1"})
+    for name in ("__init__.py", "core.py"):
+        (site.folder / "plain" / name).unlink()
+        replace(site.folder / "plain" / name)
+    message, _ = doctor("driver+580-sm+90", *flags).only("damaged-files", "warning")
+    assert "plain/__init__.py and plain/core.py are unreadable" in message
+
+
+@pytest.mark.parametrize(
+    ("path", "code", "said"),
+    [
+        ("torch/version.py", 1, "torch/version.py is unreadable"),
+        ("torch/lib", 1, "torch/lib/libtorch.so"),
+        ("plain/core.py", 0, "plain/core.py is unreadable"),
+        ("plain", 0, "plain/core.py is unreadable"),
+        ("torch-2.10.0.dist-info", 0, "this package was not checked"),
+        ("torch-2.10.0.dist-info/METADATA", 0, "this package was not checked"),
+        ("plain-1.0.dist-info/RECORD", 0, "this package was not checked"),
+        (".", 3, "site-packages: Permission denied"),
+    ],
+)
+def test_what_the_user_may_not_read_is_reported(site, path, code, said):
+    add_torch(site, "2.10.0", "12.8").add("plain", "1.0", {"plain/core.py": "x = 1"})
+    # Root reads anything, unless it gives up these capabilities.
+    as_user = [] if os.geteuid() else ["setpriv", "--bounding-set", "-dac_override,-dac_read_search"]
+    command = [*as_user, sys.executable, "-m", "gpuresolve", "doctor", "--prefix", site.prefix, "--json", "--verify"]
+    (site.folder / path).chmod(0)
+    done = subprocess.run([*command, "--target", "driver+580-sm+90", "--offline"], capture_output=True, text=True)
+    (site.folder / path).chmod(0o700)
+    assert done.returncode == code and said in done.stdout, done.stdout + done.stderr
+    assert ("findings" in json.loads(done.stdout)) == (code != 3)
 
 
 def test_pythonpath_hides_torch(site, doctor, tmp_path, monkeypatch):
