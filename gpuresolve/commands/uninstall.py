@@ -16,6 +16,7 @@ from gpuresolve.installer.dependents import DependencyGraph, Node, closure
 from gpuresolve.installer.locking import locked
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.entries import parse_requirement
+from gpuresolve.requirements.stacks import expand_stacks
 from gpuresolve.rules.libraries import STACKS
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput, Cause, Refusal, WayOut
@@ -59,8 +60,8 @@ def uninstall(names: Sequence[str], session: Session, *, force: bool = False) ->
 def _find(text: str, graph: DependencyGraph, environment: Environment, session: Session) -> list[Node]:
     """As in pip and uv, a name that is not installed is only a warning, and a version is ignored."""
     name = canonicalize_name(text if graph.find(text) else parse_requirement(text).name)
-    stack = session.rules[STACKS].get(name)
-    members = [parse_requirement(member).name for member in stack.requires] if stack else [name]
+    stack = [parse_requirement(name)] if name in session.rules[STACKS] else []
+    members = [member.name for member in expand_stacks(stack, session.rules)] or [name]
     nodes = [node for member in members for node in graph.find(member)]
     if not nodes and any(installed.name in members for installed in environment.installed()):
         raise Refusal(f"{name} is installed outside {environment.prefix}, which only sees it")

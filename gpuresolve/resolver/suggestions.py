@@ -22,6 +22,7 @@ from gpuresolve.model.request import Request
 from gpuresolve.model.settings import NO_RUNTIME, Settings
 from gpuresolve.model.target import kinds_in
 from gpuresolve.model.vendors import VENDOR_NAMES
+from gpuresolve.requirements.stacks import expand_stacks
 from gpuresolve.resolver.refusal import Suggestion, Unsolvable
 from gpuresolve.resolver.relaxing import with_specifier
 from gpuresolve.rules.conda import library_key
@@ -222,9 +223,7 @@ def _with_runtime(request: Request, runtime: Runtime, refused: Runtime) -> Sugge
 def _other_releases(
     request: Request, rules: Rules, requirement: Requirement, nearest: Sequence[Version]
 ) -> Iterator[Suggestion]:
-    name = canonicalize_name(requirement.name)
-    stack = rules[STACKS].get(name)
-    main = requirement_name(stack.requires[0]) if stack and stack.requires else name
+    main = canonicalize_name(next(expand_stacks([requirement], rules), requirement).name)
     library = rules[LIBRARIES].get(main)
 
     def pinned(version: object) -> Suggestion:

@@ -1,16 +1,15 @@
 """`--upgrade` and `--upgrade-package`: which packages lose their installed or locked version."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.requirements.entries import errors_prefixed_with, parse_requirement
+from gpuresolve.requirements.stacks import expand_stacks
 from gpuresolve.rules.conda import CUDA_VERSION, library_key
-from gpuresolve.rules.libraries import LIBRARIES, STACKS
+from gpuresolve.rules.libraries import LIBRARIES
 from gpuresolve.rules.loader import Rules
 
 
@@ -21,7 +20,7 @@ class Upgrades:
         self._rules = rules
         with errors_prefixed_with("--upgrade-package"):
             self.requirements = tuple(map(parse_requirement, settings.upgrade_package))
-        self._names = {self._key(name) for requirement in self.requirements for name in self._members(requirement)}
+        self._names = {self._key(member.name) for member in expand_stacks(self.requirements, rules)}
 
     def __contains__(self, name: str) -> bool:
         return bool(self._names) and self._key(name) in self._names
@@ -50,10 +49,6 @@ class Upgrades:
             return library.follows in self
         upgraded = (self._rules[LIBRARIES].get(key) for key in self._names)
         return library.is_runtime_part and any(rule and rule.is_framework_or_extension for rule in upgraded)
-
-    def _members(self, requirement: Requirement) -> Iterator[str]:
-        stack = self._rules[STACKS].get(canonicalize_name(requirement.name))
-        yield from (parse_requirement(text).name for text in stack.requires) if stack else [requirement.name]
 
     def _key(self, name: str) -> str:
         name = canonicalize_name(name)

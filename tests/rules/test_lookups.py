@@ -32,6 +32,13 @@ def test_upgrading_a_framework_leaves_a_standalone_library_locked(rules):
     assert list(request.preferred) == ["xgboost"]
 
 
+def test_upgrading_a_stack_frees_the_members_of_the_stacks_in_it():
+    Path("site.toml").write_text('[stack.lab]\nrequires = ["jax-stack", "einops"]')
+    locked = dict.fromkeys(["jax", "optax", "einops", "pandas"], Version("1"))
+    upgrades = Upgrades(Settings(upgrade_package=("lab",)), Rules([Path("site.toml")]))
+    assert list(upgrades.applied_to(Request((), (), preferred=locked)).preferred) == ["pandas"]
+
+
 @pytest.mark.parametrize(
     ("names", "expected"),
     [

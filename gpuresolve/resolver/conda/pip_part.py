@@ -14,11 +14,11 @@ from gpuresolve.model.request import Installed, Request
 from gpuresolve.model.target import Target
 from gpuresolve.requirements.conda_request import CondaRequest
 from gpuresolve.requirements.reading import Parsed
+from gpuresolve.requirements.stacks import expand_stacks
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.preferences import as_constraint
 from gpuresolve.resolver.conda.solver import Solution
 from gpuresolve.resolver.pypi.catalog import CatalogFactory
-from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.rules.conda import BUNDLE, CONDA, PYTHON_NAMES
 from gpuresolve.rules.libraries import LIBRARIES, library_of
 from gpuresolve.rules.loader import Rules

@@ -101,7 +101,7 @@ class FailedCondaSolve:
         exclusions = max(held_back, key=lambda held: len({exclusion.version for exclusion in held}))
         hints = [Cause("constraint", f"{text} must hold.") for text in self._solver.constraints[:2]]
         hints.append(Cause("conflict", "Their dependencies disagree; --verbose shows the solver's account."))
-        return replace(self._propagate(roots, incompatibilities) or Conflict(hints=hints), exclusions=exclusions)
+        return replace(self.clash(roots, incompatibilities) or Conflict(hints=hints), exclusions=exclusions)
 
     def trace(self, root: CondaSpec, incompatibilities: Incompatibilities, origin: str = "") -> Conflict | None:
         """Follows the newest release of a spec that cannot be installed down to the package that is to blame.
@@ -165,7 +165,7 @@ class FailedCondaSolve:
             return sorted(labels, key=lambda label: (len(label), label))
         return [*builds[-_MAX_BUILDS:], f"{len(builds) - _MAX_BUILDS} more"]
 
-    def _propagate(self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities) -> Disagreement | None:
+    def clash(self, roots: Sequence[CondaSpec], incompatibilities: Incompatibilities) -> Disagreement | None:
         """Narrows each package to the records that all its dependents could use, until one has none left.
 
         Only a dependency that every remaining record of a package has counts, so a disagreement found is a real one.

@@ -22,7 +22,7 @@ from gpuresolve.resolver.conda.candidates import Candidates, first_built
 from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.nearest import Nearest, NearestSearch
 from gpuresolve.resolver.conda.pip_part import bounds_for_wheels, distributions_in
-from gpuresolve.resolver.conda.refusal import refuse
+from gpuresolve.resolver.conda.refusal import FailedCondaSolve, refuse
 from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.conda.spec_changes import (
     ONE_VERSION,
@@ -36,7 +36,7 @@ from gpuresolve.resolver.conda.spec_changes import (
 from gpuresolve.resolver.ranking import ranked
 from gpuresolve.resolver.refusal import Unsolvable
 from gpuresolve.resolver.relaxing import nearest_first, python_change
-from gpuresolve.resolver.wording import decisive, sentences
+from gpuresolve.resolver.wording import YOU, decisive, sentences
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import Refusal
 
@@ -252,7 +252,10 @@ class RelaxedSpecs:
                 return reason
         if exclusions := reasons.against_all(matching):
             return sentences(decisive(exclusions), 1)[0].message.removesuffix(".")
-        return "the other packages cannot be installed with that release"
+        roots = [root.without_build() if spec.name == root.name else spec for spec in self.candidates.roots]
+        clash = FailedCondaSolve(Solver(self.candidates)).clash(roots, reasons)
+        needs = [str(side).removesuffix(".") for side in clash.requirers if side.who != YOU] if clash else []
+        return ", and ".join(needs[:2]) or "the other packages cannot be installed with that release"
 
     def _keep_to_era(self, solution: Solution) -> None:
         """Cap the unpinned Python packages at their releases of the pins' time, if that solves."""

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuresolve.model.request import Request
+from gpuresolve.requirements.stacks import expand_stacks
 from gpuresolve.resolver.diagnosis import diagnose
 from gpuresolve.resolver.driver import Answer
 from gpuresolve.resolver.pypi.candidates import missing_locally
@@ -16,7 +17,6 @@ from gpuresolve.resolver.pypi.eras import within_eras
 from gpuresolve.resolver.pypi.explain import find_choice
 from gpuresolve.resolver.pypi.installed import InstalledPackages
 from gpuresolve.resolver.pypi.named_index import fixed_build_causes, without_the_index
-from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.resolver.pypi.plan import make_plan
 from gpuresolve.resolver.pypi.prebuilt import solve_preferring_prebuilt
 from gpuresolve.resolver.pypi.provider import GaveUp

@@ -18,11 +18,12 @@ from gpuresolve.compat.gpu_use import needs_torch
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.fetch.pypi.metadata import Metadata
 from gpuresolve.model.build import Runtime
+from gpuresolve.requirements.stacks import rule_requirement
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import Candidate, FilesOwner, FilesRequirement, Requirement, VirtualRequirement
 from gpuresolve.resolver.pypi.mpi import mpi_requirements
-from gpuresolve.resolver.pypi.names import Names, rule_requirement
+from gpuresolve.resolver.pypi.names import Names
 from gpuresolve.resolver.pypi.placeholders import placeholder
 from gpuresolve.resolver.pypi.sonames import required_sonames, supplying
 from gpuresolve.resolver.pypi.source_builds import implied_requirements

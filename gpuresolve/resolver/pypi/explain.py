@@ -8,11 +8,11 @@ from packaging.utils import canonicalize_name, is_normalized_name
 
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
+from gpuresolve.requirements.stacks import expand_stacks
 from gpuresolve.resolver.explanation import Blocker, Choice, Outranked
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.held_back import blockers, requirements_on
 from gpuresolve.resolver.pypi.model import Candidate
-from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.resolver.pypi.solver import Solution
 from gpuresolve.resolver.wording import CONSTRAINT, YOU, Requirer
 from gpuresolve.util.errors import BadInput

@@ -15,11 +15,11 @@ from gpuresolve.compat.policy import Decision
 from gpuresolve.compat.stand_in import can_stand_in, stand_ins
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import Runtime
+from gpuresolve.requirements.stacks import expand_stacks
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.decisions import Decisions
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, Requirement, RuntimeFork, names_a_prerelease
 from gpuresolve.resolver.pypi.mpi import mpi_stand_ins
-from gpuresolve.resolver.pypi.names import expand_stacks
 from gpuresolve.resolver.pypi.releases import ReleaseOrder, deferred, within_bounds
 from gpuresolve.resolver.pypi.stepping_back import StepBack
 from gpuresolve.resolver.upgrades import Upgrades

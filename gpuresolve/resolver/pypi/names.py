@@ -1,11 +1,10 @@
 """Maps requirements to distributions: a stack to its members, and a library to its distributions for one runtime."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as PackagingRequirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -14,37 +13,11 @@ from packaging.version import Version
 from gpuresolve.compat import unavailable
 from gpuresolve.model.build import Runtime
 from gpuresolve.requirements.locations import direct_source
+from gpuresolve.requirements.stacks import rule_requirement
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Requirement, RuntimeFork, UnsupportedLibrary
-from gpuresolve.rules.libraries import LIBRARIES, STACKS, Library
-from gpuresolve.rules.loader import Rules
-from gpuresolve.util.errors import BadInput
+from gpuresolve.rules.libraries import LIBRARIES, Library
 from gpuresolve.util.requires_dist import requirement_name
-
-
-def rule_requirement(text: str) -> PackagingRequirement:
-    try:
-        return PackagingRequirement(text)
-    except InvalidRequirement as error:
-        raise BadInput(f"a rule holds the invalid requirement {text!r}; run gpuresolve index check") from error
-
-
-def expand_stacks(
-    requirements: Iterable[PackagingRequirement], rules: Rules, inside: tuple[str, ...] = ()
-) -> Iterator[PackagingRequirement]:
-    """Stacks replaced by their members. A stack's version and extras go to its first member."""
-    for requirement in requirements:
-        name = canonicalize_name(requirement.name)
-        if name not in rules[STACKS]:
-            yield requirement
-            continue
-        if name in inside:
-            raise BadInput(f"the stack {name} contains itself")
-        members = [rule_requirement(text) for text in rules[STACKS][name].requires]
-        for first in members[:1]:
-            first.specifier &= requirement.specifier
-            first.extras |= requirement.extras
-        yield from expand_stacks(members, rules, (*inside, name))
 
 
 def pinned_runtime(requirement: PackagingRequirement) -> Runtime | None:

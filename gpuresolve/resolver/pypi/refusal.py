@@ -13,12 +13,13 @@ from gpuresolve.compat.unavailable import SourceOnly
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.format_control import format_control
 from gpuresolve.model.target import Target
+from gpuresolve.requirements.stacks import rule_requirement
 from gpuresolve.resolver.conflicts import Conflict, Disagreement, SameFiles, Unmet
 from gpuresolve.resolver.diagnosis import Root, blame, describe, roots_of, unmet_alone
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_locally, title_of, unfit_installed
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import ANY_VERSION, Candidate, FilesRequirement, Requirement, UnsupportedLibrary
-from gpuresolve.resolver.pypi.names import extras_of, rule_requirement
+from gpuresolve.resolver.pypi.names import extras_of
 from gpuresolve.resolver.pypi.provider import Edge, GaveUp, with_ancestors
 from gpuresolve.resolver.pypi.runtimes import forks_for
 from gpuresolve.resolver.pypi.solver import Failure, RootRequirements, Solution, Solver

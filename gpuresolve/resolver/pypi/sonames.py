@@ -6,9 +6,9 @@ from packaging.requirements import Requirement as PackagingRequirement
 from packaging.version import Version
 
 from gpuresolve.model.build import Runtime
+from gpuresolve.requirements.stacks import rule_requirement
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate, RuntimeFork
-from gpuresolve.resolver.pypi.names import rule_requirement
 from gpuresolve.rules.libraries import rule_of
 
 
