@@ -12,6 +12,7 @@ from typing import Any
 
 from gpuresolve.commands.examination import guarded, targets_to_check
 from gpuresolve.commands.session import Session
+from gpuresolve.commands.targets import without_python
 from gpuresolve.doctor.examination import examine_for
 from gpuresolve.doctor.findings import Diagnosis
 from gpuresolve.host.environment import TEMP_PREFIX, Environment
@@ -87,7 +88,7 @@ def audit(
         except GpuresolveError as error:
             return AuditEntry(prefix, error=str(error))
 
-    tags = ("-".join(part for part in str(target).split("-") if not part.startswith("python+")) for target in targets)
+    tags = (without_python(str(target)) for target in targets)
     return Audit(tuple(tags), tuple(_map(examine, paths, launches=run)))
 
 

@@ -28,6 +28,10 @@ def for_each_gpu(session: Session) -> list[Session]:
     return [session.amended(gpu=(name,), driver=driver if kind == "cuda" else None) for name, kind in kinds.items()]
 
 
+def without_python(tag: str) -> str:
+    return "-".join(field for field in tag.split("-") if not field.startswith("python+"))
+
+
 def by_platform(targets: Iterable[Target]) -> list[list[Target]]:
     """Groups that share a system, a CPU, a kind of libc and a Python."""
     kinds: dict[str, list[Target]] = {}

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from support.conda import Channel
+
 
 @pytest.fixture
 def ok(cli):
@@ -77,3 +79,19 @@ def test_list_judges_a_conda_framework(install, ok):
 
     assert (pytorch_on("driver+580-sm+90")["variant"], pytorch_on("driver+580-sm+90")["fits"]) == ("cu130", True)
     assert pytorch_on("driver+535-sm+70")["fits"] is False
+
+
+@pytest.mark.parametrize("command", [["lock"], ["resolve", "-o", "pylock.toml"], ["prefetch", "-o", "bundle"]])
+@pytest.mark.parametrize(("locked", "offered"), [("2026c", "2026c"), ("1.2.r3", "1.2.r3"), ("2025b", "2026a")])
+def test_locked_versions_stay_beside_an_oddly_spelled_or_withdrawn_one(ok, tmp_path, command, locked, offered):
+    def run(python_versions, zone_version):
+        channel = Channel(tmp_path / f"channel-{len(python_versions)}")
+        channel.add("zones", zone_version)
+        channel.add("tool", "1.0", depends=["python", "zones"])
+        for version in python_versions:
+            channel.add("python", version)
+        result = ok(*command, "tool", "--backend", "conda", "--cpu", "--channel", str(channel.publish().folder))
+        return versions(result.get("environments", [result])[0])
+
+    run(["3.8.1"], locked)
+    assert run(["3.8.1", "3.9.2"], offered) == {"tool": "1.0", "python": "3.8.1", "zones": offered}

@@ -33,7 +33,7 @@ from gpuresolve.commands.bundle.sources import prepare_sources
 from gpuresolve.commands.bundle.split import fewest_environments
 from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write_tools
 from gpuresolve.commands.session import Session
-from gpuresolve.commands.targets import by_platform, for_each_gpu, require_target
+from gpuresolve.commands.targets import by_platform, for_each_gpu, require_target, without_python
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.lock.compare import Changes, Contents, compare
 from gpuresolve.lock.validate import describe_gpus
@@ -166,6 +166,10 @@ def _plans(
 
     def solve(group: tuple[Target, ...]) -> Plan:
         entries = [entry for entry in earlier.environments if any(str(target) in entry.targets for target in group)]
+        if not entries and session.settings.backend == "conda":
+            # conda's solver chose the Python in an earlier environment's tags.
+            tags = {without_python(str(target)) for target in group}
+            entries = [entry for entry in earlier.environments if tags & set(map(without_python, entry.targets))]
         preferred = earlier_versions((folder / entry.lock for entry in entries), session)
         part = replace(request, targets=group, preferred=preferred)
         # A group that is refused is split, so only a single target's refusal is ever shown.

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.session import Session
-from gpuresolve.commands.targets import TARGET_SETTINGS, for_each_gpu, for_targets
+from gpuresolve.commands.targets import TARGET_SETTINGS, for_each_gpu, for_targets, without_python
 from gpuresolve.host.interpreter import pinned_python
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
@@ -141,7 +141,7 @@ def _tags(project: Project, session: Session, python: Path | None, default_pytho
             machine = machine.amended(python=default_python or pinned_python())
         for target in choose_targets(machine.detector, python=python):
             if is_conda and not names_python(machine.settings):
-                tags[re.sub(r"-python\+[^-]+", "", str(target))] = target.local
+                tags[without_python(str(target))] = target.local
                 continue
             if project.requires_python:
                 target = _with_required_python(target, project.requires_python, is_fixed=is_named or bool(python))

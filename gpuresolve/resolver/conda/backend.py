@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
-from packaging.utils import canonicalize_name
 from rattler import MatchSpec, Version
 
 from gpuresolve.fetch.conda.records import name_in, name_of, restore, version_of
@@ -22,7 +21,7 @@ from gpuresolve.resolver.conda.eras import within_eras
 from gpuresolve.resolver.conda.explain import NewerBuilds
 from gpuresolve.resolver.conda.mpi import external_constraints
 from gpuresolve.resolver.conda.plan import plan_of, with_python
-from gpuresolve.resolver.conda.preferences import keepable_versions
+from gpuresolve.resolver.conda.preferences import keepable_versions, preferred_versions
 from gpuresolve.resolver.conda.refusal import refuse
 from gpuresolve.resolver.conda.shared_libraries import resolve_with_conda_libraries
 from gpuresolve.resolver.conda.solver import Solution, Solver
@@ -67,9 +66,7 @@ class CondaBackend:
 
     def solutions(self) -> Iterator[Solution]:
         """Those that keep the versions of the lock that is being rewritten come first."""
-        names: dict[str, str] = {canonicalize_name(name): name for name in self._candidates.catalog.loaded}
-        preferred = self._candidates.request.preferred.items()
-        locked = {names[name]: version.public for name, version in preferred if name in names}
+        locked = preferred_versions(self._candidates)
         if locked and not self._candidates.upgrades.requirements:
             yield from self._keeping(locked)
         # Some versions must move. A free solve shows how far, and the rest stay.

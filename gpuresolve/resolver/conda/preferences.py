@@ -9,6 +9,7 @@ from rattler import MatchSpec, RepoDataRecord, Version, VersionSpec
 from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.conda.candidates import Candidates
+from gpuresolve.util.lenient import version_or_none
 
 
 def conda_constraints(requirements: Iterable[Requirement], known: Iterable[str]) -> list[str]:
@@ -22,6 +23,17 @@ def as_constraint(name: str, requirement: Requirement) -> str:
     """The requirement's versions, as a constraint on a conda package."""
     clauses = sorted(str(clause).partition("+")[0].replace("===", "==") for clause in requirement.specifier)
     return f"{name} {','.join(clauses)}"
+
+
+def preferred_versions(candidates: Candidates) -> dict[str, str]:
+    """The lock's versions that the channels still have, in conda's spelling: tzdata 2026c is 2026rc0 to Python."""
+    spelled = {}
+    for name in candidates.catalog.loaded:
+        if version := candidates.request.preferred.get(canonicalize_name(name)):
+            offered = sorted({str(record.version) for record in candidates.catalog.records(name)})
+            if spelling := next((text for text in offered if version_or_none(text) == version), None):
+                spelled[name] = spelling
+    return spelled
 
 
 def keepable_versions(
