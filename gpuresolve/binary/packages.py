@@ -1,6 +1,7 @@
 """Walks folders, wheels and conda packages. A packed library passes through a temporary file, never through memory."""
 
 import copy
+import gzip
 import os
 import posixpath
 import re
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import zstandard
 from isal import isal_zlib
@@ -23,11 +24,13 @@ from gpuresolve.binary.region import CHUNK, Malformed, Region, open_region
 from gpuresolve.binary.report import FileReport
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_to_end
 
 #: What the standard library and the decompressors raise for a damaged, encrypted or exotic archive.
 _ARCHIVE_ERRORS: tuple[Any, ...] = (
     zipfile.BadZipFile,
     tarfile.TarError,
+    gzip.BadGzipFile,
     zstandard.ZstdError,
     isal_zlib.error,
     zlib.error,
@@ -36,7 +39,7 @@ _ARCHIVE_ERRORS: tuple[Any, ...] = (
     UnicodeDecodeError,
 )
 MAX_MEMBER = 16 << 30
-_ZIP_MAGIC, _TAR_MAGICS = b"PK", (b"BZh", b"\x1f\x8b", b"\xfd7zXZ")
+_ZIP_MAGIC, _GZIP_MAGIC, _TAR_MAGICS = b"PK", b"\x1f\x8b", (b"BZh", b"\xfd7zXZ")
 # Headers and sources make up most of a package's files, and over the network each look costs a request.
 _NEVER_BINARY = re.compile(r"\.(py[cix]?|pxd|h|hpp|cuh|inc|inl|c|cc|cpp|cu|txt|md|json|ya?ml|cmake|html|js|a|lib)$")
 
@@ -157,6 +160,7 @@ def tar_members(stream: IO[bytes]) -> Iterator[Member]:
         for entry in archive:
             if entry.isfile() and (contents := archive.extractfile(entry)):
                 yield Member(entry.name, entry.size, partial(_chunks, contents))
+    read_to_end(stream)
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -185,6 +189,9 @@ def open_members(path: Path) -> Iterator[Iterable[Member]]:
         if head.startswith(_ZIP_MAGIC):
             with zipfile.ZipFile(file.stream) as archive:
                 yield conda_members(archive) if "metadata.json" in archive.namelist() else zip_members(archive)
+        elif head.startswith(_GZIP_MAGIC):
+            # tarfile's own reader of streams ignores gzip's checksum.
+            yield tar_members(cast(IO[bytes], gzip.GzipFile(fileobj=file.stream, mode="rb")))
         elif head.startswith(_TAR_MAGICS):
             yield tar_members(file.stream)
         elif amd.is_tensile(path.name):

@@ -5,8 +5,10 @@ import shutil
 import tarfile
 import zipfile
 from pathlib import Path
+from typing import IO, cast
 
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import read_to_end
 from gpuresolve.util.reporter import size
 
 MAX_BYTES = 8_000_000_000
@@ -41,6 +43,7 @@ def _unpack_tar(archive: Path, title: str, folder: Path) -> None:
             total += member.size
             _check(title, count, total)
             _extract(tar, member, folder)
+        read_to_end(cast(IO[bytes], tar.fileobj))
 
 
 def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from packaging.version import Version
 
-from gpuresolve.binary.packages import scan_path
+from gpuresolve.binary.packages import folder_members, scan_path
 from gpuresolve.binary.report import FileReport
 from gpuresolve.cli import options
 from gpuresolve.cli.output import print_error, print_json, print_table, say
@@ -16,10 +16,11 @@ from gpuresolve.model.linkage import BuildFacts, Linkage
 from gpuresolve.rules.index import VariantIndex
 from gpuresolve.util.errors import BadInput, Cause
 from gpuresolve.util.schema import encode
-from gpuresolve.util.wording import counted, ranges
+from gpuresolve.util.wording import counted, listing, ranges
 
 #: The builds of torch that extensions are compared with.
 _PLATFORM = "linux-x86_64"
+_PACKAGES = (".whl", ".conda", ".tar.bz2")
 
 
 @click.command("scan")
@@ -40,6 +41,9 @@ def command(paths: tuple[Path, ...], as_json: bool, **flags: Any) -> int:
     facts = {path: facts_of_scan(path, reports, rules) for path, reports in scanned.items()}
     damaged = [Cause("unreadable", report.error) for reports in scanned.values() for report in reports if report.error]
     summary = f"{counted(len(damaged), 'file')} could not be read"
+    for folder in filter(Path.is_dir, paths):
+        if packed := [member.path for member in folder_members(folder) if member.path.endswith(_PACKAGES)]:
+            session.reporter.warn(f"packages in a folder are not opened; to scan them, name {listing(packed, limit=3)}")
     if as_json:
         files = [report.to_json() | {"in": str(path)} for path, reports in scanned.items() for report in reports]
         covered = [{"path": str(path), **_to_json(facts[path], session.index)} for path in scanned]

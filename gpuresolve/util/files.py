@@ -6,7 +6,7 @@ import json
 import os
 import stat
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gpuresolve.util.errors import BadInput
 
@@ -54,6 +54,17 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not valid JSON: {error}") from error
+
+
+def read_to_end(stream: IO[bytes]) -> None:
+    """Have a decompressor compare its checksum, which comes after the point where tarfile stops reading."""
+    try:
+        while stream.read(1 << 20):
+            pass
+    except OSError as error:
+        # tar and pip accept other bytes after a gzip stream, and its checksum has been compared by then.
+        if not str(error).startswith("Not a gzipped file"):
+            raise
 
 
 def check_format(version: object, newest: int, file: object) -> None:

@@ -169,3 +169,16 @@ def test_a_damaged_archive_is_bad_input(tmp_path, compression, damage):
     path.write_bytes(data[:-2000] + (b"" if damage == "cut short" else b"\xff" * 1000 + data[-1000:]))
     with pytest.raises(BadInput, match=f"cannot unpack {path}"):
         archives.unpack(path, path.name, tmp_path / "out")
+
+
+def test_gzips_checksum_is_compared_and_bytes_after_it_are_ignored(tmp_path):
+    path = Path("demo.tar.gz")
+    Path("data").write_text("as published")
+    with tarfile.open(path, "w:gz", compresslevel=0) as archive:
+        archive.add("data")
+    data = path.read_bytes()
+    path.write_bytes(data + b"signature")
+    assert (archives.unpack(path, path.name, tmp_path / "whole") / "data").read_text() == "as published"
+    path.write_bytes(data.replace(b"as published", b"as corrupted"))
+    with pytest.raises(BadInput, match=f"cannot unpack {path}: CRC check failed"):
+        archives.unpack(path, path.name, tmp_path / "damaged")

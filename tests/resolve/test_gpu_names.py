@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import zipfile
 
 import pytest
 
@@ -133,6 +134,17 @@ def test_placeholder_is_refused_and_the_real_package_offered(index, resolve, nam
     assert result.code == 1
     assert f"{name} 1.0.2 is only a placeholder, with no code; the real package is {real}." in result.err
     assert result.json["ways_out"][0]["command"].startswith(f"gpuresolve resolve {real} ")
+
+
+def test_a_small_damaged_source_is_named(index, resolve):
+    path = index.root / "demo-1.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("demo-1/setup.py", "setup()")
+    before, name, after = path.read_bytes().partition(b"setup.py")
+    path.write_bytes(before + name + b"\xff" + after[1:])
+    index.add_file(path, "demo")
+    result = resolve(CUDA_12, "demo")
+    assert result.code != 0 and "cannot unpack demo-1.zip" in result.err
 
 
 def test_retargeting_keeps_the_pins_of_packages_that_are_used_for_their_own_sake(index, resolve, tmp_path):

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 from pathlib import Path
@@ -61,6 +62,8 @@ def _overlong(archive):
         (made.compressed(made.bundle("gfx942"), version=4), "compressed bundles of version 4"),
         (made.zipped({"a.so": LIBRARY})[:-30], "is truncated or damaged"),
         (made.tar({"a.so": LIBRARY}, "w:bz2")[:-60], "is truncated or damaged"),
+        (made.tar({"a.so": LIBRARY}, "w:xz")[:-60] + bytes(60), "is truncated or damaged"),
+        (gzip.compress(made.tar({"a.so": LIBRARY}, "w"), 0).replace(b"code", b"edoc"), "CRC check failed"),
         (made.zipped({"a.so": LIBRARY}, 0).replace(b"code", b"edoc"), "Bad CRC"),
         (_overlong(made.zipped({"a.so": LIBRARY}, 0)), "is truncated or damaged: it ends too soon"),
     ],
@@ -88,3 +91,10 @@ def test_a_wheel_says_what_it_needs(cli):
         "  may also use  libnccl.so.2",
     ]
     assert json.loads(cli("scan", wheel, "--json").out)["coverage"][0]["requires"] == ["libcublas.so.12"]
+
+
+def test_a_folders_verdict_names_the_packages_that_it_leaves_out(cli):
+    Path("wheels").mkdir()
+    assert cli("scan", "wheels", "--json").json["warnings"] == []
+    Path("wheels/demo-1-py3-none-any.whl").write_bytes(made.zipped({"a.so": LIBRARY}))
+    assert "not opened; to scan them, name wheels/demo-1-py3-none-any.whl" in cli("scan", "wheels").err

@@ -13,7 +13,6 @@ from gpuresolve.fetch.pypi.metadata import identity
 from gpuresolve.resolver.pypi.catalog import Catalog
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.rules.conda import PYTHON_NAMES
-from gpuresolve.util.errors import Fault
 
 #: No larger file is looked into, and no more than `_MAX_UNPACKED` bytes of it.
 _MAX_BYTES, _MAX_UNPACKED = 8 << 10, 256 << 10
@@ -38,8 +37,8 @@ def placeholder(candidate: Candidate, catalog: Catalog) -> Placeholder | None:
     if (answer := memo.get(key)) is None:
         try:
             members = _members(catalog.wheels.store().fetch(file.artifact))
-        except (Fault, tarfile.TarError, zipfile.BadZipFile, EOFError):
-            return None  # Whatever reads the file next reports the fault.
+        except Exception:
+            return None  # Each decompressor has errors of its own. Whatever reads the file next reports the fault.
         answer = [_is_empty_wheel(members), []] if file.is_wheel else _fails_on_purpose(members)
         memo.put(key, answer)
     is_placeholder, advised = answer
