@@ -88,7 +88,11 @@ def incompatible_builds(
 
 
 def _packages(reported: Collection[str], inventory: Inventory) -> Iterator[Component]:
-    for distribution in inventory.distributions:
+    # A binding holds no code, so it is checked only where no library or framework is there to be checked in its place.
+    others = [distribution for distribution in inventory.distributions if distribution.role != "binding"]
+    builds = (_build(distribution, inventory) for distribution in others)
+    is_covered = inventory.frameworks or any(build and build.runtime for build in builds)
+    for distribution in others if is_covered else inventory.distributions:
         if distribution.name not in reported and (build := _build(distribution, inventory)):
             linkage = inventory.linkage_of(distribution)
             runs_on_cpu = distribution.is_scanned and gpu_is_optional(distribution.name, linkage, distribution.library)
@@ -117,8 +121,7 @@ def _packages(reported: Collection[str], inventory: Inventory) -> Iterator[Compo
 
 def _build(distribution: Distribution, inventory: Inventory) -> Build | None:
     build = inventory.build_of(distribution)
-    # A binding holds no code, and the libraries that it binds are checked themselves.
-    if not build or distribution.role == "binding" or distribution.is_neutral:
+    if not build or distribution.is_neutral:
         return None
     if build.runtime == CPU and not distribution.is_framework_or_extension:
         return None

@@ -131,3 +131,11 @@ def test_a_package_with_modules_for_several_processors(site, doctor):
     assert doctor("linux-aarch64-glibc+2.35-driver+580-sm+90").findings == []
     message, _ = doctor("linux-x86_64-glibc+2.35-driver+580-sm+90").only("arch-unsupported")
     assert "fat 1.0" in message and "the target has x86_64" in message
+
+
+def test_a_binding_is_checked_when_nothing_else_is(site, doctor):
+    site.add("nvidia-cuda-runtime-cu12", "12.9.79")
+    assert doctor("driver+535-sm+80").findings == []
+    assert "nvidia-cuda-runtime-cu12" in doctor("driver+470-sm+80").only("driver-too-old")[0]
+    add_cublas(site, "12.8.4.1")
+    assert "nvidia-cuda-runtime-cu12" not in doctor("driver+470-sm+80").only("driver-too-old")[0]
