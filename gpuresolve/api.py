@@ -311,6 +311,8 @@ def doctor(
         raise BadInput("run is for an environment; extras, groups and environments are for a lock")
     with _running(settings, reporter) as session:
         if lock:
+            if verify:
+                session.reporter.warn("verify hashes an environment's files, so it has no effect on a lock")
             parts = {"extras": _names(extras), "groups": _names(groups), "environments": _names(environments)}
             return examine_lock(Path(lock), session, **parts)
         return _doctor(session, run=run, verify=verify)

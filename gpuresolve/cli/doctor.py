@@ -8,6 +8,7 @@ import click
 from gpuresolve.cli import options
 from gpuresolve.cli.findings import print_audit, print_findings, summary_of
 from gpuresolve.cli.output import print_json, say
+from gpuresolve.commands.flags import warn_of_unused
 
 _LOCK_PARTS = ("extras", "groups", "environments")
 
@@ -51,7 +52,8 @@ def command(**flags: Any) -> int:
     if is_audit:
         from gpuresolve.commands.audit import audit
 
-        result = audit(prefixes, flags["under"], session, **checks)
+        named = [session.settings.prefix] if flags["env_name"] and session.settings.prefix else []
+        result = audit([*prefixes, *named], flags["under"], session, **checks)
         print_json(result.to_json()) if flags["as_json"] else print_audit(result)
         return 0 if result.ok else 1
     if flags["fix"]:
@@ -61,6 +63,7 @@ def command(**flags: Any) -> int:
     if flags["lock"]:
         from gpuresolve.commands.examination import examine_lock
 
+        warn_of_unused(["name"] if flags["env_name"] else [], "--lock checks a file", session)
         diagnosis = examine_lock(flags["lock"], session, **{name: flags[name] for name in _LOCK_PARTS})
     else:
         from gpuresolve.commands.doctor import doctor

@@ -62,6 +62,7 @@ def _outcome(result: "Installation") -> str:
         return f"Installed into {place}; to use it, run {place / 'Scripts' / 'activate'}"
     activate = place / "bin" / "activate"
     is_active = str(result.prefix) in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"))
-    run = ["gpuresolve", "run", "--prefix", str(place), "--", "python"]
+    has_python = (place / "bin" / "python").exists()
+    run = ["gpuresolve", "run", "--prefix", str(place), "--", "python" if has_python else "COMMAND"]
     use = ["source", str(activate)] if activate.exists() else run
     return f"Installed into {place}" + ("" if is_active else f"; to use it: {shlex.join(use)}")

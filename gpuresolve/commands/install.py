@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuresolve.commands.flags import SOLVE_SETTINGS, flags_given, warn_of_unused
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
@@ -38,6 +39,10 @@ def install(
         lock, inputs = inputs.files[0], replace(inputs, files=())
     if (lock and bundle) or ((lock or bundle) and replace(inputs, extras=(), groups=()).arguments):
         raise BadInput("give requirements, a lock or a bundle, but only one of these")
+    if lock or bundle:
+        parts = [*["extra"] * bool(inputs.extras), *["group"] * bool(inputs.groups)] if bundle else []
+        unused = [*flags_given(session, SOLVE_SETTINGS), *parts]
+        warn_of_unused(unused, f"{lock or bundle} is installed as it is", session)
     environment = locate(session.settings)
     if session.settings.dry_run:
         with _with_cache_for(bundle, None, session) as session:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
+from gpuresolve.commands.flags import flags_given
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import TARGET_SETTINGS
 from gpuresolve.host.local.absence import explain_absence
@@ -44,9 +45,8 @@ def make_request(
     `command` is the subcommand with any words that must end a way out's command line, quoted for a shell.
     """
     if not inputs.arguments or inputs == Inputs(constraints=inputs.constraints, overrides=inputs.overrides):
-        raise BadInput(
-            f"nothing to {command.split()[0]}: name a package or stack such as torch-stack, or a file with -r"
-        )
+        verb = command.split()[0].replace("container", "put in the image")
+        raise BadInput(f"nothing to {verb}: name a package or stack such as torch-stack, or a file with -r")
     given, runtime = session.settings, session.settings.runtime
     if given.write_relaxed:
         from gpuresolve.requirements.amending import amendable_file
@@ -76,6 +76,8 @@ def make_request(
     ):
         return request, session.amended(backend="conda")
 
+    if flags_given(session, ["channel"]):
+        session.reporter.note("without --backend conda, packages are wheels, and --channel can supply only a Python")
     parsed = session.input_reader.read(inputs, marker_environment(targets[0]))
     if parsed.lock:
         raise BadInput(f"{parsed.lock} is a lock; install it with gpuresolve install --lock {parsed.lock}")

@@ -7,17 +7,16 @@ import copy
 import os
 import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuresolve.model.plan import Artifact, Plan, has_conda_part
-from gpuresolve.model.settings import Settings
+from gpuresolve.model.settings import Settings, configured_settings
 from gpuresolve.model.target import Target
 from gpuresolve.rules.loader import Rules
-from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import can_write
 from gpuresolve.util.reporter import Reporter
 
@@ -150,10 +149,7 @@ class Session:
     @cached_property
     def configured(self) -> Settings:
         """The settings that a suggested command can count on without flags."""
-        with suppress(BadInput):
-            if self.reads_configuration:
-                return Settings.load()
-        return Settings()
+        return configured_settings() if self.reads_configuration else Settings()
 
     @property
     def network(self) -> "Network":

@@ -9,6 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from gpuresolve.commands.deploy import Installation, deploy
+from gpuresolve.commands.flags import SOLVE_SETTINGS, flags_given, warn_of_unused, without_flags
 from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK
 from gpuresolve.commands.project.locking import Locker, ProjectLock, earlier_lock
@@ -26,6 +27,7 @@ from gpuresolve.model.settings import NO_RUNTIME
 from gpuresolve.rules.loader import Rules
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
+from gpuresolve.util.schema import encode
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ def sync(
     lock, relocked = _current_lock(environment, session, locked_only, frozen)
     if relocked:
         on_lock(relocked)
+    else:
+        made_with = lock.project.settings if lock.project else {}
+        given = flags_given(session, SOLVE_SETTINGS)
+        unused = (name for name, value in given.items() if encode(value) != made_with.get(name))
+        warn_of_unused(unused, f"{LOCK} is installed as it is until gpuresolve lock changes it", session)
     # The lock's files may be in the places that it was made from. Its runtime flags are not recalled.
     recalled = memory.recall_settings(session, lock)[0]
     session = recalled.amended(**{name: getattr(session.settings, name) for name in NO_RUNTIME})
@@ -119,9 +126,9 @@ def _current_lock(
         return earlier, None
     if earlier:
         # Flags that name a machine or a runtime choose among the lock's environments, and do not change the lock.
-        session = memory.without_flags(session, (*TARGET_SETTINGS, *NO_RUNTIME))
+        session = without_flags(session, (*TARGET_SETTINGS, *NO_RUNTIME))
         # Nor is a lock stale because its files are to come from a mirror.
-        remembered = Locker(Inputs(), memory.without_flags(session, memory.RESOLVER_SETTINGS), earlier)
+        remembered = Locker(Inputs(), without_flags(session, memory.RESOLVER_SETTINGS), earlier)
         if locked_only:
             remembered.require_current()
         if not (upgrades or remembered.stale_reasons()):

@@ -164,7 +164,14 @@ class Settings:
         return cls(**effective_values(flags)[0])
 
 
-def effective_values(flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+def configured_settings() -> Settings:
+    """The settings without this command's flags. One whose variable is not set is left out: a flag has replaced it."""
+    return Settings(**effective_values({}, skip_unusable=True)[0])
+
+
+def effective_values(
+    flags: Mapping[str, Any], *, skip_unusable: bool = False
+) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """The settings that some level gives, and the origins of each. A table's entries have theirs as `name.key`."""
     project_file = _project_file()
     # A command may be run in the folder of the user's own file.
@@ -186,11 +193,16 @@ def effective_values(flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
     origins: dict[str, list[str]] = {}
     for name, given in chosen.items():
         for source, value in given:
-            if isinstance(source, Path):
-                expanded = expand(name, value, source, source.parent, is_trusted=source != untrusted)
-                value = _located(name, expanded, source)
-            elif source != "option":
-                value = expand(name, value, source, Path())
+            try:
+                if isinstance(source, Path):
+                    expanded = expand(name, value, source, source.parent, is_trusted=source != untrusted)
+                    value = _located(name, expanded, source)
+                elif source != "option":
+                    value = expand(name, value, source, Path())
+            except BadInput:
+                if skip_unusable:
+                    continue
+                raise
             if name == "python" and value and source == project_file:
                 value = ProjectPython(value)
                 value.file = source

@@ -95,3 +95,8 @@ def test_locked_versions_stay_beside_an_oddly_spelled_or_withdrawn_one(ok, tmp_p
 
     run(["3.8.1"], locked)
     assert run(["3.8.1", "3.9.2"], offered) == {"tool": "1.0", "python": "3.8.1", "zones": offered}
+
+
+def test_messages_suit_a_prefix_without_python(install, cli):
+    assert "gpuresolve run --prefix env -- COMMAND" in install("zlib").out
+    assert "Removing 1 conda package" in cli("uninstall", "zlib", "--prefix", "env").err

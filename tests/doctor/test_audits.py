@@ -56,3 +56,10 @@ def test_workers_give_the_same_answers(fleet, tmp_path):
 @pytest.mark.parametrize("folder", [".", "absent"])
 def test_finding_nothing_is_not_a_pass(cli, folder):
     assert cli("doctor", "--under", folder, *TARGET).code == 2
+
+
+def test_a_named_environment_joins_the_audit(fleet, cli, monkeypatch):
+    monkeypatch.setenv("CONDA_ENVS_PATH", str(fleet / "conda/envs"))
+    result = cli("doctor", "--under", fleet / "ada", "--name", "cut", "--json", *TARGET)
+    prefixes = [entry["prefix"].removeprefix(f"{fleet}/") for entry in result.json["environments"]]
+    assert prefixes == ["ada/project/.venv", "conda/envs/cut"]

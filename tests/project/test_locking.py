@@ -180,3 +180,11 @@ def test_a_path_dependency_is_stale_when_its_own_dependencies_change(project, cl
     Path("lib/pyproject.toml").write_text(text.replace("alpha", "gamma"))
     assert cli("lock", "--check").code == 1
     assert versions(ok("lock", "--json")).keys() == {"lib", "gamma", "beta"}
+
+
+def test_a_flag_gets_round_a_variable_that_is_not_set(project, ok, monkeypatch):
+    monkeypatch.delenv("SCRATCH", raising=False)
+    monkeypatch.delenv("GPURESOLVE_CACHE_DIR", raising=False)
+    project("alpha", rest='[tool.gpuresolve]\ncache-dir = "$SCRATCH/cache"')
+    assert versions(ok("lock", "--cache-dir", "cache", "--json")) == {"alpha": "1.0"}
+    assert versions(ok("sync", "--cache-dir", "cache", "--dry-run", "--json")) == {"alpha": "1.0"}

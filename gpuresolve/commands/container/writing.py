@@ -27,6 +27,7 @@ from gpuresolve.commands.container.images import Image, choose_image
 from gpuresolve.commands.container.layers import Layer, early_layers, plan_up_to
 from gpuresolve.commands.container.options import ImageOptions
 from gpuresolve.commands.container.recipes import Recipe, Step
+from gpuresolve.commands.flags import warn_of_unused
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import require_target
 from gpuresolve.host.targets import names_a_target
@@ -83,6 +84,10 @@ def write_context(
         raise BadInput(f"the format of a recipe is {' or '.join(RECIPES)}, not {format!r:.40}")
     if settings.local == "only":
         raise BadInput("an image cannot use this machine's libraries, so container does not take --local only")
+    if user and format == "apptainer":
+        warn_of_unused(["user"], "an Apptainer image runs as its caller", session)
+    if registry and pin_base is False:
+        warn_of_unused(["registry"], "the base image is not pinned", session)
     recipes = _earlier_recipes(folder, format)
     options = recipes[0].record.options if recipes else ImageOptions()
     pins = True if registry and pin_base is None else pin_base

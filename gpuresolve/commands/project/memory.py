@@ -11,6 +11,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
+from gpuresolve.commands.flags import flags_given
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import TARGET_SETTINGS, for_each_gpu, for_targets, without_python
@@ -68,19 +69,6 @@ def recall_settings(session: Session, earlier: Lock | None) -> tuple[Session, di
     if restored.keys() & NO_RUNTIME:
         restored = NO_RUNTIME | restored
     return session.amended(**restored), {name: _stored(value) for name, value in sorted((remembered | given).items())}
-
-
-def flags_given(session: Session, names: Sequence[str]) -> dict[str, Any]:
-    """Those of these settings that come from the command, and not from variables or files."""
-    configured = Settings.load()
-    values = {name: getattr(session.settings, name) for name in names}
-    return {name: value for name, value in values.items() if value and value != getattr(configured, name)}
-
-
-def without_flags(session: Session, names: Sequence[str]) -> Session:
-    """The session as if the command had not been given these settings."""
-    configured = Settings.load()
-    return session.amended(**{name: getattr(configured, name) for name in names})
 
 
 def recall_targets(

@@ -132,7 +132,7 @@ def _changing(
     unlinked, linked = [present[name] for name in sorted(outgoing)], restore(incoming)
     try:
         with transaction(prefix) as change:
-            title = f"Linking {counted(len(incoming), 'conda package')}"
+            title = f"{'Linking' if incoming else 'Removing'} {counted(len(incoming or outgoing), 'conda package')}"
             with store.reporter.progress(title, None), writing_to(prefix, REMEDY):
                 (change.new / META).mkdir()
                 stage.link(list(unpacked.values()), python if "python" in staying else None, change.new, prefix, store)
