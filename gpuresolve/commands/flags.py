@@ -4,27 +4,26 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gpuresolve.commands.session import Session
-from gpuresolve.model.settings import configured_settings
+from gpuresolve.model.settings import Settings, configured_settings
 from gpuresolve.util.wording import listing
 
 #: The settings that act only on a solve, which the replay of a lock does without.
-SOLVE_SETTINGS = (
-    "upgrade",
-    "upgrade_package",
-    "pre",
-    "exclude_newer",
-    "no_binary",
-    "retarget",
-    "relax",
-    "write_relaxed",
-)
+_FOR_SOLVING = ("upgrade", "upgrade_package", "pre", "exclude_newer", "no_binary", "retarget", "relax", "write_relaxed")
 
 
 def flags_given(session: Session, names: Sequence[str]) -> dict[str, Any]:
     """Those of these settings that come from the command, and not from variables or files."""
-    values = {name: value for name in names if (value := getattr(session.settings, name))}
-    configured = configured_settings() if values else None
-    return {name: value for name, value in values.items() if value != getattr(configured, name)}
+    return _differing(session.settings, configured_settings(), names)
+
+
+def solving_flags(session: Session) -> dict[str, Any]:
+    """The flags given that act only on a solve. No file is read for a program that gave the settings itself."""
+    return _differing(session.settings, session.configured, _FOR_SOLVING)
+
+
+def _differing(settings: Settings, configured: Settings, names: Sequence[str]) -> dict[str, Any]:
+    values = {name: getattr(settings, name) for name in names}
+    return {name: value for name, value in values.items() if value and value != getattr(configured, name)}
 
 
 def without_flags(session: Session, names: Sequence[str]) -> Session:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuresolve.commands.flags import SOLVE_SETTINGS, flags_given, warn_of_unused
+from gpuresolve.commands.flags import solving_flags, warn_of_unused
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
@@ -41,7 +41,7 @@ def install(
         raise BadInput("give requirements, a lock or a bundle, but only one of these")
     if lock or bundle:
         parts = [*["extra"] * bool(inputs.extras), *["group"] * bool(inputs.groups)] if bundle else []
-        unused = [*flags_given(session, SOLVE_SETTINGS), *parts]
+        unused = [*solving_flags(session), *parts]
         warn_of_unused(unused, f"{lock or bundle} is installed as it is", session)
     environment = locate(session.settings)
     if session.settings.dry_run:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from gpuresolve.commands.flags import flags_given
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import TARGET_SETTINGS
 from gpuresolve.host.local.absence import explain_absence
@@ -76,7 +75,7 @@ def make_request(
     ):
         return request, session.amended(backend="conda")
 
-    if flags_given(session, ["channel"]):
+    if given.channel and given.channel != session.configured.channel:
         session.reporter.note("without --backend conda, packages are wheels, and --channel can supply only a Python")
     parsed = session.input_reader.read(inputs, marker_environment(targets[0]))
     if parsed.lock:

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from gpuresolve.commands.deploy import Installation, deploy
-from gpuresolve.commands.flags import SOLVE_SETTINGS, flags_given, warn_of_unused, without_flags
+from gpuresolve.commands.flags import solving_flags, warn_of_unused, without_flags
 from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK
 from gpuresolve.commands.project.locking import Locker, ProjectLock, earlier_lock
@@ -73,7 +73,7 @@ def sync(
         on_lock(relocked)
     else:
         made_with = lock.project.settings if lock.project else {}
-        given = flags_given(session, SOLVE_SETTINGS)
+        given = solving_flags(session)
         unused = (name for name, value in given.items() if encode(value) != made_with.get(name))
         warn_of_unused(unused, f"{LOCK} is installed as it is until gpuresolve lock changes it", session)
     # The lock's files may be in the places that it was made from. Its runtime flags are not recalled.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuresolve.commands.flags import SOLVE_SETTINGS, flags_given, warn_of_unused
+from gpuresolve.commands.flags import solving_flags, warn_of_unused
 from gpuresolve.commands.session import Session
 from gpuresolve.commands.targets import by_platform, for_targets, merged
 from gpuresolve.host.targets import choose_targets, names_a_target
@@ -30,7 +30,7 @@ def lock_among(inputs: Inputs) -> Path | None:
 def locked_targets(path: Path, session: Session) -> tuple[tuple[Target, ...], Session]:
     """The targets that the settings name, else those the lock was made for, and the session to fetch it with."""
     lock = Lock.load(path)
-    warn_of_unused(flags_given(session, SOLVE_SETTINGS), f"{path} is taken as it is", session)
+    warn_of_unused(solving_flags(session), f"{path} is taken as it is", session)
     session = session.with_pip_config(session.reporter)
     if lock.header is None:
         return choose_targets(session.detector), session
