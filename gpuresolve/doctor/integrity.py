@@ -6,24 +6,31 @@ import re
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from gpuresolve.binary.elf import read_elf
 from gpuresolve.doctor.distribution import SHARED_OBJECT
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.distributions import read_info
+from gpuresolve.util.dataclass import dataclass
+from gpuresolve.util.errors import BadInput
+from gpuresolve.util.files import text_or_nothing
 from gpuresolve.util.record_file import RecordFile, has_digest
 from gpuresolve.util.wording import listing
 
 CODE = "damaged-files"
 
 _CODE_FILE = re.compile(r"\.(?:py|so(?:\.\d+)*)$")
+_LIBRARY = re.compile(r"lib[\w+-]+\.so(?:\.\d+)*")
 #: What people prune from images, and what several packages write to the top of site-packages by mistake.
 _PRUNED = re.compile(r"(?:^|/)(?:tests?|examples?|samples?|benchmarks?|docs?|include|__pycache__)/")
 
 
-class _Manifest(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Manifest:
     """A package, and the files that its RECORD or its conda record lists."""
 
     name: str
@@ -34,6 +41,16 @@ class _Manifest(NamedTuple):
     files: dict[str, tuple[int, str]]
     conda: bool = False
 
+    @cached_property
+    def libraries_named(self) -> set[str]:
+        """Those that its remaining libraries link, and those that its Python code mentions, as for ctypes."""
+        names: set[str] = set()
+        for path in (self.root / path for path in self.files if not _PRUNED.search(path)):
+            with suppress(BadInput):
+                is_python = path.suffix == ".py"
+                names.update(_LIBRARY.findall(text_or_nothing(path)) if is_python else read_elf(path).needed)
+        return names
+
 
 def damaged_files(reported: Collection[str], inventory: Inventory) -> Iterator[Finding]:
     """Compare the sizes of modules and libraries with the records. `verify` compares every file's hash."""
@@ -43,7 +60,7 @@ def damaged_files(reported: Collection[str], inventory: Inventory) -> Iterator[F
     manifests = [*_wheels(inventory, verify), *_conda_packages(environment.prefix, verify)]
     for package in manifests:
         if package.name not in reported:
-            states = {path: state for path in package.files if (state := _state(path, package, manifests, verify))}
+            states = {path: state for path in package.files if (state := _state(path, package, manifests, inventory))}
             if states:
                 yield _finding(package, states, inventory)
 
@@ -106,9 +123,9 @@ def _is_checked(path: str, verify: bool) -> bool:
     return not is_rewritten and "\0" not in path and (verify or path.endswith(".py") or bool(_CODE_FILE.search(path)))
 
 
-def _state(path: str, package: _Manifest, manifests: list[_Manifest], verify: bool) -> str | None:
+def _state(path: str, package: _Manifest, manifests: list[_Manifest], inventory: Inventory) -> str | None:
     """What is wrong with a file, if anything: it is `missing`, `unreadable` or `changed`."""
-    root, (size, digest) = f"{package.root}{os.sep}", package.files[path]
+    root, (size, digest), verify = f"{package.root}{os.sep}", package.files[path], inventory.verify
     try:
         status = os.stat(root + path)
         if not (stat.S_ISREG(status.st_mode) and (status.st_mode & stat.S_IROTH or os.access(root + path, os.R_OK))):
@@ -120,17 +137,23 @@ def _state(path: str, package: _Manifest, manifests: list[_Manifest], verify: bo
             is_changed = verify or status.st_mtime_ns >= package.record.stat().st_mtime_ns
     except (FileNotFoundError, NotADirectoryError):
         # An uninstall takes with it an empty `__init__.py` that other packages share.
-        return "missing" if verify or (size and _is_needed(path, root)) else None
+        return "missing" if verify or (size and _is_needed(path, package, inventory)) else None
     except OSError:
         return "unreadable"
     return "changed" if is_changed and not _is_shared(path, package, manifests) else None
 
 
-def _is_needed(path: str, root: str) -> bool:
+def _is_needed(path: str, package: _Manifest, inventory: Inventory) -> bool:
     """Whether a missing file matters. Images drop tests, unused libraries, and sources that have bytecode."""
+    name = os.path.basename(path)
     if _PRUNED.search(path):
         return False
-    return not os.path.exists(f"{root}{path}c") if path.endswith(".py") else ".cpython-" in path or ".abi3." in path
+    if name.endswith(".py"):
+        return not os.path.exists(f"{package.root / path}c")
+    if not name.startswith("lib") or ".cpython-" in name or ".abi3." in name:
+        return True
+    # The simulation of the loader tells whether one of a GPU vendor's libraries is missed.
+    return not inventory.families.key(name) and name in package.libraries_named
 
 
 def _is_shared(path: str, package: _Manifest, manifests: list[_Manifest]) -> bool:

@@ -18,6 +18,14 @@ def test_a_lost_module_is_an_error_only_in_a_gpu_package(site, doctor):
     assert ("damaged-files", "error") in doctor().kinds
 
 
+@pytest.mark.parametrize("lost", ["plain/_core.so", "plain.libs/liblinked-1a2b.so.4", "plain/libopened.so"])
+def test_a_lost_library_that_the_package_uses_was_not_pruned(site, doctor, lost):
+    files = library("plain/_core.so", needs=["liblinked-1a2b.so.4"]) | library("plain.libs/liblinked-1a2b.so.4")
+    site.add("plain", "1.0", files | library("plain/libopened.so") | {"plain/__init__.py": 'CDLL("libopened.so")'})
+    (site.folder / lost).unlink()
+    assert f"{lost} is missing" in doctor().only("damaged-files", "warning")[0]
+
+
 def test_a_change_of_the_same_size_takes_verify(site, doctor):
     site.add("plain", "1.0", {"plain/core.py": "x = 1", "plain/data.bin": "1"})
     write_files(site.folder, {"plain/core.py": "x = 2", "plain/data.bin": "22"})
