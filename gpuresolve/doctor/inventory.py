@@ -275,9 +275,15 @@ class Inventory:
         from_conda = list(self._conda_packages()) if self.environment.is_conda else []
         replaced, described = set(), {*self.rules[STARTUPS], *self.rules[LAYOUTS], *self.rules[JITS]}
         markers = marker_environment(self.targets[0])
+        # A framework that has one build for all runtimes, as numba-cuda does, lists no distributions.
+        by_key = {
+            key: (key, rule)
+            for key, rule in self.rules[LIBRARIES].items()
+            if key in self.rules[STARTUPS] and not rule.distributions
+        }
         for installed in without_overridden(self.environment.installed(), self.environment.prefix):
             assert installed.info
-            key, library = library_of(installed.name, self.rules) or (None, None)
+            key, library = library_of(installed.name, self.rules) or by_key.get(installed.name, (None, None))
             if installed.fixed and any(
                 package.name == installed.name or (key and package.key == key) for package in from_conda
             ):

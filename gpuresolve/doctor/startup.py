@@ -59,7 +59,8 @@ def simulate(inventory: Inventory) -> list[Program]:
 
 def _start(key: str, framework: Distribution, inventory: Inventory) -> Program:
     startup = inventory.rules[STARTUPS][key]
-    process, runtime = Process(inventory.disk, inventory.python), inventory.runtime_of(framework)
+    # A package that serves every runtime, as numba-cuda does, uses that of the packages beside it.
+    process, runtime = Process(inventory.disk, inventory.python), inventory.runtime_of(framework) or inventory.runtime
     if startup.finds_wheels:
         process.fallback_paths = inventory.paths_by_name
     _preload(framework, process, inventory)

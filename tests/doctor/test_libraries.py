@@ -231,3 +231,18 @@ def test_a_pin_counts_only_where_its_marker_holds(site, doctor):
     add_companion(add_torch(site, "2.10.0", "12.8"), "torchvision", "0.25.0", "cu128", requires=requires)
     assert "built against torch==2.9.1" in doctor("linux-x86_64-driver+580-sm+90").only("mixed-builds")[0]
     assert "built against torch==2.2.0" in str(doctor("linux-aarch64-driver+580-sm+90").findings)
+
+
+@pytest.mark.parametrize(("version", "lacks"), [("1.27.0", False), ("1.28.0", True)])
+def test_onnxruntime_opens_the_cudnn_that_it_no_longer_links(site, doctor, version, lacks):
+    site.add("onnxruntime-gpu", version, library("onnxruntime/capi/libonnxruntime_providers_cuda.so"))
+    assert ("opens libcudnn.so.9 by name" in doctor().messages("missing-library")) == lacks
+
+
+def test_numba_cuda_needs_the_nvrtc_of_its_bindings(site, doctor):
+    site.add("numba-cuda", "0.30.4", library("numba_cuda/numba/cuda/cext/_dispatcher.abi3.so"))
+    site.add("cuda-bindings", "12.9.0", library("cuda/bindings/nvrtc.abi3.so"))
+    assert "numba-cuda 0.30.4 opens libnvrtc.so.12 by name" in doctor().only("missing-library")[0]
+    assert doctor("linux-x86_64-glibc+2.28").findings == []
+    site.add("nvidia-cuda-nvrtc-cu12", "12.9.86", library("nvidia/cuda_nvrtc/lib/libnvrtc.so.12"))
+    assert doctor().findings == []
