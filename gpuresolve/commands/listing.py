@@ -29,7 +29,7 @@ class InstalledPackage:
     variant: str | None = None
     #: None where there is nothing to check: it has no GPU code and no fault, or the target has no GPU.
     fits: bool | None = None
-    #: The errors that `doctor` finds in it.
+    #: The errors that `doctor` finds in it, and its warnings that the build does not fit.
     problems: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -52,22 +52,24 @@ class Listing:
 def list_packages(session: Session) -> Listing:
     """Whether a package fits is decided by `doctor`, so that the two cannot disagree."""
     from gpuresolve.commands.examination import examine
+    from gpuresolve.doctor.builds import fits_by_name
 
     environment = existing_environment(session)
     diagnosis, inventory, _ = examine(session)
     graph = DependencyGraph(environment, session.rules)
-    packages = []
+    packages, verdicts = [], fits_by_name(inventory)
     for node in sorted(graph.nodes, key=lambda node: node.name):
         variant, names = _gpu_facts(node, inventory)
-        errors = (finding for finding in diagnosis.findings if finding.severity == "error")
-        problems = tuple(error.message for error in errors if {node.name, *names}.intersection(error.packages))
-        fits = False if problems else (inventory.wants_gpu and bool(names)) or None
+        faults = (finding for finding in diagnosis.findings if finding.severity == "error" or finding.decided)
+        problems = tuple(fault.message for fault in faults if {node.name, *names}.intersection(fault.packages))
+        checked = [verdicts[name] for name in names if name in verdicts]
+        fits = False if problems else all(checked) if checked else None
         packages.append(replace(describe_node(node, graph, environment), variant=variant, fits=fits, problems=problems))
     return Listing(environment.prefix, diagnosis.targets, str(inventory.runtime or "cpu"), tuple(packages))
 
 
 def _gpu_facts(node: Node, inventory: "Inventory") -> tuple[str | None, list[str]]:
-    """A package's variant, and the distributions whose GPU code was checked for it, as libtorch's is for pytorch."""
+    """A package's variant, and the distributions that hold its GPU code, as libtorch does for pytorch."""
     if node.record is not None:
         from gpuresolve.resolver.conda.builds import Builds
         from gpuresolve.rules.conda import library_keys
@@ -75,11 +77,11 @@ def _gpu_facts(node: Node, inventory: "Inventory") -> tuple[str | None, list[str
         holders = inventory.of_library(library_keys(inventory.rules).get(node.name))
         builds = Builds(inventory.targets[0].platform, inventory.rules, inventory.index)
         if holders:
-            return builds.label(node.record), [holder.name for holder in holders if inventory.build_of(holder)]
+            return builds.label(node.record), [holder.name for holder in holders]
     distribution = inventory.named(node.name)
     build = inventory.build_of(distribution) if distribution else None
     variant = build.runtime.label if build and build.runtime else None
-    return variant, [node.name] if build and (build.runtime or build.has_device_code) else []
+    return variant, [node.name]
 
 
 def existing_environment(session: Session) -> Environment:

@@ -57,6 +57,10 @@ class Component:
         return self.is_scanned or not self.library or self.library.is_framework_or_extension
 
     @property
+    def is_binding(self) -> bool:
+        return bool(self.library and self.library.role == "binding")
+
+    @property
     def group(self) -> str | None:
         """Components of one group that have the same incompatibility share a finding."""
         if self.essential and not self.uses_gpu_libraries:
@@ -74,11 +78,20 @@ def incompatible_builds(
     if not inventory.wants_gpu:
         return
     groups: dict[tuple[str | None, str, str], list[tuple[Component, Incompatibility]]] = defaultdict(list)
-    for component in (*_packages(reported, inventory), *_external_libraries(programs, inventory)):
+    components = [*_packages(reported, inventory), *_external_libraries(programs, inventory)]
+    lines = {each.build.runtime.line for each in components if each.build.runtime and not each.is_binding}
+    has_framework = any(framework.role != "binding" for framework in inventory.frameworks.values())
+    for component in components:
+        # A binding holds no code, so it is checked only where no library of its runtime is.
+        if component.is_binding and (not component.build.runtime or component.build.runtime.line in lines):
+            continue
         for reason in dict.fromkeys(
             reason for target in inventory.targets for reason in _incompatibilities(component, target, inventory)
         ):
-            groups[component.group, reason.code, reason.blocker].append((component, reason))
+            # Another vendor's libraries are never used. The finding belongs to the framework that was built for them.
+            is_unused = has_framework and isinstance(reason, incompatibilities.WrongRuntime)
+            if component.uses_gpu_libraries or not is_unused:
+                groups[component.group, reason.code, reason.blocker].append((component, reason))
     blocked = {key[1:] for key, group in groups.items() if group[0][0].essential and group[0][0].uses_gpu_libraries}
     for key, group in sorted(groups.items(), key=lambda item: not item[1][0][0].uses_gpu_libraries):
         group.sort(key=lambda pair: bool(pair[0].library and pair[0].library.follows))
@@ -87,17 +100,29 @@ def incompatible_builds(
             yield _finding([component for component, _ in group], group[0][1], inventory)
 
 
+def fits_by_name(inventory: Inventory) -> dict[str, bool]:
+    """For each package with a GPU build, whether that runs on every target, even if doctor would only warn of it."""
+    return {
+        component.package: not any(_incompatibilities(component, target, inventory) for target in inventory.targets)
+        for component in (_packages((), inventory) if inventory.wants_gpu else ())
+        if component.build.runtime or component.build.has_device_code
+    }
+
+
 def _packages(reported: Collection[str], inventory: Inventory) -> Iterator[Component]:
-    # A binding holds no code, so it is checked only where no library or framework is there to be checked in its place.
+    # A binding is essential only where no library or framework is there to be checked in its place.
     others = [distribution for distribution in inventory.distributions if distribution.role != "binding"]
     builds = (_build(distribution, inventory) for distribution in others)
     is_covered = inventory.frameworks or any(build and build.runtime for build in builds)
-    for distribution in others if is_covered else inventory.distributions:
+    for distribution in inventory.distributions:
+        is_beside_others = is_covered and distribution.role == "binding"
+        if is_beside_others and not distribution.binaries:
+            continue  # Such as conda's cuda-version.
         if distribution.name not in reported and (build := _build(distribution, inventory)):
             linkage = inventory.linkage_of(distribution)
             runs_on_cpu = distribution.is_scanned and gpu_is_optional(distribution.name, linkage, distribution.library)
             essential = inventory.is_for_gpus(distribution) and not (
-                runs_on_cpu or _is_program(distribution, inventory)
+                runs_on_cpu or is_beside_others or _is_program(distribution, inventory)
             )
             yield Component(
                 name=str(distribution),
@@ -170,10 +195,7 @@ def _local_component(key: str, library: Library, files: list[SharedObject], inve
 def _incompatibilities(component: Component, target: Target, inventory: Inventory) -> list[Incompatibility]:
     build = dataclasses.replace(component.build, glibc=None)
     target = dataclasses.replace(_as_overridden(target, inventory), musl=None)
-    reasons = incompatibilities_of(build, target, inventory.rules, library=component.library, version=component.version)
-    # Another vendor's libraries are never used. The finding belongs to the framework that was built for them.
-    has_framework = not component.uses_gpu_libraries and inventory.frameworks
-    return [reason for reason in reasons if not (has_framework and isinstance(reason, incompatibilities.WrongRuntime))]
+    return incompatibilities_of(build, target, inventory.rules, library=component.library, version=component.version)
 
 
 def _as_overridden(target: Target, inventory: Inventory) -> Target:

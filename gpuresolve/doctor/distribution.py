@@ -91,7 +91,7 @@ class Distribution:
     def location(self) -> str:
         """Where its binaries are: of several top-level folders, the one that has the most."""
         folders: dict[str, list[str]] = defaultdict(list)
-        for path in (path for path in self.binaries if f".libs{os.sep}" not in path):
+        for path in [path for path in self.binaries if f".libs{os.sep}" not in path] or self.binaries:
             folders[os.path.relpath(path, self.site).partition(os.sep)[0]].append(path)
         fullest = max(folders, key=lambda folder: len(folders[folder]), default=None)
         return str(self.info) if fullest is None else os.path.commonpath(folders[fullest])

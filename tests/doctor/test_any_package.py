@@ -120,3 +120,11 @@ def test_the_variant_that_would_load_is_the_one_that_counts(site, doctor, cuda, 
 def test_what_could_not_be_read_is_named(site, doctor):
     site.add("kernels", "1.0", {"kernels/_C.so": library("x.so", fatbin=fatbin("90"))["x.so"][:200]})
     assert "kernels 1.0" in doctor().only("unchecked", "warning")[0]
+
+
+def test_list_does_not_say_that_a_build_fits_where_doctor_only_warns(site, doctor, cli):
+    site.add("xgboost", "3.0.0", library("xgboost/lib/libxgboost.so", fatbin=fatbin("80 90")))
+    doctor("driver+580-sm+70").only("arch-unsupported", "warning")
+    for sm, fits in ((70, False), (90, True)):
+        (listed,) = cli("list", "--prefix", site.prefix, "--target", f"driver+580-sm+{sm}", "--json").json["packages"]
+        assert (listed["fits"], bool(listed["problems"])) == (fits, not fits)
