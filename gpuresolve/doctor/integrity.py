@@ -114,7 +114,9 @@ def _conda_packages(prefix: Path, verify: bool) -> Iterator[_Manifest]:
 def _is_linked_unchanged(entry: dict[str, Any]) -> bool:
     """Not a link, a generated script, or a file into which the prefix is written."""
     is_plain = entry.get("path_type") == "hardlink" and not entry.get("prefix_placeholder")
-    return is_plain and isinstance(entry.get("size_in_bytes"), int)
+    # micromamba records no placeholder, only the hash that the file got.
+    is_rewritten = entry.get("sha256_in_prefix") not in (None, entry.get("sha256"))
+    return is_plain and not is_rewritten and isinstance(entry.get("size_in_bytes"), int)
 
 
 def _is_checked(path: str, verify: bool) -> bool:

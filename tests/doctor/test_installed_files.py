@@ -34,6 +34,18 @@ def test_a_change_of_the_same_size_takes_verify(site, doctor):
     assert "plain/core.py and plain/data.bin are changed" in message
 
 
+def test_verify_passes_over_a_file_into_which_micromamba_wrote_the_prefix(site, doctor):
+    site.add_conda("icu", "78.3", "h0_0", {"bin/icu-config": "prefix=/env", "lib/data": "edited"})
+    record = site.prefix / "conda-meta/icu-78.3-h0_0.json"
+    entry = {"path_type": "hardlink", "size_in_bytes": 1, "sha256": "a" * 64}
+    paths = [
+        entry | {"_path": "bin/icu-config", "sha256_in_prefix": "b" * 64},
+        entry | {"_path": "lib/data", "sha256_in_prefix": "a" * 64},
+    ]
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"paths_data": {"paths_version": 1, "paths": paths}}))
+    assert ": lib/data is changed." in doctor("driver+580-sm+90", "--verify").only("damaged-files", "warning")[0]
+
+
 def test_what_installers_and_images_do_is_no_damage(site, doctor):
     pruned = {"plain/tests/test_a.py": "x", "space/__init__.py": "", "plain/compiled.py": "x"}
     pruned |= library("plain/libunused.so")
