@@ -70,6 +70,8 @@ def _static_checks(inventory: Inventory, files: bool) -> Iterator[Finding]:
     yield from unfit
     # No library would help a package whose own kernels cannot run.
     replaced |= _packages_in(unfit) & {package.name for package in inventory.distributions if package.is_scanned}
+    rejected = _packages_in([finding for finding in unfit if finding.severity == "error"])
+    replaced |= rejected & {package.name for package in inventory.frameworks.values()}
     yield from system.glibc_too_old(programs, inventory)
     yield from driver.ptx_too_new(inventory)
     yield from shadowing.shadowed_libraries(programs, inventory)

@@ -283,7 +283,7 @@ class Inventory:
         }
         for installed in without_overridden(self.environment.installed(), self.environment.prefix):
             assert installed.info
-            key, library = library_of(installed.name, self.rules) or by_key.get(installed.name, (None, None))
+            key, library = library_of(installed.name, self.rules) or by_key.get(installed.name) or (None, None)
             if installed.fixed and any(
                 package.name == installed.name or (key and package.key == key) for package in from_conda
             ):

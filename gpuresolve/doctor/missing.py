@@ -117,9 +117,10 @@ def _has_a_working_variant(dependent: Distribution, programs: Sequence[Program],
 def _finding(
     dependent: Distribution, kind: str, lookups: list[Lookup], programs: Sequence[Program], inventory: Inventory
 ) -> Finding:
-    first, names = lookups[0], list(dict.fromkeys(lookup.name for lookup in lookups))
+    names = list(dict.fromkeys(lookup.name for lookup in lookups))
     files = listing(list(dict.fromkeys(lookup.by.file.path for lookup in lookups)), limit=1)
-    how = f"opens {listing(names, limit=8)} by name" if first.opened else f"links {listing(names, limit=8)}"
+    ways = sorted({"opens" if lookup.opened else "links" for lookup in lookups})
+    how = f"{' or '.join(ways)} {listing(names, limit=8)}{' by name' if ways == ['opens'] else ''}"
     subject, them = f"{dependent} {how} (in {files})", "them" if len(names) > 1 else "it"
     certain = inventory.is_for_gpus(dependent)
     fix, remedy = "", None
@@ -175,6 +176,8 @@ def _supply(dependent: Distribution, names: list[str], inventory: Inventory) -> 
     keys = {key: name for name in names if (key := inventory.families.key(name))}
     if dependent.key in keys:
         return fixes.reinstalling(dependent)
+    if dependent.role == "binding" and not inventory.runtime_of(dependent):
+        return Remedy(keep=(dependent.name,))  # Its extras bring the libraries of whichever runtime the repair takes.
     runtime = next(filter(None, map(inventory.families.runtime_named, names)), None)
     runtime = runtime or inventory.runtime_of(dependent)
     runtime = inventory.runtime if runtime in (None, CPU) else runtime

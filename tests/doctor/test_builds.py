@@ -145,3 +145,5 @@ def test_a_binding_is_checked_where_no_library_of_its_runtime_is(site, doctor):
     site.add("cuda-bindings", "13.0.0", library("cuda/bindings/runtime.abi3.so"))
     assert doctor("driver+580-sm+90").findings == []
     assert "cuda-bindings 13.0.0" in doctor("driver+535-sm+90").only("driver-too-old", "warning")[0]
+    add_cublas(site, "13.1.0.3")
+    assert "cuda-bindings" not in doctor("driver+535-sm+90").only("driver-too-old")[0]

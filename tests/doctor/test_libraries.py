@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from gpuresolve.api import Remedy, Runtime
+from support.device_code import fatbin
 from support.linking import (
     add_companion,
     add_cublas,
@@ -235,14 +236,23 @@ def test_a_pin_counts_only_where_its_marker_holds(site, doctor):
 
 @pytest.mark.parametrize(("version", "lacks"), [("1.27.0", False), ("1.28.0", True)])
 def test_onnxruntime_opens_the_cudnn_that_it_no_longer_links(site, doctor, version, lacks):
-    site.add("onnxruntime-gpu", version, library("onnxruntime/capi/libonnxruntime_providers_cuda.so"))
+    provider = library("onnxruntime/capi/libonnxruntime_providers_cuda.so", fatbin=fatbin("90", "", "13.0"))
+    site.add("onnxruntime-gpu", version, provider)
     assert ("opens libcudnn.so.9 by name" in doctor().messages("missing-library")) == lacks
 
 
-def test_numba_cuda_needs_the_nvrtc_of_its_bindings(site, doctor):
+def test_numba_cuda_needs_the_nvrtc_of_its_bindings(site, doctor, remedies):
     site.add("numba-cuda", "0.30.4", library("numba_cuda/numba/cuda/cext/_dispatcher.abi3.so"))
     site.add("cuda-bindings", "12.9.0", library("cuda/bindings/nvrtc.abi3.so"))
     assert "numba-cuda 0.30.4 opens libnvrtc.so.12 by name" in doctor().only("missing-library")[0]
+    assert remedies == [Remedy(keep=("numba-cuda",))]
     assert doctor("linux-x86_64-glibc+2.28").findings == []
     site.add("nvidia-cuda-nvrtc-cu12", "12.9.86", library("nvidia/cuda_nvrtc/lib/libnvrtc.so.12"))
     assert doctor().findings == []
+
+
+def test_a_framework_that_must_be_replaced_is_not_said_to_lack_libraries(site, doctor):
+    """The repair listed them as left to do, and as beyond any change of packages."""
+    add_torch(site, "2.10.0", "13.0", sass=(80, 90), needs=["libcublas.so.13"])
+    doctor("driver+580-sm+90").only("missing-library")
+    doctor("driver+535-sm+90").only("driver-too-old")
