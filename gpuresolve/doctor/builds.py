@@ -79,7 +79,9 @@ def incompatible_builds(
         return
     groups: dict[tuple[str | None, str, str], list[tuple[Component, Incompatibility]]] = defaultdict(list)
     components = [*_packages(reported, inventory), *_external_libraries(programs, inventory)]
-    lines = {each.build.runtime.line for each in components if each.build.runtime and each.essential}
+    lines = {
+        each.build.runtime.line for each in components if each.build.runtime and each.essential and not each.is_binding
+    }
     has_framework = any(framework.role != "binding" for framework in inventory.frameworks.values())
     for component in components:
         # A binding holds no code, so it is checked only where no essential package of its runtime is.

@@ -142,8 +142,9 @@ def test_a_binding_is_checked_when_nothing_else_is(site, doctor):
 
 
 def test_a_binding_is_checked_where_no_library_of_its_runtime_is(site, doctor):
+    add_cublas(site, "12.8.4.1")
     site.add("cuda-bindings", "13.0.0", library("cuda/bindings/runtime.abi3.so"))
     assert doctor("driver+580-sm+90").findings == []
     assert "cuda-bindings 13.0.0" in doctor("driver+535-sm+90").only("driver-too-old", "warning")[0]
-    add_cublas(site, "13.1.0.3")
+    site.add("nvidia-cublas", "13.1.0.3")
     assert "cuda-bindings" not in doctor("driver+535-sm+90").only("driver-too-old")[0]
