@@ -15,6 +15,7 @@ from gpuresolve.doctor.distribution import SHARED_OBJECT
 from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.distributions import read_info
+from gpuresolve.host.environment import SCRIPTS
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import text_or_nothing
@@ -68,11 +69,11 @@ def damaged_files(reported: Collection[str], inventory: Inventory) -> Iterator[F
 def unreadable_packages(inventory: Inventory) -> Iterator[Finding]:
     """Every other check passes over a package whose name or list of files cannot be read."""
     environment, names = inventory.environment, []
-    # A folder that may not be listed raises here, where elsewhere it looks empty.
+    # A folder that may not be listed raises here, where elsewhere it looks empty or seems to lack Python.
     with suppress(FileNotFoundError):
         os.listdir(environment.prefix / "conda-meta")
     with suppress(FileNotFoundError):
-        names = os.listdir(environment.site_packages) if environment.python else []
+        names = os.listdir(environment.site_packages if environment.python else environment.prefix / SCRIPTS)
     readable = {package.info.name for package in inventory.distributions if package.record.is_readable}
     for name in sorted(name for name in names if name.endswith(".dist-info") and name not in readable):
         info = environment.site_packages / name

@@ -80,10 +80,15 @@ def test_something_else_in_a_files_place(site, doctor, replace, flags):
         ("torch-2.10.0.dist-info/METADATA", 0, "this package was not checked"),
         ("plain-1.0.dist-info/RECORD", 0, "this package was not checked"),
         (".", 3, "site-packages: Permission denied"),
+        ("../../../bin", 3, "bin: Permission denied"),
     ],
 )
 def test_what_the_user_may_not_read_is_reported(site, path, code, said):
     add_torch(site, "2.10.0", "12.8").add("plain", "1.0", {"plain/core.py": "x = 1"})
+    if path.endswith("bin"):
+        # Unlike a virtual environment, a conda prefix need not have a Python.
+        (site.prefix / "pyvenv.cfg").unlink()
+        (site.prefix / "conda-meta").mkdir()
     # Root reads anything, unless it gives up these capabilities.
     as_user = [] if os.geteuid() else ["setpriv", "--bounding-set", "-dac_override,-dac_read_search"]
     command = [*as_user, sys.executable, "-m", "gpuresolve", "doctor", "--prefix", site.prefix, "--json", "--verify"]
