@@ -20,7 +20,6 @@ from gpuresolve.lock.tables import (
     PROJECT_TOOL,
     TOOL,
     CondaEntry,
-    Entry,
     Header,
     PackageTable,
     ProjectTable,
@@ -36,7 +35,7 @@ from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_toml
 from gpuresolve.util.hashes import stated_hashes
-from gpuresolve.util.lenient import version_or_none
+from gpuresolve.util.lenient import version_key, version_or_none
 from gpuresolve.util.schema import decode, decode_stored
 
 Source = pylock.PackageVcs | pylock.PackageDirectory | pylock.PackageArchive | pylock.PackageWheel | pylock.PackageSdist
@@ -219,10 +218,11 @@ def locked_versions(path: Path) -> dict[str, Version]:
 def versions_in(lock: Lock) -> dict[str, Version]:
     """The versions of one environment, by canonical name."""
     entries = (*lock.header.conda, *lock.header.local) if lock.header else ()
-    return versions_of(entries) | {entry.name: entry.version for entry in lock.standard.packages if entry.version}
+    versions: dict[str, Version] = {canonicalize_name(entry.name): version_key(entry.version) for entry in entries}
+    return versions | {entry.name: entry.version for entry in lock.standard.packages if entry.version}
 
 
-def versions_of(packages: Iterable[Package | Entry]) -> dict[str, Version]:
+def versions_of(packages: Iterable[Package]) -> dict[str, Version]:
     """By canonical name. A conda version that is not valid in Python, such as `2024z`, is left out."""
     versions = ((package.name, version_or_none(package.version)) for package in packages)
     return {canonicalize_name(name): version for name, version in versions if version}

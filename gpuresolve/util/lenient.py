@@ -46,6 +46,11 @@ def version_or_none(text: str) -> Version | None:
         return None
 
 
+def version_key(text: str) -> Version:
+    """Any version as a value by which to find that release again. conda's `9e` becomes `0+conda.9e`."""
+    return version_or_none(text) or Version(".".join(["0+conda", *re.findall(r"[A-Za-z0-9]+", text)]))
+
+
 def _parse(parse: Callable[[str], T], text: str) -> T:
     try:
         return parse(text)

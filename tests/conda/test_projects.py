@@ -82,21 +82,42 @@ def test_list_judges_a_conda_framework(install, ok):
 
 
 @pytest.mark.parametrize("command", [["lock"], ["resolve", "-o", "pylock.toml"], ["prefetch", "-o", "bundle"]])
-@pytest.mark.parametrize(("locked", "offered"), [("2026c", "2026c"), ("1.2.r3", "1.2.r3"), ("2025b", "2026a")])
+@pytest.mark.parametrize(("locked", "offered"), [("2026c", "2026c 2027a"), ("9d", "9d 9e"), ("2025b", "2026a")])
 def test_locked_versions_stay_beside_an_oddly_spelled_or_withdrawn_one(ok, tmp_path, command, locked, offered):
-    def run(python_versions, zone_version):
+    def run(python_versions, zone_versions):
         channel = Channel(tmp_path / f"channel-{len(python_versions)}")
-        channel.add("zones", zone_version)
+        for version in zone_versions:
+            channel.add("zones", version)
         channel.add("tool", "1.0", depends=["python", "zones"])
         for version in python_versions:
             channel.add("python", version)
         result = ok(*command, "tool", "--backend", "conda", "--cpu", "--channel", str(channel.publish().folder))
         return versions(result.get("environments", [result])[0])
 
-    run(["3.8.1"], locked)
-    assert run(["3.8.1", "3.9.2"], offered) == {"tool": "1.0", "python": "3.8.1", "zones": offered}
+    run(["3.8.1"], [locked])
+    assert run(["3.8.1", "3.9.2"], offered.split()) == {"tool": "1.0", "python": "3.8.1", "zones": offered.split()[0]}
 
 
 def test_messages_suit_a_prefix_without_python(install, cli):
     assert "gpuresolve run --prefix env -- COMMAND" in install("zlib").out
     assert "Removing 1 conda package" in cli("uninstall", "zlib", "--prefix", "env").err
+
+
+def test_another_gpu_moves_only_the_builds_that_do_not_fit(environment_file, ok):
+    environment_file("python=PYTHON", "numpy<2", "pytorch")
+    newest = versions(ok("lock", "--target", "driver+580-sm+90"))["pytorch"]
+    environment_file("python=PYTHON", "numpy", "pytorch")
+    moved = versions(ok("lock", "--target", "driver+535-sm+70"))
+    assert (moved["pytorch"] != newest, moved["numpy"]) == (True, "1.26.4")
+
+
+def test_another_cuda_major_moves_only_what_is_built_for_cuda(ok, tmp_path):
+    channel = Channel(tmp_path / "channel")
+    for number, release in enumerate(("12.9", "13.0"), 1):
+        channel.add("cuda-version", release, constrains=[f"__cuda >={release[:2]}"])
+        channel.add("headers", release, depends=[f"cuda-version {release}.*"])
+        channel.add("tool", str(number))
+    flags = ("headers", "--backend", "conda", "--channel", str(channel.publish().folder))
+    assert versions(ok("lock", "tool=1", *flags, "--target", "driver+580-sm+90"))["headers"] == "13.0"
+    moved = versions(ok("lock", "tool", *flags, "--target", "driver+535-sm+70"))
+    assert (moved["headers"], moved["tool"]) == ("12.9", "1")

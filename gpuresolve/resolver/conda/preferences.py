@@ -9,7 +9,8 @@ from rattler import MatchSpec, RepoDataRecord, Version, VersionSpec
 from gpuresolve.fetch.conda.records import name_in
 from gpuresolve.model.build import Runtime
 from gpuresolve.resolver.conda.candidates import Candidates
-from gpuresolve.util.lenient import version_or_none
+from gpuresolve.rules.conda import CUDA_VERSION
+from gpuresolve.util.lenient import version_key
 
 
 def conda_constraints(requirements: Iterable[Requirement], known: Iterable[str]) -> list[str]:
@@ -26,12 +27,12 @@ def as_constraint(name: str, requirement: Requirement) -> str:
 
 
 def preferred_versions(candidates: Candidates) -> dict[str, str]:
-    """The lock's versions that the channels still have, in conda's spelling: tzdata 2026c is 2026rc0 to Python."""
+    """The lock's versions that are still on offer, in conda's spelling: tzdata 2026c is 2026rc0 to Python."""
     spelled = {}
     for name in candidates.catalog.loaded:
         if version := candidates.request.preferred.get(canonicalize_name(name)):
-            offered = sorted({str(record.version) for record in candidates.catalog.records(name)})
-            if spelling := next((text for text in offered if version_or_none(text) == version), None):
+            offered = sorted({str(record.version) for record in candidates.records(name)})
+            if spelling := next((text for text in offered if version_key(text) == version), None):
                 spelled[name] = spelling
     return spelled
 
@@ -45,7 +46,10 @@ def keepable_versions(
         name for spec in specs if (name := name_in(spec)) not in locked or not admits_version(spec, locked[name])
     ]
     pending += (name for name in newest if name in candidates.upgrades)
+    pending += (name for name in locked if not candidates.has_usable(MatchSpec(f"{name} =={locked[name]}"), runtime))
     pending += map(name_in, conda_constraints(candidates.request.constraints, newest))
+    if _changes_major(locked, newest):
+        pending += (name for name, record in newest.items() if CUDA_VERSION in map(name_in, record.depends))
     staying = {name: version for name, version in sorted(locked.items()) if name not in pending}
     while pending:
         record = newest.get(pending.pop())
@@ -54,6 +58,12 @@ def keepable_versions(
                 del staying[name]
                 pending.append(name)
     return staying
+
+
+def _changes_major(locked: Mapping[str, str], newest: Mapping[str, RepoDataRecord]) -> bool:
+    """Whether the solution is on another major release of CUDA, so that all that is built for CUDA must move."""
+    old, new = locked.get(CUDA_VERSION), newest.get(CUDA_VERSION)
+    return bool(old and new and old.partition(".")[0] != str(new.version).partition(".")[0])
 
 
 def admits_version(spec: str, version: str) -> bool:
