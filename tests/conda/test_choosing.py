@@ -84,6 +84,50 @@ def test_a_cpu_build_of_an_unlisted_package_is_not_silent(solve):
     assert solve("boost-trees=*=*cuda*", *H100.split())["builds"]["boost-trees"] == "2.0 cu129"
 
 
+@pytest.fixture
+def own(tmp_path, channel, monkeypatch):
+    """A channel to fill and publish, which goes before the usual one."""
+    monkeypatch.delenv("GPURESOLVE_CHANNEL")
+    own = Channel(tmp_path / "own")
+    own.flags = ("--channel", str(own.folder), "--channel", channel.url)
+    return own
+
+
+def test_a_gpu_build_that_cannot_be_had_is_not_advised(solve, own):
+    own.add("search", "1.0", "cuda130_0", ["cuda-version >=13,<14"])
+    own.add("search", "2.0", "cpu_0")
+    (warning,) = solve("search", *V100.split(), *own.publish().flags)["warnings"]
+    assert warning.startswith("search 2.0 is a CPU build, since search 1.0 (cu130) is not supported on sm+70")
+
+
+def test_a_cpu_library_under_a_gpu_build_is_not_silent(solve, own):
+    own.add("search", "1.0", "cuda129_0", ["libsearch 1.*"])
+    own.add("libsearch", "1.0", "cpu_0")
+    own.add("libsearch", "2.0", "cuda129_0", ["cuda-version >=12.9,<13"])
+    assert "libsearch 1.0 is a CPU build" in solve("search", *H100.split(), *own.publish().flags)["err"]
+
+
+def test_relaxing_keeps_an_unlisted_package_on_the_gpu(solve):
+    assert solve("boost-trees=2.1=cuda129_py_0", *H100.split(), "--relax")["builds"]["boost-trees"] == "2.0 cu129"
+
+
+def test_a_build_for_both_vendors_may_depend_on_the_number_of_rocm(solve, own, cli):
+    own.add("rocm-core", "7.2.4")
+    own.add("dynamics", "1.0", depends=["cuda-version >=12.9,<13"])
+    own.add("dynamics", "2.0", depends=["cuda-version >=12.9,<13", "rocm-core >=7.2.4,<7.3.0a0"])
+    plan = solve("dynamics", *H100.split(), *own.publish().flags, "-o", "pylock.toml")
+    assert (plan["runtime"], plan["builds"]["dynamics"]) == ("cuda+12.9", "2.0 cu12")
+    assert cli("doctor", "--lock", "pylock.toml", *H100.split()).code == 0
+
+
+def test_a_known_library_that_the_platform_lacks_is_no_misspelling(solve, own):
+    own.add("gpytorch", "1.0")
+    for name in ("cupy", "pytorch"):
+        refusal = solve(name, *H100.split(), "--channel", str(own.publish().folder), code=1)
+        assert refusal["error"] == f"no package named {name} was found"
+        assert "do not have it" in refusal["reasons"][0]["message"]
+
+
 def test_a_package_with_no_cpu_build_says_so_under_cpu(cli):
     result = cli("resolve", "--backend", "conda", "cupy", "--cpu")
     assert "which needs a GPU" in result.err

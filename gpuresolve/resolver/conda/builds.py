@@ -10,6 +10,7 @@ from gpuresolve.compat.vendors.cuda import compiler_knows, split_sm
 from gpuresolve.fetch.conda.records import declared_runtime, name_in, name_of, runtime_in_build, version_of
 from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.request import Scan
+from gpuresolve.model.vendors import VENDOR_NAMES
 from gpuresolve.rules.conda import CONDA, library_keys
 from gpuresolve.rules.hardware import SM
 from gpuresolve.rules.index import Record, VariantIndex
@@ -18,6 +19,8 @@ from gpuresolve.rules.loader import Rules
 
 # conda-forge marks the builds that are made with Jetson's own toolkit by a dependency on this package.
 _ARM_VARIANT = "arm-variant"
+# These only tell a runtime's release. OpenMM's builds serve both vendors, and depend on `rocm-core` beside CUDA.
+_ONLY_NUMBERS = {name for names in VENDOR_NAMES.values() for name in names.conda_pins}
 
 
 class Builds:
@@ -69,7 +72,7 @@ class Builds:
         name, runtime, digest = name_of(record), declared_runtime(record), record.sha256
         if scan := self._nearest_scan(record):
             return scan.build if record.file_name in self.scans else replace(scan.build, origin="inferred")
-        if runtime is None:
+        if runtime is None or name in _ONLY_NUMBERS:
             return Build(CPU) if self.is_framework_or_extension(name) else None
         if name not in self.listed:
             return Build(runtime, origin="inferred")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from rattler import RepoDataRecord
 
@@ -13,9 +14,11 @@ from gpuresolve.model.target import Target
 from gpuresolve.resolver.conda.basis import UNCHECKED_REASON, basis_by_name
 from gpuresolve.resolver.conda.candidates import Candidates, newest_of
 from gpuresolve.resolver.conda.explain import NewerBuilds
+from gpuresolve.resolver.conda.incompatibilities import Incompatibilities
 from gpuresolve.resolver.conda.mpi import mpi_notes
 from gpuresolve.resolver.conda.solver import Solution, Solver, marked_runtime
 from gpuresolve.resolver.notes import fit_warnings, gpu_build_on_cpu_warnings, inference_note, savings_notes
+from gpuresolve.resolver.wording import sentences
 from gpuresolve.util.redaction import redact
 
 
@@ -119,13 +122,24 @@ def _runtime_warnings(solution: Solution, solver: Solver, runtime: Runtime | Non
         yield f"{candidates.conda_request.hint} asks for CPU builds, so the GPU is not used; --retarget sets that aside"
     for name, decision in candidates.decisions.too_new_compilers(solution.records).items():
         yield from decision.warnings(subject(solution.records[name], candidates))
-    for record in solver.requested(solution) if solution.runtime != CPU else ():
-        name = name_of(record)
-        if name in candidates.decisions.builds.names - candidates.decisions.builds.listed:
-            continue  # Its GPU builds were scanned, and `_ruled_out_by_scans` says what became of them.
-        kinds = (built.kind for built in map(declared_runtime, candidates.records(name)) if built)
-        if not candidates.decisions.builds.of(record) and solution.runtime.kind in kinds:
-            yield f"{name} {record.version} is a CPU build; '{name}=*=*{solution.runtime.kind}*' asks for a GPU one"
+    for name in map(name_of, solver.requested(solution)) if solution.runtime != CPU else ():
+        # A package's GPU code is often in a library beside it, whose build it may leave open.
+        parts = filter(None, map(solution.records.get, (name, f"lib{name}")))
+        yield from islice(filter(None, (_cpu_build_warning(record, solution, solver) for record in parts)), 1)
+
+
+def _cpu_build_warning(record: RepoDataRecord, solution: Solution, solver: Solver) -> str | None:
+    """If it is the CPU build of a package that has GPU builds: how to get one, or why none can be had."""
+    name, kind, builds = name_of(record), solution.runtime.kind, solver.decisions.builds
+    # If its GPU builds were scanned, `_ruled_out_by_scans` says what became of them.
+    if builds.of(record) or name in builds.names - builds.listed:
+        return None
+    for_gpu = [each for each in solver.candidates.records(name) if (declared_runtime(each) or CPU).kind == kind]
+    if not for_gpu:
+        return None
+    if against := Incompatibilities(solver).against_all(for_gpu):
+        return f"{name} {record.version} is a CPU build, since {sentences(against, 1)[0].message.removesuffix('.')}"
+    return f"{name} {record.version} is a CPU build; '{name}=*=*{kind}*' asks for a GPU one"
 
 
 def _ruled_out_by_scans(solution: Solution, candidates: Candidates) -> Iterator[tuple[str, bool]]:

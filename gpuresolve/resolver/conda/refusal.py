@@ -3,6 +3,7 @@
 rattler reports a failure only as text, which `--verbose` shows. The facts come from the records themselves.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -31,6 +32,7 @@ from gpuresolve.rules.libraries import STACKS
 from gpuresolve.util.errors import Cause
 
 _MAX_BUILDS = 3
+_RANGE = re.compile(r"\S+ ([<>][^\s|]+)")
 
 
 def refuse(solver: Solver) -> Unsolvable:
@@ -147,11 +149,12 @@ class FailedCondaSolve:
         if later := list(map(version_of, filter(spec.matches, catalog.records(name)))):
             exclusions = [Exclusion(title, name, new, None, TooRecent(), self._candidates.releases) for new in later]
             return replace(unmet, exclusions=exclusions)
-        if not records and (meant := conda_names(name, self.rules)):
+        if not records and (meant := conda_names(name, self.rules)) and name not in meant:
             return replace(unmet, exists=False, hints=[Cause("no-such-release", f"conda calls it {meant[0]}.", name)])
         if not records:
             hint = Cause("no-such-release", f"The {self._sources} do not have it.", name)
-            return replace(unmet, exists=False, known_names=[*catalog.all_names(), *self.rules[STACKS]], hints=[hint])
+            known = [*catalog.all_names(), *self.rules[STACKS], *self._decisions.builds.listed]
+            return replace(unmet, exists=False, known_names=known, hints=[hint])
         builds = self._describe_builds([record for record in records if admits_version(str(spec), str(record.version))])
         return replace(unmet, releases=list(map(str, sorted({record.version for record in records}))), builds=builds)
 
@@ -240,4 +243,9 @@ class FailedCondaSolve:
 def _requirements_of(record: RepoDataRecord, requested: set[str]) -> dict[str, str]:
     """By package. An entry of `constrains` binds only a package that is installed anyway."""
     binding = (text for text in record.constrains if name_in(text) in requested)
-    return {name_in(text): text for text in (*binding, *record.depends) if not text.startswith("__")}
+    requirements: dict[str, str] = {}
+    for text in (*binding, *record.depends):
+        # A record may bound one package in several entries, as most do NumPy.
+        earlier, bounds = _RANGE.fullmatch(requirements.get(name_in(text), "")), _RANGE.fullmatch(text)
+        requirements[name_in(text)] = f"{earlier[0]},{bounds[1]}" if earlier and bounds else text
+    return {name: text for name, text in requirements.items() if not name.startswith("__")}

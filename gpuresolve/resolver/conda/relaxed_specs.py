@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 from rattler import MatchSpec
 
-from gpuresolve.fetch.conda.records import name_in, version_of
+from gpuresolve.fetch.conda.records import name_in, runtime_in_build, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.pins import PinChange
 from gpuresolve.model.plan import Plan
@@ -72,7 +72,8 @@ class RelaxedSpecs:
         conda's packages: constraints, each with its reason.
         """
         self._given, self._rules, self._ruled_out, self._bounds = given, given.rules, ruled_out, bounds
-        self._request = replace(given.conda_request, pins=(*given.conda_request.pins, *bounds))
+        added = (*bounds, *_gpu_builds(given))
+        self._request = replace(given.conda_request, pins=(*given.conda_request.pins, *added))
         self._as_wheels = as_wheels
         self._changes: list[PinChange] = []
         self._notes: list[str] = []
@@ -81,7 +82,7 @@ class RelaxedSpecs:
             CondaSpec("python", (self._request.python_pin or "").removeprefix("python")),
         )
         #: What to solve in place of `given`.
-        self.candidates = self._with(given.roots, self._request.python_pin) if bounds else given
+        self.candidates = self._with(given.roots, self._request.python_pin) if added else given
         solution = None
         if not as_wheels and all(
             root.library or root.is_toolkit(self._rules) or self._given.in_any_build(root) for root in given.roots
@@ -278,6 +279,16 @@ class RelaxedSpecs:
 
     def _is_for_python(self, root: CondaSpec) -> bool:
         return any(distributions_in(record, self._rules) for record in self._given.records(root.name)[-1:])
+
+
+def _gpu_builds(given: Candidates) -> Iterator[str]:
+    """Constraints that keep `faiss=*=*cuda*` on the GPU without its build string. Listed packages need none."""
+    kind = Solver(given).known_runtime().kind
+    for root in given.roots:
+        asked = runtime_in_build(root.typed.rpartition("=")[2]) if "=" in root.typed else None
+        if asked and asked.is_gpu and asked.kind == kind and root.name not in given.decisions.builds.names:
+            constraint = f"{root.name} * *{kind}*"
+            yield from [constraint] if given.matching(MatchSpec(constraint), None) else ()
 
 
 def _gpu_roots(solver: Solver) -> list[CondaSpec]:
