@@ -17,6 +17,8 @@ from gpuresolve.util.wording import listed, spans
 
 SAME_FILES = "write the same files, so an environment can hold only one"
 _MAX_LISTED_RELEASES = 10
+#: Projects have GPU builds for this platform if for any. Where another has only CPU builds, the platform is to blame.
+_USUAL_PLATFORM = "linux-x86_64"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,4 +134,6 @@ def _blockers(exclusions: Sequence[Exclusion], targets: Sequence[Target]) -> str
     gpus = list(map(str, gpus_in(targets)))
     if blockers == "cpu":
         return "the CPU" if gpus else "a machine with no GPU"
+    if reasons and reasons[0].code == "cpu-build" and targets[0].platform != _USUAL_PLATFORM:
+        gpus.insert(0, targets[0].platform)
     return listed(gpus) if blockers in VENDOR_NAMES and gpus else blockers

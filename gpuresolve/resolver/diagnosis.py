@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
+from gpuresolve.compat.incompatibilities import WrongRuntime
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.target import Target, kinds_in
 from gpuresolve.resolver.conflicts import SAME_FILES, Conflict, Unmet
@@ -148,7 +149,11 @@ def _is_named(root: Root, refusal: Unsolvable) -> bool:
 
 
 def _is_wrong_runtime(conflict: Conflict) -> bool:
-    return [reason.code for reason in conflict.incompatibilities[:1]] == ["wrong-runtime"]
+    """Whether another of the runtimes that were tried would do. None does for a build that is for another vendor."""
+    return any(
+        reason.code == "wrong-runtime" and not (isinstance(reason, WrongRuntime) and reason.is_other_vendor)
+        for reason in conflict.incompatibilities[:1]
+    )
 
 
 def _no_common_runtime(conflicts: Sequence[Conflict], rules: Rules) -> str | None:

@@ -83,7 +83,7 @@ def last_resorts(refusal: Unsolvable, request: Request, rules: Rules) -> Iterato
     """Changes that give up something that was asked for."""
     yield islice(_left_out(request, refusal.culprits, rules), _MAX_CHANGED)
     codes = {reason.code for reason in refusal.incompatibilities}
-    if kinds_in(request.targets) and codes - {"wrong-python", "wrong-platform"}:
+    if kinds_in(request.targets) and codes - {"wrong-python"}:
         yield [Suggestion(partial(_on_cpu, rules), request.inputs, NO_RUNTIME | {"cpu": True})]
 
 

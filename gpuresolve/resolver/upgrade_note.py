@@ -10,6 +10,7 @@ from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Request
 from gpuresolve.resolver.wording import PassedOver
 from gpuresolve.rules.conda import library_key
+from gpuresolve.rules.drivers import drops_a_gpu
 from gpuresolve.rules.loader import Rules
 from gpuresolve.rules.pythons import PYTHONS
 from gpuresolve.util.errors import GpuresolveError
@@ -43,6 +44,7 @@ def _steps(
 ) -> Iterator[tuple[str, dict[str, str], list[PassedOver]]]:
     """Each possible upgrade: its title, the settings that simulate it, and the notes that it would resolve."""
     drivers = {note: note.reason.needed for note in notes if isinstance(note.reason, DriverTooOld)}
+    drivers = {note: new for note, new in drivers.items() if new and not drops_a_gpu(new, request.targets, rules)}
     glibcs = {note: note.reason.needed for note in notes if isinstance(note.reason, GlibcTooOld)}
     for setting, needs in (("driver", drivers), ("glibc", glibcs)):
         if held := {note: str(needed) for note, needed in needs.items() if needed}:
@@ -57,7 +59,8 @@ def _steps(
 
 def _gains(before: Plan, after: Plan, held: set[str]) -> str:
     """The newer releases of what was asked for or held back, and the newer runtime. Empty if there are none."""
-    old = {package.name: package.version for package in before.packages}
+    # conda's plans hold Python itself, which is the price of the upgrade and no gain.
+    old = {package.name: package.version for package in before.packages if package.name != "python"}
     newer = [
         f"{package.name} {package.version}"
         for package in sorted(after.packages, key=lambda package: package.name not in held)

@@ -1,5 +1,6 @@
 """Works out the newest CUDA that an NVIDIA driver supports, and which driver to assume when none is named."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from packaging.version import Version
@@ -62,6 +63,12 @@ def with_newest_driver(target: Target, rules: Rules) -> Target:
     devices = filter(None, (rules[SM].get(str(sm)) for sm in target.sm))
     branch = min((device.last_driver or newest for device in devices), default=newest)
     return with_implied_driver(replace(target, driver=str(branch)), rules)
+
+
+def drops_a_gpu(driver: str, targets: Iterable[Target], rules: Rules) -> bool:
+    """Whether the driver is too new for one of the targets' GPUs, so that updating to it is no advice."""
+    devices = filter(None, (rules[SM].get(str(sm)) for target in targets for sm in target.sm))
+    return any(device.last_driver and device.last_driver < Version(driver).major for device in devices)
 
 
 def _is_jetson(target: Target, rules: Rules) -> bool:

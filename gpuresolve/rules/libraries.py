@@ -34,7 +34,9 @@ class Clause:
 
     def covers(self, version: Version, runtime: Runtime | None) -> bool:
         in_runtime = self.runtime is None or (runtime is not None and self.runtime.agrees(runtime))
-        return in_runtime and self.versions.contains(version, prereleases=True)
+        # What holds from release 10 on holds for its betas too, though they sort before it.
+        spellings = (version, version.base_version) if version.is_prerelease else (version,)
+        return in_runtime and any(self.versions.contains(each, prereleases=True) for each in spellings)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from gpuresolve.commands.session import Session
+from gpuresolve.compat.incompatibilities import DriverTooOld
+from gpuresolve.compat.vendors import vendors
 from gpuresolve.model.request import Request
 from gpuresolve.model.settings import Settings
 from gpuresolve.resolver.diagnosis import minimal_failing
@@ -99,3 +101,10 @@ def test_an_upgrade_that_would_not_solve_is_not_promised(index, cli):
     result = cli("resolve", "torch", "--target", f"{MACHINE}-driver+550-sm+80")
     assert "needs driver 580" in result.err
     assert "the plan would have" not in result.err
+
+
+@pytest.mark.parametrize(("sm", "is_offered"), [(37, False), (70, True)])
+def test_no_driver_is_advised_that_has_dropped_the_gpu(rules, sm, is_offered):
+    target = parse_target(f"{MACHINE}-driver+470-sm+{sm}", rules)
+    reason = DriverTooOld("its PTX", "520", "470", target.cuda)
+    assert bool(list(vendors()["cuda"].workarounds([target], rules, [reason]))) == is_offered

@@ -1,7 +1,8 @@
 """Runs the cases in scenarios/ on both back ends: against indexes on loopback, and against a conda channel.
 
 A case has `run` (a command line), `packages` and `worlds` (what the indexes hold), and what must come of it: `plan`
-(every package, or some if it ends in "..."), `without`, `runtime`, `says` (parts of the output) or `error` (all of it).
+(every package, or some if it ends in "..."), `without`, `runtime`, `says` (parts of the output), `quiet` (no notes) or
+`error` (all of the output).
 
 Every case runs on both back ends, with the same expectations: `neutral` removes the differences of spelling. A case
 that cannot says why in `wheels_only`. Where conda answers otherwise, its `conda` table has that answer and `why`.
@@ -118,6 +119,8 @@ def check(case, cli, monkeypatch, spelling, wording):
     assert result.code == 0, result.err
     for text in case.get("says", ()):
         assert wording(text) in wording(result.err + result.out)
+    if case.get("quiet"):
+        assert result.json["notes"] == []
     if "runtime" in case:
         assert result.json["runtime"] == case["runtime"]
     if "plan" in case:

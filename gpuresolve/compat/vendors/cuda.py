@@ -15,6 +15,7 @@ from gpuresolve.compat.incompatibilities import (
 from gpuresolve.compat.vendors import Ranker, Vendor, Workaround
 from gpuresolve.model.build import Build, Runtime
 from gpuresolve.model.target import Target
+from gpuresolve.rules.drivers import drops_a_gpu
 from gpuresolve.rules.hardware import SM, branch_for, driver_floor, majors
 from gpuresolve.rules.libraries import Limit
 from gpuresolve.rules.loader import Rules
@@ -63,7 +64,8 @@ class Cuda(Vendor):
             later = (Runtime("cuda", (major,)) for major in majors("cuda", rules) if (major,) > ceiling)
             needed |= {branch for runtime in later if (branch := branch_for(runtime, rules))}
         for driver in sorted(needed, key=Version):
-            yield f"update the driver to {driver}", {"driver": driver}
+            if not drops_a_gpu(driver, targets, rules):
+                yield f"update the driver to {driver}", {"driver": driver}
 
     def virtual_packages(self, targets: Sequence[Target], runtime: Runtime) -> dict[str, str]:
         # With no driver to go by, the runtime was asked for outright, and any release of its line will do.

@@ -1,6 +1,7 @@
 """Decides which ROCm builds run on AMD's GPUs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gpuresolve.compat.incompatibilities import ArchUnsupported, Incompatibility, NeedsSystemRocm
 from gpuresolve.compat.vendors import Ranker, Vendor, Workaround
@@ -30,7 +31,10 @@ class Rocm(Vendor):
     def workarounds(
         self, targets: Sequence[Target], rules: Rules, reasons: Sequence[Incompatibility]
     ) -> Iterator[Workaround]:
-        """HSA_OVERRIDE_GFX_VERSION acts on every GPU of a machine, so they must all be able to run as the same one."""
+        for needed in dict.fromkeys(reason.needed for reason in reasons if isinstance(reason, NeedsSystemRocm)):
+            tags = tuple(str(replace(target, rocm=needed)) for target in targets)
+            yield f"install {needed.title} on the machine", {"target": tags, "gpu": (), "glibc": None, "rocm": None}
+        # HSA_OVERRIDE_GFX_VERSION acts on every GPU of a machine, so they must all be able to run as the same one.
         gpus = {gfx for target in targets for gfx in target.gfx}
         for gfx, override in rules[GFX_OVERRIDE].items():
             if gpus <= {gfx, override.runs_as} and any(reason.blocker == f"gfx+{gfx}" for reason in reasons):

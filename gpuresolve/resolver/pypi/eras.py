@@ -1,5 +1,6 @@
 """Keeps an old release's dependencies near its own time, and warns of pins that the rest has left behind."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -21,6 +22,7 @@ _MANY_FEATURE_RELEASES = 15
 #: A project with a major this high releases on a schedule, whether it counts years (attrs) or not (pyarrow). The number
 #: of its releases then does not show how much it has changed.
 _FIRST_SCHEDULED_MAJOR = 20
+_NUMPY = "numpy"
 
 
 def within_eras(solution: Solution) -> Solution:
@@ -60,10 +62,22 @@ def _gaps(solution: Solution) -> Iterator[Gap]:
     def current(time: datetime, name: str) -> Version | None:
         return current_at(time, _releases(chosen[name], solver))
 
+    yield from _numpy_gaps(solution)
     for name in sorted(held_for_target(solution)):
         newest = admitted_newer(chosen[name], solution)[0].uploaded
         if (time := _time_of(chosen[name], solver)) and newest and newest - time > GRACE:
             yield from gaps_below(name, _versions(solution), requirements, partial(current, time))
+
+
+def _numpy_gaps(solution: Solution, slack: timedelta = timedelta()) -> Iterator[Gap]:
+    """A GPU package's modules do not load with a later major release of NumPy than they were compiled with."""
+    solver, numpy = solution.solver, solution.chosen.get(_NUMPY)
+    for name, chosen in sorted(solution.chosen.items()):
+        is_compiled = chosen.file and re.search(r"-cp\d+-", chosen.file.artifact.filename)
+        if numpy and _NUMPY in solution.graph[name] and is_compiled and (chosen.build or chosen.basis == "unchecked"):
+            then = (time := _time_of(chosen, solver)) and current_at(time + slack, _releases(numpy, solver))
+            if then and then.major < numpy.version.major:
+                yield Gap(str(chosen), _NUMPY, then.major)
 
 
 def _versions(solution: Solution) -> dict[str, Version]:
@@ -82,8 +96,11 @@ def _time_of(candidate: Candidate, solver: Solver) -> datetime | None:
 
 
 def gap_warnings(solution: Solution) -> Iterator[str]:
-    """For a requested package that depends on a pinned one, is far newer, and does not say what it can work with."""
+    """For too new a NumPy, and for a requested package that is far newer than a pinned one which it leaves open."""
     solver, chosen = solution.solver, solution.chosen
+    # Projects build against the release candidates of a new major, for some months before it is out.
+    for gap in _numpy_gaps(solution, GRACE):
+        yield f"{gap.dependent} is older than {chosen[_NUMPY]} and may not load with it; add 'numpy<{gap.major + 1}'"
     pinned = {root.name for root in solver.roots if root.is_pin}
     for root in solver.roots:
         dependent = chosen[root.name]

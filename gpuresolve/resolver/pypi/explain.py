@@ -14,7 +14,7 @@ from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.held_back import blockers, requirements_on
 from gpuresolve.resolver.pypi.model import Candidate
 from gpuresolve.resolver.pypi.solver import Solution
-from gpuresolve.resolver.wording import CONSTRAINT, YOU, Requirer
+from gpuresolve.resolver.wording import CONSTRAINT, GPU_SUPPORT, YOU, Requirer
 from gpuresolve.util.errors import BadInput
 
 
@@ -56,7 +56,9 @@ def _requirers(name: str, solution: Solution) -> Iterator[Requirer]:
     for requirement, parent in requirements_on(name, solution):
         if not requirement.extras:
             typed = "" if parent or requirement.requested in (None, name) else f"{requirement.requested}, here "
-            yield Requirer(str(parent or YOU), f"{typed}{requirement}", requirement.accepts)
+            is_added = not requirement.requested and solution.solver.catalog.installed.get(name) is None
+            who = str(parent or (GPU_SUPPORT if is_added else YOU))
+            yield Requirer(who, f"{typed}{requirement}", requirement.accepts)
     for parsed in solution.solver.root_requirements.constraints:
         for constraint in solution.solver.names.requirements(parsed)[:1]:
             if constraint.name == name:
@@ -69,4 +71,4 @@ def _other_reasons(newer: Candidate, chosen: Candidate, solution: Solution) -> I
     extras = frozenset(extra for pin in solution.pins if pin.name == chosen.name for extra in pin.extras)
     for variant in (replace(newer, extras=extras), newer) if newer.is_wheel else ():
         yield from filter(None, (needed.incompatibility for needed in solution.solver.dependencies.of(variant)))
-        yield from blockers(variant, solution, of_any_kind=True)
+    yield from blockers(newer, solution, of_any_kind=True) if newer.is_wheel else ()

@@ -195,6 +195,9 @@ class Finder:
         else:
             yield (release for release in releases if not release.version.is_prerelease and query.admits(release))
             prereleases = [release for release in releases if release.version.is_prerelease and query.admits(release)]
+            if query.library and any(not release.version.is_prerelease for release in releases):
+                # NVIDIA reserves its names with a 0.0.0a0 for all platforms, which would hide why the others fail.
+                prereleases = [release for release in prereleases if any(release.version.release)]
             if query.library and self.on_prereleases:
                 self.on_prereleases(query.name, prereleases[:_PREFETCHED_PRERELEASES])
             yield prereleases

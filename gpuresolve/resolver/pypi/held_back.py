@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.resolver.explanation import Blocker
@@ -73,7 +74,9 @@ def what_holds_back(chosen: Candidate, wanted: Requirement, solution: Solution) 
                 return None if is_sibling else note(Requirer(str(parent), f"{name}{requirement.specifier}"))
         # The solver makes its own note of a release that could not use a requested library.
         if not any(partner.name in solver.root_requirements.partners for partner in solver.dependencies.partners(best)):
-            return next(map(note, blockers(best, solution)), None)
+            unmet = blockers(best, solution)
+            # The notes on JAX's plug-in say why that is not newer, and jax only follows it.
+            return note(unmet[0]) if unmet and solver.catalog.library_key(unmet[0].name) != name else None
     return None
 
 
@@ -104,15 +107,17 @@ def _follows_a_pin(chosen: Candidate, solution: Solution) -> bool:
 def blockers(build: Candidate, solution: Solution, *, of_any_kind: bool = False) -> list[Blocker]:
     """The requirements of a passed-over build that the solution does not meet and could not, GPU libraries first.
 
-    Only GPU packages are searched for a release that fits, unless `of_any_kind` allows the requests for the others.
+    Those of the extras in use count too. Only GPU packages are searched for a release that fits, unless
+    `of_any_kind` allows the requests for the others.
     """
     solver, catalog, unmet = solution.solver, solution.solver.catalog, []
 
     def is_for_gpu(name: str) -> bool:
         return bool(catalog.library(name) or catalog.index.records(name))
 
+    extras = frozenset(extra for pin in solution.pins if pin.name == build.name for extra in pin.extras)
     with contextlib.suppress(Fault):
-        for requirement in solver.dependencies.of(build):
+        for requirement in chain(*map(solver.dependencies.of, dict.fromkeys([replace(build, extras=extras), build]))):
             name, chosen = requirement.name, solution.chosen.get(requirement.name)
             is_met = name == build.name or (chosen and requirement.accepts(chosen))
             if is_met or isinstance(requirement, VirtualRequirement):

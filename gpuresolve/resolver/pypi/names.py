@@ -68,7 +68,9 @@ class Names:
         templates = self.templates(library)
         if templates is None:
             served = ", ".join(Runtime.parse(runtime).title for runtime in library.request if runtime != "cpu")
-            reason = unavailable.NotForRuntime(self._fork.wanted, f"only for {served}")
+            wanted = self._fork.wanted
+            is_for_vendor = any(Runtime.parse(runtime).kind == wanted.kind for runtime in library.request)
+            reason = unavailable.NotForRuntime(wanted if is_for_vendor else Runtime(wanted.kind), f"only for {served}")
             unsupported = UnsupportedLibrary(f"<{library.title}>", library_key=name, title=library.title)
             return [replace(unsupported, requested=requirement.requested, incompatibility=reason)]
         first, *rest = (self._requirement(rule_requirement(self._filled(text)), False) for text in templates)

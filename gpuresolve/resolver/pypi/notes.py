@@ -42,7 +42,8 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
         # The vendor's own libraries and a framework's companions only follow what brought them.
         stands_alone = not library or (library.runs_on_cpu and not library.follows)
         matters = root or (not note and (is_framework or (stands_alone and candidate.name in held)))
-        if not matters or (library and library.follows in requested):
+        is_part_of_root = not root and catalog.library_key(candidate.name) in requested
+        if not matters or is_part_of_root or (library and library.follows in requested):
             continue
         requirement = PackagingRequirement(f"{root.requested}{root.specifier}" if root else candidate.name)
         with contextlib.suppress(Fault):
