@@ -65,7 +65,13 @@ class CheckedLock:
     def refusal(self, subject: str) -> Refusal:
         assert self.validation.mismatch
         made_for, present = self.validation.mismatch
-        return self.validation.refusal(f"{subject} was made for {made_for}, {self.node.title} has {present}")
+        refusal = self.validation.refusal(f"{subject} was made for {made_for}, {self.node.title} has {present}")
+        if present.startswith("python+") and not (self._settings.python or self._settings.target):
+            advice = (
+                "That is the existing environment's Python. Delete the environment, or name a new one with --prefix."
+            )
+            refusal.reasons += (Cause("python", advice),)
+        return refusal
 
 
 def best_first(environments: Iterable[Lock], node: Node, settings: Settings, rules: Rules) -> list[CheckedLock]:

@@ -188,3 +188,12 @@ def test_a_flag_gets_round_a_variable_that_is_not_set(project, ok, monkeypatch):
     project("alpha", rest='[tool.gpuresolve]\ncache-dir = "$SCRATCH/cache"')
     assert versions(ok("lock", "--cache-dir", "cache", "--json")) == {"alpha": "1.0"}
     assert versions(ok("sync", "--cache-dir", "cache", "--dry-run", "--json")) == {"alpha": "1.0"}
+
+
+def test_an_environment_of_another_python_is_named_as_the_cause(project, ok, cli):
+    project("alpha")
+    ok("sync")
+    Path(".python-version").write_text("3.9\n")
+    result = cli("sync")
+    assert (result.code, "That is the existing environment's Python" in result.err) == (1, True)
+    assert "existing environment" not in cli("sync", "--python", "3.8", "--prefix", "new").err
