@@ -248,7 +248,8 @@ class TestVendorOutage:
         ("macos-arm64", ["win_amd64"], False),
         ("linux-aarch64", ["manylinux2014_x86_64"], False),
         ("linux-x86_64", ["macosx_11_0_arm64", "win_amd64"], False),
-        ("linux-x86_64", ["macosx_11_0_arm64"], True),
+        ("linux-x86_64", ["macosx_11_0_arm64"], False),
+        ("windows-x86_64", ["macosx_11_0_arm64"], False),
     ],
 )
 def test_a_source_gets_a_warning_if_all_wheels_are_for_other_systems(index, cli, system, platforms, warns):

@@ -101,16 +101,14 @@ def build_warnings(chosen: Iterable[Candidate], catalog: Catalog, fork: RuntimeF
 
 
 def _is_for_other_systems(name: str, catalog: Catalog, fork: RuntimeFork) -> bool:
-    """Whether the project publishes wheels, and never did for the target's operating system."""
-    system, has_unix_wheels = catalog.platform.os, False
+    """Whether the project publishes wheels for Linux, and never did for the target's operating system.
+
+    Other wheels say nothing: mysqlclient has them for Windows and annoy for macOS, and both expect the rest to compile.
+    """
     wheels = (file for release in catalog.releases(name, fork.wanted) for file in release.files if file.is_wheel)
-    for _, _, platform in (tag for wheel in wheels for tag in wheel_name(wheel.filename).tags):
-        # Many projects, such as mysqlclient, have wheels for Windows and expect other users to compile.
-        is_windows = platform.startswith(_PLATFORM_TAGS["windows"])
-        if platform.startswith(("any", *_PLATFORM_TAGS[system])) or (is_windows and system == "linux"):
-            return False
-        has_unix_wheels = has_unix_wheels or not is_windows
-    return has_unix_wheels
+    platforms = {platform for wheel in wheels for _, _, platform in wheel_name(wheel.filename).tags}
+    systems = {system for system, tags in _PLATFORM_TAGS.items() if any(each.startswith(tags) for each in platforms)}
+    return "linux" in systems and catalog.platform.os not in systems and "any" not in platforms
 
 
 def _gpu_build(candidate: Candidate, catalog: Catalog) -> GpuBuild | None:
