@@ -1,6 +1,7 @@
 """`doctor --lock`."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -100,6 +101,16 @@ def test_doctor_and_install_agree_on_a_standard_lock(torch_site, cli, write, tar
     assert (installed.code, examined.code) == (code, code), installed.err + examined.out
     for text in (installed.err, examined.out):
         assert ("torch 2.90.0+cu128 has no code for sm+70" in text) == (target is V100), text
+
+
+def test_our_own_lock_with_a_damaged_hash_does_not_pass(index, cli):
+    digest = sha256_of(index.add("small", "1.0"))
+    assert cli("resolve", "small", "--cpu", "-o", "pylock.toml").code == 0
+    lock = Path("pylock.toml")
+    lock.write_text(lock.read_text().replace(digest, digest[4:]))
+    for command in (["doctor"], ["install", "--dry-run"]):
+        result = cli(*command, "--lock", lock, "--cpu")
+        assert (result.code, "needs a sha256 hash" in result.err) == (2, True)
 
 
 def test_our_own_lock(torch_site, cli):

@@ -19,7 +19,10 @@ from gpuresolve.util.errors import Refusal
 
 class Pylock:
     def __init__(self, path: Path, settings: Settings, rules: Rules) -> None:
-        self._lock, self._settings, self._rules = replace(Lock.load(path), to_install=False), settings, rules
+        lock = Lock.load(path)
+        # Another tool may install a lock that gpuresolve would not. Of our own, `install` must accept every file.
+        self._lock = lock if lock.header else replace(lock, to_install=False)
+        self._settings, self._rules = settings, rules
 
     def select(self, target: Target, choices: Choices) -> Iterator[Selection]:
         self._lock.check_declared(choices.extras, choices.groups)
