@@ -17,6 +17,11 @@ from gpuresolve.util.files import read_text
 from gpuresolve.util.schema import decode
 
 TIME_LIMIT = 30
+#: A line such as `3.12`, `3.13.0rc1`, `3.14t-dev`, or uv's full `cpython-3.13.1+freethreaded-linux-x86_64-gnu`.
+_PINNED_PYTHON = (
+    r"(?m)^\s*(?:cpython[-@])?(3\.\d\d?)(?:\.\d+)?(?:(?:a|b|rc)\d+)?(t|\+freethreaded)?"
+    r"(?:-dev|-(?:linux|macos|windows)-\S+)?\s*$"
+)
 
 # One line, and the last, since a sitecustomize may print too.
 _INSPECT_SCRIPT = """
@@ -90,8 +95,8 @@ def pinned_python(folder: Path = Path()) -> str | None:
     """The version in `.python-version`, the file of pyenv and uv. One that names an environment is not ours to read."""
     file = folder / ".python-version"
     text = read_text(file) if file.is_file() else ""
-    version = re.search(r"(?m)^\s*(?:cpython[-@])?(3\.\d\d?)(?:\.\d+)?(t?)\s*$", text)
-    return version[1] + version[2] if version else None
+    version = re.search(_PINNED_PYTHON, text)
+    return version[1] + "t" * bool(version[2]) if version else None
 
 
 def is_users_own(wanted: str) -> bool:
