@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support.conda import Channel
 from support.machines import add_program
 
 ORIN = "linux-aarch64-glibc+2.35-cuda+12.9-sm+87"
@@ -67,3 +68,13 @@ def test_an_old_file_on_a_gpu_that_it_predates_is_explained(solve, cli, old_file
     assert refusal["reasons"][-1]["message"] == "cudatoolkit=11.1 asks for CUDA 11.1."
     assert refusal["ways_out"][0]["summary"] == "use CUDA 13"
     assert cli(*shlex.split(refusal["ways_out"][0]["command"])[1:]).code == 0
+
+
+def test_a_library_that_only_shares_a_requested_name_is_not_called_a_cpu_build(solve, tmp_path):
+    own = Channel(tmp_path / "own")
+    own.add("arrow", "1.0")
+    own.add("tables", "1.0", depends=["libarrow 1.*"])
+    own.add("libarrow", "1.0", "cpu_0")
+    own.add("libarrow", "2.0", "cuda129_0", ["cuda-version >=12.9,<13"])
+    flags = "--target", "driver+580-sm+90", "--channel", str(own.publish().folder)
+    assert solve("arrow", "tables", *flags)["warnings"] == []

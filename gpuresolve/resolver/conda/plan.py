@@ -123,8 +123,9 @@ def _runtime_warnings(solution: Solution, solver: Solver, runtime: Runtime | Non
     for name, decision in candidates.decisions.too_new_compilers(solution.records).items():
         yield from decision.warnings(subject(solution.records[name], candidates))
     for name in map(name_of, solver.requested(solution)) if solution.runtime != CPU else ():
-        # A package's GPU code is often in a library beside it, whose build it may leave open.
-        parts = filter(None, map(solution.records.get, (name, f"lib{name}")))
+        # A package's GPU code is often in its `libNAME`, whose build it may leave open. But arrow is not libarrow's.
+        names = [name, *{f"lib{name}"}.intersection(map(name_in, solution.records[name].depends))]
+        parts = filter(None, map(solution.records.get, names))
         yield from islice(filter(None, (_cpu_build_warning(record, solution, solver) for record in parts)), 1)
 
 
