@@ -117,9 +117,9 @@ def _packages(reported: Collection[str], inventory: Inventory) -> Iterator[Compo
     builds = (_build(distribution, inventory) for distribution in others)
     is_covered = inventory.frameworks or any(build and build.runtime for build in builds)
     for distribution in inventory.distributions:
+        if distribution.role == "binding" and not distribution.binaries:
+            continue  # Such as conda's cuda-version, which is only a number.
         is_beside_others = is_covered and distribution.role == "binding"
-        if is_beside_others and not distribution.binaries:
-            continue  # Such as conda's cuda-version.
         if distribution.name not in reported and (build := _build(distribution, inventory)):
             linkage = inventory.linkage_of(distribution)
             runs_on_cpu = distribution.is_scanned and gpu_is_optional(distribution.name, linkage, distribution.library)

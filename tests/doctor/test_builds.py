@@ -134,11 +134,17 @@ def test_a_package_with_modules_for_several_processors(site, doctor):
 
 
 def test_a_binding_is_checked_when_nothing_else_is(site, doctor):
-    site.add("nvidia-cuda-runtime-cu12", "12.9.79")
+    site.add("nvidia-cuda-runtime-cu12", "12.9.79", library("nvidia/cuda_runtime/lib/libcudart.so.12"))
     assert doctor("driver+535-sm+80").findings == []
     assert "nvidia-cuda-runtime-cu12" in doctor("driver+470-sm+80").only("driver-too-old")[0]
     add_cublas(site, "12.8.4.1")
     assert "nvidia-cuda-runtime-cu12" not in doctor("driver+470-sm+80").only("driver-too-old")[0]
+
+
+@pytest.mark.parametrize("target", ["driver+535-sm+80", "driver+580-sm+70", "gfx+90a"])
+def test_a_package_that_is_only_the_number_of_a_runtime_is_no_error(site, doctor, target):
+    site.add_conda("cuda-version", "13.0", "h0_0", {})
+    assert [finding for finding in doctor(target).findings if finding["severity"] == "error"] == []
 
 
 def test_a_binding_is_checked_where_no_library_of_its_runtime_is(site, doctor):
