@@ -9,6 +9,7 @@ from gpuresolve.doctor import (
     fixes,
     import_path,
     integrity,
+    location,
     missing,
     mixed_builds,
     mpi,
@@ -50,6 +51,8 @@ def _static_checks(inventory: Inventory, files: bool) -> Iterator[Finding]:
     if inventory.environment.is_interrupted:
         message = f"An install into {inventory.environment.prefix} is under way, or was killed. The next one undoes it."
         yield Finding("interrupted-install", "warning", message, "", remedy=Remedy())
+    yield from location.moved_environment(inventory.environment.prefix)
+    yield from integrity.unreadable_configuration(inventory)
     yield from integrity.unreadable_packages(inventory)
     yield from system.wrong_processor(inventory)
     programs = simulate(inventory)

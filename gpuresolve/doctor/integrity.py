@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from gpuresolve.doctor.findings import Finding, Remedy, error_if
 from gpuresolve.doctor.inventory import Inventory
 from gpuresolve.host.distributions import read_info
 from gpuresolve.host.environment import SCRIPTS
+from gpuresolve.rules.local import LAYOUTS
 from gpuresolve.util.dataclass import dataclass
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import text_or_nothing
@@ -41,6 +43,8 @@ class _Manifest:
     #: The size and SHA-256 of each path, which is relative to `root`. The digest is empty if none is recorded.
     files: dict[str, tuple[int, str]]
     conda: bool = False
+    #: The ends of the paths at which frameworks look for its programs and data, such as `bin/ptxas`.
+    tools: tuple[str, ...] = ()
 
     @cached_property
     def libraries_named(self) -> set[str]:
@@ -66,6 +70,13 @@ def damaged_files(reported: Collection[str], inventory: Inventory) -> Iterator[F
                 yield _finding(package, states, inventory)
 
 
+def unreadable_configuration(inventory: Inventory) -> Iterator[Finding]:
+    config = inventory.environment.prefix / "pyvenv.cfg"
+    if inventory.environment.is_venv and not os.access(config, os.R_OK):
+        message = f"{config} is unreadable, so the environment's Python does not start for this user."
+        yield Finding(CODE, "error", message, shlex.join(["chmod", "a+r", str(config)]))
+
+
 def unreadable_packages(inventory: Inventory) -> Iterator[Finding]:
     """Every other check passes over a package whose name or list of files cannot be read."""
     environment, names = inventory.environment, []
@@ -88,13 +99,15 @@ def _wheels(inventory: Inventory, verify: bool) -> Iterator[_Manifest]:
     for distribution in inventory.distributions:
         is_own = distribution.site.is_relative_to(inventory.environment.prefix)
         if is_own and not (distribution.conda or distribution.stand_in):
-            record = distribution.record
+            record, layout = distribution.record, inventory.rules[LAYOUTS].get(distribution.key or "")
+            tools = (*layout.tools, *layout.tools_before_merge) if layout else ()
+            rows = record.rows() if verify or tools else record.rows(".so") + record.rows(".py")
             files = {
                 path: (int(size), digest if digest.startswith("sha256=") else "")
-                for path, digest, size in (record.rows() if verify else record.rows(".so") + record.rows(".py"))
-                if size.isdecimal() and len(size) < 20 and _is_checked(path, verify)
+                for path, digest, size in rows
+                if size.isdecimal() and len(size) < 20 and _is_checked(path, verify or path.endswith(tools))
             }
-            yield _Manifest(distribution.name, str(distribution), distribution.site, record.path, files)
+            yield _Manifest(distribution.name, str(distribution), distribution.site, record.path, files, tools=tools)
 
 
 def _conda_packages(prefix: Path, verify: bool) -> Iterator[_Manifest]:
@@ -153,7 +166,7 @@ def _is_needed(path: str, package: _Manifest, inventory: Inventory) -> bool:
         return False
     if name.endswith(".py"):
         return not os.path.exists(f"{package.root / path}c")
-    if not name.startswith("lib") or ".cpython-" in name or ".abi3." in name:
+    if path.endswith(package.tools) or not name.startswith("lib") or ".cpython-" in name or ".abi3." in name:
         return True
     # The simulation of the loader tells whether one of a GPU vendor's libraries is missed.
     return not inventory.families.key(name) and name in package.libraries_named

@@ -26,6 +26,18 @@ def test_a_lost_library_that_the_package_uses_was_not_pruned(site, doctor, lost)
     assert f"{lost} is missing" in doctor().only("damaged-files", "warning")[0]
 
 
+@pytest.mark.parametrize(
+    ("lost", "severity"),
+    [("nvvm/lib64/libnvvm.so", "error"), ("bin/ptxas", "warning"), ("nvvm/libdevice/libdevice.10.bc", "warning")],
+)
+def test_a_lost_tool_of_the_compiler_wheel(site, doctor, lost, severity):
+    files = library("nvvm/lib64/libnvvm.so") | {"bin/ptxas": "x", "nvvm/libdevice/libdevice.10.bc": "x"}
+    site.add("nvidia-cuda-nvcc-cu12", "12.8.93", {f"nvidia/cuda_nvcc/{path}": data for path, data in files.items()})
+    assert doctor().findings == []
+    (site.folder / "nvidia/cuda_nvcc" / lost).unlink()
+    assert f"{lost} is missing" in doctor().only("damaged-files", severity)[0]
+
+
 def test_a_change_of_the_same_size_takes_verify(site, doctor):
     site.add("plain", "1.0", {"plain/core.py": "x = 1", "plain/data.bin": "1"})
     write_files(site.folder, {"plain/core.py": "x = 2", "plain/data.bin": "22"})
@@ -79,6 +91,7 @@ def test_something_else_in_a_files_place(site, doctor, replace, flags):
         ("torch-2.10.0.dist-info", 0, "this package was not checked"),
         ("torch-2.10.0.dist-info/METADATA", 0, "this package was not checked"),
         ("plain-1.0.dist-info/RECORD", 0, "this package was not checked"),
+        ("../../../pyvenv.cfg", 1, "pyvenv.cfg is unreadable"),
         (".", 3, "site-packages: Permission denied"),
         ("../../../bin", 3, "bin: Permission denied"),
     ],
