@@ -80,7 +80,7 @@ def _gpu_facts(node: Node, inventory: "Inventory") -> tuple[str | None, list[str
             return builds.label(node.record), [holder.name for holder in holders]
     distribution = inventory.named(node.name)
     build = inventory.build_of(distribution) if distribution else None
-    variant = build.runtime.label if build and build.runtime else None
+    variant = build.runtime.variant if build and build.runtime else None
     return variant, [node.name]
 
 

@@ -1,4 +1,4 @@
-"""`toolchain`: the compilers that would build an extension for the environment. These are all warnings."""
+"""`toolchain`: the compilers that would build an extension or a kernel for the environment. These are all warnings."""
 
 import os
 import re
@@ -59,7 +59,10 @@ def _nvcc_release(nvcc: _Nvcc, runtime: Runtime, inventory: Inventory) -> Iterat
         cause = f"is older than the environment's {runtime.title}"
     else:
         return
-    message = f"{nvcc} {cause}. Only building extensions is affected; point CUDA_HOME to a compatible toolkit."
+    message = (
+        f"{nvcc} {cause}. This affects building extensions, and packages that run nvcc while they work, such as PyCUDA,"
+        " which takes the one on PATH. Use a compatible toolkit."
+    )
     yield _warning(message, _other_toolkit(runtime, inventory))
 
 
@@ -67,11 +70,15 @@ def _other_toolkit(runtime: Runtime, inventory: Inventory) -> str:
     """A command that selects a compatible installed toolkit, or else installs the nvcc of conda-forge."""
     libraries = inventory.library_finder.find(coverage=False)
     if usable := usable_toolkits(runtime, libraries, inventory.targets, inventory.rules):
-        return f"export CUDA_HOME={shlex.quote(usable[0].path)}"
+        return _select(usable[0].path)
     prefix = f"{inventory.environment.prefix}-nvcc"
     cuda = None if _unknown_gpus(runtime.line, inventory) else runtime.line.number
     command = fixes.install(inventory, ["nvcc"], prefix=prefix, backend="conda", cuda=cuda)
-    return f"{command} && export CUDA_HOME={shlex.quote(prefix)}"
+    return f"{command} && {_select(prefix)}"
+
+
+def _select(toolkit: str) -> str:
+    return f"{fixes.put_first(f'{toolkit}/bin', 'PATH')} CUDA_HOME={shlex.quote(toolkit)}"
 
 
 def _host_compiler(nvcc: _Nvcc, inventory: Inventory) -> Iterator[Finding]:

@@ -54,7 +54,7 @@ def facts_of(locked: Sequence[Package], targets: Sequence[Target], inspector: In
         package = replace(
             wheel,
             build=build,
-            variant=build.runtime.label if build and build.runtime else None,
+            variant=build.runtime.variant if build and build.runtime else None,
             basis=inspection.basis,
             unchecked_reason=inspection.reason if inspection.basis == "unchecked" else None,
             gpu_is_optional=gpu_is_optional(*traits),

@@ -80,6 +80,11 @@ class Runtime:
         return "cu" + self.number.replace(".", "") if self.kind == "cuda" else self.kind + self.number
 
     @property
+    def variant(self) -> str | None:
+        """The label that a package is shown with. A build for any release of a GPU runtime has none."""
+        return None if self.is_gpu and not self.release else self.label
+
+    @property
     def line(self) -> "Runtime":
         """The major release, within which libraries can be mixed."""
         return Runtime(self.kind, self.release[:1])

@@ -1,6 +1,6 @@
 import pytest
 
-from support.linking import add_torch, write_files
+from support.linking import add_torch, library, write_files
 from support.machines import add_program
 
 
@@ -53,3 +53,15 @@ def test_a_clang_counts_once_it_is_chosen(compilers, doctor, monkeypatch, variab
     assert doctor(f"driver+580-sm+{sm}").findings == []
     monkeypatch.setenv(variable, "clang++")
     assert says in doctor(f"driver+580-sm+{sm}").only("toolchain", "warning")[0]
+
+
+def test_the_fix_also_serves_packages_that_take_nvcc_from_path(compilers, doctor):
+    compilers("11.8")
+    message, fix = doctor().only("toolchain", "warning")
+    assert "PyCUDA" in message and "export PATH=" in fix and " CUDA_HOME=" in fix
+
+
+def test_a_build_for_any_cuda_is_listed_with_no_variant(site, cli):
+    site.add("pycuda", "2025.1", library("pycuda/_driver.cpython-3x.so", needs=["libcuda.so.1", "libcurand.so.10"]))
+    listed = cli("list", "--prefix", site.prefix, "--target", "driver+580-sm+90", "--json").json
+    assert [(package["name"], package["variant"]) for package in listed["packages"]] == [("pycuda", None)]

@@ -46,7 +46,7 @@ def _wheel_step(package: Package, old: str | None, inventory: Inventory) -> Repa
     new = _labelled(package.version, package.variant)
     if old == package.version and is_same_build:
         return _step(package, new, new)
-    return _step(package, old and _labelled(old, runtime.label if runtime else None), new)
+    return _step(package, old and _labelled(old, runtime.variant if runtime else None), new)
 
 
 def _labelled(version: str, label: str | None) -> str:
