@@ -23,6 +23,7 @@ _NAMES_IN_A_WARNING = 8
 
 @dataclass(frozen=True, order=True)
 class Pin:
+    #: A wheel's canonical name, or a conda package's name as it is: conda tells `_` from `-`.
     name: str
     version: str
     #: A wheel's variant (`cu128`) or a conda package's build string, if any.
@@ -50,7 +51,7 @@ class Contents:
     def of_plan(cls, plan: Plan) -> "Contents":
         pins, requested = set(), set()
         for package in plan.packages:
-            name = canonicalize_name(package.name)
+            name = package.name if package.record else canonicalize_name(package.name)
             build = "local" if package.local else (package.record or {}).get("build") or package.variant or ""
             pins.add(Pin(name, package.version, build))
             requested |= {name} if package.requested else set()
@@ -70,7 +71,7 @@ class Contents:
             raise BadInput(f"{path} is not conda's explicit file: it has no @EXPLICIT")
         files = filter(None, (_CONDA_FILE.search(line) for line in lines if not line.startswith("#")))
         targets = frozenset(line.removeprefix("# made for ") for line in lines if line.startswith("# made for "))
-        return _all_requested((Pin(canonicalize_name(file[1]), file[2], file[3]) for file in files), targets)
+        return _all_requested((Pin(file[1], file[2], file[3]) for file in files), targets)
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ def compare(old: Contents, new: Contents) -> Changes:
         {name: tuple(pins) for name, pins in groupby(sorted(side.pins), lambda pin: pin.name)} for side in (old, new)
     )
     changes = [Change(name, before.get(name, ()), after.get(name, ())) for name in sorted(before.keys() | after.keys())]
+    staying = set(map(canonicalize_name, after))
     return Changes(
         added=tuple(change for change in changes if not change.old),
         removed=tuple(change for change in changes if not change.new),
@@ -142,7 +144,7 @@ def compare(old: Contents, new: Contents) -> Changes:
         removed_targets=tuple(sorted(old.targets - new.targets)),
         added_carried=tuple(sorted(new.carried - old.carried)),
         removed_carried=tuple(sorted(old.carried - new.carried)),
-        removed_requested=tuple(sorted(old.requested - after.keys())),
+        removed_requested=tuple(sorted(name for name in old.requested if canonicalize_name(name) not in staying)),
     )
 
 
