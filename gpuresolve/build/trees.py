@@ -125,4 +125,5 @@ def _fingerprint(root: Path, cache: Path) -> str | None:
 def _is_generated(folder: Path, cache: Path) -> bool:
     if folder.name in _GENERATED or folder.name.endswith(".egg-info") or folder == cache:
         return True
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
+    # During the first install, .venv is not yet an environment.
+    return folder.name == ".venv" or os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")

@@ -21,6 +21,7 @@ from gpuresolve.fetch.pypi.remote_wheel import RemoteWheels
 from gpuresolve.host.environment import Environment
 from gpuresolve.host.interpreter import inspect_python
 from gpuresolve.host.interpreter_files import Interpreter
+from gpuresolve.installer.reinstall import names_to_reinstall
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.plan import Artifact, Package, Plan
 from gpuresolve.model.platform import marker_environment, wheel_tags
@@ -108,7 +109,8 @@ class WheelBuilder:
             direct = dataclasses.replace(direct, editable=False)
         source = Source.of_package(dataclasses.replace(package, direct=direct), self._store, self._settings)
         key = self._key(package, source, self._gpu_runtime)
-        wheel = (self._results.wheel(key) if key else None) or self._build(package, source)
+        is_forced = source.editable and package.name in names_to_reinstall(self._plan, self._settings)
+        wheel = (self._results.wheel(key) if key and not is_forced else None) or self._build(package, source)
         version = self._checked_version(package, wheel)
         direct = direct if isinstance(source.origin, Artifact) else source.origin
         return dataclasses.replace(package, version=version, file=wheel, direct=direct)
@@ -118,8 +120,9 @@ class WheelBuilder:
         return inspect_python(self._python or python_like(self._plan.targets))
 
     def _key(self, package: Package, source: Source, gpu_runtime: Runtime | None) -> list[object] | None:
-        """Return the cache key. An editable wheel has none, since building it also compiles in the project's folder."""
-        identity = None if source.editable else source.identity()
+        """Return the cache key. An editable build also compiles in its folder, so the key must cover that folder."""
+        is_checkout = source.editable and package.direct and package.direct.kind == "git"
+        identity = None if is_checkout else source.identity()
         python = self._interpreter
         machine = [python.version.release[:2], python.free_threaded, python.cpu, platform.system(), platform.libc_ver()]
         gpus = sorted({str(gpu.value) for gpu in gpus_in(self._plan.targets)})
@@ -129,7 +132,7 @@ class WheelBuilder:
         ]
         runtime = self._plan.runtime if frameworks else gpu_runtime and gpu_runtime.line
         inputs = [str(runtime), build_inputs(self._rules), shaping_rules(package.name, self._rules)]
-        return identity and ["wheel", identity, machine, gpus, against, inputs]
+        return identity and ["editable" if source.editable else "wheel", identity, machine, gpus, against, inputs]
 
     def _build(self, package: Package, source: Source) -> Artifact:
         title, targets = f"{package.name} {package.version}", self._plan.targets

@@ -57,6 +57,22 @@ def test_an_editable_follows_its_folder(install, evaluate, installed_json):
     }
 
 
+def test_an_editable_is_built_again_only_after_a_change(cli, links):
+    def sync(*flags):
+        calls()
+        return cli("sync", "--prefix", "demo/.venv", "--json", *flags).json["changed"], calls().count("demo editable")
+
+    compiling = "os.path.exists('compiled.so') or open('compiled.so', 'w').write('1')"
+    folder = make_project(Path("demo"), "demo", "1", files={"setup.py": compiling})
+    assert cli("lock", "-e", "demo").code == 0
+    assert sync() == (True, 1)
+    assert sync() == (False, 0)
+    (folder / "compiled.so").unlink()
+    assert sync()[1] == 1
+    assert (folder / "compiled.so").exists()
+    assert sync("--reinstall-package", "demo") == (True, 1)
+
+
 def test_dynamic_dependencies_of_a_project_file(cli, links):
     for name in ("alpha", "beta", "gamma"):
         make_wheel(links, name, "1")
