@@ -5,9 +5,11 @@ import sys
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gpuresolve.cli.options import common_options, json_option, prefix_option, session_of, target_options
 from gpuresolve.cli.output import print_json, say
+from gpuresolve.commands.flags import warn_of_unused
 from gpuresolve.host.local.modulefiles import FORMATS, modulefile
 from gpuresolve.host.local.shells import SHELLS, script
 
@@ -41,7 +43,10 @@ def command(shell: str, format: str, as_json: bool, **flags: Any) -> None:
     """
     from gpuresolve.commands.env import variables_here
 
-    variables = variables_here(session_of(flags), for_module=format in FORMATS)
+    session, context = session_of(flags), click.get_current_context()
+    if (as_json or format in FORMATS) and context.get_parameter_source("shell") == ParameterSource.COMMANDLINE:
+        warn_of_unused(["shell"], f"the output is {'JSON' if as_json else 'a modulefile'}", session)
+    variables = variables_here(session, for_module=format in FORMATS)
     if as_json:
         print_json({"ok": True, "variables": variables})
         return

@@ -1,9 +1,11 @@
 """Tells a command's own flags from the configured settings, and warns of flags that have no effect."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from gpuresolve.commands.session import Session
+from gpuresolve.model.plan import Plan, has_conda_part
 from gpuresolve.model.settings import Settings, configured_settings
 from gpuresolve.util.wording import listing
 
@@ -36,3 +38,19 @@ def warn_of_unused(names: Iterable[str], reason: str, session: Session) -> None:
     """Such a command line is not refused, because scripts may rely on it."""
     if flags := [f"--{name.replace('_', '-')}" for name in names]:
         session.reporter.warn(f"{reason}, so {listing(flags)} {'have' if flags[1:] else 'has'} no effect on it")
+
+
+def warn_of_other_backend(plan: Plan, source: Path, session: Session) -> None:
+    """A lock or a bundle is installed with the back end that made it."""
+    made_with, chosen = "conda" if has_conda_part(plan) else "pip", session.settings.backend
+    if chosen not in (None, made_with, session.configured.backend):
+        session.reporter.warn(f"{source} was made with the {made_with} back end, so choosing {chosen} has no effect")
+
+
+def warn_of_idle_upgrades(plans: Sequence[Plan], session: Session, place: str = "in the plan") -> None:
+    from gpuresolve.resolver.upgrades import Upgrades
+
+    for text in session.settings.upgrade_package:
+        upgrades = Upgrades(session.amended(upgrade_package=(text,)).settings, session.rules)
+        if not any(package.name in upgrades for plan in plans for package in plan.packages):
+            session.reporter.warn(f"--upgrade-package {text} names nothing that is {place}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuresolve.commands.flags import solving_flags, warn_of_unused
+from gpuresolve.commands.flags import solving_flags, warn_of_idle_upgrades, warn_of_other_backend, warn_of_unused
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
@@ -92,13 +92,16 @@ def _plan(
     if bundle:
         from gpuresolve.commands.bundle.opening import open_bundle
 
-        return open_bundle(bundle, session, python=environment.python)
+        plan, amended = open_bundle(bundle, session, python=environment.python)
+        warn_of_other_backend(plan, bundle, session)
+        return plan, amended
     if lock:
         session = session.with_pip_config()
         installed = {(distribution.name, str(distribution.version)) for distribution in environment.installed()}
         plan = session.lock_reader.read(
             lock, python=environment.python, extras=inputs.extras, groups=inputs.groups, installed=installed
         )
+        warn_of_other_backend(plan, lock, session)
         return _with_extraneous_note(plan, environment, session), session
     from gpuresolve.commands import planning
 
@@ -107,7 +110,9 @@ def _plan(
         from gpuresolve.installer.conda.install import check_host
 
         check_host()
-    return planning.solve(request, session), session
+    plan = planning.solve(request, session)
+    warn_of_idle_upgrades([plan], session)
+    return plan, session
 
 
 def _with_extraneous_note(plan: Plan, environment: "Environment", session: Session) -> Plan:

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from gpuresolve.commands.deploy import Installation, deploy
-from gpuresolve.commands.flags import solving_flags, warn_of_unused, without_flags
+from gpuresolve.commands.flags import solving_flags, warn_of_other_backend, warn_of_unused, without_flags
 from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK
 from gpuresolve.commands.project.locking import Locker, ProjectLock, earlier_lock
@@ -94,6 +94,7 @@ def sync(
             default_groups=False,
             installed={(installed.name, str(installed.version)) for installed in environment.installed()},
         )
+        warn_of_other_backend(plan, LOCK, session)
         graph = DependencyGraph(environment, session.rules) if environment.exists else None
         plan = _removing_extraneous(plan, graph, environment) if graph else plan
         plan = with_reinstalls(plan, environment, session.settings, session.installer)

@@ -31,6 +31,25 @@ def test_an_unused_flag_is_named(ok, command, flags, named):
     assert f"so {named} no effect" in ok(*command.split(), *flags.split()).err
 
 
+@pytest.mark.parametrize("output", ["--format lua", "--json"])
+def test_a_shell_is_only_for_shell_output(ok, output):
+    ok("sync")
+    assert "no effect" not in ok("env", *output.split()).err + ok("env", "--shell", "fish").err
+    assert "so --shell has no effect" in ok("env", "--shell", "fish", *output.split()).err
+
+
+@pytest.mark.parametrize("command", ["sync", "install --lock pylock.toml", "install --from bundle"])
+def test_a_lock_keeps_its_back_end(ok, command):
+    assert "no effect" not in ok(*command.split(), "--dry-run", "--backend", "pip").err
+    assert "so choosing conda has no effect" in ok(*command.split(), "--dry-run", "--backend", "conda").err
+
+
+@pytest.mark.parametrize("command", ["install --dry-run", "resolve"])
+def test_an_upgrade_of_nothing_in_the_plan(ok, command):
+    said = ok(*command.split(), "alpha", "-P", "Alpha", "-P", "alpah").err
+    assert said.count("names nothing") == 1 and "--upgrade-package alpah names nothing that is in the plan" in said
+
+
 def test_a_configured_setting_is_no_unused_flag(ok, monkeypatch):
     monkeypatch.setenv("GPURESOLVE_PRE", "1")
     assert "no effect" not in ok("install", "--lock", "pylock.toml", "--dry-run").err

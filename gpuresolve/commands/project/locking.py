@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from gpuresolve.commands.flags import warn_of_idle_upgrades
 from gpuresolve.commands.project import memory
 from gpuresolve.commands.project.layout import LOCK, find_project
 from gpuresolve.commands.project.summary import summarize
@@ -155,7 +156,6 @@ class Locker:
 
     def _report(self, plans: Sequence[Plan]) -> None:
         from gpuresolve.commands.project.alignment import differences
-        from gpuresolve.resolver.upgrades import Upgrades
 
         reporter, rules, conflicting = self.session.reporter, self.session.rules, self._project.conflicting
         if self._project.is_package and self._earlier is None and not self._project.inputs.editables:
@@ -163,10 +163,7 @@ class Locker:
         if conflicting:
             flags = ", ".join(f"--{name}" for name in conflicting.each())
             reporter.warn(f"extras and groups that conflict are not locked; to lock one, choose from {flags}")
-        for text in self.session.settings.upgrade_package:
-            upgrades = Upgrades(self.session.amended(upgrade_package=(text,)).settings, rules)
-            if not any(package.name in upgrades for plan in plans for package in plan.packages):
-                reporter.warn(f"--upgrade-package {text} names nothing that is locked")
+        warn_of_idle_upgrades(plans, self.session, "locked")
         for name, versions in differences(plans, rules).items():
             reporter.note(f"the targets have no {name} in common, and get {' and '.join(map(str, sorted(versions)))}")
         first: dict[str, Plan] = {}
