@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuresolve.commands import planning
+from gpuresolve.commands.flags import warn_of_idle_upgrades
 from gpuresolve.commands.session import Session
 from gpuresolve.model.plan import Plan
 from gpuresolve.model.request import Inputs
@@ -20,6 +21,12 @@ def resolve(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Pla
 
     A .txt gets pins, or conda's explicit format.
     """
+    plan, changes = _resolve(inputs, session, lock)
+    warn_of_idle_upgrades([plan], session)
+    return plan, changes
+
+
+def _resolve(inputs: Inputs, session: Session, lock: Path | None) -> tuple[Plan, "Changes | None"]:
     command = shlex.join(["resolve", *(["-o", str(lock)] if lock else [])])
     request, session = planning.make_request(inputs, session, command=command, for_lock=lock is not None)
     if lock is None:
@@ -30,11 +37,13 @@ def resolve(inputs: Inputs, session: Session, *, lock: Path | None) -> tuple[Pla
 
         return resolve_to_pins(request, session, lock), None
     from gpuresolve.lock.compare import Contents, compare
-    from gpuresolve.lock.load import locked_versions
+    from gpuresolve.lock.load import Lock, locked_versions
 
     earlier = _contents(lock, session, is_explicit)
     if earlier and not is_explicit and not session.settings.upgrade:
-        request = replace(request, preferred=locked_versions(lock))
+        header = Lock.load(lock).header
+        files = frozenset(entry.filename for entry in header.conda) if header else frozenset()
+        request = replace(request, preferred=locked_versions(lock), preferred_files=files)
     plan = planning.solve(request, session)
     if is_explicit and not session.settings.dry_run:
         from gpuresolve.commands.export.explicit import write_explicit

@@ -116,6 +116,8 @@ class Request:
     provided: frozenset[str] = frozenset()
     #: Versions to keep where they still fit: those of the lock that is being rewritten.
     preferred: Mapping[str, Version] = field(default_factory=dict)
+    #: The names of that lock's conda files. A package that keeps its version keeps its build too, where it can.
+    preferred_files: frozenset[str] = frozenset()
     #: The existing environment that the answer will change.
     prefix: Path | None = None
     conda_prefix: CondaPrefix = CondaPrefix()

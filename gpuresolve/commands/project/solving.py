@@ -11,7 +11,7 @@ from gpuresolve.commands.project.alignment import Alignment, Versions, differenc
 from gpuresolve.commands.project.layout import Project
 from gpuresolve.commands.project.memory import Machines
 from gpuresolve.commands.session import Session
-from gpuresolve.commands.targets import for_targets, merged
+from gpuresolve.commands.targets import for_targets, merged, without_python
 from gpuresolve.host.detect.system import host_fields
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock, versions_in, versions_of
@@ -69,8 +69,15 @@ class ProjectSolver:
         def similarity(lock: Lock) -> int:
             return max(len(words & set(tag.split("-"))) for tag in lock.header.targets) if lock.header else 0
 
-        exact = (lock for lock in self._earlier if lock.header and str(target) in lock.header.targets)
-        return next(exact, None) or max(self._earlier, key=similarity, default=None)
+        return self._locked_for(str(target)) or max(self._earlier, key=similarity, default=None)
+
+    def _locked_for(self, *tags: str) -> Lock | None:
+        """The earlier environment that serves one of these. A conda project's own tags leave the Python out."""
+        for lock in self._earlier:
+            served = lock.header.targets if lock.header else ()
+            if not {*served, *map(without_python, served)}.isdisjoint(tags):
+                return lock
+        return None
 
     def _request(self, tags: tuple[str, ...], selection: Selection, *, quiet: bool = False) -> tuple[Request, Session]:
         session = for_targets(self._session, tags).reporting_to(Reporter() if quiet else self._session.reporter)
@@ -82,6 +89,9 @@ class ProjectSolver:
         command = "lock" if len(self._tags) == 1 and not self._project.optional else "resolve"
         inputs = self._project.with_selection(selection)
         request, session = planning.make_request(inputs, session, command=command, for_lock=True, targets=targets)
+        earlier = self._locked_for(*tags) or self._nearest_earlier(targets[0])
+        if earlier and earlier.header and not self._session.settings.upgrade:
+            request = replace(request, preferred_files=frozenset(entry.filename for entry in earlier.header.conda))
         host = host_fields()
         is_like_here = all(targets[0].get(name) == host.get(name) for name in ("os", "cpu", "glibc"))
         if is_like_here and not self._session.settings.target and session.settings.backend != "conda":
@@ -131,9 +141,23 @@ class ProjectSolver:
                     joint = self._solve_again(
                         [first, second], self._project.optional, versions_of(existing.packages), {}
                     )
-                    if shared_versions(joint, self._rules) == shared_versions(existing, self._rules):
+                    is_same = shared_versions(joint, self._rules) == shared_versions(existing, self._rules)
+                    if is_same and not self._disturbs(joint, first, second):
                         return joint
         return None
+
+    def _disturbs(self, joint: Plan, *plans: Plan) -> bool:
+        """Whether joining would change, other than in GPU builds, the conda packages of an environment of the lock."""
+        first, second = (self._locked_for(*map(str, plan.targets)) for plan in plans)
+        if first is second or self._session.settings.upgrade:
+            return False
+        files = {package.name: package.file for package in joint.packages}
+        return any(
+            package.record and not package.build and files.get(package.name, package.file) != package.file
+            for plan, locked in zip(plans, (first, second), strict=True)
+            if locked
+            for package in plan.packages
+        )
 
     def _optional(self, plan: Plan) -> dict[str, Selection]:
         """Each selection is solved with the plan's versions, since a group may also ask for a dependency's extra."""

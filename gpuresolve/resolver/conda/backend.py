@@ -19,6 +19,7 @@ from gpuresolve.resolver.conda.backtrack_guard import check_backtracking
 from gpuresolve.resolver.conda.candidates import Candidates
 from gpuresolve.resolver.conda.eras import within_eras
 from gpuresolve.resolver.conda.explain import NewerBuilds
+from gpuresolve.resolver.conda.locked_builds import with_locked_builds
 from gpuresolve.resolver.conda.mpi import external_constraints
 from gpuresolve.resolver.conda.plan import plan_of, with_python
 from gpuresolve.resolver.conda.preferences import keepable_versions, preferred_versions
@@ -110,6 +111,7 @@ class CondaBackend:
         # `numpy<2` under `pip:` is meant for the environment's one NumPy, whoever installs it.
         bounds = [*pip_part.unmet_bounds(parsed, solution, candidates.rules), *needed]
         bounded, solver = self._bounded(solution, bounds) if bounds else (solution, self._solver)
+        bounded = with_locked_builds(bounded, candidates)
         conda = _conda_answer(bounded, solver, needed)
         if not (new_catalog and (parsed.requirements or pip_part.unmet_bounds(parsed, bounded, candidates.rules))):
             return conda
