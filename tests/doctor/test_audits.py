@@ -50,7 +50,7 @@ def test_workers_give_the_same_answers(fleet, tmp_path):
         shutil.copytree(fleet / "ada/project/.venv", tmp_path / f"copies/{number}", symlinks=True)
     audit = api.audit(under=tmp_path / "copies", settings=api.Settings.load(target=TARGET[1]))
     codes = [[finding.code for finding in entry.diagnosis.findings] for entry in audit.environments]
-    assert codes == [["arch-unsupported"]] * 10
+    assert codes == [["arch-unsupported", "moved-environment"]] * 10
 
 
 @pytest.mark.parametrize("folder", [".", "absent"])
