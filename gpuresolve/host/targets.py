@@ -63,7 +63,9 @@ class _TargetChooser:
         fields = dict(base.fields)
         if glibc := self.settings.glibc:
             fields = {"os": "linux"} | fields | {"musl": None} | parse_field("glibc", glibc.strip(), "--glibc")
-        if driver := self.settings.driver:
+        # A machine with only another vendor's GPUs must not gain a driver that CUDA builds would then fit.
+        arches = {kind for kind, names in VENDOR_NAMES.items() if fields.get(names.arch_field)}
+        if (driver := self.settings.driver) and (self.settings.gpu or not arches or "cuda" in arches):
             fields |= {"cuda": None} | parse_field("driver", driver.strip().lower().removeprefix("r"), "--driver")
         products = [identify(name, self.rules) for value in self.settings.gpu for name in value.split(",")]
         groups = {kind: [product for product in products if arch_kind(product.arch) == kind] for kind in VENDOR_NAMES}

@@ -83,8 +83,21 @@ def last_resorts(refusal: Unsolvable, request: Request, rules: Rules) -> Iterato
     """Changes that give up something that was asked for."""
     yield islice(_left_out(request, refusal.culprits, rules), _MAX_CHANGED)
     codes = {reason.code for reason in refusal.incompatibilities}
-    if kinds_in(request.targets) and codes - {"wrong-python"}:
-        yield [Suggestion(partial(_on_cpu, rules), request.inputs, NO_RUNTIME | {"cpu": True})]
+    on_cpu = Suggestion(partial(_on_cpu, rules), request.inputs, NO_RUNTIME | {"cpu": True})
+    may_help = kinds_in(request.targets) and codes - {"wrong-python"}
+    yield chain([on_cpu] if may_help else (), _cpu_distributions(request, refusal.culprits, rules))
+
+
+def _cpu_distributions(request: Request, culprits: Sequence[str], rules: Rules) -> Iterator[Suggestion]:
+    """Suggests `onnxruntime` for `onnxruntime-gpu`."""
+    for old in _requirements(request):
+        name = canonicalize_name(old.name)
+        if name in culprits and (library := rule_of(name, rules)):
+            for plain in filter(None, (library.provides.get(name), *library.request.get("cpu", ())[:1])):
+                if plain != name and library.is_neutral(plain):
+                    new = _rewritten(request, {old: Requirement(plain)}, f"use {plain}, on the CPU")
+                    # A library's own name means its GPU build, unless the CPU is asked for.
+                    yield replace(new, settings=NO_RUNTIME | {"cpu": True} if plain in rules[LIBRARIES] else {})
 
 
 def _on_cpu(rules: Rules, plan: Plan) -> str | None:
@@ -209,14 +222,20 @@ def _untried_runtimes(request: Request, rules: Rules, reasons: Sequence[Incompat
     mismatches = (reason for reason in reasons if isinstance(reason, WrongRuntime) and not reason.is_other_vendor)
     for line, refused in {reason.built_for.line: reason.wanted for reason in mismatches}.items():
         if line not in known_runtimes(line.kind, rules):
-            yield _with_runtime(request, line, refused)
+            yield _with_runtime(request, line, refused, is_retired=True)
 
 
-def _with_runtime(request: Request, runtime: Runtime, refused: Runtime) -> Suggestion:
+def _with_runtime(request: Request, runtime: Runtime, refused: Runtime, *, is_retired: bool = False) -> Suggestion:
     def exact_release(plan: Plan) -> Suggestion | None:
-        return _with_runtime(request, plan.runtime, refused) if plan.runtime and plan.runtime.release else None
+        exact = plan.runtime if plan.runtime and plan.runtime.release else None
+        return _with_runtime(request, exact, refused, is_retired=is_retired) if exact else None
 
-    summary = f"use {(runtime if runtime.line == refused.line else runtime.line).title}"
+    def summary(plan: Plan) -> str | None:
+        # Builds that old seldom serve a recent GPU, so one that merely was not read is no way out.
+        if is_retired and any(package.requested and package.basis == "unchecked" for package in plan.packages):
+            return None
+        return f"use {(runtime if runtime.line == refused.line else runtime.line).title}"
+
     return Suggestion(summary, request.inputs, NO_RUNTIME | {runtime.kind: runtime.number}, refine=exact_release)
 
 

@@ -31,6 +31,7 @@ def unmeasured(tmp_path, monkeypatch):
     add("libxgboost", "3.0", "80 90")
     channel.add("cudatoolkit", "10.2.89")
     channel.add("pytorch", "1.10.0", "cuda102_0", ["cudatoolkit 10.2.*"], files={"data": Random(0).randbytes(1 << 17)})
+    channel.add("cudnn", "8.1.0.77", depends=["cudatoolkit 10.2.*"], files={"data": Random(0).randbytes(1 << 17)})
     channel.add("openmm", "8.2", depends=["cuda-version >=12,<13", "cuda-nvrtc"])
     monkeypatch.setenv("GPURESOLVE_CHANNEL", channel.publish().folder.as_uri())
 
@@ -43,6 +44,12 @@ def test_a_framework_for_a_cuda_major_that_was_never_measured_is_unchecked(unmea
     plan = solve("pytorch", "cudatoolkit=10.2", "--gpu", "A100", "--driver", "550")
     assert [package["basis"] for package in plan["packages"] if package["name"] == "pytorch"] == ["unchecked"]
     assert "pytorch 1.10.0 is unchecked" in plan["err"]
+
+
+def test_so_is_a_library_and_that_major_is_no_way_out(unmeasured, solve):
+    assert "cudnn 8.1.0.77 is unchecked" in solve("cudnn", "--cuda", "10.2", *V100)["err"]
+    ways_out = solve("cudnn", "--gpu", "H100", "--driver", "550", code=1)["ways_out"]
+    assert "use CUDA 10" not in [way["summary"] for way in ways_out]
 
 
 def test_a_build_that_cannot_run_gives_way_to_one_that_can(unmeasured, install):

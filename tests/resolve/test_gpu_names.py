@@ -136,6 +136,21 @@ def test_placeholder_is_refused_and_the_real_package_offered(index, resolve, nam
     assert result.json["ways_out"][0]["command"].startswith(f"gpuresolve resolve {real} ")
 
 
+def test_a_project_that_ends_with_a_placeholder_names_its_successor(index, resolve):
+    index.add("old-name", "1")
+    add_script(index, "old-name", "2", """raise Exception('Please install "new-name" instead.')""")
+    result = resolve(CUDA_12, "old-name")
+    assert result.code == 0
+    assert "old-name 2 is only a placeholder, with no code; the real package is new-name" in result.err
+
+
+def test_a_name_for_a_retired_cuda_is_refused_by_that_name_alone(index, resolve):
+    index.add("demo-cuda102", "1", tag="py3-none-manylinux_2_28_x86_64")
+    result = resolve(CUDA_12, "demo-cuda102")
+    assert result.code == 1
+    assert "built for CUDA 10 only" in result.err
+
+
 def test_a_small_damaged_source_is_named(index, resolve):
     path = index.root / "demo-1.zip"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -35,9 +35,9 @@ def basis_by_name(records: Mapping[str, RepoDataRecord], builds: Builds) -> dict
         is_for_gpu = bool(build and build.runtime and build.runtime.is_gpu)
         is_metapackage = is_pure or 0 < (record.size or 0) < _METAPACKAGE_BYTES
         has_sign = is_for_gpu or _GPU_DEPENDENCIES.intersection(map(name_in, record.depends))
-        # The index has nothing to infer a framework's code from if it has measured no build for that CUDA major.
+        # The index has nothing to infer a library's code from if it has measured no build for that CUDA major.
         is_unknown = is_for_gpu and build and build.origin == "inferred" and not build.has_device_code
-        is_covered = name in covered and not (is_unknown and builds.is_framework_or_extension(name))
+        is_covered = name in covered and not (is_unknown and builds.holds_device_code(name))
         if has_sign and not (is_covered or is_metapackage or name.startswith(_TOOLKIT_PREFIXES)):
             return "unchecked"
         return build.origin if build and is_for_gpu else "no-gpu-code" if is_pure else "no-sign"

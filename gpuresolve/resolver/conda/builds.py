@@ -68,6 +68,11 @@ class Builds:
         library = self.library(name)
         return bool(library and library.is_framework_or_extension)
 
+    def holds_device_code(self, name: str) -> bool:
+        """Whether its GPU builds are known to be compiled for particular GPUs."""
+        measured = self._measured(self._code_packages(name))
+        return self.is_framework_or_extension(name) or any(indexed.build.has_device_code for indexed in measured)
+
     def _find(self, record: RepoDataRecord) -> Build | None:
         name, runtime, digest = name_of(record), declared_runtime(record), record.sha256
         if scan := self._nearest_scan(record):

@@ -21,6 +21,7 @@ from gpuresolve.resolver.conda.solver import Solution, Solver
 from gpuresolve.resolver.explanation import Blocker, Choice
 from gpuresolve.resolver.notes import held_back_note
 from gpuresolve.resolver.wording import Requirer, decisive, main_reasons, passed_over_notes, sentences
+from gpuresolve.rules.conda import CUDA_VERSION
 
 _MAX_DEPENDENTS = 3
 
@@ -63,7 +64,8 @@ class NewerBuilds:
         exclusion = self._incompatibilities.exclusion
         for chosen in self._solver.requested(self._solution):
             name, library = name_of(chosen), self._decisions.builds.library(name_of(chosen))
-            if name == "python" or (library and library.follows and self._decisions.is_requested(library.follows)):
+            is_follower = library and library.follows and self._decisions.is_requested(library.follows)
+            if name in ("python", CUDA_VERSION) or is_follower:
                 continue
             bounds = self._bounds(name)
             newer = [record for record in self._newer(name) if all(bound.accepts(record) for bound in bounds)]

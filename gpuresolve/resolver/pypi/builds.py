@@ -9,7 +9,7 @@ from gpuresolve.binary.build_facts import Subject
 from gpuresolve.binary.signs import is_cpu_project, is_pure_tree
 from gpuresolve.fetch.inspection import Inspection, Inspector
 from gpuresolve.fetch.library_builds import completed, probe_installed
-from gpuresolve.model.build import Build, Runtime
+from gpuresolve.model.build import CPU, Build, Runtime
 from gpuresolve.model.plan import Artifact
 from gpuresolve.model.request import Installed
 from gpuresolve.resolver.pypi.model import Candidate
@@ -41,7 +41,8 @@ class Builds:
 
     def inspected(self, candidate: Candidate, file: Artifact | None, requires: Sequence[str]) -> Candidate:
         inspection = self.inspector.of_file(candidate.name, candidate.version, file, self._platform, requires)
-        if inspection.basis == "unchecked" and _is_pure_folder(candidate):
+        is_named_for_cpu = Runtime.from_label(candidate.name) == CPU
+        if inspection.basis == "unchecked" and (is_named_for_cpu or _is_pure_folder(candidate)):
             inspection = Inspection("no-sign")
         return self._with_inspection(candidate, inspection)
 

@@ -9,6 +9,7 @@ from gpuresolve.compat.fit import incompatibilities_of
 from gpuresolve.compat.gpu_use import gpu_is_optional, is_self_contained, loads_without_gpu
 from gpuresolve.compat.incompatibilities import Incompatibility, WrongRuntime
 from gpuresolve.compat.policy import Decision, Policy, Waiver
+from gpuresolve.compat.vendors import known_runtimes
 from gpuresolve.compat.vendors.cuda import jit_incompatibilities
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.linkage import BuildFacts
@@ -40,6 +41,9 @@ class Decisions:
     def checked(self, candidate: Candidate, *, any_minor: bool = False) -> Candidate:
         """The candidate with the incompatibilities with the targets added."""
         candidate = as_built(candidate, self._catalog, self.fork)
+        if candidate.build is None and candidate.basis is None and (retired := self._retired_runtime(candidate.name)):
+            self.used_runtime = True
+            return candidate.with_incompatibilities(WrongRuntime(retired, self.fork.runtime))
         if candidate.build is None or (candidate.installed and candidate.installed.fixed):
             return candidate
         if not candidate.has_rule and Runtime.from_label(candidate.name) == CPU:
@@ -56,6 +60,14 @@ class Decisions:
             loaded = self._as_loaded(replace(candidate, gpu_is_optional=is_optional))
             self._checked[key] = loaded.with_incompatibilities(*dict.fromkeys(self._incompatibilities(loaded, runtime)))
         return self._checked[key]
+
+    def _retired_runtime(self, name: str) -> Runtime | None:
+        """CUDA 10 for a requested `cupy-cuda102`. No release of it need be read to see that it is not the fork's."""
+        named, wanted = Runtime.from_label(name) if name in self._catalog.requested else None, self.fork.wanted
+        if not (named and named.release and named.kind == wanted.kind) or named.agrees(wanted.line):
+            return None
+        oldest = known_runtimes(named.kind, self._catalog.rules)[-1]
+        return named.line if named.release < oldest.release else None
 
     def binds_runtime(self, candidate: Candidate) -> bool:
         """Whether the environment must be on the candidate's CUDA major. One that needs only the driver is free."""

@@ -72,3 +72,5 @@ def _other_reasons(newer: Candidate, chosen: Candidate, solution: Solution) -> I
     for variant in (replace(newer, extras=extras), newer) if newer.is_wheel else ():
         yield from filter(None, (needed.incompatibility for needed in solution.solver.dependencies.of(variant)))
     yield from blockers(newer, solution, of_any_kind=True) if newer.is_wheel else ()
+    capped = (note for note in solution.notes if f" {chosen.name}<" in note)
+    yield from (Outranked(f"are passed over, since {note}") for note in capped)

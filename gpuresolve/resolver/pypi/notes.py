@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions, missing_locally, unfit_installed
 from gpuresolve.resolver.pypi.held_back import held_for_target, what_holds_back
 from gpuresolve.resolver.pypi.model import Candidate, Requirement
+from gpuresolve.resolver.pypi.placeholders import placeholder
 from gpuresolve.resolver.pypi.solver import Solution, Solver
 from gpuresolve.resolver.wording import Exclusion, main_reasons, passed_over_notes
 from gpuresolve.rules.libraries import rule_of
@@ -36,6 +37,7 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
             yield _must_be_built(candidate, solver)
         if root:
             yield from _cpu_distribution(candidate, solution)
+            yield from _retired_name(candidate, root, solver)
         wanted = root or Requirement(candidate.name)
         note = what_holds_back(candidate, wanted, solution) if root or is_framework else None
         yield from filter(None, [note])
@@ -69,6 +71,14 @@ def _cpu_distribution(candidate: Candidate, solution: Solution) -> Iterator[str]
     if library and library.is_neutral(candidate.name) and fork.wanted.kind == "cuda":
         for name in [name for name, provided in library.provides.items() if provided == candidate.name][:1]:
             yield f"{candidate} runs on the CPU only; the GPU builds are named {name}"
+
+
+def _retired_name(chosen: Candidate, root: Requirement, solver: Solver) -> Iterator[str]:
+    """A project that has moved, like `tensorflow-gpu`, ends with a placeholder, and leaves only old releases."""
+    with contextlib.suppress(Fault):
+        best = solver.best(root)
+        if best and best.public > chosen.public and (reason := placeholder(best, solver.catalog)):
+            yield reason.about(str(best))
 
 
 def _newer(requirement: PackagingRequirement, chosen: Candidate, solver: Solver) -> list[Candidate]:
