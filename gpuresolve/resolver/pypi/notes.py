@@ -44,10 +44,11 @@ def choice_notes(solution: Solution, chosen: Sequence[Candidate]) -> Iterator[st
         # The vendor's own libraries and a framework's companions only follow what brought them.
         stands_alone = not library or (library.runs_on_cpu and not library.follows)
         matters = root or (not note and (is_framework or (stands_alone and candidate.name in held)))
-        is_part_of_root = not root and catalog.library_key(candidate.name) in requested
-        if not matters or is_part_of_root or (library and library.follows in requested):
+        if not matters or (library and library.follows in requested):
             continue
-        requirement = PackagingRequirement(f"{root.requested}{root.specifier}" if root else candidate.name)
+        # A part of a requested library, as jaxlib is of jax, is wanted only in the releases that were asked for.
+        asked = root or requested.get(catalog.library_key(candidate.name) or "", wanted)
+        requirement = PackagingRequirement(f"{root.requested if root else candidate.name}{asked.specifier}")
         with contextlib.suppress(Fault):
             against_newer = exclusions(_newer(requirement, candidate, solver), solver)
             for exclusion in main_reasons(against_newer, candidate.public):
