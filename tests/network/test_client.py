@@ -186,6 +186,16 @@ def test_a_private_authority_must_be_named(authority, tmp_path, monkeypatch):
                 assert get(url).body == b"contents"
 
 
+def test_a_handshake_that_breaks_off_is_tried_again(authority, tmp_path):
+    with serving(tls_of(authority)) as server:
+        network = Network(Settings(cert=tmp_path / "ca.pem"))
+        server.hang_ups = 2
+        with pytest.raises(Unreachable, match="TLS connection failed"):
+            network.get(f"{server.url}/page", limit=100, patient=False)
+        assert server.hang_ups == 1
+        assert network.get(f"{server.url}/page", limit=100).body == b"contents"
+
+
 def test_a_certificate_for_another_host_is_refused(authority, tmp_path):
     with serving(tls_of(authority, "other.test")) as server, pytest.raises(Unreachable, match="mismatch"):
         get(f"{server.url}/page", cert=tmp_path / "ca.pem")

@@ -13,18 +13,27 @@ from gpuresolve.model.plan import Artifact
 class FaultyServer(ThreadingHTTPServer):
     """Each request takes the next of `faults`: a status, (status, headers), "drop", "stall", "silence" or None.
 
-    "drop" and "stall" come after half of the body. Use it as a context manager.
+    "drop" and "stall" come after half of the body. The first `hang_ups` connections are closed before any reply, and
+    before the TLS handshake ends. Use it as a context manager.
     """
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.tls, self.hang_ups = tls, 0
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.requests = {}, [], []
         self.ranges = True
         self.stalled, self.ending = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def get_request(self):
+        connection, address = super().get_request()
+        if self.hang_ups:
+            self.hang_ups -= 1
+            with connection:
+                connection.recv(1 << 16)
+            raise ConnectionAbortedError
+        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection, address
 
     def offer(self, filename, data):
         self.files[f"/{filename}"] = data

@@ -23,6 +23,7 @@ BRIEF_TIMEOUT = 3
 MAX_RETRY_AFTER = 60
 _CONNECTIONS_PER_HOST = 32
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+_HUNG_UP = (ssl.SSLEOFError, ssl.SSLZeroReturnError)
 _TLS_LOCK = threading.Lock()
 
 
@@ -38,6 +39,13 @@ def make_session(settings: Settings, credentials: Credentials, keyring: Keyring,
 
 
 class _Retry(urllib3.Retry):
+    def increment(self, *args: Any, **options: Any) -> "_Retry":
+        """A peer that hangs up during the TLS handshake counts as a failure to connect, which may pass."""
+        error = options.get("error")
+        if isinstance(error, urllib3.exceptions.SSLError) and isinstance(error.args[0], _HUNG_UP):
+            options["error"] = urllib3.exceptions.ConnectTimeoutError(error)
+        return super().increment(*args, **options)
+
     def parse_retry_after(self, retry_after: str) -> float:
         try:
             return min(super().parse_retry_after(retry_after), MAX_RETRY_AFTER)
@@ -55,7 +63,7 @@ class _TrustedConnection(paced(urllib3.connection.HTTPSConnection)):  # type: ig
 
 class _Adapter(HTTPAdapter):
     def __init__(self, settings: Settings, credentials: Credentials, keyring: Keyring, *, patient: bool) -> None:
-        # `other` covers TLS failures, which asking again does not mend.
+        # `other` covers the other TLS failures, which asking again does not mend.
         retry = _Retry(
             total=settings.retries,
             connect=None if patient else 0,
