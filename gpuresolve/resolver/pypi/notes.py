@@ -83,10 +83,12 @@ def _retired_name(chosen: Candidate, root: Requirement, solver: Solver) -> Itera
 
 
 def _newer(requirement: PackagingRequirement, chosen: Candidate, solver: Solver) -> list[Candidate]:
+    # Without the chosen release in the range, the finder would fall back to pre-releases that nobody asked for.
+    specifier = requirement.specifier & f">={chosen.public}"
     if not solver.catalog.library(chosen.name):
-        newer = Requirement(chosen.name, requirement.specifier & f">{chosen.public}")
-        return solver.finder.all_builds(chosen.name, [newer])
-    same_or_newer = PackagingRequirement(f"{requirement.name}{requirement.specifier & f'>={chosen.public}'}")
+        builds = solver.finder.all_builds(chosen.name, [Requirement(chosen.name, specifier)])
+        return [build for build in builds if build.public > chosen.public]
+    same_or_newer = PackagingRequirement(f"{requirement.name}{specifier}")
     # The same release on a newer runtime is worth a word only where it is the same distribution, as with torch.
     release = chosen.runtime.release if chosen.runtime else ()
     return [
