@@ -43,7 +43,7 @@ def within_eras(solution: Solution) -> Solution:
         if not isinstance(again, Solution) or goes_back(requested, _versions(again), majors):
             break
         notes = (*solution.notes, *again.notes, *closed_notes(fresh.values(), _versions(again)))
-        solution = replace(again, notes=tuple(dict.fromkeys(notes)))
+        solution = replace(again, notes=tuple(dict.fromkeys(notes)), gaps=(*solution.gaps, *fresh.values()))
     return solution
 
 

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name, is_normalized_name
 from gpuresolve.compat.incompatibilities import Incompatibility
 from gpuresolve.model.plan import Plan
 from gpuresolve.requirements.stacks import expand_stacks
+from gpuresolve.resolver.eras import closed_notes
 from gpuresolve.resolver.explanation import Blocker, Choice, Outranked
 from gpuresolve.resolver.pypi.candidates import all_builds, exclusions
 from gpuresolve.resolver.pypi.held_back import blockers, requirements_on
@@ -72,5 +73,5 @@ def _other_reasons(newer: Candidate, chosen: Candidate, solution: Solution) -> I
     for variant in (replace(newer, extras=extras), newer) if newer.is_wheel else ():
         yield from filter(None, (needed.incompatibility for needed in solution.solver.dependencies.of(variant)))
     yield from blockers(newer, solution, of_any_kind=True) if newer.is_wheel else ()
-    capped = (note for note in solution.notes if f" {chosen.name}<" in note)
-    yield from (Outranked(f"are passed over, since {note}") for note in capped)
+    for note in closed_notes(solution.gaps, {chosen.name: chosen.version}):
+        yield Outranked(f"are passed over, since {note}")

@@ -14,6 +14,7 @@ from gpuresolve.compat.driver_jit import driver_jit_compilers
 from gpuresolve.fetch.pypi.listing import Release
 from gpuresolve.model.build import CPU, Runtime
 from gpuresolve.model.linkage import BuildFacts
+from gpuresolve.resolver.eras import Gap
 from gpuresolve.resolver.pypi.backjumping import resolve_candidates
 from gpuresolve.resolver.pypi.backtrack_guard import BacktrackGuard
 from gpuresolve.resolver.pypi.catalog import Catalog
@@ -62,6 +63,8 @@ class Solution:
     pins: tuple[Candidate, ...]
     #: Why a newer release was passed over, where only the solver knows.
     notes: tuple[str, ...] = ()
+    #: The dependencies for which an older major was preferred, to suit an old dependent.
+    gaps: tuple[Gap, ...] = ()
 
     @cached_property
     def requested(self) -> frozenset[str]:
