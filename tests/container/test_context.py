@@ -104,6 +104,13 @@ def test_an_image_without_python_gets_condas(container, cli, channel):
     assert version_in("env", "torch") == "2.7.1+cu126"
 
 
+def test_a_named_base_image_is_not_dropped_in_silence(container):
+    container("small", "--base-image", "python:3.12-bullseye")
+    assert "changes" not in container("small", "--base-image", "python:3.11-bullseye").err
+    assert "--base-image python:3.11-bullseye keeps the old one" in container("small", "--python", "3.12").err
+    assert "base image" not in container("small", "--python", "3.13").err
+
+
 def test_an_unknown_image_is_assumed_aloud(container):
     assert "assuming that team/base:1 has glibc" in container("small", "--base-image", "team/base:1").err
     assert "assuming" not in container("small", "--base-image=team/base:1", "--glibc=2.28", "--python", PYTHON).err

@@ -72,6 +72,12 @@ def choose_image(target: Target, settings: Settings, rules: Rules, reporter: Rep
     return image
 
 
+def is_default(name: str, rules: Rules) -> bool:
+    """Whether the image is one that `choose_image` takes unasked, for any Python and with any digest."""
+    patterns = (re.escape(image.name).replace(r"\{python\}", r"[\d.]+") for image in rules[DEFAULT_IMAGES].values())
+    return any(re.fullmatch(pattern, name.partition("@")[0]) for pattern in patterns)
+
+
 def describe(name: str, rules: Rules) -> tuple[Image, bool]:
     """What the rules say about an image, and whether it is known to have no Python."""
     matches = [(rule, match) for rule in rules[IMAGES].values() if (match := re.search(rule.pattern, name))]

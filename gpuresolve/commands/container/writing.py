@@ -23,7 +23,7 @@ from gpuresolve.commands.bundle.tool import LAUNCHER, OLDEST_PYTHON, Tool, write
 from gpuresolve.commands.container.digests import pinned
 from gpuresolve.commands.container.edits import EarlierRecipe, finished
 from gpuresolve.commands.container.host_requirements import host_needs
-from gpuresolve.commands.container.images import Image, choose_image
+from gpuresolve.commands.container.images import Image, choose_image, is_default
 from gpuresolve.commands.container.layers import Layer, early_layers, plan_up_to
 from gpuresolve.commands.container.options import ImageOptions
 from gpuresolve.commands.container.recipes import Recipe, Step
@@ -108,8 +108,11 @@ def write_context(
         plan = replace(plan, packages=(*python_plan(target, session, preferred).packages, *plan.packages))
     earlier = earlier_contents([folder / LOCK], session)
     changes = compare(earlier, Contents.of_plan(plan)) if earlier.pins else None
+    earlier_base = recipes[0].record.base if recipes else ""
+    if earlier_base and not settings.base_image and not is_default(earlier_base, session.rules):
+        session.reporter.warn(f"the base image changes to {image.name}; --base-image {earlier_base} keeps the old one")
     if options.pin_base:
-        image = replace(image, name=pinned(image.name, recipes[0].record.base if recipes else "", registry, session))
+        image = replace(image, name=pinned(image.name, earlier_base, registry, session))
     if not session.settings.dry_run:
         _write(session.with_hashes(_built_ahead(plan, session)), image, options, folder, format, session)
     if changes and (warning := changes.warning(folder, dry_run=session.settings.dry_run)):
