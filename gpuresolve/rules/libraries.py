@@ -44,6 +44,8 @@ class Limit(Clause):
     """What the vendor says that it supports. This overrides the binaries' facts where it is stricter."""
 
     min_sm: int | None = None
+    #: Whatever PTX it holds does not carry it to later GPUs.
+    machine_code_only: bool = False
     #: The driver must support this CUDA release in full.
     driver_cuda: Runtime | None = None
     #: The build brings no ROCm and uses the target's.

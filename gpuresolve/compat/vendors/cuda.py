@@ -136,6 +136,8 @@ def _check_gpu(build: Build, limits: Sequence[Limit], sm: int, target: Target, r
     needs_jit = bool(build.sass or build.ptx) and not has_sass(build, sm, rules)
     if needs_jit and not any(ptx_compiles(code, sm) for code in build.ptx):
         return ArchUnsupported(arch, f"only sm+{_describe_coverage(build.sass or build.ptx)}")
+    if needs_jit and any(limit.machine_code_only for limit in limits):
+        return VendorDropped(arch, f"only sm+{_describe_coverage(build.sass)}; its PTX does not serve later GPUs")
     if device and device.last and build.runtime.release[:1] > device.last.release:
         return VendorDropped(arch, f"{device.last.title} is the last for {device.generation}")
     if target.cuda is None:
