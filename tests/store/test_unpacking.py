@@ -154,7 +154,9 @@ def test_a_local_wheel_with_the_wrong_hash_is_named_and_never_cached(replacement
     assert not list(unpack(file).folder.rglob("added.py"))
 
 
-def test_the_caller_hears_of_each_wheel_once_whether_or_not_it_was_cached():
+def test_the_caller_hears_of_each_wheel_once_whether_or_not_it_was_cached(monkeypatch):
+    # Otherwise a file this new is hashed again, beside the other wheel, and either may be ready first.
+    monkeypatch.setattr("gpuresolve.fetch.cache.digests._SETTLED_SECONDS", -9)
     cached, new, heard = package("cached").file, package("new").file, []
     unpack(cached)
     wheels = context_with().store.unpack_all([new, cached, new], lambda *pair: heard.append(pair))
