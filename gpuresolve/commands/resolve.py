@@ -41,9 +41,8 @@ def _resolve(inputs: Inputs, session: Session, lock: Path | None) -> tuple[Plan,
 
     earlier = _contents(lock, session, is_explicit)
     if earlier and not is_explicit and not session.settings.upgrade:
-        header = Lock.load(lock).header
-        files = frozenset(entry.filename for entry in header.conda) if header else frozenset()
-        request = replace(request, preferred=locked_versions(lock), preferred_files=files)
+        locked = Lock.load(lock)
+        request = replace(request, preferred=locked_versions(locked), preferred_files=locked.conda_filenames)
     plan = planning.solve(request, session)
     if is_explicit and not session.settings.dry_run:
         from gpuresolve.commands.export.explicit import write_explicit

@@ -84,6 +84,10 @@ class Lock:
     def default_groups(self) -> tuple[str, ...]:
         return tuple(self.standard.default_groups or ())
 
+    @property
+    def conda_filenames(self) -> frozenset[str]:
+        return frozenset(entry.filename for entry in self.header.conda) if self.header else frozenset()
+
     def selected_groups(self, named: Sequence[str]) -> Sequence[str]:
         """As the standard says, the groups that the user names replace the default ones."""
         return named or self.default_groups
@@ -210,9 +214,9 @@ class Lock:
         return Artifact(filename, url, sha256, size, stated_hashes(hashes, besides=sha256))
 
 
-def locked_versions(path: Path) -> dict[str, Version]:
+def locked_versions(lock: Lock) -> dict[str, Version]:
     """The version of each package in a lock. Where its environments differ, the first one counts."""
-    return dict(ChainMap(*map(versions_in, Lock.load(path).environments())))
+    return dict(ChainMap(*map(versions_in, lock.environments())))
 
 
 def versions_in(lock: Lock) -> dict[str, Version]:

@@ -82,7 +82,7 @@ def test_a_stored_conda_project_gives_back_its_variables_inputs_and_flags(sessio
 def test_the_locked_versions_of_every_kind():
     expected = {"from-archive": "3.0", "from-source": "1.0", "torch": "2.10.0", "nvidia-cudnn-cu12": "9.10.2.21+local"}
     expected["python"] = "3.12.3"
-    assert locked_versions(FROZEN) == {name: Version(text) for name, text in expected.items()}
+    assert locked_versions(Lock.load(FROZEN)) == {name: Version(text) for name, text in expected.items()}
 
 
 def test_no_credential_is_written(session):

@@ -71,7 +71,7 @@ def earlier_versions(locks: Iterable[Path], session: Session) -> dict[str, Versi
     preferred: dict[str, Version] = {}
     for lock in () if session.settings.upgrade else filter(Path.exists, locks):
         try:
-            preferred |= locked_versions(lock)
+            preferred |= locked_versions(Lock.load(lock))
         except BadInput as error:
             session.reporter.note(f"{error}; writing it anew")
     return preferred

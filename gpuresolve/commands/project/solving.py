@@ -90,8 +90,8 @@ class ProjectSolver:
         inputs = self._project.with_selection(selection)
         request, session = planning.make_request(inputs, session, command=command, for_lock=True, targets=targets)
         earlier = self._locked_for(*tags) or self._nearest_earlier(targets[0])
-        if earlier and earlier.header and not self._session.settings.upgrade:
-            request = replace(request, preferred_files=frozenset(entry.filename for entry in earlier.header.conda))
+        if earlier and not self._session.settings.upgrade:
+            request = replace(request, preferred_files=earlier.conda_filenames)
         host = host_fields()
         is_like_here = all(targets[0].get(name) == host.get(name) for name in ("os", "cpu", "glibc"))
         if is_like_here and not self._session.settings.target and session.settings.backend != "conda":
