@@ -69,7 +69,7 @@ def _requirers(name: str, solution: Solution) -> Iterator[Requirer]:
 def _other_reasons(newer: Candidate, chosen: Candidate, solution: Solution) -> Iterator[Blocker | Incompatibility]:
     if newer.public == chosen.public:
         yield Outranked("rank lower: native code goes first, then the default index, then the newer runtime")
-    extras = frozenset(extra for pin in solution.pins if pin.name == chosen.name for extra in pin.extras)
+    extras = solution.extras_of(chosen.name)
     for variant in (replace(newer, extras=extras), newer) if newer.is_wheel else ():
         yield from filter(None, (needed.incompatibility for needed in solution.solver.dependencies.of(variant)))
     yield from blockers(newer, solution, of_any_kind=True) if newer.is_wheel else ()

@@ -115,7 +115,7 @@ def blockers(build: Candidate, solution: Solution, *, of_any_kind: bool = False)
     def is_for_gpu(name: str) -> bool:
         return bool(catalog.library(name) or catalog.index.records(name))
 
-    extras = frozenset(extra for pin in solution.pins if pin.name == build.name for extra in pin.extras)
+    extras = solution.extras_of(build.name)
     with contextlib.suppress(Fault):
         for requirement in chain(*map(solver.dependencies.of, dict.fromkeys([replace(build, extras=extras), build]))):
             name, chosen = requirement.name, solution.chosen.get(requirement.name)

@@ -71,6 +71,10 @@ class Solution:
         """The distributions that the requested names stand for."""
         return frozenset(root.name for root in self.solver.roots)
 
+    def extras_of(self, name: str) -> frozenset[str]:
+        """The extras of a package that are in use."""
+        return frozenset(extra for pin in self.pins if pin.name == name for extra in pin.extras)
+
 
 @dataclass(frozen=True)
 class Failure:
