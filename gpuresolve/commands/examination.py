@@ -13,6 +13,7 @@ from gpuresolve.host.environment import Environment, locate
 from gpuresolve.host.interpreter import find_python, is_version, version_named
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.detection import Problem
+from gpuresolve.model.settings import names_python
 from gpuresolve.model.target import Target
 from gpuresolve.util.errors import BadInput
 
@@ -74,7 +75,6 @@ def examine_lock(
 ) -> Diagnosis:
     from gpuresolve.doctor.locks.examination import check_lock
     from gpuresolve.doctor.locks.selection import Choices
-    from gpuresolve.lock.node import names_python
 
     session = session.with_pip_config().amended(local="never")
     extras = [name for text in extras for name in text.split(",")]

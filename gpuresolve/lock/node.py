@@ -6,7 +6,7 @@ from pathlib import Path
 from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets, names_a_target
 from gpuresolve.model.plan import Plan, has_conda_part
-from gpuresolve.model.settings import Settings
+from gpuresolve.model.settings import Settings, names_python
 from gpuresolve.model.target import Target
 from gpuresolve.util.dataclass import dataclass
 
@@ -60,10 +60,6 @@ def _this_machine(detector: HostDetector, python: Path | None) -> Target:
     for problem in detection.problems:
         detector.reporter.warn(f"this machine: {problem.message}. {problem.fix}")
     return detection.target
-
-
-def names_python(settings: Settings) -> bool:
-    return bool(settings.python) or any("python+" in text.lower() for text in settings.target)
 
 
 def gpu_tag(target: Target) -> str:

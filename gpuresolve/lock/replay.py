@@ -10,11 +10,11 @@ from gpuresolve.host.detect.machine import HostDetector
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
 from gpuresolve.lock.newer_builds import newer_builds_hint
-from gpuresolve.lock.node import Node, gpu_tag, names_python
+from gpuresolve.lock.node import Node, gpu_tag
 from gpuresolve.lock.validate import describe_gpus, is_on_cpu, require_runtime, validate, with_allowed
 from gpuresolve.model.build import CPU
 from gpuresolve.model.plan import Plan
-from gpuresolve.model.settings import Settings
+from gpuresolve.model.settings import Settings, names_python
 from gpuresolve.model.target import gpus_in, kinds_in
 from gpuresolve.resolver.unchecked import with_unchecked_warnings
 from gpuresolve.rules.index import VariantIndex

@@ -164,6 +164,11 @@ class Settings:
         return cls(**effective_values(flags)[0])
 
 
+def names_python(settings: Settings) -> bool:
+    """Whether `--python` or a target's tag says which Python to use."""
+    return bool(settings.python) or any("python+" in text.lower() for text in settings.target)
+
+
 def configured_settings() -> Settings:
     """The settings without this command's flags. One whose variable is not set is left out: a flag has replaced it."""
     return Settings(**effective_values({}, skip_unusable=True)[0])

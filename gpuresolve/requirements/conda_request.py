@@ -10,7 +10,7 @@ from gpuresolve.fetch.conda.condarc import CondaConfig
 from gpuresolve.fetch.conda.records import name_of, runtime_in_build, version_of
 from gpuresolve.model.build import Runtime
 from gpuresolve.model.request import Inputs, Request
-from gpuresolve.model.settings import Settings
+from gpuresolve.model.settings import Settings, names_python
 from gpuresolve.requirements.conda_specs import CondaSpec, RuntimeHint, combine, translate
 from gpuresolve.requirements.environment_file import is_environment_file, read_environment_file
 from gpuresolve.rules.conda import library_keys
@@ -155,7 +155,7 @@ def _without_hint(root: CondaSpec, flag: Runtime | None, rules: Rules) -> list[C
 def _set_python(parsed: CondaRequest, request: Request, settings: Settings) -> None:
     """--python or a tag decides, then a spec, then the prefix. With none of these, the solver is free."""
     target = request.targets[0]
-    if settings.python or any("python+" in tag.lower() for tag in settings.target):
+    if names_python(settings):
         is_exact = settings.python and re.fullmatch(r"\d+\.\d+\.\d+t?", settings.python)
         release = str(target.python) if is_exact else target.python_minor.removesuffix("t")
         rest = f" {release}.*" + (" *t" if target.free_threaded else "")

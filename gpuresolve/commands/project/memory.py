@@ -18,11 +18,10 @@ from gpuresolve.commands.targets import TARGET_SETTINGS, for_each_gpu, for_targe
 from gpuresolve.host.interpreter import pinned_python
 from gpuresolve.host.targets import choose_targets
 from gpuresolve.lock.load import Lock
-from gpuresolve.lock.node import names_python
 from gpuresolve.lock.tables import PROJECT_TOOL
 from gpuresolve.model.pythons import allows_python, with_nearest_pythons
 from gpuresolve.model.request import Inputs
-from gpuresolve.model.settings import NO_RUNTIME, Settings, project_settings
+from gpuresolve.model.settings import NO_RUNTIME, Settings, names_python, project_settings
 from gpuresolve.model.target import LocalLibrary, Target
 from gpuresolve.util.errors import BadInput
 from gpuresolve.util.files import read_text
